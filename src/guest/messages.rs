@@ -122,6 +122,8 @@ pub struct Echo {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Motion {
     Touch,
+    /// Only makes the kernel drop its pages of the file.
+    Reopen,
     MakeFile,
     MakeDirectory,
     MakeLink,

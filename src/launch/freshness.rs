@@ -1,6 +1,7 @@
 //! Tells, before each turn and in microseconds, whether a box still fits the settings.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use super::Machine;
 use super::stamps::{Need, Stamps};
@@ -14,6 +15,8 @@ use crate::store::Revision;
 pub struct Freshness {
     companions: Vec<PathBuf>,
     files: Stamps,
+    /// The folders that the box has, each with its device and inode.
+    folders: Vec<(PathBuf, Option<(u64, u64)>)>,
     login: Option<Watch>,
     /// The store's revision when the settings were last found to fit.
     checked: Option<Revision>,
@@ -44,6 +47,7 @@ impl Freshness {
         Self {
             companions,
             files,
+            folders: scene.view.outermost().map(|root| (root.to_owned(), identity(root))).collect(),
             login,
             checked: None,
             untrusted: scene.settings.untrusted.clone(),
@@ -58,7 +62,12 @@ impl Freshness {
     pub fn check(&mut self, machine: &Machine, scene: &Scene) -> Result<Change> {
         let need = self.files.look();
         self.checked.take_if(|_| need.is_some());
-        if need == Some(Need::NewBox) || self.has_old_login() || scene.view.is_outdated() {
+        let is_replaced = self.folders.iter().any(|(path, was)| identity(path) != *was);
+        if need == Some(Need::NewBox)
+            || is_replaced
+            || self.has_old_login()
+            || scene.view.is_outdated()
+        {
             return Ok(Change::NeedsNewBox);
         }
         let now = machine.store.revision();
@@ -91,4 +100,8 @@ impl Freshness {
     pub fn doubt(&mut self) {
         self.checked = None;
     }
+}
+
+fn identity(folder: &Path) -> Option<(u64, u64)> {
+    folder.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }

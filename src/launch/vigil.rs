@@ -51,8 +51,14 @@ impl Vigil {
         Self { post: Some(Post { sentry, _watching: watching }), ..self }
     }
 
+    /// A barrier: all that the host did before it is visible in the box, and is in the rules.
     pub async fn catch_up(&self) -> Upshot {
-        self.work(Sentry::catch_up).await
+        let view = self.view.clone();
+        let is_current =
+            view.is_caught_up() || spawn_blocking(move || view.catch_up()).await.unwrap_or(false);
+        let upshot = self.work(Sentry::catch_up).await;
+        let needs_new_box = upshot.needs_new_box || !is_current || self.view.is_outdated();
+        Upshot { needs_new_box, ..upshot }
     }
 
     pub async fn enter(&self, phase: Phase) -> Upshot {

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
 
-use super::defaults::IGNORE_FILES;
+use super::defaults::{self, IGNORE_FILES, Named};
 use super::git_directories::Outside;
 use super::mount_plan::{self, Surveyed};
-use super::rules::{Access, Lineage, Rules, Verdict};
+use super::patterns::{Matched, Patterns};
+use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
 use super::survey::{Found, Survey};
 use super::view_kind::ViewKind;
 use crate::error::Error;
 use crate::guest::messages::Covers;
 use crate::host::Trail;
+use crate::host::files::{has_changed, read_beneath};
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,6 +35,8 @@ pub struct Tree {
     pub role: Role,
     pub writable: bool,
     pub(super) survey: Survey,
+    /// When its ignore files began to be read.
+    pub(super) read_at: SystemTime,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -55,13 +60,42 @@ pub(super) struct Later {
     /// The survey waits for this, so that it takes no time from the box's start.
     pub is_wanted: OnceLock<()>,
     pub surveyed: OnceLock<View>,
+    /// The rules by which the view decides just now.
+    current: Mutex<Option<Arc<View>>>,
+    pub server: OnceLock<Box<dyn Server>>,
     pub has_new_ignore_file: AtomicBool,
     /// Whether the box has changed anything since somebody last asked.
     pub has_written: AtomicBool,
     pub breakdown: Breakdown,
 }
 
+/// The threads that serve the filtered view.
+pub(super) trait Server: std::fmt::Debug + Send + Sync {
+    /// Whether `catch_up` has nothing to do. It never waits.
+    fn is_caught_up(&self) -> bool;
+    /// Returns whether it did.
+    fn catch_up(&self) -> bool;
+    /// Why the file that now has this path was hidden under an earlier one.
+    fn known_secret(&self, path: &Path) -> Option<Why>;
+}
+
+/// Whether a path that its name leaves visible is hidden if it proves to hold a known secret.
+pub(super) fn may_hide_by_evidence(rules: &Rules, lineage: &Lineage, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    lineage.access() != Access::Hidden
+        && !lineage.is_revealed()
+        && !matches!(rules.facts.get(path), Some(Fact::TrackedSource))
+        // An editor saves `.env.example` by way of `.env.example.tmp`.
+        && !matches!(defaults::judge(&name), Some(Named::Public(_)))
+}
+
 impl Later {
+    #[cfg(target_os = "linux")]
+    pub fn publish(&self, trees: Vec<Tree>) {
+        let view = Arc::new(View { trees, ..View::default() });
+        *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Some(view);
+    }
+
     pub fn begin_survey(&self) {
         _ = self.is_wanted.set(());
     }
@@ -70,6 +104,32 @@ impl Later {
 impl Tree {
     pub fn root(&self) -> &Path {
         &self.survey.rules.root
+    }
+
+    /// The view reads a new ignore file when the box first enters its folder. The editor can name a
+    /// path in there before that.
+    fn newly_ignored(&self, path: &Path, is_directory: bool) -> Option<Why> {
+        let within = || path.ancestors().take_while(|above| above.starts_with(self.root()));
+        let hides = |directory: &Path, name: &str| {
+            let file = directory.join(name);
+            let is_known = self.survey.rules.ignore_files.contains_key(directory);
+            if !has_changed(&file, self.read_at)? && is_known || file.is_dir() {
+                return None;
+            }
+            let text = read_beneath(self.root(), file.strip_prefix(self.root()).ok()?);
+            let patterns =
+                text.and_then(|text| Patterns::from_ignore_file(&file, &text.unwrap_or_default()));
+            let is_matched = |patterns: Patterns| {
+                within().take_while(|below| *below != directory).any(|below| {
+                    let matched = patterns.matched_or_backup(below, is_directory || below != path);
+                    matches!(matched, Matched::Yes { .. })
+                })
+            };
+            patterns.map_or(true, is_matched).then(|| text::path(&file).into())
+        };
+        within()
+            .skip(1)
+            .find_map(|directory| IGNORE_FILES.iter().find_map(|it| hides(directory, it)))
     }
 }
 
@@ -90,13 +150,40 @@ impl View {
         })
     }
 
-    /// Those that the box may have changed since the last call. It never waits for a survey.
-    pub(super) fn touched_git_directories(&self) -> impl Iterator<Item = &PathBuf> {
-        let known = self.later.as_ref().map_or(Some(self), |later| {
-            later.surveyed.get().filter(|_| later.has_written.swap(false, Ordering::Relaxed))
-        });
-        let trees = known.into_iter().flat_map(|view| &view.trees).filter(|tree| tree.writable);
-        trees.flat_map(|tree| &tree.survey.rules.git_directories)
+    /// Asks the latest rules, and never waits. Until the first survey is over, those go by names
+    /// alone. Whatever must not reach the box waits for `catch_up` first.
+    fn current<T>(&self, ask: impl FnOnce(&Self) -> T) -> T {
+        let latest = self
+            .later
+            .as_ref()
+            .and_then(|later| later.current.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        ask(latest.as_deref().unwrap_or(self))
+    }
+
+    fn server(&self) -> Option<&dyn Server> {
+        Some(&**self.later.as_ref()?.server.get()?)
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.server().is_none_or(Server::is_caught_up)
+    }
+
+    /// A barrier: it returns once all that the host has done is visible in the box, and is in the
+    /// rules. `false` says that only a new box can be trusted.
+    pub fn catch_up(&self) -> bool {
+        self.server().is_none_or(Server::catch_up)
+    }
+
+    /// Those that the box may have changed since the last call.
+    pub(super) fn touched_git_directories(&self) -> Vec<PathBuf> {
+        let is_untouched = |later: &Arc<Later>| !later.has_written.swap(false, Ordering::Relaxed);
+        if self.later.as_ref().is_some_and(is_untouched) {
+            return Vec::new();
+        }
+        self.current(|view| {
+            let trees = view.trees.iter().filter(|tree| tree.writable);
+            trees.flat_map(|tree| &tree.survey.rules.git_directories).cloned().collect()
+        })
     }
 
     /// The filtered view hides more at once, but only a new box can show more.
@@ -107,9 +194,11 @@ impl View {
     /// Whether a write to this read-only path would be put to the user.
     pub fn asks_before_writing(&self, path: &Path) -> bool {
         self.kind() == ViewKind::Filtered
-            && self.surveyed().tree_of(path).is_some_and(|tree| {
-                let lineage = tree.survey.rules.lineage(path, path.is_dir());
-                tree.writable && lineage.settings_name().is_some()
+            && self.current(|view| {
+                view.tree_of(path).is_some_and(|tree| {
+                    let lineage = tree.survey.rules.lineage(path, path.is_dir());
+                    tree.writable && lineage.settings_name().is_some()
+                })
             })
     }
 
@@ -159,9 +248,23 @@ impl View {
 
     /// For a path that is free of links. `None` outside every tree.
     pub fn decide(&self, path: &Path, is_directory: bool) -> Option<Verdict> {
-        let tree = self.surveyed().tree_of(path)?;
-        let verdict = tree.survey.rules.decide(path, is_directory);
-        Some(match (verdict.access, tree.survey.found.get(path)) {
+        self.current(|view| Some(self.decide_in(view.tree_of(path)?, path, is_directory)))
+    }
+
+    fn decide_in(&self, tree: &Tree, path: &Path, is_directory: bool) -> Verdict {
+        let lineage = tree.survey.rules.lineage(path, is_directory);
+        if may_hide_by_evidence(&tree.survey.rules, &lineage, path) {
+            let mut within = path.ancestors().take_while(|above| *above != tree.root());
+            let known =
+                self.server().and_then(|server| within.find_map(|it| server.known_secret(it)));
+            let is_ignorable = !lineage.in_dependencies && !lineage.in_git_storage;
+            let ignored = || is_ignorable.then(|| tree.newly_ignored(path, is_directory))?;
+            if let Some(rule) = known.or_else(ignored) {
+                return Verdict { access: Access::Hidden, rule };
+            }
+        }
+        let verdict = lineage.verdict();
+        match (verdict.access, tree.survey.found.get(path)) {
             (Access::Hidden, Some(Found::OpenDirectory)) => {
                 Verdict { access: Access::Visible, rule: "it holds files that are visible".into() }
             }
@@ -169,7 +272,7 @@ impl View {
                 Verdict { access: Access::ReadOnly, rule: "a companion folder".into() }
             }
             _ => verdict,
-        })
+        }
     }
 
     /// The rules for a directory's entries, and what those inherit. `None` in a companion too.
@@ -190,11 +293,11 @@ impl View {
         self.copy_of(path).is_some()
     }
 
-    pub fn copy_of(&self, path: &Path) -> Option<&[u8]> {
-        match self.surveyed().tree_of(path)?.survey.found.get(path)? {
-            Found::File { copy, .. } => copy.as_deref(),
+    pub fn copy_of(&self, path: &Path) -> Option<Vec<u8>> {
+        self.current(|view| match view.tree_of(path)?.survey.found.get(path)? {
+            Found::File { copy, .. } => copy.clone(),
             _ => None,
-        }
+        })
     }
 
     /// The workspace's files and directories that have a decoy, and no copy, in their place.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::defaults::IGNORE_FILES;
 use super::git_directories::Outside;
@@ -89,14 +90,14 @@ impl Viewer {
             }
             let survey = Survey::new(self.rules(root, *role)?);
             let writable = writable && *role != Role::Companion;
-            view.trees.push(Tree { role: *role, writable, survey });
+            view.trees.push(Tree { role: *role, writable, survey, read_at: SystemTime::now() });
         }
         Ok(View { later: Some(Arc::default()), ..view })
     }
 
     /// Fills in the trees of a view that has only its roots.
     pub(super) fn survey(&mut self, mut view: View, writable: bool) -> Result<View> {
-        let roots = view.roots.clone();
+        let (roots, read_at) = (view.roots.clone(), SystemTime::now());
         for (root, (role, outside)) in &roots {
             let nested: Vec<_> = roots
                 .keys()
@@ -122,7 +123,7 @@ impl Viewer {
             };
             let mut survey = surveyor.run()?;
             view.warnings.append(&mut survey.warnings);
-            view.trees.push(Tree { role: *role, writable, survey });
+            view.trees.push(Tree { role: *role, writable, survey, read_at });
         }
         Ok(view)
     }

@@ -90,6 +90,10 @@ fn act(motion: Motion, path: &Path) -> io::Result<()> {
             _ = fs::mkdirat(&parent, name, Mode::RWXU);
             fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?
         }
+        Motion::Reopen => {
+            let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            fs::openat(parent, name, flags, Mode::empty())?;
+        }
         Motion::Touch => {
             let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
             let times = Timestamps {

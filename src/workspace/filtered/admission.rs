@@ -205,7 +205,7 @@ impl State {
         }
         for stat in own {
             self.handles.stop_writing(stat.identity);
-            if !self.secrets.contains_key(&stat.identity) {
+            if self.secrets.why(stat.identity).is_none() {
                 self.made.add(stat.identity, None);
             }
         }
@@ -219,7 +219,7 @@ impl State {
             survey.repositories.insert(work_tree.to_owned(), path.clone());
         }
         survey.rules.git_directories.insert(path);
-        self.nodes.epoch += 1;
+        self.publish_rules();
         self.add_sentinel(opened);
     }
 }

@@ -2,25 +2,24 @@
 //! so each name waits once, and those that the kernel would get wrong meanwhile go first.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, RandomState};
+use std::ffi::OsString;
 
 use super::nodes::Number;
 use crate::guest::messages::Motion;
-
-const ABSENCE_BITS: usize = 1 << 20;
 
 pub type Name = (Number, OsString);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
-    /// The paths of other echoes may lead through this name.
-    WrongDirectory,
-    /// The kernel takes the name for missing, or for a file that lives on elsewhere.
-    WrongName,
+    /// The kernel would answer a call from what it remembers, without asking the view.
+    Stale,
     /// The kernel finds out by itself. Only watchers need the echo.
     ForWatchers,
 }
+
+/// Stands for the urgent echoes that were waiting when it was drawn.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ticket(u64);
 
 type Rank = (Urgency, u64);
 
@@ -29,6 +28,8 @@ pub struct Backlog {
     order: BTreeMap<Rank, Name>,
     waiting: HashMap<Name, (Rank, Vec<&'static [Motion]>)>,
     begun: VecDeque<(Motion, Name)>,
+    /// Of the name that is being acted out.
+    current: Option<Rank>,
     arrivals: u64,
 }
 
@@ -45,41 +46,25 @@ impl Backlog {
         self.order.insert(*rank, name);
     }
 
+    /// Call it only when the last motion is over.
     pub fn take(&mut self) -> Option<(Motion, Name)> {
         while self.begun.is_empty() {
-            let (name, (_, changes)) = self.waiting.remove_entry(&self.order.pop_first()?.1)?;
+            self.current = None;
+            let (name, (rank, changes)) = self.waiting.remove_entry(&self.order.pop_first()?.1)?;
             let mut motions = changes.concat();
             motions.dedup();
             self.begun.extend(motions.into_iter().map(|motion| (motion, name.clone())));
+            self.current = Some(rank);
         }
         self.begun.pop_front()
     }
-}
 
-/// The names that the kernel may remember as missing. The box chooses them, so this has a fixed
-/// size, and a name that it holds by mistake only has its echo early.
-pub struct Absences {
-    bits: Vec<u8>,
-    hasher: RandomState,
-}
-
-impl Absences {
-    pub fn new() -> Self {
-        Self { bits: vec![0; ABSENCE_BITS / 8], hasher: RandomState::new() }
+    pub fn ticket(&self) -> Ticket {
+        Ticket(self.arrivals)
     }
 
-    pub fn note(&mut self, parent: Number, name: &OsStr) {
-        let (byte, bit) = self.place(parent, name);
-        self.bits[byte] |= bit;
-    }
-
-    pub fn may_hold(&self, parent: Number, name: &OsStr) -> bool {
-        let (byte, bit) = self.place(parent, name);
-        self.bits[byte] & bit != 0
-    }
-
-    fn place(&self, parent: Number, name: &OsStr) -> (usize, u8) {
-        let index = self.hasher.hash_one((parent, name)) as usize % ABSENCE_BITS;
-        (index / 8, 1 << (index % 8))
+    pub fn has_served(&self, Ticket(last): Ticket) -> bool {
+        let mut next = self.current.iter().chain(self.order.keys().next());
+        next.all(|rank| *rank > (Urgency::Stale, last))
     }
 }

@@ -14,10 +14,11 @@ use fuser::{INodeNo, Notifier};
 use rustix::fs::FileType;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use super::backlog::{Absences, Backlog, Name, Urgency};
-use super::disk::{self, Stat, Time};
+use super::backlog::{Backlog, Name, Urgency};
+use super::disk::{self, Stamp, Stat, age};
 use super::git_config::is_config;
 use super::judging::Place;
+use super::names::REMEMBERED_AS_MISSING;
 use super::nodes::Number;
 use super::state::State;
 use crate::guest::messages::Motion;
@@ -49,11 +50,15 @@ pub struct Changes {
     departed: Option<(u32, bool)>,
     has_told_of_limit: bool,
     pub notifier: Option<Notifier>,
-    pub absences: Absences,
+    /// The files that the host has changed since the last barrier.
+    pub touched: HashSet<Number>,
     pub backlog: Backlog,
     pub has_echo: Arc<Condvar>,
+    pub has_echoed: Arc<Condvar>,
     /// What the guest is acting out just now.
     pub echo: Option<(Motion, Name)>,
+    /// The file that the guest has opened for that, and what it was then.
+    pub reopened: Option<(Number, Option<Stamp>)>,
     pub has_ended: bool,
 }
 
@@ -67,10 +72,12 @@ impl Changes {
             departed: None,
             has_told_of_limit: false,
             notifier: None,
-            absences: Absences::new(),
+            touched: HashSet::new(),
             backlog: Backlog::default(),
             has_echo: Arc::default(),
+            has_echoed: Arc::default(),
             echo: None,
+            reopened: None,
             has_ended: false,
         }
     }
@@ -84,6 +91,11 @@ impl Changes {
     /// No request holds a directory's pages.
     fn forget_listing(&self, number: Number) {
         self.notifier.iter().for_each(|notifier| _ = notifier.inval_inode(INodeNo(number), 0, 0));
+    }
+
+    pub fn send_echo(&mut self, name: Name, motions: &'static [Motion], urgency: Urgency) {
+        self.backlog.add(name, motions, urgency);
+        self.has_echo.notify_one();
     }
 
     fn add_watch(&self, directory: impl AsFd) -> Option<i32> {
@@ -105,12 +117,20 @@ impl State {
         self.nodes.get(number).is_ok_and(|node| node.watch.is_some())
     }
 
+    fn is_open(&self, number: Number) -> bool {
+        self.nodes.get(number).is_ok_and(|node| !node.handles.is_empty())
+    }
+
     /// Also looks for what the host did there between the survey and now.
     pub fn watch(&mut self, number: Number, place: &Place, opened: &OwnedFd, stat: &Stat) {
         let watch = self.changes.add_watch(opened);
         if let (Some(watch), Ok(node)) = (watch, self.nodes.get_mut(number)) {
             node.watch = Some(watch);
-            self.changes.watched.insert(watch, number);
+            // A directory that the host has moved has a new number, and the same watch.
+            let former = self.changes.watched.insert(watch, number).filter(|it| *it != number);
+            if let Some(Ok(former)) = former.map(|former| self.nodes.get_mut(former)) {
+                former.watch = None;
+            }
         } else if disk::is_local(disk::pinned(opened))
             && disk::open(opened, ".", rustix::fs::OFlags::DIRECTORY).is_ok()
             && !std::mem::replace(&mut self.changes.has_told_of_limit, true)
@@ -198,12 +218,15 @@ impl State {
         let Some(inotify) = self.changes.inotify.clone() else { return };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&*inotify, &mut buffer);
+        let (mut expected, mut has_moved) = (names.to_vec(), false);
         while let Ok(event) = reader.next() {
             let (watch, flags) = (event.wd(), event.events());
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
             let directory = self.changes.watched.get(&watch).copied();
             let is_own = directory.zip(name).is_some_and(|(directory, name)| {
-                names.contains(&(directory, name))
+                // A second event for the same name is the host's.
+                let own = expected.iter().position(|own| *own == (directory, name));
+                own.map(|own| expected.swap_remove(own)).is_some()
                     || file.is_some()
                         && !flags.intersects(RENAMED)
                         && self.nodes.child(directory, name) == file
@@ -211,6 +234,7 @@ impl State {
             if is_own {
                 continue;
             }
+            has_moved |= flags.intersects(ReadFlags::MOVED_FROM | ReadFlags::QUEUE_OVERFLOW);
             self.surveys.is_due |=
                 self.changes.sentinels.contains(&watch) && name.is_some_and(is_config);
             match (directory, name) {
@@ -225,30 +249,51 @@ impl State {
                 (Some(directory), Some(name)) => {
                     self.take_in((directory, name.to_owned()), flags, event.cookie())
                 }
-                (Some(directory), None) => self.changes.forget_attributes(directory),
+                (Some(directory), None) => self.forget_file(directory),
                 (None, _) => {}
             }
+        }
+        if has_moved {
+            self.judge_open_files_again();
+        }
+    }
+
+    /// Makes the kernel ask again about its metadata and, for a directory, its entries.
+    fn forget_file(&mut self, number: Number) {
+        match self.nodes.get(number).map(|node| node.stat.is_directory()) {
+            Ok(true) => self.changes.forget_listing(number),
+            Ok(false) => self.changes.forget_attributes(number),
+            Err(_) => return,
+        }
+        self.changes.touched.insert(number);
+    }
+
+    pub fn forget_all_below(&mut self, number: Number) {
+        for number in self.nodes.subtree(number) {
+            self.forget_file(number);
         }
     }
 
     fn take_in(&mut self, name: Name, flags: ReadFlags, cookie: u32) {
         let (parent, is_directory) = (name.0, flags.contains(ReadFlags::ISDIR));
         let before = self.nodes.child(parent, &name.1);
-        before.into_iter().for_each(|number| self.changes.forget_attributes(number));
         if flags.intersects(RENAMED) {
-            self.changes.forget_listing(parent);
-            self.changes.drafts.remove(&name);
-        }
-        let Ok(place) = self.place(parent) else { return };
-        let stat = self.stat_path(&place.path.join(&name.1));
-        let now = stat.as_ref().and_then(|stat| self.nodes.known(stat));
-        match now {
-            Some(number) => {
-                self.nodes.attach(parent, &name.1, number);
-                self.changes.forget_attributes(number);
+            self.forget_file(parent);
+            let was_draft = self.changes.drafts.remove(&name).is_some();
+            if flags.contains(ReadFlags::MOVED_FROM) || was_draft {
+                self.pins.vacate(&name);
             }
-            None => _ = self.nodes.detach(parent, &name.1),
         }
+        let place = self.place(parent).ok();
+        let stat = place.as_ref().and_then(|place| self.stat_path(&place.path.join(&name.1)));
+        let now = stat.as_ref().and_then(|stat| self.nodes.known(stat));
+        if let Some(before) = before.filter(|before| Some(*before) != now) {
+            self.forget_all_below(before);
+        }
+        if let Some(now) = now {
+            self.forget_file(now);
+        }
+        let Some(place) = place else { return };
         if IGNORE_FILES.iter().any(|file| name.1 == *file) && !place.lineage.in_dependencies {
             self.surveys.first().has_new_ignore_file.store(true, Ordering::Relaxed);
         }
@@ -303,58 +348,59 @@ impl State {
             Some(_) => &[],
         };
         if !motions.is_empty() {
-            let urgency = self.urgency(&name, before, flags);
-            self.changes.backlog.add(name, motions, urgency);
-            self.changes.has_echo.notify_one();
+            let is_open = now.is_some_and(|now| self.is_open(now));
+            let is_stale = is_open
+                || before != now && self.would_mislead(before, stat)
+                || name.1 == REMEMBERED_AS_MISSING;
+            let urgency = if is_stale { Urgency::Stale } else { Urgency::ForWatchers };
+            self.changes.send_echo(name, motions, urgency);
         }
     }
 
-    /// `before` is the file that the kernel knows by this name.
-    fn urgency(&self, name: &Name, before: Option<Number>, flags: ReadFlags) -> Urgency {
-        // One that is gone for good answers `STALE`, at which the kernel looks the name up again.
-        let lives_on = |number| {
-            let node = self.nodes.get(number);
-            flags.contains(ReadFlags::MOVED_FROM)
-                || node.is_ok_and(|node| !node.names.is_empty() || !node.handles.is_empty())
-        };
-        let is_wrong = flags.intersects(RENAMED)
-            && before.map_or_else(|| self.changes.absences.may_hold(name.0, &name.1), lives_on);
-        match (is_wrong, flags.contains(ReadFlags::ISDIR)) {
-            (true, true) => Urgency::WrongDirectory,
-            (true, false) => Urgency::WrongName,
-            (false, _) => Urgency::ForWatchers,
-        }
+    /// Whether the kernel's old file for a name could decide a call. For most, the view is asked and
+    /// answers `STALE`. But it is not asked to open a directory, and must answer for an open file.
+    fn would_mislead(&self, before: Option<Number>, now: Option<Stat>) -> bool {
+        before.and_then(|number| self.nodes.get(number).ok()).is_some_and(|node| {
+            node.stat.is_directory()
+                || !node.handles.is_empty()
+                || now.is_some_and(|now| now.kind() != node.stat.kind())
+        })
     }
 
-    /// Events were lost.
+    /// Events were lost, so all that the kernel knows is compared with the disk.
     fn doubt_everything(&mut self) {
         self.surveys.is_due = true;
+        self.pins = Default::default();
         for number in self.nodes.numbers() {
-            self.changes.forget_attributes(number);
-            let Some(opened) =
-                self.is_watched(number).then(|| self.open_directory(number).ok()).flatten()
-            else {
-                continue;
-            };
-            self.changes.forget_listing(number);
-            let known = self.nodes.get(number).map(|node| node.stat).unwrap_or_default();
-            if Stat::of(&opened).is_ok_and(|stat| {
-                stat.changed < self.surveys.taken && stat.is_unchanged_since(&known)
-            }) {
-                continue;
+            self.forget_file(number);
+            if self.is_open(number) {
+                self.drop_pages(number);
             }
-            // The kernel may remember that these names did not exist.
-            for (name, _) in disk::list(&opened).unwrap_or_default() {
-                if self.nodes.child(number, &name).is_none() {
-                    self.take_in((number, name), ReadFlags::MOVED_TO, 0);
-                }
+            let opened = self.is_watched(number).then(|| self.open_directory(number));
+            if let Some(Ok(opened)) = opened {
+                self.replay_lost_events(number, &opened);
             }
         }
     }
-}
 
-fn age(time: Time) -> Duration {
-    let since_1970 =
-        |(seconds, nanoseconds): Time| Duration::new(seconds.max(0).cast_unsigned(), nanoseconds);
-    since_1970(disk::now()).saturating_sub(since_1970(time))
+    fn replay_lost_events(&mut self, number: Number, opened: &OwnedFd) {
+        let known = self.nodes.get(number).map(|node| node.children.clone()).unwrap_or_default();
+        let since = self.surveys.taken;
+        let has_changed = Stat::of(opened).is_ok_and(|stat| stat.changed >= since);
+        let listed = if has_changed { disk::list(opened).unwrap_or_default() } else { Vec::new() };
+        let unknown = listed.into_iter().map(|it| it.0).filter(|name| !known.contains_key(name));
+        for name in known.keys().cloned().chain(unknown) {
+            let before = known.get(&name).and_then(|child| self.nodes.get(*child).ok());
+            let (before, now) = (before.map(|node| node.stat), Stat::at(opened, &name).ok());
+            let mut flags = match (before, now) {
+                (Some(before), Some(now)) if now.is_unchanged_since(&before) => continue,
+                (Some(before), Some(now)) if before.identity == now.identity => ReadFlags::MODIFY,
+                (_, Some(now)) if age(now.changed) < DRAFT_LIFE => ReadFlags::CREATE,
+                (_, Some(_)) => ReadFlags::MOVED_TO,
+                (_, None) => ReadFlags::DELETE,
+            };
+            flags.set(ReadFlags::ISDIR, now.or(before).is_some_and(|stat| stat.is_directory()));
+            self.take_in((number, name), flags, 0);
+        }
+    }
 }

@@ -1,11 +1,12 @@
-//! The host's side of the view. Every path starts at a descriptor and passes through no link.
+//! The host's side of the view. No path passes through a link.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, StatxTimestamp};
 use rustix::io::{Errno, Result};
@@ -20,6 +21,9 @@ pub struct Identity {
     pub inode: u64,
     pub born: Time,
 }
+
+/// A size and a change time, which no later change to the file can leave as they are.
+pub type Stamp = (u64, Time);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Stat {
@@ -91,11 +95,19 @@ impl Stat {
         self.kind() == FileType::Symlink
     }
 
+    /// `None` within the tick of its last change, since another change could get the same time.
+    /// On some file systems a tick lasts up to two seconds.
+    pub fn stamp(&self) -> Option<Stamp> {
+        let tick = Duration::from_secs(if self.changed.1 == 0 { 2 } else { 0 });
+        (age(self.changed) > tick).then_some((self.size, self.changed))
+    }
+
     pub fn is_unchanged_since(&self, before: &Self) -> bool {
         (self.identity, self.size, self.changed) == (before.identity, before.size, before.changed)
     }
 }
 
+/// `path` is below `directory`, or absolute.
 pub fn open(directory: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Result<OwnedFd> {
     let path = Some(path.as_ref()).filter(|path| !path.as_os_str().is_empty());
     // Something else may have a FIFO or a terminal there by now.
@@ -104,12 +116,14 @@ pub fn open(directory: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Resu
     } else {
         flags | OFlags::NONBLOCK | OFlags::NOCTTY
     };
+    let is_absolute = path.is_some_and(Path::is_absolute);
+    let bounds = if is_absolute { ResolveFlags::empty() } else { ResolveFlags::BENEATH };
     fs::openat2(
         directory,
         path.unwrap_or(Path::new(".")),
         careful | OFlags::NOFOLLOW | OFlags::CLOEXEC,
         Mode::empty(),
-        ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
+        bounds | ResolveFlags::NO_SYMLINKS,
     )
 }
 
@@ -148,6 +162,11 @@ pub fn pinned(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
+/// Where an open file is now, however it has been moved.
+pub fn path_of(file: impl AsFd) -> Option<PathBuf> {
+    std::fs::read_link(pinned(&file)).ok()
+}
+
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
@@ -165,6 +184,12 @@ pub fn is_local(path: impl AsRef<Path>) -> bool {
         0xca45_1a4e,
     ];
     fs::statfs(path.as_ref()).is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)))
+}
+
+pub fn age(time: Time) -> Duration {
+    let since_1970 =
+        |(seconds, nanoseconds): Time| Duration::new(seconds.max(0).cast_unsigned(), nanoseconds);
+    since_1970(now()).saturating_sub(since_1970(time))
 }
 
 /// By the clock that stamps files, which lags the precise one by up to a tick.

@@ -16,10 +16,13 @@ impl State {
     pub fn look_up_for_echo(&mut self, parent: Number, name: &OsStr) -> Outcome<Told> {
         let echo = self.changes.echo.as_ref();
         let kind = match echo.filter(|(_, echoed)| (echoed.0, &*echoed.1) == (parent, name)) {
-            None | Some((Motion::Touch, _)) => return self.look_up(parent, name),
+            None | Some((Motion::Touch | Motion::Reopen, _)) => return self.look_up(parent, name),
             Some((Motion::RemoveFile, _)) => FileType::RegularFile,
             Some((Motion::RemoveDirectory, _)) => FileType::Directory,
-            Some(_) => return Ok(Told::default()),
+            Some(_) => {
+                self.nodes.disown(parent, name);
+                return Ok(Told::default());
+            }
         };
         match self.remove_for_echo(parent, name) {
             Ok(()) => Ok(Told {
@@ -44,20 +47,30 @@ impl State {
     pub fn remove_for_echo(&mut self, parent: Number, name: &OsStr) -> Outcome<()> {
         match Stat::if_any(self.open_directory(parent)?, name)? {
             Some(_) => Err(Errno::BUSY.into()),
-            None => Ok(()),
+            None => {
+                self.nodes.disown(parent, name);
+                Ok(())
+            }
         }
     }
 
     /// Also of a file that is gone, so that its watchers hear of it.
     pub fn touch_for_echo(&mut self, number: Number) -> Outcome<Told> {
-        let stat = self.nodes.get(number)?.stat;
-        self.attributes(number).or(Ok(Told { number, stat, ..Told::default() }))
+        let known = self.nodes.get(number)?.stat;
+        let told =
+            self.attributes(number).unwrap_or(Told { number, stat: known, ..Told::default() });
+        // The kernel drops a file's pages when it learns of a new time, but not from this answer.
+        let stat = Stat { modified: known.modified, ..told.stat };
+        Ok(Told { stat, is_lasting: false, ..told })
     }
 
     pub fn forget(&mut self, number: Number, lookups: u64) {
-        self.nodes
-            .forget(number, lookups)
-            .into_iter()
-            .for_each(|watch| self.changes.unwatch(watch));
+        if let Some(watch) = self.nodes.forget(number, lookups) {
+            self.changes.unwatch(watch);
+        }
+        if self.nodes.get(number).is_err() {
+            self.pins.remove(number);
+            self.changes.touched.remove(&number);
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, ReadWriteFlags};
@@ -22,17 +23,19 @@ use crate::workspace::Access;
 /// What `admit_contents` looks at is one short line.
 const MAX_POINTER_BYTES: usize = 8192;
 
+/// No program of the host is taken to map a file this soon after the box has made it.
+const UNDISCOVERED: Duration = Duration::from_secs(1);
+
 pub struct Opened {
     pub handle: u64,
     pub caching: Caching,
-    pub may_write: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caching {
     Keep,
     Drop,
-    /// Reads bypass the kernel's pages, and can end before the size that it was told.
+    /// Reads and writes bypass the kernel's pages, and a shared mapping fails.
     Never,
 }
 
@@ -69,7 +72,13 @@ impl State {
                 false => self.add_handle(number, source, Caching::Never, None),
             };
         }
-        let (entry, pinned) = self.reach_vetted(number, OFlags::PATH)?;
+        let (entry, pinned) = match self.reach_vetted(number, OFlags::PATH) {
+            // There was no such file at some moment of this call. A writer may want to create it.
+            Err(Errno::STALE) if !writes(flags) && self.pins.is_vacated(number) => {
+                Err(Errno::NOENT)
+            }
+            other => other,
+        }?;
         if !entry.stat.is_file() {
             return Err(Errno::STALE.into());
         }
@@ -87,18 +96,27 @@ impl State {
             let source = Source::StandIn { bytes: stand_in, _pin: Some(pinned) };
             return self.add_handle(number, source, Caching::Never, None);
         }
+        if self.handles.is_full() {
+            return Err(Errno::NFILE.into());
+        }
+        let may_map = self.may_map(&entry, &pinned, flags);
         let access = passed(flags) | OFlags::CLOEXEC;
         let file = fs::open(disk::pinned(&pinned), access, fs::Mode::empty())?;
         let known = std::mem::replace(&mut self.nodes.get_mut(number)?.stat, entry.stat);
-        let is_cached = entry.stat.is_unchanged_since(&known) && !State::is_git_notes(&entry.path);
-        if !is_cached {
+        let is_cached =
+            self.has_current_pages(number, &entry.stat) && !State::is_git_notes(&entry.path);
+        if known.stamp().is_none() || !entry.stat.is_unchanged_since(&known) {
             self.changes.forget_attributes(number);
         }
         if flags.contains(OFlags::TRUNC) {
             self.truncate(&entry, &file, 0)?;
             self.hear_own(&[], Some(number));
         }
-        let caching = if is_cached { Caching::Keep } else { Caching::Drop };
+        let caching = match (may_map, is_cached) {
+            (false, _) => Caching::Never,
+            (true, true) => Caching::Keep,
+            (true, false) => Caching::Drop,
+        };
         let written = Some(&entry).filter(|_| writes(flags));
         self.add_handle(number, Source::Disk(Arc::new(file.into())), caching, written)
     }
@@ -123,8 +141,11 @@ impl State {
                 }
                 other => other,
             }?;
+        let caching =
+            if self.may_map(&entry, &file, flags) { Caching::Drop } else { Caching::Never };
         let source = Source::Disk(Arc::new(file.into()));
-        let opened = self.add_handle(told.number, source, Caching::Keep, Some(&entry))?;
+        let opened = self.add_handle(told.number, source, caching, Some(&entry))?;
+        self.unmapped.insert(entry.stat.identity, Instant::now() + UNDISCOVERED);
         Ok((told, opened))
     }
 
@@ -141,14 +162,27 @@ impl State {
         let (may_write, guarded) = (written.is_some(), written.and_then(guarded_path));
         let known = self.nodes.get_mut(node)?;
         let identity = known.stat.identity;
-        let handle = self.handles.add(Handle { node, identity, source, may_write, guarded });
+        let stamp = known.stat.stamp().filter(|_| caching != Caching::Never);
+        let handle = self.handles.add(Handle { node, identity, source, may_write, guarded, stamp });
         known.handles.push(handle);
-        Ok(Opened { handle, caching, may_write })
+        Ok(Opened { handle, caching })
+    }
+
+    /// A process closes one descriptor. Unlike `release`, this comes before its call returns.
+    pub fn flush(&mut self, handle: u64, owner: u64) {
+        if let Ok(&Handle { node, identity, stamp, .. }) = self.handles.get(handle) {
+            self.locks.flush(identity, owner);
+            self.note_dropped_pages(node, stamp);
+        }
     }
 
     pub fn release(&mut self, handle: u64) {
-        self.locks.release(handle);
         let Some(Handle { node, identity, .. }) = self.handles.remove(handle) else { return };
+        self.locks.release(identity, handle);
+        if !self.handles.is_open(identity) {
+            self.reserved.remove(&identity);
+            self.unmapped.remove(&identity);
+        }
         let Ok(node) = self.nodes.get_mut(node) else { return };
         node.handles.retain(|other| *other != handle);
         if node.is_removed && node.handles.is_empty() && node.stat.identity == identity {
@@ -198,9 +232,13 @@ impl State {
         offset: u64,
         data: &[u8],
         mut flags: ReadWriteFlags,
+        is_from_mapping: bool,
     ) -> Outcome<usize> {
         let (open, file) = self.writable(handle)?;
         let (node, identity, guarded) = (open.node, open.identity, open.guarded.clone());
+        if is_from_mapping {
+            self.may_write_back(identity, &file)?;
+        }
         if let Some(contents) = self.made.contents(identity) {
             let start = usize::try_from(offset).map_err(|_| Errno::FBIG)?;
             let length = contents.len().max(start.saturating_add(data.len()));
@@ -287,16 +325,8 @@ impl State {
             self.hear_own(&[], Some(number));
             return self.attributes(number);
         }
-        let node = self.nodes.get(number)?;
-        let unnamed = node
-            .handles
-            .iter()
-            .find_map(|handle| self.handles.file(*handle))
-            .filter(|_| node.is_removed);
-        let (before, file) = match unnamed {
-            Some(file) => (Stat::of(&*file)?, file),
-            None => {
-                let (entry, file) = self.reach_vetted(number, OFlags::PATH)?;
+        let (before, file) = match self.reach_vetted(number, OFlags::PATH) {
+            Ok((entry, file)) => {
                 self.may_change(&entry)?;
                 if let Some(size) = wanted.size {
                     self.may_write(&entry)?;
@@ -304,6 +334,19 @@ impl State {
                 }
                 (Stat::of(&file)?, Arc::new(file.into()))
             }
+            // No path leads the kernel there, so the call is `fchmod` or `futimens`.
+            Err(errno) if wanted.size.is_none() && !self.nodes.is_named(number) => {
+                let handles = &self.nodes.get(number)?.handles;
+                let file = handles.iter().find_map(|it| self.handles.file(*it)).ok_or(errno)?;
+                let stat = Stat::of(&*file)?;
+                match self.judge_open_file(&file) {
+                    Some(entry) => self.may_change(&entry)?,
+                    None if stat.links == 0 || self.handles.writers(stat.identity) > 0 => {}
+                    None => return Err(errno.into()),
+                }
+                (stat, file)
+            }
+            Err(errno) => return Err(errno.into()),
         };
         if let Some(mode) = wanted.mode {
             if before.is_link() {

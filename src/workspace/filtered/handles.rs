@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::disk::Identity;
+use super::disk::{Identity, Stamp};
 use super::nodes::Number;
 
 /// Each handle on a stand-in has a copy of its own.
@@ -28,6 +28,8 @@ pub struct Handle {
     pub may_write: bool,
     /// The path of a protected file of the box's own, whose contents are checked at each write.
     pub guarded: Option<PathBuf>,
+    /// What the file was when it was opened.
+    pub stamp: Option<Stamp>,
 }
 
 /// A pin keeps the inode from going to another file, which would fail every call on this one.
@@ -89,8 +91,19 @@ impl Handles {
         }
     }
 
-    pub fn nodes(&self) -> Vec<Number> {
-        self.all.values().map(|handle| handle.node).collect()
+    /// Each file on the disk that is open.
+    pub fn files(&self) -> Vec<(Identity, Arc<File>)> {
+        let any = |handles: &Vec<u64>| handles.iter().find_map(|handle| self.file(*handle));
+        self.by_file.iter().filter_map(|(file, handles)| Some((*file, any(handles)?))).collect()
+    }
+
+    pub fn is_open(&self, identity: Identity) -> bool {
+        self.by_file.contains_key(&identity)
+    }
+
+    pub fn writers(&self, identity: Identity) -> usize {
+        let handles = self.by_file.get(&identity).into_iter().flatten();
+        handles.filter(|handle| self.all[*handle].may_write).count()
     }
 
     fn each_of(&mut self, identity: Identity, mut change: impl FnMut(&mut Handle)) {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
-use super::disk::Stat;
+use super::disk::{self, Stat};
 use super::nodes::Number;
 use super::state::State;
 use crate::text;
-use crate::workspace::defaults::{self, Named};
 use crate::workspace::rules::{Access, Fact, Lineage};
 use crate::workspace::survey::Found;
+use crate::workspace::view::may_hide_by_evidence;
 
 /// A directory, as its entries inherit from it.
 pub struct Place {
@@ -118,20 +118,16 @@ impl State {
         let path = place.path.join(name);
         let (tree, mut lineage) = self.lineage_in(place, &path, stat.is_directory());
         let is_made = self.is_as_the_box_made_it(&path, &stat);
-        let facts = &mut self.trees[tree].survey.rules.facts;
-        if lineage.access() != Access::Hidden
-            && !lineage.is_revealed()
-            && let Some(fact) = self.secrets.get(&stat.identity)
-            && !matches!(facts.get(&path), Some(Fact::TrackedSource))
-            // An editor saves `.env.example` by way of `.env.example.tmp`.
-            && !matches!(defaults::judge(&name.to_string_lossy()), Some(Named::Public(_)))
+        let rules = &mut self.trees[tree].survey.rules;
+        if let Some(why) = self.secrets.why(stat.identity)
+            && may_hide_by_evidence(rules, &lineage, &path)
         {
             // What is below a directory must inherit this. A file's name is free for the next file.
-            let before = facts.insert(path.clone(), fact.clone());
+            let before = rules.facts.insert(path.clone(), Fact::Hidden(why));
             lineage = self.lineage_in(place, &path, stat.is_directory()).1;
             let facts = &mut self.trees[tree].survey.rules.facts;
             match before {
-                _ if stat.is_directory() => self.nodes.epoch += 1,
+                _ if stat.is_directory() => self.publish_rules(),
                 Some(before) => _ = facts.insert(path.clone(), before),
                 None => _ = facts.remove(&path),
             }
@@ -161,16 +157,16 @@ impl State {
         let is_gits_draft =
             lineage.in_git_storage && path.extension().is_some_and(|end| end == "lock");
         if !is_gits_draft && !self.is_open_directory(path) {
-            let fact = || Fact::Hidden(format!("it was {}", text::path(path)).into());
-            self.secrets.entry(stat.identity).or_insert_with(fact);
+            let why = || format!("it was {}", text::path(path)).into();
+            self.secrets.all().entry(stat.identity).or_insert_with(why);
         }
     }
 
-    /// Opens the very file that the kernel means, by a name that it has now.
+    /// Opens the very file that the kernel means, if each name by which it knows it still leads there.
     pub fn reach(&mut self, number: Number, flags: OFlags) -> Result<(Entry, OwnedFd)> {
         self.be_surveyed()?;
         let node = self.nodes.get(number)?;
-        let (identity, mut failure) = (node.stat.identity, Errno::STALE);
+        let (identity, name) = (node.stat.identity, node.names.last().cloned());
         if self.nodes.is_root(number) {
             let place = self.place(number)?;
             let (opened, stat) = self.open_exactly(&place.path, identity, flags)?;
@@ -184,16 +180,27 @@ impl State {
                 opened,
             ));
         }
-        for (parent, name) in node.names.clone().iter().rev() {
-            let opened = self.place(*parent).and_then(|place| {
-                Ok((self.open_exactly(&place.path.join(name), identity, flags)?, place))
-            });
-            match opened {
-                Ok(((opened, stat), place)) => return Ok((self.judge(&place, name, stat), opened)),
-                Err(errno) => failure = errno,
-            }
+        let (parent, name) = name.ok_or(Errno::STALE)?;
+        if !self.has_other_names_still(number, (parent, &name)) {
+            return Err(Errno::STALE);
         }
-        Err(failure)
+        let place = self.place(parent)?;
+        match self.open_exactly(&place.path.join(&name), identity, flags) {
+            Ok((opened, stat)) => Ok((self.judge(&place, &name, stat), opened)),
+            Err(Errno::STALE) if flags == OFlags::PATH => self.reach_pinned(number),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// Whether each name of this file, but for the given one, still leads to it on the disk.
+    pub fn has_other_names_still(&self, number: Number, given: (Number, &OsStr)) -> bool {
+        let Ok(node) = self.nodes.get(number) else { return false };
+        let mut others = node.names.iter().filter(|name| (name.0, &*name.1) != given);
+        others.all(|(parent, name)| {
+            let stat = self.nodes.path(*parent).and_then(|path| self.stat_path(&path.join(name)));
+            // A directory has one name, so its parent is not the one that the kernel knows.
+            !node.stat.is_directory() && stat.is_some_and(|it| it.identity == node.stat.identity)
+        })
     }
 
     /// As `reach`, for reading or changing a file: another of its names may be a hidden one.
@@ -232,19 +239,20 @@ impl State {
         Ok(after)
     }
 
+    /// By where it is now, which the kernel may not know. `None` if it is in no tree.
+    pub fn judge_open_file(&mut self, file: &std::fs::File) -> Option<Entry> {
+        let (path, identity) = (disk::path_of(file)?, Stat::of(file).ok()?.identity);
+        let stat = self.stat_path(&path).filter(|stat| stat.identity == identity)?;
+        let place = self.place_at(path.parent()?.to_owned(), None).ok()?;
+        Some(self.judge(&place, path.file_name()?, stat))
+    }
+
     pub fn judge_open_files_again(&mut self) {
-        for number in self.handles.nodes() {
-            let Ok(node) = self.nodes.get(number) else { continue };
-            let identity = node.stat.identity;
-            for (parent, name) in node.names.clone() {
-                let Ok(place) = self.place(parent) else { continue };
-                let stat = self.stat_path(&place.path.join(&name));
-                let Some(stat) = stat.filter(|stat| stat.identity == identity) else { continue };
-                let entry = self.judge(&place, &name, stat);
-                let is_settings = entry.lineage.settings_name().is_some();
-                if entry.access() == Access::ReadOnly && !entry.is_own && !is_settings {
-                    self.handles.stop_writing(identity);
-                }
+        for (identity, file) in self.handles.files() {
+            let Some(entry) = self.judge_open_file(&file) else { continue };
+            let is_settings = entry.lineage.settings_name().is_some();
+            if entry.access() == Access::ReadOnly && !entry.is_own && !is_settings {
+                self.handles.stop_writing(identity);
             }
         }
     }

@@ -21,10 +21,10 @@ fn open_flags(flags: i32) -> OFlags {
 
 impl Filesystem for Kernel {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        // No write-back cache: with one, the kernel would trust its own sizes over the host's.
+        // No write-back cache: with one, the kernel would trust its own sizes over the host's. No
+        // cache of links' targets: a write would follow a link that the host has since changed.
         let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
             | InitFlags::FUSE_AUTO_INVAL_DATA
-            | InitFlags::FUSE_CACHE_SYMLINKS
             | InitFlags::FUSE_FLOCK_LOCKS
             | InitFlags::FUSE_POSIX_LOCKS
             | InitFlags::FUSE_PARALLEL_DIROPS;
@@ -167,6 +167,10 @@ impl Filesystem for Kernel {
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         if request.pid() == self.echoer {
+            _ = self.runner.now(|state| {
+                state.open_for_echo(node.0);
+                Ok(())
+            });
             // No handle has this number. Without `KEEP_CACHE` the kernel drops the file's pages.
             return reply.opened(FileHandle(0), FopenFlags::FOPEN_NOFLUSH);
         }
@@ -224,10 +228,10 @@ impl Filesystem for Kernel {
         reply: ReplyWrite,
     ) {
         // The host may have appended since the kernel last heard the size.
-        let appends =
-            flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let is_mapped = origin.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let appends = flags.0 & libc::O_APPEND != 0 && !is_mapped;
         let flags = if appends { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() };
-        match self.runner.now(|state| state.write(handle.0, offset, data, flags)) {
+        match self.runner.now(|state| state.write(handle.0, offset, data, flags, is_mapped)) {
             Ok(written) => reply.written(written as u32),
             Err(errno) => reply.error(error(errno)),
         }
@@ -250,13 +254,13 @@ impl Filesystem for Kernel {
     fn flush(
         &self,
         _: &Request,
-        node: INodeNo,
-        _: FileHandle,
+        _: INodeNo,
+        handle: FileHandle,
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
         empty(reply)(self.runner.now(|state| {
-            state.locks.flush(node.0, owner.0);
+            state.flush(handle.0, owner.0);
             Ok(())
         }));
     }
@@ -350,19 +354,18 @@ impl Filesystem for Kernel {
     fn getlk(
         &self,
         _: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        owner: LockOwner,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
         start: u64,
         end: u64,
         kind: i32,
-        _: u32,
+        process: u32,
         reply: ReplyLock,
     ) {
-        let lock =
-            Lock { node: node.0, handle: handle.0, owner: owner.0, kind, range: (start, end) };
-        match self.runner.now(|state| state.test_range(lock)) {
-            Ok(Lock { range, kind, .. }) => reply.locked(range.0, range.1, kind, 0),
+        let lock = Lock { handle, owner, process, kind, range: Some((start, end)) };
+        match self.runner.now(|state| state.test_lock(lock)) {
+            Ok(held) => reply.locked(held.bytes().0, held.bytes().1, held.kind, held.process),
             Err(errno) => reply.error(error(errno)),
         }
     }
@@ -370,33 +373,31 @@ impl Filesystem for Kernel {
     fn setlk(
         &self,
         request: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        owner: LockOwner,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
         start: u64,
         end: u64,
         kind: i32,
-        _: u32,
+        process: u32,
         waits: bool,
         reply: ReplyEmpty,
     ) {
-        let lock =
-            Lock { node: node.0, handle: handle.0, owner: owner.0, kind, range: (start, end) };
-        self.lock(request, State::lock_range, lock, waits, reply);
+        let lock = Lock { handle, owner, process, kind, range: Some((start, end)) };
+        self.lock(request, lock, waits, reply);
     }
 
     fn flock(
         &self,
         request: &Request,
-        node: INodeNo,
-        handle: FileHandle,
-        owner: LockOwner,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
         kind: i32,
-        _: u32,
+        process: u32,
         waits: bool,
         reply: ReplyEmpty,
     ) {
-        let lock = Lock { node: node.0, handle: handle.0, owner: owner.0, kind, range: (0, 0) };
-        self.lock(request, State::lock_whole, lock, waits, reply);
+        self.lock(request, Lock { handle, owner, process, kind, range: None }, waits, reply);
     }
 }

@@ -87,8 +87,10 @@ impl State {
             .for_each(|(identity, contents)| self.made.add(identity, contents));
         self.stand_ins.unnote(&new_path);
         opened.iter().for_each(|opened| _ = self.keep_vetted(&entry.stat, opened));
-        let (moved, other) =
-            (self.nodes.detach(parent, name), self.nodes.child(new_parent, new_name));
+        let (moved, other) = (
+            self.nodes.detach(parent, name),
+            is_exchange.then(|| self.nodes.detach(new_parent, new_name)).flatten(),
+        );
         if let Some((replaced, opened)) = &replaced {
             opened.iter().for_each(|opened| _ = self.keep_vetted(&replaced.stat, opened));
             match other {
@@ -97,8 +99,16 @@ impl State {
                 None => {}
             }
         }
-        moved.into_iter().for_each(|moved| self.nodes.attach(new_parent, new_name, moved));
-        self.hear_own(&[(parent, name), (new_parent, new_name)], None);
+        let mut own = vec![(parent, name)];
+        if let Some(moved) = moved {
+            self.pins.remove(moved);
+            self.nodes.attach(new_parent, new_name, moved);
+            // The kernel moves the file that it knew by that name, which the host may have replaced.
+            if self.nodes.get(moved)?.stat.identity == entry.stat.identity {
+                own.push((new_parent, new_name));
+            }
+        }
+        self.hear_own(&own, None);
         Ok(())
     }
 

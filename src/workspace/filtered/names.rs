@@ -26,7 +26,13 @@ pub struct Told {
     pub stat: Stat,
     /// The kernel may keep this until it is told otherwise.
     pub is_lasting: bool,
+    /// The kernel must look its name up for each call.
+    pub is_pinned: bool,
 }
+
+/// The kernel never asks about a name that it remembers as missing, so it may remember only this
+/// one. `git status` looks for it in every directory, and would take half as long again.
+pub const REMEMBERED_AS_MISSING: &str = ".gitignore";
 
 /// An entry whose name is about to go. If it has others, it comes with a descriptor.
 type Leaving = (Entry, Option<OwnedFd>);
@@ -51,14 +57,20 @@ impl State {
         }
         let is_gits = || name == "info" || State::is_git_notes(&directory.place.path.join(name));
         match found {
-            Some(entry) if self.is_listed(&directory.place, &entry) => {
-                Ok(self.introduce(parent, &entry))
+            Some(mut entry) if self.is_listed(&directory.place, &entry) => {
+                let pin = self.pin(&directory, &mut entry);
+                let told = Told { is_pinned: pin.is_some(), ..self.introduce(parent, &entry) };
+                if let Some(file) = pin {
+                    self.pins.add(told.number, (parent, name.to_owned()), file);
+                }
+                Ok(told)
             }
             None if is_gits() => Ok(self.imagine_notes(&directory, name).unwrap_or_default()),
             _ => {
-                self.nodes.detach(parent, name);
-                let is_lasting = self.is_watched(parent) && !directory.place.is_closed;
-                self.changes.absences.note(parent, name);
+                self.nodes.disown(parent, name);
+                let is_lasting = name == REMEMBERED_AS_MISSING
+                    && self.is_watched(parent)
+                    && !directory.place.is_closed;
                 Ok(Told { is_lasting, ..Told::default() })
             }
         }
@@ -83,7 +95,14 @@ impl State {
     }
 
     fn introduce(&mut self, parent: Number, entry: &Entry) -> Told {
+        if let Some(known) = self.nodes.known(&entry.stat)
+            && !self.has_other_names_still(known, (parent, entry.name()))
+        {
+            self.forget_all_below(known);
+            self.nodes.retire(entry.stat.identity);
+        }
         let number = self.nodes.learn(parent, entry.name(), entry.stat);
+        self.pins.remove(number);
         self.describe(number, entry)
     }
 
@@ -102,14 +121,20 @@ impl State {
         };
         // A directory's own watch reports what changes its times.
         let is_complete = !stat.is_directory() || self.is_watched(number);
-        Told { number, inode, stat, is_lasting: is_plain && is_watched && is_complete }
+        Told {
+            number,
+            inode,
+            stat,
+            is_lasting: is_plain && is_watched && is_complete,
+            is_pinned: false,
+        }
     }
 
     pub fn attributes(&mut self, number: Number) -> Outcome<Told> {
         let node = self.nodes.get(number)?;
         let (known, inode, is_removed, handle) =
             (node.stat, node.inode, node.is_removed, node.handles.first().copied());
-        let passing = |stat| Ok(Told { number, inode, stat, is_lasting: false });
+        let passing = |stat| Ok(Told { number, inode, stat, ..Told::default() });
         if number == TOP {
             return passing(known);
         }
@@ -123,9 +148,13 @@ impl State {
             self.reach(number, OFlags::PATH),
             handle.and_then(|handle| self.handles.file(handle)),
         ) {
-            (Ok((entry, _)), _) => Ok(self.describe(number, &entry)),
+            (Ok((entry, _)), _) => {
+                let told = self.describe(number, &entry);
+                Ok(Told { is_lasting: told.is_lasting && entry.stat.links > 0, ..told })
+            }
             (Err(_), Some(file)) => passing(Stat::of(&*file)?),
             (Err(_), None) if is_removed || handle.is_some() => passing(Stat { links: 0, ..known }),
+            (Err(_), None) if self.pins.is_vacated(number) => Err(Errno::NOENT.into()),
             (Err(errno), None) => Err(errno.into()),
         }
     }
@@ -184,7 +213,7 @@ impl State {
         // Within one tick of the clock, it can have the identity of a file that is gone.
         self.nodes.retire(stat.identity);
         let path = directory.place.path.join(name);
-        self.secrets.remove(&stat.identity);
+        self.secrets.all().remove(&stat.identity);
         self.stand_ins.unnote(&path);
         match admitted {
             Admitted::AsOwn => self.made.add(stat.identity, stat.is_file().then(Vec::new)),
@@ -281,6 +310,10 @@ impl State {
 
     pub fn release_name(&mut self, parent: Number, entry: &Entry) {
         let number = self.nodes.detach(parent, entry.name());
+        // Its pin would keep its space on the disk, and its name is the next file's.
+        if let Some(number) = number {
+            self.pins.remove(number);
+        }
         let mut is_open = false;
         if let Some(node) = number.and_then(|number| self.nodes.get_mut(number).ok()) {
             node.is_removed = entry.stat.is_directory() || entry.stat.links < 2;
@@ -292,6 +325,7 @@ impl State {
         let survey = &mut self.trees[entry.tree].survey;
         if entry.stat.is_directory() && survey.rules.git_directories.remove(&entry.path) {
             survey.repositories.retain(|_, common| *common != entry.path);
+            self.publish_rules();
         }
     }
 }

@@ -1,7 +1,12 @@
 //! The files that the kernel knows, by number, and the names by which it came to them.
 //!
-//! A request carries no generation, so a number never passes to another file while the kernel knows it.
-//! An `open` that was under way could otherwise truncate the file that has got the inode of a deleted one.
+//! A request carries a number and no path. So a number stands for one file under exactly these names,
+//! and what the host does never changes them. Once one of them leads elsewhere, requests for that
+//! number fail as stale, at which the kernel looks the path up again and gets a new number. A write
+//! therefore cannot follow a file that the host has renamed, however old the kernel's names are.
+//!
+//! Nor does a number pass to another file while the kernel knows it. An `open` that was under way
+//! could otherwise truncate the file that has got the inode of a deleted one.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -10,7 +15,7 @@ use std::sync::Arc;
 
 use rustix::fs::FileType;
 
-use super::disk::{Identity, Stat};
+use super::disk::{Identity, Stamp, Stat};
 use super::judging::Place;
 
 pub type Number = u64;
@@ -28,7 +33,9 @@ pub struct Node {
     /// What `stat` shows, if an earlier file had taken that number.
     pub inode: Option<u64>,
     lookups: u64,
+    /// All by which the kernel may have come to it.
     pub names: Vec<(Number, OsString)>,
+    /// What the kernel was last told of each name in this directory.
     pub children: HashMap<OsString, Number>,
     pub handles: Vec<u64>,
     pub watch: Option<i32>,
@@ -36,6 +43,10 @@ pub struct Node {
     pub place: Option<(u64, Arc<Place>)>,
     /// The box removed its last name, so the kernel knows.
     pub is_removed: bool,
+    /// Its file has another number now. This one serves only the handles that are still open.
+    is_retired: bool,
+    /// The kernel has no page of this file that is older than this.
+    pub pages: Option<Stamp>,
 }
 
 pub struct Nodes {
@@ -92,7 +103,7 @@ impl Nodes {
     pub fn known(&mut self, stat: &Stat) -> Option<Number> {
         let inode = self.inode_for(stat.identity);
         let number = self.substitutes.get(&inode).copied().unwrap_or(inode);
-        let known = &self.all.get(&number)?.stat;
+        let known = &self.all.get(&number).filter(|node| !node.is_retired)?.stat;
         ((known.identity, known.kind()) == (stat.identity, stat.kind())).then_some(number)
     }
 
@@ -120,13 +131,15 @@ impl Nodes {
         number
     }
 
-    /// A new file has this inode. The number of the last one means nothing until it is forgotten.
+    /// The next lookup that finds this inode gets a new number.
     pub fn retire(&mut self, identity: Identity) {
         let inode = self.inode_for(identity);
         let number = self.substitutes.remove(&inode).unwrap_or(inode);
-        let Some(node) = self.all.get_mut(&number) else { return };
-        let old = std::mem::replace(node, Node { lookups: node.lookups, ..Node::default() });
-        self.unhook(number, old);
+        if let Some(node) = self.all.get_mut(&number).filter(|_| !self.roots.contains_key(&number))
+        {
+            node.is_retired = true;
+            self.unhook(number);
+        }
     }
 
     /// Returns its watch, if that was the last lookup.
@@ -137,19 +150,21 @@ impl Nodes {
         if node.lookups > 0 {
             return None;
         }
+        self.unhook(number);
         let node = self.all.remove(&number)?;
-        let watch = node.watch;
-        node.inode.and_then(|inode| self.substitutes.remove(&inode));
-        self.unhook(number, node);
-        watch
+        if let Some(inode) = node.inode.filter(|_| !node.is_retired) {
+            self.substitutes.remove(&inode);
+        }
+        node.watch
     }
 
-    fn unhook(&mut self, number: Number, node: Node) {
-        for (parent, name) in &node.names {
-            self.all.entry(*parent).and_modify(|parent| _ = parent.children.remove(name));
-        }
-        for child in node.children.into_values() {
-            self.all.entry(child).and_modify(|child| child.names.retain(|name| name.0 != number));
+    fn unhook(&mut self, number: Number) {
+        let Some(node) = self.all.get_mut(&number) else { return };
+        self.epoch += u64::from(node.place.take().is_some() && !node.children.is_empty());
+        for (parent, name) in std::mem::take(&mut node.names) {
+            if self.child(parent, &name) == Some(number) {
+                self.disown(parent, &name);
+            }
         }
     }
 
@@ -157,23 +172,49 @@ impl Nodes {
         if self.child(parent, name) == Some(number) {
             return;
         }
-        self.detach(parent, name);
-        let Some(node) = self.all.get(&number) else { return };
-        if node.stat.is_directory() {
-            node.names.clone().iter().for_each(|(parent, name)| _ = self.detach(*parent, name));
-        }
-        if let Some(directory) = self.all.get_mut(&parent) {
-            directory.children.insert(name.to_owned(), number);
-            self.all.entry(number).and_modify(|node| node.names.push((parent, name.to_owned())));
+        self.all.entry(parent).and_modify(|node| _ = node.children.insert(name.into(), number));
+        let name = (parent, name.to_owned());
+        if let Some(node) = self.all.get_mut(&number).filter(|node| !node.names.contains(&name)) {
+            node.names.push(name);
         }
     }
 
+    /// The kernel is being told that this name has changed. Its file keeps the name, since a
+    /// request that came by it may be on its way.
+    pub fn disown(&mut self, parent: Number, name: &OsStr) -> Option<Number> {
+        self.all.get_mut(&parent)?.children.remove(name)
+    }
+
+    /// The box itself has removed or moved this name.
     pub fn detach(&mut self, parent: Number, name: &OsStr) -> Option<Number> {
-        let number = self.all.get_mut(&parent)?.children.remove(name)?;
+        let number = self.disown(parent, name)?;
         let node = self.all.get_mut(&number)?;
         node.names.retain(|known| (known.0, known.1.as_os_str()) != (parent, name));
         self.epoch += u64::from(node.place.take().is_some());
         Some(number)
+    }
+
+    /// Whether a path can still lead the kernel to this file.
+    pub fn is_named(&self, number: Number) -> bool {
+        let is_told =
+            |number, name: &(Number, OsString)| self.child(name.0, &name.1) == Some(number);
+        let parent = |number: &Number| {
+            let names = &self.all.get(number)?.names;
+            names.iter().find(|name| is_told(*number, name)).map(|name| name.0)
+        };
+        std::iter::successors(Some(number), parent).take(MAX_DEPTH).any(|above| above == TOP)
+    }
+
+    /// This file, and all that the kernel knows below it.
+    pub fn subtree(&self, number: Number) -> Vec<Number> {
+        let (mut found, mut next) = (vec![number], 0);
+        // Stale names could form a loop, and no subtree has more nodes than there are.
+        while let Some(number) = found.get(next).filter(|_| next < self.all.len()) {
+            let children = self.all.get(number).into_iter().flat_map(|node| node.children.values());
+            found.extend(children);
+            next += 1;
+        }
+        found
     }
 
     /// Of a directory, which has one name.

@@ -34,7 +34,8 @@ pub fn entry(reply: ReplyEntry, owner: Owner) -> impl FnOnce(Result<Told>) {
     move |outcome| match outcome {
         Ok(told) => {
             let (life, attributes) = told.attributes_in_entry(owner);
-            reply.entry_with_ttls(&life, &told.life(), &attributes, Generation(0));
+            let names_life = if told.is_pinned { Duration::ZERO } else { told.life() };
+            reply.entry_with_ttls(&life, &names_life, &attributes, Generation(0));
         }
         Err(errno) => reply.error(error(errno)),
     }
@@ -93,13 +94,11 @@ impl Told {
 
 impl Opened {
     pub fn flags(&self) -> FopenFlags {
-        let caching = match self.caching {
+        match self.caching {
             Caching::Keep => FopenFlags::FOPEN_KEEP_CACHE,
             Caching::Drop => FopenFlags::empty(),
             Caching::Never => FopenFlags::FOPEN_DIRECT_IO,
-        };
-        // A reader's locks go when its file is released, which spares most closes a request.
-        if self.may_write { caching } else { caching | FopenFlags::FOPEN_NOFLUSH }
+        }
     }
 }
 

@@ -12,8 +12,9 @@ use super::admission::New;
 use super::disk;
 use super::files::Readable;
 use super::locks::Lock;
+use super::pages::Locking;
 use super::replies::{self, empty};
-use super::state::{Halt, Outcome, State};
+use super::state::{Halt, State};
 use super::threads::Shared;
 use super::waiting::Runner;
 
@@ -70,21 +71,24 @@ impl Kernel {
         self.runner.patiently(request.request_id(), work, empty(reply));
     }
 
-    pub fn lock(
-        &self,
-        request: &Request,
-        take: fn(&mut State, Lock) -> Outcome<()>,
-        lock: Lock,
-        waits: bool,
-        reply: ReplyEmpty,
-    ) {
+    pub fn lock(&self, request: &Request, lock: Lock, waits: bool, reply: ReplyEmpty) {
+        let (id, runner, mut step) = (request.request_id(), self.runner.clone(), Locking::Begun);
         // A close returns before its release arrives here, so a refusal gets a second try.
         let mut halts = [Halt::Soon, rustix::io::Errno::AGAIN.into()].into_iter();
-        let work = move |state: &mut State| match take(state, lock) {
+        let work = move |state: &mut State| match state.lock(lock, waits.then_some(id.0), &mut step)
+        {
             Err(Halt::Blocked) if !waits => Err(halts.next().unwrap_or(Halt::Blocked)),
             other => other,
         };
-        self.runner.patiently(request.request_id(), work, empty(reply));
+        self.runner.patiently(id, work, move |outcome| {
+            if outcome.is_err() {
+                _ = runner.now(|state| {
+                    state.locks.stop_waiting(id.0);
+                    Ok(())
+                });
+            }
+            empty(reply)(outcome)
+        });
     }
 
     /// The disk is read outside the lock. The file may have become hidden meanwhile, so ask again.

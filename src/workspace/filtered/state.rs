@@ -6,21 +6,24 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::backlog::Ticket;
 use super::changes::Changes;
 use super::disk::{self, Identity, Stat, Time};
 use super::handles::Handles;
+use super::live::Secrets;
 use super::locks::Locks;
 use super::nodes::Nodes;
+use super::pins::Pins;
 use super::stand_ins::{Made, StandIns};
 use super::surveys::Surveys;
 use crate::host::files::open_without_links;
 use crate::host::git::Git;
-use crate::workspace::rules::Fact;
 use crate::workspace::view::Tree;
 use crate::workspace::{Errand, View};
 
@@ -36,6 +39,8 @@ pub enum Halt {
     Blocked,
     /// It will be answered in a moment.
     Soon,
+    /// It waits until the guest has put the kernel right.
+    Echo(Ticket),
 }
 
 impl From<Errno> for Halt {
@@ -53,17 +58,21 @@ impl From<io::Error> for Halt {
 pub struct State {
     /// Parents first.
     pub trees: Vec<Tree>,
-    /// The outermost ones.
-    roots: Vec<(PathBuf, OwnedFd)>,
+    /// The outermost trees stay open, so that no folder that replaces one gets its inode.
+    _roots: Vec<(PathBuf, OwnedFd)>,
     pub surveys: Surveys,
     pub nodes: Nodes,
     pub handles: Handles,
+    pub pins: Pins,
     pub locks: Locks,
+    /// The files of shared memory that the box has to itself, each with a lock against the host.
+    pub reserved: HashMap<Identity, OwnedFd>,
+    /// Files that no process of the host had mapped, and until when that is taken to hold.
+    pub unmapped: HashMap<Identity, Instant>,
     pub changes: Changes,
     pub made: Made,
     pub stand_ins: StandIns,
-    /// What was once hidden stays so under any name.
-    pub secrets: HashMap<Identity, Fact>,
+    pub secrets: Secrets,
     /// Files with several names, and the change time up to which all of those are accounted for.
     pub vetted: HashMap<Identity, Time>,
     /// The settings that the user lets the present request change.
@@ -96,15 +105,18 @@ impl State {
         }
         Ok(Self {
             trees: view.trees.clone(),
-            roots,
+            _roots: roots,
             surveys,
             nodes,
             handles: Handles::new(),
+            pins: Pins::default(),
             locks: Locks::default(),
+            reserved: HashMap::new(),
+            unmapped: HashMap::new(),
             changes: Changes::new(),
             made: Made::default(),
             stand_ins: StandIns::default(),
-            secrets: HashMap::new(),
+            secrets: Secrets::default(),
             vetted: HashMap::new(),
             allowed: Vec::new(),
             own_remotes: HashSet::new(),
@@ -119,13 +131,13 @@ impl State {
         self.trees.iter().rposition(|tree| path.starts_with(tree.root())).ok_or(Errno::STALE)
     }
 
+    /// By the whole path, so that nothing is reached in a project folder that has been moved away.
     pub fn open_path(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        let (root, below) = self
-            .roots
-            .iter()
-            .find_map(|(root, opened)| Some((opened, path.strip_prefix(root).ok()?)))
-            .ok_or(Errno::STALE)?;
-        disk::open(root, below, flags)
+        self.tree_at(path)?;
+        if path.components().any(|part| part == std::path::Component::ParentDir) {
+            return Err(Errno::XDEV);
+        }
+        disk::open(rustix::fs::CWD, path, flags)
     }
 
     /// `STALE` makes the kernel look the path up again, and repeat the call.

@@ -92,6 +92,10 @@ impl Surveys {
         matches!(self.stage, Stage::First(_))
     }
 
+    pub fn is_current(&self) -> bool {
+        matches!(self.stage, Stage::Done(_)) && !self.is_due
+    }
+
     pub fn first(&self) -> Arc<Later> {
         self.later.clone()
     }
@@ -100,7 +104,7 @@ impl Surveys {
 impl State {
     /// Comes before every decision. Once it has failed, it always does.
     pub fn be_surveyed(&mut self) -> rustix::io::Result<()> {
-        if matches!(self.surveys.stage, Stage::Done(_)) && !self.surveys.is_due {
+        if self.surveys.is_current() {
             return Ok(());
         }
         let (walker, view) = match std::mem::replace(&mut self.surveys.stage, Stage::Failed) {
@@ -133,7 +137,6 @@ impl State {
     fn adopt(&mut self, view: View) {
         self.trees = view.trees;
         self.vetted.clear();
-        self.nodes.epoch += 1;
         for tree in 0..self.trees.len() {
             let survey = &self.trees[tree].survey;
             let found: Vec<_> =
@@ -161,7 +164,14 @@ impl State {
             }
         }
         self.stand_ins.unannounced.clear();
+        self.publish_rules();
         self.judge_open_files_again();
+    }
+
+    /// Follows each change to the rules, so that the gate and the relay decide as the view does.
+    pub fn publish_rules(&mut self) {
+        self.nodes.epoch += 1;
+        self.surveys.later.publish(self.trees.clone());
     }
 
     fn stop(&self, error: Error) -> Errno {

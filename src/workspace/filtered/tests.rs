@@ -8,6 +8,7 @@ use super::admission::descend;
 use super::backlog::{Backlog, Urgency};
 use super::disk::{Identity, Stat};
 use super::git_config::{Key, classify};
+use super::locks::{Lock, Records};
 use super::nodes::{Nodes, TOP};
 use crate::guest::messages::Motion;
 
@@ -38,16 +39,22 @@ proptest! {
 
     #[test]
     fn a_backlog_holds_each_name_once_by_urgency_and_ends_on_its_last_change(
-        changes in prop::collection::vec((0..5u64, 0..3usize, 0..3usize), 0..200)
+        changes in prop::collection::vec((0..5u64, 0..3usize, 0..2usize), 0..200)
     ) {
         let kinds: [&[Motion]; 3] =
             [&[Motion::RemoveFile], &[Motion::MakeFile, Motion::Touch], &[Motion::MakeDirectory]];
-        let urgencies = [Urgency::WrongDirectory, Urgency::WrongName, Urgency::ForWatchers];
+        let urgencies = [Urgency::Stale, Urgency::ForWatchers];
         let mut backlog = Backlog::default();
         for (parent, kind, urgency) in &changes {
             backlog.add((*parent, "name".into()), kinds[*kind], urgencies[*urgency]);
         }
-        let taken: Vec<_> = std::iter::from_fn(|| backlog.take()).collect();
+        let (ticket, mut taken) = (backlog.ticket(), Vec::new());
+        while let Some(echo) = backlog.take() {
+            let is_urgent = changes.iter().any(|change| (change.0, change.2) == (echo.1.0, 0));
+            prop_assert_eq!(backlog.has_served(ticket), !is_urgent);
+            taken.push(echo);
+        }
+        prop_assert!(backlog.has_served(ticket));
         let mut ranks = Vec::new();
         for echoes in taken.chunk_by(|one, next| one.1 == next.1) {
             let own = || changes.iter().enumerate().filter(|(_, change)| change.0 == echoes[0].1.0);
@@ -77,6 +84,27 @@ proptest! {
             prop_assert!(known.iter().all(|other| (other.0 == number) == (other.1 == identity)));
             prop_assert_eq!(nodes.get(number).unwrap().inode.unwrap_or(number), inode);
             known.push((number, identity));
+        }
+    }
+
+    #[test]
+    fn record_locks_conflict_as_they_would_byte_by_byte(
+        steps in prop::collection::vec((0..3u64, 0..3usize, 0..12u64, 0..6u64), 0..100)
+    ) {
+        let (mut records, mut bytes) = (Records::default(), [[libc::F_UNLCK; 18]; 3]);
+        for (owner, kind, first, more) in steps {
+            let kind = [libc::F_RDLCK, libc::F_WRLCK, libc::F_UNLCK][kind];
+            let lock = Lock { handle: 0, owner, process: 0, kind, range: Some((first, first + more)) };
+            let range = first as usize..=(first + more) as usize;
+            let others = (0..3).filter(|other| *other != owner as usize);
+            let is_blocked = others.flat_map(|other| bytes[other][range.clone()].to_vec()).any(|held| {
+                ![held, kind].contains(&libc::F_UNLCK) && [held, kind].contains(&libc::F_WRLCK)
+            });
+            prop_assert_eq!(records.in_the_way(lock).next().is_some(), is_blocked);
+            if !is_blocked {
+                records.set(lock);
+                bytes[owner as usize][range].fill(kind);
+            }
         }
     }
 

@@ -10,15 +10,21 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
+use super::backlog::Ticket;
+use super::live::Live;
 use super::requests::Kernel;
 use super::state::State;
 use crate::guest::descriptors;
 use crate::guest::messages::Echo;
 
-/// Only reading and syncing happen outside the lock.
+/// Threads that serve FUSE requests. Only reads and fsync run outside the state lock, so more
+/// would not help.
 const SERVERS: usize = 4;
 /// The box's own changes also wake the watcher, which then has nothing to do.
 const WATCHERS_REST: Duration = Duration::from_millis(1);
+
+/// The guest acts out some thousands of changes in a second.
+const ECHO_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Shared {
     state: Mutex<State>,
@@ -35,16 +41,33 @@ impl Drop for Fuse<'_> {
 }
 
 impl Shared {
-    /// `None` after a panic, which leaves nothing that can be trusted.
+    /// Locks the state and applies pending host changes. Returns `None` if a thread panicked.
     pub fn state(&self) -> Option<MutexGuard<'_, State>> {
         let mut state = self.state.lock().ok()?;
         state.hear();
         Some(state)
     }
+
+    /// Never waits. Returns `None` if another thread has the state.
+    pub fn peek<T>(&self, look: impl FnOnce(&State) -> T) -> Option<T> {
+        self.state.try_lock().ok().map(|state| look(&state))
+    }
+
+    /// Returns whether the guest has acted out the urgent echoes up to this ticket.
+    pub fn await_echoes(&self, ticket: Ticket) -> bool {
+        let Ok(state) = self.state.lock() else { return false };
+        let is_served = |state: &State| state.changes.backlog.has_served(ticket);
+        let is_pending = |state: &mut State| !is_served(state) && !state.changes.has_ended;
+        let has_echoed = state.changes.has_echoed.clone();
+        let waited = has_echoed.wait_timeout_while(state, ECHO_PATIENCE, is_pending);
+        waited.is_ok_and(|(state, _)| is_served(&state))
+    }
 }
 
 pub fn start(state: State) -> io::Result<()> {
+    let (later, secrets) = (state.surveys.first(), state.secrets.clone());
     let shared = Arc::new(Shared { guest: state.guest.clone(), state: Mutex::new(state) });
+    _ = later.server.set(Box::new(Live { shared: Arc::downgrade(&shared), secrets }));
     spawn("view", &shared, serve)
 }
 
@@ -61,6 +84,7 @@ fn spawn(
         let mut state = shared.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.changes.has_ended = true;
         state.changes.has_echo.notify_all();
+        state.changes.has_echoed.notify_all();
     };
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
@@ -127,8 +151,13 @@ fn echo(shared: &Arc<Shared>) -> io::Result<()> {
     loop {
         let mut state = shared.state().ok_or_else(poisoned)?;
         state.changes.echo = None;
+        if let Some((number, stamp)) = state.changes.reopened.take() {
+            state.note_dropped_pages(number, stamp);
+        }
         let (motion, name) = loop {
-            match state.changes.backlog.take() {
+            let next = state.changes.backlog.take();
+            state.changes.has_echoed.notify_all();
+            match next {
                 _ if state.changes.has_ended => return Ok(()),
                 Some(next) => break next,
                 None => {

@@ -56,7 +56,9 @@ impl Runner {
             Err(halt) => halt,
         };
         let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
-        if waiting.len() >= MAX_WAITING {
+        // One that waits for an echo may hold its lock already, and has only a moment to wait.
+        let most = if matches!(halt, Halt::Echo(_)) { 2 * MAX_WAITING } else { MAX_WAITING };
+        if waiting.len() >= most {
             return answer(Err(Errno::AGAIN));
         }
         let (runner, is_interrupted) = (self.clone(), waiting.entry(request).or_default().clone());
@@ -82,6 +84,8 @@ impl Runner {
                 Halt::Refused(errno) => return Err(errno),
                 Halt::Ask(settings) => allowed.push(self.ask(settings, is_interrupted)?),
                 Halt::Blocked if is_interrupted.load(Ordering::Relaxed) => return Err(Errno::INTR),
+                Halt::Echo(ticket) if self.shared.await_echoes(ticket) => {}
+                Halt::Echo(_) => return Err(Errno::IO),
                 Halt::Blocked | Halt::Soon => std::thread::sleep(PAUSE),
             }
             let again = |state: &mut State| {

@@ -117,7 +117,7 @@ impl Scan {
     }
 
     fn search(&mut self, view: &View, path: &Path) {
-        let copy = view.copy_of(path).map(|copy| Ok(Contents::Text(copy.to_vec())));
+        let copy = view.copy_of(path).map(|copy| Ok(Contents::Text(copy)));
         match copy.unwrap_or_else(|| read(path)) {
             Ok(Contents::Text(text)) => {
                 self.scanned += 1;

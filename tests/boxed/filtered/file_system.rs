@@ -2,8 +2,7 @@
 
 use std::fs::File;
 
-use rustix::process::{Pid, Signal, kill_process};
-
+use super::coherence::{overflow, while_stopped};
 use super::world;
 use crate::support::*;
 
@@ -114,23 +113,19 @@ fn nothing_is_missed_when_the_kernel_drops_events() {
     let world = world();
     let mut shell = Shell::in_box(&world);
     shell.run("cat README.md; stat late");
-    let boxgate = Pid::from_child(&shell.process);
-    let queue = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
-    kill_process(boxgate, Signal::STOP).unwrap();
-    for event in 0..=queue.trim().parse().unwrap() {
-        std::fs::write(world.project.join(["a", "b"][event % 2]), "").unwrap();
-    }
-    world.host("echo late | tee late >>README.md; echo a >.boxgateignore; echo hidden >a");
-    kill_process(boxgate, Signal::CONT).unwrap();
+    while_stopped(&shell.process, || {
+        overflow(&world.project);
+        world.host("echo late | tee late >>README.md; echo a >.boxgateignore; echo hidden >a");
+    });
     assert!(!shell.run("cat a").1.contains("hidden"));
-    shell.eventually_prints("cat README.md late", "about project\nlate\nlate\n");
+    assert_eq!(shell.ok("cat README.md late"), "about project\nlate\nlate\n");
 }
 
 #[test]
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn names_that_the_kernel_has_wrong_do_not_wait_behind_a_flood() {
     let world = world();
-    world.write("moved", "");
+    world.write("moved/file", "");
     let mut shell = Shell::in_box(&world);
     let watcher = format!(
         r#"$| = 1; open $events, "<&=", $number = syscall {}, 0;
@@ -140,16 +135,18 @@ fn names_that_the_kernel_has_wrong_do_not_wait_behind_a_flood() {
         libc::SYS_inotify_add_watch,
         libc::IN_CREATE | libc::IN_DELETE
     );
-    shell.ok(&format!("test -e moved -a ! -e late; perl -e '{watcher}' >/tmp/heard &"));
+    shell.ok(&format!("test -e moved -a ! -e .gitignore; perl -e '{watcher}' >/tmp/heard &"));
     shell.eventually_prints("cat /tmp/heard", "watching\n");
 
-    let boxgate = Pid::from_child(&shell.process);
-    kill_process(boxgate, Signal::STOP).unwrap();
-    world.host("seq -f other-%g 500 | xargs touch; touch late; mv moved other-name");
-    kill_process(boxgate, Signal::CONT).unwrap();
+    while_stopped(&shell.process, || {
+        world.host("seq -f other-%g 500 | xargs touch; touch .gitignore; mv moved other-name");
+    });
     shell.eventually_prints("grep -c ^other- /tmp/heard", "501\n");
-    assert_eq!(shell.ok("head -n 250 /tmp/heard | grep -v ^other-"), "watching\nlate\nmoved\n");
-    shell.ok("test -e late -a ! -e moved");
+    assert_eq!(
+        shell.ok("head -n 250 /tmp/heard | grep -v ^other- | uniq"),
+        "watching\n.gitignore\nmoved\n"
+    );
+    shell.ok("test -e .gitignore -a ! -e moved");
 }
 
 #[test]

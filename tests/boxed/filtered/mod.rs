@@ -1,9 +1,12 @@
 //! What only the filtered view does. `scripts/test-filtered` runs these, and all of tests/boxed again.
 
+mod coherence;
 mod file_system;
 mod operations;
 mod planting;
 mod secrets;
+mod sharing;
+mod twin;
 
 use crate::support::*;
 use crate::workspace::with_restricted_bubblewrap;

@@ -11,13 +11,17 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use rustix::fs::{CWD, FlockOperation, RenameFlags};
+use rustix::fs::{CWD, RenameFlags};
+use serde::{Deserialize, Serialize};
+
+use super::twin;
 
 const SEQUENCES: u32 = 100;
+pub const LISTING: &str = "find . ! -type d -printf '%p %y %m %s %n %l\\n' | sort; find . -type f -exec cksum {} + | sort";
 const SLOTS: usize = 3;
 
-#[derive(Debug, Clone)]
-enum Operation {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Operation {
     Write(PathBuf, usize, u8),
     Append(PathBuf, usize),
     Read(PathBuf),
@@ -26,7 +30,7 @@ enum Operation {
     MakeDirectory(PathBuf),
     Remove(PathBuf),
     RemoveDirectory(PathBuf),
-    Rename(PathBuf, PathBuf, RenameFlags),
+    Rename(PathBuf, PathBuf, u32),
     HardLink(PathBuf, PathBuf),
     Symlink(PathBuf, PathBuf),
     Chmod(PathBuf, u32),
@@ -34,14 +38,14 @@ enum Operation {
     OnOpen(usize, OnOpen),
 }
 
-#[derive(Debug, Clone)]
-enum OnOpen {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum OnOpen {
     WriteAt(u64, usize),
     Read,
     Resize(u64),
     WriteMapped(u8),
     SetTime(u64),
-    Lock(FlockOperation),
+    Lock(i32),
     Stat,
 }
 
@@ -50,7 +54,7 @@ fn path() -> impl Strategy<Value = PathBuf> {
     prop::sample::select(paths.map(PathBuf::from).to_vec())
 }
 
-fn operation() -> impl Strategy<Value = Operation> {
+pub fn operation() -> impl Strategy<Value = Operation> {
     use Operation::*;
     let size = || prop_oneof![0..20usize, 4000..9000usize, Just(300_000)];
     let flags = vec![
@@ -59,11 +63,7 @@ fn operation() -> impl Strategy<Value = Operation> {
         RenameFlags::NOREPLACE,
         RenameFlags::EXCHANGE,
     ];
-    let locks = vec![
-        FlockOperation::NonBlockingLockShared,
-        FlockOperation::NonBlockingLockExclusive,
-        FlockOperation::Unlock,
-    ];
+    let locks = vec![libc::LOCK_SH, libc::LOCK_EX, libc::LOCK_UN];
     let on_open = prop_oneof![
         (0..10_000u64, size()).prop_map(|(at, size)| self::OnOpen::WriteAt(at, size)),
         Just(self::OnOpen::Read),
@@ -82,7 +82,7 @@ fn operation() -> impl Strategy<Value = Operation> {
         1 => path().prop_map(MakeDirectory),
         2 => path().prop_map(Remove),
         1 => path().prop_map(RemoveDirectory),
-        3 => (path(), path(), prop::sample::select(flags)).prop_map(|(from, to, flags)| Rename(from, to, flags)),
+        3 => (path(), path(), prop::sample::select(flags)).prop_map(|(from, to, flags)| Rename(from, to, flags.bits())),
         1 => (path(), path()).prop_map(|(from, to)| HardLink(from, to)),
         1 => (path(), path()).prop_map(|(target, link)| Symlink(target, link)),
         1 => (path(), prop::sample::select(vec![0o700, 0o755, 0o751])).prop_map(|(path, mode)| Chmod(path, mode)),
@@ -91,8 +91,8 @@ fn operation() -> impl Strategy<Value = Operation> {
     ]
 }
 
-struct Side {
-    root: PathBuf,
+pub struct Side {
+    pub root: PathBuf,
     open: [Option<File>; SLOTS],
 }
 
@@ -107,12 +107,12 @@ fn digest(bytes: &[u8]) -> String {
 }
 
 impl Side {
-    fn new(root: PathBuf) -> Self {
+    pub fn new(root: PathBuf) -> Self {
         ["d", "e"].iter().for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
         Self { root, open: Default::default() }
     }
 
-    fn apply(&mut self, operation: &Operation) -> io::Result<String> {
+    pub fn apply(&mut self, operation: &Operation) -> io::Result<String> {
         let at = |path: &PathBuf| self.root.join(path);
         match operation {
             Operation::Write(path, size, byte) => fs::write(at(path), vec![*byte; *size])?,
@@ -132,9 +132,13 @@ impl Side {
             Operation::MakeDirectory(path) => fs::create_dir(at(path))?,
             Operation::Remove(path) => fs::remove_file(at(path))?,
             Operation::RemoveDirectory(path) => fs::remove_dir(at(path))?,
-            Operation::Rename(from, to, flags) => {
-                rustix::fs::renameat_with(CWD, at(from), CWD, at(to), *flags)?
-            }
+            Operation::Rename(from, to, flags) => rustix::fs::renameat_with(
+                CWD,
+                at(from),
+                CWD,
+                at(to),
+                RenameFlags::from_bits_retain(*flags),
+            )?,
             Operation::HardLink(from, to) => fs::hard_link(at(from), at(to))?,
             Operation::Symlink(target, link) => symlink(target, at(link))?,
             Operation::Chmod(path, mode) => {
@@ -193,7 +197,9 @@ fn on_open(file: &File, operation: &OnOpen) -> io::Result<String> {
             file.set_modified(UNIX_EPOCH + Duration::new(*seconds, 123))?;
             return Ok(format!("{:?}", file.metadata()?.modified()?));
         }
-        OnOpen::Lock(operation) => rustix::fs::flock(file, *operation)?,
+        OnOpen::Lock(libc::LOCK_SH) => file.try_lock_shared()?,
+        OnOpen::Lock(libc::LOCK_EX) => file.try_lock()?,
+        OnOpen::Lock(_) => file.unlock()?,
         OnOpen::Stat => return file.metadata().map(described),
     }
     Ok(String::new())
@@ -225,23 +231,18 @@ fn compare_in_the_box() {
 #[test]
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn the_view_does_what_the_bare_file_system_does() {
-    if std::env::var_os("BOXGATE").is_some() {
+    if twin::is_this() {
         return compare_in_the_box();
     }
     let mut world = super::world();
-    world.host(&format!(
-        "install -D {} ~/bin/operations",
-        std::env::current_exe().unwrap().display()
-    ));
-    world.put_on_path(&world.home.join("bin"));
-    let ran = world.in_box("operations --ignored the_view_does_what_the_bare_file_system_does");
+    twin::install(&mut world);
+    let ran = world.in_box(&twin::command_line());
     assert!(ran.ok().contains("1 passed"));
 
-    let listing = "find . ! -type d -printf '%p %y %m %s %n %l\\n' | sort; find . -type f -exec cksum {} + | sort";
-    let on_disk = world.host(&format!("cd trees; {listing}"));
+    let on_disk = world.host(&format!("cd trees; {LISTING}"));
     assert!(on_disk.lines().count() > 2 * SEQUENCES as usize);
     assert_eq!(
         on_disk,
-        world.host(&format!("cd ~/.local/share/boxgate/homes/*/*/trees; {listing}"))
+        world.host(&format!("cd ~/.local/share/boxgate/homes/*/*/trees; {LISTING}"))
     );
 }

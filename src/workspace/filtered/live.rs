@@ -1,0 +1,73 @@
+//! What the rest of boxgate asks of a running view.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::backlog::Ticket;
+use super::disk::{Identity, Stat};
+use super::state::State;
+use super::threads::Shared;
+use crate::workspace::rules::Why;
+use crate::workspace::view::Server;
+
+/// What was once hidden stays so under any name. The gate and the relay ask this too, and must not
+/// wait for the view's lock, so it has its own.
+#[derive(Debug, Clone, Default)]
+pub struct Secrets(Arc<Mutex<HashMap<Identity, Why>>>);
+
+impl Secrets {
+    pub fn all(&self) -> MutexGuard<'_, HashMap<Identity, Why>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn why(&self, identity: Identity) -> Option<Why> {
+        self.all().get(&identity).cloned()
+    }
+}
+
+#[derive(Debug)]
+pub struct Live {
+    pub shared: Weak<Shared>,
+    pub secrets: Secrets,
+}
+
+impl State {
+    /// Makes the kernel ask again about all that the host has changed until now. What it cannot be
+    /// made to ask about is put right by the echoes up to the ticket.
+    pub fn begin_barrier(&mut self) -> Ticket {
+        self.hear();
+        // The kernel ignores a notice about a file whose first lookup is still on its way to it.
+        for number in std::mem::take(&mut self.changes.touched) {
+            self.changes.forget_attributes(number);
+        }
+        self.changes.backlog.ticket()
+    }
+}
+
+impl Server for Live {
+    fn is_caught_up(&self) -> bool {
+        let is_idle = |state: &State| {
+            let changes = &state.changes;
+            state.surveys.is_current()
+                && changes.touched.is_empty()
+                && changes.backlog.has_served(changes.backlog.ticket())
+                && changes.inotify.iter().all(|queue| rustix::io::ioctl_fionread(queue) == Ok(0))
+        };
+        self.shared.upgrade().is_some_and(|shared| shared.peek(is_idle) == Some(true))
+    }
+
+    fn catch_up(&self) -> bool {
+        let Some(shared) = self.shared.upgrade() else { return false };
+        let ticket = shared.state().and_then(|mut state| {
+            let ticket = state.begin_barrier();
+            // The first survey may have begun before a change that calls for another.
+            state.be_surveyed().and_then(|()| state.be_surveyed()).ok().map(|()| ticket)
+        });
+        ticket.is_some_and(|ticket| shared.await_echoes(ticket))
+    }
+
+    fn known_secret(&self, path: &Path) -> Option<Why> {
+        self.secrets.why(Stat::at(rustix::fs::CWD, path).ok()?.identity)
+    }
+}

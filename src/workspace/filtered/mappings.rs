@@ -1,0 +1,133 @@
+//! Shared memory. The box and the host each map their own copy of a file's pages, so two programs
+//! that both mapped it would overwrite each other. FUSE does not report `mmap`, but the kernel
+//! refuses a shared mapping of a file that was opened without a cache.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Instant;
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
+
+use super::disk::{self, Identity};
+use super::judging::Entry;
+use super::locks::{self, WHOLE_FILE};
+use super::state::{Outcome, State};
+use crate::text;
+
+/// The files through which the users of one SQLite or LMDB database share memory. Each of those
+/// programs locks the file before it maps it, so a lock keeps the host's programs out.
+const DATABASE_MEMORY: [&str; 3] = ["-shm", "lock.mdb", ".mdb-lock"];
+/// After a search of the host's processes, the same file is not searched for until this many times
+/// as long has passed.
+const SEARCH_REST: u32 = 20;
+const F_SETSIG: i32 = 10;
+
+impl State {
+    /// Whether the box may map a file that it is about to open with these flags.
+    pub fn may_map(&mut self, entry: &Entry, pinned: impl AsFd, flags: OFlags) -> bool {
+        let (identity, is_for_writing) = (entry.stat.identity, flags.contains(OFlags::RDWR));
+        let name = entry.name().as_bytes();
+        let is_free = if DATABASE_MEMORY.iter().any(|end| name.ends_with(end.as_bytes())) {
+            self.reserved.contains_key(&identity)
+                || is_for_writing && self.reserve(identity, pinned)
+        } else {
+            let is_idle = || self.handles.writers(identity) == 0 && !has_writer(&pinned);
+            !is_for_writing
+                || entry.stat.size == 0
+                || is_idle()
+                || !self.is_mapped(identity, &pinned)
+        };
+        if !is_free && is_for_writing {
+            self.tell_of_mapping(&entry.path);
+        }
+        is_free
+    }
+
+    fn reserve(&mut self, identity: Identity, file: impl AsFd) -> bool {
+        let Ok(own) = locks::open_for_locks(file) else { return false };
+        let is_free = locks::fcntl(&own, libc::F_OFD_SETLK, libc::F_WRLCK, WHOLE_FILE).is_ok();
+        if is_free {
+            self.reserved.insert(identity, own);
+        }
+        is_free
+    }
+
+    /// For a page of the box's mapping. It would undo whatever the host has written to that page.
+    pub fn may_write_back(&mut self, identity: Identity, file: &File) -> Outcome<()> {
+        if self.reserved.contains_key(&identity) || !self.is_mapped(identity, file) {
+            return Ok(());
+        }
+        self.tell_of_mapping(&disk::path_of(file).unwrap_or_default());
+        Err(Errno::IO.into())
+    }
+
+    fn is_mapped(&mut self, identity: Identity, file: impl AsFd) -> bool {
+        let began = Instant::now();
+        self.unmapped.retain(|_, until| *until > began);
+        if self.unmapped.contains_key(&identity) {
+            return false;
+        }
+        let is_mapped = disk::path_of(file).is_some_and(|path| is_mapped_on_host(identity, &path));
+        if !is_mapped {
+            self.unmapped.insert(identity, began + began.elapsed() * SEARCH_REST);
+        }
+        is_mapped
+    }
+
+    fn tell_of_mapping(&self, path: &Path) {
+        self.tell(format!(
+            "{} is shared memory of a program outside the box, so the box cannot map it too; stop that program, or take an SQLite database out of WAL mode",
+            text::path(path)
+        ));
+    }
+}
+
+/// The kernel grants a read lease only on a file that nobody has open, or mapped, for writing.
+fn has_writer(pinned: impl AsFd) -> bool {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let Ok(file) = fs::open(disk::pinned(&pinned), flags, Mode::empty()) else { return false };
+    // SAFETY: the descriptor is open, and these commands take a number.
+    let control = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
+    // A writer that came just now would have the kernel send SIGIO, which kills. SIGURG is ignored.
+    let is_granted =
+        control(F_SETSIG, libc::SIGURG) == 0 && control(libc::F_SETLEASE, libc::F_RDLCK) == 0;
+    control(libc::F_SETLEASE, libc::F_UNLCK);
+    !is_granted
+}
+
+/// The box's own mappings have the same path and inode, but the device of a FUSE mount. Btrfs and
+/// overlayfs list another device than `stat` gives, so this goes by each process's mounts instead.
+fn is_mapped_on_host(file: Identity, path: &Path) -> bool {
+    let (inode, name) = (file.inode.to_string(), path.file_name().unwrap_or_default());
+    let name = format!("/{}", name.to_string_lossy());
+    let read =
+        |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+    let maps_it = |process: std::fs::DirEntry| {
+        read(process.path().join("maps")).lines().filter(|line| line.ends_with(&name)).any(|line| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let [_, "rw-s" | "rwxs", _, device, listed, ..] = fields[..] else { return false };
+            listed == inode && !is_a_view(device, &read(process.path().join("mountinfo")))
+        })
+    };
+    // Root may read the maps of its own processes only with the capabilities that this thread gave up.
+    let Ok(usual) = capabilities(None) else { return false };
+    _ = set_capabilities(None, CapabilitySets { effective: usual.permitted, ..usual });
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_process = |entry: &std::fs::DirEntry| entry.file_name().as_bytes()[0].is_ascii_digit();
+    let is_mapped = processes.filter(is_process).any(maps_it);
+    set_capabilities(None, usual).expect("a thread can always give capabilities up");
+    is_mapped
+}
+
+/// `device` is hexadecimal, as in `maps`. `mountinfo` spells it in decimal.
+fn is_a_view(device: &str, mounts: &str) -> bool {
+    let decimal = |part| u32::from_str_radix(part, 16).unwrap_or_default().to_string();
+    let device = device.split(':').map(decimal).collect::<Vec<_>>().join(":");
+    mounts
+        .lines()
+        .any(|line| line.split(' ').nth(2) == Some(&device) && line.contains(" - fuse.boxgate "))
+}

@@ -1,0 +1,249 @@
+//! What the host changes is never stale in the box, however late inotify is.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::operations::{LISTING, OnOpen, Operation, Side, operation};
+use super::twin::{self, Twin};
+use super::world;
+use crate::support::*;
+
+pub fn while_stopped(boxgate: &Child, work: impl FnOnce()) {
+    kill_process(Pid::from_child(boxgate), Signal::STOP).unwrap();
+    work();
+    kill_process(Pid::from_child(boxgate), Signal::CONT).unwrap();
+}
+
+/// Makes more events than inotify's queue holds. It merges only equal ones that follow each other.
+pub fn overflow(directory: &Path) {
+    let queue = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+    let files = ["a", "b"].map(|name| File::create(directory.join(name)).unwrap());
+    for event in 0..=queue.trim().parse().unwrap() {
+        files[event % 2].set_len(0).unwrap();
+    }
+}
+
+/// Runs `churn` again and again on another thread, for as long as `work` lasts.
+fn while_repeating<T>(mut churn: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                churn();
+            }
+        });
+        let _stop = Stop(&is_over);
+        work()
+    })
+}
+
+fn save_by_rename(path: &Path, contents: &str) {
+    fs::write(path.with_extension("tmp"), contents).unwrap();
+    fs::rename(path.with_extension("tmp"), path).unwrap();
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_write_lands_in_the_file_that_its_path_names() {
+    let world = world();
+    let mut shell = Shell::in_box(&world);
+    let mut round = 0;
+    for loses_events in [false, true] {
+        round += 1;
+        world.host(&format!(
+            "mkdir -p {round}/d {round}/v1 {round}/v2; cd {round}; ln -s v1 link
+             echo OLD | tee c d/c v1/c open"
+        ));
+        shell.ok(&format!("cd {round}; cat c d/c link/c; exec 3<open; ! cat late; cd .."));
+        while_stopped(&shell.process, || {
+            if loses_events {
+                overflow(&world.project);
+            }
+            world.host(&format!(
+                "cd {round}; mv c c.bak; mv d d.bak; mv open open.bak; mkdir d; ln -sfn v2 link
+                 echo NEW | tee c d/c v2/c open late"
+            ));
+        });
+        let paths = "c d/c link/c open late";
+        let line =
+            format!("cd {round}; cat *.bak d.bak/c; cat {paths}; echo box | tee -a {paths}; cd ..");
+        let seen = shell.ok(&line.replace("*.bak", "c.bak open.bak"));
+        assert_eq!(seen, format!("{}{}box\n", "OLD\n".repeat(3), "NEW\n".repeat(5)));
+        assert_eq!(
+            world.host(&format!("cd {round}; cat c.bak open.bak d.bak/c v1/c {paths}")),
+            "OLD\n".repeat(4) + &"NEW\nbox\n".repeat(5)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_prompt_sees_all_that_came_before_it() {
+    let world = world();
+    let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
+    let look = "cat notes; stat -c %s notes; ls folder; test -e .gitignore; echo $?";
+    for save in 0..100 {
+        world.host(&format!("rm -rf folder; mkdir folder; touch folder/{save}"));
+        match save % 2 {
+            0 => save_by_rename(&world.project.join(".gitignore"), ""),
+            _ => fs::remove_file(world.project.join(".gitignore")).unwrap(),
+        }
+        let text = format!("{}\n", "x".repeat(save));
+        save_by_rename(&world.project.join("notes"), &text);
+        let seen = editor.prompt(&session, look, "reject_once").output();
+        assert_eq!(seen, format!("{text}{}\n{save}\n{}\n", save + 1, save % 2));
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_file_that_the_host_keeps_replacing_reads_as_one_of_its_versions() {
+    let world = world();
+    let (path, mut versions) = (world.write("file", "one\n"), ["two\n", "one\n"].iter().cycle());
+    let mut shell = Shell::in_box(&world);
+    shell.ok("cat file");
+    let reads = "for n in $(seq 1000); do read -r line <file && test -s file && echo $line; done";
+    let seen =
+        while_repeating(|| save_by_rename(&path, versions.next().unwrap()), || shell.run(reads).1);
+    let odd: Vec<_> = seen.lines().filter(|line| !["one", "two"].contains(line)).collect();
+    assert_eq!((odd, seen.lines().count()), (Vec::new(), 1000));
+    assert!(seen.contains("one") && seen.contains("two"));
+}
+
+#[test]
+fn a_project_folder_that_is_replaced_gets_a_new_box() {
+    let world = World::new();
+    let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
+    editor.prompt(&session, "touch before", "reject_once");
+    world.host_in(&world.home, "mv project old; git clone -q old project");
+    assert_eq!(
+        editor.prompt(&session, "touch after; ls", "reject_once").output(),
+        "README.md\nafter\n"
+    );
+    assert!(world.has("after") && !world.home.join("old/after").exists());
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    InBox(Operation),
+    OnHost(Operation),
+    /// The host works while boxgate is stopped, and may first fill inotify's queue.
+    Pause(Vec<Operation>, bool),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    Enter(PathBuf),
+    Apply(Operation),
+    TakeALock,
+}
+
+/// What an operation showed, or its errno.
+type Outcome = Result<String, Option<i32>>;
+
+fn outcome(side: &mut Side, operation: &Operation) -> Outcome {
+    side.apply(operation).map_err(|error| error.raw_os_error())
+}
+
+fn obey_in_the_box() {
+    let mut side = None;
+    twin::serve(|order| -> Outcome {
+        match order {
+            Order::Enter(root) => side = Some(Side::new(root)),
+            Order::Apply(operation) => return outcome(side.as_mut().unwrap(), &operation),
+            Order::TakeALock => File::open("README.md").unwrap().lock_shared().unwrap(),
+        }
+        Ok(String::new())
+    });
+}
+
+/// Opening a path is right at once. Metadata, listings and files that are open already are right
+/// after a lock, and so is a call that the kernel refuses for the kind of file that a name last had.
+fn apply_in_box(twin: &mut Twin, operation: &Operation, expected: &Outcome) -> Outcome {
+    if !matches!(operation, Operation::Stat(_) | Operation::List(_) | Operation::OnOpen(..)) {
+        let seen: Outcome = twin.ask(Order::Apply(operation.clone()));
+        if seen == *expected || !matches!(seen, Err(Some(libc::EISDIR | libc::ENOTDIR))) {
+            return seen;
+        }
+    }
+    twin.ask::<Outcome>(Order::TakeALock).and_then(|_| twin.ask(Order::Apply(operation.clone())))
+}
+
+/// Each side's operations are also applied, in the same order, to a tree outside the project.
+/// `BOXGATE_TEST_SEED` and `BOXGATE_TEST_ROUNDS` ask for other and more sequences.
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_host_and_the_box_change_one_tree_as_they_would_on_the_bare_disk() {
+    if twin::is_this() {
+        return obey_in_the_box();
+    }
+    let mut world = world();
+    twin::install(&mut world);
+    let (twin, rounds) = (RefCell::new(Twin::in_box(&world)), RefCell::new(0..));
+    // A lock ends a moment after the close of its file, and so has tests of its own.
+    let is_no_lock = |it: &Operation| !matches!(it, Operation::OnOpen(_, OnOpen::Lock(_)));
+    let operation = || operation().prop_filter("locks", is_no_lock);
+    let step = prop_oneof![
+        30 => operation().prop_map(Step::InBox),
+        15 => operation().prop_map(Step::OnHost),
+        2 => (prop::collection::vec(operation(), 1..12), prop::bool::weighted(0.2))
+            .prop_map(|(operations, overflows)| Step::Pause(operations, overflows)),
+    ];
+    let compare = |steps: Vec<Step>| {
+        let (name, mut twin) = (rounds.borrow_mut().next().unwrap().to_string(), twin.borrow_mut());
+        let roots = [world.project.join(&name), world.home.join("bare").join(&name)];
+        let [mut host, mut bare_host] = roots.clone().map(Side::new);
+        let mut bare_box = Side::new(roots[1].clone());
+        twin.ask::<Outcome>(Order::Enter(roots[0].clone())).unwrap();
+        let mut on_host = |operation: &Operation| {
+            assert_eq!(outcome(&mut host, operation), outcome(&mut bare_host, operation));
+        };
+        for (index, step) in steps.iter().enumerate() {
+            match step {
+                Step::OnHost(operation) => on_host(operation),
+                Step::Pause(operations, overflows) => while_stopped(&twin.process, || {
+                    if *overflows {
+                        overflow(&world.project);
+                    }
+                    operations.iter().for_each(&mut on_host);
+                }),
+                Step::InBox(operation) => {
+                    let expected = outcome(&mut bare_box, operation);
+                    let seen = apply_in_box(&mut twin, operation, &expected);
+                    prop_assert_eq!(seen, expected, "step {}: {:?}", index, operation);
+                }
+            }
+        }
+        let [shared, bare] = roots.map(|root| world.host_in(&root, LISTING));
+        prop_assert_eq!(shared, bare);
+        Ok(())
+    };
+    let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let mut runner = TestRunner::new(Config {
+        cases: number("BOXGATE_TEST_ROUNDS", 12),
+        rng_seed: RngSeed::Fixed(number("BOXGATE_TEST_SEED", 11).into()),
+        failure_persistence: None,
+        max_shrink_time: 20_000,
+        ..Config::default()
+    });
+    // Meanwhile the host keeps the view busy with other changes.
+    let churn = || {
+        save_by_rename(&world.project.join("busy"), "busy");
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    };
+    while_repeating(churn, || runner.run(&prop::collection::vec(step, 40..100), compare)).unwrap();
+}
