@@ -132,6 +132,7 @@ pub fn main() -> ExitCode {
         _ = writeln!(crate::log::Stderr, "boxgate: {}", crate::text::printable(&error.to_string()));
         ExitCode::from(status_of(&error))
     });
+    crate::sandbox::finish_cgroup_removals();
     crate::log::drain();
     status
 }

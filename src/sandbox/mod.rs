@@ -35,7 +35,7 @@ pub use bubblewrap::GUEST;
 pub use compose::{Composition, Ingredients};
 pub use container::{Containers, is_unfit_for_container};
 pub use files::FileError;
-pub use limits::Strikes;
+pub use limits::{Strikes, finish_cgroup_removals};
 pub use live_output::{LiveOutput, keep_end, whole_characters};
 pub use plan::Plan;
 pub use program::users_program;

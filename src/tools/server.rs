@@ -10,6 +10,7 @@ use futures_util::{SinkExt, Stream, StreamExt};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::io::AsyncWrite;
+use tokio::time::MissedTickBehavior;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
 use super::{Failure, SERVER, Tool};
@@ -40,7 +41,7 @@ pub async fn serve(
     to_box: impl AsyncWrite + Unpin,
     caller: Rc<Keeper>,
 ) {
-    converse(from_box, to_box, &caller).await;
+    converse(from_box, to_box, &caller, HEARTBEAT).await;
 }
 
 /// Ends when the input has closed and every call is answered.
@@ -48,10 +49,13 @@ pub(super) async fn converse(
     from_box: impl Stream<Item = String> + Unpin,
     to_box: impl AsyncWrite + Unpin,
     bench: &impl Bench,
+    heartbeat: Duration,
 ) {
     let (mut from_box, mut to_box) = (from_box.fuse(), FramedWrite::new(to_box, LinesCodec::new()));
     let (mut running, mut open) = (FuturesUnordered::new(), HashMap::<String, Open>::new());
-    let mut beats = 0_u64;
+    // The timer outlives each pass of the loop, so that other messages do not put a beat off.
+    let (mut beats, mut timer) = (0_u64, tokio::time::interval(heartbeat));
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let messages = tokio::select! {
             Some(line) = from_box.next() => match serde_json::from_str::<Value>(&line) {
@@ -68,6 +72,9 @@ pub(super) async fn converse(
                     } else {
                         let progress_token = message["params"]["_meta"]["progressToken"].clone();
                         let (call, abort) = abortable(answer(bench, message));
+                        if open.is_empty() {
+                            timer.reset();
+                        }
                         open.insert(key, Open { abort, progress_token });
                         running.push(call);
                         continue;
@@ -85,7 +92,7 @@ pub(super) async fn converse(
                 open.remove(&answer["id"].to_string());
                 vec![answer]
             }
-            () = tokio::time::sleep(HEARTBEAT), if !open.is_empty() => {
+            _ = timer.tick(), if !open.is_empty() => {
                 beats += 1;
                 let tokens = open.values().map(|call| &call.progress_token);
                 tokens.filter(|token| !token.is_null()).map(|token| progress(token, beats)).collect()

@@ -1,4 +1,8 @@
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::server::{Bench, converse};
 use super::{Failure, Tool};
@@ -28,7 +32,7 @@ impl Bench for Echo {
 async fn answers(lines: impl IntoIterator<Item: ToString>) -> Vec<Value> {
     let mut output = Vec::new();
     let lines = lines.into_iter().map(|line| line.to_string());
-    converse(futures_util::stream::iter(lines), &mut output, &Echo).await;
+    converse(stream::iter(lines), &mut output, &Echo, Duration::from_secs(3600)).await;
     let answers = serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap);
     let mut answers: Vec<Value> = answers.collect();
     answers.sort_by_key(|answer| answer["id"].as_u64());
@@ -71,4 +75,23 @@ async fn malformed_messages_are_refused_one_by_one() {
     assert_eq!(answers[0]["error"]["code"], -32700);
     assert_eq!(answers[2]["result"]["isError"], true);
     assert_eq!(answers[3]["result"], json!({}));
+}
+
+#[tokio::test]
+async fn a_waiting_call_shows_progress_while_other_messages_keep_coming() {
+    let mut waiting = call(1, "hang");
+    waiting["params"]["_meta"] = json!({ "progressToken": "slow" });
+    let chatter = stream::iter(0..2000).then(|_| async {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        json!({ "method": "notifications/initialized" })
+    });
+    let ping = json!({ "id": 2, "method": "ping" });
+    let lines = stream::iter([waiting]).chain(chatter).chain(stream::iter([ping]));
+    let lines = Box::pin(lines.map(|message| message.to_string()));
+    let (to_box, output) = tokio::io::duplex(4096);
+    let mut output = BufReader::new(output).lines();
+    tokio::select! {
+        () = converse(lines, to_box, &Echo, Duration::from_millis(100)) => panic!("a call is open"),
+        first = output.next_line() => assert!(first.unwrap().unwrap().contains("slow")),
+    }
 }

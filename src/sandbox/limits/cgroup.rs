@@ -6,6 +6,8 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const PREFIX: &str = "boxgate-";
@@ -14,7 +16,13 @@ const PREFIX: &str = "boxgate-";
 const INNER: &str = "box";
 /// How deep the box may nest cgroups and still have them removed.
 const MAX_DEPTH: usize = 16;
-const DYING: Duration = Duration::from_secs(2);
+/// How long a cgroup's last processes get to die while boxgate runs, and as it exits.
+const DYING: Duration = Duration::from_secs(120);
+const DYING_AT_EXIT: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// One thread for each dropped cgroup that still has processes.
+static REMOVALS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Version {
@@ -100,13 +108,36 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // A box that was killed, or given up as it started, takes a moment to die.
-        let deadline = Instant::now() + DYING;
         remove(&self.directory, MAX_DEPTH);
-        while self.directory.exists() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-            remove(&self.directory, MAX_DEPTH);
+        if !self.directory.exists() {
+            return;
         }
+        // A box that was killed, or given up as it started, takes a moment to die. This is the
+        // relay's thread, which must not wait for that.
+        let directory = std::mem::take(&mut self.directory);
+        let removal = std::thread::Builder::new().spawn(move || {
+            retry_for(DYING, || {
+                remove(&directory, MAX_DEPTH);
+                !directory.exists()
+            })
+        });
+        let mut removals = REMOVALS.lock().unwrap_or_else(PoisonError::into_inner);
+        removals.retain(|earlier| !earlier.is_finished());
+        removals.extend(removal);
+    }
+}
+
+/// Waits a moment for the cgroups that are still being removed. Call it before boxgate exits.
+pub fn finish_cgroup_removals() {
+    let removals = REMOVALS.lock().unwrap_or_else(PoisonError::into_inner);
+    retry_for(DYING_AT_EXIT, || removals.iter().all(JoinHandle::is_finished));
+}
+
+fn retry_for(patience: Duration, is_done: impl Fn() -> bool) {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while !is_done() && start.elapsed() < patience {
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use crate::config::LimitsSection;
 use crate::guest::contained::Findings;
+pub use cgroup::finish_cgroup_removals;
 use cgroup::{Cgroup, Version};
 
 /// Threads count too, and a build on a large machine has thousands.
