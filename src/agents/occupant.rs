@@ -49,6 +49,8 @@ pub struct Occupant {
 #[derive(Debug, Clone)]
 pub struct Brokered {
     pub upstream: url::Url,
+    /// The start of a request's path that the upstream's own path stands for.
+    pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub secret: Secret,
     key: Key,
@@ -200,9 +202,10 @@ impl Occupant {
         key: &Key,
         secret: Secret,
     ) -> Result<()> {
-        let named = preset.upstream_env.as_deref().and_then(|name| settings.variable(name));
+        let (upstream, replaced_prefix) = upstream_of(preset, key, settings)?;
         self.brokered = Some(Brokered {
-            upstream: checked_upstream(named.or(preset.upstream.clone()).or(key.upstream.clone()))?,
+            upstream,
+            replaced_prefix,
             routes: parsed(&preset.routes, "routes")?,
             secret,
             key: key.clone(),
@@ -229,6 +232,24 @@ fn parsed<T: std::str::FromStr<Err = String>>(
         .flatten()
         .map(|item| item.parse().map_err(|why| Error::usage(format!("{key}: {why}"))))
         .collect()
+}
+
+/// Where the key goes, and the start of the routes that this URL's path stands for. A key that is set
+/// beside a gateway's variable is the gateway's, so a wrong URL there never falls back to the vendor.
+fn upstream_of(preset: &Preset, key: &Key, settings: &Settings) -> Result<(url::Url, String)> {
+    let agents = preset.upstream_env.iter().map(|name| (name, None));
+    let keys = key.gateway_env.iter().map(|name| (name, key.gateway_prefix.clone()));
+    let named = agents
+        .chain(keys)
+        .find_map(|(name, prefix)| Some((name, settings.variable(name)?, prefix)));
+    let Some((name, gateway, prefix)) = named else {
+        let upstream = checked_upstream(preset.upstream.clone().or(key.upstream.clone()))?;
+        return Ok((upstream, String::new()));
+    };
+    let gateway = checked_upstream(Some(gateway)).map_err(|error| error.within(name))?;
+    // Tools differ on whether such a URL includes `/v1`. One with no path at all does not.
+    let prefix = prefix.filter(|_| gateway.path() != "/").unwrap_or_default();
+    Ok((gateway, prefix))
 }
 
 fn checked_upstream(upstream: Option<String>) -> Result<url::Url> {

@@ -53,6 +53,11 @@ pub struct Key {
     pub value: Option<String>,
     /// For an agent with several providers: where this key goes, unless the agent has an `upstream`.
     pub upstream: Option<String>,
+    /// Variables that name a gateway. If one is set, this key goes there and to no `upstream`.
+    #[serde(default)]
+    pub gateway_env: Vec<String>,
+    /// The start of the routes, such as `/v1`, that the path of such a gateway's URL stands for.
+    pub gateway_prefix: Option<String>,
     /// More variables, while this key is the brokered one.
     #[serde(default)]
     pub brokered_env: BTreeMap<String, String>,
@@ -129,6 +134,9 @@ impl Preset {
         // An upstream in the settings beats one in the environment.
         self.upstream_env =
             upstream_env.or(self.upstream_env.take().filter(|_| upstream.is_none()));
+        for key in self.keys.iter_mut().flatten().filter(|_| upstream.is_some()) {
+            key.gateway_env.clear();
+        }
         self.package = package.or(self.package.take().filter(|_| command.is_none()));
         self.command = command.or(self.command.take());
         self.upstream = upstream.or(self.upstream.take());

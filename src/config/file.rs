@@ -239,7 +239,7 @@ pub struct McpEntry {
 #[serde(rename_all = "lowercase")]
 pub enum McpPlace {
     Box,
-    /// With all your rights. Each call passes the gate.
+    /// With all your rights, once you have approved its command. Each call passes the gate.
     Host,
     /// The agent does not get this server. It holds for HTTP servers too.
     Off,

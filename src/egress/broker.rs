@@ -39,6 +39,8 @@ const STRIPPED_PARAMETERS: [&str; 6] =
 pub struct Broker {
     /// Its path goes before each request's. Routes match the request's path alone.
     pub upstream: Url,
+    /// This start of a request's path is dropped, because the upstream's path stands for it.
+    pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub credential: Rc<dyn Credential>,
     pub dialer: Rc<Dialer>,
@@ -99,7 +101,8 @@ impl Broker {
     }
 
     fn upstream_uri(&self, asked: &Uri) -> Result<Uri> {
-        let mut uri = match asked.path() {
+        let rest = asked.path().strip_prefix(&self.replaced_prefix);
+        let mut uri = match rest.filter(|rest| rest.starts_with('/')).unwrap_or(asked.path()) {
             // An MCP server's URL is its whole endpoint, and takes no added slash.
             "/" => self.upstream.path().to_owned(),
             path => format!("{}{path}", self.upstream.path().trim_end_matches('/')),

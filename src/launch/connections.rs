@@ -96,6 +96,7 @@ impl Doors {
             let (upstream, routes) = (brokered.upstream.clone(), brokered.routes.clone());
             Rc::new(Broker {
                 upstream,
+                replaced_prefix: brokered.replaced_prefix.clone(),
                 routes,
                 credential: Rc::new(Key {
                     keeper: keeper.clone(),

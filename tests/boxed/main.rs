@@ -12,6 +12,7 @@ mod doctor;
 mod editor_exits;
 mod extras;
 mod filtered;
+mod gateways;
 mod git;
 mod isolation;
 mod limits;

@@ -30,6 +30,7 @@ fn broker_with(upstream: &str, login: Login, env: &[(&str, &str)]) -> DuplexStre
     let routes = ["* /v1/**", "GET /"].map(|route| route.parse().unwrap()).into();
     let broker = Broker {
         upstream: upstream.parse().unwrap(),
+        replaced_prefix: String::new(),
         routes,
         credential: Rc::new(login),
         dialer: dialer(env),
