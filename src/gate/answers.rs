@@ -15,8 +15,8 @@ pub struct Answers {
     pub workspace: Option<PathBuf>,
     /// Action and pattern.
     pub grants: BTreeSet<(String, String)>,
-    /// By the request's identity.
-    pub this_turn: HashMap<[u8; 32], InTurn>,
+    /// By the request's identity, with the session in whose turn the user answered.
+    pub this_turn: HashMap<[u8; 32], (InTurn, Option<String>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -148,7 +148,11 @@ impl Gate {
         let mut answers = self.answers.borrow_mut();
         let this_turn = &mut answers.entry(actor.holder).or_default().this_turn;
         let earlier = || "the same request earlier in this turn".to_owned();
-        match (open.first(), this_turn.get(&request.identity), request.manner) {
+        match (
+            open.first(),
+            this_turn.get(&request.identity).map(|(answer, _)| answer),
+            request.manner,
+        ) {
             (None, ..) => Ok((Decision::Allowed, rules.join("; "))),
             (_, _, Manner::Chooses) => Err(open),
             (Some(subject), Some(InTurn::Rejected), _) => {
@@ -211,7 +215,9 @@ impl Gate {
             Answer::Cancelled => return (Decision::Cancelled, "the dialog was cancelled".into()),
             Answer::Reject => {
                 self.with_answers(actor, |answers| {
-                    answers.this_turn.insert(request.identity, InTurn::Rejected)
+                    answers
+                        .this_turn
+                        .insert(request.identity, (InTurn::Rejected, actor.session.clone()))
                 });
                 return denied(rejection(actor.scene, open[0]));
             }
@@ -247,7 +253,9 @@ impl Gate {
                 Some(InTurn::Allowed)
             };
             self.with_answers(actor, |answers| {
-                answers.this_turn.extend(kept.map(|kept| (request.identity, kept)))
+                answers
+                    .this_turn
+                    .extend(kept.map(|kept| (request.identity, (kept, actor.session.clone()))))
             });
             return (Decision::Allowed, format!("{USER}, once"));
         }
@@ -320,8 +328,12 @@ impl Gate {
         }
     }
 
-    pub fn end_turn(&self, holder: Holder) {
-        self.answers.borrow_mut().entry(holder).and_modify(|answers| answers.this_turn.clear());
+    /// Sessions share a box's answers, so those given in the turns of `still_open` stay.
+    pub fn end_turn(&self, holder: Holder, still_open: &[String]) {
+        if let Some(answers) = self.answers.borrow_mut().get_mut(&holder) {
+            let is_open = |session: &String| still_open.contains(session);
+            answers.this_turn.retain(|_, (_, session)| session.as_ref().is_some_and(is_open));
+        }
     }
 
     pub fn forget(&self, holder: Holder) {

@@ -19,7 +19,7 @@ pub use containment::{Boundary, Containment};
 pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope};
 pub use denial::Denial;
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
-pub use question::Question;
+pub use question::{Question, quoted};
 pub use redact::{looks_secret, redacted};
 pub use requests::{Manner, Request};
 pub use ruling::{Ruling, Scene};

@@ -173,7 +173,7 @@ fn width(action: &str, pattern: &str) -> String {
 }
 
 /// A long run of spaces could push the rest of a command out of sight.
-pub(super) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let line = text::one_line(text);
     let mut shown = String::new();
     for run in line.as_bytes().chunk_by(|a, b| (*a == b' ') == (*b == b' ')) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::to_box::Unscreened;
 use super::{
     BoxId, BoxSpec, Effect, Purpose, Relay, Sent, SessionKey, Surroundings, Timer, box_failure,
 };
@@ -19,7 +20,9 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
 pub(super) struct AgentBox {
     pub spec: BoxSpec,
     pub has_started: bool,
+    /// Only `write_now` adds to these two.
     pub outgoing: Outgoing,
+    pub unscreened: Unscreened,
     /// Holds everything but the handshake, until that is done.
     pub waiting: Option<Outgoing>,
     /// By the agent's own name for each. No box can speak for another's.
@@ -31,11 +34,22 @@ pub(super) struct AgentBox {
     pub is_outdated: bool,
 }
 
+impl AgentBox {
+    fn queued(&self) -> usize {
+        self.outgoing.len() + self.unscreened.bytes()
+    }
+
+    fn backlog(&self) -> usize {
+        self.queued() + self.waiting.as_ref().map_or(0, Outgoing::len)
+    }
+}
+
 impl<S: Surroundings> Relay<S> {
     pub fn handle_box_started(&mut self, id: BoxId) {
         if let Some(agent) = self.boxes.get_mut(&id) {
             agent.has_started = true;
             self.watch_handshake(id);
+            self.request_current_rules(id);
         }
     }
 
@@ -71,6 +85,11 @@ impl<S: Surroundings> Relay<S> {
         self.boxes.get_mut(&id).map(|agent| &mut agent.outgoing)
     }
 
+    /// The bytes that are on their way to this box, answers to its own requests among them.
+    pub fn queued_for(&self, id: BoxId) -> usize {
+        self.boxes.get(&id).map_or(0, AgentBox::queued)
+    }
+
     /// The bytes that the editor has sent and this box has yet to get.
     pub(super) fn backlog(&self, id: BoxId) -> usize {
         let held = self
@@ -78,19 +97,13 @@ impl<S: Surroundings> Relay<S> {
             .values()
             .filter(|session| session.in_box() == Some(id))
             .map(|session| session.held.bytes());
-        let queued = self
-            .boxes
-            .get(&id)
-            .map(|agent| agent.outgoing.len() + agent.waiting.as_ref().map_or(0, Outgoing::len));
+        let queued = self.boxes.get(&id).map(AgentBox::backlog);
         held.chain(queued).sum()
     }
 
     pub fn total_backlog(&self) -> usize {
         let held = self.sessions.values().map(|session| session.held.bytes());
-        let queued = self
-            .boxes
-            .values()
-            .map(|agent| agent.outgoing.len() + agent.waiting.as_ref().map_or(0, Outgoing::len));
+        let queued = self.boxes.values().map(AgentBox::backlog);
         held.chain(queued).sum::<usize>() + self.handshake.held.bytes()
     }
 
@@ -121,6 +134,7 @@ impl<S: Surroundings> Relay<S> {
             spec,
             has_started: false,
             outgoing: Outgoing::default(),
+            unscreened: Unscreened::default(),
             waiting: Some(Outgoing::default()),
             sessions: BTreeMap::new(),
             early_updates: Vec::new(),
@@ -144,14 +158,6 @@ impl<S: Surroundings> Relay<S> {
             Some(waiting) => write(waiting),
             None => self.write_now(id, write),
         }
-    }
-
-    pub(super) fn write_now(&mut self, id: BoxId, write: impl FnOnce(&mut Outgoing)) {
-        let Some(agent) = self.boxes.get_mut(&id) else { return };
-        if agent.outgoing.is_empty() {
-            self.effects.push_back(Effect::Flush(id));
-        }
-        write(&mut agent.outgoing);
     }
 
     pub(super) fn expect(&mut self, to: BoxId, editors_id: Option<Id>, purpose: Purpose) -> u64 {

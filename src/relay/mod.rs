@@ -18,6 +18,7 @@ mod options;
 pub mod oracle;
 mod screen;
 mod sessions;
+mod to_box;
 mod turns;
 mod updates;
 
@@ -100,6 +101,8 @@ pub enum Effect {
     Abandon(BoxId, Error),
     /// This box's `Outgoing` has something in it.
     Flush(BoxId),
+    /// Answer with `handle_caught_up`, once `Surroundings::sight` knows all that the host has done.
+    CatchUp(BoxId),
     Wake(Timer, Duration),
     /// Answer with `handle_turn_prepared`.
     PrepareTurn {

@@ -8,6 +8,8 @@ use super::*;
 use crate::markdown::oracle::fetches;
 
 pub const KINDS: u8 = 26;
+/// It is long, so that a fuzzer does not put it in a message of its own.
+const HIDDEN_TEXT: &str = "the text of a file that is hidden from every box";
 
 /// Its kind, which session, box or effect it picks, and what an untrusted peer says in it.
 pub type Step = (u8, usize, Value);
@@ -45,6 +47,7 @@ pub fn holds_after(steps: impl IntoIterator<Item = Step>) {
     }
     assert!(relay.is_done() && relay.calls.is_empty() && relay.asks.is_empty());
     assert!(relay.names.values().all(|key| relay.sessions.contains_key(key)));
+    assert!(bench.agents_got.iter().all(|(_, it)| !it.to_string().contains(HIDDEN_TEXT)));
     bench.editor_got.iter().for_each(asks_nothing_for_the_box);
     let thread = &bench.editor_got[..first_thread.unwrap_or(bench.editor_got.len())];
     let updates = thread.iter().map(|message| &message["params"]["update"]);
@@ -96,7 +99,9 @@ fn take(bench: &mut Bench, calls: &mut Vec<(BoxId, String)>, (kind, pick, junk):
         3 => bench.open(session, word("/a /b /b")),
         4 => {
             let method = word("session/close session/load session/set_mode session/delete _x");
-            bench.request(method, json!({ "sessionId": session, "cwd": "/a" }));
+            let resource = json!({ "uri": "file:///a/.env", "text": HIDDEN_TEXT });
+            let meta = json!({ "attached": (pick % 3 == 0).then_some(resource) });
+            bench.request(method, json!({ "sessionId": session, "cwd": "/a", "_meta": meta }));
         }
         5 => _ = bench.switch_policy(session, word("plan ask auto")),
         6 => bench.cancel_request(bench.last_id.saturating_sub(pick as u64 % 3)),

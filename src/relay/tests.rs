@@ -101,6 +101,56 @@ fn a_crash_loop_backs_off_and_sends_no_prompt_twice() {
     );
 }
 
+#[test]
+fn a_resource_waits_for_rules_that_are_newer_than_it_and_nothing_overtakes_it() {
+    let mut bench = Bench::new();
+    bench.effects.clear();
+    let before = bench.agents_got.len();
+    let methods = |bench: &Bench| -> Vec<_> {
+        bench.agents_got[before..].iter().map(|(_, message)| message["method"].clone()).collect()
+    };
+    let embedding = json!({ "uri": "file:///a/notes", "text": "milk" });
+    bench.request("_plain", json!({ "text": "\"uri\"" }));
+    assert!(bench.effects.is_empty());
+    for method in ["_first", "_second"] {
+        bench.request(method, embedding.clone());
+    }
+    bench.request("_last", json!({}));
+    assert_eq!(methods(&bench), ["_plain"]);
+    bench.carry_out(0);
+    assert_eq!(methods(&bench), ["_plain", "_first"]);
+    assert_eq!(bench.effects, [Effect::CatchUp(BoxId(1))]);
+    bench.carry_out(0);
+    assert_eq!(methods(&bench), ["_plain", "_first", "_second", "_last"]);
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn only_a_hidden_resource_changes_however_deep_it_lies(
+        keys in proptest::collection::vec(proptest::option::of("resource|prompt|_meta|text"), 0..6),
+        is_block: bool,
+    ) {
+        let mut bench = Bench::new();
+        let [hidden, visible] = [".env", "notes"].map(|name| {
+            let resource = json!({ "uri": format!("file:///a/{name}"), "text": "milk" });
+            let inner = if is_block { json!({ "type": "resource", "resource": resource }) } else { resource };
+            let wrap = |inner, key: &Option<String>| match key {
+                Some(key) => json!({ key: inner }),
+                None => json!([inner]),
+            };
+            json!({ "inner": keys.iter().fold(inner, wrap) })
+        });
+        bench.request("_hidden", hidden);
+        bench.request("_visible", visible.clone());
+        bench.run_server();
+        let [.., (_, first), (_, second)] = &bench.agents_got[..] else { panic!() };
+        prop_assert!(first["method"] == "_hidden" && !first.to_string().contains("milk"));
+        prop_assert_eq!(&second["params"], &visible);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 

@@ -5,12 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    BoxId, Effect, Purpose, Relay, Reply, SessionKey, Sight, Surroundings, Timer, TurnId,
-    box_failure, screen,
+    BoxId, Effect, Purpose, Relay, Reply, SessionKey, Surroundings, Timer, TurnId, box_failure,
 };
 use crate::config::Policy;
 use crate::error::Error;
-use crate::text;
 use crate::wire::{Id, Message, RpcError};
 use crate::workspace::Place;
 
@@ -127,19 +125,9 @@ impl<S: Surroundings> Relay<S> {
         self.bind(key);
 
         let briefings = self.surroundings.briefings(to);
-        let mut params =
-            if line.contains("resource") || line.contains("\"uri\"") || !briefings.is_empty() {
-                message.params()
-            } else {
-                Value::Null
-            };
-        let withheld = self.withhold_hidden_files(to, &mut params);
-        if !add_briefings(&mut params, briefings) && withheld.is_empty() {
+        let mut params = if briefings.is_empty() { Value::Null } else { message.params() };
+        if !add_briefings(&mut params, briefings) {
             return self.forward(to, &message, Some(&agents_name), Purpose::Prompt(key));
-        }
-        if !withheld.is_empty() {
-            let names = text::some_of(&withheld, 5);
-            self.tell(key, &format!("Not sent, because it is hidden from the box: {names}."));
         }
         params["sessionId"] = json!(agents_name);
         self.request(
@@ -149,24 +137,6 @@ impl<S: Surroundings> Relay<S> {
             "session/prompt",
             &params,
         );
-    }
-
-    /// An editor embeds the text of each file that the user mentions or has selected.
-    fn withhold_hidden_files(&self, to: BoxId, params: &mut Value) -> Vec<String> {
-        let mut withheld = Vec::new();
-        for block in params.get_mut("prompt").and_then(Value::as_array_mut).into_iter().flatten() {
-            let uri = block["resource"]["uri"]
-                .as_str()
-                .or(block["uri"].as_str().filter(|_| block["type"] != "resource_link"));
-            if let Some(path) = uri
-                .and_then(screen::path_in)
-                .filter(|path| self.surroundings.sight(to, path) == Sight::Hidden)
-            {
-                *block = json!({ "type": "text", "text": format!("[boxgate withheld {}: it is hidden from the box]", text::path(&path)) });
-                withheld.push(crate::markdown::code_span(&text::path(&path)));
-            }
-        }
-        withheld
     }
 
     pub(super) fn finish_prompt(
@@ -255,6 +225,13 @@ impl<S: Surroundings> Relay<S> {
         let in_box = self.sessions.values().filter(|session| session.in_box() == Some(id));
         let open = in_box.filter(|it| it.turn.as_ref().is_some_and(|turn| !turn.is_cancelled));
         open.map(|session| (&session.place, session.policy)).min_by_key(|(_, policy)| *policy)
+    }
+
+    /// The names of the box's sessions that are in a turn, apart from one.
+    pub fn others_in_turn(&self, id: BoxId, except: SessionKey) -> Vec<String> {
+        let others = self.sessions.iter().filter(|(key, _)| **key != except).map(|(_, it)| it);
+        let in_turn = others.filter(|it| it.in_box() == Some(id) && it.turn.is_some());
+        in_turn.map(|session| session.name.clone()).collect()
     }
 
     pub fn open_turn(&self, key: SessionKey) -> Option<TurnId> {

@@ -1,24 +1,24 @@
 //! `fs/*`. The box does the reading and writing, because the editor would follow any link that the
-//! box swaps in. The editor is asked only for unsaved text, and only believed if no swap happened.
+//! box swaps in. The editor is asked only for unsaved text: a read gets it, and a write stops at it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::buffers::{Buffer, is_same_text};
 use super::{Server, Visit};
+use crate::error::Error;
 use crate::gate::{Manner, Request};
-use crate::relay::{Call, Reply};
+use crate::host::Trail;
+use crate::markdown::code_span;
+use crate::relay::Call;
 use crate::sandbox::FileError;
+use crate::text;
 use crate::wire::RpcError;
 
-/// Longer than a tick of the kernel's file clock, within which two changes get the same time.
-const SETTLING: Duration = Duration::from_millis(25);
-
-/// The inode and change time of a file and of each directory above it that a box can write.
-type Identity = Vec<(u64, SystemTime)>;
+/// How often a write asks the editor anew, because a directory above the file has changed.
+const MAX_ATTEMPTS: usize = 20;
 
 impl Server {
     pub(super) async fn read_file(
@@ -34,9 +34,15 @@ impl Server {
             Err(FileError::Missing) if visit.live.missing_files_read_as_empty => Vec::new(),
             other => other.map_err(failure)?,
         };
-        let text = match self.unsaved_text(visit, call, &path, on_disk.len()).await {
-            Some(text) => text,
-            None => String::from_utf8(on_disk)
+        let buffer = match has_link_inside(visit, &path) {
+            true => Buffer::Unknown,
+            false => self.editors_buffer((visit, call), &path, &on_disk).await,
+        };
+        let text = match buffer {
+            Buffer::Unsaved(text) => text,
+            Buffer::Saved(text) if str::from_utf8(&on_disk).is_err() => text,
+            // The box writes what the agent sends, so the agent must see the file's own line ends.
+            _ => String::from_utf8(on_disk)
                 .map_err(|_| RpcError::invalid_params("the file is not UTF-8 text"))?,
         };
         let count = |key: &str| {
@@ -66,65 +72,61 @@ impl Server {
             &Request::of(visit.live.scene.write(&path)).in_manner(Manner::Serves),
         )
         .await?;
+        self.check_for_unsaved_changes((visit, call), &path, content).await?;
+        if !self.relay.borrow().is_open(call.id) {
+            return call.service.cancelled();
+        }
         visit.live.runner.write_file(&path, content.as_bytes()).await.map_err(failure)?;
         Ok(json!({}))
     }
 
-    /// Swapping any part of the path, even back and forth, changes the time of the directory above.
-    async fn unsaved_text(
+    /// A write under unsaved changes would leave two versions, and the next save would drop one.
+    /// Only the editor could merge them, and it must not write for the box.
+    async fn check_for_unsaved_changes(
         self: &Rc<Self>,
-        visit: &Visit,
-        call: &Call,
+        (visit, call): (&Visit, &Call),
         path: &Path,
-        size_in_box: usize,
-    ) -> Option<String> {
-        let scene = &visit.live.scene;
-        let real = scene.view.resolve(path);
-        let root = scene.view.tree_of(&real)?.root();
-        let has_link_inside =
-            crate::host::Trail::of(path)?.links.iter().any(|(link, _)| scene.tainted.holds(link));
-        if !self.relay.borrow().editor().reads_files
-            || has_link_inside
-            || scene.view.has_copy(&real)
-        {
-            return None;
+        content: &str,
+    ) -> Result<(), RpcError> {
+        if !self.relay.borrow().editor().reads_files {
+            return Ok(());
         }
-        let before = identity(&real, root, size_in_box)?;
-        let age = before.iter().map(|(_, changed)| changed.elapsed().unwrap_or_default()).min()?;
-        tokio::time::sleep(SETTLING.saturating_sub(age)).await;
-        let is_same = || identity(&real, root, size_in_box).as_ref() == Some(&before);
-        is_same().then_some(())?;
-
-        // In the editor's own spelling, by which it knows its buffers, but with no `..` to follow.
-        let spelled = if path.iter().any(|part| part == "..") { &real } else { path };
-        let reply = self
-            .await_reply(|relay| {
-                relay.ask_editor(call.id, "fs/read_text_file", json!({ "path": spelled.to_str() }))
-            })
-            .await;
-        let Reply::Result(mut result) = reply else { return None };
-        serde_json::from_value(result.get_mut("content")?.take()).ok().filter(|_| is_same())
+        let read = || visit.live.runner.read_file(path);
+        let Some(on_disk) = read().await.ok().filter(|old| old != content.as_bytes()) else {
+            return Ok(());
+        };
+        let real = visit.live.scene.view.resolve(path);
+        let asked = if has_link_inside(visit, path) { &real } else { path };
+        let name = text::path(path);
+        for _ in 0..MAX_ATTEMPTS {
+            let buffer = self.editors_buffer((visit, call), asked, &on_disk).await;
+            // Asking takes time, in which the user may save, or the agent write the file itself.
+            match (buffer, read().await) {
+                (_, Ok(now)) if now == content.as_bytes() => return Ok(()),
+                (_, now) if now.as_ref() != Ok(&on_disk) => break,
+                (Buffer::Unsettled, _) => {}
+                (Buffer::Unsaved(text), _) if !is_same_text(&text, content.as_bytes()) => {
+                    let notice = format!(
+                        "The agent's edit was not written, because {} has unsaved changes in the editor. Save or reload the file, and tell the agent to go on.",
+                        code_span(&name)
+                    );
+                    self.with(|relay| relay.tell(visit.key, &notice));
+                    let what =
+                        format!("{name} was not written: it has unsaved changes in the editor");
+                    let fix = "ask the user to save it, then read it again; do not write it in another way";
+                    return Err(Error::new(what).fix(fix).into());
+                }
+                _ => return Ok(()),
+            }
+        }
+        let what = format!("{name} was not written: it or a folder above it changed meanwhile");
+        Err(Error::new(what).fix("read it again, and repeat the edit").into())
     }
 }
 
-/// `None` unless it is a plain file with one name, of the size that the box saw: not a decoy's twin.
-fn identity(file: &Path, root: &Path, size_in_box: usize) -> Option<Identity> {
-    let identify = |path: &Path| {
-        let metadata = path.symlink_metadata().ok()?;
-        let is_plain = if path == file {
-            metadata.is_file() && metadata.nlink() == 1 && metadata.len() == size_in_box as u64
-        } else {
-            metadata.is_dir()
-        };
-        let changed = Duration::new(
-            metadata.ctime().try_into().ok()?,
-            metadata.ctime_nsec().try_into().ok()?,
-        );
-        // A file system that keeps only whole seconds cannot show a quick swap.
-        (is_plain && changed.subsec_nanos() != 0)
-            .then(|| (metadata.ino(), SystemTime::UNIX_EPOCH + changed))
-    };
-    file.ancestors().take_while(|path| path.starts_with(root)).map(identify).collect()
+fn has_link_inside(visit: &Visit, path: &Path) -> bool {
+    let tainted = &visit.live.scene.tainted;
+    Trail::of(path).is_none_or(|trail| trail.links.iter().any(|(link, _)| tainted.holds(link)))
 }
 
 fn path_in(call: &Call) -> Result<PathBuf, RpcError> {

@@ -5,6 +5,7 @@
 mod accounts;
 mod asking;
 mod boxes;
+mod buffers;
 mod checkpoints;
 mod elicitation;
 mod files;
@@ -183,16 +184,11 @@ impl Server {
                 tokio::time::sleep(after).await;
                 server.with(|relay| relay.handle_timer(timer));
             })),
-            Effect::PrepareTurn { turn, session, command } => {
-                let mut preparing = Box::pin(async move {
-                    let preparation = server.prepare_turn(session, turn, command).await;
-                    server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
-                });
-                // Most turns have nothing to wait for, and then need no task.
-                if (&mut preparing).now_or_never().is_none() {
-                    spawn_local(preparing);
-                }
-            }
+            Effect::CatchUp(id) => run_or_spawn(async move { server.catch_up(id).await }),
+            Effect::PrepareTurn { turn, session, command } => run_or_spawn(async move {
+                let preparation = server.prepare_turn(session, turn, command).await;
+                server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
+            }),
             Effect::TurnEnded { turn, session, in_box } => self.after_turn(turn, session, in_box),
             Effect::Serve(call) => drop(spawn_local(async move {
                 let id = call.id;
@@ -267,6 +263,14 @@ impl Server {
                 .unwrap_or_else(|error| tracing::warn!("{error}"));
             saved.insert(record.id.clone(), (record, Instant::now()));
         }
+    }
+}
+
+/// Most such work has nothing to wait for, and then needs no task.
+fn run_or_spawn(work: impl Future<Output = ()> + 'static) {
+    let mut work = Box::pin(work);
+    if (&mut work).now_or_never().is_none() {
+        spawn_local(work);
     }
 }
 

@@ -124,7 +124,7 @@ impl Server {
     }
 
     pub(super) fn box_queue(&self, id: BoxId) -> usize {
-        self.relay.borrow_mut().outgoing(id).map_or(0, |outgoing| outgoing.len())
+        self.relay.borrow().queued_for(id)
     }
 
     fn take(&self, outgoing: &mut Outgoing, written: Vec<u8>) -> Vec<u8> {

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::asking::{answer_in, option};
+use super::asking::{BoxFace, answer_in, option};
 use super::boxes::LiveBox;
 use super::{Server, Visit};
 use crate::config::Untrusted;
 use crate::error::Result;
-use crate::gate::{Answer, Holder, Scope};
+use crate::gate::{Answer, Asker, Holder, Scope};
 use crate::launch::Change;
 use crate::markdown::code_span;
 use crate::relay::{Audience, BoxId, Dialog, OwnCommand, Preparation, SessionKey, TurnId};
@@ -71,6 +71,9 @@ impl Server {
             Box::pin(self.ask_for_trust(visit, turn, untrusted)).await;
             change = check()?;
         }
+        if command.is_none() && self.approve_host_servers(visit, turn).await {
+            change = Change::NeedsNewBox;
+        }
         let tree = live.vigil.catch_up().await;
         for notice in live.notices.take().into_iter().chain(tree.notices) {
             self.with(|relay| relay.tell(visit.key, &notice));
@@ -97,9 +100,22 @@ impl Server {
         Ok(Preparation::Proceed)
     }
 
+    /// The relay holds a message with a resource, and screens it once the rules are current.
+    pub(super) async fn catch_up(self: &Rc<Self>, id: BoxId) {
+        let Some(live) = self.live.borrow().get(&id).cloned() else { return };
+        let notices = live.vigil.catch_up().await.notices;
+        let face = BoxFace { server: Rc::downgrade(self), id };
+        notices.into_iter().for_each(|notice| face.tell(notice));
+        // A box that has ended meanwhile has no rules to screen by.
+        if self.live.borrow().contains_key(&id) {
+            self.with(|relay| relay.handle_caught_up(id));
+        }
+    }
+
     pub(super) fn after_turn(self: &Rc<Self>, turn: TurnId, key: SessionKey, in_box: BoxId) {
-        self.machine.gate.end_turn(Holder::Session(key.0));
-        self.machine.gate.end_turn(Holder::Box(in_box.0));
+        let others = self.relay.borrow().others_in_turn(in_box, key);
+        self.machine.gate.end_turn(Holder::Session(key.0), &[]);
+        self.machine.gate.end_turn(Holder::Box(in_box.0), &others);
         let Some(live) = self.live.borrow().get(&in_box).cloned() else { return };
         live.told_this_turn.borrow_mut().clear();
         let was_last = self.relay.borrow().latest_turn_in(in_box).is_none();

@@ -22,6 +22,20 @@ impl Outgoing {
         std::mem::replace(&mut self.0, spare)
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Takes back what was written since the length was `start`.
+    pub fn split_off(&mut self, start: usize) -> Self {
+        Self(self.0.split_off(start))
+    }
+
+    /// `line` has its line break.
+    pub fn line(&mut self, line: &[u8]) {
+        self.0.extend_from_slice(line);
+    }
+
     pub fn append(&mut self, other: Self) {
         self.0.extend(other.0);
     }

@@ -45,8 +45,14 @@ fn file_requests_follow_the_boxs_rules_and_never_reach_the_editor() {
     for path in [".zed/tasks.json", ".vscode/tasks.json", ".git/commondir"]
         .map(|path| world.project.join(path))
     {
-        let answer =
-            stage.agent_calls("fs/write_text_file", json!({ "path": path, "content": "x" }));
+        let write = json!({ "sessionId": "s1", "path": path, "content": "x" });
+        let id = stage.agent.request("fs/write_text_file", write);
+        // Where the gate leaves the write to the view, boxgate first looks for unsaved changes.
+        if world.is_filtered() && path.exists() {
+            let look = stage.editor.expect("fs/read_text_file");
+            stage.editor.respond(&look, json!({ "content": SECRET }));
+        }
+        let answer = stage.agent.response(&id);
         // The filtered view would ask about settings, but no turn is open.
         let is_refused_by_view =
             world.is_filtered() && answer["error"].to_string().contains("Read-only");
@@ -70,19 +76,11 @@ fn file_requests_follow_the_boxs_rules_and_never_reach_the_editor() {
 }
 
 #[test]
-fn the_agent_sees_unsaved_text_unless_the_file_was_swapped_meanwhile() {
+fn the_editors_text_is_dropped_if_the_file_was_swapped_meanwhile() {
     let world = World::new();
     world.write(".env", SECRET);
     let mut stage = with_capable_editor(&world);
     let read = json!({ "sessionId": "s1", "path": world.project.join("README.md") });
-
-    let id = stage.agent.request(
-        "fs/read_text_file",
-        json!({ "sessionId": "s1", "path": read["path"], "line": 2, "limit": 1 }),
-    );
-    let request = stage.editor.expect("fs/read_text_file");
-    stage.editor.respond(&request, json!({ "content": "one\nunsaved\nthree\n" }));
-    assert_eq!(stage.agent.response(&id)["result"]["content"], "unsaved\n");
 
     let id = stage.agent.request("fs/read_text_file", read);
     let request = stage.editor.expect("fs/read_text_file");

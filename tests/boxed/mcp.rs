@@ -26,6 +26,20 @@ fn open(world: &World, servers: Value) -> (Stage, Value) {
     (Stage { editor, agent, session }, given["params"]["mcpServers"].clone())
 }
 
+/// The same for one server on the host, whose command the user approves in the first turn.
+fn open_approved(world: &World, server: Value, answer: &str) -> (Stage, Value) {
+    let (mut stage, given) = open(world, json!([server]));
+    assert_eq!(given, json!([]));
+    let id = stage.editor.begin_prompt(&stage.session, "go");
+    let dialog = stage.editor.dialog();
+    stage.editor.choose(&dialog, answer);
+    stage.agent = Puppet::start(world, json!({ "loadSession": true }));
+    let given = stage.agent.answer("session/new", json!({ "sessionId": "s1" }));
+    let prompt = stage.agent.expect("session/prompt");
+    stage.end_turn((id, prompt));
+    (stage, given["params"]["mcpServers"].clone())
+}
+
 fn stdio(name: &str, command: impl AsRef<Path>, args: &[&str]) -> Value {
     let env = json!([{ "name": "TOKEN", "value": SECRET }, { "name": "LEVEL", "value": "2" }]);
     json!({ "name": name, "command": command.as_ref(), "args": args, "env": env })
@@ -113,7 +127,8 @@ fn a_server_that_the_box_lacks_is_reported_by_name() {
 fn each_call_to_a_server_on_the_host_passes_the_gate_under_auto_too() {
     let world = World::new();
     world.settings(ON_HOST);
-    let (mut stage, given) = open(&world, json!([stdio("notes", notes(&world), &[])]));
+    let (mut stage, given) =
+        open_approved(&world, stdio("notes", notes(&world), &[]), "allow_once");
     let line = talk_to(&given[0], &[GREETING, CALL]);
 
     let (output, title, _) = run(&mut stage, &line, Some("reject_once"));
@@ -139,7 +154,7 @@ fn a_server_on_the_host_ends_with_boxgate() {
     world.settings(ON_HOST);
     let marker = format!("{}-stubborn", world.root.display());
     let server = stdio("notes", "bash", &["-c", "exec -a \"$0\" sleep 300", &marker]);
-    let (mut stage, given) = open(&world, json!([server]));
+    let (mut stage, given) = open_approved(&world, server, "allow_once");
     stage.begin_turn();
     let line = talk_to(&given[0], &[GREETING]).replace(" | ", " >/dev/null; sleep 300 | ");
     stage.agent_calls("terminal/create", json!({ "command": "bash", "args": ["-c", line] }));
@@ -154,7 +169,7 @@ fn the_host_runs_nothing_that_a_box_could_have_written() {
     world.settings(ON_HOST);
     let script = world.script("server", NOTES);
     let (mut stage, given) =
-        open(&world, json!([stdio("notes", "bash", &[script.to_str().unwrap()])]));
+        open_approved(&world, stdio("notes", "bash", &[script.to_str().unwrap()]), "allow_once");
     let (_, _, text) = run(&mut stage, &talk_to(&given[0], &[GREETING]), None);
     assert!(text.contains("`notes` does not work") && text.contains("a box can write"), "{text}");
     assert!(!world.has("../notes.log"));
@@ -167,7 +182,84 @@ fn a_project_moves_a_server_to_the_host_only_once_trusted() {
     let servers = json!([stdio("notes", "cat", &[])]);
     assert_eq!(open(&world, servers.clone()).1[0]["command"], "cat");
     world.boxgate(&["trust", "--yes"]).ok();
-    assert_eq!(open(&world, servers).1[0]["command"], "/run/boxgate/guest");
+    let (_, given) = open_approved(&world, servers[0].clone(), "allow_once");
+    assert_eq!(given[0]["command"], "/run/boxgate/guest");
+}
+
+#[test]
+fn only_the_approved_command_runs_on_the_host_under_a_servers_name() {
+    let world = World::new();
+    world.settings(ON_HOST);
+    let own = stdio("notes", notes(&world), &[]);
+    drop(open_approved(&world, own.clone(), "allow_always"));
+
+    let options = json!([{ "name": "NODE_OPTIONS", "value": "--import=planted" }]);
+    for (key, value) in
+        [("command", json!("planted")), ("args", json!(["planted"])), ("env", options)]
+    {
+        let mut other = own.clone();
+        other[key] = value;
+        let (mut stage, given) = open(&world, json!([other]));
+        assert_eq!(given, json!([]));
+        let id = stage.editor.begin_prompt(&stage.session, "go");
+        let dialog = stage.editor.dialog();
+        assert!(dialog["params"]["toolCall"]["title"].as_str().unwrap().contains("planted"));
+        stage.editor.choose(&dialog, "reject_once");
+        let prompt = stage.agent.expect("session/prompt");
+        assert!(stage.end_turn((id, prompt)).text().contains("not approved"));
+        let turn = stage.begin_turn();
+        stage.end_turn(turn);
+        assert!(!stage.editor.has_received(SECRET));
+    }
+
+    // The approved command needs no second dialog, until its grant is revoked.
+    let mut reordered = own;
+    reordered["env"].as_array_mut().unwrap().reverse();
+    let (mut stage, given) = open(&world, json!([reordered]));
+    let line = talk_to(&given[0], &[GREETING]);
+    assert!(run(&mut stage, &line, None).0.contains("token of"));
+    world.boxgate(&["grants", "revoke", &world.grants()[0]["id"].to_string()]).ok();
+    assert!(run(&mut stage, &line, None).2.contains("not approved"));
+    assert_eq!(world.read("../notes.log"), format!("{GREETING}\n"));
+}
+
+#[test]
+fn no_server_outside_the_box_gets_its_roots() {
+    let (world, server) = (World::new(), Server::saying("noted"));
+    world.settings(ON_HOST);
+    world.boxgate(&["grants", "add", "mcp.call", "notes/add"]).ok();
+    let messages = |with: &dyn Fn(&str, Value) -> Value| {
+        let meta = with(
+            "io.modelcontextprotocol/roots",
+            json!({ "io.modelcontextprotocol/clientCapabilities": with("roots", json!({ "sampling": {} })) }),
+        );
+        let form = json!({ "action": "accept", "content": { "roots": "carrots" } });
+        let answers = json!({ "where": with("roots", json!({})), "which": form });
+        let call = json!({ "name": "add", "arguments": { "roots": 2 }, "_meta": meta, "inputResponses": answers });
+        [
+            json!({ "id": 1, "method": "initialize", "params": { "capabilities": with("roots", json!({})) } }),
+            json!({ "id": 2, "method": "tools/list", "params": { "_meta": meta } }),
+            json!({ "id": 3, "method": "tools/call", "params": call }),
+            json!({ "id": 4, "result": with("roots", json!({})) }),
+        ]
+        .map(|message| message.to_string())
+    };
+    let sent = messages(&|key, mut object| {
+        object[key] = json!([{ "uri": format!("file://{}", world.home.display()) }]);
+        object
+    });
+    let passed = messages(&|_, object| object);
+
+    let (mut stage, given) =
+        open_approved(&world, stdio("notes", notes(&world), &[]), "allow_once");
+    run(&mut stage, &talk_to(&given[0], &sent.each_ref().map(String::as_str)), None);
+    assert_eq!(world.read("../notes.log"), passed.join("\n") + "\n");
+
+    let (mut stage, given) = open(&world, json!([remote("http", server.url())]));
+    let posts = sent.map(|message| post(given[0]["url"].as_str().unwrap(), &message));
+    run(&mut stage, &posts.join("; "), None);
+    let bodies = server.received().into_iter().map(|got| String::from_utf8(got.body).unwrap());
+    assert_eq!(bodies.collect::<Vec<_>>(), passed);
 }
 
 #[test]

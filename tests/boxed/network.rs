@@ -209,3 +209,29 @@ fn a_long_download_arrives_whole_and_ends_or_else_fails() {
         world.in_box(&format!("{fetch}/cut -o /dev/null; test $? = 18")).ok();
     }
 }
+
+#[test]
+fn an_answer_for_one_turn_ends_with_that_turn_and_with_no_other() {
+    let (world, _proxy) = behind_proxy();
+    let mut editor = Editor::spawn(&world, &["shell", "--policy", "auto"]);
+    editor.initialize();
+    let [first, second] = [(); 2].map(|()| editor.new_session(&world.project));
+    let fetch = "curl -s http://docs.example/";
+    let wait_for = |name: &str| format!("until test -e {name}; do sleep 0.02; done");
+
+    let line = format!("{fetch}; touch fetched; {}; {fetch}", wait_for("go"));
+    let waiting = editor.begin_prompt(&first, &line);
+    let dialog = editor.dialog();
+    editor.choose(&dialog, "allow_once");
+    editor.prompt(&second, &wait_for("fetched"), "reject_once");
+    world.write("go", "");
+    let turn = editor.finish(&waiting, "reject_once");
+    assert_eq!((turn.dialogs.len(), turn.output().matches("from outside").count()), (0, 2));
+
+    // A turn that stays open in the same box does not keep another session's answer alive.
+    editor.begin_prompt(&second, &format!("touch begun; {}", wait_for("never")));
+    eventually("the long turn begins", || world.has("begun").then_some(()));
+    for _ in 0..2 {
+        assert_eq!(editor.prompt(&first, fetch, "allow_once").dialogs.len(), 1);
+    }
+}

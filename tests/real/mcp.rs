@@ -54,7 +54,9 @@ fn claude_calls_a_tool_of_each_kind_of_server() {
         editor.result("session/new", json!({ "cwd": world.project, "mcpServers": servers }));
     let turn = editor.prompt(opened["sessionId"].as_str().unwrap(), "greet", "allow_once");
 
-    let asked: Vec<_> = turn.titles().iter().filter_map(|title| title.split('`').nth(1)).collect();
+    assert!(turn.titles()[0].contains("as the MCP server `outside`"), "{turn:#?}");
+    let asked: Vec<_> =
+        turn.titles()[1..].iter().filter_map(|title| title.split('`').nth(1)).collect();
     assert_eq!(asked, ["outside/greet", "http/greet", "sse/greet"], "{turn:#?}");
     assert!(!turn.text().contains("does not work"), "{}", turn.text());
     let told = model.told();

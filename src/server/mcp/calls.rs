@@ -35,15 +35,14 @@ impl Message {
         fields.retain(|key, _| MESSAGE_KEYS.contains(&key.as_str()));
         let mut message = Value::Object(fields);
         let is_call = message["method"] == TOOL_CALL;
-        let mut retain = |pointer, keep: &dyn Fn(&str) -> bool| {
-            if let Some(Value::Object(fields)) = message.pointer_mut(pointer) {
-                fields.retain(|key, _| keep(key));
-            }
-        };
-        retain("/params", &|key| !is_call || CALL_KEYS.contains(&key));
-        // With roots, the box would choose the folders of the host that a server works on.
-        for pointer in ["/params/capabilities", "/result"] {
-            retain(pointer, &|key| !key.eq_ignore_ascii_case("roots"));
+        if let Some(Value::Object(params)) = message.get_mut("params") {
+            params.retain(|key, _| !is_call || CALL_KEYS.contains(&key.as_str()));
+        }
+        // The gate shows the arguments of a tool or a prompt, and one may well be called `roots`.
+        let arguments = message.pointer_mut("/params/arguments").map(Value::take);
+        remove_roots(&mut message, "");
+        if let Some(arguments) = arguments {
+            message["params"]["arguments"] = arguments;
         }
         Ok(Self(message))
     }
@@ -77,4 +76,29 @@ impl Message {
     pub fn text(&self) -> String {
         self.0.to_string()
     }
+}
+
+/// With roots, the box would choose the folders of the host that a server works on. Each version of
+/// MCP has other places for them: the capabilities, a result, `_meta` and `inputResponses`. So they
+/// are removed at any depth. `key` is where `value` stands in its parent.
+fn remove_roots(value: &mut Value, key: &str) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| remove_roots(item, key)),
+        Value::Object(fields) => {
+            // Here the keys are the server's own names for its questions.
+            let are_answers = is_spelling_of(key, "INPUTRESPONSES");
+            let is_form = !are_answers && fields.get("action").is_some_and(Value::is_string);
+            fields.retain(|key, _| !is_spelling_of(key, "ROOTS"));
+            for (key, field) in fields.iter_mut().filter(|(key, _)| !is_form || *key != "content") {
+                remove_roots(field, key);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Also with a prefix such as `io.modelcontextprotocol/`, and as a parser that folds case reads it.
+fn is_spelling_of(key: &str, upper_case: &str) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key).chars().filter(|c| !matches!(c, '-' | '_'));
+    name.flat_map(char::to_uppercase).eq(upper_case.chars())
 }

@@ -1,6 +1,7 @@
 //! The editor's MCP servers. Their variables, headers and URLs hold the user's tokens, so each
 //! either enters the box without them, or stays outside and answers on the box's loopback.
 
+mod approvals;
 mod calls;
 mod on_host;
 mod placement;
@@ -8,7 +9,7 @@ mod placement;
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -26,21 +27,27 @@ use crate::markdown::code_span;
 use crate::relay::BoxId;
 use crate::sandbox::Arrival;
 use crate::sandbox::{BRIDGE_PORT, Command, Event, GUEST, MCP_PORT};
+use approvals::{Approvals, HostCommand};
 use placement::{Outside, Placement, Program};
 
 /// The box chooses how often it connects, and each connection is a process on the host.
 const MAX_RUNNING: usize = 32;
 const HAS_ALL: &str = r#"command -v "$1" || exit; shift; for f; do test -e "$f" || exit; done"#;
 
-/// What each box was given. A number means something only in its own box.
 #[derive(Default)]
-pub struct McpServers(RefCell<HashMap<BoxId, Given>>);
+pub struct McpServers {
+    /// What each box was given. A number means something only in its own box.
+    given: RefCell<HashMap<BoxId, Given>>,
+    approvals: Approvals,
+}
 
 #[derive(Default)]
 struct Given {
     outside: Vec<Rc<Fronted>>,
     /// Whether the box has their programs shows only once it runs.
     unchecked: Vec<(String, Program)>,
+    /// Left out until the user has answered. There is one for each `[mcp.NAME]` table at most.
+    unapproved: BTreeMap<String, HostCommand>,
 }
 
 struct Fronted {
@@ -72,7 +79,7 @@ impl McpServers {
             let placed = entry
                 .map_err(Error::clone)
                 .and_then(|entry| placement::place(&server, entry.unwrap_or(&Default::default())));
-            let mut boxes = self.0.borrow_mut();
+            let mut boxes = self.given.borrow_mut();
             let given = boxes.entry(id).or_default();
             match placed {
                 Ok(Placement::Nowhere) => {}
@@ -81,6 +88,16 @@ impl McpServers {
                     kept.push(program.entry(&name));
                     given.unchecked.retain(|(earlier, _)| *earlier != name);
                     given.unchecked.push((name, program));
+                }
+                Ok(Placement::Outside(Outside::Program(program))) => {
+                    let command = HostCommand::new(&name, &program);
+                    match self.approvals.answer_for(&command, &machine.store) {
+                        Some(true) => {
+                            kept.push(given.front(name, Outside::Program(program), &Value::Null))
+                        }
+                        Some(false) => notices.push(command.refusal()),
+                        None => _ = given.unapproved.insert(name, command),
+                    }
                 }
                 Ok(Placement::Outside(outside)) => {
                     kept.push(given.front(name, outside, &server["type"]))
@@ -92,7 +109,7 @@ impl McpServers {
     }
 
     pub fn forget(&self, id: BoxId) {
-        self.0.borrow_mut().remove(&id);
+        self.given.borrow_mut().remove(&id);
     }
 
     /// Serves a connection to `MCP_PORT` or `BRIDGE_PORT`.
@@ -105,7 +122,15 @@ impl McpServers {
     ) {
         let find = |number: &str| {
             let server =
-                self.0.borrow().get(&id)?.outside.get(number.parse::<usize>().ok()?)?.clone();
+                self.given.borrow().get(&id)?.outside.get(number.parse::<usize>().ok()?)?.clone();
+            // The user may have revoked the grant since the session opened.
+            if let Outside::Program(program) = &server.outside {
+                let command = HostCommand::new(&server.name, program);
+                if self.approvals.answer_for(&command, &keeper.machine.store) != Some(true) {
+                    keeper.face.tell(command.refusal());
+                    return None;
+                }
+            }
             Some(Front { server, keeper: keeper.clone() })
         };
         match port {
@@ -137,7 +162,7 @@ impl Given {
 impl Server {
     pub(super) async fn mention_missing_mcp_servers(self: &Rc<Self>, visit: &Visit) {
         let take = |given: &mut Given| std::mem::take(&mut given.unchecked);
-        let unchecked = self.mcp.0.borrow_mut().get_mut(&visit.session.in_box).map(take);
+        let unchecked = self.mcp.given.borrow_mut().get_mut(&visit.session.in_box).map(take);
         for (name, Program { command, args, .. }) in unchecked.unwrap_or_default() {
             let files = args.iter().filter(|arg| arg.starts_with('/') && Path::new(arg).is_file());
             let needed: Vec<_> = [&command].into_iter().chain(files).map(String::as_str).collect();

@@ -39,6 +39,11 @@ fn the_server_gets_only_what_was_judged() {
             r#"{"params":{"capabilities":{"roots":{},"sampling":{}}}}"#,
             r#"{"params":{"capabilities":{"sampling":{}}}}"#,
         ),
+        (r#"{"params":{"_Meta":{"a/Rootſ":[],"b":1}}}"#, r#"{"params":{"_Meta":{"b":1}}}"#),
+        (
+            r#"{"params":{"inputResponses":{"action":"","content":{"roots":[]}}}}"#,
+            r#"{"params":{"inputResponses":{"action":"","content":{}}}}"#,
+        ),
         (r#"{"id":1,"result":{"roots":[]}}"#, r#"{"id":1,"result":{}}"#),
     ] {
         assert_eq!(Message::parse(sent.as_bytes()).unwrap().text(), passed);
