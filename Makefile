@@ -12,6 +12,7 @@ demo: bubblewrap
 
 test: bubblewrap
 	cargo test --locked
+	@scripts/test-filtered --if-possible
 
 test-full: bubblewrap
 	scripts/test-full

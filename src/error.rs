@@ -9,6 +9,16 @@ pub struct Error {
     pub what: String,
     pub fix: Option<String>,
     pub blame: Blame,
+    pub cause: Option<Cause>,
+}
+
+/// The failures that a caller can work around. Callers match on these, and never on a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The back end works, but cannot make this box. Another one may.
+    UnfitBackend,
+    /// The guest may not mount the filtered view. The host still can.
+    GuestMayNotMount,
 }
 
 /// Decides the exit status, and the JSON-RPC code.
@@ -21,7 +31,7 @@ pub enum Blame {
 
 impl Error {
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), fix: None, blame: Blame::Failure }
+        Self { what: what.into(), fix: None, blame: Blame::Failure, cause: None }
     }
 
     pub fn usage(what: impl Into<String>) -> Self {
@@ -30,6 +40,10 @@ impl Error {
 
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    pub fn caused_by(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     pub fn within(self, doing: impl fmt::Display) -> Self {

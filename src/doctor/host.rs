@@ -1,17 +1,18 @@
 //! What this machine offers a box, and the remedy for what it lacks.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::{Check, Verdict};
 use crate::agents::accounts::Status;
-use crate::config::{Backend, Settings, ViewSetting};
+use crate::config::{Backend, Settings};
 use crate::error::{Error, Result};
 use crate::host::Programs;
 use crate::launch::Machine;
 use crate::sandbox::leftovers::{Census, State};
 use crate::sandbox::{self, CANDIDATES, Chooser, Scrutiny};
 use crate::text;
-use crate::workspace::ViewKind;
+use crate::workspace::filtered;
 
 /// The oldest on which the adapters were run.
 const OLDEST_NODE: u32 = 20;
@@ -19,12 +20,9 @@ const OLDEST_NODE: u32 = 20;
 pub async fn examine(machine: &Machine) -> Result<Vec<Check>> {
     let (settings, here) = (machine.settings_here()?, machine.here().ok());
     let programs = Programs::new(machine.tainted(here.as_ref())?);
-    let mut checks = back_ends(&machine.chooser(&settings, &programs)).await;
     let directory = here.map_or_else(|| machine.directories.home.clone(), |place| place.root);
-    checks.push(match ViewKind::choose(ViewSetting::Filtered, &directory) {
-        Ok(_) => Check::ok("FUSE", "open to you"),
-        Err(error) => Check::problem("FUSE", Verdict::Note, error),
-    });
+    let mut checks = back_ends(&machine.chooser(&settings, &programs), &directory).await;
+    checks.push(outcome("FUSE", filtered::check_device().map(|()| "open to you")));
     checks.push(node(machine, &programs).await);
     checks.extend(accounts(machine, &settings));
     checks.push(leftovers(machine).await);
@@ -32,7 +30,7 @@ pub async fn examine(machine: &Machine) -> Result<Vec<Check>> {
 }
 
 /// One that is missing is no failure as long as another makes the box.
-async fn back_ends(chooser: &Chooser<'_>) -> Vec<Check> {
+async fn back_ends(chooser: &Chooser<'_>, workspace: &Path) -> Vec<Check> {
     let mut checks = Vec::new();
     for backend in CANDIDATES {
         let probed = chooser.probe(backend, Scrutiny::Presence).await;
@@ -43,10 +41,17 @@ async fn back_ends(chooser: &Chooser<'_>) -> Vec<Check> {
             checks.push(outcome("User namespaces", tried.map(|_| "bubblewrap can make them")));
         }
     }
-    checks.push(match chooser.choose(Scrutiny::Trial).await {
-        Ok(it) => Check::ok("Back end", format!("{}, because {}", it.maker.name(), it.why())),
-        Err(error) => Check::problem("Back end", Verdict::Failed, error),
-    });
+    match chooser.choose(Scrutiny::Trial).await {
+        Ok(it) => {
+            checks
+                .push(Check::ok("Back end", format!("{}, because {}", it.maker.name(), it.why())));
+            checks.push(match it.maker.view(chooser.settings.view, Some(workspace)) {
+                Ok(view) => Check::ok("View", view.name()),
+                Err(error) => Check::problem("View", Verdict::Failed, error),
+            });
+        }
+        Err(error) => checks.push(Check::problem("Back end", Verdict::Failed, error)),
+    }
     checks
 }
 

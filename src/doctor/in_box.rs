@@ -274,7 +274,7 @@ fn excused(check: Check, view: ViewKind) -> Check {
         (ViewKind::Mounts, Verdict::Failed) => Check {
             verdict: Verdict::Note,
             detail: format!("mounts do not promise it: {}", check.detail),
-            fix: Some("set workspace.view to \"filtered\", which needs FUSE, and bubblewrap or an engine on this machine's own kernel".into()),
+            fix: Some("set workspace.view to \"auto\", which on Linux takes the filtered view or says what that needs".into()),
             ..check
         },
         _ => check,

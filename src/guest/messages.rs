@@ -11,6 +11,9 @@ pub const DECOY_WORKSHOP: &str = "/run/boxgate/decoys";
 pub const BRIDGE: &str = "bridge";
 /// The same, before a box's user and mount namespaces, makes it add covers to that box.
 pub const COVER: &str = "cover";
+/// After the link's descriptor, this says that bubblewrap has bound the filtered view. The socket
+/// to the view's server then comes first on the link.
+pub const VIEW_IS_BOUND: &str = "view-is-bound";
 
 /// As the guest's first argument, before some ports, these make it part of a stack of services.
 pub struct DoorMode;

@@ -129,6 +129,7 @@ impl<A: Attendant> Client<A> {
             what: error.message.trim_start_matches("boxgate: ").into(),
             fix: self.sign_in.clone().filter(|_| error.code == RpcError::SIGN_IN),
             blame: if is_usage { Blame::Usage } else { Blame::Failure },
+            cause: None,
         }
     }
 }

@@ -73,6 +73,21 @@ mod linux {
         false
     }
 
+    /// Whether only this kernel writes the file system, so that inotify misses no change.
+    pub fn is_local(file_system: &rustix::fs::StatFs) -> bool {
+        const LOCAL: [u32; 8] = [
+            0x0000_ef53, // ext4
+            0x5846_5342, // XFS
+            0x9123_683e, // Btrfs
+            0x0102_1994, // tmpfs
+            0x794c_7630, // overlayfs
+            0x2fc1_2fc1, // ZFS
+            0xf2f5_2010, // F2FS
+            0xca45_1a4e, // bcachefs
+        ];
+        LOCAL.contains(&(file_system.f_type as u32))
+    }
+
     pub fn nameless_file() -> std::io::Result<File> {
         Ok(rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC)?.into())
     }

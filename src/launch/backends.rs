@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::Machine;
 use crate::config::Settings;
-use crate::error::{Context, Result};
+use crate::error::{Cause, Context, Result};
 use crate::host::Programs;
 use crate::sandbox::Arrival;
 use crate::sandbox::leftovers::{Census, Entry};
-use crate::sandbox::{Chooser, Chosen, Maker, Plan, Running, Scrutiny, is_unfit_for_container};
+use crate::sandbox::{Chooser, Chosen, Maker, Plan, Running, Scrutiny};
 
 impl Machine {
     pub fn chooser<'a>(&'a self, settings: &'a Settings, programs: &'a Programs) -> Chooser<'a> {
@@ -31,10 +31,16 @@ impl Machine {
                 Ok(launched) => return Ok(launched),
                 Err(error) => error,
             };
-            if !was_named && is_unfit_for_container(&error) {
-                unfit.push((name, error.clone()));
-            } else if !is_a_guess {
-                return Err(error);
+            match error.cause {
+                // This cannot repeat, since the next launch does not ask the guest to mount.
+                Some(Cause::GuestMayNotMount) => {
+                    self.host_mounts_view.set(true);
+                    chosen = chooser.choose_but(Scrutiny::Presence, &unfit).await?;
+                    continue;
+                }
+                Some(Cause::UnfitBackend) if !was_named => unfit.push((name, error.clone())),
+                _ if !is_a_guess => return Err(error),
+                _ => {}
             }
             chosen = chooser.choose_but(Scrutiny::Trial, &unfit).await?;
             if chosen.maker.name() == name {

@@ -35,7 +35,7 @@ impl Machine {
             tools: Default::default(),
             chores: Default::default(),
             dev_servers: Default::default(),
-            cannot_mount_view: self.cannot_mount_view.clone(),
+            host_mounts_view: self.host_mounts_view.clone(),
             mandate: Some(mandate),
         })
     }

@@ -33,7 +33,7 @@ use crate::host::{Programs, Tainted};
 use crate::sandbox::{self, Chosen, Composition, Ingredients, Running};
 use crate::store::Store;
 use crate::workspace::sentry::{Phase, Sentry};
-use crate::workspace::{self, Place, View, ViewKind, Viewer, filtered};
+use crate::workspace::{self, Place, View, ViewKind, Viewer};
 
 /// What one boxgate process knows of the host.
 pub struct Machine {
@@ -46,8 +46,8 @@ pub struct Machine {
     /// What must end before boxgate does.
     pub chores: tokio_util::task::TaskTracker,
     dev_servers: dev_servers::DevServers,
-    /// FUSE can be open to a user whose boxes may not mount it. Only a launch tells.
-    cannot_mount_view: std::cell::Cell<bool>,
+    /// Set once a guest was not allowed to mount the filtered view. Only a launch tells.
+    host_mounts_view: std::cell::Cell<bool>,
     /// Set in a sub-run.
     pub mandate: Option<Mandate>,
 }
@@ -92,7 +92,7 @@ impl Machine {
             tools: Default::default(),
             chores: Default::default(),
             dev_servers: Default::default(),
-            cannot_mount_view: false.into(),
+            host_mounts_view: false.into(),
             mandate: None,
         }))
     }
@@ -181,18 +181,17 @@ impl Machine {
         let launch = async || {
             let settings = Arc::new(self.settings(place.map(|place| place.root.as_path()))?);
             let programs = Programs::new(self.tainted(place)?);
+            // Outside the attempts, so that one that fails does not swallow the warning.
+            let planted = place.and_then(|place| workspace::remove_planted(&place.root));
             let on = async |chosen| {
                 let request = Request { place, writable, holder, face: face.clone() };
                 self.try_launch(request, chosen, settings.clone(), programs.clone()).await
             };
-            self.on_best_backend(&settings, &programs, on).await
+            let mut launched = self.on_best_backend(&settings, &programs, on).await?;
+            launched.warnings.splice(..0, planted);
+            Ok(launched)
         };
-        let mut launched = launch().await;
-        if launched.as_ref().is_err_and(|error| *error == filtered::unmountable()) {
-            self.cannot_mount_view.set(true);
-            launched = launch().await;
-        }
-        launched.map_err(|error| error.within("cannot start the box"))
+        launch().await.map_err(|error: Error| error.within("cannot start the box"))
     }
 
     async fn try_launch(
@@ -204,9 +203,9 @@ impl Machine {
     ) -> Result<Launched> {
         let workspace = place.map(|place| place.root.as_path());
         let dialer = Rc::new(crate::egress::Dialer::from_env(|name| std::env::var(name).ok())?);
-        let mut warnings: Vec<_> =
-            workspace.and_then(workspace::remove_planted).into_iter().collect();
-        warnings.extend(chosen.warning());
+        let mut warnings: Vec<_> = chosen.warning().into_iter().collect();
+        // Before the image, which can take minutes to build.
+        let kind = chosen.maker.view(settings.view, workspace)?;
         let (image, built) = match chosen.maker.containers() {
             Some(containers) => {
                 let (image, built) = self.provide_image(containers, &settings, place).await?;
@@ -216,10 +215,7 @@ impl Machine {
         };
 
         let mut ingredients = Ingredients {
-            viewer: Viewer {
-                kind: self.view_kind(&settings, place, &chosen.maker)?,
-                ..self.viewer(settings.clone(), &programs)?
-            },
+            viewer: Viewer { kind, ..self.viewer(settings.clone(), &programs)? },
             programs,
             image,
             place: place.cloned(),
@@ -267,7 +263,7 @@ impl Machine {
         }
         warnings.append(&mut view.warnings);
         let git = viewer.git.clone();
-        let errands = view::serve(&view, &viewer, &mut plan)?;
+        let errands = self.serve_view(&view, &viewer, &chosen.maker, &mut plan)?;
         let scene = Rc::new(self.scene(viewer, place, view, &occupant, plan.shown()));
         crate::services::up(&scene).await?;
         let freshness = Freshness::new(self, &scene, companions, occupant.login_watch.clone())

@@ -1,20 +1,21 @@
 //! Chooses what makes a box. There is no weaker box to fall back to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::bubblewrap;
 use super::container::{self, Containers};
 use super::engine::Kind;
 use crate::config::{Backend, Directories, Settings, ViewSetting};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::gate::Boundary;
 use crate::host::{Programs, kernel};
 use crate::text;
+use crate::workspace::{ViewKind, filtered};
 
 /// What `auto` tries, best first. bubblewrap starts in milliseconds, and has the host's toolchains.
-/// Seatbelt comes last, since a container keeps more of the promises.
+/// On a Mac a container can only have mounts, while Seatbelt also hides a secret that is saved later.
 pub const CANDIDATES: [Backend; 3] = if cfg!(target_os = "macos") {
-    [Backend::Docker, Backend::Podman, Backend::Seatbelt]
+    [Backend::Seatbelt, Backend::Docker, Backend::Podman]
 } else {
     [Backend::Bubblewrap, Backend::Docker, Backend::Podman]
 };
@@ -65,8 +66,10 @@ impl Chooser<'_> {
                 Err(error) => passed_over.push((backend, error)),
             }
         }
-        let errors = passed_over.iter().map(|(_, error)| error);
-        let fix = unfit.iter().map(|(_, error)| error).chain(errors).find_map(|it| it.fix.clone());
+        // The remedy for a back end that works but for this box is the nearest at hand.
+        let errors = || passed_over.iter().map(|(_, error)| error);
+        let nearest = errors().filter(|error| error.cause == Some(Cause::UnfitBackend));
+        let fix = nearest.chain(errors()).find_map(|error| error.fix.clone());
         Err(Error { fix, ..Error::new(format!("no back end works. {}", faults(&passed_over))) })
     }
 
@@ -75,17 +78,16 @@ impl Chooser<'_> {
         if let Some((_, refusal)) = unfit.iter().find(|(name, _)| *name == maker.name()) {
             return Err(refusal.clone());
         }
-        let Some(containers) = maker.containers() else { return Ok(maker) };
-        let view = self.settings.view;
-        if view == ViewSetting::Filtered && !containers.offers_view(view) {
-            return Err(containers.lacks_view());
+        let (Some(containers), Some(root)) = (maker.containers(), &self.settings.workspace) else {
+            return Ok(maker);
+        };
+        if self.settings.view != ViewSetting::Mounts {
+            containers.check_view()?;
         }
-        match &self.settings.workspace {
-            Some(root) if kernel::is_known_to_ignore_case(root) => {
-                Err(container::ignores_case(&text::path(root)))
-            }
-            _ => Ok(maker),
+        if kernel::is_known_to_ignore_case(root) {
+            return Err(container::ignores_case(&text::path(root)));
         }
+        Ok(maker)
     }
 
     /// Whether this back end can make a box under these settings, and if not, the remedy.
@@ -133,12 +135,23 @@ impl Maker {
         }
     }
 
-    pub fn offers_view(&self, setting: ViewSetting) -> bool {
+    /// The view that a box gets, or why it is refused. No back end falls back to covers unasked.
+    pub fn view(&self, setting: ViewSetting, workspace: Option<&Path>) -> Result<ViewKind> {
+        let Some(workspace) = workspace.filter(|_| setting != ViewSetting::Mounts) else {
+            return Ok(ViewKind::Mounts);
+        };
         match self {
-            Self::Bubblewrap(_) => true,
-            Self::Seatbelt => false,
-            Self::Container(containers) => containers.offers_view(setting),
+            // It mounts nothing: its profile denies by name, also what is saved later.
+            Self::Seatbelt if setting == ViewSetting::Auto => return Ok(ViewKind::Mounts),
+            Self::Seatbelt => {
+                let what = "workspace.view is \"filtered\", which seatbelt does not offer";
+                return Err(Error::new(what).fix("set it to \"auto\""));
+            }
+            Self::Container(containers) => containers.check_view()?,
+            Self::Bubblewrap(_) => {}
         }
+        ViewKind::check_disk(workspace)?;
+        filtered::check_device().map(|()| ViewKind::Filtered)
     }
 
     pub fn containers(&self) -> Option<&Containers> {

@@ -4,9 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
 use super::plan::{Mount, Plan};
 use crate::error::{Context, Error, Result};
-use crate::guest::messages::{Cover, Covers, Decoy};
+use crate::guest::messages::{Cover, Covers, Decoy, VIEW_IS_BOUND};
 use crate::host::Programs;
 use crate::host::files::file_holding;
 use crate::{guest, text};
@@ -14,6 +17,8 @@ use crate::{guest, text};
 pub const GUEST: &str = "/run/boxgate/guest";
 /// bubblewrap's own limit.
 const MAX_ARGUMENTS: usize = 9000;
+/// Of what bubblewrap writes to `--info-fd`, which is a few lines.
+const MAX_INFO_BYTES: u64 = 4096;
 
 /// Who mounts the covers.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +27,13 @@ pub enum Coverer {
     Guest,
     /// For systems that give no program but bubblewrap rights in a user namespace.
     Bubblewrap,
+}
+
+/// A filtered view that the host has mounted, and that bubblewrap binds into the box.
+pub struct BoundView<'a> {
+    pub mount_point: &'a Path,
+    /// The pipe for `guests_pid`.
+    pub info: OwnedFd,
 }
 
 #[derive(Default)]
@@ -38,7 +50,12 @@ pub fn program(programs: &Programs) -> Result<PathBuf> {
     })
 }
 
-pub fn invocation(plan: &Plan, coverer: Coverer, link: OwnedFd) -> Result<Invocation> {
+pub fn invocation(
+    plan: &Plan,
+    coverer: Coverer,
+    link: OwnedFd,
+    view: Option<BoundView>,
+) -> Result<Invocation> {
     let mut call = Invocation::default();
     // `--unshare-all` only tries for a user namespace. Without one, root would stay root.
     call.add([
@@ -70,9 +87,25 @@ pub fn invocation(plan: &Plan, coverer: Coverer, link: OwnedFd) -> Result<Invoca
     unload_guest();
 
     let covers = if coverer == Coverer::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
+    let filtered = &plan.setup.filtered;
+    // bubblewrap takes the source of a cover from the host, and would bind real files over the view.
+    if covers.iter().any(|tree| filtered.iter().any(|root| Path::new(&tree.root).starts_with(root)))
+    {
+        return Err(Error::new("bubblewrap cannot mount a cover inside the filtered view"));
+    }
     for (target, mount) in plan.mounts() {
-        let is_filtered = matches!(mount, Mount::Tree { .. }) && !plan.setup.filtered.is_empty();
-        call.mount(target, if is_filtered { &Mount::Directory } else { mount })?;
+        if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
+            // The view brings the trees that lie in another, and knows which are read-only.
+            let Some(index) = filtered.iter().position(|root| root == target) else { continue };
+            match &view {
+                Some(view) => {
+                    call.at("--bind", &[&view.mount_point.join(index.to_string()), target])
+                }
+                None => call.at("--dir", &[target]),
+            }
+            continue;
+        }
+        call.mount(target, mount)?;
         if let Some(tree) = covers.iter().find(|tree| {
             tree.root == target.as_os_str() && matches!(mount, Mount::Tree { writable: true })
         }) {
@@ -84,14 +117,39 @@ pub fn invocation(plan: &Plan, coverer: Coverer, link: OwnedFd) -> Result<Invoca
             .iter()
             .try_for_each(|(path, cover)| call.cover(&Path::new(&tree.root).join(path), cover))?;
     }
+    let mode = view.map(|view| {
+        let info = call.inherit(view.info);
+        call.add(["--info-fd", &info]);
+        VIEW_IS_BOUND
+    });
     let link = call.inherit(link);
     call.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
+    call.add(mode);
 
     if call.arguments.len() > MAX_ARGUMENTS {
         let what = "the project has more hidden and protected files than bubblewrap can cover";
         return Err(Error::new(what).fix("hide their directories as a whole in .boxgateignore, or reveal those that are harmless"));
     }
     Ok(call)
+}
+
+/// The host's id for the process that becomes the guest. bubblewrap tells it before it binds
+/// anything. `None` if bubblewrap ends first.
+pub async fn guests_pid(info: pipe::Receiver) -> Option<u32> {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    struct Info {
+        child_pid: u32,
+    }
+
+    // A wrapper around bubblewrap may keep the pipe open, so this does not wait for its end.
+    let (mut info, mut written) = (info.take(MAX_INFO_BYTES), Vec::new());
+    while info.read_buf(&mut written).await.ok()? > 0 {
+        if let Ok(Info { child_pid }) = serde_json::from_slice(&written) {
+            return Some(child_pid);
+        }
+    }
+    None
 }
 
 /// Makes the namespaces as a box needs them, with nothing to run in them but bubblewrap itself.

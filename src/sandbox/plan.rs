@@ -26,6 +26,8 @@ pub struct Plan {
     pub locks: Vec<std::fs::File>,
     /// What the guest needs to mount the filtered view.
     pub view_descriptors: Vec<std::os::fd::OwnedFd>,
+    /// The program that mounts the filtered view on the host, if the guest may not mount it.
+    pub fusermount: Option<PathBuf>,
     pub view_breakdown: crate::workspace::Breakdown,
 }
 

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::unix::pipe;
 use tokio::net::{TcpListener, UnixStream};
 use tokio::process::{Child, ChildStderr};
 use tokio::task::{JoinHandle, spawn_local};
@@ -18,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::arrivals::{self, Arrival};
-use super::bubblewrap::{self, Coverer, Invocation};
+use super::bubblewrap::{self, BoundView, Coverer, Invocation};
 use super::container::{self, Container};
+use super::host_mount::HostMount;
 use super::leftovers::Entry;
 use super::limits::Limits;
 use super::plan::Plan;
@@ -27,7 +29,8 @@ use super::relocation::Relocation;
 use super::runner::Runner;
 use super::seatbelt::{self, Stage};
 use super::{Maker, PROXY_PORT};
-use crate::error::{Context, Error, Result};
+use crate::error::{Cause, Context, Error, Result};
+use crate::guest::descriptors;
 use crate::guest::link::{self, Stream};
 use crate::guest::messages::{Channel, Cover, Ending, Request, Setup, SetupOutcome};
 use crate::text;
@@ -214,14 +217,56 @@ async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<(Started, Li
     let cgroups = limits.take_entrances();
     plan.setup.max_processes = limits.processes_for_guest();
     plan.setup.ceded_port = Some(PROXY_PORT);
-    let started = match attempt(program, &mut plan, Coverer::Guest, &cgroups).await? {
-        Some(started) => started,
-        None if !plan.setup.filtered.is_empty() => return Err(filtered::unmountable()),
-        None => attempt(program, &mut plan, Coverer::Bubblewrap, &cgroups)
-            .await?
-            .ok_or_else(|| Error::new("nothing may mount here"))?,
+    let started = match plan.fusermount.take() {
+        Some(fusermount) => {
+            attempt_with_host_mount(program, &fusermount, &mut plan, &cgroups).await?
+        }
+        None => match attempt(program, &mut plan, Coverer::Guest, &cgroups).await? {
+            None if !plan.setup.filtered.is_empty() => {
+                let what = "this system does not let a box mount the filtered view";
+                return Err(Error::new(what).caused_by(Cause::GuestMayNotMount));
+            }
+            None => attempt(program, &mut plan, Coverer::Bubblewrap, &cgroups).await?,
+            started => started,
+        },
     };
-    Ok((started, limits))
+    Ok((started.ok_or_else(|| Error::new("nothing may mount here"))?, limits))
+}
+
+/// The host mounts the filtered view, and bubblewrap binds it and makes every other mount.
+async fn attempt_with_host_mount(
+    program: &Path,
+    fusermount: &Path,
+    plan: &mut Plan,
+    cgroups: &[File],
+) -> Result<Option<Started>> {
+    const DOING: &str = "cannot connect the filtered view";
+    let server = plan.view_descriptors.pop().ok_or_else(|| Error::new(DOING))?;
+    let setup = Setup { filtered: Vec::new(), ..setup_without_covers(plan)? };
+    let (ours, guests) = std::os::unix::net::UnixStream::pair().context("cannot make the link")?;
+    descriptors::send(&ours, &[0], &[&server]).context(DOING)?;
+    let (info, bubblewraps_info) = std::io::pipe().context(DOING)?;
+    let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
+
+    let (mount, device) = HostMount::new(fusermount).await?;
+    let start = async {
+        let view = BoundView { mount_point: &mount.path, info: bubblewraps_info.into() };
+        let invocation =
+            bubblewrap::invocation(plan, Coverer::Bubblewrap, guests.into(), Some(view))?;
+        let process = spawn(program, invocation, &setup, cgroups)?;
+        // FUSE names each caller by the id that it has for the mounter, which is the host. The
+        // guest echoes on its main thread, whose id is the process's and so is known this early.
+        if let Some(echoer) = bubblewrap::guests_pid(info).await {
+            descriptors::send(&server, &echoer.to_ne_bytes(), &[&device]).context(DOING)?;
+        }
+        // Only the view's threads may keep the device, and only the guest their socket.
+        drop((device, server));
+        let greeted = greet(process, ours, &setup, Vec::new()).await;
+        greeted.map_err(|last_words| bubblewrap::diagnose(&last_words))?
+    };
+    let started = start.await;
+    mount.detach().await;
+    started
 }
 
 /// `None` if the guest may not mount.
@@ -236,7 +281,7 @@ async fn attempt(
         Coverer::Guest => plan.setup.clone(),
         Coverer::Bubblewrap => setup_without_covers(plan)?,
     };
-    let invocation = bubblewrap::invocation(plan, coverer, guests.into())?;
+    let invocation = bubblewrap::invocation(plan, coverer, guests.into(), None)?;
     let process = spawn(program, invocation, &setup, cgroups)?;
     match greet(process, ours, &setup, std::mem::take(&mut plan.view_descriptors)).await {
         Ok(started) => started,

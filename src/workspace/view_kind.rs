@@ -1,12 +1,15 @@
 //! Which of the two views a box gets, and what each leaves open.
 
-use std::os::unix::fs::MetadataExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use super::filtered;
-use crate::config::ViewSetting;
 use crate::error::{Error, Result};
+use crate::text;
+
+/// How many of a folder's names are tried in another letter case.
+const NAMES_TRIED: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ViewKind {
@@ -25,21 +28,23 @@ pub enum Errand {
 }
 
 impl ViewKind {
-    /// The view that a box for this workspace would get. With `ViewSetting::Filtered`, the error
-    /// says why FUSE is not open to this user, and the remedy.
-    pub fn choose(setting: ViewSetting, workspace: &Path) -> Result<Self> {
-        match setting {
-            ViewSetting::Filtered if ignores_case(workspace) => {
-                let what = "the filtered view protects git's files by one spelling, and this file system ignores letter case";
-                Err(Error::new(what).fix("keep the project on a case-sensitive file system"))
-            }
-            ViewSetting::Auto if ignores_case(workspace) => Ok(Self::Mounts),
-            ViewSetting::Filtered => filtered::check_device().map(|()| Self::Filtered),
-            ViewSetting::Auto if filtered::check_device().is_ok() && filtered::suits(workspace) => {
-                Ok(Self::Filtered)
-            }
-            ViewSetting::Auto | ViewSetting::Mounts => Ok(Self::Mounts),
+    /// Whether the disk of this tree allows the filtered view.
+    pub fn check_disk(root: &Path) -> Result<()> {
+        if !ignores_case(root) {
+            return Ok(());
         }
+        let why = format!(
+            "the file system of {} ignores letter case, and the rules know one spelling of a name",
+            text::path(root)
+        );
+        Err(Self::refusal(why, "keep that folder on a case-sensitive file system"))
+    }
+
+    /// Refuses a box that cannot have the filtered view. Only the user may choose mounts instead.
+    pub fn refusal(why: impl std::fmt::Display, remedy: &str) -> Error {
+        Error::new(format!("the filtered view is not available: {why}")).fix(format!(
+            "{remedy}; or set workspace.view = \"mounts\" in your settings, which lets the box read a secret that you save while it runs"
+        ))
     }
 
     pub fn name(self) -> &'static str {
@@ -61,12 +66,25 @@ impl ViewKind {
     }
 }
 
-/// A box that renames a `.git` of its own back and forth must not pass for such a disk.
-fn ignores_case(workspace: &Path) -> bool {
-    let look = |name| {
-        let found = workspace.join(name).symlink_metadata().ok()?;
-        Some((found.ino(), found.ctime(), found.ctime_nsec()))
-    };
-    let first = look(".GIT");
-    first.is_some() && [".git", ".GIT", ".git"].into_iter().all(|name| look(name) == first)
+/// No call tells this for every file system, so it looks for some names in the other case.
+fn ignores_case(root: &Path) -> bool {
+    let mut paths: Vec<_> = names_in(root).take(NAMES_TRIED).map(|name| root.join(name)).collect();
+    // An empty folder has only its own name to try.
+    paths.push(if paths.is_empty() { root.into() } else { root.join(".git") });
+    paths.iter().any(|path| answers_to_other_case(path))
+}
+
+/// A name that is found though it is not listed. Inode numbers would not tell, since some file
+/// systems make up one for each spelling.
+fn answers_to_other_case(path: &Path) -> bool {
+    let Some((parent, name)) = path.parent().zip(path.file_name()) else { return false };
+    let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
+    let other = OsString::from_vec(name.as_bytes().iter().map(swap).collect());
+    other != name
+        && parent.join(&other).symlink_metadata().is_ok()
+        && names_in(parent).all(|listed| listed != other)
+}
+
+fn names_in(folder: &Path) -> impl Iterator<Item = OsString> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }

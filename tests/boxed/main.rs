@@ -28,5 +28,6 @@ mod sentry;
 mod sessions;
 mod settings;
 mod undo;
+mod views;
 mod wire;
 mod workspace;

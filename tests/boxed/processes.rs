@@ -162,7 +162,8 @@ fn a_script_on_the_command_line_comes_without_its_neighbours() {
 fn no_home_variable_is_needed() {
     let mut world = World::new();
     world.env.remove("HOME");
-    ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"]
+    world.set("XDG_CONFIG_HOME", world.home.join(".config"));
+    ["XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"]
         .into_iter()
         .for_each(|name| world.set(name, world.root.join(name)));
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// As on Ubuntu, where AppArmor leaves the programs that bubblewrap starts without capabilities.
 pub fn with_restricted_bubblewrap() -> World {
-    let mut world = World::with_view("auto");
+    let mut world = World::with_view("mounts");
     let real = world.host("command -v bwrap");
     world.script(
         "../restricted/bwrap",

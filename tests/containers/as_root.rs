@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs the engines; run make test-full"]
-fn where_the_mounter_may_not_enter_auto_has_mounts_and_filtered_is_refused() {
+fn where_the_mounter_may_not_enter_the_box_is_refused_unless_mounts_are_chosen() {
     let world = World::new();
     world.write(".env", SECRET);
     let run = || {
@@ -20,12 +20,12 @@ fn where_the_mounter_may_not_enter_auto_has_mounts_and_filtered_is_refused() {
         ]))
     };
     let ran = run();
-    assert_eq!(ran.stdout, "about project\n0\n", "{ran:?}");
-    assert!(ran.stderr.contains("cannot mount the filtered view in the container"), "{ran:?}");
+    assert_eq!(ran.stdout, "");
+    let refusal = ran.fails();
+    assert!(refusal.contains("forbids mounting") && refusal.contains("\"mounts\""), "{refusal}");
 
-    world.settings("workspace.view = \"filtered\"");
-    let ran = run();
-    assert!(ran.stdout.is_empty() && ran.fails().contains("fix: set it to \"auto\""));
+    world.settings("workspace.view = \"mounts\"");
+    assert_eq!(run().stdout, "about project\n0\n");
 }
 
 #[test]
@@ -59,6 +59,7 @@ fn auto_tries_each_back_end_on_a_disk_that_ignores_case_and_none_shows_a_secret(
         assert_eq!(ran.stdout, "");
         ran.fails()
     };
+    world.settings("workspace.view = \"mounts\"");
     let why = refusal(&world, "auto");
     let of = |backend| why.split(backend).nth(1).unwrap_or_default().split(';').next().unwrap();
     assert!(["docker: ", "podman: "].map(of).iter().all(|it| it.contains("letter case")), "{why}");
@@ -66,7 +67,23 @@ fn auto_tries_each_back_end_on_a_disk_that_ignores_case_and_none_shows_a_secret(
 
     world.set("PATH", "/usr/bin:/bin");
     assert!(refusal(&world, "bubblewrap").contains("letter case"));
-    world.settings("workspace.view = \"filtered\"");
+    world.settings("");
     assert!(["bubblewrap", "podman"].iter().all(|it| refusal(&world, it).contains("letter case")));
     assert_eq!(world.in_box("cat README.md").ok(), "about project\n");
+    world.settings("workspace.companions.disk = \"~/disk\"");
+    assert!(world.in_box("true").fails().contains("disk ignores letter case"));
+}
+
+/// boxgate does not count ramfs among the file systems whose changes the kernel reports.
+#[test]
+#[ignore = "needs the engines; run make test-full"]
+fn a_project_on_a_disk_that_is_not_local_gets_the_filtered_view_uncached() {
+    let mut world = World::new();
+    let disk = Disk(world.home.join("disk"));
+    world.host("cd; mkdir disk; mount -t ramfs ramfs disk; git clone -q project disk/project");
+    world.project = disk.0.join("project");
+    let mut shell = Shell::in_box(&world);
+    assert_eq!(shell.ok("stat -fc %T .; cat README.md; ! test -e new"), "fuseblk\nabout project\n");
+    world.host(&format!("echo changed >README.md; echo new >new; echo {SECRET} >.env"));
+    assert_eq!(shell.ok("cat README.md new .env"), "changed\nnew\n");
 }

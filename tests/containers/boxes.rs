@@ -115,7 +115,7 @@ fn what_a_container_cannot_keep_is_refused() {
 fn a_runtime_is_used_and_must_give_what_its_name_promises() {
     let world = World::new();
     world.write("app/.env", SECRET);
-    world.settings("container.runtime = \"runsc\"");
+    world.settings("container.runtime = \"runsc\"\nworkspace.view = \"mounts\"");
     let ran = world.in_box("uname -r; cat app/.env README.md; mv app x; touch made");
     if engine() != Engine::Docker {
         return assert!(ran.fails().contains("silently use its usual one"));
@@ -130,11 +130,14 @@ fn a_runtime_is_used_and_must_give_what_its_name_promises() {
         Editor::in_session(&world, &["--", "node", agent.to_str().unwrap()]);
     let turn = editor.prompt(&session, &format!("stream 5000 {}", "x".repeat(1 << 20)), "");
     assert_eq!(turn.text().matches("some words").count(), 5000);
-    world.settings("container.runtime = \"runsc\"\nworkspace.view = \"filtered\"");
-    assert!(world.in_box("true").fails().contains("with no container.runtime"));
+    world.settings("container.runtime = \"runsc\"");
+    let refusal = world.in_box("true").fails();
+    assert!(refusal.contains("another kernel") && refusal.contains("\"mounts\""), "{refusal}");
 
     // scripts/with-engines has given runc this name.
-    world.settings("containment = \"hardware\"\ncontainer.runtime = \"not-kata\"");
+    world.settings(
+        "containment = \"hardware\"\ncontainer.runtime = \"not-kata\"\nworkspace.view = \"mounts\"",
+    );
     let refusal = world.boxgate(&["run", "--json", "true"]).json();
     assert_eq!(refusal["exit_code"], json!(null));
     assert!(refusal["error"].to_string().contains("has the engine's kernel"), "{refusal}");

@@ -5,10 +5,10 @@ use crate::{containers_of, engine, status};
 
 #[test]
 #[ignore = "needs the engines; run make test-full"]
-fn auto_takes_the_view_wherever_boxgate_may_enter_the_container() {
+fn auto_takes_the_filtered_view_on_every_engine() {
     let world = World::new();
-    // Only on Docker is the test another user than the engine.
-    let (view, kept) = if engine() == Engine::Docker { ("mounts", 9) } else { ("filtered", 11) };
+    // On Docker the test is another user than the engine, so the helper container mounts the view.
+    let (view, kept) = ("filtered", 11);
     let status = status(&world);
     assert!(status.contains(&format!("`{view}` view")), "{status}");
 

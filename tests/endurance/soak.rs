@@ -81,13 +81,13 @@ fn nothing_grows_under_mounts() {
 }
 
 #[test]
-#[ignore = "needs /dev/fuse; run scripts/test-endurance"]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn nothing_grows_under_the_filtered_view() {
     soak("filtered");
 }
 
 #[test]
-#[ignore = "needs /dev/fuse; run scripts/test-endurance"]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn an_idle_server_and_its_box_never_wake() {
     let mut soaks = ["mounts", "filtered"].map(Soak::under);
     soaks.iter_mut().for_each(|soak| (0..10).for_each(|number| soak.turn(number)));

@@ -23,4 +23,4 @@ pub use peer::Peer;
 pub use puppet::{PUPPET, Puppet, Stage};
 pub use shell::Shell;
 pub use watch::Watch;
-pub use world::{Ran, SECRET, World, eventually, processes_with};
+pub use world::{Ran, SECRET, World, can_open_fuse, eventually, processes_with};

@@ -37,10 +37,12 @@ pub struct Ran {
 }
 
 impl World {
-    /// tests/boxed runs under mounts, and again under the view that `scripts/test-filtered` names.
+    /// Under the view that `BOXGATE_TEST_VIEW` names, or else the default one. A user who cannot
+    /// open /dev/fuse would be refused that, and gets mounts.
     pub fn new() -> Self {
-        let pinned = (env!("CARGO_CRATE_NAME") == "boxed").then(|| "mounts".to_owned());
-        Self::under(std::env::var("BOXGATE_TEST_VIEW").ok().or(pinned)).on_engine_under_test()
+        let without_fuse = || (!can_open_fuse()).then(|| "mounts".to_owned());
+        Self::under(std::env::var("BOXGATE_TEST_VIEW").ok().or_else(without_fuse))
+            .on_engine_under_test()
     }
 
     /// Its boxes are containers, of this image or else of boxgate's own.
@@ -75,7 +77,7 @@ impl World {
     }
 
     pub fn is_filtered(&self) -> bool {
-        self.view.as_deref() == Some("filtered")
+        self.view.as_deref() != Some("mounts")
     }
 
     fn under(view: Option<String>) -> Self {
@@ -95,7 +97,7 @@ impl World {
             env.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let (project, preamble) = (home.join("project"), String::new());
         let world = Self { _root: scratch, project, root, home, env, view, preamble };
-        world.view.iter().for_each(|_| world.settings(""));
+        world.settings("");
         world.write(
             "../.gitconfig",
             "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n",
@@ -252,6 +254,10 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:#?}"))
     }
+}
+
+pub fn can_open_fuse() -> bool {
+    fs::File::options().read(true).write(true).open("/dev/fuse").is_ok()
 }
 
 #[track_caller]

@@ -54,9 +54,27 @@ fn main() -> io::Result<()> {
         [_, mode] if mode == contained::OPEN_CACHE => return container::open_cache(),
         [_, mode] if mode == contained::MOUNT_FROM_HOST => return mounter::run_on_host(),
         [_, mode] if mode == contained::MOUNT_FROM_BESIDE => return mounter::run_beside(),
+        [_, _, mode] if mode == messages::VIEW_IS_BOUND => {
+            return serve_bound_view(inherited_link()?);
+        }
         _ => {}
     }
     exit_after(serve(inherited_link()?))
+}
+
+/// The view knows the thread that echoes by the host's id for it. The host knows that id only for
+/// the main thread, so everything else moves to a second one.
+fn serve_bound_view(link: std::os::unix::net::UnixStream) -> io::Result<()> {
+    let [server] = descriptors::receive(&link, &mut [0])?;
+    privileges::give_up()?;
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = exit_after(serve(link)) {
+            eprintln!("boxgate: {error}");
+        }
+        std::process::exit(1)
+    })?;
+    view::echo_until_the_view_ends(&server.into());
+    Ok(())
 }
 
 async fn serve(link: std::os::unix::net::UnixStream) -> io::Result<i32> {
@@ -81,7 +99,7 @@ async fn serve(link: std::os::unix::net::UnixStream) -> io::Result<i32> {
     serving::serve(socket, &setup, furnished).await
 }
 
-/// Takes the descriptor that the one argument names, and closes whatever else came from outside.
+/// Takes the descriptor that the first argument names, and closes whatever else came from outside.
 fn inherited_link() -> io::Result<std::os::unix::net::UnixStream> {
     let number = std::env::args()
         .nth(1)

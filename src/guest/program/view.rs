@@ -64,7 +64,7 @@ pub fn spread(place: &str, roots: &[OsString]) -> io::Result<()> {
     Ok(mount::unmount(place, UnmountFlags::DETACH)?)
 }
 
-fn echo_until_the_view_ends(mut socket: &UnixStream) {
+pub fn echo_until_the_view_ends(mut socket: &UnixStream) {
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
         let Ok(Echo { motion, path }) = serde_json::from_str(&line) else { break };
         // The path may have changed again, and then another echo follows.

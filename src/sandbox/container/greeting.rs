@@ -19,7 +19,6 @@ use crate::guest::{descriptors, link};
 use crate::sandbox::AgentPipes;
 use crate::sandbox::limits::Limits;
 use crate::text;
-use crate::workspace::filtered;
 
 const MAX_BYTES: usize = 16 << 10;
 
@@ -46,7 +45,7 @@ impl Containers {
             return Err(Error::new(what).fix("check that runtime's entry in Docker's daemon.json"));
         }
         if view.is_some() && visitor.is_none() {
-            return Err(filtered::unmountable());
+            return Err(mounter::forbidden("the container cannot reach boxgate"));
         }
         if !found.may_write_cache {
             self.open_cache(spec).await?;

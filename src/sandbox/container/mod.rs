@@ -16,14 +16,13 @@ use std::path::PathBuf;
 
 use super::engine::{Engine, Kind, Traits};
 use crate::config::{Directories, Settings};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::gate::Boundary;
 use crate::guest::messages::IGNORES_CASE;
 use crate::text;
 
 /// Runtimes that put each container in a virtual machine, by a part of their names.
 const VIRTUAL_MACHINES: [&str; 2] = ["kata", "krun"];
-const CASE_REMEDY: &str = "keep the project on a case-sensitive volume, or on a Mac use Seatbelt";
 
 /// An engine that can make boxes, and what it says of itself.
 #[derive(Debug, Clone)]
@@ -126,12 +125,9 @@ impl Reach {
 }
 
 pub(super) fn ignores_case(path: &str) -> Error {
-    Error::new(format!("{path} {IGNORES_CASE}")).fix(CASE_REMEDY)
-}
-
-/// Whether another back end could start the box that a container could not.
-pub fn is_unfit_for_container(error: &Error) -> bool {
-    error.fix.as_deref() == Some(CASE_REMEDY)
+    Error::new(format!("{path} {IGNORES_CASE}"))
+        .fix("keep the project on a case-sensitive volume, or on a Mac use Seatbelt")
+        .caused_by(Cause::UnfitBackend)
 }
 
 /// gVisor is a kernel of its own, but a process of the host's all the same.

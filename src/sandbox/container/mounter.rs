@@ -14,37 +14,31 @@ use super::hatch::{Hatch, Visitor};
 use super::mounts::Mounts;
 use super::spec::Spec;
 use super::{Containers, Reach};
-use crate::config::ViewSetting;
-use crate::error::{Context, Error, Result};
+use crate::error::{Cause, Context, Error, Result};
 use crate::guest::contained::{MOUNT_FROM_HOST, Mounted, Token, ViewOrder};
 use crate::guest::{descriptors, link};
 use crate::sandbox::images::image_of_guest;
 use crate::sandbox::late_covers::guest_on_host;
 use crate::text;
-use crate::workspace::filtered;
+use crate::workspace::ViewKind;
 
 /// It waits for its order, and ends if this is dropped.
 pub struct Mounter(UnixStream);
 
 impl Containers {
-    /// Whether a box under this setting may be given the filtered view.
-    pub fn offers_view(&self, setting: ViewSetting) -> bool {
-        match self.reach {
-            Reach::Engine => false,
-            // It would slow every start, and takes a privileged container that nobody has asked for.
-            Reach::Hatch => setting == ViewSetting::Filtered,
-            Reach::Namespaces => true,
+    /// FUSE connects a file system to its server only within one kernel.
+    pub fn check_view(&self) -> Result<()> {
+        if self.reach != Reach::Engine {
+            return Ok(());
         }
-    }
-
-    pub fn lacks_view(&self) -> Error {
-        let what = format!(
-            "workspace.view is \"filtered\", and boxgate cannot mount that in this container of {}",
-            self.engine.kind.name()
-        );
-        Error::new(what).fix(
-            "set it to \"auto\", use --backend bubblewrap, or use an engine on this machine's own kernel, with no container.runtime",
-        )
+        let why = format!("this container of {} has another kernel", self.engine.kind.name());
+        let remedy = match cfg!(target_os = "macos") {
+            true => "use --backend seatbelt",
+            false => {
+                "use --backend bubblewrap, or an engine on this machine's own kernel, with no container.runtime"
+            }
+        };
+        Err(ViewKind::refusal(why, remedy).caused_by(Cause::UnfitBackend))
     }
 
     pub(super) async fn start_mounter(&self, spec: &Spec<'_>, folder: &Path) -> Result<Mounter> {
@@ -69,7 +63,8 @@ impl Containers {
             }
         };
         let visitor = stdio.read_exact(&mut token).await.ok().and_then(|_| hatch.admit(token));
-        visitor.map(|visitor| Mounter(visitor.socket)).ok_or_else(filtered::unmountable)
+        let visitor = visitor.ok_or_else(|| forbidden("the mounter cannot reach boxgate"))?;
+        Ok(Mounter(visitor.socket))
     }
 }
 
@@ -102,17 +97,18 @@ impl Mounter {
     }
 }
 
-/// Only a system's refusal lets `auto` go on with mounts.
 pub(super) fn judge(outcome: Mounted) -> Result<()> {
-    let failure = |why: &str| {
-        text::one_line(&format!("cannot mount the filtered view in the container: {why}"))
-    };
     match outcome {
         Mounted::Done => Ok(()),
-        Mounted::Failed(why) => Err(Error::new(failure(&why)).fix("try again")),
-        Mounted::Forbidden(why) => {
-            tracing::warn!("{}", failure(&why));
-            Err(filtered::unmountable())
+        Mounted::Failed(why) => {
+            let what = format!("cannot mount the filtered view in the container: {why}");
+            Err(Error::new(text::one_line(&what)).fix("try again"))
         }
+        Mounted::Forbidden(why) => Err(forbidden(&why)),
     }
+}
+
+pub(super) fn forbidden(why: &str) -> Error {
+    let why = text::one_line(&format!("this system forbids mounting it in a container: {why}"));
+    ViewKind::refusal(why, "use --backend bubblewrap").caused_by(Cause::UnfitBackend)
 }

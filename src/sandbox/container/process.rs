@@ -32,7 +32,6 @@ use crate::sandbox::leftovers::Entry;
 use crate::sandbox::limits::{Limits, Wanted};
 use crate::sandbox::plan::Plan;
 use crate::sandbox::running::pass_on;
-use crate::workspace::filtered;
 
 /// How long a guest may take to exit once its link has closed.
 const FAREWELL: Duration = Duration::from_secs(3);
@@ -108,7 +107,7 @@ impl Containers {
             Err(error) => {
                 container.stop().await;
                 Err(match tail.borrow().trim() {
-                    words if words.is_empty() || error == filtered::unmountable() => error,
+                    words if words.is_empty() || error.cause.is_some() => error,
                     words => Error {
                         what: format!("{}; it last printed:\n{words}", error.what),
                         ..error

@@ -20,17 +20,6 @@ mod linux {
         .difference(WatchFlags::OPEN)
         .difference(WatchFlags::CLOSE_NOWRITE);
 
-    /// File systems that only this kernel writes, so that inotify misses nothing.
-    const LOCAL: [u32; 7] = [
-        0x0000_ef53, // ext4
-        0x9123_683e, // btrfs
-        0x5846_5342, // xfs
-        0x0102_1994, // tmpfs
-        0x794c_7630, // overlay
-        0xf2f5_2010, // f2fs
-        0x2fc1_2fc1, // zfs
-    ];
-
     pub struct Watch {
         events: OwnedFd,
         failed: AtomicBool,
@@ -58,7 +47,7 @@ mod linux {
         }
 
         pub fn add_directory(&self, directory: BorrowedFd) {
-            if rustix::fs::fstatfs(directory).is_ok_and(|it| LOCAL.contains(&(it.f_type as u32))) {
+            if rustix::fs::fstatfs(directory).is_ok_and(|it| crate::host::kernel::is_local(&it)) {
                 self.add(path_of(directory), CHANGES);
             } else {
                 self.failed.store(true, Relaxed);

@@ -2,25 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Errand, View, Viewer, Withheld};
+use super::{Errand, View, ViewKind, Viewer, Withheld};
 use crate::error::{Error, Result};
 
 type WithheldPaths = BTreeMap<PathBuf, Withheld>;
 
-pub fn unmountable() -> Error {
-    Error::new("the filtered view needs Linux").fix("set workspace.view to \"auto\"")
+fn needs_linux() -> Error {
+    ViewKind::refusal("it needs Linux", "use --backend seatbelt")
 }
 
 pub fn check_device() -> Result<()> {
-    Err(unmountable())
-}
-
-pub fn suits(_workspace: &Path) -> bool {
-    false
+    Err(needs_linux())
 }
 
 pub fn serve(
@@ -30,7 +26,7 @@ pub fn serve(
     _errands: UnboundedSender<Errand>,
     _record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
-    Err(unmountable())
+    Err(needs_linux())
 }
 
 pub async fn hand_over(_link: &tokio::net::UnixStream, _: Vec<OwnedFd>) -> std::io::Result<()> {

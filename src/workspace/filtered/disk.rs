@@ -152,19 +152,9 @@ pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
-/// Whether inotify sees every change: ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS or bcachefs.
+/// Whether inotify sees every change there.
 pub fn is_local(path: impl AsRef<Path>) -> bool {
-    const LOCAL: [u32; 8] = [
-        0xef53,
-        0x5846_5342,
-        0x9123_683e,
-        0x0102_1994,
-        0x794c_7630,
-        0x2fc1_2fc1,
-        0xf2f5_2010,
-        0xca45_1a4e,
-    ];
-    fs::statfs(path.as_ref()).is_ok_and(|found| LOCAL.contains(&(found.f_type as u32)))
+    fs::statfs(path.as_ref()).is_ok_and(|found| crate::host::kernel::is_local(&found))
 }
 
 /// By the clock that stamps files, which lags the precise one by up to a tick.

@@ -1,7 +1,7 @@
 //! The filtered view: a FUSE file system that asks the rules at every step.
 //!
 //! The guest mounts it in the box's own namespaces and hands the device to the threads here, so the
-//! host has no mount. Only this folder knows of FUSE.
+//! host has no mount. Where the guest may not, `sandbox/host_mount.rs` gets the device instead.
 
 mod admission;
 mod backlog;
@@ -31,37 +31,27 @@ mod tests;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Errand, View, Viewer};
-use crate::error::{Context, Error, Result};
+use super::{Errand, View, ViewKind, Viewer};
+use crate::error::{Context, Result};
 use surveys::{Surveys, WithheldPaths};
 
 const DEVICE: &str = "/dev/fuse";
 
 pub fn check_device() -> Result<()> {
     let opened = std::fs::File::options().read(true).write(true).open(DEVICE);
-    opened.map(drop).with_context(|| format!("the filtered view cannot open {DEVICE}")).map_err(|error| {
-        error.fix("load the `fuse` module and give the device mode 0666, or do without: `auto` then takes mounts")
+    opened.map(drop).map_err(|error| {
+        let remedy = "load the `fuse` module and give the device mode 0666";
+        ViewKind::refusal(format_args!("cannot open {DEVICE}: {error}"), remedy)
     })
 }
 
-/// Whether the kernel reports every change there. Elsewhere the view can cache nothing.
-pub fn suits(workspace: &Path) -> bool {
-    disk::is_local(workspace)
-}
-
-pub fn unmountable() -> Error {
-    Error::new("this system does not let a box mount the filtered view")
-        .fix("give bubblewrap an AppArmor profile as docs/security.md shows, or set workspace.view to \"auto\"")
-}
-
 /// Starts the survey and the server, which lasts until the box ends or never gets the descriptors
-/// that this returns. `user` is who the user is in the box. `record` stores a change of what stays
-/// hidden.
+/// that this returns. `user` is who the user is for whoever mounts the view. `record` stores a
+/// change of what stays hidden.
 pub fn serve(
     view: &View,
     viewer: Viewer,

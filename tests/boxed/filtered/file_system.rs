@@ -80,11 +80,10 @@ fn the_host_has_no_mount_and_a_kill_leaves_nothing_waiting() {
     let mut shell = Shell::in_box(&world);
     shell.ok(&format!("flock lock echo {marker} & while :; do echo x >busy; rm busy; done &"));
     eventually("it waits for the lock", || processes_with(&marker).pop());
+    // By its device number, since the host may have the view of another test's box for a moment.
+    let device = shell.ok("grep -m1 fuse.boxgate /proc/self/mountinfo | cut -d' ' -f3");
     let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
-    assert!(
-        !mounts.contains("fuse.boxgate")
-            && shell.ok("cat /proc/self/mountinfo").contains("fuse.boxgate")
-    );
+    assert!(device.contains(':') && !mounts.contains(&format!(" {} ", device.trim())));
     shell.fails("test -e /dev/fuse");
 
     shell.process.kill().unwrap();
