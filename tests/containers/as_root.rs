@@ -85,5 +85,5 @@ fn a_project_on_a_disk_that_is_not_local_gets_the_filtered_view_uncached() {
     let mut shell = Shell::in_box(&world);
     assert_eq!(shell.ok("stat -fc %T .; cat README.md; ! test -e new"), "fuseblk\nabout project\n");
     world.host(&format!("echo changed >README.md; echo new >new; echo {SECRET} >.env"));
-    assert_eq!(shell.ok("cat README.md new .env"), "changed\nnew\n");
+    assert_eq!(shell.run("cat README.md new .env 2>/dev/null").1, "changed\nnew\n");
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::model::{DONE, Model, Step};
 use crate::support::*;
-use crate::{containers_of, engine};
+use crate::{containers_of, engine, only_container};
 
 #[test]
 #[ignore = "needs the engines and the Claude adapter; run make test-full"]
@@ -23,7 +23,7 @@ fn the_real_claude_adapter_completes_a_turn() {
         Step::Edit(world.project.join("README.md"), "about", "all about"),
     ]);
     let (mut editor, session) = Editor::in_session(&world, &["claude"]);
-    assert_eq!(containers_of(&world).len(), 1);
+    only_container(&world);
     let turn = editor.prompt(&session, "do the task", "allow_once");
     assert!(turn.stop_reason() == "end_turn" && turn.text().contains(DONE), "{turn:?}");
     assert_eq!(world.read("README.md"), "all about project\n");
@@ -48,7 +48,7 @@ fn the_engine_gives_a_box_nothing_and_keeps_nothing_of_it() {
     let is_unbounded = turn.text().contains("limits.memory_mib cannot be enforced");
     assert_eq!(is_unbounded, engine() == Engine::Rootless, "{turn:?}");
 
-    let inspected = engine().docker(&["inspect", &containers_of(&world)[0]]);
+    let inspected = engine().docker(&["inspect", &only_container(&world)]);
     assert!(!inspected.stdout.contains(SECRET));
     let config = &inspected.json()[0]["HostConfig"];
     assert_eq!([&config["NetworkMode"], &config["LogConfig"]["Type"]], ["none"; 2]);

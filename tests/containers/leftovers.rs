@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::*;
-use crate::{containers_of, engine};
+use crate::{containers_of, engine, only_container};
 
 #[test]
 #[ignore = "needs the engines; run make test-full"]
@@ -11,7 +11,7 @@ fn only_what_is_provably_dead_and_of_this_workspace_is_removed() {
     let mut world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     editor.prompt(&session, "true", "");
-    let live = containers_of(&world).remove(0);
+    let live = only_container(&world);
     let label =
         engine().docker(&["inspect", "-f", "{{index .Config.Labels \"boxgate.box\"}}", &live]);
     let record: Value = label.json();

@@ -25,6 +25,13 @@ fn containers_of(world: &World) -> Vec<String> {
     listed.lines().map(Into::into).collect()
 }
 
+/// The id of the world's one box. The container that mounted its view may still be on its way out.
+fn only_container(world: &World) -> String {
+    support::eventually("the mounter is gone", || {
+        <[String; 1]>::try_from(containers_of(world)).ok().map(|[id]| id)
+    })
+}
+
 /// What `/box` says.
 fn status(world: &World) -> String {
     let (mut editor, session) = Editor::in_session(world, &["shell"]);

@@ -1,7 +1,7 @@
 //! How a container gets the filtered view. The view's own tests, in tests/boxed, run on engines too.
 
 use crate::support::*;
-use crate::{containers_of, engine, status};
+use crate::{engine, only_container, status};
 
 #[test]
 #[ignore = "needs the engines; run make test-full"]
@@ -30,9 +30,7 @@ fn the_container_has_neither_the_tree_nor_a_capability_nor_a_way_back() {
     assert_eq!(shell.ok("ls -A /run/boxgate/hatch"), "");
     assert!(!shell.ok("cat /proc/[0-9]*/cmdline").contains("mount-from"));
 
-    let only = eventually("the mounter is gone", || {
-        <[String; 1]>::try_from(containers_of(&world)).ok().map(|[id]| id)
-    });
+    let only = only_container(&world);
     let mounts = engine().docker(&["inspect", "-f", "{{range .Mounts}}{{.Source}} {{end}}", &only]);
     let sources = mounts.ok();
     assert!(sources.contains("/boxes/") && !sources.contains(world.project.to_str().unwrap()));
