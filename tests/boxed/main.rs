@@ -31,5 +31,6 @@ mod sessions;
 mod settings;
 mod undo;
 mod unsaved;
+mod views;
 mod wire;
 mod workspace;

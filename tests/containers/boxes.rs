@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::model::{DONE, Model, Step};
 use crate::support::*;
-use crate::{containers_of, engine};
+use crate::{containers_of, engine, only_container};
 
 #[test]
 #[ignore = "needs the engines and the Claude adapter; run make test-full"]
@@ -23,7 +23,7 @@ fn the_real_claude_adapter_completes_a_turn() {
         Step::Edit(world.project.join("README.md"), "about", "all about"),
     ]);
     let (mut editor, session) = Editor::in_session(&world, &["claude"]);
-    assert_eq!(containers_of(&world).len(), 1);
+    only_container(&world);
     let turn = editor.prompt(&session, "do the task", "allow_once");
     assert!(turn.stop_reason() == "end_turn" && turn.text().contains(DONE), "{turn:?}");
     assert_eq!(world.read("README.md"), "all about project\n");
@@ -48,7 +48,7 @@ fn the_engine_gives_a_box_nothing_and_keeps_nothing_of_it() {
     let is_unbounded = turn.text().contains("limits.memory_mib cannot be enforced");
     assert_eq!(is_unbounded, engine() == Engine::Rootless, "{turn:?}");
 
-    let inspected = engine().docker(&["inspect", &containers_of(&world)[0]]);
+    let inspected = engine().docker(&["inspect", &only_container(&world)]);
     assert!(!inspected.stdout.contains(SECRET));
     let config = &inspected.json()[0]["HostConfig"];
     assert_eq!([&config["NetworkMode"], &config["LogConfig"]["Type"]], ["none"; 2]);
@@ -115,7 +115,7 @@ fn what_a_container_cannot_keep_is_refused() {
 fn a_runtime_is_used_and_must_give_what_its_name_promises() {
     let world = World::new();
     world.write("app/.env", SECRET);
-    world.settings("container.runtime = \"runsc\"");
+    world.settings("container.runtime = \"runsc\"\nworkspace.view = \"mounts\"");
     let ran = world.in_box("uname -r; cat app/.env README.md; mv app x; touch made");
     if engine() != Engine::Docker {
         return assert!(ran.fails().contains("silently use its usual one"));
@@ -130,11 +130,14 @@ fn a_runtime_is_used_and_must_give_what_its_name_promises() {
         Editor::in_session(&world, &["--", "node", agent.to_str().unwrap()]);
     let turn = editor.prompt(&session, &format!("stream 5000 {}", "x".repeat(1 << 20)), "");
     assert_eq!(turn.text().matches("some words").count(), 5000);
-    world.settings("container.runtime = \"runsc\"\nworkspace.view = \"filtered\"");
-    assert!(world.in_box("true").fails().contains("with no container.runtime"));
+    world.settings("container.runtime = \"runsc\"");
+    let refusal = world.in_box("true").fails();
+    assert!(refusal.contains("another kernel") && refusal.contains("\"mounts\""), "{refusal}");
 
     // scripts/with-engines has given runc this name.
-    world.settings("containment = \"hardware\"\ncontainer.runtime = \"not-kata\"");
+    world.settings(
+        "containment = \"hardware\"\ncontainer.runtime = \"not-kata\"\nworkspace.view = \"mounts\"",
+    );
     let refusal = world.boxgate(&["run", "--json", "true"]).json();
     assert_eq!(refusal["exit_code"], json!(null));
     assert!(refusal["error"].to_string().contains("has the engine's kernel"), "{refusal}");

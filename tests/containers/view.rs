@@ -1,14 +1,14 @@
 //! How a container gets the filtered view. The view's own tests, in tests/boxed, run on engines too.
 
 use crate::support::*;
-use crate::{containers_of, engine, status};
+use crate::{engine, only_container, status};
 
 #[test]
 #[ignore = "needs the engines; run make test-full"]
-fn auto_takes_the_view_wherever_boxgate_may_enter_the_container() {
+fn auto_takes_the_filtered_view_on_every_engine() {
     let world = World::new();
-    // Only on Docker is the test another user than the engine.
-    let (view, kept) = if engine() == Engine::Docker { ("mounts", 9) } else { ("filtered", 11) };
+    // On Docker the test is another user than the engine, so the helper container mounts the view.
+    let (view, kept) = ("filtered", 11);
     let status = status(&world);
     assert!(status.contains(&format!("`{view}` view")), "{status}");
 
@@ -30,9 +30,7 @@ fn the_container_has_neither_the_tree_nor_a_capability_nor_a_way_back() {
     assert_eq!(shell.ok("ls -A /run/boxgate/hatch"), "");
     assert!(!shell.ok("cat /proc/[0-9]*/cmdline").contains("mount-from"));
 
-    let only = eventually("the mounter is gone", || {
-        <[String; 1]>::try_from(containers_of(&world)).ok().map(|[id]| id)
-    });
+    let only = only_container(&world);
     let mounts = engine().docker(&["inspect", "-f", "{{range .Mounts}}{{.Source}} {{end}}", &only]);
     let sources = mounts.ok();
     assert!(sources.contains("/boxes/") && !sources.contains(world.project.to_str().unwrap()));
