@@ -17,9 +17,9 @@ use super::terminal;
 use crate::agents::Choice;
 use crate::config::{Backend, Overrides, Policy};
 use crate::error::{Blame, Context, Error, Result};
-use crate::gate::{Answer, Asker, Holder, Question};
+use crate::gate::{Actor, Answer, Asker, Holder, Question, Scope};
 use crate::guest::messages::Streams;
-use crate::launch::{Face, Machine, current_directory};
+use crate::launch::{Face, Machine, current_directory, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::workspace::sentry::Phase;
 
@@ -55,6 +55,9 @@ pub struct ShellArgs {
 
 /// The command has the terminal, so the gate has nobody to ask. This says so.
 pub(super) struct Unattended(pub &'static str);
+
+/// Asks on the terminal, which the command has given back.
+struct AfterCommand;
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut command = match args.command.as_slice() {
@@ -146,7 +149,7 @@ async fn execute(
     let settings = machine.settings(Some(&place.root))?;
     let writable = !args.read_only && settings.policy != Policy::Plan;
     let face = Rc::new(Unattended("`boxgate run` shows no dialog"));
-    let launched = machine.launch(Some(&place), writable, Holder::Box(0), face).await?;
+    let launched = machine.launch(Some(&place), writable, Holder::Box(0), face.clone()).await?;
     let untrusted = settings.untrusted.map(|_| {
         "the project's settings only narrow until `boxgate trust` accepts them".to_owned()
     });
@@ -156,9 +159,18 @@ async fn execute(
         .chain(&untrusted)
         .chain(&launched.addresses)
         .for_each(|warning| _ = writeln!(crate::log::Stderr, "boxgate: {warning}"));
+    let may_ask = matches!(command.streams, Streams::Terminal(_));
     command.directory = Some(current_directory()?.into());
     let outcome = follow(&launched.running.runner, command, captured).await?;
     launched.running.stop().await;
+    if launched.scene.view.holds_changes() {
+        let (scene, policy) = (&*launched.scene, Policy::Ask);
+        let actor = Actor { scene, policy, holder: Holder::Box(0), session: None };
+        let asker: &dyn Asker = if may_ask { &AfterCommand } else { &*face };
+        if let Some(unapplied) = review_held(&machine.gate, &actor, Some(asker)).await {
+            face.tell(unapplied.for_user);
+        }
+    }
     for notice in launched.vigil.enter(Phase::BetweenTurns).await.notices {
         _ = writeln!(crate::log::Stderr, "boxgate: {notice}");
     }
@@ -252,6 +264,23 @@ impl Asker for Unattended {
             "{}",
             format!("boxgate: {}\r\n", crate::text::one_line(&notice)).as_str()
         );
+    }
+}
+
+impl Asker for AfterCommand {
+    fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
+        // The bar keeps a line of the box's from passing for the question.
+        let body = question.in_full.unwrap_or_default();
+        let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();
+        let answer = match terminal::confirm(&format!("{body}{}", question.title)) {
+            Some(true) => Answer::Allow(Scope::Once),
+            _ => Answer::Reject,
+        };
+        Box::pin(std::future::ready(answer))
+    }
+
+    fn tell(&self, notice: String) {
+        Unattended("").tell(notice)
     }
 }
 

@@ -85,6 +85,11 @@ impl Directories {
         self.cache.join("plugins").join(folder_name(workspace))
     }
 
+    /// A folder for each box that has held changes to protected files, or has had some set aside.
+    pub fn held(&self, workspace: Option<&Path>) -> PathBuf {
+        self.state.join("held").join(folder_name(workspace))
+    }
+
     pub fn checkpoints(&self, workspace: &Path) -> PathBuf {
         self.state.join("checkpoints").join(folder_name(Some(workspace)))
     }

@@ -386,7 +386,7 @@ fn rejection(scene: &Scene, subject: &Subject) -> Denial {
 
 fn hint_for(subject: &Subject) -> String {
     match subject {
-        Subject::Settings(_) => "add it to workspace.unprotect".into(),
+        Subject::Held(_) => "add it to workspace.unprotect".into(),
         Subject::Plugin(it) => {
             let pattern = text::one_line(&subject.always_pattern().unwrap_or_default());
             let pattern = shlex::try_quote(&pattern).unwrap_or_default();

@@ -48,6 +48,7 @@ impl Question {
         };
         let in_full = match open.first() {
             Some(Subject::Plugin(it)) => it.in_full(),
+            Some(Subject::Held(_)) => Some(request.source.clone()),
             _ => None,
         };
         Self { title, kind, grants, in_full }
@@ -107,10 +108,10 @@ fn asking(scene: &Scene, request: &Request, open: &[&Subject]) -> (String, &'sta
             (format!("Read {}?", paths(&mut request.subjects.iter())), "read")
         }
         Subject::Serve(port) => (format!("Publish port {port} of the box?"), "other"),
-        Subject::Settings(path) => (
+        Subject::Held(_) => (
             format!(
-                "Let the box change {} in this turn? These settings can run commands outside the box.",
-                near(path)
+                "Apply the box's changes to {}? Programs outside the box obey these files.",
+                paths(&mut request.subjects.iter())
             ),
             "edit",
         ),

@@ -84,6 +84,11 @@ impl Request {
         Self { record: Some(id), ..self }
     }
 
+    /// `diff` is Markdown, and shows the changes to all these files.
+    pub fn held(paths: Vec<PathBuf>, diff: String) -> Self {
+        Self::new(paths.into_iter().map(Subject::Held).collect(), diff.clone(), &diff)
+    }
+
     pub fn mcp_call(name: String, arguments: String) -> Self {
         let detail = format!("{name:?}{arguments}");
         Self::new(vec![Subject::McpCall(name)], arguments, &detail)

@@ -170,9 +170,9 @@ impl Scene {
             {
                 Some(in_plan())
             }
-            // The view asks when the write itself comes.
-            Subject::Write { path, .. } if self.view.asks_before_writing(path) => None,
-            Subject::Settings(_) => None,
+            // The user is shown the result when the turn ends.
+            Subject::Write { path, .. } if self.view.holds_writes_to(path) => None,
+            Subject::Held(_) => None,
             Subject::Write { path, .. } => self.breaks_path_rule(path, Access::Visible),
             Subject::Connect(to) | Subject::Open { at: to, .. } => {
                 self.denied_host(to).or_else(|| self.needs_naming(to))

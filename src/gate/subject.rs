@@ -36,8 +36,8 @@ pub enum Subject {
         path: PathBuf,
         in_project: bool,
     },
-    /// The filtered view holds back a write to what an editor or agent obeys on the host.
-    Settings(PathBuf),
+    /// The box's version of a protected file, which would replace the host's.
+    Held(PathBuf),
     /// A read of the host outside the box, which mounting this folder would make possible.
     Companion(PathBuf),
     Connect(Destination),
@@ -85,7 +85,7 @@ impl Subject {
             Self::Plugin(it) => &it.action,
             Self::Stage { .. } | Self::Opaque { .. } | Self::Unparsable { .. } => "shell",
             Self::Read { .. } | Self::Companion(_) => "fs.read",
-            Self::Write { .. } | Self::Settings(_) | Self::Tool { edits: true, .. } => "fs.write",
+            Self::Write { .. } | Self::Held(_) | Self::Tool { edits: true, .. } => "fs.write",
             Self::Connect(_) | Self::McpServer(_) => "net.connect",
             Self::Serve(_) => "net.serve",
             Self::McpCall(_) => "mcp.call",
@@ -110,7 +110,7 @@ impl Subject {
             Self::Read { path, .. }
             | Self::Write { path, .. }
             | Self::Companion(path)
-            | Self::Settings(path) => path.to_string_lossy().into_owned(),
+            | Self::Held(path) => path.to_string_lossy().into_owned(),
             Self::Connect(destination) | Self::McpServer(destination) => destination.to_string(),
             Self::Serve(port) => format!("port {port}"),
         }
@@ -120,7 +120,7 @@ impl Subject {
     pub fn leaves_box(&self) -> bool {
         matches!(self, Self::Companion(_) | Self::Connect(_) | Self::Open { .. } | Self::Model(_))
             || matches!(self, Self::McpServer(_) | Self::McpCall(_) | Self::Serve(_))
-            || matches!(self, Self::Settings(_) | Self::Plugin(_))
+            || matches!(self, Self::Held(_) | Self::Plugin(_))
     }
 
     /// What "always" stores. `None` for what can be approved only once.
@@ -132,7 +132,7 @@ impl Subject {
             }
             Self::Plugin(it) => it.always_pattern(),
             Self::Companion(folder) => folder.to_str().map(str::to_owned),
-            Self::Settings(_) => None,
+            Self::Held(_) => None,
             Self::Connect(at) | Self::Open { at, .. } if matches!(at.port, 80 | 443) => at
                 .covering_patterns()
                 .into_iter()

@@ -20,7 +20,6 @@ use crate::gate::{Actor, Asker, Decision, Denial, Holder, Request, Scene, Subjec
 use crate::markdown::code_span;
 use crate::relay::{Dialog, Reply};
 use crate::sandbox::{Arrival, BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
-use crate::workspace::Errand;
 
 /// Whom to ask about a box's connections.
 pub trait Face: Asker {
@@ -126,20 +125,12 @@ impl Doors {
         self.closed.clone().drop_guard()
     }
 
-    /// Puts the filtered view's questions to the gate, and its notices to the user.
-    pub fn run_errands(&self, mut errands: UnboundedReceiver<Errand>) {
-        let (keeper, closed) = (self.keeper.clone(), self.closed.clone());
+    /// Passes the filtered view's notices on to the user.
+    pub fn tell_all(&self, mut notices: UnboundedReceiver<String>) {
+        let face = self.keeper.face.clone();
         tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(async move {
-            while let Some(errand) = errands.recv().await {
-                let keeper = keeper.clone();
-                tokio::task::spawn_local(closed.clone().run_until_cancelled_owned(async move {
-                    match errand {
-                        Errand::Ask(path, answer) => {
-                            _ = answer.send(keeper.decide(Subject::Settings(path)).await.is_ok())
-                        }
-                        Errand::Tell(notice) => keeper.face.tell(code_span(&notice)),
-                    }
-                }));
+            while let Some(notice) = notices.recv().await {
+                face.tell(code_span(&notice));
             }
         }));
     }

@@ -6,6 +6,7 @@ mod backends;
 mod connections;
 mod dev_servers;
 mod freshness;
+mod held;
 mod images;
 mod mandate;
 mod registries;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub use connections::{Face, Keeper, OpenTurn};
 pub use freshness::{Change, Freshness};
+pub use held::review_held;
 pub use mandate::Mandate;
 pub use vigil::Vigil;
 
@@ -189,6 +191,8 @@ impl Machine {
             };
             let mut launched = self.on_best_backend(&settings, &programs, on).await?;
             launched.warnings.splice(..0, planted);
+            let held = self.directories.held(place.map(|place| place.root.as_path()));
+            launched.warnings.extend(workspace::held::left_unreviewed(&held));
             Ok(launched)
         };
         launch().await.map_err(|error: Error| error.within("cannot start the box"))
@@ -263,7 +267,7 @@ impl Machine {
         }
         warnings.append(&mut view.warnings);
         let git = viewer.git.clone();
-        let errands = self.serve_view(&view, &viewer, &chosen.maker, &mut plan)?;
+        let notices = self.serve_view(&view, &viewer, &chosen.maker, &mut plan)?;
         let scene = Rc::new(self.scene(viewer, place, view, &occupant, plan.shown()));
         crate::services::up(&scene).await?;
         let freshness = Freshness::new(self, &scene, companions, occupant.login_watch.clone())
@@ -280,7 +284,9 @@ impl Machine {
         .with_registries(registries)
         .with_issuers(issuers, &occupant.custody);
         let (closing, keeper) = (doors.closing(), doors.keeper.clone());
-        errands.into_iter().for_each(|errands| doors.run_errands(errands));
+        if let Some(notices) = notices {
+            doors.tell_all(notices);
+        }
         let images_warnings = built.map(|built| built.warnings(scene.view.clone()));
         let backends_reason = chosen.why();
         let accept = move |port, stream| doors.accept(port, stream);

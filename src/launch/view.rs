@@ -8,17 +8,17 @@ use crate::error::Result;
 use crate::host::Programs;
 use crate::sandbox::{self, Maker, Plan};
 use crate::store::Store;
-use crate::workspace::{Errand, View, ViewKind, Viewer, filtered};
+use crate::workspace::{View, ViewKind, Viewer, filtered};
 
 impl Machine {
-    /// `None` under mounts, which need no server.
+    /// Returns its notices for the user. `None` under mounts, which need no server.
     pub(super) fn serve_view(
         &self,
         view: &View,
         viewer: &Viewer,
         maker: &Maker,
         plan: &mut Plan,
-    ) -> Result<Option<UnboundedReceiver<Errand>>> {
+    ) -> Result<Option<UnboundedReceiver<String>>> {
         if view.kind() == ViewKind::Mounts {
             return Ok(None);
         }
@@ -30,12 +30,12 @@ impl Machine {
             // The kernel reads a FUSE server's ids in the user namespace that made the mount.
             user = (getuid().as_raw(), getgid().as_raw());
         }
-        let (errands, received) = unbounded_channel();
+        let (notices, received) = unbounded_channel();
         let state = viewer.directories.state.clone();
         // The view's threads cannot share the relay's connection to the store.
         let record =
             move |before: &_, after: &_| Store::open(&state)?.update_withheld(before, after);
-        plan.view_descriptors = filtered::serve(view, viewer.clone(), user, errands, record)?;
+        plan.view_descriptors = filtered::serve(view, viewer.clone(), user, notices, record)?;
         plan.view_breakdown = view.breakdown();
         Ok(Some(received))
     }

@@ -17,6 +17,9 @@ impl Surroundings for Anywhere {
     fn mcp_servers(&self, _: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
         (servers, Vec::new())
     }
+    fn holds_changes(&self, of: BoxId) -> bool {
+        of.0.is_multiple_of(2)
+    }
     fn recall(&self, _: &str) -> Option<SessionRecord> {
         None
     }
@@ -139,6 +142,9 @@ impl Bench {
             Effect::StartBox { id, .. } => self.relay.handle_box_started(id),
             Effect::PrepareTurn { turn, session, .. } => {
                 self.relay.handle_turn_prepared(session, turn, Preparation::Proceed)
+            }
+            Effect::ReviewTurn { turn, session } => {
+                self.relay.handle_turn_reviewed(session, turn, None)
             }
             Effect::CatchUp(id) => self.relay.handle_caught_up(id),
             Effect::Serve(call) => self.relay.handle_call_finished(call.id, Ok(json!({}))),

@@ -69,6 +69,10 @@ pub trait Surroundings {
     fn briefings(&self, _of: BoxId) -> Vec<String> {
         Vec::new()
     }
+    /// Whether this box has changes to protected files that the user has yet to see.
+    fn holds_changes(&self, _of: BoxId) -> bool {
+        false
+    }
     fn recall(&self, session: &str) -> Option<SessionRecord>;
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>>;
 }
@@ -109,6 +113,11 @@ pub enum Effect {
         turn: TurnId,
         session: SessionKey,
         command: Option<OwnCommand>,
+    },
+    /// The agent has answered, and its box holds changes. Answer with `handle_turn_reviewed`.
+    ReviewTurn {
+        turn: TurnId,
+        session: SessionKey,
     },
     TurnEnded {
         turn: TurnId,

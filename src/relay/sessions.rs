@@ -35,6 +35,8 @@ pub(super) struct Session {
     pub has_history: bool,
     pub held: Held,
     pub turn: Option<Turn>,
+    /// What the agent is told along with the next prompt.
+    pub notes: Vec<String>,
     pub thread: Thread,
 }
 
@@ -198,6 +200,7 @@ impl<S: Surroundings> Relay<S> {
             has_history: opening != Opening::New,
             held: Held::default(),
             turn: None,
+            notes: Vec::new(),
             thread: Thread::default(),
         })
     }

@@ -21,6 +21,8 @@ pub(super) struct Turn {
     pub editors_id: Id,
     /// The prompt, for as long as the agent has not been sent it.
     unsent: Option<String>,
+    /// The agent's answer, while the user reviews the changes that the box holds.
+    answer: Option<String>,
     pub is_cancelled: bool,
 }
 
@@ -72,6 +74,7 @@ impl<S: Surroundings> Relay<S> {
             id,
             editors_id: editors_id.clone(),
             unsent: Some(message.text.to_owned()),
+            answer: None,
             is_cancelled: false,
         });
         session.thread.break_text();
@@ -121,14 +124,16 @@ impl<S: Surroundings> Relay<S> {
             session.title = message.params()["prompt"][0]["text"].as_str().map(title_from);
         }
         self.effects.push_back(session.remember());
+        let mut briefings = session.notes.clone();
         // An agent that gives every session the same name then at least streams to the right one.
         self.bind(key);
 
-        let briefings = self.surroundings.briefings(to);
+        briefings.extend(self.surroundings.briefings(to));
         let mut params = if briefings.is_empty() { Value::Null } else { message.params() };
         if !add_briefings(&mut params, briefings) {
             return self.forward(to, &message, Some(&agents_name), Purpose::Prompt(key));
         }
+        self.sessions.entry(key).and_modify(|session| session.notes.clear());
         params["sessionId"] = json!(agents_name);
         self.request(
             to,
@@ -147,8 +152,49 @@ impl<S: Surroundings> Relay<S> {
     ) {
         let Some(session) = self.sessions.get(&key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
+        // Another turn may be in the middle of a checkout, so the last one to end brings the review.
+        let holds_changes =
+            |id| self.surroundings.holds_changes(id) && !self.is_another_at_work(id, key);
+        if let (Ok(message), true) = (&response, session.in_box().is_some_and(holds_changes))
+            && let Some(turn) = self.sessions.get_mut(&key).and_then(|it| it.turn.as_mut())
+        {
+            turn.answer = Some(message.text.to_owned());
+            self.effects.push_back(Effect::ReviewTurn { turn: turn.id, session: key });
+            return self.cancel_questions(key);
+        }
+        self.answer_prompt(key, editors_id, response);
+    }
+
+    fn is_another_at_work(&self, id: BoxId, key: SessionKey) -> bool {
+        let is_at_work =
+            |turn: &Turn| !turn.is_cancelled && turn.unsent.is_none() && turn.answer.is_none();
+        let mut others = self.sessions.iter().filter(|(other, _)| **other != key);
+        others.any(|(_, it)| it.in_box() == Some(id) && it.turn.as_ref().is_some_and(is_at_work))
+    }
+
+    /// `note` is for the agent.
+    pub fn handle_turn_reviewed(&mut self, key: SessionKey, id: TurnId, note: Option<String>) {
+        let Some(session) = self.sessions.get_mut(&key) else { return };
+        session.notes.extend(note);
+        let Some(turn) = session.turn.as_mut().filter(|turn| turn.id == id) else { return };
+        let (editors_id, line) = (turn.editors_id.clone(), turn.answer.take().unwrap_or_default());
+        if let Ok(message) = Message::parse(line.as_bytes()) {
+            self.answer_prompt(key, &editors_id, Ok(&message));
+        }
+    }
+
+    pub fn is_cancelled(&self, key: SessionKey) -> bool {
+        self.sessions.get(&key).and_then(|it| it.turn.as_ref()).is_some_and(|it| it.is_cancelled)
+    }
+
+    fn answer_prompt(
+        &mut self,
+        key: SessionKey,
+        editors_id: &Id,
+        response: Result<&Message, RpcError>,
+    ) {
         match response {
-            _ if session.turn.as_ref().is_some_and(|turn| turn.is_cancelled) => {
+            _ if self.is_cancelled(key) => {
                 let mut result = response
                     .and_then(Message::outcome)
                     .ok()
@@ -192,6 +238,10 @@ impl<S: Surroundings> Relay<S> {
                 return self.send_held(key);
             }
             Some(Turn { is_cancelled: true, .. }) => return,
+            Some(Turn { answer: Some(_), is_cancelled, .. }) => {
+                *is_cancelled = true;
+                return self.end_asks(|ask| ask.session == key, &Reply::Cancelled);
+            }
             Some(turn) => {
                 turn.is_cancelled = true;
                 self.effects.push_back(Effect::Wake(

@@ -60,6 +60,10 @@ impl Surroundings for Lookups {
         self.live.borrow().get(&of).is_some_and(|live| live.freshness.borrow().has_old_login())
     }
 
+    fn holds_changes(&self, of: BoxId) -> bool {
+        self.live.borrow().get(&of).is_some_and(|live| live.scene.view.holds_changes())
+    }
+
     fn briefings(&self, of: BoxId) -> Vec<String> {
         let briefings =
             |live: &Rc<super::LiveBox>| self.machine.tools.briefings(&live.scene.settings);

@@ -189,6 +189,10 @@ impl Server {
                 let preparation = server.prepare_turn(session, turn, command).await;
                 server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
             }),
+            Effect::ReviewTurn { turn, session } => drop(self.chores.spawn_local(async move {
+                let note = server.review_turn(session, turn).await;
+                server.with(|relay| relay.handle_turn_reviewed(session, turn, note));
+            })),
             Effect::TurnEnded { turn, session, in_box } => self.after_turn(turn, session, in_box),
             Effect::Serve(call) => drop(spawn_local(async move {
                 let id = call.id;

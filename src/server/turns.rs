@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::asking::{BoxFace, answer_in, option};
+use super::asking::{BoxFace, SessionFace, answer_in, option};
 use super::boxes::LiveBox;
 use super::{Server, Visit};
+use crate::agents::Choice;
 use crate::config::Untrusted;
 use crate::error::Result;
 use crate::gate::{Answer, Asker, Holder, Scope};
-use crate::launch::Change;
+use crate::launch::{Change, review_held};
 use crate::markdown::code_span;
 use crate::relay::{Audience, BoxId, Dialog, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::text;
@@ -110,6 +111,23 @@ impl Server {
         if self.live.borrow().contains_key(&id) {
             self.with(|relay| relay.handle_caught_up(id));
         }
+    }
+
+    /// Returns what to tell the agent.
+    pub(super) async fn review_turn(
+        self: &Rc<Self>,
+        key: SessionKey,
+        turn: TurnId,
+    ) -> Option<String> {
+        let (visit, audience) = (self.visit(key)?, Audience::Turn(key, turn));
+        let face =
+            SessionFace { server: self, session: key, audience, details: Default::default() };
+        let is_cancelled = self.relay.borrow().is_cancelled(key);
+        let asker = Some(&face as &dyn Asker).filter(|_| !is_cancelled);
+        let unapplied = review_held(&self.machine.gate, &visit.actor(), asker).await?;
+        face.tell(unapplied.for_user);
+        // The shell agent would run it.
+        unapplied.for_agent.filter(|_| self.machine.agent != Choice::Shell)
     }
 
     pub(super) fn after_turn(self: &Rc<Self>, turn: TurnId, key: SessionKey, in_box: BoxId) {

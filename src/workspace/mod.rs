@@ -9,6 +9,7 @@ mod defaults;
 #[cfg_attr(not(target_os = "linux"), path = "filtered/absent.rs")]
 pub mod filtered;
 mod git_directories;
+pub mod held;
 #[cfg(any(test, fuzzing))]
 pub mod ignore_oracle;
 mod links;
@@ -40,7 +41,7 @@ pub use tracked_secrets::{REVEAL, readable_in_history};
 pub use undoable::Undoable;
 pub use unfinished::disarm_unfinished;
 pub use view::{Breakdown, View};
-pub use view_kind::{Errand, ViewKind};
+pub use view_kind::ViewKind;
 pub use viewer::Viewer;
 #[cfg(test)]
 pub use {patterns::Patterns, rules::Rules};

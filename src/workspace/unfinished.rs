@@ -1,5 +1,6 @@
 //! An unfinished rebase or cherry-pick names programs, which the host's git would run on `--continue`.
-//! The box must be able to write those files, so they are looked at when its turn ends.
+//! The box must be able to write those files, so the filtered view holds them. Under mounts they are
+//! looked at when its turn ends.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -19,17 +20,32 @@ const STATE: [(&str, [(&str, NamesProgram); 2]); 2] = [
     ("sequencer", [("todo", is_exec), ("opts", sets_foreign_strategy)]),
 ];
 
+fn test_for(path: &Path) -> Option<NamesProgram> {
+    let (name, folder) = (path.file_name()?, path.parent()?.file_name()?);
+    let files = STATE.iter().find(|(known, _)| folder == *known)?.1;
+    files.into_iter().find(|(known, _)| name == *known).map(|(_, test)| test)
+}
+
+#[cfg(target_os = "linux")]
+pub fn is_rebase_state(path: &Path) -> bool {
+    test_for(path).is_some()
+}
+
+pub fn names_program(path: &Path, contents: &[u8]) -> bool {
+    test_for(path).is_some_and(|test| String::from_utf8_lossy(contents).lines().any(test))
+}
+
 /// Moves aside each such file that has changed `since`. Returns what to tell the user, in Markdown.
 pub fn disarm_unfinished(view: &View, since: SystemTime) -> Vec<String> {
     let mut notices = Vec::new();
-    for git in view.touched_git_directories() {
+    for git in view.unguarded_git_directories() {
         for (folder, files) in STATE {
             let folder = git.join(folder);
             let Some(is_new_folder) = has_changed(&folder, since) else { continue };
-            for (name, names_program) in files {
+            for (name, _) in files {
                 let file = folder.join(name);
                 let is_armed = || match read_beneath(&folder, name.as_ref()) {
-                    Ok(text) => text.is_some_and(|text| text.lines().any(names_program)),
+                    Ok(text) => text.is_some_and(|text| names_program(&file, text.as_bytes())),
                     Err(_) => true,
                 };
                 if has_changed(&file, since).is_some_and(|is_new| is_new || is_new_folder)

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use super::defaults::{self, IGNORE_FILES, Named};
 use super::git_directories::Outside;
+use super::held::{HeldChange, SetAside};
 use super::mount_plan::{self, Surveyed};
 use super::patterns::{Matched, Patterns};
 use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
@@ -47,6 +48,7 @@ pub struct View {
     pub(super) roots: Roots,
     /// The filtered view starts before its trees are surveyed.
     pub(super) later: Option<Arc<Later>>,
+    pub(super) server: Arc<OnceLock<Box<dyn Server>>>,
 }
 
 pub(super) type Roots = BTreeMap<PathBuf, (Role, Option<Outside>)>;
@@ -62,10 +64,8 @@ pub(super) struct Later {
     pub surveyed: OnceLock<View>,
     /// The rules by which the view decides just now.
     current: Mutex<Option<Arc<View>>>,
-    pub server: OnceLock<Box<dyn Server>>,
     pub has_new_ignore_file: AtomicBool,
-    /// Whether the box has changed anything since somebody last asked.
-    pub has_written: AtomicBool,
+    holds_changes: AtomicBool,
     pub breakdown: Breakdown,
 }
 
@@ -75,6 +75,8 @@ pub(super) trait Server: std::fmt::Debug + Send + Sync {
     fn is_caught_up(&self) -> bool;
     /// Returns whether it did.
     fn catch_up(&self) -> bool;
+    fn review(&self) -> Vec<HeldChange>;
+    fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside;
     /// Why the file that now has this path was hidden under an earlier one.
     fn known_secret(&self, path: &Path) -> Option<Why>;
 }
@@ -96,6 +98,11 @@ impl Later {
         *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Some(view);
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn note_held(&self, holds_changes: bool) {
+        self.holds_changes.store(holds_changes, Ordering::Relaxed);
+    }
+
     pub fn begin_survey(&self) {
         _ = self.is_wanted.set(());
     }
@@ -104,6 +111,13 @@ impl Later {
 impl Tree {
     pub fn root(&self) -> &Path {
         &self.survey.rules.root
+    }
+
+    /// Git's own directories are not the user's to review: they have rules of their own.
+    pub(super) fn is_reviewable(&self, path: &Path, lineage: &Lineage) -> bool {
+        !lineage.in_git_storage
+            && !path.ends_with(".git")
+            && !path.ancestors().any(|above| self.survey.rules.git_directories.contains(above))
     }
 
     /// The view reads a new ignore file when the box first enters its folder. The editor can name a
@@ -161,7 +175,7 @@ impl View {
     }
 
     fn server(&self) -> Option<&dyn Server> {
-        Some(&**self.later.as_ref()?.server.get()?)
+        self.server.get().map(|server| &**server)
     }
 
     pub fn is_caught_up(&self) -> bool {
@@ -174,16 +188,29 @@ impl View {
         self.server().is_none_or(Server::catch_up)
     }
 
-    /// Those that the box may have changed since the last call.
-    pub(super) fn touched_git_directories(&self) -> Vec<PathBuf> {
-        let is_untouched = |later: &Arc<Later>| !later.has_written.swap(false, Ordering::Relaxed);
-        if self.later.as_ref().is_some_and(is_untouched) {
-            return Vec::new();
-        }
-        self.current(|view| {
-            let trees = view.trees.iter().filter(|tree| tree.writable);
-            trees.flat_map(|tree| &tree.survey.rules.git_directories).cloned().collect()
-        })
+    /// Whether the box has its own version of any protected file.
+    pub fn holds_changes(&self) -> bool {
+        self.later.as_ref().is_some_and(|later| later.holds_changes.load(Ordering::Relaxed))
+    }
+
+    /// Settles the held changes that need no answer, and returns the rest. It blocks.
+    pub fn review(&self) -> Vec<HeldChange> {
+        self.server().map(Server::review).unwrap_or_default()
+    }
+
+    /// Carries out the answer to what `review` returned. It blocks.
+    pub fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
+        self.server().map(|server| server.settle(changes, is_accepted)).unwrap_or_default()
+    }
+
+    pub fn workspace(&self) -> Option<&Path> {
+        self.trees.iter().find(|tree| tree.role == Role::Workspace).map(Tree::root)
+    }
+
+    /// Those in which the box writes to the host's own files about a rebase.
+    pub(super) fn unguarded_git_directories(&self) -> impl Iterator<Item = &PathBuf> {
+        let trees = self.trees.iter().filter(|tree| tree.writable && self.later.is_none());
+        trees.flat_map(|tree| &tree.survey.rules.git_directories)
     }
 
     /// The filtered view hides more at once, but only a new box can show more.
@@ -191,13 +218,15 @@ impl View {
         self.later.as_ref().is_some_and(|later| later.has_new_ignore_file.load(Ordering::Relaxed))
     }
 
-    /// Whether a write to this read-only path would be put to the user.
-    pub fn asks_before_writing(&self, path: &Path) -> bool {
+    /// Whether a write to this path would be held for the user to review.
+    pub fn holds_writes_to(&self, path: &Path) -> bool {
         self.kind() == ViewKind::Filtered
             && self.current(|view| {
                 view.tree_of(path).is_some_and(|tree| {
                     let lineage = tree.survey.rules.lineage(path, path.is_dir());
-                    tree.writable && lineage.settings_name().is_some()
+                    tree.writable
+                        && lineage.access() == Access::ReadOnly
+                        && tree.is_reviewable(path, &lineage)
                 })
             })
     }

@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::Sender;
+use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::text;
@@ -17,14 +16,6 @@ pub enum ViewKind {
     Mounts,
     /// A file system that boxgate serves, and that asks the rules at each step.
     Filtered,
-}
-
-/// What the filtered view's threads need of the user.
-pub enum Errand {
-    /// May the box change these settings?
-    Ask(PathBuf, Sender<bool>),
-    /// Plain text.
-    Tell(String),
 }
 
 impl ViewKind {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Errand, View, ViewKind, Viewer, Withheld};
+use super::{View, ViewKind, Viewer, Withheld};
 use crate::error::{Error, Result};
 
 type WithheldPaths = BTreeMap<PathBuf, Withheld>;
@@ -23,7 +23,7 @@ pub fn serve(
     _view: &View,
     _viewer: Viewer,
     _user: (u32, u32),
-    _errands: UnboundedSender<Errand>,
+    _notices: UnboundedSender<String>,
     _record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
     Err(needs_linux())

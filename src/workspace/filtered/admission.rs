@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::disk::{self, Stat};
 use super::judging::{Entry, Place};
-use super::state::{Halt, Outcome, State};
+use super::state::{Outcome, State};
 use crate::text;
 use crate::workspace::rules::{Fact, Lineage};
 use crate::workspace::{Access, astray};
@@ -29,14 +29,27 @@ pub enum Admitted {
     Plainly,
     /// Under a hidden or protected name, so the view must remember that the box made it.
     AsOwn,
+    /// The host does not get it until the user agrees.
+    Held,
 }
 
 impl State {
     pub fn admit(&self, place: &Place, name: &OsStr, new: New) -> Outcome<Admitted> {
         let path = place.path.join(name);
         let (tree, mut lineage) = self.lineage_in(place, &path, new == New::Directory);
-        if !self.trees[tree].writable || place.is_closed {
+        let was_removed = self.held.changes.contains_key(&path);
+        if !self.trees[tree].writable || place.is_closed && !was_removed {
             return Err(Errno::ROFS.into());
+        }
+        if self.holds_path(tree, &path, &lineage) {
+            return match new {
+                New::Directory if was_removed => Ok(Admitted::Plainly),
+                New::Directory if lineage.access() != Access::Hidden => Ok(Admitted::Plainly),
+                New::File => Ok(Admitted::Held),
+                // A link with a hidden name would hide its target.
+                New::Link(_) if lineage.access() == Access::ReadOnly => Ok(Admitted::Held),
+                _ => Err(Errno::ROFS.into()),
+            };
         }
         if let New::Link(target) = new {
             // A link stands for a directory just as well, and would lead the user's saves astray.
@@ -59,13 +72,8 @@ impl State {
         match lineage.access() {
             Access::Visible => Ok(Admitted::Plainly),
             Access::Hidden if !lineage.is_protected() => Ok(Admitted::AsOwn),
-            Access::Hidden => Err(Errno::ROFS.into()),
-            // Nothing obeys an empty directory.
-            Access::ReadOnly if new == New::Directory && lineage.settings_name().is_some() => {
-                Ok(Admitted::Plainly)
-            }
             Access::ReadOnly if self.is_gits_furniture(place, name, new) => Ok(Admitted::AsOwn),
-            Access::ReadOnly => self.ask_about(&path, &lineage).map(|()| Admitted::Plainly),
+            Access::Hidden | Access::ReadOnly => Err(Errno::ROFS.into()),
         }
     }
 
@@ -118,22 +126,15 @@ impl State {
         is_inside && matches!(opened, Ok(_) | Err(Errno::NOENT))
     }
 
-    fn ask_about(&self, path: &Path, lineage: &Lineage) -> Outcome<()> {
-        let name = lineage.settings_name().ok_or(Errno::ROFS)?;
-        let is_named =
-            |above: &&Path| above.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name));
-        let settings = path.ancestors().find(is_named).unwrap_or(path).to_owned();
-        if self.allowed.contains(&settings) { Ok(()) } else { Err(Halt::Ask(settings)) }
-    }
-
     /// For its metadata or its name. Contents are for `may_write`.
     pub fn may_change(&self, entry: &Entry) -> Outcome<()> {
         match entry.access() {
             _ if !self.trees[entry.tree].writable => Err(Errno::ROFS.into()),
-            _ if entry.is_own => Ok(()),
+            _ if entry.is_own || entry.is_held => Ok(()),
+            _ if self.held.made_directories.contains(&entry.path) => Ok(()),
             Access::Visible => Ok(()),
             Access::Hidden if self.is_open_directory(&entry.path) => Ok(()),
-            _ => self.ask_about(&entry.path, &entry.lineage),
+            _ => Err(Errno::ROFS.into()),
         }
     }
 
@@ -151,11 +152,10 @@ impl State {
         let is_hidden_link =
             entry.stat.is_link() && entry.is_hidden() && !entry.lineage.is_protected();
         // The kernel removes only an empty one.
-        let is_settings_folder =
-            entry.stat.is_directory() && entry.lineage.settings_name().is_some();
+        let is_protected_folder = entry.stat.is_directory() && self.holds(entry);
         match () {
             () if entry.tree != place.tree => Err(Errno::BUSY.into()),
-            () if is_writable && (is_hidden_link || is_settings_folder) => Ok(()),
+            () if is_writable && (is_hidden_link || is_protected_folder) => Ok(()),
             () => self.may_change(entry),
         }
     }

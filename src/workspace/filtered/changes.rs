@@ -212,9 +212,6 @@ impl State {
 
     /// After a change by the box, to these names or this file, of which the kernel knows already.
     pub fn hear_own(&mut self, names: &[(Number, &OsStr)], file: Option<Number>) {
-        if !names.is_empty() || file.is_some() {
-            self.surveys.first().has_written.store(true, Ordering::Relaxed);
-        }
         let Some(inotify) = self.changes.inotify.clone() else { return };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&*inotify, &mut buffer);
@@ -274,7 +271,7 @@ impl State {
         }
     }
 
-    fn take_in(&mut self, name: Name, flags: ReadFlags, cookie: u32) {
+    pub fn take_in(&mut self, name: Name, flags: ReadFlags, cookie: u32) {
         let (parent, is_directory) = (name.0, flags.contains(ReadFlags::ISDIR));
         let before = self.nodes.child(parent, &name.1);
         if flags.intersects(RENAMED) {
@@ -317,6 +314,7 @@ impl State {
         let entry = stat.map(|stat| self.judge(&place, &name.1, stat));
         if let Some(entry) = entry.as_ref().filter(|_| flags.intersects(APPEARED))
             && entry.access() == Access::ReadOnly
+            && !entry.is_held
         {
             self.handles.stop_writing(entry.stat.identity);
         }

@@ -45,7 +45,8 @@ impl State {
 
     /// The name may be back by now.
     pub fn remove_for_echo(&mut self, parent: Number, name: &OsStr) -> Outcome<()> {
-        match Stat::if_any(self.open_directory(parent)?, name)? {
+        let directory = self.enter(parent)?;
+        match self.find(&directory, name)? {
             Some(_) => Err(Errno::BUSY.into()),
             None => {
                 self.nodes.disown(parent, name);

@@ -85,6 +85,8 @@ impl State {
         if !entry.is_hidden() && self.may_be_a_draft(number) {
             return Err(Halt::Soon);
         }
+        let (entry, pinned) =
+            if writes(flags) { self.copy_up(number, (entry, pinned))? } else { (entry, pinned) };
         if writes(flags) {
             self.may_write(&entry)?;
         } else if let Some(stand_in) = self.stand_in(&entry) {
@@ -132,9 +134,11 @@ impl State {
             return Err(Errno::NFILE.into());
         }
         let access = passed(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let make = |directory: &OwnedFd| fs::openat(directory, name, access, rights(mode, false));
+        let make = |directory: &OwnedFd, name: &OsStr| {
+            fs::openat(directory, name, access, rights(mode, false))
+        };
         let (told, entry, file) =
-            match self.make((parent, name), New::File, make, |_, file| Stat::of(file)) {
+            match self.make((parent, name), New::File, make, |_, _, file| Stat::of(file)) {
                 // The host was quicker. The kernel will look again, and open that one.
                 Err(Halt::Refused(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => {
                     Err(Errno::STALE.into())
@@ -326,8 +330,16 @@ impl State {
             return self.attributes(number);
         }
         let (before, file) = match self.reach_vetted(number, OFlags::PATH) {
-            Ok((entry, file)) => {
-                self.may_change(&entry)?;
+            Ok(reached) => {
+                let (entry, file) = self.copy_up(number, reached)?;
+                // `cp -a` and `tar` set a folder's times, and the mode that it has.
+                let is_same = |mode: u32| (mode ^ entry.stat.mode) & 0o7777 == 0;
+                if !(entry.stat.is_directory()
+                    && self.holds(&entry)
+                    && wanted.mode.is_none_or(is_same))
+                {
+                    self.may_change(&entry)?;
+                }
                 if let Some(size) = wanted.size {
                     self.may_write(&entry)?;
                     self.truncate(&entry, &file, size)?;
@@ -376,8 +388,8 @@ impl State {
             return Ok(());
         } else {
             let (entry, opened) = self.reach(number, OFlags::PATH)?;
-            if is_for_writing && let Err(refusal @ Halt::Refused(_)) = self.may_change(&entry) {
-                return Err(refusal);
+            if is_for_writing && !self.holds(&entry) {
+                self.may_change(&entry)?;
             }
             opened
         };
@@ -387,5 +399,5 @@ impl State {
 
 fn guarded_path(entry: &Entry) -> Option<PathBuf> {
     let is_pointer = entry.name() == ".git" || entry.name() == "commondir";
-    (is_pointer && entry.access() == Access::ReadOnly).then(|| entry.path.clone())
+    (is_pointer && entry.access() == Access::ReadOnly && !entry.is_held).then(|| entry.path.clone())
 }

@@ -6,7 +6,9 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::disk::{Identity, Stamp};
+use rustix::fs::{self, Mode, OFlags};
+
+use super::disk::{self, Identity, Stamp};
 use super::nodes::Number;
 
 /// Each handle on a stand-in has a copy of its own.
@@ -63,10 +65,28 @@ impl Handles {
 
     pub fn add(&mut self, handle: Handle) -> u64 {
         self.last += 1;
-        self.stand_in_bytes += handle.source.bytes();
-        self.by_file.entry(handle.identity).or_default().push(self.last);
-        self.all.insert(self.last, handle);
+        self.insert(self.last, handle);
         self.last
+    }
+
+    fn insert(&mut self, number: u64, handle: Handle) {
+        self.stand_in_bytes += handle.source.bytes();
+        self.by_file.entry(handle.identity).or_default().push(number);
+        self.all.insert(number, handle);
+    }
+
+    /// Makes a handle lead to a copy of its file. If that cannot be opened, it stops working.
+    pub fn redirect(&mut self, number: u64, identity: Identity, copy: &OwnedFd) {
+        let Some(file) = self.file(number) else { return };
+        let Some(handle) = self.remove(number) else { return };
+        let reopened = fs::fcntl_getfl(&*file).and_then(|flags| {
+            fs::open(disk::pinned(copy), flags & OFlags::RWMODE | OFlags::CLOEXEC, Mode::empty())
+        });
+        let source = match reopened {
+            Ok(copy) => Source::Disk(Arc::new(copy.into())),
+            Err(_) => Source::Revoked { _pin: file },
+        };
+        self.insert(number, Handle { identity, source, stamp: None, ..handle });
     }
 
     pub fn get(&self, number: u64) -> rustix::io::Result<&Handle> {

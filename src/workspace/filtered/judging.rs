@@ -40,6 +40,8 @@ pub struct Entry {
     pub is_in_git_directory: bool,
     /// The rules hide or protect it, but the box made it and the host has left it alone.
     pub is_own: bool,
+    /// It is the box's version of a protected path, which the host does not have.
+    pub is_held: bool,
 }
 
 impl Entry {
@@ -48,7 +50,7 @@ impl Entry {
     }
 
     pub fn is_hidden(&self) -> bool {
-        self.access() == Access::Hidden && !self.is_own
+        self.access() == Access::Hidden && !self.is_own && !self.is_held
     }
 
     pub fn name(&self) -> &OsStr {
@@ -110,13 +112,19 @@ impl State {
     }
 
     pub fn find(&mut self, directory: &Directory, name: &OsStr) -> Result<Option<Entry>> {
-        let stat = Stat::if_any(&directory.opened, name)?;
+        let path = directory.place.path.join(name);
+        let stat = match self.held.changes.contains_key(&path) {
+            true => self.stat_path(&path),
+            false => Stat::if_any(&directory.opened, name)?,
+        };
         Ok(stat.map(|stat| self.judge(&directory.place, name, stat)))
     }
 
     pub fn judge(&mut self, place: &Place, name: &OsStr, stat: Stat) -> Entry {
         let path = place.path.join(name);
         let (tree, mut lineage) = self.lineage_in(place, &path, stat.is_directory());
+        let is_held = self.held.changes.contains_key(&path)
+            && self.stat_path(&path).is_some_and(|held| held.identity == stat.identity);
         let is_made = self.is_as_the_box_made_it(&path, &stat);
         let rules = &mut self.trees[tree].survey.rules;
         if let Some(why) = self.secrets.why(stat.identity)
@@ -134,7 +142,7 @@ impl State {
         }
         let is_own = is_made && lineage.access() != Access::Visible;
         let is_in_git_directory = place.lineage.is_git_directory;
-        let entry = Entry { path, tree, stat, lineage, is_in_git_directory, is_own };
+        let entry = Entry { path, tree, stat, lineage, is_in_git_directory, is_own, is_held };
         if entry.is_hidden() {
             self.keep_secret(&entry.path, &stat, &entry.lineage);
             self.handles.revoke(stat.identity);
@@ -250,8 +258,7 @@ impl State {
     pub fn judge_open_files_again(&mut self) {
         for (identity, file) in self.handles.files() {
             let Some(entry) = self.judge_open_file(&file) else { continue };
-            let is_settings = entry.lineage.settings_name().is_some();
-            if entry.access() == Access::ReadOnly && !entry.is_own && !is_settings {
+            if entry.access() == Access::ReadOnly && !entry.is_own {
                 self.handles.stop_writing(identity);
             }
         }

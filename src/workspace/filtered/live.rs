@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::backlog::Ticket;
 use super::disk::{Identity, Stat};
 use super::state::State;
 use super::threads::Shared;
+use crate::workspace::held::{HeldChange, SetAside};
 use crate::workspace::rules::Why;
 use crate::workspace::view::Server;
 
@@ -26,10 +27,15 @@ impl Secrets {
     }
 }
 
-#[derive(Debug)]
 pub struct Live {
-    pub shared: Weak<Shared>,
+    pub shared: Arc<Shared>,
     pub secrets: Secrets,
+}
+
+impl std::fmt::Debug for Live {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Live")
+    }
 }
 
 impl State {
@@ -45,6 +51,12 @@ impl State {
     }
 }
 
+impl Live {
+    fn change<T: Default>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        self.shared.state().map(|mut state| work(&mut state)).unwrap_or_default()
+    }
+}
+
 impl Server for Live {
     fn is_caught_up(&self) -> bool {
         let is_idle = |state: &State| {
@@ -54,17 +66,24 @@ impl Server for Live {
                 && changes.backlog.has_served(changes.backlog.ticket())
                 && changes.inotify.iter().all(|queue| rustix::io::ioctl_fionread(queue) == Ok(0))
         };
-        self.shared.upgrade().is_some_and(|shared| shared.peek(is_idle) == Some(true))
+        self.shared.peek(is_idle) == Some(true)
     }
 
     fn catch_up(&self) -> bool {
-        let Some(shared) = self.shared.upgrade() else { return false };
-        let ticket = shared.state().and_then(|mut state| {
+        let ticket = self.shared.state().and_then(|mut state| {
             let ticket = state.begin_barrier();
             // The first survey may have begun before a change that calls for another.
             state.be_surveyed().and_then(|()| state.be_surveyed()).ok().map(|()| ticket)
         });
-        ticket.is_some_and(|ticket| shared.await_echoes(ticket))
+        ticket.is_some_and(|ticket| self.shared.await_echoes(ticket))
+    }
+
+    fn review(&self) -> Vec<HeldChange> {
+        self.change(State::review)
+    }
+
+    fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
+        self.change(|state| state.settle(changes, is_accepted))
     }
 
     fn known_secret(&self, path: &Path) -> Option<Why> {

@@ -11,6 +11,7 @@ mod echoes;
 mod files;
 mod git_config;
 mod handles;
+mod held;
 mod judging;
 mod kernel;
 mod live;
@@ -23,6 +24,7 @@ mod pages;
 mod pins;
 mod replies;
 mod requests;
+mod review;
 mod stand_ins;
 mod state;
 mod surveys;
@@ -39,7 +41,7 @@ use std::os::unix::net::UnixStream;
 use rustix::fs::{Mode, OFlags};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Errand, View, ViewKind, Viewer};
+use super::{View, ViewKind, Viewer};
 use crate::error::{Context, Result};
 use surveys::{Surveys, WithheldPaths};
 
@@ -55,20 +57,23 @@ pub fn check_device() -> Result<()> {
 
 /// Starts the survey and the server, which lasts until the box ends or never gets the descriptors
 /// that this returns. `user` is who the user is for whoever mounts the view. `record` stores a
-/// change of what stays hidden.
+/// change of what stays hidden. `notices` are for the user, in plain text.
 pub fn serve(
     view: &View,
     viewer: Viewer,
     user: (u32, u32),
-    errands: UnboundedSender<Errand>,
+    notices: UnboundedSender<String>,
     record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
     let start = || -> io::Result<_> {
         let device = rustix::fs::open(DEVICE, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let (ours, guests) = UnixStream::pair()?;
         let git = viewer.git.clone();
+        let held = viewer.directories.held(view.workspace()).join(uuid::Uuid::now_v7().to_string());
         let surveys = Surveys::begin(view, viewer, Box::new(record))?;
-        threads::start(state::State::new(view, surveys, git, user, errands, ours)?)?;
+        let live =
+            threads::start(state::State::new(view, surveys, git, user, notices, held, ours)?)?;
+        _ = view.server.set(Box::new(live));
         Ok(vec![device, guests.into()])
     };
     start().context("cannot start the filtered view")

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::admission::{Admitted, New, is_repository};
 use super::disk::{self, Identity, Stat, Time};
 use super::git_config::is_config;
-use super::judging::{Entry, Place};
+use super::judging::{Directory, Entry, Place};
 use super::nodes::Number;
 use super::state::{Halt, Outcome, State};
 use crate::workspace::Access;
@@ -27,6 +27,8 @@ struct Move {
     adopted_bytes: usize,
     /// The new path of each directory, and when its entries last changed.
     directories: Vec<(PathBuf, Time)>,
+    /// Something in it is held, at either end, and so does not move on the disk.
+    needs_copy: bool,
 }
 
 type From<'a> = (&'a Place, &'a OwnedFd);
@@ -62,7 +64,21 @@ impl State {
             return self.commit_config(&to, &entry, new_name);
         }
 
-        let mut moving = Move::default();
+        let lineage = self.lineage_in(&to.place, &new_path, false).1;
+        let is_to_held = self.holds_path(to.place.tree, &new_path, &lineage);
+        if is_to_held && !entry.stat.is_directory() && !is_exchange {
+            let replaced = replaced.as_ref().map(|(replaced, _)| replaced);
+            self.admit_move_to_held((&from, &entry), (&to.place, new_name), replaced, flags)?;
+            if let Some(replaced) = replaced {
+                self.release_name(new_parent, replaced);
+            }
+            return self.rename_to_held((&from, &entry), (&to, new_name));
+        }
+
+        let needs_copy = [&entry.path, &new_path].into_iter().any(|path| {
+            self.held.changes.contains_key(path) || self.held.below(path).next().is_some()
+        });
+        let mut moving = Move { needs_copy, ..Move::default() };
         self.admit_move((&from.place, &from.opened), &entry, (&to.place, new_name), &mut moving)?;
         match &replaced {
             Some((other, _)) if is_exchange => {
@@ -70,6 +86,10 @@ impl State {
             }
             Some((other, _)) => self.may_remove(&to.place, other)?,
             None => self.admit_marker(&to.place, &to.opened, new_name)?,
+        }
+        // After `XDEV`, `mv` copies.
+        if moving.needs_copy {
+            return Err(Errno::XDEV.into());
         }
         fs::renameat_with(&from.opened, name, &to.opened, new_name, flags)?;
         // The user may have saved a secret in there during the walk.
@@ -110,6 +130,32 @@ impl State {
         }
         self.hear_own(&own, None);
         Ok(())
+    }
+
+    fn admit_move_to_held(
+        &mut self,
+        (from, entry): (&Directory, &Entry),
+        (to, name): To,
+        replaced: Option<&Entry>,
+        flags: RenameFlags,
+    ) -> Outcome<()> {
+        let errno = match replaced {
+            Some(_) if flags == RenameFlags::NOREPLACE => Errno::EXIST,
+            Some(replaced) if replaced.stat.is_directory() => Errno::ISDIR,
+            // What replaces a hidden file this way was most likely made from its stand-in.
+            Some(replaced) if replaced.is_hidden() => Errno::ROFS,
+            _ if entry.is_hidden() => Errno::BUSY,
+            // The user may be saving into it just now.
+            _ if entry.is_own => Errno::XDEV,
+            _ => {
+                if !self.holds(entry) {
+                    self.may_remove(&from.place, entry)?;
+                }
+                let new = if entry.stat.is_link() { New::Link(Path::new("")) } else { New::File };
+                return self.admit(to, name, new).map(drop);
+            }
+        };
+        Err(errno.into())
     }
 
     fn admit_move(
@@ -167,6 +213,7 @@ impl State {
             return Err(Errno::BUSY.into());
         }
         match self.may_remove(from, entry) {
+            _ if self.holds(entry) && !entry.stat.is_directory() => moving.needs_copy = true,
             Err(Halt::Refused(Errno::ROFS)) if moving.depth > 0 => return Err(Errno::BUSY.into()),
             other => other?,
         }
@@ -180,8 +227,11 @@ impl State {
             }
             _ => New::Special,
         };
-        // After `XDEV`, `mv` copies.
         match (self.admit(to, name, new)?, new_access) {
+            (Admitted::Held, _) => {
+                moving.needs_copy = true;
+                Ok(())
+            }
             // The user may be saving into it just now.
             (Admitted::Plainly, _) if entry.is_own => Err(Errno::XDEV.into()),
             (Admitted::Plainly, Access::Visible) => Ok(()),

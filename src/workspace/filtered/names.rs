@@ -34,6 +34,9 @@ pub struct Told {
 /// one. `git status` looks for it in every directory, and would take half as long again.
 pub const REMEMBERED_AS_MISSING: &str = ".gitignore";
 
+/// In a listing, held files follow the disk's, at offsets above those that file systems give out.
+const HELD_OFFSETS: u64 = 0x7fff_ffff_0000_0000;
+
 /// An entry whose name is about to go. If it has others, it comes with a descriptor.
 type Leaving = (Entry, Option<OwnedFd>);
 
@@ -169,14 +172,24 @@ impl State {
         let directory = self.enter(number)?;
         let opened = disk::open(&directory.opened, ".", OFlags::DIRECTORY)?;
         let mut identity = self.nodes.get(number)?.stat.identity;
-        if offset != 0 {
+        if (HELD_OFFSETS..i64::MAX as u64).contains(&offset) {
+            return self.list_held(&directory.place.path, offset - HELD_OFFSETS, add);
+        } else if offset != 0 {
             fs::seek(&opened, SeekFrom::Start(offset))?;
         }
+        let has_held = self.held.below(&directory.place.path).next().is_some();
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(&opened, &mut buffer);
         while let Some(entry) = entries.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if directory.place.is_closed && name != "." && name != ".." {
+            let is_dots = name == "." || name == "..";
+            if has_held
+                && !is_dots
+                && self.held.changes.contains_key(&directory.place.path.join(name))
+            {
+                continue;
+            }
+            if directory.place.is_closed && !is_dots {
                 let found = self.find(&directory, name)?;
                 if !found.is_some_and(|found| self.is_listed(&directory.place, &found)) {
                     continue;
@@ -185,6 +198,27 @@ impl State {
             identity.inode = entry.ino();
             let kind = disk::kind_of(&opened, name, entry.file_type());
             if add(self.nodes.inode_for(identity), entry.next_entry_cookie(), kind, name) {
+                return Ok(());
+            }
+        }
+        self.list_held(&directory.place.path, 0, add)
+    }
+
+    /// Goes on with the box's versions that are newer than the serial number `after`.
+    fn list_held(
+        &mut self,
+        directory: &Path,
+        after: u64,
+        mut add: impl FnMut(u64, u64, FileType, &OsStr) -> bool,
+    ) -> Outcome<()> {
+        let held = self.held.below(directory).filter(|(path, change)| {
+            path.parent() == Some(directory) && change.file.is_some() && change.serial > after
+        });
+        let mut held: Vec<_> = held.map(|(path, change)| (change.serial, path.clone())).collect();
+        held.sort();
+        for (serial, path) in held {
+            let Some((stat, name)) = self.stat_path(&path).zip(path.file_name()) else { continue };
+            if add(self.nodes.inode_for(stat.identity), HELD_OFFSETS + serial, stat.kind(), name) {
                 break;
             }
         }
@@ -196,28 +230,40 @@ impl State {
         Ok(fs::readlinkat(opened, "", Vec::new())?.into_bytes())
     }
 
-    /// `make` must fail if the name exists.
+    /// `make` must fail if the name exists. Both closures get the directory and the name to use.
     pub fn make<T>(
         &mut self,
         (parent, name): (Number, &OsStr),
         new: New,
-        make: impl FnOnce(&OwnedFd) -> rustix::io::Result<T>,
-        stat: impl FnOnce(&OwnedFd, &T) -> rustix::io::Result<Stat>,
+        make: impl FnOnce(&OwnedFd, &OsStr) -> rustix::io::Result<T>,
+        stat: impl FnOnce(&OwnedFd, &OsStr, &T) -> rustix::io::Result<Stat>,
     ) -> Outcome<(Told, Entry, T)> {
         let directory = self.enter(parent)?;
         let admitted = self.admit(&directory.place, name, new)?;
-        self.admit_marker(&directory.place, &directory.opened, name)?;
-        let made = make(&directory.opened)?;
-        let stat = stat(&directory.opened, &made)?;
+        let path = directory.place.path.join(name);
+        let (made, stat) = if admitted == Admitted::Held {
+            if self.stat_path(&path).is_some() {
+                return Err(Errno::EXIST.into());
+            }
+            let file = self.new_held_name(&path)?;
+            let made = make(self.held.directory()?, file.as_ref())?;
+            let stat = stat(self.held.directory()?, file.as_ref(), &made)?;
+            self.hold(&path, Some(file), false);
+            (made, stat)
+        } else {
+            self.admit_marker(&directory.place, &directory.opened, name)?;
+            let made = make(&directory.opened, name)?;
+            let stat = stat(&directory.opened, name, &made)?;
+            self.stand_ins.unnote(&path);
+            (made, stat)
+        };
 
         // Within one tick of the clock, it can have the identity of a file that is gone.
         self.nodes.retire(stat.identity);
-        let path = directory.place.path.join(name);
         self.secrets.all().remove(&stat.identity);
-        self.stand_ins.unnote(&path);
         match admitted {
             Admitted::AsOwn => self.made.add(stat.identity, stat.is_file().then(Vec::new)),
-            Admitted::Plainly => self.made.remove(stat.identity),
+            Admitted::Plainly | Admitted::Held => self.made.remove(stat.identity),
         }
         let is_for_worktree = directory.place.lineage.in_git_storage && is_worktrees_own(&path);
         if new == New::Directory && (name == ".git" || is_for_worktree) {
@@ -225,6 +271,9 @@ impl State {
             self.note_git_directory(directory.place.tree, path, opened);
         }
         let entry = self.judge(&directory.place, name, stat);
+        if new == New::Directory && self.holds(&entry) {
+            self.held.made_directories.push(entry.path.clone());
+        }
         let told = self.introduce(parent, &entry);
         self.hear_own(&[(parent, name)], None);
         Ok((told, entry, made))
@@ -238,7 +287,11 @@ impl State {
         mode: u32,
     ) -> Outcome<Told> {
         let (kind, rights) = (FileType::from_raw_mode(mode), rights(mode, new == New::Directory));
-        let make = |directory: &OwnedFd| match (new, kind) {
+        let path = self.enter(parent)?.place.path.join(name);
+        if new == New::Directory && self.restore_directory(&path)? {
+            return self.look_up(parent, name);
+        }
+        let make = |directory: &OwnedFd, name: &OsStr| match (new, kind) {
             (New::Directory, _) => fs::mkdirat(directory, name, rights),
             (New::Link(target), _) => fs::symlinkat(target, directory, name),
             (_, FileType::RegularFile | FileType::Fifo | FileType::Socket) => {
@@ -246,12 +299,15 @@ impl State {
             }
             _ => Err(Errno::PERM),
         };
-        Ok(self.make((parent, name), new, make, |directory, ()| Stat::at(directory, name))?.0)
+        Ok(self.make((parent, name), new, make, |directory, name, ()| Stat::at(directory, name))?.0)
     }
 
     pub fn link(&mut self, number: Number, parent: Number, name: &OsStr) -> Outcome<Told> {
         let (source, opened) = self.reach_vetted(number, OFlags::PATH)?;
         let directory = self.enter(parent)?;
+        if source.is_held || self.holds(&source) {
+            return Err(Errno::PERM.into());
+        }
         self.may_change(&source)?;
         // The other name would escape the rule, either way. Programs then copy or rename.
         let is_plain = source.access() == Access::Visible && !self.made.holds(&source.stat);
@@ -263,7 +319,9 @@ impl State {
         let new = target
             .as_ref()
             .map_or(New::File, |target| New::Link(Path::new(OsStr::from_bytes(target))));
-        self.admit(&directory.place, name, new)?;
+        if self.admit(&directory.place, name, new)? == Admitted::Held {
+            return Err(Errno::PERM.into());
+        }
         self.admit_marker(&directory.place, &directory.opened, name)?;
         fs::linkat(
             fs::CWD,
@@ -300,8 +358,10 @@ impl State {
     pub fn remove(&mut self, parent: Number, name: &OsStr, flags: AtFlags) -> Outcome<()> {
         let (directory, found) = self.find_to_change(parent, name)?;
         let (entry, opened) = found.ok_or(Errno::NOENT)?;
-        self.may_remove(&directory.place, &entry)?;
-        fs::unlinkat(&directory.opened, name, flags)?;
+        if !self.remove_held(&directory, &entry, flags)? {
+            self.may_remove(&directory.place, &entry)?;
+            fs::unlinkat(&directory.opened, name, flags)?;
+        }
         opened.iter().for_each(|opened| _ = self.keep_vetted(&entry.stat, opened));
         self.release_name(parent, &entry);
         self.hear_own(&[(parent, name)], None);

@@ -135,11 +135,26 @@ impl Nodes {
     pub fn retire(&mut self, identity: Identity) {
         let inode = self.inode_for(identity);
         let number = self.substitutes.remove(&inode).unwrap_or(inode);
-        if let Some(node) = self.all.get_mut(&number).filter(|_| !self.roots.contains_key(&number))
+        // A number that has passed to a held copy no longer means this inode.
+        let is_its = |node: &&mut Node| node.inode.unwrap_or(number) == inode;
+        if let Some(node) = self.all.get_mut(&number).filter(is_its)
+            && !self.roots.contains_key(&number)
         {
             node.is_retired = true;
             self.unhook(number);
         }
+    }
+
+    /// The number passes to a copy that has taken its file's place.
+    pub fn rebind(&mut self, number: Number, stat: Stat) {
+        self.retire(stat.identity);
+        let inode = self.inode_for(stat.identity);
+        let Some(node) = self.all.get_mut(&number) else { return };
+        if let Some(former) = node.inode.replace(inode) {
+            self.substitutes.remove(&former);
+        }
+        node.stat = stat;
+        self.substitutes.insert(inode, number);
     }
 
     /// Returns its watch, if that was the last lookup.
@@ -229,6 +244,14 @@ impl Nodes {
             number = *parent;
         }
         None
+    }
+
+    /// The file that the kernel knows by this path.
+    pub fn at(&self, path: &Path) -> Option<Number> {
+        let below =
+            |(root, known): (&Number, &PathBuf)| Some((*root, path.strip_prefix(known).ok()?));
+        let (root, below) = self.roots.iter().find_map(below)?;
+        below.iter().try_fold(root, |parent, name| self.child(parent, name))
     }
 
     pub fn is_root(&self, number: Number) -> bool {

@@ -62,7 +62,7 @@ impl State {
         let is_restless = |stat: &Stat| {
             !stat.is_directory() && stat.links < 2 && disk::age(stat.changed) < RESTLESS
         };
-        if !is_restless(&entry.stat) || entry.is_own || directory.place.is_closed {
+        if !is_restless(&entry.stat) || entry.is_own || entry.is_held || directory.place.is_closed {
             return None;
         }
         let file = disk::open(&directory.opened, entry.name(), OFlags::PATH).ok()?;

@@ -118,6 +118,12 @@ impl State {
         is_same
     }
 
+    pub fn holds_tracked(&mut self, _: &Path) -> bool {
+        false
+    } //MERGE
+    pub fn indexed_blob(&mut self, _: &Path) -> Option<String> {
+        None
+    } //MERGE
     /// `None` where the box gets the file itself.
     pub fn stand_in(&mut self, entry: &Entry) -> Option<Vec<u8>> {
         if !entry.stat.is_file() {

@@ -16,6 +16,7 @@ use super::backlog::Ticket;
 use super::changes::Changes;
 use super::disk::{self, Identity, Stat, Time};
 use super::handles::Handles;
+use super::held::Held;
 use super::live::Secrets;
 use super::locks::Locks;
 use super::nodes::Nodes;
@@ -24,8 +25,8 @@ use super::stand_ins::{Made, StandIns};
 use super::surveys::Surveys;
 use crate::host::files::open_without_links;
 use crate::host::git::Git;
+use crate::workspace::View;
 use crate::workspace::view::Tree;
-use crate::workspace::{Errand, View};
 
 pub type Outcome<T> = Result<T, Halt>;
 
@@ -33,8 +34,6 @@ pub type Outcome<T> = Result<T, Halt>;
 #[derive(Debug, PartialEq)]
 pub enum Halt {
     Refused(Errno),
-    /// It changes these settings, which only the user can allow.
-    Ask(PathBuf),
     /// It waits for a lock.
     Blocked,
     /// It will be answered in a moment.
@@ -75,13 +74,12 @@ pub struct State {
     pub secrets: Secrets,
     /// Files with several names, and the change time up to which all of those are accounted for.
     pub vetted: HashMap<Identity, Time>,
-    /// The settings that the user lets the present request change.
-    pub allowed: Vec<PathBuf>,
+    pub held: Held,
     /// The config files and keys of the remotes that this box added.
     pub own_remotes: HashSet<(PathBuf, String)>,
     pub git: Git,
     pub user: (u32, u32),
-    pub errands: UnboundedSender<Errand>,
+    notices: UnboundedSender<String>,
     /// The box ends when this closes.
     pub guest: Arc<UnixStream>,
 }
@@ -92,7 +90,8 @@ impl State {
         surveys: Surveys,
         git: Git,
         user: (u32, u32),
-        errands: UnboundedSender<Errand>,
+        notices: UnboundedSender<String>,
+        held: PathBuf,
         guest: UnixStream,
     ) -> io::Result<Self> {
         let opened = view.outermost().map(|root| Ok((root.to_owned(), open_without_links(root)?)));
@@ -118,11 +117,11 @@ impl State {
             stand_ins: StandIns::default(),
             secrets: Secrets::default(),
             vetted: HashMap::new(),
-            allowed: Vec::new(),
+            held: Held::new(held),
             own_remotes: HashSet::new(),
             git,
             user,
-            errands,
+            notices,
             guest: Arc::new(guest),
         })
     }
@@ -137,7 +136,7 @@ impl State {
         if path.components().any(|part| part == std::path::Component::ParentDir) {
             return Err(Errno::XDEV);
         }
-        disk::open(rustix::fs::CWD, path, flags)
+        self.held.open(path, flags).unwrap_or_else(|| disk::open(rustix::fs::CWD, path, flags))
     }
 
     /// `STALE` makes the kernel look the path up again, and repeat the call.
@@ -159,7 +158,16 @@ impl State {
         self.open_path(path, OFlags::PATH).and_then(Stat::of).ok()
     }
 
+    /// Lets go of the device, so that the box's requests fail, and of all that it had open or locked.
+    pub fn end(&mut self) {
+        (self.changes.has_ended, self.changes.notifier) = (true, None);
+        (self.handles, self.locks) = (Handles::new(), Locks::default());
+        self.reserved.clear();
+        self.changes.has_echo.notify_all();
+        self.changes.has_echoed.notify_all();
+    }
+
     pub fn tell(&self, notice: String) {
-        _ = self.errands.send(Errand::Tell(notice));
+        _ = self.notices.send(notice);
     }
 }

@@ -64,11 +64,11 @@ impl Shared {
     }
 }
 
-pub fn start(state: State) -> io::Result<()> {
-    let (later, secrets) = (state.surveys.first(), state.secrets.clone());
+/// The state outlasts the threads, so that held files can be reviewed once a box has ended.
+pub fn start(state: State) -> io::Result<Live> {
+    let secrets = state.secrets.clone();
     let shared = Arc::new(Shared { guest: state.guest.clone(), state: Mutex::new(state) });
-    _ = later.server.set(Box::new(Live { shared: Arc::downgrade(&shared), secrets }));
-    spawn("view", &shared, serve)
+    spawn("view", &shared, serve).map(|()| Live { shared, secrets })
 }
 
 fn spawn(
@@ -82,9 +82,7 @@ fn spawn(
         work(&shared)
             .unwrap_or_else(|error| tracing::debug!("the filtered view has ended: {error}"));
         let mut state = shared.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.changes.has_ended = true;
-        state.changes.has_echo.notify_all();
-        state.changes.has_echoed.notify_all();
+        state.end();
     };
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }

@@ -1,9 +1,7 @@
 //! Runs a request, and gives one that has to wait a thread of its own, so that the others go on.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,7 +10,6 @@ use rustix::io::{Errno, Result};
 
 use super::state::{Halt, Outcome, State};
 use super::threads::{Fuse, Shared};
-use crate::workspace::Errand;
 
 const MAX_WAITING: usize = 256;
 const PAUSE: Duration = Duration::from_millis(5);
@@ -78,39 +75,17 @@ impl Runner {
         mut work: impl FnMut(&mut State) -> Outcome<T>,
         is_interrupted: &AtomicBool,
     ) -> Result<T> {
-        let mut allowed = Vec::new();
         loop {
             match halt {
                 Halt::Refused(errno) => return Err(errno),
-                Halt::Ask(settings) => allowed.push(self.ask(settings, is_interrupted)?),
                 Halt::Blocked if is_interrupted.load(Ordering::Relaxed) => return Err(Errno::INTR),
                 Halt::Echo(ticket) if self.shared.await_echoes(ticket) => {}
                 Halt::Echo(_) => return Err(Errno::IO),
                 Halt::Blocked | Halt::Soon => std::thread::sleep(PAUSE),
             }
-            let again = |state: &mut State| {
-                state.allowed.clone_from(&allowed);
-                let outcome = work(state);
-                state.allowed.clear();
-                outcome
-            };
-            match self.attempt(again) {
+            match self.attempt(&mut work) {
                 Ok(done) => return Ok(done),
                 Err(next) => halt = next,
-            }
-        }
-    }
-
-    fn ask(&self, settings: PathBuf, is_interrupted: &AtomicBool) -> Result<PathBuf> {
-        let (answer, answered) = channel();
-        let errand = Errand::Ask(settings.clone(), answer);
-        self.now(|state| state.errands.send(errand).map_err(|_| Errno::ROFS.into()))?;
-        loop {
-            match answered.recv_timeout(20 * PAUSE) {
-                Ok(true) => return Ok(settings),
-                Err(RecvTimeoutError::Timeout) if !is_interrupted.load(Ordering::Relaxed) => {}
-                Err(RecvTimeoutError::Timeout) => return Err(Errno::INTR),
-                Ok(false) | Err(RecvTimeoutError::Disconnected) => return Err(Errno::ROFS),
             }
         }
     }

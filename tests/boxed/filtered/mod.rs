@@ -2,6 +2,7 @@
 
 mod coherence;
 mod file_system;
+mod held;
 mod operations;
 mod planting;
 mod secrets;

@@ -11,10 +11,6 @@ fn a_protected_path_cannot_be_made_by_any_means() {
     let mut shell = Shell::in_box(&world);
     shell.ok("git init -q own; mkdir -p a/hooks node_modules/x/.zed b; echo x | tee a/hooks/pre-commit a/config node_modules/x/.zed/tasks.json f");
     for attempt in [
-        "mkdir -p .zed && echo x >.zed/tasks.json",
-        "echo x >.mcp.json",
-        "mkdir .husky",
-        "cp f .boxgateignore",
         "echo .. >.git/commondir",
         "echo .. >nested/.git/commondir",
         "echo .. >own/.git/commondir",
@@ -22,14 +18,10 @@ fn a_protected_path_cannot_be_made_by_any_means() {
         "mv own/.git/hooks/pre-push.sample own/.git/hooks/pre-push",
         "cat f >>own/.git/config",
         "git -C own config core.fsmonitor x",
-        "mv f .exrc",
         "ln f .exrc",
-        "ln -s a .vscode",
         "ln -s a tools",
         "ln -s ../a b/.git",
         "mv a b/.git",
-        "mv a tools",
-        "mv node_modules/x x",
         "echo \"gitdir: $HOME\" >b/.git",
         "mkdir a/objects a/refs && touch a/HEAD",
         "mkdir -p c/refs && git config -f c/config core.fsmonitor x && touch c/HEAD && mkdir c/objects",
@@ -38,6 +30,9 @@ fn a_protected_path_cannot_be_made_by_any_means() {
     ] {
         shell.fails(attempt);
     }
+    shell.ok("mkdir .zed .husky; tee .zed/tasks.json .mcp.json .husky/pre-push .boxgateignore <f");
+    shell.ok("cp f g; mv g .exrc; ln -s a .vscode; cp -r a c2; rm c2/config; mv c2 tools; mv node_modules/x x");
+    assert!(!world.has(".vscode"));
     let planted = "find . -path ./node_modules -prune -o -path ./a -prune -o -type f -size -3c -size +1c -print";
     assert_eq!(world.host(planted), "./f\n");
     shell.ok("mv own renamed && git -C renamed status && rm -r renamed d");
@@ -90,42 +85,6 @@ fn git_changes_the_config_keys_that_run_nothing() {
     }
     assert_eq!(world.read(".git/config"), before);
     assert!(!world.has(".git/config.lock"));
-}
-
-#[test]
-#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
-fn a_write_to_editor_settings_asks_once_in_each_turn() {
-    let world = world();
-    world.write(".vscode/tasks.json", "one\n");
-    world.host(
-        "git add -A; git commit -qm one; git branch topic; echo two >.vscode/tasks.json; git commit -qam two
-         git switch -q topic; echo more >>README.md; git commit -qam topic",
-    );
-    let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
-    let refused =
-        editor.prompt(&session, "echo x >.vscode/tasks.json; touch .vscode/new", "reject_once");
-    assert!(matches!(refused.titles()[..], [title] if title.contains("`.vscode`")), "{refused:#?}");
-    assert_eq!(world.host("git status --porcelain"), "");
-
-    let allowed = editor.prompt(&session, "git rebase -q main", "allow_once");
-    assert_eq!(allowed.titles().len(), 1, "{allowed:#?}");
-    assert_eq!(
-        world.host("git status --porcelain; git log --format=%s -2; cat .vscode/*"),
-        "topic\ntwo\ntwo\n"
-    );
-
-    assert_eq!(editor.prompt(&session, "rm .vscode/tasks.json", "reject_once").titles().len(), 1);
-    assert_eq!(
-        editor.prompt(&session, "touch .git/hooks/x lefthook.yml", "allow_once").titles(),
-        [""; 0]
-    );
-    assert!(world.has(".vscode/tasks.json") && !world.has("lefthook.yml"));
-    assert!(
-        world
-            .audit()
-            .iter()
-            .any(|record| record["action"] == "fs.write" && record["outcome"] == "denied")
-    );
 }
 
 #[test]

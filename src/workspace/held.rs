@@ -1,0 +1,152 @@
+//! Changes to protected files that wait for the user. Refusing such a write would leave a checkout
+//! or an install half done. So the box gets its own version, and the host keeps the old one.
+
+use std::fmt::Write;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use crate::markdown::{code_block, code_span};
+use crate::text;
+
+/// In a box's folder of held files, for as long as any is unreviewed. The box has it locked.
+pub const UNREVIEWED: &str = "unreviewed";
+/// Past this, the diff is correct but not the shortest.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Version {
+    Absent,
+    Directory,
+    File { contents: Vec<u8>, mode: u32 },
+    Link(PathBuf),
+}
+
+#[derive(Debug, Clone)]
+pub struct HeldChange {
+    pub path: PathBuf,
+    /// The host's version.
+    pub before: Version,
+    /// The box's version. Accepting the change writes exactly this.
+    pub after: Version,
+    pub masks_values: bool,
+    /// Why it cannot be accepted. It finishes "because".
+    pub obstacle: Option<&'static str>,
+}
+
+/// The changes that did not reach the host.
+#[derive(Debug, Default)]
+pub struct SetAside {
+    /// Each with its own reason, if it has one.
+    pub paths: Vec<(PathBuf, Option<String>)>,
+    /// Where the box's versions are, unless all were removals.
+    pub folder: Option<PathBuf>,
+}
+
+impl Version {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            // Git rewrites a file with the box's umask, and records only the right to execute.
+            (Self::File { contents, mode }, Self::File { contents: others, mode: other }) => {
+                contents == others && (mode ^ other) & 0o100 == 0
+            }
+            _ => self == other,
+        }
+    }
+
+    fn kind(&self) -> String {
+        match self {
+            Self::Absent => "nothing".into(),
+            Self::Directory => "a folder".into(),
+            Self::File { mode, .. } if mode & 0o002 != 0 => format!("a file with mode {mode:o}"),
+            Self::File { mode, .. } if mode & 0o100 != 0 => "an executable file".into(),
+            Self::File { .. } => "a file".into(),
+            Self::Link(target) => format!("a link to {}", code_span(&text::path(target))),
+        }
+    }
+
+    fn contents(&self) -> &[u8] {
+        if let Self::File { contents, .. } = self { contents } else { &[] }
+    }
+}
+
+impl HeldChange {
+    /// Markdown. `name` is how the user knows the path.
+    pub fn diff(&self, name: &Path) -> String {
+        let mut shown = code_span(&text::path(name));
+        let (was, is) = (self.before.kind(), self.after.kind());
+        _ = match (&self.before, &self.after) {
+            (_, Version::Absent) => return format!("{shown} is removed.\n"),
+            (Version::Absent, _) => writeln!(shown, " is new: {is}."),
+            _ if was != is => writeln!(shown, " was {was}, and is now {is}."),
+            _ => writeln!(shown, " is changed."),
+        };
+        let [old, new] =
+            [&self.before, &self.after].map(|it| String::from_utf8_lossy(it.contents()));
+        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&*old, &*new);
+        let mut lines = String::new();
+        for hunk in diff.unified_diff().iter_hunks() {
+            _ = writeln!(lines, "{}", hunk.header());
+            for change in hunk.iter_changes() {
+                let line = change.value().strip_suffix('\n').unwrap_or(change.value());
+                let line = if self.masks_values { masked(line) } else { line.to_owned() };
+                _ = writeln!(lines, "{}{line}", change.tag());
+            }
+        }
+        if lines.is_empty() { shown } else { format!("{shown}\n{}", code_block(&lines)) }
+    }
+}
+
+/// Shows only the name in `NAME=value`. Base64 can end in `=` too, and then nothing else follows.
+fn masked(line: &str) -> String {
+    let is_name = |name: &str| {
+        let name = name.strip_prefix("export ").unwrap_or(name);
+        name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+    };
+    match line.split_once('=') {
+        Some((name, value)) if is_name(name) && value.contains(char::is_alphanumeric) => {
+            format!("{name}=***")
+        }
+        _ => "***".into(),
+    }
+}
+
+/// A warning for each box that ended while it held changes. `folders` has a folder for each box.
+pub fn left_unreviewed(folders: &Path) -> Vec<String> {
+    let is_abandoned = |folder: &PathBuf| {
+        let marker = folder.join(UNREVIEWED);
+        File::open(&marker)
+            .is_ok_and(|it| it.try_lock().is_ok() && std::fs::remove_file(marker).is_ok())
+    };
+    let warning = |folder: PathBuf| {
+        format!(
+            "an earlier box ended before you saw its changes to protected files, so yours are unchanged and may differ from HEAD; check `git status`. Its versions are in {}",
+            text::path(&folder)
+        )
+    };
+    let folders = std::fs::read_dir(folders).into_iter().flatten().flatten();
+    folders.map(|entry| entry.path()).filter(is_abandoned).map(warning).collect()
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(11),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn a_masked_diff_shows_names_and_no_value(
+        value in "[A-Za-z0-9]{12}",
+        form in "(export )?KEY=@|KEY=\"@\"\r|@=|@==\r|# @|key: @|\"key\": \"@\",|KEY = @|@",
+    ) {
+        let file = |text: String| Version::File { contents: text.into(), mode: 0o644 };
+        let (before, after) = (file("PORT=1\n".into()), file(form.replace('@', &value)));
+        let change = HeldChange { path: ".env".into(), before, after, masks_values: true, obstacle: None };
+        let diff = change.diff(&change.path);
+        proptest::prop_assert!(diff.contains("-PORT=***") && !diff.contains(&value), "{}", diff);
+    }
+}

@@ -1,0 +1,189 @@
+//! The box sees its own version of a protected file, and the host gets it only as it was shown.
+
+use serde_json::json;
+
+use super::world;
+use crate::support::*;
+
+const HISTORY: &str = "git log --all --graph --format='%T %s' --name-status; git status -s";
+const TREE: &str = "find . -name .git -prune -o -printf '%p %y %l\\n' -type f -printf '%m ' -exec cat {} \\; | sort";
+
+fn in_session(world: &World) -> (Editor, String) {
+    Editor::in_session(world, &["--policy", "auto", "shell"])
+}
+
+fn body(dialog: &serde_json::Value) -> String {
+    let items = dialog["toolCall"]["content"].as_array().unwrap().iter();
+    items.filter_map(|item| item["content"]["text"].as_str()).collect()
+}
+
+/// `main` and `other` differ in hooks, settings and hidden files, in every way that files can.
+fn with_branches() -> World {
+    let mut world = world();
+    for name in ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"] {
+        world.set(name, "2020-01-01T00:00:00Z");
+    }
+    world.host(&format!(
+        "mkdir -p .husky .vscode pkg/.zed secrets; echo lint >.husky/pre-commit; echo old >.vscode/tasks.json
+         echo one >pkg/.zed/tasks.json; echo code >pkg/code; echo KEY=first-{SECRET} | tee .env.test secrets/a >old.pem
+         git add -A; git commit -qm base; git switch -qc other
+         echo test >>.husky/pre-commit; chmod +x .husky/pre-commit; git rm -qr .vscode pkg old.pem
+         mkdir .claude; ln -s ../README.md .claude/link; echo KEY=second-{SECRET} | tee .env.test secrets/a >secrets/b
+         git add -A; git commit -qm other; git switch -q main; echo main >main; git add -A; git commit -qm main"
+    ));
+    world
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn git_ends_as_it_does_outside_once_the_one_diff_is_accepted() {
+    for (line, dialogs) in [
+        ("git switch -q other && echo fix >>README.md && git commit -qam fix", 1),
+        ("git merge -q --no-edit other", 1),
+        ("git rebase -q other", 1),
+        ("git switch -q other && git rebase -q main && git switch -q main", 0),
+        ("echo x >>.husky/pre-commit && git stash -q && git status -s && git stash pop -q", 1),
+        ("git worktree add -q .worktrees/x other && git -C .worktrees/x status -s", 1),
+        (
+            "mv pkg moved && sed -i s/old/new/ .vscode/tasks.json && git add -A && git commit -qm moved",
+            1,
+        ),
+    ] {
+        let (inside, outside) = (with_branches(), with_branches());
+        let printed = outside.host(line);
+        let (mut editor, session) = in_session(&inside);
+        let turn = editor.prompt(&session, &format!("{line} && echo done"), "allow_once");
+        assert_eq!(
+            (turn.output(), turn.dialogs.len()),
+            (printed + "done\n", dialogs),
+            "{line}: {turn:#?}"
+        );
+        assert!(!turn.text().contains("not applied"), "{line}: {}", turn.text());
+        assert!(turn.dialogs.iter().all(|dialog| !dialog.to_string().contains(SECRET)));
+        for state in [HISTORY, TREE] {
+            assert_eq!(inside.host(state), outside.host(state), "{line}");
+        }
+        let status = editor.prompt(&session, "git status -s", "reject_once");
+        assert_eq!(
+            (status.output(), status.dialogs.len()),
+            (outside.host("git status -s"), 0),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn with_nobody_to_ask_the_commit_is_right_and_the_host_keeps_its_files() {
+    let world = with_branches();
+    let ran = world.in_box("git switch -q other && echo fix >>README.md && git commit -qam fix");
+    assert!(
+        ran.stderr.contains("`.husky/pre-commit`") && ran.stderr.contains("not applied"),
+        "{ran:?}"
+    );
+    ran.ok();
+    assert_eq!(world.host("git show --name-only --format=%s"), "fix\n\nREADME.md\n");
+    assert_eq!(
+        world.host("cat .husky/pre-commit .env.test"),
+        format!("lint\nKEY=first-{SECRET}\n")
+    );
+    assert!(!world.has(".claude"));
+    assert_eq!(world.host("cat ~/.local/state/boxgate/held/*/*/*pre-commit"), "lint\ntest\n");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_host_gets_exactly_what_the_dialog_showed() {
+    let world = world();
+    world.write("mise.toml", "kept\n");
+    let (mut editor, session) = in_session(&world);
+    let later = "(until [ -e go ]; do sleep 0.02; done; echo later >>mise.toml; touch gone) >/dev/null 2>&1 &";
+    let turn =
+        editor.begin_prompt(&session, &format!("echo shown >>mise.toml; setsid bash -c '{later}'"));
+    let dialog = editor.dialog();
+    assert!(body(&dialog["params"]).contains(" kept\n+shown\n"), "{dialog}");
+    world.write("go", "");
+    eventually("the box has written again", || world.has("gone").then_some(()));
+    assert_eq!(world.read("mise.toml"), "kept\n");
+    editor.choose(&dialog, "allow_once");
+    editor.finish(&turn, "reject_once");
+    assert_eq!(world.read("mise.toml"), "kept\nshown\n");
+
+    let next = editor.prompt(&session, "cat mise.toml", "reject_once");
+    assert!(
+        next.output() == "kept\nshown\nlater\n"
+            && body(&next.dialogs[0]).contains(" shown\n+later\n")
+    );
+    assert_eq!(editor.prompt(&session, "cat mise.toml", "reject_once").output(), "kept\nshown\n");
+    let outcomes = world.audit().into_iter().filter(|record| record["action"] == "fs.write");
+    let mut outcomes: Vec<_> = outcomes.map(|record| record["outcome"].to_string()).collect();
+    outcomes.sort();
+    assert_eq!(outcomes, ["\"allowed\"", "\"denied\""]);
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_users_own_edits_and_secrets_are_never_replaced() {
+    let world = with_branches();
+    let (mut editor, session) = in_session(&world);
+    let line = "echo box | tee .vscode/tasks.json >.husky/pre-commit; touch began; until [ -e go ]; do sleep 0.02; done
+                rm secrets/a old.pem; echo KEY= >old.pem";
+    world.write("secrets/a", "edited\n");
+    let turn = editor.begin_prompt(&session, line);
+    eventually("the box has written", || world.has("began").then_some(()));
+    world.host("echo mine >.vscode/tasks.json; touch go");
+    let turn = editor.finish(&turn, "allow_once");
+    for why in ["also changed outside", "no copy of your version", "not one that git checked out"] {
+        assert!(turn.text().contains(why), "{turn:#?}");
+    }
+    assert_eq!(
+        world.host("cat .husky/pre-commit .vscode/tasks.json secrets/a old.pem"),
+        format!("box\nmine\nedited\nKEY=first-{SECRET}\n")
+    );
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_change_outlasts_a_cancellation_and_is_reported_after_a_kill() {
+    let world = world();
+    let (mut editor, session) = in_session(&world);
+    let turn = editor.begin_prompt(&session, "echo one >.mcp.json");
+    editor.dialog();
+    editor.notify("session/cancel", json!({ "sessionId": session }));
+    let cancelled = editor.finish(&turn, "allow_once");
+    assert!(cancelled.stop_reason() == "cancelled" && cancelled.text().contains("next turn"));
+
+    editor.begin_prompt(&session, "true");
+    assert!(body(&editor.dialog()["params"]).contains("+one"));
+    editor.kill();
+    assert!(!world.has(".mcp.json"));
+    eventually("a later box reports it", || {
+        world.in_box("true").stderr.contains("before you saw its changes").then_some(())
+    });
+    assert_eq!(world.in_box("true").stderr, "");
+    assert_eq!(world.host("cat ~/.local/state/boxgate/held/*/*/*"), "one\n");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_host_never_has_a_rebases_exec_line_that_the_user_has_not_seen() {
+    let world = world();
+    world.host("git commit -q --allow-empty -m second");
+    let mut shell = Shell::in_box(&world);
+    shell.ok("git rebase -q --exec 'touch in-box' HEAD~ && test -e in-box");
+    shell.ok("GIT_SEQUENCE_EDITOR=\"printf 'break\\nexec touch ran\\n' >\" git rebase -qi HEAD~");
+    shell.ok("grep -q 'touch ran' .git/rebase-merge/git-rebase-todo");
+    world.host("! git rebase --continue");
+    assert!(!world.has("ran"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_command_with_a_terminal_asks_when_it_ends() {
+    let world = world();
+    let line = format!("{} run 'echo one >.mcp.json; echo ended'", World::binary().display());
+    let answer = "until grep -qs 'y/N' ~/typed; do sleep 0.05; done; echo y";
+    world.host(&format!("({answer}) | timeout 80 script -qfec \"{line}\" ~/typed"));
+    assert!(world.read("../typed").contains("  | +one"));
+    assert_eq!(world.read(".mcp.json"), "one\n");
+}
