@@ -42,6 +42,8 @@ pub struct PathRules {
     pub is_projects: bool,
     pub hide: Vec<String>,
     pub reveal: Vec<String>,
+    /// These stay hidden, and read as the version that git has.
+    pub reveal_blobs: Vec<String>,
     pub protect: Vec<String>,
     pub unprotect: Vec<String>,
 }
@@ -120,14 +122,14 @@ impl Settings {
                 .transpose()?;
         }
         if let Some(workspace) = workspace {
-            let reveal = store
+            let reveal_blobs = store
                 .grants_for(REVEAL, workspace)?
                 .into_iter()
                 .map(|grant| grant.pattern)
                 .collect();
             settings.paths.push(PathRules {
                 file: "your grants".into(),
-                reveal,
+                reveal_blobs,
                 is_projects: true,
                 ..PathRules::default()
             });
@@ -221,6 +223,7 @@ impl Settings {
             is_projects: path.ends_with(PROJECT_FILE),
             hide: workspace.hide,
             reveal: workspace.reveal,
+            reveal_blobs: Vec::new(),
             protect: workspace.protect,
             unprotect: workspace.unprotect,
         });

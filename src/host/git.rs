@@ -1,10 +1,11 @@
 //! The few questions that boxgate asks of the host's git. None of them runs a hook, a filter or a
 //! transport, whatever the repository's config says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -12,10 +13,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Programs;
-use super::files::{file_holding, open_regular_without_links};
+use super::files::{file_holding, open_regular_without_links, open_without_links};
 
 /// A box can leave a FIFO where git expects a file.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Among the flags of an index entry.
+const INTENT_TO_ADD: u32 = 1 << 29;
 
 #[derive(Debug, Clone)]
 pub struct Git {
@@ -32,6 +36,19 @@ pub struct IndexEntry {
     pub mode: u32,
     pub object: String,
 }
+
+/// A file that the index or the last commit has.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tracked {
+    pub mode: u32,
+    pub object: String,
+    /// `None` if the index does not have it.
+    pub stat: Option<IndexedStat>,
+    /// By `git add --intent-to-add`, so that `object` is empty whatever the file holds.
+    pub is_only_intended: bool,
+}
+
+pub type TrackedFiles = BTreeMap<PathBuf, Tracked>;
 
 /// What the index recorded of a file. Times are seconds and nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -89,42 +106,75 @@ impl Git {
         rest.iter().try_for_each(|value| run(&["--add", "--", key, value]).map(drop))
     }
 
-    /// Each path is followed by five indented lines, which end with its size and flags.
-    pub fn indexed_stats(&self, work_tree: &Path) -> io::Result<Vec<(PathBuf, IndexedStat)>> {
-        let listed = output(self.in_repository(work_tree)?.args(["ls-files", "--debug", "-z"]))?;
+    pub fn tracked(&self, work_tree: &Path) -> io::Result<TrackedFiles> {
+        let run = |arguments: &[&str]| output(self.in_repository(work_tree)?.args(arguments));
+        // This fails before the first commit.
+        let removed = run(&["diff-index", "--cached", "--diff-filter=D", "-z", "HEAD", "--"]);
+        let removed = removed.unwrap_or_default();
+        let removed: Vec<_> = records(&removed).collect();
+        let committed = removed.chunks_exact(2).filter_map(|pair| {
+            let fields: Vec<_> = str::from_utf8(pair[0]).ok()?.split([':', ' ']).collect();
+            let (mode, object) = (u32::from_str_radix(fields.get(1)?, 8).ok()?, fields.get(3)?);
+            let object = (*object).to_owned();
+            let tracked = Tracked { mode, object, stat: None, is_only_intended: false };
+            Some((plain_path(pair[1])?, tracked))
+        });
+
+        let listed = run(&["ls-files", "--stage", "--debug", "-z"])?;
         let mut rest = listed.as_slice();
-        let entry = || {
-            let (path, after) = rest.split_at(memchr::memchr(0, rest)?);
+        // Each record is followed by five indented lines, which end with its size and flags.
+        let next = || {
+            let (record, after) = rest.split_at(memchr::memchr(0, rest)?);
             let details;
             (details, rest) = after.split_at(memchr::memchr_iter(b'\n', after).nth(4)? + 1);
-            let words = str::from_utf8(details).ok()?.split([' ', ':', '\n', '\t']);
+            Some((record, str::from_utf8(details).ok()?))
+        };
+        let indexed = std::iter::from_fn(next).filter_map(|(record, details)| {
+            let IndexEntry { path, mode, object } = index_entry(record)?;
+            let (details, flags) = details.split_once("flags: ")?;
+            let is_only_intended = u32::from_str_radix(flags.trim(), 16).ok()? & INTENT_TO_ADD != 0;
+            let words = details.split([' ', ':', '\n', '\t']);
             let numbers: Vec<u32> = words.filter_map(|word| word.parse().ok()).collect();
             let time = |at: usize| Some((i64::from(*numbers.get(at)?), *numbers.get(at + 1)?));
             let stat =
                 IndexedStat { changed: time(0)?, modified: time(2)?, size: *numbers.get(8)? };
-            Some((OsStr::from_bytes(path).into(), stat))
+            Some((path, Tracked { mode, object, stat: Some(stat), is_only_intended }))
+        });
+        Ok(committed.chain(indexed).collect())
+    }
+
+    /// A blob of at most `limit` bytes that the repository in `git_directory` stores itself. A box
+    /// can name another repository's objects as alternates, so git is shown a store without those.
+    pub fn blob(
+        &self,
+        work_tree: &Path,
+        git_directory: &Path,
+        object: &str,
+        limit: usize,
+    ) -> io::Result<Vec<u8>> {
+        let private = std::fs::Permissions::from_mode(0o700);
+        let store = tempfile::Builder::new().permissions(private).tempdir()?;
+        for name in ["pack", object.get(..2).ok_or(io::ErrorKind::InvalidInput)?] {
+            let folder = git_directory.join("objects").join(name);
+            if open_without_links(&folder).is_ok() {
+                symlink(folder, store.path().join(name))?;
+            }
+        }
+        let read = |what| {
+            let mut command = self.in_repository(work_tree)?;
+            command.env("GIT_OBJECT_DIRECTORY", store.path()).env("GIT_NO_REPLACE_OBJECTS", "1");
+            output(command.args(["cat-file", what, object]))
         };
-        Ok(std::iter::from_fn(entry).collect())
+        match String::from_utf8_lossy(&read("-s")?).trim().parse::<usize>() {
+            Ok(size) if size <= limit => read("blob"),
+            _ => Err(io::ErrorKind::FileTooLarge.into()),
+        }
     }
 
     /// Sorted by path.
     pub fn index(&self, work_tree: &Path) -> io::Result<Vec<IndexEntry>> {
         let listed = output(self.in_repository(work_tree)?.args(["ls-files", "--stage", "-z"]))?;
-        let entry = |record: &[u8]| {
-            let tab = memchr::memchr(b'\t', record)?;
-            let mut fields = str::from_utf8(&record[..tab]).ok()?.split(' ');
-            let mode = u32::from_str_radix(fields.next()?, 8).ok()?;
-            let path = Path::new(OsStr::from_bytes(&record[tab + 1..]));
-            // The box writes the index, and may have written `..` into it.
-            let is_plain =
-                path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
-            is_plain.then_some(IndexEntry {
-                path: path.to_owned(),
-                mode,
-                object: fields.next()?.to_owned(),
-            })
-        };
-        let mut entries: Vec<_> = records(&listed).filter_map(entry).collect();
+        let mut entries: Vec<_> = records(&listed).filter_map(index_entry).collect();
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         entries.dedup_by(|a, b| a.path == b.path);
         Ok(entries)
@@ -181,6 +231,21 @@ impl Git {
 
 fn records(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
     listed.split(|&byte| byte == 0).filter(|record| !record.is_empty())
+}
+
+fn index_entry(record: &[u8]) -> Option<IndexEntry> {
+    let tab = memchr::memchr(b'\t', record)?;
+    let mut fields = str::from_utf8(&record[..tab]).ok()?.split(' ');
+    let mode = u32::from_str_radix(fields.next()?, 8).ok()?;
+    let path = plain_path(&record[tab + 1..])?;
+    Some(IndexEntry { path, mode, object: fields.next()?.to_owned() })
+}
+
+/// The box writes the index and the commits, and may have written `..` into them.
+fn plain_path(path: &[u8]) -> Option<PathBuf> {
+    let path = Path::new(OsStr::from_bytes(path));
+    let is_plain = path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
+    is_plain.then(|| path.to_owned())
 }
 
 fn config_entry(record: &[u8]) -> (String, String) {

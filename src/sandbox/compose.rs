@@ -6,7 +6,8 @@ use super::plan::{Mount, Plan};
 use super::program::{Bringer, Brought};
 use super::toolchains::Toolchains;
 use super::{
-    BOX_HOME, BROKER_PORT, caches, certificates, container, git_settings, instructions, system,
+    BOX_HOME, BROKER_PORT, caches, certificates, container, git_settings, instructions,
+    jj_settings, system,
 };
 use crate::agents::Occupant;
 use crate::agents::accounts::{Custody, SHARED_IN_BOX, Shared};
@@ -124,12 +125,9 @@ impl Ingredients {
             caches::add(&mut plan, &directories, workspace, &self.programs.tainted)?;
         }
         let registries = caches::add_registry_settings(&mut plan, &directories)?;
-        git_settings::add(
-            &mut plan,
-            &self.viewer.users_git_config,
-            &directories,
-            &self.programs.tainted,
-        );
+        let (users, tainted) = (&self.viewer.users_git_config, &self.programs.tainted);
+        git_settings::add(&mut plan, users, &directories, tainted);
+        jj_settings::add(&mut plan, users, &directories, tainted);
         let shared = self.occupant.custody.shared();
         let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
         let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());

@@ -1,34 +1,35 @@
 //! The box's git config: who the user is and what they ignore, and nothing that signs or signs in.
 
-use std::path::Path;
-
 use super::plan::{Mount, Plan};
 use crate::config::Directories;
 use crate::host::files::read_own;
 use crate::host::git::Config;
 use crate::host::{Tainted, Trail};
-use crate::workspace::{KEEP_INDEXED_FILTER, copies};
+use crate::workspace::{FILTER_SCRIPT, KEEP_INDEXED_FILTER, copies, users_git_file};
 
 const CONFIG: &str = "/etc/gitconfig";
 const IGNORES: &str = "/etc/gitignore";
+const ATTRIBUTES: &str = "/etc/gitattributes";
 
 pub fn add(plan: &mut Plan, users: &Config, directories: &Directories, tainted: &Tainted) {
-    let named = users
-        .iter()
-        .rfind(|(key, _)| key == "core.excludesfile")
-        .map(|(_, path)| directories.expand(Path::new(path), &directories.home));
-    let ignores = Trail::of(&named.unwrap_or_else(|| directories.config_home.join("git/ignore")))
-        .filter(|trail| tainted.way_out(trail).is_none());
-    let ignores = ignores.and_then(|trail| read_own(&trail.end).ok().flatten()).unwrap_or_default();
-    plan.add(IGNORES, Mount::File(ignores.into_bytes()));
+    for (in_box, key, name) in [
+        (IGNORES, "core.excludesfile", "ignore"),
+        (ATTRIBUTES, "core.attributesfile", "attributes"),
+    ] {
+        let trail = Trail::of(&users_git_file(users, directories, key, name))
+            .filter(|trail| tainted.way_out(trail).is_none());
+        let text = trail.and_then(|trail| read_own(&trail.end).ok().flatten()).unwrap_or_default();
+        plan.add(in_box, Mount::File(text.into_bytes()));
+    }
+    plan.add(FILTER_SCRIPT, Mount::File(include_bytes!("git-filter.sh").into()));
 
     // Pruning would take the other worktrees for deleted, since the box cannot see them.
     let own = format!(
-        "[core]\n\texcludesFile = {IGNORES}\n\
+        "[core]\n\texcludesFile = {IGNORES}\n\tattributesFile = {ATTRIBUTES}\n\
          [commit]\n\tgpgSign = false\n\
          [tag]\n\tgpgSign = false\n\
          [gc]\n\tworktreePruneExpire = never\n\
-         [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = git cat-file blob :0:%f\n\tsmudge = cat\n\trequired = true\n"
+         [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
     plan.add(CONFIG, Mount::File((copies::of_git_config(users) + &own).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);

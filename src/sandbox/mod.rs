@@ -13,6 +13,7 @@ mod git_settings;
 mod hints;
 pub mod images;
 mod instructions;
+mod jj_settings;
 mod late_covers;
 pub mod leftovers;
 mod limits;

@@ -3,6 +3,7 @@
 
 use std::path::{Component, Path};
 
+use super::defaults;
 use super::rules::Lineage;
 use super::view::Tree;
 use crate::host::Trail;
@@ -23,7 +24,7 @@ pub fn leads_astray(
         return target != Path::new(GITS_TEST_LINK);
     } else if own.in_dependencies {
         return false;
-    } else if rules.has_rules_below(folder, link) {
+    } else if rules.has_rules_below(folder, link) || defaults::is_above_settings(link) {
         return true;
     }
     // Any name on the way can become a link later, or cease to be one. So the text counts as it is

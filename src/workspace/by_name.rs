@@ -96,11 +96,17 @@ impl Rules {
             ))),
             in_git(&glob("config*.lock", true)),
             of_settings(|file| &file.hide, Leaning::Hides),
-            revealable.unless(of_settings(|file| &file.reveal, Leaning::Widens)),
+            // The cover of a revealed blob decides: it opens the file only if that holds no more.
+            revealable.unless(Any(vec![
+                of_settings(|file| &file.reveal, Leaning::Widens),
+                Any(self.revealed_blobs.iter().cloned().map(Exactly).collect()),
+            ])),
         ]);
 
         let protected = one_of(
-            [defaults::SETTINGS, defaults::PROTECTED].iter().flat_map(|it| it.split_whitespace()),
+            [defaults::SETTINGS, defaults::SETTINGS_PATHS, defaults::PROTECTED]
+                .iter()
+                .flat_map(|it| it.split_whitespace()),
         );
         let unprotectable = Any(vec![
             by_default(&protected, ITSELF_OR_BELOW),

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use super::git_filters;
 use crate::host::files::read_beneath;
 use crate::host::git::Config;
 
@@ -42,13 +43,7 @@ pub fn of_tool_settings(path: &Path) -> Option<Vec<u8>> {
         _ => return None,
     };
     let text = read_beneath(path.parent()?, path.file_name()?.as_ref()).ok()??;
-    // Git takes a file of another size than the index's for changed, without looking inside.
-    let (mut copy, size) = (copy(&text).into_bytes(), path.symlink_metadata().ok()?.len());
-    copy.resize(
-        usize::try_from(size).ok().filter(|size| *size >= copy.len() && *size <= text.len() + 3)?,
-        b'\n',
-    );
-    Some(copy)
+    Some(copy(&text).into_bytes())
 }
 
 pub fn of_npmrc(text: &str) -> String {
@@ -92,7 +87,8 @@ fn keep_lines(text: &str, harmless_value: impl Fn(&str) -> Option<&str>) -> Stri
 
 pub fn of_git_config(config: &Config) -> String {
     let mut copy = String::new();
-    for (key, value) in config {
+    let is_kept = |(key, _): &&(String, String)| !key.starts_with("filter.");
+    for (key, value) in config.iter().filter(is_kept).chain(&git_filters::in_box(config)) {
         let Some(((section, _), (rest, variable))) = key.split_once('.').zip(key.rsplit_once('.'))
         else {
             continue;
@@ -100,10 +96,7 @@ pub fn of_git_config(config: &Config) -> String {
         let subsection = rest.split_once('.').map(|(_, subsection)| subsection);
         let is_harmless =
             is_listed(GIT_KEYS, section) || is_listed(GIT_KEYS, &format!("{section}.{variable}"));
-        // Without its filter, git would commit large files whole.
-        let is_lfs =
-            rest == "filter.lfs" && (variable == "required" || value.starts_with("git-lfs "));
-        if (is_harmless || is_lfs)
+        if (is_harmless || section == "filter")
             && !matches!(key.as_str(), "push.gpgsign" | "push.pushoption" | "log.showsignature")
         {
             let subsection =

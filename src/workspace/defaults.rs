@@ -1,5 +1,6 @@
 //! The names that are hidden or read-only in every project.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
@@ -14,17 +15,40 @@ pub const HIDDEN: &str = "
     credentials.json .credentials.json service_account.json service-account.json *-sa.json
     client_secret*.json firebase-adminsdk*.json gha-creds-*.json auth.json secret.json secrets.json
     *.secret.json kubeconfig kubeconfig.yaml kubeconfig.yml database.yml
-    credentials.y*ml secrets.y*ml credentials.toml";
+    credentials.y*ml secrets.y*ml credentials.toml
+    *.env .env-* .env_* .flaskenv .dev.vars .dev.vars.* .envrc.local .envrc.private .renviron
+    local.settings.json *.secret.exs secrets.toml .secrets.toml .secrets.y*ml .sentryclirc
+    serviceaccountkey.json service-account-key.json *-firebase-adminsdk-*.json .runtimeconfig.json
+    application_default_credentials.json *.private.env.json
+    key.properties keystore.properties secrets.properties *.keytab
+    .terraformrc credentials.tfrc.json .vault_pass* .vault-pass* .authinfo .databrickscfg";
 
 /// These beat `HIDDEN`.
 pub const PUBLIC: &str = "
-    *.example *.sample *.template
+    *.example *.sample *.template example.env sample.env template.env
+    *.example.env *.sample.env *.template.env
+    .env-example .env-sample .env-template .env_example .env_sample .env_template
     cacerts.pem cacert.pem ca-bundle.pem ca-bundle.crt ca-certificates.crt ca-cert.pem";
 
-/// What an editor or an agent obeys on the host.
+/// What an editor, an agent or the shell's prompt obeys on the host, without being asked to.
 pub const SETTINGS: &str = "
     .zed .vscode .idea .devcontainer .dir-locals.el .nvim.lua .nvimrc .exrc
-    .mcp.json .claude .codex .gemini .grok .cursor .opencode opencode.json opencode.jsonc";
+    .mcp.json .claude .codex .gemini .grok .cursor .opencode opencode.json opencode.jsonc
+    .helix *.code-workspace .devcontainer.json .dir-locals-2.el .windsurf
+    mise.toml .mise.toml mise.*.toml .mise.*.toml .direnv flake.nix flake.lock shell.nix
+    rust-toolchain rust-toolchain.toml";
+
+/// The same, where only the folders above make a common name special. These have no wildcards.
+pub const SETTINGS_PATHS: &str = "
+    .cargo/config .cargo/config.toml .github/hooks .hg/hgrc .hg/hgrc-not-shared
+    .jj/repo/config.toml .jj/workspace-config.toml .kiro/agents .kiro/hooks .kiro/settings
+    .config/mise .mise/config.toml .mise/config.local.toml .mise/conf.d
+    mise/config.toml mise/config.local.toml mise/conf.d";
+
+/// The rule for the scripts in `bin` of a Python environment that the survey finds.
+pub const OF_A_VENV: &str = "bin/activate*";
+pub const ACTIVATION_SCRIPTS: [&str; 6] =
+    ["activate", "activate.csh", "activate.fish", "activate.nu", "activate.ps1", "Activate.ps1"];
 
 /// What a hook manager or boxgate obeys on the host.
 pub const PROTECTED: &str = "
@@ -33,6 +57,7 @@ pub const PROTECTED: &str = "
     .boxgate .boxgateignore .coopignore";
 
 pub const IGNORE_FILES: [&str; 2] = [".boxgateignore", ".coopignore"];
+pub const ATTRIBUTES: &str = ".gitattributes";
 pub const DEPENDENCY_TREES: [&str; 2] = ["node_modules", "site-packages"];
 /// Often just the name of a module, so tracked source code in such a directory stays visible.
 pub const AMBIGUOUS_DIRECTORIES: [&str; 2] = ["credentials", "secrets"];
@@ -100,7 +125,8 @@ pub fn is_ordinary(name: &[u8]) -> bool {
     // Each pattern as the texts around its stars, filed by the last byte of a match.
     static PATTERNS: LazyLock<Vec<Vec<Vec<&str>>>> = LazyLock::new(|| {
         let text = |(Named::Public(it) | Named::Hidden(it) | Named::Protected(it)): &Named| *it;
-        let names = NAMES.meanings.iter().map(text);
+        let last_names = SETTINGS_PATHS.split_whitespace().filter_map(|it| it.rsplit('/').next());
+        let names = NAMES.meanings.iter().map(text).chain(last_names);
         let backups = BACKUP_ENDS.into_iter().chain(["#"]).map(|end| vec!["", end]);
         let all: Vec<Vec<_>> = names.map(|it| it.split('*').collect()).chain(backups).collect();
         let last_of = |parts: &[&str]| parts.last()?.bytes().last();
@@ -123,6 +149,25 @@ pub fn is_ordinary(name: &[u8]) -> bool {
     name.is_ascii() && candidates.is_some_and(|candidates| !candidates.iter().any(may_match))
 }
 
+/// The one of `SETTINGS_PATHS` that this path ends in, in any letter case.
+pub fn settings_path(path: &Path) -> Option<&'static str> {
+    static PATHS: LazyLock<Vec<&str>> =
+        LazyLock::new(|| SETTINGS_PATHS.split_whitespace().collect());
+    PATHS.iter().copied().find(|known| ends_in(path, known))
+}
+
+/// Whether this is a folder on the way to one of `SETTINGS_PATHS`, which a link would lead around.
+pub fn is_above_settings(path: &Path) -> bool {
+    let folders = |known: &'static str| known.match_indices('/').map(move |(end, _)| &known[..end]);
+    SETTINGS_PATHS.split_whitespace().flat_map(folders).any(|folder| ends_in(path, folder))
+}
+
+fn ends_in(path: &Path, names: &str) -> bool {
+    let path = path.as_os_str().as_encoded_bytes();
+    let (above, end) = path.split_at(path.len().saturating_sub(names.len()));
+    above.ends_with(b"/") && end.eq_ignore_ascii_case(names.as_bytes())
+}
+
 pub fn is_secret_name(name: &std::ffi::OsStr) -> bool {
     matches!(judge(&name.to_string_lossy()), Some(Named::Hidden(_)))
 }
@@ -142,7 +187,7 @@ pub fn originals(name: &str) -> impl Iterator<Item = &str> {
     original.into_iter().chain(undotted).filter(|original| !original.is_empty())
 }
 
-pub fn is_source_code(path: &std::path::Path) -> bool {
+pub fn is_source_code(path: &Path) -> bool {
     path.extension().is_some_and(|extension| {
         SOURCE_EXTENSIONS.split_whitespace().any(|known| extension == known)
     })

@@ -7,9 +7,9 @@ use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags};
 
+use super::links;
 use super::rules::Access;
 use super::survey::{Found, Surveyor};
-use super::{copies, links};
 use crate::error::Result;
 use crate::host::files::{open_without_links, read_beneath};
 use crate::host::git::{Config, Git};
@@ -102,8 +102,8 @@ pub fn inspect(surveyor: &mut Surveyor) -> Result<()> {
         if directory.starts_with(&root) && !is_worktrees_own && directory.join("objects").is_dir() {
             protect_hooks(surveyor, &directory.join("hooks"), "git's hooks")?;
         }
-        let mut hooks_paths: Vec<String> =
-            surveyor.users_hooks.map(str::to_owned).into_iter().collect();
+        let users_hooks = surveyor.users_config.iter().rfind(|(key, _)| key == "core.hookspath");
+        let mut hooks_paths: Vec<_> = users_hooks.map(|(_, it)| it.clone()).into_iter().collect();
         for name in ["config", "config.worktree"] {
             read_config(surveyor, &directory.join(name), &directory, 0, &mut hooks_paths)?;
         }
@@ -164,23 +164,22 @@ pub fn create_directory(path: &Path) -> io::Result<OwnedFd> {
     )?)
 }
 
+/// Returns the entries that define filters, in this file and in those that it includes.
 fn read_config(
     surveyor: &mut Surveyor,
     file: &Path,
     git_directory: &Path,
     depth: usize,
     hooks_paths: &mut Vec<String>,
-) -> Result<()> {
-    let Some(trail) = Trail::of(file).filter(|trail| trail.end.is_file()) else { return Ok(()) };
+) -> Result<Config> {
+    let Some(trail) = Trail::of(file).filter(|trail| trail.end.is_file()) else {
+        return Ok(Config::new());
+    };
     // One that git cannot parse gives the box an empty copy, and runs nothing on the host.
     let config: Config = surveyor.git.config_in(&trail.end).unwrap_or_default();
 
-    let lineage = surveyor.survey.rules.lineage(&trail.end, false);
-    let is_private = depth == 0 || trail.end.starts_with(git_directory);
-    if is_private && trail.end.starts_with(&surveyor.survey.rules.root) && !lineage.is_revealed() {
-        let copy = Some(copies::of_git_config(&config).into_bytes());
-        surveyor.survey.found.insert(trail.end.clone(), Found::File { executable: false, copy });
-    }
+    let is_filter = |(key, _): &&(String, String)| key.starts_with("filter.");
+    let mut filters: Config = Vec::new();
     for (key, value) in &config {
         if key == "core.hookspath" {
             hooks_paths.push(value.clone());
@@ -195,11 +194,27 @@ fn read_config(
             if depth < MAX_INCLUDE_DEPTH
                 && surveyor.leads.includes_read.insert((git_directory.to_owned(), included.clone()))
             {
-                read_config(surveyor, &included, git_directory, depth + 1, hooks_paths)?;
+                let depth = depth + 1;
+                filters.extend(read_config(
+                    surveyor,
+                    &included,
+                    git_directory,
+                    depth,
+                    hooks_paths,
+                )?);
             }
         }
     }
-    Ok(())
+    filters.extend(config.iter().filter(is_filter).cloned());
+    surveyor.survey.filters.insert(trail.end.clone(), filters.clone());
+
+    let lineage = surveyor.survey.rules.lineage(&trail.end, false);
+    let is_private = depth == 0 || trail.end.starts_with(git_directory);
+    if is_private && trail.end.starts_with(&surveyor.survey.rules.root) && !lineage.is_revealed() {
+        let copy = Some(surveyor.survey.copy_of_config(&trail.end, &config));
+        surveyor.survey.found.insert(trail.end.clone(), Found::File { executable: false, copy });
+    }
+    Ok(filters)
 }
 
 fn expand(path: &str, base: &Path, home: &Path) -> PathBuf {

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::defaults::{self, Named};
 use super::rules::{Access, Fact, Why};
 use super::survey::{Surveyor, Withheld};
+use super::tokens;
 use crate::error::{Error, Result};
 use crate::host::Trail;
 use crate::host::files::open_without_links;
@@ -14,6 +15,7 @@ use crate::text;
 
 pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
     for link in std::mem::take(&mut surveyor.leads.links) {
+        search_target(surveyor, &link);
         match surveyor.survey.rules.decide(&link, false).access {
             Access::Hidden => hide_target(surveyor, &link),
             _ => protect(
@@ -39,6 +41,20 @@ pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
 
 pub fn target_rule(link: &Path) -> Fact {
     Fact::Hidden(format!("the hidden link {} led here", text::path(link)).into())
+}
+
+/// Teams keep one file of settings, and link each agent's name for it there.
+fn search_target(surveyor: &mut Surveyor, link: &Path) {
+    let rules = &surveyor.survey.rules;
+    if tokens::may_hold_one(link)
+        && let Some(Trail { end, .. }) = Trail::of(link)
+        && end.starts_with(&rules.root)
+        && end.is_file()
+        && rules.lineage(&end, false).is_open_to_tokens()
+        && let Some(fact) = tokens::judge(surveyor, &end)
+    {
+        surveyor.learn(&end, fact);
+    }
 }
 
 fn hide_target(surveyor: &mut Surveyor, link: &Path) {

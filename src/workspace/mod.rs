@@ -6,9 +6,11 @@ mod by_name;
 pub mod checkpoint;
 pub mod copies;
 mod defaults;
+mod encrypted;
 #[cfg_attr(not(target_os = "linux"), path = "filtered/absent.rs")]
 pub mod filtered;
 mod git_directories;
+mod git_filters;
 #[cfg(any(test, fuzzing))]
 pub mod ignore_oracle;
 mod links;
@@ -19,7 +21,9 @@ mod patterns;
 mod rules;
 pub mod scan;
 pub mod sentry;
+mod stand_in;
 mod survey;
+mod tokens;
 mod tracked_secrets;
 mod undoable;
 mod unfinished;
@@ -32,6 +36,7 @@ mod wildcards;
 pub use by_name::{ByName, Filter, literal};
 pub use defaults::is_secret_name;
 pub use git_directories::remove_planted;
+pub use git_filters::FILTER_SCRIPT;
 pub use locate::{Place, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
 pub use rules::Access;
@@ -41,7 +46,7 @@ pub use undoable::Undoable;
 pub use unfinished::disarm_unfinished;
 pub use view::{Breakdown, View};
 pub use view_kind::{Errand, ViewKind};
-pub use viewer::Viewer;
+pub use viewer::{Viewer, users_git_file};
 #[cfg(test)]
 pub use {patterns::Patterns, rules::Rules};
 

@@ -20,26 +20,23 @@ pub struct Surveyed<'a> {
 /// One entry for each tree, in the order given.
 pub fn plan(trees: &[Surveyed]) -> Vec<Covers> {
     let mut planned: Vec<_> = trees.iter().map(cover_tree).collect();
-    let mut notes = BTreeMap::<PathBuf, (&Survey, Vec<Vec<u8>>)>::new();
+    let mut notes = BTreeMap::<PathBuf, (&Survey, Vec<GitNote>)>::new();
     for (tree, planned) in trees.iter().zip(&planned) {
         for (path, cover) in &planned.covers {
             let is_gits_own = tree.survey.rules.lineage(path, false).in_git_storage;
             if let (Cover::File(_) | Cover::Directory(_), Some((work_tree, common)), false) =
                 (cover, tree.survey.repository_of(path), is_gits_own)
             {
-                let pattern = git_pattern(
+                let note = GitNote::new(
                     path.strip_prefix(work_tree).unwrap_or(path),
                     matches!(cover, Cover::Directory(_)),
+                    tree.survey.tracked.contains(path),
                 );
-                notes
-                    .entry(common.join("info"))
-                    .or_insert((tree.survey, Vec::new()))
-                    .1
-                    .push(pattern);
+                notes.entry(common.join("info")).or_insert((tree.survey, Vec::new())).1.push(note);
             }
         }
     }
-    for (info, (survey, patterns)) in notes {
+    for (info, (survey, notes)) in notes {
         let holder = planned
             .iter_mut()
             .filter(|tree| info.starts_with(&tree.root))
@@ -47,7 +44,7 @@ pub fn plan(trees: &[Surveyed]) -> Vec<Covers> {
         if let Some((holder, files)) = holder.zip(survey.git_info.get(&info))
             && !holder.is_buried(&info)
         {
-            holder.covers.insert(info, git_info(files.clone(), &patterns));
+            holder.covers.insert(info, git_info(files.clone(), &notes));
         }
     }
     trees.iter().zip(planned).map(|(tree, planned)| planned.finish(tree.writable)).collect()
@@ -80,8 +77,9 @@ fn cover_tree(tree: &Surveyed) -> Planned {
             (Access::Hidden, Found::Directory { tracked }) => Cover::Directory(tracked.clone()),
             (Access::Hidden, Found::File { executable, copy })
             | (Access::ReadOnly, Found::File { executable, copy: copy @ Some(_) }) => {
+                let contents = copy.as_ref().or(tree.survey.decoys.get(path));
                 Cover::File(Decoy::File {
-                    contents: copy.clone().unwrap_or_default(),
+                    contents: contents.cloned().unwrap_or_default(),
                     executable: *executable,
                 })
             }
@@ -130,17 +128,32 @@ impl Planned {
 /// files outrank whatever the repository's own `.gitattributes` says.
 pub const GIT_NOTES: [&str; 2] = ["exclude", "attributes"];
 
+/// What git is told of one hidden path.
+pub struct GitNote {
+    pattern: Vec<u8>,
+    is_tracked: bool,
+}
+
+impl GitNote {
+    pub fn new(path: &Path, is_directory: bool, is_tracked: bool) -> Self {
+        Self { pattern: git_pattern(path, is_directory), is_tracked }
+    }
+}
+
 /// Adds to `file`, the one of `GIT_NOTES` that has this name.
-pub fn add_git_notes(name: &str, file: &mut Vec<u8>, patterns: &[Vec<u8>]) {
+pub fn add_git_notes(name: &str, file: &mut Vec<u8>, notes: &[GitNote]) {
     let attributes = format!(" filter={KEEP_INDEXED_FILTER} -text -ident !working-tree-encoding");
     let suffix = if name == "attributes" { attributes.as_bytes() } else { b"" };
     file.push(b'\n');
-    patterns.iter().for_each(|pattern| file.extend([pattern, suffix, b"\n"].concat()));
+    // If a tracked file were excluded, `git add .` would not bring it back after `git rm --cached`.
+    for note in notes.iter().filter(|note| name == "attributes" || !note.is_tracked) {
+        file.extend([&note.pattern, suffix, b"\n"].concat());
+    }
 }
 
-fn git_info(mut files: BTreeMap<OsString, Vec<u8>>, patterns: &[Vec<u8>]) -> Cover {
+fn git_info(mut files: BTreeMap<OsString, Vec<u8>>, notes: &[GitNote]) -> Cover {
     for name in GIT_NOTES {
-        add_git_notes(name, files.entry(name.into()).or_default(), patterns);
+        add_git_notes(name, files.entry(name.into()).or_default(), notes);
     }
     Cover::Scratch(
         files
@@ -150,7 +163,7 @@ fn git_info(mut files: BTreeMap<OsString, Vec<u8>>, patterns: &[Vec<u8>]) -> Cov
     )
 }
 
-pub fn git_pattern(path: &Path, is_directory: bool) -> Vec<u8> {
+fn git_pattern(path: &Path, is_directory: bool) -> Vec<u8> {
     let mut pattern = vec![b'/'];
     for &byte in path.as_os_str().as_bytes() {
         match byte {

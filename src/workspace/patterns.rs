@@ -53,7 +53,11 @@ impl Patterns {
         Self::compile(base, patterns.iter().map(|pattern| (pattern.as_str(), origin.clone())))
     }
 
-    fn compile<'a>(base: &Path, lines: impl Iterator<Item = (&'a str, String)>) -> Result<Self> {
+    /// Each line comes with where it was written.
+    pub(super) fn compile<'a>(
+        base: &Path,
+        lines: impl Iterator<Item = (&'a str, String)>,
+    ) -> Result<Self> {
         let mut builder = GitignoreBuilder::new("");
         builder.allow_unclosed_class(false);
         let (mut compiled, mut wildcard_bytes) = (Vec::new(), 0);

@@ -54,6 +54,8 @@ pub struct Rules {
     pub ignore_files: HashMap<PathBuf, Vec<Arc<Patterns>>>,
     /// Where boxes write outside their trees, under no rules.
     pub box_storage: Vec<PathBuf>,
+    /// The hidden files for which the survey found a blob that the user has revealed.
+    pub revealed_blobs: HashSet<PathBuf>,
     pub(super) settings: Vec<SettingsPatterns>,
 }
 
@@ -61,6 +63,7 @@ pub struct Rules {
 pub(super) struct SettingsPatterns {
     pub hide: Patterns,
     pub reveal: Patterns,
+    pub reveal_blobs: Patterns,
     pub protect: Patterns,
     pub unprotect: Patterns,
 }
@@ -102,6 +105,7 @@ impl Rules {
             facts: HashMap::new(),
             ignore_files: HashMap::new(),
             box_storage: Vec::new(),
+            revealed_blobs: HashSet::new(),
             settings: Vec::new(),
         }
     }
@@ -112,10 +116,29 @@ impl Rules {
         self.settings.push(SettingsPatterns {
             hide: compile(&rules.hide, "hide")?,
             reveal: compile(&rules.reveal, "reveal")?,
+            reveal_blobs: compile(&rules.reveal_blobs, "reveal")?,
             protect: compile(&rules.protect, "protect")?,
             unprotect: compile(&rules.unprotect, "unprotect")?,
         });
         Ok(())
+    }
+
+    /// Hides what the patterns match below `directory`. Returns whether they are new.
+    pub fn add_ignored(&mut self, directory: &Path, patterns: Arc<Patterns>) -> bool {
+        let known = self.ignore_files.entry(directory.to_owned()).or_default();
+        let is_new = !known.contains(&patterns);
+        known.extend(is_new.then_some(patterns));
+        is_new
+    }
+
+    /// Whether the box may read the version that git has of this hidden file. As with `reveal`, a
+    /// settings file that hides it has the last word.
+    pub fn reveals_blob(&self, file: &Path) -> bool {
+        let names_it = |it: &SettingsPatterns| why(it.reveal_blobs.matched(file, false)).is_some();
+        self.settings.iter().any(names_it) && {
+            let lineage = self.lineage(file, false);
+            !lineage.is_secret() && lineage.hiding.iter().all(|choice| !choice.narrows)
+        }
     }
 
     /// `path` is absolute, free of links, and at or below the root.
@@ -183,6 +206,7 @@ impl Rules {
             && parent.access() == Access::Visible
             && name != b".git"
             && defaults::is_ordinary(name)
+            && !super::tokens::may_be_named(name)
             && !self.facts.contains_key(file)
             && own.all(|it| {
                 !it.may_match_file(name) || matches!(it.matched(file, false), Matched::No)
@@ -273,6 +297,9 @@ impl Lineage {
             self.protected = None;
         }
         let built_in = |pattern| Some(Why::from(format!("`{pattern}`, built in")));
+        if let Some(pattern) = defaults::settings_path(path) {
+            self.protected = built_in(pattern);
+        }
         match defaults::judge(name) {
             Some(Named::Hidden(pattern))
                 if is_directory && defaults::AMBIGUOUS_DIRECTORIES.contains(&pattern) =>
@@ -345,7 +372,8 @@ impl Lineage {
     pub fn settings_name(&self) -> Option<&'static str> {
         let (Access::ReadOnly, Some(why)) = self.deciding() else { return None };
         let pattern = why.strip_prefix('`')?.strip_suffix("`, built in")?;
-        defaults::SETTINGS.split_whitespace().find(|name| *name == pattern)
+        let lists = [defaults::SETTINGS, defaults::SETTINGS_PATHS, defaults::OF_A_VENV];
+        lists.into_iter().flat_map(str::split_whitespace).find(|name| *name == pattern)
     }
 
     /// Whether being tracked source code would make it visible.
@@ -353,6 +381,11 @@ impl Lineage {
         self.suspect.is_some()
             && Self { suspect: None, ..self.clone() }.access() != Access::Hidden
             && !self.is_revealed()
+    }
+
+    /// Whether a token in this file would be a reason to hide it.
+    pub fn is_open_to_tokens(&self) -> bool {
+        self.access() != Access::Hidden && !self.is_revealed() && !self.in_dependencies
     }
 
     /// A harmless copy may stand in where only a built-in name hides the file.

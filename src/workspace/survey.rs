@@ -1,7 +1,7 @@
 //! What one look at a tree found: the input of the mount plan.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,12 @@ use std::time::SystemTime;
 use rustix::fs::FileType;
 
 use super::rules::{Access, Fact, Rules};
-use super::{copies, defaults, git_directories, links, walk};
+use super::stand_in::{self, StandIn};
+use super::{copies, defaults, encrypted, git_directories, links, tokens, walk};
 use crate::error::Result;
 use crate::guest::messages::Decoy;
 use crate::host::files::read_beneath;
-use crate::host::git::{Git, IndexEntry};
+use crate::host::git::{Config, Git, Tracked, TrackedFiles};
 use crate::text;
 
 #[derive(Debug, Clone)]
@@ -29,6 +30,14 @@ pub struct Survey {
     pub git_info: HashMap<PathBuf, BTreeMap<OsString, Vec<u8>>>,
     /// When each link outside dependencies last changed. These were there before the box.
     pub link_times: HashMap<PathBuf, SystemTime>,
+    /// By config file: the entries that define filters, in it and in the files that it includes.
+    pub filters: HashMap<PathBuf, Config>,
+    /// By directory: the files whose contents decided something, and so must not change unnoticed.
+    pub read: HashMap<PathBuf, HashSet<OsString>>,
+    /// The hidden files that git tracks, and the hidden directories that hold such files.
+    pub tracked: HashSet<PathBuf>,
+    /// What mounts show of the hidden files that have no copy, if it is more than nothing.
+    pub decoys: HashMap<PathBuf, Vec<u8>>,
     pub warnings: Vec<String>,
 }
 
@@ -61,8 +70,9 @@ pub enum Withheld {
 pub struct Surveyor<'a> {
     pub survey: Survey,
     pub git: &'a Git,
-    /// The user's `core.hooksPath`, which holds in every repository.
-    pub users_hooks: Option<&'a str>,
+    /// The user's git config and attributes file, which hold in every repository.
+    pub users_config: &'a Config,
+    pub users_attributes: &'a Path,
     pub home: &'a Path,
     /// Trees inside this one that have a survey of their own.
     pub nested: &'a [PathBuf],
@@ -71,7 +81,9 @@ pub struct Surveyor<'a> {
     pub withheld: &'a mut BTreeMap<PathBuf, Withheld>,
     pub writable: bool,
     pub leads: walk::Leads,
-    pub indexes: HashMap<PathBuf, Arc<[IndexEntry]>>,
+    pub indexes: HashMap<PathBuf, Arc<TrackedFiles>>,
+    /// The filtered view makes each stand-in when the box asks for it.
+    pub needs_decoys: bool,
 }
 
 impl Survey {
@@ -82,8 +94,32 @@ impl Survey {
             repositories: BTreeMap::new(),
             git_info: HashMap::new(),
             link_times: HashMap::new(),
+            filters: HashMap::new(),
+            read: HashMap::new(),
+            tracked: HashSet::new(),
+            decoys: HashMap::new(),
             warnings: Vec::new(),
         }
+    }
+
+    /// The copy follows no include, so it names the filters of the included files itself.
+    pub fn copy_of_config(&self, file: &Path, config: &Config) -> Vec<u8> {
+        let all = self.filters.get(file).into_iter().flatten().chain(config).cloned().collect();
+        copies::of_git_config(&all).into_bytes()
+    }
+
+    pub fn note_read(&mut self, file: &Path) {
+        if let Some((directory, name)) = file.parent().zip(file.file_name()) {
+            self.read.entry(directory.to_owned()).or_default().insert(name.to_owned());
+        }
+    }
+
+    /// Whether a survey reads such a file, so that the host's change to it calls for another.
+    pub fn reads(&self, directory: &Path, name: &OsStr) -> bool {
+        name == defaults::ATTRIBUTES
+            || name == "attributes" && directory.ends_with("info")
+            || self.read.get(directory).is_some_and(|names| names.contains(name))
+            || tokens::may_hold_one(&directory.join(name))
     }
 
     pub fn repository_of(&self, path: &Path) -> Option<(&PathBuf, &PathBuf)> {
@@ -109,6 +145,7 @@ impl Surveyor<'_> {
             self.survey.warnings.clear();
             walk::walk(&mut self)?;
             git_directories::inspect(&mut self)?;
+            encrypted::hide(&mut self)?;
             links::follow(&mut self)?;
             if !std::mem::take(&mut self.leads.need_another_walk) {
                 break;
@@ -139,26 +176,25 @@ impl Surveyor<'_> {
         }
     }
 
-    /// The index entries at or below `path`, relative to it.
-    pub fn tracked_below(&mut self, path: &Path) -> Vec<IndexEntry> {
+    /// What git tracks at or below `path`, by the path from there.
+    pub fn tracked_below(&mut self, path: &Path) -> Vec<(PathBuf, Tracked)> {
         let Some((work_tree, _)) = self.survey.repository_of(path) else { return Vec::new() };
         let index = self.indexes.entry(work_tree.clone()).or_insert_with(|| {
             let unreadable = |error| {
                 tracing::warn!("cannot read the git index of {}: {error}", text::path(work_tree))
             };
-            self.git.index(work_tree).map_err(unreadable).unwrap_or_default().into()
+            self.git.tracked(work_tree).map_err(unreadable).unwrap_or_default().into()
         });
         let relative = path.strip_prefix(work_tree).unwrap_or(path);
-        let below = |entry: &IndexEntry| {
-            Some(IndexEntry {
-                path: entry.path.strip_prefix(relative).ok()?.to_owned(),
-                ..entry.clone()
-            })
+        let below = |(path, tracked): (&PathBuf, &Tracked)| {
+            Some((path.strip_prefix(relative).ok()?.to_owned(), tracked.clone()))
         };
-        index[index.partition_point(|entry| entry.path.as_path() < relative)..]
-            .iter()
-            .map_while(below)
-            .collect()
+        index.range(relative.to_owned()..).map_while(below).collect()
+    }
+
+    pub fn tracked_at(&mut self, file: &Path) -> Option<Tracked> {
+        let first = self.tracked_below(file).into_iter().next();
+        first.filter(|(below, _)| below.as_os_str().is_empty()).map(|(_, tracked)| tracked)
     }
 
     /// A box can write the index, so it could claim that a file it may not read is tracked. Once a
@@ -167,8 +203,8 @@ impl Surveyor<'_> {
         if !defaults::is_source_code(path) {
             return false;
         }
-        let entry = self.tracked_below(path).pop();
-        let has_its_contents = |entry: &IndexEntry| {
+        let entry = self.tracked_at(path);
+        let has_its_contents = |entry: &Tracked| {
             let (work_tree, _) = self.survey.repository_of(path)?;
             let contents = read_beneath(work_tree, path.strip_prefix(work_tree).ok()?).ok()??;
             Some(self.git.object_name(work_tree, contents.as_bytes()).ok()? == entry.object)
@@ -200,21 +236,71 @@ impl Surveyor<'_> {
     }
 
     fn fill_in_stand_ins(&mut self) {
-        let mut found = std::mem::take(&mut self.survey.found);
+        let (mut found, mut room) = (std::mem::take(&mut self.survey.found), stand_in::MAX_BYTES);
+        let has_grants = self.survey.rules.settings.iter().any(|it| !it.reveal_blobs.is_empty());
         for (path, found) in &mut found {
             let lineage = self.survey.rules.lineage(path, matches!(found, Found::Directory { .. }));
             match found {
                 _ if lineage.access() != Access::Hidden => {}
                 Found::File { copy, .. } => {
-                    *copy = lineage.allows_copy().then(|| copies::of_tool_settings(path)).flatten()
+                    // The filtered view must not wait for git to list a large index.
+                    let asks_git = self.needs_decoys || self.survey.rules.reveals_blob(path);
+                    let is_in_work_tree = asks_git && !lineage.in_git_storage;
+                    let tracked = is_in_work_tree.then(|| self.tracked_at(path)).flatten();
+                    self.survey.tracked.extend(tracked.is_some().then(|| path.clone()));
+                    match self.stand_in(path, tracked.as_ref(), &mut room) {
+                        StandIn::Copy(bytes) => *copy = Some(bytes),
+                        other => _ = self.survey.decoys.insert(path.clone(), other.bytes()),
+                    }
                 }
-                Found::Directory { tracked } => {
-                    *tracked = stand_ins(path, self.tracked_below(path))
+                Found::Directory { tracked } if self.needs_decoys || has_grants => {
+                    *tracked = self.decoys_in(path, &mut room);
+                    self.survey.tracked.extend((!tracked.is_empty()).then(|| path.clone()));
                 }
-                Found::OpenDirectory | Found::Link => {}
+                Found::Directory { .. } | Found::OpenDirectory | Found::Link => {}
             }
         }
-        self.survey.found = found;
+        self.survey.found.append(&mut found);
+    }
+
+    /// Mounts hold all stand-ins in memory, so those that find no `room` are empty.
+    fn stand_in(&mut self, path: &Path, tracked: Option<&Tracked>, room: &mut usize) -> StandIn {
+        let lineage = self.survey.rules.lineage(path, false);
+        let stand_in = StandIn::of((&self.survey, self.git), path, &lineage, tracked);
+        let Some(left) = room.checked_sub(stand_in.size()) else { return StandIn::Unreadable };
+        *room = left;
+        if let StandIn::Copy(blob) = &stand_in
+            && self.survey.rules.reveals_blob(path)
+        {
+            // The walk notes no file inside a hidden directory, and the gate asks for its copy.
+            let found = Found::File { executable: false, copy: Some(blob.clone()) };
+            self.survey.found.insert(path.to_owned(), found);
+            self.survey.rules.revealed_blobs.insert(path.to_owned());
+        }
+        stand_in
+    }
+
+    fn decoys_in(&mut self, directory: &Path, room: &mut usize) -> Vec<(OsString, Decoy)> {
+        let mut decoys: Vec<(OsString, Decoy)> = Vec::new();
+        for (path, tracked) in self.tracked_below(directory) {
+            // A forged index could list both a link and a file below it.
+            if path.as_os_str().is_empty()
+                || decoys.last().is_some_and(|(last, _)| path.starts_with(last))
+            {
+                continue;
+            }
+            let decoy = match FileType::from_raw_mode(tracked.mode as _) {
+                FileType::RegularFile => Some(Decoy::File {
+                    contents: self.stand_in(&directory.join(&path), Some(&tracked), room).bytes(),
+                    executable: tracked.mode & 0o100 != 0,
+                }),
+                FileType::Symlink => links::text_beneath(directory, &path).map(Decoy::Link),
+                // A submodule, which git leaves alone as long as its directory exists.
+                _ => Some(Decoy::Directory),
+            };
+            decoys.extend(decoy.map(|decoy| (path.into(), decoy)));
+        }
+        decoys
     }
 }
 
@@ -226,26 +312,4 @@ impl Found {
             _ => Self::File { executable: metadata.mode() & 0o100 != 0, copy: None },
         }
     }
-}
-
-fn stand_ins(directory: &Path, entries: Vec<IndexEntry>) -> Vec<(OsString, Decoy)> {
-    let mut stand_ins: Vec<(OsString, Decoy)> = Vec::new();
-    for IndexEntry { path, mode, .. } in entries {
-        // A forged index could list both a link and a file below it.
-        if path.as_os_str().is_empty()
-            || stand_ins.last().is_some_and(|(last, _)| path.starts_with(last))
-        {
-            continue;
-        }
-        let decoy = match FileType::from_raw_mode(mode as _) {
-            FileType::RegularFile => {
-                Some(Decoy::File { contents: Vec::new(), executable: mode & 0o100 != 0 })
-            }
-            FileType::Symlink => links::text_beneath(directory, &path).map(Decoy::Link),
-            // A submodule, which git leaves alone as long as its directory exists.
-            _ => Some(Decoy::Directory),
-        };
-        stand_ins.extend(decoy.map(|decoy| (path.into(), decoy)));
-    }
-    stand_ins
 }

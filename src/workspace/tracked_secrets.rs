@@ -6,7 +6,8 @@ use std::path::Path;
 use super::View;
 use crate::host::git::Git;
 
-/// The action of a grant that reveals a path of one workspace. Its pattern is in gitignore syntax.
+/// The action of a grant that shows the box the version that git has of a hidden file, and never
+/// what the user adds to it later. Its pattern is in gitignore syntax.
 pub const REVEAL: &str = "fs.reveal";
 
 const MAX_CHECKED: usize = 200;

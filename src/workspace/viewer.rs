@@ -105,12 +105,13 @@ impl Viewer {
                 .collect();
             let writable = writable && *role != Role::Companion;
             let rules = self.rules(root, *role)?;
-            let users_hooks =
-                self.users_git_config.iter().rfind(|(key, _)| key == "core.hookspath");
+            let (users, key) = (&self.users_git_config, "core.attributesfile");
+            let users_attributes = users_git_file(users, &self.directories, key, "attributes");
             let surveyor = Surveyor {
                 survey: Survey::new(rules),
                 git: &self.git,
-                users_hooks: users_hooks.map(|(_, path)| path.as_str()),
+                users_config: users,
+                users_attributes: &users_attributes,
                 home: &self.directories.home,
                 nested: &nested,
                 outside_git: outside.as_ref(),
@@ -119,6 +120,7 @@ impl Viewer {
                 writable: writable && self.kind == ViewKind::Mounts,
                 leads: Default::default(),
                 indexes: Default::default(),
+                needs_decoys: self.kind == ViewKind::Mounts,
             };
             let mut survey = surveyor.run()?;
             view.warnings.append(&mut survey.warnings);
@@ -202,6 +204,15 @@ impl Viewer {
     }
 }
 
+/// The file that `key` names in the user's git config, or else the one that git looks for.
+pub fn users_git_file(users: &Config, directories: &Directories, key: &str, name: &str) -> PathBuf {
+    match users.iter().rfind(|(known, _)| known == key) {
+        Some((_, path)) => directories.expand(Path::new(path), &directories.home),
+        None => directories.config_home.join("git").join(name),
+    }
+}
+
 fn narrowing(rules: &PathRules) -> PathRules {
-    PathRules { reveal: Vec::new(), unprotect: Vec::new(), ..rules.clone() }
+    let (reveal, reveal_blobs, unprotect) = Default::default();
+    PathRules { reveal, reveal_blobs, unprotect, ..rules.clone() }
 }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::defaults::IGNORE_FILES;
-use super::git_directories;
+use super::defaults::{ACTIVATION_SCRIPTS, ATTRIBUTES, IGNORE_FILES, OF_A_VENV};
 use super::listing::{Ahead, Entry, Listing, list};
 use super::patterns::Patterns;
 use super::rules::{Access, Fact, Lineage, Rules};
 use super::survey::{Found, Surveyor};
+use super::{git_directories, tokens};
 use crate::error::{Context, Result};
 use crate::host::files::{changed_at, read_beneath};
 use crate::text;
@@ -25,6 +25,8 @@ pub struct Leads {
     pub hard_links: HashMap<u64, (u64, PathBuf, Access)>,
     /// By git directory, so that a web of includes is read once.
     pub includes_read: BTreeSet<(PathBuf, PathBuf)>,
+    /// The directories that have an attributes file of git's.
+    pub with_attributes: BTreeSet<PathBuf>,
     pub need_another_walk: bool,
 }
 
@@ -123,15 +125,24 @@ fn read_markers(
     if is_git_directory {
         rules.git_directories.insert(directory.to_owned());
     }
-    let mut ignore_files = Vec::new();
     for file in
         IGNORE_FILES.into_iter().filter(|name| has_file(name)).map(|name| directory.join(name))
     {
         let text = read_beneath(&rules.root, file.strip_prefix(&rules.root).unwrap_or(&file))?;
-        ignore_files.push(Arc::new(Patterns::from_ignore_file(&file, &text.unwrap_or_default())?));
+        let patterns = Patterns::from_ignore_file(&file, &text.unwrap_or_default())?;
+        rules.add_ignored(directory, Arc::new(patterns));
     }
-    if !ignore_files.is_empty() {
-        rules.ignore_files.insert(directory.to_owned(), ignore_files);
+    // Editors source these in each new terminal. A venv that the box makes is not known yet.
+    if has_file("pyvenv.cfg") {
+        let scripts = ACTIVATION_SCRIPTS.iter().map(|name| directory.join("bin").join(name));
+        for script in scripts.filter(|script| script.exists()) {
+            let why = format!("`{OF_A_VENV}`, built in").into();
+            rules.facts.entry(script).or_insert(Fact::ReadOnly(why));
+        }
+    }
+    if has_file(ATTRIBUTES) {
+        surveyor.leads.with_attributes.insert(directory.to_owned());
+        surveyor.survey.note_read(&directory.join(ATTRIBUTES));
     }
     if has(".git") {
         git_directories::note_repository(surveyor, directory);
@@ -145,6 +156,8 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
         Some(Fact::Hidden("built in: a socket or pipe leads to a process of the host".into()))
     } else if let Some(fact) = shared_inode(surveyor, path, entry, lineage.access()) {
         Some(fact)
+    } else if entry.kind.is_file() && lineage.is_open_to_tokens() && tokens::may_hold_one(path) {
+        tokens::judge(surveyor, path)
     } else {
         (entry.kind.is_file() && lineage.is_only_suspect() && surveyor.is_tracked_source(path))
             .then_some(Fact::TrackedSource)

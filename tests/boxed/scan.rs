@@ -13,7 +13,7 @@ fn token() -> String {
 fn reports_exactly_the_files_in_which_the_box_finds_the_token() {
     let (world, token) = (World::new(), token());
     let line = format!("first\ntoken = \"{token}\"\n");
-    let seen = [".vscode/settings.json", "node_modules/x/.env", "src/app.py"];
+    let seen = [".vscode/extensions.json", "node_modules/x/.env", "src/app.py"];
     let unseen = [".env", "secrets/notes.txt", "ignored.txt", "../outside.txt", "../docs/.env"];
     seen.iter().chain(&unseen).for_each(|path| _ = world.write(path, &line));
     let companion = world.write("../docs/howto.md", &line);

@@ -85,7 +85,7 @@ fn tracked_secrets_are_mentioned_once_with_the_step_that_reveals_them() {
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     let turn = editor.prompt(&session, read, "");
     assert!(
-        turn.output().is_empty()
+        !turn.output().contains("fixture")
             && turn.text().contains("test/fixture.pem")
             && !turn.text().contains(".env"),
         "{turn:?}"
@@ -93,5 +93,6 @@ fn tracked_secrets_are_mentioned_once_with_the_step_that_reveals_them() {
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     assert!(!editor.prompt(&session, read, "").text().contains("fixture.pem"));
     editor.prompt(&session, "/box-grants reveal", "");
+    let read = "cat test/fixture.pem";
     assert_eq!(editor.prompt(&session, read, "").output(), "fixture");
 }

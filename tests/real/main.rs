@@ -11,7 +11,9 @@ mod tools;
 
 mod agents;
 mod claude;
+mod git_crypt;
 mod install;
+mod jj;
 mod logins;
 mod mcp;
 mod peers;

@@ -132,6 +132,9 @@ impl State {
         };
         self.surveys.is_due |=
             IGNORE_FILES.iter().any(|name| Stat::at(opened, name).is_ok_and(is_news));
+        let read = self.trees[place.tree].survey.read.get(&place.path).into_iter().flatten();
+        self.surveys.is_due |=
+            read.flat_map(|name| Stat::at(opened, name)).any(|file| file.changed >= taken);
         let changed = Stat::of(opened).unwrap_or(*stat).changed;
         if watch.is_none() || changed < taken {
             return;
@@ -167,6 +170,7 @@ impl State {
             || self.lineage_in(place, &place.path.join(name), false).1.access() != Access::Visible;
         !place.lineage.in_dependencies
             && (IGNORE_FILES.iter().any(|file| name == *file)
+                || self.trees[place.tree].survey.reads(&place.path, name)
                 || name == ".git"
                     && !self.trees[place.tree].survey.repositories.contains_key(&place.path)
                 || kind == Some(FileType::Symlink) && is_ruled())

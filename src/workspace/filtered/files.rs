@@ -81,7 +81,7 @@ impl State {
         } else if let Some(stand_in) = self.stand_in(&entry) {
             if State::is_git_notes(&entry.path) {
                 self.stand_ins.unannounced.clear();
-            } else if stand_in.is_empty() && self.stand_ins.unannounced.contains(&entry.path) {
+            } else if self.is_unreadable(&entry) {
                 return Err(Errno::ACCESS.into());
             }
             let source = Source::StandIn { bytes: stand_in, _pin: Some(pinned) };

@@ -16,7 +16,7 @@ use super::judging::{Directory, Entry};
 use super::state::{Outcome, State};
 use crate::host::files::file_holding;
 use crate::host::git::Config;
-use crate::workspace::{Access, copies};
+use crate::workspace::Access;
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Each costs a run of git.
@@ -105,7 +105,7 @@ impl State {
         let whole = parse(&real)?;
         let shown = match self.lineage_in(&directory.place, &path, false).1.is_revealed() {
             true => whole.clone(),
-            false => parse(copies::of_git_config(&whole).as_bytes())?,
+            false => parse(&self.trees[directory.place.tree].survey.copy_of_config(&path, &whole))?,
         };
         let (wanted, shown, whole) = (by_key(&wanted), by_key(&shown), by_key(&whole));
         let keys: BTreeSet<_> = wanted.keys().chain(shown.keys()).copied().collect();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
 
@@ -9,10 +10,11 @@ use super::disk::{self, Identity, Stat};
 use super::judging::{Entry, Place};
 use super::state::State;
 use crate::host::files::read_beneath;
-use crate::host::git::IndexedStat;
+use crate::host::git::{Config, Tracked, TrackedFiles};
+use crate::workspace::Access;
 use crate::workspace::git_directories::{create_directory, git_directory_of};
-use crate::workspace::mount_plan::{GIT_NOTES, add_git_notes, git_pattern};
-use crate::workspace::{Access, copies};
+use crate::workspace::mount_plan::{GIT_NOTES, GitNote, add_git_notes};
+use crate::workspace::stand_in::StandIn;
 
 /// For all the hidden and protected files that one box makes.
 const MAX_MADE_BYTES: usize = 64 << 20;
@@ -70,7 +72,11 @@ impl Made {
     }
 }
 
-type Index = BTreeMap<PathBuf, IndexedStat>;
+/// For all the blobs that are kept so that git need not be run again.
+const MAX_KEPT_BYTES: usize = 64 << 20;
+
+/// The times of a tracked file whose real ones git must not record.
+const FALSE_TIME: disk::Time = (1, 0);
 
 #[derive(Default)]
 pub struct StandIns {
@@ -79,8 +85,12 @@ pub struct StandIns {
     /// Found since git last read its notes. It would add these as empty files, so they are refused.
     pub unannounced: HashSet<PathBuf>,
     /// By work tree, with the index file that each was read from.
-    indexes: HashMap<PathBuf, (Option<Stat>, Index)>,
-    configs: HashMap<PathBuf, (Stat, Vec<u8>)>,
+    indexes: HashMap<PathBuf, (Option<Stat>, TrackedFiles)>,
+    /// The hidden files that the box has seen as tracked, each as it then was on the disk.
+    seen_tracked: HashMap<PathBuf, Stat>,
+    /// By path, with the name of the blob that each holds.
+    blobs: HashMap<PathBuf, (String, Arc<StandIn>)>,
+    configs: HashMap<PathBuf, (Stat, Config)>,
 }
 
 impl StandIns {
@@ -123,13 +133,47 @@ impl State {
         if !entry.stat.is_file() {
             None
         } else if entry.is_hidden() {
-            let copy = entry.lineage.allows_copy().then(|| copies::of_tool_settings(&entry.path));
-            Some(copy.flatten().unwrap_or_default())
+            Some(self.of_hidden(entry).0.bytes())
         } else if self.is_git_config(entry) {
             Some(self.harmless_config(entry))
         } else {
             self.git_notes(&entry.path)
         }
+    }
+
+    /// Whether opening it must fail, because its stand-in could end up in a commit.
+    pub fn is_unreadable(&mut self, entry: &Entry) -> bool {
+        entry.is_hidden()
+            && match *self.of_hidden(entry).0 {
+                StandIn::Unreadable => true,
+                StandIn::Notice(_) => self.stand_ins.unannounced.contains(&entry.path),
+                StandIn::Copy(_) | StandIn::Blob(_) => false,
+            }
+    }
+
+    fn of_hidden(&mut self, entry: &Entry) -> (Arc<StandIn>, Option<Tracked>) {
+        let tracked = self.indexed(&entry.path, |index, path| index.get(path).cloned());
+        let survey = &self.trees[entry.tree].survey;
+        let make = |tracked| {
+            Arc::new(StandIn::of((survey, &self.git), &entry.path, &entry.lineage, tracked))
+        };
+        let Some(known) = &tracked else { return (make(None), None) };
+        let StandIns { seen_tracked, blobs, .. } = &mut self.stand_ins;
+        seen_tracked.insert(entry.path.clone(), entry.stat);
+        let stand_in = match blobs.get(&entry.path) {
+            Some((object, kept)) if *object == known.object => kept.clone(),
+            _ => {
+                let made = make(Some(known));
+                if matches!(*made, StandIn::Blob(_)) || survey.rules.reveals_blob(&entry.path) {
+                    if blobs.values().map(|(_, kept)| kept.size()).sum::<usize>() > MAX_KEPT_BYTES {
+                        blobs.clear();
+                    }
+                    blobs.insert(entry.path.clone(), (known.object.clone(), made.clone()));
+                }
+                made
+            }
+        };
+        (stand_in, tracked)
     }
 
     pub fn is_git_config(&self, entry: &Entry) -> bool {
@@ -146,17 +190,17 @@ impl State {
     fn harmless_config(&mut self, entry: &Entry) -> Vec<u8> {
         // Within one tick of the clock, a second change would look like none.
         let is_settled = entry.stat.changed < disk::now();
-        match self.stand_ins.configs.get(&entry.path) {
-            Some((stat, copy)) if entry.stat.is_unchanged_since(stat) => copy.clone(),
+        let config = match self.stand_ins.configs.get(&entry.path) {
+            Some((stat, config)) if entry.stat.is_unchanged_since(stat) => config.clone(),
             _ => {
                 let config = self.git.config_in(&entry.path).unwrap_or_default();
-                let copy = copies::of_git_config(&config).into_bytes();
                 if is_settled {
-                    self.stand_ins.configs.insert(entry.path.clone(), (entry.stat, copy.clone()));
+                    self.stand_ins.configs.insert(entry.path.clone(), (entry.stat, config.clone()));
                 }
-                copy
+                config
             }
-        }
+        };
+        self.trees[entry.tree].survey.copy_of_config(&entry.path, &config)
     }
 
     pub fn is_git_notes(path: &Path) -> bool {
@@ -165,24 +209,31 @@ impl State {
     }
 
     /// The file of git's `info` folder at this path, if there are hidden files to add to it.
-    pub fn git_notes(&self, path: &Path) -> Option<Vec<u8>> {
+    pub fn git_notes(&mut self, path: &Path) -> Option<Vec<u8>> {
         let info = path.parent().filter(|_| Self::is_git_notes(path))?;
-        let pattern = |(hidden, is_directory): (&PathBuf, &bool)| {
-            let survey = &self.trees[self.tree_at(hidden).ok()?].survey;
-            let (work_tree, common) = survey.repository_of(hidden)?;
-            let below = hidden.strip_prefix(work_tree).ok()?;
-            (info.parent() == Some(common)).then(|| git_pattern(below, *is_directory))
-        };
-        let patterns: Vec<_> = self.stand_ins.hidden.iter().filter_map(pattern).collect();
-        let name = path.file_name()?.to_str().filter(|_| !patterns.is_empty())?;
+        let name = path.file_name()?.to_str()?;
+        let mut notes = Vec::new();
+        for (hidden, is_directory) in self.stand_ins.hidden.clone() {
+            let below = self.tree_at(&hidden).ok().and_then(|tree| {
+                let (work_tree, common) = self.trees[tree].survey.repository_of(&hidden)?;
+                hidden.strip_prefix(work_tree).ok().filter(|_| info.parent() == Some(common))
+            });
+            if let Some(below) = below {
+                let is_tracked = name == "exclude" && self.holds_tracked(&hidden);
+                notes.push(GitNote::new(below, is_directory, is_tracked));
+            }
+        }
+        if notes.is_empty() {
+            return None;
+        }
         let mut file =
             read_beneath(info, name.as_ref()).ok().flatten().unwrap_or_default().into_bytes();
-        add_git_notes(name, &mut file, &patterns);
+        add_git_notes(name, &mut file, &notes);
         Some(file)
     }
 
     /// Makes the folder that holds the notes, if a git directory lacks it and needs it.
-    pub fn provide_info(&self, git_directory: &Place) {
+    pub fn provide_info(&mut self, git_directory: &Place) {
         let info = git_directory.path.join("info");
         if self.trees[git_directory.tree].writable
             && self.git_notes(&info.join("exclude")).is_some()
@@ -191,56 +242,73 @@ impl State {
         }
     }
 
-    /// The metadata that the box sees.
+    /// The metadata that the box sees. Its size is that of the bytes that the box can read.
     pub fn shown(&mut self, entry: &Entry) -> Stat {
-        let Some(stand_in) = self.stand_in(entry) else { return entry.stat };
-        let (stat, size) = (entry.stat, stand_in.len() as u64);
-        let indexed =
-            entry.is_hidden().then(|| self.indexed(entry, |index, path| index.get(path).copied()));
-        match indexed.flatten() {
-            None => Stat { size, blocks: size.div_ceil(512), ..stat },
-            Some(indexed)
-                if (indexed.changed, indexed.modified, u64::from(indexed.size))
-                    == (stat.changed, stat.modified, stat.size) =>
-            {
-                stat
+        let stat = entry.stat;
+        let sized =
+            |size: usize| Stat { size: size as u64, blocks: size.div_ceil(512) as u64, ..stat };
+        if !(stat.is_file() && entry.is_hidden()) {
+            return self.stand_in(entry).map_or(stat, |stand_in| sized(stand_in.len()));
+        }
+        let (stand_in, tracked) = self.of_hidden(entry);
+        let is_as_indexed = |tracked: &Tracked| {
+            tracked.stat.is_some_and(|indexed| {
+                (indexed.changed, indexed.modified, u64::from(indexed.size))
+                    == (stat.changed, stat.modified, stat.size)
+            })
+        };
+        match tracked {
+            // No program can read it, and so none can record these for other contents.
+            _ if *stand_in == StandIn::Unreadable => stat,
+            // The user may have changed it. Git's filter calls it clean, and the false times keep
+            // the host's git from believing that.
+            Some(tracked) if !is_as_indexed(&tracked) => {
+                Stat { modified: FALSE_TIME, changed: FALSE_TIME, ..sized(stand_in.size()) }
             }
-            // The user has changed it. The index's size has git ask its filter, which calls it
-            // clean, and the false times keep the host's git from believing that.
-            Some(indexed) => {
-                Stat { size: indexed.size.into(), modified: (1, 0), changed: (1, 0), ..stat }
-            }
+            _ => sized(stand_in.size()),
         }
     }
 
     /// In a closed directory, git needs its tracked files, or it would record them as deleted.
     pub fn is_listed(&mut self, place: &Place, entry: &Entry) -> bool {
-        let holds = |index: &Index, path: &Path| {
-            index
-                .range(path.to_owned()..)
-                .next()
-                .filter(|(next, _)| next.starts_with(path))
-                .map(drop)
+        !place.is_closed || !entry.is_hidden() || self.holds_tracked(&entry.path)
+    }
+
+    /// Whether git tracks this path, or one below it.
+    fn holds_tracked(&mut self, path: &Path) -> bool {
+        let holds = |index: &TrackedFiles, path: &Path| {
+            Some(index.range(path.to_owned()..).next()?.0.starts_with(path))
         };
-        !place.is_closed || !entry.is_hidden() || self.indexed(entry, holds).is_some()
+        self.indexed(path, holds) == Some(true)
     }
 
     fn indexed<T>(
         &mut self,
-        entry: &Entry,
-        look: impl Fn(&Index, &Path) -> Option<T>,
+        path: &Path,
+        look: impl Fn(&TrackedFiles, &Path) -> Option<T>,
     ) -> Option<T> {
-        let work_tree = self.trees[entry.tree].survey.repository_of(&entry.path)?.0.clone();
+        let work_tree = self.trees[self.tree_at(path).ok()?].survey.repository_of(path)?.0.clone();
         let file = self.stat_path(&git_directory_of(&work_tree)?.end.join("index"));
-        let is_current = |(read, _): &(Option<Stat>, Index)| match (read, &file) {
+        let is_current = |(read, _): &(Option<Stat>, TrackedFiles)| match (read, &file) {
             (Some(read), Some(file)) => file.is_unchanged_since(read),
             (read, file) => read == file,
         };
         if !self.stand_ins.indexes.get(&work_tree).is_some_and(is_current) {
-            let index =
-                self.git.indexed_stats(&work_tree).unwrap_or_default().into_iter().collect();
+            let mut index = self.git.tracked(&work_tree).unwrap_or_default();
+            // After `git reset`, a file that only the dropped commit had must not turn into one
+            // that git ignores, or the next commit would lack it without a word.
+            let (_, before) = self.stand_ins.indexes.remove(&work_tree).unwrap_or_default();
+            for (path, seen) in &self.stand_ins.seen_tracked {
+                if let Ok(below) = path.strip_prefix(&work_tree)
+                    && !index.contains_key(below)
+                    && let Some(tracked) = before.get(below)
+                    && self.stat_path(path).is_some_and(|now| now.is_unchanged_since(seen))
+                {
+                    index.insert(below.to_owned(), Tracked { stat: None, ..tracked.clone() });
+                }
+            }
             self.stand_ins.indexes.insert(work_tree.clone(), (file, index));
         }
-        look(&self.stand_ins.indexes.get(&work_tree)?.1, entry.path.strip_prefix(&work_tree).ok()?)
+        look(&self.stand_ins.indexes.get(&work_tree)?.1, path.strip_prefix(&work_tree).ok()?)
     }
 }

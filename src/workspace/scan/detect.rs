@@ -85,13 +85,7 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
 /// One kind for each line, the most specific. Lines count from 1.
 pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str> {
     let patterns = &*PATTERNS;
-    let mut found = Vec::new();
-    for hit in patterns.tokens.captures_iter(text) {
-        let Some((whole, random)) = hit.get_match().zip(hit.get_group(1)) else { continue };
-        if stands_alone(text, whole.range()) && !is_placeholder(&text[random]) {
-            found.push((whole.start(), TOKENS[whole.pattern().as_usize()].0));
-        }
-    }
+    let mut found: Vec<_> = known_tokens(text).map(|(span, kind)| (span.start, kind)).collect();
     found.extend(patterns.private_key.find_iter(text).map(|hit| (hit.start(), "private key")));
     let by_context =
         [(&patterns.url_password, "password in a URL"), (&patterns.header, "authorization header")];
@@ -116,6 +110,19 @@ pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str>
         if found.is_empty() { Vec::new() } else { memchr::memchr_iter(b'\n', text).collect() };
     let line = |at| breaks.partition_point(|&line_end| line_end < at) + 1;
     found.into_iter().rev().map(|(at, kind)| (line(at), kind)).collect()
+}
+
+/// Those that have a provider's own shape, each with its kind.
+pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
+    PATTERNS.tokens.captures_iter(text).filter_map(|hit| {
+        let (whole, random) = hit.get_match().zip(hit.get_group(1))?;
+        (stands_alone(text, whole.range()) && !is_placeholder(&text[random]))
+            .then(|| (whole.range(), TOKENS[whole.pattern().as_usize()].0))
+    })
+}
+
+pub fn has_private_key(text: &[u8]) -> bool {
+    PATTERNS.private_key.is_match(text)
 }
 
 /// Not a stretch of some longer run of base64.

@@ -15,6 +15,8 @@ use super::{Access, View};
 use crate::host::files::open_regular_without_links;
 use crate::host::git::Git;
 use detect::Language;
+pub(super) use detect::{has_private_key, known_tokens};
+pub(super) use randomness::{looks_random, same_word};
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// As far as git looks for a zero byte.

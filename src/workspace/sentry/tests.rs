@@ -15,7 +15,9 @@ fn surveyed(root: &Path) -> View {
     let surveyor = Surveyor {
         survey: Survey::new(Rules::new(root)),
         git: &Git::new(&Programs::new(Tainted::default()), root),
-        users_hooks: None,
+        users_config: &Vec::new(),
+        users_attributes: &root.join("none"),
+        needs_decoys: true,
         home: Path::new("/home/user"),
         nested: &[],
         outside_git: None,

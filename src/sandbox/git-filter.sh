@@ -1,0 +1,44 @@
+#!/bin/sh
+# Git runs this in the box, as `git-filter.sh JOB FILE`, in place of a filter.
+#
+#   hidden  Stores a hidden file. The box has only a stand-in, so git keeps the blob that it has.
+#   clean   Stores a file whose own filter is on the host. That works only if it is unchanged.
+#   smudge  Checks such a file out, which never works.
+job=$1 file=$2
+
+stop() {
+  printf 'boxgate: %s %s\n' "$file" "$1" >&2
+  exit 1
+}
+
+index_entry() {
+  git --literal-pathspecs ls-files --debug -- "$file"
+}
+
+# Git asks even about a file that nobody has touched, if that is as recent as the index.
+is_untouched() {
+  recorded=$(index_entry | sed -n 's/^  ctime: //p')
+  changed=$(stat -c %.9Z "./$file" 2>/dev/null || stat -f %.9Fc "./$file")
+  [ "$changed" = "$(printf '%s.%09d' "${recorded%:*}" "${recorded#*:}")" ]
+}
+
+if [ "$job" = hidden ]; then
+  case $(index_entry) in
+  # After `git rm --cached`, only the last commit knows it.
+  '') git cat-file blob "HEAD:$file" 2>/dev/null && exit ;;
+  # After `git add --intent-to-add`, the index has an empty blob that stands for nothing.
+  *'flags: '[26]???????) ;;
+  *) git cat-file blob ":0:$file" 2>/dev/null && exit ;;
+  esac
+  stop 'is hidden in the box, and git has no version of it to keep; add it on the host, or ignore it'
+fi
+
+if [ "$job" = clean ] && indexed=$(git rev-parse --quiet --verify ":0:$file"); then
+  given=$(git hash-object --no-filters --stdin)
+  if [ "$given" = "$indexed" ] ||
+    { is_untouched && [ "$given" = "$(git hash-object --no-filters -- "$file")" ]; }; then
+    exec git cat-file blob "$indexed"
+  fi
+fi
+filter=$(git check-attr filter -- "$file")
+stop "needs git's filter '${filter##*: }', which the box does not have; run this git command on the host"

@@ -1,0 +1,83 @@
+//! What the box reads in place of a hidden file, under either view.
+//!
+//! Git takes a file for changed, without looking inside, if its size is not the one in the index.
+//! So the stand-in of a tracked file has that size, and git's filter then answers with the blob.
+
+use std::path::Path;
+
+use super::rules::Lineage;
+use super::survey::Survey;
+use super::{copies, tokens};
+use crate::host::git::{Git, Tracked};
+
+/// For one stand-in.
+pub const MAX_BYTES: usize = 8 << 20;
+
+const NOTICE: &[u8] = b"# hidden by boxgate\n";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum StandIn {
+    /// The harmless part of a settings file, or a blob that the user has revealed.
+    Copy(Vec<u8>),
+    /// The blob that git has, for jj. It runs no filter, and commits whatever it reads.
+    Blob(Vec<u8>),
+    /// So many bytes of a notice.
+    Notice(usize),
+    /// Any contents could end up in a commit, or would be too large.
+    Unreadable,
+}
+
+impl StandIn {
+    pub fn of(
+        (survey, git): (&Survey, &Git),
+        path: &Path,
+        lineage: &Lineage,
+        tracked: Option<&Tracked>,
+    ) -> Self {
+        let copy = || match lineage.allows_copy() {
+            true if &*lineage.verdict().rule == tokens::RULE => tokens::copy_of(path),
+            true => copies::of_tool_settings(path),
+            false => None,
+        };
+        let Some((tracked, (work_tree, common))) = tracked.zip(survey.repository_of(path)) else {
+            return copy().map_or(Self::Notice(0), Self::Copy);
+        };
+        if tracked.is_only_intended {
+            return Self::Unreadable;
+        }
+        let blob = || git.blob(work_tree, common, &tracked.object, MAX_BYTES).ok();
+        if survey.rules.reveals_blob(path) {
+            return blob().map_or(Self::Unreadable, Self::Copy);
+        }
+        let size = tracked.stat.map_or(0, |stat| stat.size as usize);
+        match (work_tree.join(".jj").is_dir(), copy()) {
+            (true, Some(_)) => blob().map_or(Self::Unreadable, Self::Copy),
+            (true, None) => blob().map_or(Self::Unreadable, Self::Blob),
+            _ if size > MAX_BYTES => Self::Unreadable,
+            (false, Some(mut copy)) => {
+                copy.resize(size.max(copy.len()), b'\n');
+                Self::Copy(copy)
+            }
+            (false, None) => Self::Notice(size),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Copy(bytes) | Self::Blob(bytes) => bytes.len(),
+            Self::Notice(size) => *size,
+            Self::Unreadable => 0,
+        }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        match self {
+            Self::Copy(bytes) | Self::Blob(bytes) => bytes.clone(),
+            _ => {
+                let mut bytes = NOTICE.repeat(self.size().div_ceil(NOTICE.len()));
+                bytes.truncate(self.size());
+                bytes
+            }
+        }
+    }
+}
