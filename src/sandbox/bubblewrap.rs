@@ -93,7 +93,19 @@ pub fn invocation(
     {
         return Err(Error::new("bubblewrap cannot mount a cover inside the filtered view"));
     }
+    // What is written beside a project would vanish with the box. In `/tmp` too, it has to fail.
+    let trees = plan.mounts().filter(|(_, mount)| matches!(mount, Mount::Tree { writable: true }));
+    let mut beside: Vec<_> = trees.filter_map(|(root, _)| root.parent()).collect();
+    beside.retain(|parent| {
+        let above = plan.mounts().filter(|(target, _)| parent.starts_with(target));
+        let above = above.filter(|(_, mount)| !matches!(mount, Mount::Directory));
+        matches!(above.last(), Some((target, Mount::Temporary)) if target != *parent)
+    });
+    let mut unmounted = beside.clone();
     for (target, mount) in plan.mounts() {
+        for parent in unmounted.extract_if(.., |parent| target.starts_with(parent)) {
+            call.at("--tmpfs", &[parent]);
+        }
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
             // The view brings the trees that lie in another, and knows which are read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
@@ -122,6 +134,9 @@ pub fn invocation(
         call.add(["--info-fd", &info]);
         VIEW_IS_BOUND
     });
+    for parent in beside {
+        call.at("--remount-ro", &[parent]);
+    }
     let link = call.inherit(link);
     call.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
     call.add(mode);

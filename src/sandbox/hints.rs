@@ -1,7 +1,15 @@
 //! Tells when a command's failure looks like the box's doing, and which setting would change it.
 
 /// Words in the output, and the hint that they call for. The first match wins.
-const HINTS: [(&[&str], &str); 7] = [
+const HINTS: [(&[&str], &str); 9] = [
+    (
+        &["could not create leading directories", "could not create work tree dir"],
+        "the box cannot write beside the project, where files would vanish with it; use a folder in the project, such as .worktrees/NAME",
+    ),
+    (
+        &["Stale file handle"],
+        "a folder that the command was working in has been moved or replaced outside the box; enter it again by its path",
+    ),
     (
         &[
             "could not write config file",

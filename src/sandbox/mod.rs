@@ -14,6 +14,7 @@ mod hints;
 mod host_mount;
 pub mod images;
 mod instructions;
+mod jj_settings;
 mod late_covers;
 pub mod leftovers;
 mod limits;

@@ -6,9 +6,11 @@ mod by_name;
 pub mod checkpoint;
 pub mod copies;
 mod defaults;
+mod encrypted;
 #[cfg_attr(not(target_os = "linux"), path = "filtered/absent.rs")]
 pub mod filtered;
 mod git_directories;
+mod git_filters;
 pub mod held;
 #[cfg(any(test, fuzzing))]
 pub mod ignore_oracle;
@@ -20,7 +22,9 @@ mod patterns;
 mod rules;
 pub mod scan;
 pub mod sentry;
+mod stand_in;
 mod survey;
+mod tokens;
 mod tracked_secrets;
 mod undoable;
 mod unfinished;
@@ -33,6 +37,7 @@ mod wildcards;
 pub use by_name::{ByName, Filter, literal};
 pub use defaults::is_secret_name;
 pub use git_directories::remove_planted;
+pub use git_filters::FILTER_SCRIPT;
 pub use locate::{Place, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
 pub use rules::Access;
@@ -42,7 +47,7 @@ pub use undoable::Undoable;
 pub use unfinished::disarm_unfinished;
 pub use view::{Breakdown, View};
 pub use view_kind::ViewKind;
-pub use viewer::Viewer;
+pub use viewer::{Viewer, users_git_file};
 #[cfg(test)]
 pub use {patterns::Patterns, rules::Rules};
 

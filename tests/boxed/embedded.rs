@@ -75,3 +75,22 @@ fn under_mounts_a_prompt_is_screened_by_an_ignore_file_that_is_new() {
     stage.agent.answer("session/new", json!({ "sessionId": "s1" }));
     assert_screened(stage.agent.expect("session/prompt"));
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_message_is_screened_by_what_the_host_did_just_before_it() {
+    let world = World::with_view("filtered");
+    for path in [".env", "unvisited/notes"] {
+        world.write(path, SECRET);
+    }
+    let mut stage = Stage::new(&world);
+    stage.begin_turn();
+    for (change, hidden) in
+        [("echo notes >unvisited/.boxgateignore", "unvisited/notes"), ("mv .env plain", "plain")]
+    {
+        world.host(change);
+        let params = json!({ "sessionId": "s1", "prompt": blocks(&world, hidden) });
+        stage.editor.request("_session/steering", params);
+        assert_screened(stage.agent.expect("_session/steering"));
+    }
+}

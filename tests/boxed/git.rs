@@ -104,6 +104,20 @@ fn a_linked_worktree_commits_and_sees_no_other() {
 }
 
 #[test]
+fn a_worktree_beside_the_project_is_refused_with_a_hint() {
+    let world = World::new();
+    assert!(
+        world
+            .in_box("git worktree add ../second")
+            .fails()
+            .contains("hint: the box cannot write beside")
+    );
+    world.in_box("touch ../beside").fails();
+    world.in_box("touch /tmp/scratch inside").ok();
+    assert_eq!(world.host("git worktree list | wc -l"), "1\n");
+}
+
+#[test]
 fn a_submodule_commits_as_the_workspace_and_inside_its_parent() {
     let world = World::new();
     world.repository("library");

@@ -145,3 +145,41 @@ fn a_switch_to_plan_keeps_the_thread_and_freezes_the_project() {
     assert!(world.has("before") && !world.has("after"));
     schema::assert_valid_to_editor(&world, &editor);
 }
+
+#[test]
+#[ignore = "needs the Claude adapter and husky; run make test-full"]
+fn switches_rebases_and_commits_under_husky_as_outside() {
+    let commands = [
+        "git switch -q feature",
+        "echo fix >>README.md && git commit -qam fix",
+        "git rebase -q main",
+        "git switch -q main && git merge -q feature",
+        "node node_modules/husky/bin.js && echo more >>README.md && git commit -qam more",
+    ];
+    let [(inside, model), (outside, _)] = [claude(), claude()].map(|(mut world, model)| {
+        for name in ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"] {
+            world.set(name, "2020-01-01T00:00:00Z");
+        }
+        world.host(&format!(
+            "mkdir node_modules; cp -r {}/husky node_modules; echo node_modules >.gitignore
+             node node_modules/husky/bin.js; echo 'echo one >>$1' >.husky/commit-msg
+             git add -A; git commit -qm husky; git switch -qc feature
+             echo 'echo two >>$1' >.husky/commit-msg; git commit -qam hook
+             git switch -q main; touch main; git add -A; git commit -qm main",
+            tools::modules().display()
+        ));
+        (world, model)
+    });
+    commands.iter().for_each(|command| drop(outside.host(command)));
+    model.will(commands.map(Step::run));
+    let (mut editor, session) = Editor::in_session(&inside, &["claude"]);
+    let turn = editor.prompt(&session, "do the task", "allow_once");
+    let reviews: Vec<_> = turn.titles().into_iter().filter(|it| it.starts_with("Apply")).collect();
+    assert!(
+        matches!(reviews[..], [title] if title.contains("to `.husky/commit-msg`?")),
+        "{reviews:?}"
+    );
+    let history = "git log --all --graph --format='%T %B'; git status -sb; cat .husky/commit-msg";
+    assert_eq!(inside.host(history), outside.host(history));
+    assert!(inside.host("git log -1 --format=%B").starts_with("more\ntwo"));
+}

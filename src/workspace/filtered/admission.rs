@@ -34,11 +34,13 @@ pub enum Admitted {
 }
 
 impl State {
-    pub fn admit(&self, place: &Place, name: &OsStr, new: New) -> Outcome<Admitted> {
+    pub fn admit(&mut self, place: &Place, name: &OsStr, new: New) -> Outcome<Admitted> {
         let path = place.path.join(name);
         let (tree, mut lineage) = self.lineage_in(place, &path, new == New::Directory);
         let was_removed = self.held.changes.contains_key(&path);
-        if !self.trees[tree].writable || place.is_closed && !was_removed {
+        // A checkout may add files to a hidden directory that git tracks.
+        let is_closed = place.is_closed && !was_removed && !self.holds_tracked(&place.path);
+        if !self.trees[tree].writable || is_closed {
             return Err(Errno::ROFS.into());
         }
         if self.holds_path(tree, &path, &lineage) {

@@ -18,7 +18,7 @@ use super::judging::Entry;
 use super::names::{Told, rights};
 use super::nodes::Number;
 use super::state::{Halt, Outcome, State};
-use crate::workspace::Access;
+use crate::workspace::{Access, tokens};
 
 /// What `admit_contents` looks at is one short line.
 const MAX_POINTER_BYTES: usize = 8192;
@@ -92,7 +92,7 @@ impl State {
         } else if let Some(stand_in) = self.stand_in(&entry) {
             if State::is_git_notes(&entry.path) {
                 self.stand_ins.unannounced.clear();
-            } else if stand_in.is_empty() && self.stand_ins.unannounced.contains(&entry.path) {
+            } else if self.is_unreadable(&entry) {
                 return Err(Errno::ACCESS.into());
             }
             let source = Source::StandIn { bytes: stand_in, _pin: Some(pinned) };
@@ -120,7 +120,13 @@ impl State {
             (true, false) => Caching::Drop,
         };
         let written = Some(&entry).filter(|_| writes(flags));
-        self.add_handle(number, Source::Disk(Arc::new(file.into())), caching, written)
+        let opened =
+            self.add_handle(number, Source::Disk(Arc::new(file.into())), caching, written)?;
+        if !entry.is_held && entry.lineage.is_open_to_tokens() && tokens::may_hold_one(&entry.path)
+        {
+            self.handles.watch_for_tokens(opened.handle);
+        }
+        Ok(opened)
     }
 
     pub fn create(
@@ -167,7 +173,15 @@ impl State {
         let known = self.nodes.get_mut(node)?;
         let identity = known.stat.identity;
         let stamp = known.stat.stamp().filter(|_| caching != Caching::Never);
-        let handle = self.handles.add(Handle { node, identity, source, may_write, guarded, stamp });
+        let handle = self.handles.add(Handle {
+            node,
+            identity,
+            source,
+            may_write,
+            guarded,
+            stamp,
+            may_hold_token: false,
+        });
         known.handles.push(handle);
         Ok(Opened { handle, caching })
     }
@@ -194,14 +208,14 @@ impl State {
         }
     }
 
-    /// `fills_pages` says that the kernel would take a short read for the file's new size.
-    pub fn readable(
-        &mut self,
-        handle: u64,
-        offset: u64,
-        size: usize,
-        fills_pages: bool,
-    ) -> Outcome<Readable> {
+    pub fn readable(&mut self, handle: u64, offset: u64, size: usize) -> Outcome<Readable> {
+        // A token can be read a moment before inotify reports the write, but not before the file's
+        // change time has moved.
+        if let Handle { source: Source::Disk(file), may_hold_token: true, .. } =
+            self.handles.get(handle)?
+        {
+            self.surveys.is_due |= Stat::of(&**file)?.changed >= self.surveys.taken;
+        }
         self.be_surveyed()?;
         let Handle { identity, source, .. } = self.handles.get(handle)?;
         let part = |all: &[u8]| {
@@ -210,11 +224,7 @@ impl State {
         };
         Ok(match (source, self.made.contents(*identity)) {
             (Source::Revoked { .. }, _) => return Err(Errno::ACCESS.into()),
-            (Source::StandIn { bytes, .. }, _) => {
-                let mut part = part(bytes);
-                part.resize(if fills_pages { size } else { part.len() }, b'\n');
-                Readable::Bytes(part)
-            }
+            (Source::StandIn { bytes, .. }, _) => Readable::Bytes(part(bytes)),
             (Source::Disk(_), Some(contents)) => Readable::Bytes(part(contents)),
             (Source::Disk(file), None) => Readable::Disk(file.clone()),
         })

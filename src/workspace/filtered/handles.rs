@@ -32,6 +32,8 @@ pub struct Handle {
     pub guarded: Option<PathBuf>,
     /// What the file was when it was opened.
     pub stamp: Option<Stamp>,
+    /// It is a settings file that becomes hidden when the user puts a token in it.
+    pub may_hold_token: bool,
 }
 
 /// A pin keeps the inode from going to another file, which would fail every call on this one.
@@ -115,6 +117,10 @@ impl Handles {
     pub fn files(&self) -> Vec<(Identity, Arc<File>)> {
         let any = |handles: &Vec<u64>| handles.iter().find_map(|handle| self.file(*handle));
         self.by_file.iter().filter_map(|(file, handles)| Some((*file, any(handles)?))).collect()
+    }
+
+    pub fn watch_for_tokens(&mut self, number: u64) {
+        self.all.entry(number).and_modify(|handle| handle.may_hold_token = true);
     }
 
     pub fn is_open(&self, identity: Identity) -> bool {

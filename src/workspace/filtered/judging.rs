@@ -21,7 +21,8 @@ pub struct Place {
     pub path: PathBuf,
     pub tree: usize,
     pub lineage: Lineage,
-    /// Hidden, so that it lists only what git or a rule needs, and takes no new name.
+    /// Hidden, so that it lists only what git or a rule needs, and takes a new name only
+    /// if git tracks it.
     pub is_closed: bool,
 }
 

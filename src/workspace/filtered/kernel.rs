@@ -206,10 +206,10 @@ impl Filesystem for Kernel {
         offset: u64,
         size: u32,
         _: OpenFlags,
-        caller: Option<LockOwner>,
+        _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        match self.read_part(handle.0, offset, size as usize, caller.is_none()) {
+        match self.read_part(handle.0, offset, size as usize) {
             Ok(bytes) => reply.data(&bytes),
             Err(errno) => reply.error(error(errno)),
         }

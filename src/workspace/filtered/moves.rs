@@ -202,7 +202,7 @@ impl State {
     }
 
     fn admit_new_name(
-        &self,
+        &mut self,
         (from, directory): From,
         entry: &Entry,
         (to, name): To,

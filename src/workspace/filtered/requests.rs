@@ -92,15 +92,8 @@ impl Kernel {
     }
 
     /// The disk is read outside the lock. The file may have become hidden meanwhile, so ask again.
-    pub fn read_part(
-        &self,
-        handle: u64,
-        offset: u64,
-        size: usize,
-        fills_pages: bool,
-    ) -> rustix::io::Result<Vec<u8>> {
-        let readable =
-            || self.runner.now(|state| state.readable(handle, offset, size, fills_pages));
+    pub fn read_part(&self, handle: u64, offset: u64, size: usize) -> rustix::io::Result<Vec<u8>> {
+        let readable = || self.runner.now(|state| state.readable(handle, offset, size));
         let file = match readable()? {
             Readable::Bytes(bytes) => return Ok(bytes),
             Readable::Disk(file) => file,

@@ -134,7 +134,7 @@ fn the_users_own_edits_and_secrets_are_never_replaced() {
     world.host("echo mine >.vscode/tasks.json; touch go");
     let turn = editor.finish(&turn, "allow_once");
     for why in ["also changed outside", "no copy of your version", "not one that git checked out"] {
-        assert!(turn.text().contains(why), "{turn:#?}");
+        assert!(turn.text().contains(why), "{}", turn.text());
     }
     assert_eq!(
         world.host("cat .husky/pre-commit .vscode/tasks.json secrets/a old.pem"),
@@ -186,4 +186,23 @@ fn a_command_with_a_terminal_asks_when_it_ends() {
     world.host(&format!("({answer}) | timeout 80 script -qfec \"{line}\" ~/typed"));
     assert!(world.read("../typed").contains("  | +one"));
     assert_eq!(world.read(".mcp.json"), "one\n");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_agent_is_told_once_of_a_change_that_was_not_applied() {
+    let world = world();
+    let mut stage = Stage::new(&world);
+    let (id, request) = stage.begin_turn();
+    let write = json!({ "path": world.project.join(".mcp.json"), "content": "{}" });
+    assert!(stage.agent_calls("fs/write_text_file", write).get("result").is_some());
+    stage.agent.respond(&request, json!({ "stopReason": "end_turn" }));
+    assert!(
+        stage.editor.finish(&id, "reject_once").text().contains("`.mcp.json` were not applied")
+    );
+    for is_told in [true, false] {
+        let turn = stage.begin_turn();
+        assert_eq!(turn.1.to_string().contains("`.mcp.json` were not applied"), is_told);
+        stage.end_turn(turn);
+    }
 }
