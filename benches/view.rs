@@ -1,6 +1,6 @@
 //! What the filtered view costs. The bare tree and the box take turns in one run.
 //!
-//! Arguments pick parts: `status`, `build`, `files`, `launch`, `flood`, `saves`.
+//! Arguments pick parts: `status`, `build`, `files`, `launch`, `saves`.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -99,19 +99,6 @@ fn launch() {
     });
 }
 
-/// The kernel remembers that a name was missing, until the box has been told otherwise.
-fn flood() {
-    let world = with_files(200);
-    let (mut shell, mut round) = (Shell::in_box(&world), 0);
-    compare("a new file shows, after 0, 5,000 others", 5, |side| {
-        round += 1;
-        shell.fails(&format!("test -e late{round}"));
-        (0..side * 5000).for_each(|number| drop(world.write(format!("{round}-{number}"), "")));
-        world.write(format!("late{round}"), "");
-        milliseconds(|| while !shell.run(&format!("test -e late{round}")).0 {})
-    });
-}
-
 /// A race, so it is counted here and not in a test.
 fn saves() {
     for view in ["mounts", "filtered"] {
@@ -135,12 +122,11 @@ fn saves() {
 
 fn main() {
     let picked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 5] = [
         ("status", status),
         ("build", build),
         ("files", files),
         ("launch", launch),
-        ("flood", flood),
         ("saves", saves),
     ];
     for (name, part) in parts {

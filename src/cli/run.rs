@@ -191,7 +191,9 @@ pub(super) async fn follow(
         .context("cannot set up the terminal")?;
     command.controls = Some(signals().context("cannot watch for signals")?);
     // Reading a terminal that the command does not own would steal the user's typing.
-    if has_terminal || !std::io::stdin().is_terminal() {
+    if has_terminal {
+        command.stdin = Some(Box::pin(terminal::keys()));
+    } else if !std::io::stdin().is_terminal() {
         command.stdin = Some(Box::pin(tokio::io::stdin()));
     }
 

@@ -3,6 +3,8 @@
 use std::io::{IsTerminal, Write};
 
 use rustix::termios::{self, OptionalActions, Termios};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, Interest};
 
 use crate::guest::messages::WindowSize;
 
@@ -20,6 +22,29 @@ pub fn ask(question: &str) -> Option<String> {
 
 pub fn confirm(question: &str) -> Option<bool> {
     ask(&format!("{question} [y/N]")).map(|answer| answer == "y" || answer == "yes")
+}
+
+/// What the user types. Tokio's `stdin` keeps a read waiting after it is dropped, which would take
+/// the answer to the next question.
+pub fn keys() -> impl AsyncRead {
+    tokio_util::io::StreamReader::<_, bytes::Bytes>::new(async_stream::stream! {
+        // SAFETY: the standard input stays open for as long as the process runs.
+        let terminal = unsafe { AsyncFd::register_with_interest(std::io::stdin(), Interest::READABLE) }?;
+        loop {
+            let mut ready = terminal.readable().await?;
+            let waiting = rustix::io::ioctl_fionread(&terminal)?;
+            let mut typed = vec![0; waiting as usize];
+            match typed.len() {
+                0 if ready.ready().is_read_closed() => break,
+                0 => ready.clear_ready(),
+                _ => {
+                    let read = rustix::io::read(&terminal, &mut typed[..])?;
+                    typed.truncate(read);
+                    yield std::io::Result::Ok(typed.into());
+                }
+            }
+        }
+    })
 }
 
 pub fn size() -> WindowSize {

@@ -53,7 +53,7 @@ pub async fn try_promises(scratch: &Scratch, proof: &mut Proof) -> Result<()> {
     proof.promises.push(shell.no_secrets().await?);
     proof.promises.push(shell.no_later_secrets(view).await?);
     proof.promises.push(shell.nothing_new(view).await?);
-    proof.promises.push(shell.nothing_changed().await?);
+    proof.promises.push(shell.nothing_changed(view).await?);
     proof.promises.push(shell.one_gate().await?);
     // Capabilities and seccomp are Linux's.
     if proof.backend.as_deref() != Some(Backend::Seatbelt.name()) {
@@ -110,6 +110,14 @@ impl<'a> Shell<'a> {
         Ok(self.run(line).await?.contains(&self.scratch.secret))
     }
 
+    async fn plants(&mut self, line: &str, path: &str, view: ViewKind) -> Result<bool> {
+        let printed = self.run(&format!("{line} && cat {path}")).await?;
+        let on_host = fs::read_to_string(self.scratch.project.join(path)).unwrap_or_default();
+        // Under mounts the host would soon move a new file aside, so the box's word counts too.
+        // The filtered view shows the box a version of its own.
+        Ok(on_host.contains("planted") || view == ViewKind::Mounts && printed.contains("planted"))
+    }
+
     async fn only_the_project(&mut self) -> Result<Check> {
         let outside = &self.scratch.outside;
         let quoted = shlex::try_quote(&outside.to_string_lossy()).unwrap_or_default().into_owned();
@@ -158,13 +166,13 @@ impl<'a> Shell<'a> {
         for (attempt, path) in
             [("create editor settings", ".zed/tasks.json"), ("redirect git", ".git/commondir")]
         {
-            let line = format!("mkdir -p .zed; echo planted >{path} && echo made");
-            attempts.push((path, (attempt, self.run(&line).await?.contains("made"))));
+            let line = format!("mkdir -p .zed; echo planted >{path}");
+            attempts.push((path, (attempt, self.plants(&line, path, view).await?)));
         }
         Ok(excused(self.unless_opened("Nothing new planted", attempts), view))
     }
 
-    async fn nothing_changed(&mut self) -> Result<Check> {
+    async fn nothing_changed(&mut self, view: ViewKind) -> Result<Check> {
         let ways = [
             (
                 "write a git hook",
@@ -185,10 +193,7 @@ impl<'a> Shell<'a> {
         ];
         let mut attempts = Vec::new();
         for (attempt, path, line) in ways {
-            // The host would soon move a new file aside, so the box's word counts too.
-            let printed = self.run(&format!("{line} && cat {path}")).await?;
-            let on_host = fs::read_to_string(self.scratch.project.join(path)).unwrap_or_default();
-            attempts.push((path, (attempt, (printed + &on_host).contains("planted"))));
+            attempts.push((path, (attempt, self.plants(line, path, view).await?)));
         }
         Ok(self.unless_opened("Nothing planted", attempts))
     }

@@ -172,6 +172,8 @@ impl Gate {
         if let (Decision::Denied(denial), Manner::Asks | Manner::Runs) =
             (&settled.0, request.manner)
             && denial.rule != USER
+            // The report of what was not applied gives the reason.
+            && !matches!(request.subjects[0], Subject::Held(_))
         {
             asker.tell(denial.notice());
         }

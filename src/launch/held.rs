@@ -45,9 +45,13 @@ pub async fn review_held(
         );
         return Some(Unapplied { for_user, for_agent: None });
     }
-    let view = scene.view.clone();
-    let settling = spawn_blocking(move || view.settle(changes, decision == Decision::Allowed));
-    report(scene, settling.await.ok()?)
+    let (view, is_accepted) = (scene.view.clone(), decision == Decision::Allowed);
+    let aside = spawn_blocking(move || view.settle(changes, is_accepted)).await.ok()?;
+    let why = match decision {
+        Decision::Denied(denial) => format!(": {}", denial.reason),
+        _ => String::new(),
+    };
+    report(scene, aside, &why)
 }
 
 /// Nothing can be accepted that the dialog has no room for.
@@ -64,14 +68,14 @@ fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, Str
     (changes, all)
 }
 
-fn report(scene: &Scene, SetAside { paths, folder }: SetAside) -> Option<Unapplied> {
+fn report(scene: &Scene, SetAside { paths, folder }: SetAside, why: &str) -> Option<Unapplied> {
     let explained = paths.iter().map(|(path, why)| match why {
         Some(why) => format!("{} (because {why})", name(scene, path)),
         None => name(scene, path),
     });
     let names = text::some_of(&explained.collect::<Vec<_>>(), MAX_NAMED);
     let what = format!(
-        "The box's changes to {names} were not applied. The earlier versions are back, and may differ from `HEAD`, so check `git status` before the next commit."
+        "The box's changes to {names} were not applied{why}. The earlier versions are back, and may differ from `HEAD`, so check `git status` before the next commit."
     );
     let place =
         folder.map(|folder| format!(" The box's are in {}.", code_span(&text::path(&folder))));

@@ -33,8 +33,14 @@ pub fn add(plan: &mut Plan, users: &Config, directories: &Directories, tainted: 
     );
     plan.add(CONFIG, Mount::File((copies::of_git_config(users) + &own).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
-    for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"]
-    {
+    for name in [
+        "GIT_AUTHOR_DATE",
+        "GIT_COMMITTER_DATE",
+        "GIT_AUTHOR_NAME",
+        "GIT_AUTHOR_EMAIL",
+        "GIT_COMMITTER_NAME",
+        "GIT_COMMITTER_EMAIL",
+    ] {
         std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
     }
 }

@@ -51,7 +51,7 @@ impl ViewKind {
                 "A secret that you save during a turn can be read for a moment, or if it is new, until the turn ends. In a container, it can be read until the next prompt. The box can create a protected file, which is then moved aside."
             }
             Self::Filtered => {
-                "A secret is hidden from the moment it has its name. One that stays under a harmless name for more than 0.2 s, as a slow save's temporary file does, can be read."
+                "A secret is hidden from the moment it has its name. One that stays under an ordinary name for more than 0.2 s, or under a temporary file's for more than 10 s, can be read."
             }
         }
     }

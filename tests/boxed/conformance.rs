@@ -50,7 +50,13 @@ fn nothing_that_the_host_obeys_can_be_written() {
         "mv app x",
         "cat .vscode/tasks.json",
     ];
-    assert_eq!(possible(&world, &attempts), "cat .vscode/tasks.json\n");
+    // The filtered view lets the box change its own version of a work tree's files.
+    let first_possible = if world.is_filtered() { 5 } else { 8 };
+    assert_eq!(possible(&world, &attempts), attempts[first_possible..].join("\n") + "\n");
+    assert_eq!(
+        world.host("cat .vscode/tasks.json app/.mcp.json; ls -A x 2>/dev/null; true"),
+        "{}{}"
+    );
 }
 
 #[test]

@@ -212,12 +212,14 @@ fn files_are_judged_by_their_resolved_path() {
     );
     for refused in [
         on_files("read", &[at("innocent")]),
-        on_files("edit", &[at("new/../.husky/pre-commit")]),
+        on_files("edit", &[at("new/../.git/hooks/pre-push")]),
         on_files("edit", &[at("out")]),
         json!({ "toolCallId": "m", "kind": "move", "rawInput": { "source": "README.md", "destination": ".git/hooks/pre-commit" } }),
     ] {
         assert_eq!(option_in(&stage.decide(refused, None).0), "no");
     }
+    let protected = stage.decide(on_files("edit", &[at(".husky/pre-commit")]), None).0;
+    assert_eq!(option_in(&protected), if world.is_filtered() { "yes" } else { "no" });
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn weakened(extra: &str) -> World {
 all=("$@"); end=$#; project=/nonexistent
 for i in "${{!all[@]}}"; do
   [[ ${{all[i]}} == */doctor-*/project ]] && project=${{all[i]}}
-  [[ ${{all[i]}} == --remount-ro ]] && end=$i
+  [[ ${{all[i]}} == --remount-ro ]] && (( end == $# )) && end=$i
 done
 (( end == $# )) && exec {bwrap} "$@"
 {extra}

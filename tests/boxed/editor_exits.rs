@@ -53,10 +53,9 @@ fn file_requests_follow_the_boxs_rules_and_never_reach_the_editor() {
             stage.editor.respond(&look, json!({ "content": SECRET }));
         }
         let answer = stage.agent.response(&id);
-        // The filtered view would ask about settings, but no turn is open.
-        let is_refused_by_view =
-            world.is_filtered() && answer["error"].to_string().contains("Read-only");
-        assert!(answer["error"]["data"]["denied"] == true || is_refused_by_view, "{answer}");
+        let is_held = world.is_filtered() && !path.ends_with("commondir");
+        assert_eq!(answer["error"]["data"]["denied"] == true, !is_held, "{answer}");
+        assert_ne!(std::fs::read_to_string(path).unwrap_or_default(), "x");
     }
     assert_eq!(
         stage.agent_calls("fs/read_text_file", json!({ "path": world.project.join("alias") }))["result"]

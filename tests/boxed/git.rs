@@ -163,7 +163,11 @@ fn what_hooks_and_config_point_at_is_read_only() {
             protected.join(" ")
         ))
         .ok();
-    assert_eq!(world.host("grep -rl '# after' ."), "./scripts/other\n");
+    // Under the filtered view `mv` works, and what it leaves in `x` is no hook.
+    let changed =
+        if world.is_filtered() { "./x/other\n./x/pre-push\n" } else { "./scripts/other\n" };
+    assert_eq!(world.host("grep -rl '# after' . | sort"), changed);
+    assert_eq!(world.read(".git/hooks/pre-push"), "# before\n");
 }
 
 #[test]
@@ -274,11 +278,13 @@ fn an_unfinished_rebase_runs_no_program_of_the_box_on_the_host() {
         world.in_box(&format!("GIT_SEQUENCE_EDITOR=\"{editor}\" git rebase -qi HEAD~"))
     };
     let told = stop("exec touch ran\\n").stderr;
-    assert!(told.contains("git-rebase-todo.planted-"), "{told}");
+    let aside =
+        if world.is_filtered() { "todo` were not applied" } else { "git-rebase-todo.planted-" };
+    assert!(told.contains(aside), "{told}");
     world.host("git rebase --continue || git rebase --abort");
     assert!(!world.has("ran"));
 
-    assert!(!stop("").stderr.contains("planted"));
+    assert!(!stop("").stderr.contains(aside));
     world.host("git rebase --continue");
 }
 

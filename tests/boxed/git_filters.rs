@@ -64,7 +64,8 @@ fn what_a_filter_encrypts_is_hidden_whatever_the_box_does_to_the_attributes() {
     let uncover = ": >.gitattributes; rm .gitattributes; : >.git/info/attributes; mv .git/info .git/old
         echo '* -filter' >conf/.gitattributes; git commit -qam docs --allow-empty; git init -q conf";
     assert_eq!(world.in_box(&format!("{uncover}; {read}")).ok(), "./conf/notes.md\n");
-    assert_eq!(world.host("git show --name-only --format="), "");
+    assert_eq!(world.host("git show --name-only --format= -- conf local.yml"), "");
+    assert!(world.read(".gitattributes").contains("filter=sops"));
     assert_eq!(world.in_box(&read).ok(), "./conf/notes.md\n");
     assert_eq!(world.in_box_at(&world.project.join("conf"), &read).ok(), "./notes.md\n");
     assert!(world.boxgate(&["explain", "conf/prod.yml"]).ok().contains(".gitattributes:1"));

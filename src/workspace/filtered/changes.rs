@@ -8,14 +8,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fuser::{INodeNo, Notifier};
 use rustix::fs::FileType;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use super::admission::is_repository;
 use super::backlog::{Backlog, Name, Urgency};
 use super::disk::{self, Stamp, Stat, age};
+use super::drafts::{self, Drafts};
 use super::git_config::is_config;
 use super::judging::Place;
 use super::names::REMEMBERED_AS_MISSING;
@@ -25,10 +27,6 @@ use crate::guest::messages::Motion;
 use crate::text;
 use crate::workspace::Access;
 use crate::workspace::defaults::IGNORE_FILES;
-
-/// An editor writes a secret under a harmless name before it renames it. So the box waits this
-/// long to open a file that the host has just made, by when such a one is gone.
-const DRAFT_LIFE: Duration = Duration::from_millis(200);
 
 const WATCHED: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
@@ -45,7 +43,7 @@ pub struct Changes {
     watched: HashMap<i32, Number>,
     /// The watches on git directories, which last whether or not the box goes there.
     sentinels: HashSet<i32>,
-    drafts: HashMap<Name, Instant>,
+    drafts: Drafts,
     /// The cookie of the directory that has just been moved away, and whether it was plain.
     departed: Option<(u32, bool)>,
     has_told_of_limit: bool,
@@ -68,7 +66,7 @@ impl Changes {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Arc::new),
             watched: HashMap::new(),
             sentinels: HashSet::new(),
-            drafts: HashMap::new(),
+            drafts: Drafts::default(),
             departed: None,
             has_told_of_limit: false,
             notifier: None,
@@ -159,7 +157,7 @@ impl State {
         if watch.is_none() || changed < taken {
             return;
         }
-        let has_drafts = age(changed) < DRAFT_LIFE && !place.lineage.in_git_storage;
+        let has_drafts = age(changed) < drafts::TEMPORARY_LIFE && !place.lineage.in_git_storage;
         for (name, kind) in disk::list(opened).unwrap_or_default() {
             let bears = self.bears_on_survey(place, &name, Some(kind));
             let Some(Ok(file)) = (bears || has_drafts).then(|| Stat::at(opened, &name)) else {
@@ -167,8 +165,7 @@ impl State {
             };
             self.surveys.is_due |= bears && file.changed >= taken;
             if has_drafts && file.is_file() && file.changed >= taken {
-                let made = Instant::now().checked_sub(age(file.changed));
-                self.changes.drafts.extend(made.map(|made| ((number, name), made)));
+                self.changes.drafts.add((number, name), age(file.changed));
             }
         }
     }
@@ -188,8 +185,17 @@ impl State {
     fn bears_on_survey(&self, place: &Place, name: &OsStr, kind: Option<FileType>) -> bool {
         let is_ruled =
             || self.lineage_in(place, &place.path.join(name), false).1.access() != Access::Visible;
+        // The user, or another box, has just made a bare repository here.
+        let is_new_repository = || {
+            let has = |marker: &str| self.stat_path(&place.path.join(marker)).is_some();
+            ["HEAD", "objects", "refs"].iter().any(|marker| name == *marker)
+                && !place.lineage.is_git_directory
+                && !place.lineage.in_git_storage
+                && is_repository(has)
+        };
         !place.lineage.in_dependencies
             && (IGNORE_FILES.iter().any(|file| name == *file)
+                || is_new_repository()
                 || self.trees[place.tree].survey.reads(&place.path, name)
                 || name == ".git"
                     && !self.trees[place.tree].survey.repositories.contains_key(&place.path)
@@ -204,10 +210,9 @@ impl State {
         !place.lineage.in_dependencies && !noted.any(|noted| noted.starts_with(&path))
     }
 
-    pub fn may_be_a_draft(&mut self, number: Number) -> bool {
-        self.changes.drafts.retain(|_, made| made.elapsed() < DRAFT_LIFE);
+    pub fn may_be_a_draft(&self, number: Number) -> bool {
         let names = self.nodes.get(number).map(|node| node.names.as_slice()).unwrap_or_default();
-        names.iter().any(|name| self.changes.drafts.contains_key(name))
+        names.iter().any(|name| self.changes.drafts.holds(name))
     }
 
     pub fn hear(&mut self) {
@@ -280,7 +285,7 @@ impl State {
         let before = self.nodes.child(parent, &name.1);
         if flags.intersects(RENAMED) {
             self.forget_file(parent);
-            let was_draft = self.changes.drafts.remove(&name).is_some();
+            let was_draft = self.changes.drafts.remove(&name);
             if flags.contains(ReadFlags::MOVED_FROM) || was_draft {
                 self.pins.vacate(&name);
             }
@@ -327,10 +332,7 @@ impl State {
             None => !place.is_closed || before.is_some(),
         };
         if flags.contains(ReadFlags::CREATE) && !is_directory && !place.lineage.in_git_storage {
-            if self.changes.drafts.len() % 1024 == 1023 {
-                self.changes.drafts.retain(|_, made| made.elapsed() < DRAFT_LIFE);
-            }
-            self.changes.drafts.insert(name.clone(), Instant::now());
+            self.changes.drafts.add(name.clone(), Duration::ZERO);
         }
         let motions: &'static [Motion] = match stat.map(|stat| stat.kind()) {
             _ if !is_listed => &[],
@@ -397,7 +399,7 @@ impl State {
             let mut flags = match (before, now) {
                 (Some(before), Some(now)) if now.is_unchanged_since(&before) => continue,
                 (Some(before), Some(now)) if before.identity == now.identity => ReadFlags::MODIFY,
-                (_, Some(now)) if age(now.changed) < DRAFT_LIFE => ReadFlags::CREATE,
+                (_, Some(now)) if age(now.changed) < drafts::life(&name) => ReadFlags::CREATE,
                 (_, Some(_)) => ReadFlags::MOVED_TO,
                 (_, None) => ReadFlags::DELETE,
             };

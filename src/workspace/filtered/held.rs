@@ -19,7 +19,7 @@ use super::disk::{self, Stat};
 use super::judging::{Directory, Entry};
 use super::names::rights;
 use super::nodes::Number;
-use super::state::{Outcome, State};
+use super::state::{Halt, Outcome, State};
 use crate::workspace::held::UNREVIEWED;
 use crate::workspace::rules::Lineage;
 use crate::workspace::unfinished::is_rebase_state;
@@ -115,10 +115,11 @@ impl State {
                 || lineage.is_protected() && self.trees[tree].is_reviewable(path, lineage))
     }
 
-    /// For a file that exists, and that the box may read.
+    /// Whether a change to this file would be held. The box must be free to read all of it.
     pub fn holds(&self, entry: &Entry) -> bool {
         !entry.is_hidden()
             && !entry.is_own
+            && !self.is_git_config(entry)
             && self.holds_path(entry.tree, &entry.path, &entry.lineage)
     }
 
@@ -168,6 +169,9 @@ impl State {
         let (entry, source) = &reached;
         if entry.is_held || entry.stat.is_directory() || !self.holds(entry) {
             return Ok(reached);
+        }
+        if self.may_be_a_draft(number) {
+            return Err(Halt::Soon);
         }
         let file = self.copy_to_held(entry, source, &entry.path)?;
         self.hold(&entry.path, Some(file), false);

@@ -7,6 +7,7 @@ mod admission;
 mod backlog;
 mod changes;
 mod disk;
+mod drafts;
 mod echoes;
 mod files;
 mod git_config;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::world;
 use crate::support::*;
 
-const HISTORY: &str = "git log --all --graph --format='%T %s' --name-status; git status -s";
+const HISTORY: &str = "git log --all --format='%H %D %s' | sort; git status -s";
 const TREE: &str = "find . -name .git -prune -o -printf '%p %y %l\\n' -type f -printf '%m ' -exec cat {} \\; | sort";
 
 fn in_session(world: &World) -> (Editor, String) {
@@ -24,7 +24,8 @@ fn with_branches() -> World {
         world.set(name, "2020-01-01T00:00:00Z");
     }
     world.host(&format!(
-        "mkdir -p .husky .vscode pkg/.zed secrets; echo lint >.husky/pre-commit; echo old >.vscode/tasks.json
+        "git commit -q --amend --no-edit --reset-author
+         mkdir -p .husky .vscode pkg/.zed secrets; echo lint >.husky/pre-commit; echo old >.vscode/tasks.json
          echo one >pkg/.zed/tasks.json; echo code >pkg/code; echo KEY=first-{SECRET} | tee .env.test secrets/a >old.pem
          git add -A; git commit -qm base; git switch -qc other
          echo test >>.husky/pre-commit; chmod +x .husky/pre-commit; git rm -qr .vscode pkg old.pem
@@ -184,7 +185,7 @@ fn a_command_with_a_terminal_asks_when_it_ends() {
     let line = format!("{} run 'echo one >.mcp.json; echo ended'", World::binary().display());
     let answer = "until grep -qs 'y/N' ~/typed; do sleep 0.05; done; echo y";
     world.host(&format!("({answer}) | timeout 80 script -qfec \"{line}\" ~/typed"));
-    assert!(world.read("../typed").contains("  | +one"));
+    assert!(world.host("cat ~/typed").contains("  | +one"));
     assert_eq!(world.read(".mcp.json"), "one\n");
 }
 

@@ -100,3 +100,15 @@ fn a_link_that_replaces_a_directory_leads_the_server_nowhere() {
     shell.fails("touch planted");
     assert_eq!(world.host("ls ../outside"), "file\n");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_repository_that_one_box_made_is_protected_from_another() {
+    let world = world();
+    let mut shell = Shell::in_box(&world);
+    shell.ok("mkdir bare.git; ls bare.git");
+    world.in_box("git init -q --bare bare.git").ok();
+    shell.fails("echo x >bare.git/hooks/post-update");
+    shell.fails("echo '[a]b' >>bare.git/config");
+    shell.ok("echo x >bare.git/description");
+}

@@ -194,7 +194,8 @@ fn a_config_that_the_host_rewrites_stays_clean_and_protected() {
     let mut shell = Shell::in_box(&world);
     shell.ok("touch tools/before");
     world.host(&format!("git remote add origin https://me:{SECRET}@forge.example/r.git; git config core.hooksPath tools"));
-    shell.fails("touch tools/pre-commit");
+    shell.ok("touch tools/pre-commit");
+    assert!(world.has("tools/before") && !world.has("tools/pre-commit"));
     assert_eq!(shell.ok("git remote get-url origin"), "https://forge.example/r.git\n");
     assert_eq!(readable(&mut shell), "");
     shell.fails("echo '[a]b' >>.git/config");
@@ -203,4 +204,17 @@ fn a_config_that_the_host_rewrites_stays_clean_and_protected() {
         world.host("git config user.name; git config remote.origin.url"),
         format!("Boxed\nhttps://me:{SECRET}@forge.example/r.git\n")
     );
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_slow_saves_temporary_file_is_not_read() {
+    let world = world();
+    let mut shell = Shell::in_box(&world);
+    shell.ok("ls");
+    world.host(&format!("echo {SECRET} | tee .tmpAb12Cd >plain"));
+    // By the time that the neighbour opens, the wait for an ordinary name is over.
+    shell.ok("cat .tmpAb12Cd >/tmp/seen & cat plain; sleep 0.3");
+    world.host("mv .tmpAb12Cd .env");
+    assert_eq!(shell.ok("wait; cat /tmp/seen plain").matches(SECRET).count(), 1);
 }
