@@ -26,7 +26,8 @@ fn surveyed(root: &Path) -> View {
         leads: Default::default(),
         indexes: Default::default(),
     };
-    let tree = Tree { role: Role::Workspace, writable: true, survey: surveyor.run().unwrap() };
+    let (read_at, survey) = (SystemTime::now(), surveyor.run().unwrap());
+    let tree = Tree { role: Role::Workspace, writable: true, survey, read_at };
     View { trees: vec![tree], ..View::default() }
 }
 
