@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::markdown::code_block;
 use crate::sandbox::{Command, LiveOutput, Outcome, Runner};
-use crate::wire::{Id, Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
+use crate::wire::{Id, Kind, Lines, MAX_MESSAGE_BYTES, Message, NOTE_START, Outgoing, RpcError};
 
 /// Zed folds a terminal away, output and all, if its command ends before the terminal is set up.
 const ZEDS_HEAD_START: Duration = Duration::from_millis(250);
@@ -141,6 +141,7 @@ impl Shell {
             .into_iter()
             .flatten()
             .filter_map(|block| block["text"].as_str())
+            .filter(|text| !text.starts_with(NOTE_START))
             .collect();
         let session = self.sessions.borrow_mut().get_mut(&name).map(|session| {
             session.cancel = CancellationToken::new();

@@ -159,7 +159,8 @@ async fn execute(
         .chain(&untrusted)
         .chain(&launched.addresses)
         .for_each(|warning| _ = writeln!(crate::log::Stderr, "boxgate: {warning}"));
-    let may_ask = matches!(command.streams, Streams::Terminal(_));
+    let may_ask =
+        matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
     command.directory = Some(current_directory()?.into());
     let outcome = follow(&launched.running.runner, command, captured).await?;
     launched.running.stop().await;
@@ -271,6 +272,11 @@ impl Asker for Unattended {
 
 impl Asker for AfterCommand {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
+        // The command has ended, so these are for boxgate again.
+        for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
         // The bar keeps a line of the box's from passing for the question.
         let body = question.in_full.unwrap_or_default();
         let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();

@@ -81,7 +81,7 @@ fn report(scene: &Scene, SetAside { paths, folder }: SetAside, why: &str) -> Opt
         folder.map(|folder| format!(" The box's are in {}.", code_span(&text::path(&folder))));
     (!paths.is_empty()).then(|| Unapplied {
         for_user: format!("{what}{}", place.unwrap_or_default()),
-        for_agent: Some(format!("[boxgate: {what}]")),
+        for_agent: Some(what),
     })
 }
 

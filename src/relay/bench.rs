@@ -143,9 +143,7 @@ impl Bench {
             Effect::PrepareTurn { turn, session, .. } => {
                 self.relay.handle_turn_prepared(session, turn, Preparation::Proceed)
             }
-            Effect::ReviewTurn { turn, session } => {
-                self.relay.handle_turn_reviewed(session, turn, None)
-            }
+            Effect::ReviewTurn { turn, session } => self.relay.handle_turn_reviewed(session, turn),
             Effect::CatchUp(id) => self.relay.handle_caught_up(id),
             Effect::Serve(call) => self.relay.handle_call_finished(call.id, Ok(json!({}))),
             Effect::Wake(timer, _) => self.relay.handle_timer(timer),

@@ -24,6 +24,7 @@ impl<S: Surroundings> Relay<S> {
             return self.discard_session(key, error);
         }
         self.end_turn(key, Err(error.clone()));
+        self.mention_held_changes(key);
         let Some(session) = self.sessions.get_mut(&key) else { return };
         session.attachment = Attachment::Detached;
         let held = std::mem::take(&mut session.held);
@@ -33,6 +34,7 @@ impl<S: Surroundings> Relay<S> {
     /// The old box stops at once if it can, since what runs there still has its old rights.
     pub(super) fn leave_box(&mut self, key: SessionKey) {
         self.cancel_calls(key);
+        self.mention_held_changes(key);
         let Some(session) = self.sessions.get_mut(&key) else { return };
         let (Some(old), params) = (session.in_box(), json!({ "sessionId": session.agents_name }))
         else {
@@ -44,6 +46,16 @@ impl<S: Surroundings> Relay<S> {
             self.request(old, None, Purpose::Other, "session/close", &params);
         }
         self.stop_if_unused(old);
+    }
+
+    /// What a box holds does not move with the session, whose next commit could then revert it.
+    fn mention_held_changes(&mut self, key: SessionKey) {
+        let in_box = self.sessions.get(&key).and_then(|session| session.in_box());
+        if in_box.is_some_and(|id| self.surroundings.holds_changes(id)) {
+            let note = "This thread has left a box whose changes to protected files were not applied. Those files may differ from `HEAD`, so check `git status` before the next commit.";
+            self.tell(key, note);
+            self.tell_agents(key, note);
+        }
     }
 
     pub(super) fn restore(&mut self, key: SessionKey) {

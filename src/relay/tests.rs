@@ -34,6 +34,30 @@ fn an_agent_that_ignores_a_cancel_loses_its_turn_and_its_late_answer() {
 }
 
 #[test]
+fn each_agent_of_a_project_hears_of_held_changes_that_a_box_took_along() {
+    let mut bench = Bench::new();
+    // On this bench, a box with an even number holds changes.
+    bench.relay.number();
+    for name in ["one", "two"] {
+        bench.open(name, "/b");
+        bench.settle();
+    }
+    let told = |bench: &mut Bench| {
+        ["s", "one", "two"].map(|name| {
+            bench.prompt(name);
+            bench.settle();
+            bench.agents_got.last().unwrap().1.to_string().contains("git status")
+        })
+    };
+    assert_eq!(told(&mut bench), [false; 3]);
+    let id = bench.agents_got.last().unwrap().0;
+    assert!(bench.relay.surroundings.holds_changes(id), "{id:?}");
+    bench.kill(id);
+    assert_eq!(told(&mut bench), [false, true, true]);
+    assert_eq!(told(&mut bench), [false; 3]);
+}
+
+#[test]
 fn a_decision_that_loses_to_a_cancel_is_not_sent() {
     let mut bench = Bench::new();
     bench.prompt("s");

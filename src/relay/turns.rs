@@ -9,11 +9,12 @@ use super::{
 };
 use crate::config::Policy;
 use crate::error::Error;
-use crate::wire::{Id, Message, RpcError};
+use crate::wire::{Id, Message, NOTE_START, RpcError};
 use crate::workspace::Place;
 
 /// How long an agent may ignore a cancellation before the editor gets its thread back.
 const CANCELLATION_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_NOTES: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Turn {
@@ -172,10 +173,21 @@ impl<S: Surroundings> Relay<S> {
         others.any(|(_, it)| it.in_box() == Some(id) && it.turn.as_ref().is_some_and(is_at_work))
     }
 
-    /// `note` is for the agent.
-    pub fn handle_turn_reviewed(&mut self, key: SessionKey, id: TurnId, note: Option<String>) {
+    /// Tells every agent that has worked in this session's project, along with its next prompt.
+    pub fn tell_agents(&mut self, key: SessionKey, note: &str) {
+        let Some(root) = self.sessions.get(&key).map(|it| it.place.root.clone()) else { return };
+        let note = format!("{NOTE_START}{note}]");
+        for session in self.sessions.values_mut().filter(|it| it.place.root == root) {
+            if session.has_history && !session.notes.contains(&note) {
+                // A thread that nobody uses must not collect them without end.
+                session.notes.truncate(MAX_NOTES - 1);
+                session.notes.push(note.clone());
+            }
+        }
+    }
+
+    pub fn handle_turn_reviewed(&mut self, key: SessionKey, id: TurnId) {
         let Some(session) = self.sessions.get_mut(&key) else { return };
-        session.notes.extend(note);
         let Some(turn) = session.turn.as_mut().filter(|turn| turn.id == id) else { return };
         let (editors_id, line) = (turn.editors_id.clone(), turn.answer.take().unwrap_or_default());
         if let Ok(message) = Message::parse(line.as_bytes()) {

@@ -22,6 +22,16 @@ is_untouched() {
   [ "$changed" = "$(printf '%s.%09d' "${recorded%:*}" "${recorded#*:}")" ]
 }
 
+# Only the box's own version of a hidden file opens for writing. It may be a copy of the stand-in,
+# so git stores it only if it is a blob that git already has, as after a checkout.
+if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null; then
+  given=$(git hash-object --no-filters --stdin)
+  if [ -s "./$file" ] || [ "$given" = "$(git rev-parse --quiet --verify ":0:$file")" ]; then
+    git cat-file blob "$given" 2>/dev/null && exit
+  fi
+  stop 'is hidden, so git cannot store what the box wrote there; remove it and run "git restore" on it, or edit it on the host'
+fi
+
 if [ "$job" = hidden ]; then
   case $(index_entry) in
   # After `git rm --cached`, only the last commit knows it.

@@ -3,6 +3,7 @@
 //! ACP has no request for that, so boxgate reads the editor's buffer and compares. The editor opens
 //! the path on the host, so its answer counts only if no part of the path was swapped meanwhile.
 
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::{Server, Visit};
+use crate::host::files::open_regular_without_links;
 use crate::relay::{Call, Reply};
 
 /// Longer than a tick of the kernel's file clock, within which two changes get the same time.
@@ -43,12 +45,14 @@ impl Server {
     ) -> Buffer {
         let view = &visit.live.scene.view;
         let real = view.resolve(path);
-        let can_ask = self.relay.borrow().editor().reads_files && !view.has_copy(&real);
+        let can_ask = self.relay.borrow().editor().reads_files;
         let Some(root) = view.tree_of(&real).filter(|_| can_ask).map(|tree| tree.root()) else {
             return Buffer::Unknown;
         };
-        let identify = || identity(&real, root, on_disk.len());
-        let Some(before) = identify() else { return Buffer::Unknown };
+        let identify = || identity(&real, root);
+        let Some(before) = identify().filter(|_| host_has_the_same(&real, on_disk)) else {
+            return Buffer::Unknown;
+        };
         let mut ages = before.iter().map(|(_, changed)| changed.elapsed().unwrap_or_default());
         let files_age = ages.next().unwrap_or_default();
         let reloaded = tokio::time::Instant::now() + RELOADING.saturating_sub(files_age);
@@ -97,13 +101,20 @@ pub fn is_same_text(buffer: &str, file: &[u8]) -> bool {
     }
 }
 
+/// The editor's buffer is of the host's file. The box may have a stand-in or a held version instead.
+fn host_has_the_same(file: &Path, in_box: &[u8]) -> bool {
+    let mut on_host = Vec::new();
+    let read = |file: std::fs::File| file.take(in_box.len() as u64 + 1).read_to_end(&mut on_host);
+    open_regular_without_links(file).and_then(read).is_ok() && on_host == in_box
+}
+
 /// Swapping any part of the path, even back and forth, changes the time of the directory above.
-/// `None` unless it is a plain file with one name, of the size that the box saw: not a decoy's twin.
-fn identity(file: &Path, root: &Path, size_in_box: usize) -> Option<Identity> {
+/// `None` unless it is a plain file with one name.
+fn identity(file: &Path, root: &Path) -> Option<Identity> {
     let identify = |path: &Path| {
         let metadata = path.symlink_metadata().ok()?;
         let is_plain = if path == file {
-            metadata.is_file() && metadata.nlink() == 1 && metadata.len() == size_in_box as u64
+            metadata.is_file() && metadata.nlink() == 1
         } else {
             metadata.is_dir()
         };

@@ -190,8 +190,8 @@ impl Server {
                 server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
             }),
             Effect::ReviewTurn { turn, session } => drop(self.chores.spawn_local(async move {
-                let note = server.review_turn(session, turn).await;
-                server.with(|relay| relay.handle_turn_reviewed(session, turn, note));
+                server.review_turn(session, turn).await;
+                server.with(|relay| relay.handle_turn_reviewed(session, turn));
             })),
             Effect::TurnEnded { turn, session, in_box } => self.after_turn(turn, session, in_box),
             Effect::Serve(call) => drop(spawn_local(async move {

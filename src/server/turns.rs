@@ -8,7 +8,6 @@ use serde_json::json;
 use super::asking::{BoxFace, SessionFace, answer_in, option};
 use super::boxes::LiveBox;
 use super::{Server, Visit};
-use crate::agents::Choice;
 use crate::config::Untrusted;
 use crate::error::Result;
 use crate::gate::{Answer, Asker, Holder, Scope};
@@ -82,6 +81,11 @@ impl Server {
         // Once for each prompt: a tree that never rests must not keep the prompt waiting for ever.
         let has_outgrown = tree.needs_new_box && self.moved_for_tree.borrow_mut().insert(visit.key);
         if change == Change::NeedsNewBox || has_outgrown {
+            let is_alone =
+                self.relay.borrow().others_in_turn(visit.session.in_box, visit.key).is_empty();
+            if is_alone && live.scene.view.holds_changes() {
+                Box::pin(self.review_turn(visit.key, turn)).await;
+            }
             return Ok(Preparation::ReplaceBox);
         }
         self.moved_for_tree.borrow_mut().remove(&visit.key);
@@ -113,21 +117,19 @@ impl Server {
         }
     }
 
-    /// Returns what to tell the agent.
-    pub(super) async fn review_turn(
-        self: &Rc<Self>,
-        key: SessionKey,
-        turn: TurnId,
-    ) -> Option<String> {
-        let (visit, audience) = (self.visit(key)?, Audience::Turn(key, turn));
+    pub(super) async fn review_turn(self: &Rc<Self>, key: SessionKey, turn: TurnId) {
+        let Some(visit) = self.visit(key) else { return };
+        let audience = Audience::Turn(key, turn);
         let face =
             SessionFace { server: self, session: key, audience, details: Default::default() };
         let is_cancelled = self.relay.borrow().is_cancelled(key);
         let asker = Some(&face as &dyn Asker).filter(|_| !is_cancelled);
-        let unapplied = review_held(&self.machine.gate, &visit.actor(), asker).await?;
-        face.tell(unapplied.for_user);
-        // The shell agent would run it.
-        unapplied.for_agent.filter(|_| self.machine.agent != Choice::Shell)
+        if let Some(unapplied) = review_held(&self.machine.gate, &visit.actor(), asker).await {
+            face.tell(unapplied.for_user);
+            if let Some(note) = unapplied.for_agent {
+                self.with(|relay| relay.tell_agents(key, &note));
+            }
+        }
     }
 
     pub(super) fn after_turn(self: &Rc<Self>, turn: TurnId, key: SessionKey, in_box: BoxId) {

@@ -14,5 +14,8 @@ pub use framing::{Line, Lines, MAX_MESSAGE_BYTES};
 pub use mould::Mould;
 pub use write::Outgoing;
 
+/// Begins a block of text that boxgate adds to a prompt, for the agent to read.
+pub const NOTE_START: &str = "[boxgate: ";
+
 #[cfg(test)]
 mod tests;

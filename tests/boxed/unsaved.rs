@@ -42,6 +42,23 @@ fn call(
 }
 
 #[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_editors_text_of_a_held_file_is_no_unsaved_change() {
+    let world = World::with_view("filtered");
+    world.write(".claude/README.md", "1\n");
+    let mut stage = with_buffers(&world);
+    stage.begin_turn();
+    let (path, hosts) = (world.project.join(".claude/README.md"), |_| "1\n".into());
+    for content in ["2\n", "3\n"] {
+        call(&mut stage, WRITE, json!({ "path": path, "content": content }), hosts);
+        assert_eq!(
+            call(&mut stage, READ, json!({ "path": path }), hosts)["result"]["content"],
+            content
+        );
+    }
+}
+
+#[test]
 fn an_edit_waits_until_unsaved_changes_are_saved() {
     let world = World::new();
     world.host("ln -s README.md alias");

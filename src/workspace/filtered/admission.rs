@@ -40,18 +40,19 @@ impl State {
         let was_removed = self.held.changes.contains_key(&path);
         // A checkout may add files to a hidden directory that git tracks.
         let is_closed = place.is_closed && !was_removed && !self.holds_tracked(&place.path);
-        if !self.trees[tree].writable || is_closed {
+        let (is_held, is_in_held) =
+            (self.holds_path(tree, &path, &lineage), self.held.has_version(&place.path));
+        if !self.trees[tree].writable || is_closed || is_in_held && !is_held {
             return Err(Errno::ROFS.into());
         }
-        if self.holds_path(tree, &path, &lineage) {
-            return match new {
-                New::Directory if was_removed => Ok(Admitted::Plainly),
-                New::Directory if lineage.access() != Access::Hidden => Ok(Admitted::Plainly),
-                New::File => Ok(Admitted::Held),
-                // A link with a hidden name would hide its target.
-                New::Link(_) if lineage.access() == Access::ReadOnly => Ok(Admitted::Held),
-                _ => Err(Errno::ROFS.into()),
-            };
+        match (new, lineage.access()) {
+            _ if !is_held => {}
+            (New::Directory, _) if was_removed || is_in_held => return Ok(Admitted::Held),
+            (New::Directory, Access::Visible | Access::ReadOnly) => return Ok(Admitted::Plainly),
+            (New::File, _) | (New::Link(_), Access::ReadOnly) => return Ok(Admitted::Held),
+            (New::Link(_), Access::Visible) => {}
+            // A link with a hidden name would hide its target.
+            _ => return Err(Errno::ROFS.into()),
         }
         if let New::Link(target) = new {
             // A link stands for a directory just as well, and would lead the user's saves astray.
@@ -72,6 +73,7 @@ impl State {
             }
         }
         match lineage.access() {
+            Access::Visible if is_held => Ok(Admitted::Held),
             Access::Visible => Ok(Admitted::Plainly),
             Access::Hidden if !lineage.is_protected() => Ok(Admitted::AsOwn),
             Access::ReadOnly if self.is_gits_furniture(place, name, new) => Ok(Admitted::AsOwn),

@@ -1,7 +1,9 @@
 //! The box's own versions of protected files. They lie in a folder of boxgate's, and take the place
 //! of the host's for the box alone, until `review.rs` settles them.
 //!
-//! A directory is never held when it is made, since nothing obeys an empty one.
+//! A new directory is made on the disk at once, since nothing obeys an empty one. It is held only
+//! where the host has a file in its way. Its version is then an empty directory, and each entry in
+//! it is held by itself.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -60,9 +62,6 @@ impl Held {
 
     /// A name for a new version of `path`, by which the user can tell what it is.
     pub fn new_name(&mut self, below_root: &Path) -> Result<String> {
-        if self.changes.len() >= MAX_HELD_PATHS {
-            return Err(Errno::NOSPC);
-        }
         if self.opened.is_none() {
             let mut builder = std::fs::DirBuilder::new();
             builder.recursive(true).mode(0o700).create(&self.folder).map_err(disk::errno)?;
@@ -85,6 +84,11 @@ impl Held {
         }
     }
 
+    /// Whether the box has something of its own at this path, and has not merely removed it.
+    pub fn has_version(&self, path: &Path) -> bool {
+        self.changes.get(path).is_some_and(|change| change.file.is_some())
+    }
+
     /// `None` if the path is not held.
     pub fn open(&self, path: &Path, flags: OFlags) -> Option<Result<OwnedFd>> {
         let file = self.changes.get(path)?.file.as_ref().ok_or(Errno::NOENT);
@@ -93,7 +97,8 @@ impl Held {
 
     pub fn delete(&self, file: Option<String>) {
         if let (Ok(directory), Some(file)) = (self.directory(), file) {
-            _ = fs::unlinkat(directory, file, AtFlags::empty());
+            _ = fs::unlinkat(directory, &file, AtFlags::empty())
+                .or_else(|_| fs::unlinkat(directory, &file, AtFlags::REMOVEDIR));
         }
     }
 
@@ -108,11 +113,13 @@ impl Held {
 impl State {
     /// Whether a file that the box writes at this path is held.
     pub fn holds_path(&self, tree: usize, path: &Path, lineage: &Lineage) -> bool {
+        let is_in_held = || path.parent().is_some_and(|parent| self.held.has_version(parent));
         self.trees[tree].writable
             && !lineage.is_secret()
             && (self.held.changes.contains_key(path)
                 || is_rebase_state(path)
-                || lineage.is_protected() && self.trees[tree].is_reviewable(path, lineage))
+                || (lineage.is_protected() || is_in_held())
+                    && self.trees[tree].is_reviewable(path, lineage))
     }
 
     /// Whether a change to this file would be held. The box must be free to read all of it.
@@ -134,6 +141,9 @@ impl State {
     }
 
     pub fn new_held_name(&mut self, path: &Path) -> Result<String> {
+        if self.held.changes.len() >= MAX_HELD_PATHS && !self.held.changes.contains_key(path) {
+            return Err(Errno::NOSPC);
+        }
         let root = self.trees[self.tree_at(path)?].root();
         self.held.new_name(path.strip_prefix(root).unwrap_or(path))
     }
@@ -143,7 +153,6 @@ impl State {
         let serial = self.held.serial;
         match self.held.changes.get_mut(path) {
             Some(change) => {
-                change.serial = serial;
                 let former = std::mem::replace(&mut change.file, file);
                 let is_void = change.file.is_none() && change.base.is_none();
                 self.held.delete(former);
@@ -217,12 +226,7 @@ impl State {
 
     /// Whether the removal of this entry is held. A directory is, if all that is left in it on the
     /// disk is what the box has removed.
-    pub fn remove_held(
-        &mut self,
-        directory: &Directory,
-        entry: &Entry,
-        flags: AtFlags,
-    ) -> Outcome<bool> {
+    pub fn remove_held(&mut self, entry: &Entry, flags: AtFlags) -> Outcome<bool> {
         if flags.contains(AtFlags::REMOVEDIR) != entry.stat.is_directory() {
             return Err(if entry.stat.is_directory() { Errno::ISDIR } else { Errno::NOTDIR }.into());
         }
@@ -230,10 +234,10 @@ impl State {
             if !self.holds_removal(entry) {
                 return Ok(false);
             }
-        } else if self.held.below(&entry.path).next().is_none() {
+        } else if !entry.is_held && self.held.below(&entry.path).next().is_none() {
             return Ok(false);
         } else {
-            let listed = disk::list(disk::open(&directory.opened, entry.name(), OFlags::PATH)?)?;
+            let listed = disk::list(self.open_path(&entry.path, OFlags::PATH)?)?;
             let is_held = |name| self.held.changes.contains_key(&entry.path.join(name));
             if !listed.iter().all(|(name, _)| is_held(name))
                 || self.held.below(&entry.path).any(|(_, change)| change.file.is_some())
@@ -255,7 +259,7 @@ impl State {
                 Ok(self.held.changes.remove(path).is_some())
             }
             // The host's file is in the way.
-            Some(_) => Err(Errno::ROFS.into()),
+            Some(_) => Ok(false),
         }
     }
 
@@ -267,7 +271,7 @@ impl State {
     ) -> Outcome<()> {
         let (path, source) = (to.place.path.join(name), self.open_path(&entry.path, OFlags::PATH)?);
         let file = self.copy_to_held(entry, &source, &path)?;
-        if !self.remove_held(from, entry, AtFlags::empty())?
+        if !self.remove_held(entry, AtFlags::empty())?
             && let Err(errno) = fs::unlinkat(&from.opened, entry.name(), AtFlags::empty())
         {
             self.held.delete(Some(file));

@@ -96,6 +96,7 @@ impl State {
         let mut lineage = survey.rules.lineage(&path, true);
         let is_closed = lineage.access() == Access::Hidden
             && !self.is_open_directory(&path)
+            && !self.held.has_version(&path)
             && !stat.is_some_and(|stat| self.made.holds(stat));
         survey.rules.enter(&mut lineage, &path);
         Ok(Place { path, tree, lineage, is_closed })

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{self, FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -75,6 +75,9 @@ impl State {
             return self.rename_to_held((&from, &entry), (&to, new_name));
         }
 
+        if entry.is_held && entry.stat.is_directory() {
+            return Err(Errno::XDEV.into());
+        }
         let needs_copy = [&entry.path, &new_path].into_iter().any(|path| {
             self.held.changes.contains_key(path) || self.held.below(path).next().is_some()
         });
@@ -151,7 +154,12 @@ impl State {
                 if !self.holds(entry) {
                     self.may_remove(&from.place, entry)?;
                 }
-                let new = if entry.stat.is_link() { New::Link(Path::new("")) } else { New::File };
+                let target = fs::readlinkat(self.open_path(&entry.path, OFlags::PATH)?, "", []);
+                let new = match &target {
+                    Ok(target) => New::Link(OsStr::from_bytes(target.as_bytes()).as_ref()),
+                    Err(_) if entry.stat.is_link() => return Err(Errno::STALE.into()),
+                    Err(_) => New::File,
+                };
                 return self.admit(to, name, new).map(drop);
             }
         };

@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
 use super::admission::{Admitted, New, is_worktrees_own};
-use super::disk::{self, Stat};
+use super::disk::{self, Identity, Stat};
 use super::judging::{Directory, Entry};
 use super::nodes::{Number, TOP};
 use super::state::{Outcome, State};
@@ -34,7 +34,8 @@ pub struct Told {
 /// one. `git status` looks for it in every directory, and would take half as long again.
 pub const REMEMBERED_AS_MISSING: &str = ".gitignore";
 
-/// In a listing, held files follow the disk's, at offsets above those that file systems give out.
+/// In a listing, the names that only the box has follow the disk's, at offsets above those that
+/// file systems give out.
 const HELD_OFFSETS: u64 = 0x7fff_ffff_0000_0000;
 
 /// An entry whose name is about to go. If it has others, it comes with a descriptor.
@@ -171,9 +172,9 @@ impl State {
     ) -> Outcome<()> {
         let directory = self.enter(number)?;
         let opened = disk::open(&directory.opened, ".", OFlags::DIRECTORY)?;
-        let mut identity = self.nodes.get(number)?.stat.identity;
+        let own = self.nodes.get(number)?.stat.identity;
         if (HELD_OFFSETS..i64::MAX as u64).contains(&offset) {
-            return self.list_held(&directory.place.path, offset - HELD_OFFSETS, add);
+            return self.list_held(&directory, offset - HELD_OFFSETS, add);
         } else if offset != 0 {
             fs::seek(&opened, SeekFrom::Start(offset))?;
         }
@@ -183,11 +184,13 @@ impl State {
         while let Some(entry) = entries.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             let is_dots = name == "." || name == "..";
-            if has_held
-                && !is_dots
-                && self.held.changes.contains_key(&directory.place.path.join(name))
-            {
-                continue;
+            let mut identity = Identity { inode: entry.ino(), ..own };
+            let mut kind = disk::kind_of(&opened, name, entry.file_type());
+            // A held file keeps its place, or a loop that edits each entry would meet it again.
+            let path = (has_held && !is_dots).then(|| directory.place.path.join(name));
+            if let Some(path) = path.filter(|path| self.held.changes.contains_key(path)) {
+                let Some(held) = self.stat_path(&path) else { continue };
+                (identity, kind) = (held.identity, held.kind());
             }
             if directory.place.is_closed && !is_dots {
                 let found = self.find(&directory, name)?;
@@ -195,30 +198,31 @@ impl State {
                     continue;
                 }
             }
-            identity.inode = entry.ino();
-            let kind = disk::kind_of(&opened, name, entry.file_type());
             if add(self.nodes.inode_for(identity), entry.next_entry_cookie(), kind, name) {
                 return Ok(());
             }
         }
-        self.list_held(&directory.place.path, 0, add)
+        self.list_held(&directory, 0, add)
     }
 
-    /// Goes on with the box's versions that are newer than the serial number `after`.
+    /// Goes on with the names that only the box has, and made after the serial number `after`.
     fn list_held(
         &mut self,
-        directory: &Path,
+        Directory { place, opened, .. }: &Directory,
         after: u64,
         mut add: impl FnMut(u64, u64, FileType, &OsStr) -> bool,
     ) -> Outcome<()> {
-        let held = self.held.below(directory).filter(|(path, change)| {
-            path.parent() == Some(directory) && change.file.is_some() && change.serial > after
+        let held = self.held.below(&place.path).filter(|(path, change)| {
+            path.parent() == Some(&place.path) && change.file.is_some() && change.serial > after
         });
         let mut held: Vec<_> = held.map(|(path, change)| (change.serial, path.clone())).collect();
         held.sort();
         for (serial, path) in held {
             let Some((stat, name)) = self.stat_path(&path).zip(path.file_name()) else { continue };
-            if add(self.nodes.inode_for(stat.identity), HELD_OFFSETS + serial, stat.kind(), name) {
+            let inode = self.nodes.inode_for(stat.identity);
+            if Stat::at(opened, name).is_err()
+                && add(inode, HELD_OFFSETS + serial, stat.kind(), name)
+            {
                 break;
             }
         }
@@ -271,7 +275,7 @@ impl State {
             self.note_git_directory(directory.place.tree, path, opened);
         }
         let entry = self.judge(&directory.place, name, stat);
-        if new == New::Directory && self.holds(&entry) {
+        if new == New::Directory && !entry.is_held && self.holds(&entry) {
             self.held.made_directories.push(entry.path.clone());
         }
         let told = self.introduce(parent, &entry);
@@ -358,12 +362,17 @@ impl State {
     pub fn remove(&mut self, parent: Number, name: &OsStr, flags: AtFlags) -> Outcome<()> {
         let (directory, found) = self.find_to_change(parent, name)?;
         let (entry, opened) = found.ok_or(Errno::NOENT)?;
-        if !self.remove_held(&directory, &entry, flags)? {
+        let is_held = self.remove_held(&entry, flags)?;
+        if !is_held {
             self.may_remove(&directory.place, &entry)?;
             fs::unlinkat(&directory.opened, name, flags)?;
         }
         opened.iter().for_each(|opened| _ = self.keep_vetted(&entry.stat, opened));
         self.release_name(parent, &entry);
+        // The directory is still on the disk and may come back, but the kernel has marked its number as dead.
+        if is_held && entry.stat.is_directory() {
+            self.nodes.retire(entry.stat.identity);
+        }
         self.hear_own(&[(parent, name)], None);
         Ok(())
     }

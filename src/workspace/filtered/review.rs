@@ -27,14 +27,13 @@ impl State {
         // Children come first, so that a directory is empty by its turn.
         for path in paths {
             let mut change = self.compare(path, &mut room);
+            let is_gits = is_rebase_state(&change.path) && !self.is_protected(&change.path);
             let is_harmless = match &change.after {
-                Version::File { contents, .. } => {
-                    is_rebase_state(&change.path) && !names_program(&change.path, contents)
-                }
+                Version::File { contents, .. } => is_gits && !names_program(&change.path, contents),
                 Version::Absent if change.before == Version::Directory => {
                     self.held.below(&change.path).next().is_none()
                 }
-                Version::Absent => is_rebase_state(&change.path),
+                Version::Absent => is_gits,
                 _ => false,
             };
             let is_void = change.obstacle.is_none() && change.after.is_same_as(&change.before)
@@ -64,13 +63,16 @@ impl State {
             Err(&Errno::FBIG) => Some("it is too large to show"),
             Err(_) => Some("it cannot be read"),
         };
-        let lineage =
-            self.tree_at(&path).map(|tree| self.trees[tree].survey.rules.lineage(&path, false));
         // What the host would obey has to be readable, and git's history has both versions anyway.
-        let masks_values = lineage.is_ok_and(|it| !it.is_protected())
-            && self.held.changes[&path].secrets_blob.is_some();
+        let masks_values =
+            !self.is_protected(&path) && self.held.changes[&path].secrets_blob.is_some();
         let [before, after] = [before, after].map(|it| it.unwrap_or(Version::Absent));
         HeldChange { path, before, after, masks_values, obstacle }
+    }
+
+    fn is_protected(&self, path: &Path) -> bool {
+        let lineage = |tree: usize| self.trees[tree].survey.rules.lineage(path, false);
+        self.tree_at(path).ok().is_none_or(|tree| lineage(tree).is_protected())
     }
 
     /// Git wrote again what it already had, as `git stash` does. The user's edits stay.
@@ -115,12 +117,18 @@ impl State {
     /// `changes` is what `review` returned. What the box has changed again since then stays held.
     pub fn settle(&mut self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
         let (mut aside, mut room) = (SetAside::default(), MAX_REVIEWED_BYTES);
-        for change in changes.into_iter().rev() {
+        // A directory is made before its entries, and removed after them.
+        let (directories, others): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|change| change.after == Version::Directory);
+        for change in directories.into_iter().chain(others.into_iter().rev()) {
             if !self.held.changes.contains_key(&change.path) {
                 continue;
             }
+            let now = version(self.open_path(&change.path, OFlags::PATH), &mut room);
+            let is_as_shown = now.as_ref() == Ok(&change.after);
             let outcome = match change.obstacle {
                 Some(why) => Err(Some(why.into())),
+                None if !is_accepted && !is_as_shown => continue,
                 None if !is_accepted => Err(None),
                 None if self.has_host_changed(&change.path) => {
                     Err(Some("it changed outside the box while you were asked".into()))
@@ -129,9 +137,8 @@ impl State {
                     self.apply(&change).map_err(|error| Some(format!("writing it failed: {error}")))
                 }
             };
-            let now = version(self.open_path(&change.path, OFlags::PATH), &mut room);
             match outcome {
-                Ok(()) if now.as_ref() == Ok(&change.after) => self.let_go(&change.path, false),
+                Ok(()) if is_as_shown => self.let_go(&change.path, false),
                 Ok(()) => {
                     let base = disk::open(fs::CWD, &change.path, OFlags::PATH).and_then(Stat::of);
                     self.held.changes.entry(change.path).and_modify(|held| held.base = base.ok());
@@ -153,7 +160,7 @@ impl State {
             }
         }
         self.finish_review();
-        aside.paths.reverse();
+        aside.paths.sort();
         aside
     }
 
@@ -182,7 +189,12 @@ impl State {
             let drafted = match &change.after {
                 Version::Absent if change.before == Version::Directory => return Ok(()),
                 Version::Absent => return fs::unlinkat(parent, name, AtFlags::empty()),
-                Version::Directory => return Err(Errno::ISDIR),
+                Version::Directory => {
+                    if change.before != Version::Absent {
+                        fs::unlinkat(parent, name, AtFlags::empty())?;
+                    }
+                    return fs::mkdirat(parent, name, Mode::from_raw_mode(0o755));
+                }
                 Version::Link(target) => fs::symlinkat(target, parent, &draft),
                 Version::File { contents, mode } => {
                     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -216,7 +228,7 @@ impl State {
 /// `room` is how many bytes may still be read.
 fn version(opened: rustix::io::Result<OwnedFd>, room: &mut usize) -> rustix::io::Result<Version> {
     let opened = match opened {
-        Err(Errno::NOENT | Errno::NOTDIR) => return Ok(Version::Absent),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(Version::Absent),
         other => other?,
     };
     let stat = Stat::of(&opened)?;

@@ -214,13 +214,23 @@ impl State {
         let name = path.file_name()?.to_str()?;
         let mut notes = Vec::new();
         for (hidden, is_directory) in self.stand_ins.hidden.clone() {
-            let below = self.tree_at(&hidden).ok().and_then(|tree| {
-                let (work_tree, common) = self.trees[tree].survey.repository_of(&hidden)?;
-                hidden.strip_prefix(work_tree).ok().filter(|_| info.parent() == Some(common))
-            });
-            if let Some(below) = below {
-                let is_tracked = name == "exclude" && self.holds_tracked(&hidden);
-                notes.push(GitNote::new(below, is_directory, is_tracked));
+            let repository = self
+                .tree_at(&hidden)
+                .ok()
+                .and_then(|tree| self.trees[tree].survey.repository_of(&hidden));
+            let Some((work_tree, _)) = repository.filter(|it| info.parent() == Some(it.1)) else {
+                continue;
+            };
+            let work_tree = work_tree.clone();
+            let note = |path: &Path, is_directory, is_tracked| {
+                Some(GitNote::new(path.strip_prefix(&work_tree).ok()?, is_directory, is_tracked))
+            };
+            let is_tracked = (is_directory || name == "exclude") && self.holds_tracked(&hidden);
+            if is_directory && is_tracked {
+                let files = self.hidden_tracked_below(&work_tree, &hidden);
+                notes.extend(files.iter().filter_map(|file| note(file, false, true)));
+            } else {
+                notes.extend(note(&hidden, is_directory, is_tracked));
             }
         }
         if notes.is_empty() {
@@ -230,6 +240,22 @@ impl State {
             read_beneath(info, name.as_ref()).ok().flatten().unwrap_or_default().into_bytes();
         add_git_notes(name, &mut file, &notes);
         Some(file)
+    }
+
+    /// Git is told of these one by one. What the box adds to such a directory is then an ordinary
+    /// file to git, with its real filter and contents.
+    fn hidden_tracked_below(&mut self, work_tree: &Path, directory: &Path) -> Vec<PathBuf> {
+        let below = |index: &TrackedFiles, directory: &Path| {
+            let paths = index.range(directory.to_owned()..).map(|(path, _)| path);
+            let paths = paths.take_while(|path| path.starts_with(directory));
+            Some(paths.map(|path| work_tree.join(path)).collect::<Vec<_>>())
+        };
+        let mut files = self.indexed(directory, below).unwrap_or_default();
+        files.retain(|file| {
+            self.held.changes.contains_key(file)
+                || self.stat_path(file).is_some_and(|stat| !self.is_as_the_box_made_it(file, &stat))
+        });
+        files
     }
 
     /// Makes the folder that holds the notes, if a git directory lacks it and needs it.

@@ -26,9 +26,11 @@ fn with_branches() -> World {
     world.host(&format!(
         "git commit -q --amend --no-edit --reset-author
          mkdir -p .husky .vscode pkg/.zed secrets; echo lint >.husky/pre-commit; echo old >.vscode/tasks.json
+         mkdir .cursor; echo rule >.cursor/rules; ln -s .cursor .gemini; mkdir -p lib/.idea; echo x >lib/.idea/x
          echo one >pkg/.zed/tasks.json; echo code >pkg/code; echo KEY=first-{SECRET} | tee .env.test secrets/a >old.pem
          git add -A; git commit -qm base; git switch -qc other
-         echo test >>.husky/pre-commit; chmod +x .husky/pre-commit; git rm -qr .vscode pkg old.pem
+         echo test >>.husky/pre-commit; chmod +x .husky/pre-commit; git rm -qr .vscode pkg old.pem .cursor .gemini lib
+         mkdir -p .cursor/rules/deep .gemini; echo rule | tee .cursor/rules/deep/a >.gemini/b; ln -s secrets lib
          mkdir .claude; ln -s ../README.md .claude/link; echo KEY=second-{SECRET} | tee .env.test secrets/a >secrets/b
          git add -A; git commit -qm other; git switch -q main; echo main >main; git add -A; git commit -qm main"
     ));
@@ -40,6 +42,9 @@ fn with_branches() -> World {
 fn git_ends_as_it_does_outside_once_the_one_diff_is_accepted() {
     for (line, dialogs) in [
         ("git switch -q other && echo fix >>README.md && git commit -qam fix", 1),
+        ("git switch -q other && echo edit | tee -a secrets/b && git commit -qam edit", 1),
+        ("git restore -s other .env.test && git commit -qam taken", 1),
+        ("cd pkg && cd .. && exec 3<pkg && rm -r pkg && mkdir pkg && touch pkg/new", 1),
         ("git merge -q --no-edit other", 1),
         ("git rebase -q other", 1),
         ("git switch -q other && git rebase -q main && git switch -q main", 0),
@@ -120,6 +125,67 @@ fn the_host_gets_exactly_what_the_dialog_showed() {
     let mut outcomes: Vec<_> = outcomes.map(|record| record["outcome"].to_string()).collect();
     outcomes.sort();
     assert_eq!(outcomes, ["\"allowed\"", "\"denied\""]);
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_rejection_takes_back_only_what_the_dialog_showed() {
+    let world = world();
+    let (mut editor, session) = in_session(&world);
+    let later = "(until [ -e go ]; do sleep 0.02; done; echo later >>mise.toml; touch gone) >/dev/null 2>&1 &";
+    let line = format!("echo shown | tee .mcp.json >mise.toml; setsid bash -c '{later}'");
+    let turn = editor.begin_prompt(&session, &line);
+    let dialog = editor.dialog();
+    world.write("go", "");
+    eventually("the box has written again", || world.has("gone").then_some(()));
+    editor.choose(&dialog, "reject_once");
+    editor.finish(&turn, "reject_once");
+    let next = editor.prompt(&session, "cat mise.toml; test ! -e .mcp.json", "allow_once");
+    assert_eq!((next.output().as_str(), next.dialogs.len()), ("shown\nlater\n", 1));
+    assert!(world.has("mise.toml") && !world.has(".mcp.json"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_loop_that_edits_each_entry_of_a_protected_folder_meets_each_once() {
+    let world = world();
+    world.host("mkdir .claude; touch .claude/{a,b,c}");
+    let line = "touch .claude/d; python3 -c \"
+import os
+for e in os.scandir('.claude'):
+    open('draft', 'w').write(open(e).read() + 'x'); os.replace('draft', e)
+\"; grep -r x .claude | sort";
+    assert_eq!(world.in_box(line).ok(), world.host(line));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn git_stores_no_copy_of_a_stand_in_and_checks_out_nothing_unfiltered() {
+    let world = with_branches();
+    let copy_back = "cp .env.test /tmp; rm .env.test; cp /tmp/.env.test .; git commit -qam copied";
+    assert!(world.in_box(copy_back).fails().contains("git cannot store what the box wrote"));
+    assert_eq!(world.host("git log -1 --format=%s; git status -s"), "main\n");
+
+    world.host(
+        "echo 'secrets/b filter=rot' >.git/info/attributes
+         for job in clean smudge; do git config filter.rot.$job 'tr a-z n-za-m'; done",
+    );
+    assert!(world.in_box("git restore -s other secrets/b").fails().contains("filter 'rot'"));
+    assert!(!world.has("secrets/b"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_box_that_is_replaced_first_asks_about_what_it_holds() {
+    let world = world();
+    let (mut editor, session) = in_session(&world);
+    let turn = editor.begin_prompt(&session, "echo one >.mcp.json");
+    editor.dialog();
+    editor.notify("session/cancel", json!({ "sessionId": session }));
+    editor.finish(&turn, "allow_once");
+    world.write(".boxgateignore", "more\n");
+    assert_eq!(editor.prompt(&session, "cat .mcp.json", "allow_once").output(), "one\n");
+    assert_eq!(world.read(".mcp.json"), "one\n");
 }
 
 #[test]
