@@ -4,7 +4,7 @@
 //! file of its own, with the kind of lock that belongs to that. The host's kernel cannot tell who
 //! holds or awaits such a lock, so the view keeps a table of that as well.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, hash_map};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
@@ -198,11 +198,11 @@ impl State {
         if locks.records.0.len() >= MAX_RECORDS && !is_unlock_of_all {
             return Err(Errno::NOLCK);
         }
-        if !locks.owners.contains_key(&lock.owner) {
+        if let hash_map::Entry::Vacant(vacant) = locks.owners.entry(lock.owner) {
             if self.locks.descriptors >= self.handles.most {
                 return Err(Errno::NOLCK);
             }
-            locks.owners.insert(lock.owner, (lock.handle, open_for_locks(opened)?));
+            vacant.insert((lock.handle, open_for_locks(opened)?));
             self.locks.descriptors += 1;
         }
         // The view has locked all of such a file against the host, so the table alone decides.

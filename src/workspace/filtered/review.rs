@@ -102,7 +102,7 @@ impl State {
         let now = disk::open(fs::CWD, path, OFlags::PATH).and_then(Stat::of).ok();
         match (now, self.held.changes.get(path).and_then(|change| change.base)) {
             (Some(now), Some(base)) => {
-                !now.is_unchanged_since(&base) && !(now.is_directory() && base.is_directory())
+                !(now.is_unchanged_since(&base) || now.is_directory() && base.is_directory())
             }
             (now, base) => now != base,
         }
