@@ -162,13 +162,18 @@ async fn execute(
     let may_ask =
         matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
     command.directory = Some(current_directory()?.into());
-    let outcome = follow(&launched.running.runner, command, captured).await?;
+    let is_for_script = captured.is_some();
+    let mut outcome = follow(&launched.running.runner, command, captured).await?;
     launched.running.stop().await;
     if launched.scene.view.holds_changes() {
         let (scene, policy) = (&*launched.scene, Policy::Ask);
         let actor = Actor { scene, policy, holder: Holder::Box(0), session: None };
         let asker: &dyn Asker = if may_ask { &AfterCommand } else { &*face };
         if let Some(unapplied) = review_held(&machine.gate, &actor, Some(asker)).await {
+            if is_for_script {
+                let hints = outcome.hint.take().into_iter().chain([unapplied.for_user.clone()]);
+                outcome.hint = Some(hints.collect::<Vec<_>>().join("\n"));
+            }
             face.tell(unapplied.for_user);
         }
     }

@@ -46,6 +46,8 @@ pub struct Tracked {
     pub stat: Option<IndexedStat>,
     /// By `git add --intent-to-add`, so that `object` is empty whatever the file holds.
     pub is_only_intended: bool,
+    /// A merge has left several versions. `object` is then ours, if there is one.
+    pub is_conflicted: bool,
 }
 
 pub type TrackedFiles = BTreeMap<PathBuf, Tracked>;
@@ -116,7 +118,8 @@ impl Git {
             let fields: Vec<_> = str::from_utf8(pair[0]).ok()?.split([':', ' ']).collect();
             let (mode, object) = (u32::from_str_radix(fields.get(1)?, 8).ok()?, fields.get(3)?);
             let object = (*object).to_owned();
-            let tracked = Tracked { mode, object, stat: None, is_only_intended: false };
+            let tracked =
+                Tracked { mode, object, stat: None, is_only_intended: false, is_conflicted: false };
             Some((plain_path(pair[1])?, tracked))
         });
 
@@ -138,9 +141,24 @@ impl Git {
             let time = |at: usize| Some((i64::from(*numbers.get(at)?), *numbers.get(at + 1)?));
             let stat =
                 IndexedStat { changed: time(0)?, modified: time(2)?, size: *numbers.get(8)? };
-            Some((path, Tracked { mode, object, stat: Some(stat), is_only_intended }))
+            let stage = record[memchr::memchr(b'\t', record)? - 1];
+            let (stat, is_conflicted) = (Some(stat), stage != b'0');
+            Some((path, stage, Tracked { mode, object, stat, is_only_intended, is_conflicted }))
         });
-        Ok(committed.chain(indexed).collect())
+        let mut files: TrackedFiles = committed.collect();
+        for (path, stage, tracked) in indexed {
+            // Stage 2 is our side of a conflict, and stage 3 theirs.
+            if stage != b'3' || !files.get(&path).is_some_and(|it| it.is_conflicted) {
+                files.insert(path, tracked);
+            }
+        }
+        Ok(files)
+    }
+
+    /// Whether `git add` would pass this path by.
+    pub fn ignores(&self, work_tree: &Path, path: &Path) -> bool {
+        let command = self.in_repository(work_tree);
+        command.and_then(|mut it| output(it.args(["check-ignore", "-q", "--"]).arg(path))).is_ok()
     }
 
     /// A blob of at most `limit` bytes that the repository in `git_directory` stores itself. A box

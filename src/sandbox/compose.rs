@@ -123,6 +123,7 @@ impl Ingredients {
         }
         if self.image.is_none() {
             caches::add(&mut plan, &directories, workspace, &self.programs.tainted)?;
+            system::add_var_tmp(&mut plan);
         }
         let registries = caches::add_registry_settings(&mut plan, &directories)?;
         let (users, tainted) = (&self.viewer.users_git_config, &self.programs.tainted);

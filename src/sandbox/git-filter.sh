@@ -22,9 +22,14 @@ is_untouched() {
   [ "$changed" = "$(printf '%s.%09d' "${recorded%:*}" "${recorded#*:}")" ]
 }
 
+# As in a copy of the whole repository.
+is_notice() {
+  [ -s "./$file" ] && yes '# hidden by boxgate' 2>/dev/null | head -c "$(($(wc -c <"./$file")))" | cmp -s - "./$file"
+}
+
 # Only the box's own version of a hidden file opens for writing. It may be a copy of the stand-in,
 # so git stores it only if it is a blob that git already has, as after a checkout.
-if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null; then
+if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
   given=$(git hash-object --no-filters --stdin)
   if [ -s "./$file" ] || [ "$given" = "$(git rev-parse --quiet --verify ":0:$file")" ]; then
     git cat-file blob "$given" 2>/dev/null && exit
@@ -33,6 +38,9 @@ if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null; then
 fi
 
 if [ "$job" = hidden ]; then
+  # After `git reset`, the file holds another blob than the index does, and the view knows which.
+  known=$(git check-attr boxgate-blob -- "$file")
+  [ "${known##*: }" != unspecified ] && git cat-file blob "${known##*: }" 2>/dev/null && exit
   case $(index_entry) in
   # After `git rm --cached`, only the last commit knows it.
   '') git cat-file blob "HEAD:$file" 2>/dev/null && exit ;;

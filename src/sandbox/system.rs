@@ -50,7 +50,6 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
         plan.add(private, Mount::Temporary);
     }
     plan.add("/tmp", Mount::Temporary);
-    plan.add("/var/tmp", Mount::Link("/tmp".into()));
 
     let etc = Path::new("/etc");
     let by_prefix = fs::read_dir(etc).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -75,6 +74,12 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
                 .for_each(|contents| plan.add(&path, Mount::File(contents))),
         }
     }
+}
+
+/// After the trees. Through a link, a project in there would have another path than on the host.
+pub fn add_var_tmp(plan: &mut Plan) {
+    let is_used = plan.mounts().any(|(target, _)| target.starts_with("/var/tmp"));
+    plan.add("/var/tmp", if is_used { Mount::Temporary } else { Mount::Link("/tmp".into()) });
 }
 
 /// Root appears as an ordinary user. Tools refuse to run as root, and without capabilities root

@@ -81,6 +81,9 @@ impl HeldChange {
             (_, Version::Absent) => return format!("{shown} is removed.\n"),
             (Version::Absent, _) => writeln!(shown, " is new: {is}."),
             _ if was != is => writeln!(shown, " was {was}, and is now {is}."),
+            (Version::File { mode: old, .. }, Version::File { mode, .. }) if old != mode => {
+                writeln!(shown, " is changed, and its mode goes from {old:o} to {mode:o}.")
+            }
             _ => writeln!(shown, " is changed."),
         };
         let [old, new] =

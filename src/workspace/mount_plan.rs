@@ -132,22 +132,32 @@ pub const GIT_NOTES: [&str; 2] = ["exclude", "attributes"];
 pub struct GitNote {
     pattern: Vec<u8>,
     is_tracked: bool,
+    /// What the real file holds, for the filter to answer with.
+    blob: Option<String>,
 }
 
 impl GitNote {
     pub fn new(path: &Path, is_directory: bool, is_tracked: bool) -> Self {
-        Self { pattern: git_pattern(path, is_directory), is_tracked }
+        Self { pattern: git_pattern(path, is_directory), is_tracked, blob: None }
+    }
+
+    pub fn holding(self, blob: Option<String>) -> Self {
+        Self { blob, ..self }
     }
 }
 
 /// Adds to `file`, the one of `GIT_NOTES` that has this name.
 pub fn add_git_notes(name: &str, file: &mut Vec<u8>, notes: &[GitNote]) {
     let attributes = format!(" filter={KEEP_INDEXED_FILTER} -text -ident !working-tree-encoding");
-    let suffix = if name == "attributes" { attributes.as_bytes() } else { b"" };
     file.push(b'\n');
     // If a tracked file were excluded, `git add .` would not bring it back after `git rm --cached`.
     for note in notes.iter().filter(|note| name == "attributes" || !note.is_tracked) {
-        file.extend([&note.pattern, suffix, b"\n"].concat());
+        file.extend(&note.pattern);
+        if name == "attributes" {
+            let blob = note.blob.as_ref().map(|blob| format!(" boxgate-blob={blob}"));
+            file.extend(attributes.bytes().chain(blob.unwrap_or_default().bytes()));
+        }
+        file.push(b'\n');
     }
 }
 

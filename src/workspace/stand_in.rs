@@ -13,7 +13,8 @@ use crate::host::git::{Git, Tracked};
 /// For one stand-in.
 pub const MAX_BYTES: usize = 8 << 20;
 
-const NOTICE: &[u8] = b"# hidden by boxgate\n";
+/// `git-filter.sh` knows this text too.
+pub const NOTICE: &[u8] = b"# hidden by boxgate\n";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum StandIn {

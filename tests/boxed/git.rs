@@ -104,6 +104,14 @@ fn a_linked_worktree_commits_and_sees_no_other() {
 }
 
 #[test]
+fn a_project_in_var_tmp_has_the_same_path_as_outside() {
+    let (world, project) = (World::new(), tempfile::tempdir_in("/var/tmp").unwrap());
+    world.host_in(project.path(), "git init -q");
+    let line = "git rev-parse --show-toplevel";
+    assert_eq!(world.in_box_at(project.path(), line).ok(), world.host_in(project.path(), line));
+}
+
+#[test]
 fn a_worktree_beside_the_project_is_refused_with_a_hint() {
     let world = World::new();
     assert!(
@@ -124,7 +132,8 @@ fn a_submodule_commits_as_the_workspace_and_inside_its_parent() {
     world.host("git -c protocol.file.allow=always submodule -q add ../library vendor/hooks && git commit -qm submodule");
     check_hooks_and_config(&world, &world.project.join("vendor/hooks"));
     world.in_box(&format!("cd vendor/hooks && {COMMIT}")).ok();
-    world.in_box("touch .git/modules/vendor/hooks/hooks/planted || echo x >>.git/modules/vendor/hooks/config || rm vendor/hooks/.git").fails();
+    world.in_box("touch .git/modules/vendor/hooks/hooks/planted || echo x >>.git/modules/vendor/hooks/config || echo x >vendor/hooks/.git").fails();
+    world.in_box("cd vendor/hooks; rm .git; mkdir g; echo 'gitdir: g' >.git").fails();
 }
 
 #[test]

@@ -65,7 +65,9 @@ fn writes(flags: OFlags) -> bool {
 impl State {
     pub fn open(&mut self, number: Number, flags: OFlags) -> Outcome<Opened> {
         if let Some(notes) = self.imagined_notes(number) {
-            self.stand_ins.unannounced.clear();
+            if self.nodes.path(number).is_some_and(|path| State::is_git_notes(&path)) {
+                self.stand_ins.unannounced.clear();
+            }
             let source = Source::StandIn { bytes: notes, _pin: None };
             return match writes(flags) {
                 true => Err(Errno::ROFS.into()),
@@ -95,6 +97,7 @@ impl State {
             } else if self.is_unreadable(&entry) {
                 return Err(Errno::ACCESS.into());
             }
+            self.stand_ins.note_served(&stand_in);
             let source = Source::StandIn { bytes: stand_in, _pin: Some(pinned) };
             return self.add_handle(number, source, Caching::Never, None);
         }
@@ -253,6 +256,9 @@ impl State {
         if is_from_mapping {
             self.may_write_back(identity, &file)?;
         }
+        if offset == 0 {
+            self.refuse_copy_of_notice(node, data)?;
+        }
         if let Some(contents) = self.made.contents(identity) {
             let start = usize::try_from(offset).map_err(|_| Errno::FBIG)?;
             let length = contents.len().max(start.saturating_add(data.len()));
@@ -353,6 +359,9 @@ impl State {
                 if let Some(size) = wanted.size {
                     self.may_write(&entry)?;
                     self.truncate(&entry, &file, size)?;
+                }
+                if let Some(held) = self.held.changes.get_mut(&entry.path) {
+                    held.is_mode_set |= wanted.mode.is_some();
                 }
                 (Stat::of(&file)?, Arc::new(file.into()))
             }

@@ -121,11 +121,12 @@ impl State {
         for (key, values) in &changed {
             let remote = (path.clone(), key.to_string());
             // An editor fetches the user's remotes unasked, with the user's logins and past the gate.
-            let is_new_submodule = key.starts_with("submodule.") && !whole.contains_key(key);
+            let is_init_or_deinit =
+                key.starts_with("submodule.") && (values.is_empty() || !whole.contains_key(key));
             match classify(key, values) {
                 Key::Harmless => {}
                 Key::Address
-                    if is_own || is_new_submodule || self.own_remotes.contains(&remote) =>
+                    if is_own || is_init_or_deinit || self.own_remotes.contains(&remote) =>
                 {
                     self.own_remotes.insert(remote);
                 }

@@ -46,8 +46,12 @@ pub struct Change {
     pub serial: u64,
     /// The host's file when the box first changed the path.
     pub base: Option<Stat>,
-    /// If the host's file is hidden: the blob that git's index then had for it.
+    /// If the host's file is hidden: the blob that git then took it for.
     pub secrets_blob: Option<String>,
+    /// The index then had a conflict there, so the host's file may have had markers in it.
+    pub was_conflicted: bool,
+    /// By `chmod`. Otherwise the mode is only what the box's umask left.
+    pub is_mode_set: bool,
 }
 
 impl Held {
@@ -137,7 +141,9 @@ impl State {
             && !entry.lineage.is_secret()
             && !entry.lineage.in_git_storage
             && !entry.stat.is_link();
-        self.holds(entry) || is_open_to_git && self.holds_tracked(&entry.path)
+        self.holds(entry)
+            || is_open_to_git
+                && (self.holds_tracked(&entry.path) || self.known_blob(&entry.path).is_some())
     }
 
     pub fn new_held_name(&mut self, path: &Path) -> Result<String> {
@@ -162,8 +168,14 @@ impl State {
             }
             None => {
                 let base = self.stat_path(path);
-                let secrets_blob = is_secret.then(|| self.indexed_blob(path).unwrap_or_default());
-                self.held.changes.insert(path.into(), Change { file, serial, base, secrets_blob });
+                let tracked = is_secret.then(|| self.tracked(path)).flatten();
+                let was_conflicted = tracked.as_ref().is_some_and(|it| it.is_conflicted);
+                let indexed = tracked.and_then(|it| it.stat.map(|_| it.object));
+                let secrets_blob =
+                    is_secret.then(|| self.known_blob(path).or(indexed).unwrap_or_default());
+                let change =
+                    Change { file, serial, base, secrets_blob, was_conflicted, is_mode_set: false };
+                self.held.changes.insert(path.into(), change);
             }
         }
         self.surveys.first().note_held(true);

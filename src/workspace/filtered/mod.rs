@@ -31,6 +31,7 @@ mod state;
 mod surveys;
 mod threads;
 mod waiting;
+mod worktrees;
 
 #[cfg(test)]
 mod tests;

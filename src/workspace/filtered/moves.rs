@@ -64,6 +64,10 @@ impl State {
             return self.commit_config(&to, &entry, new_name);
         }
 
+        if is_lock && new_name == "index" && to.place.lineage.is_git_directory {
+            self.learn_blobs();
+        }
+
         let lineage = self.lineage_in(&to.place, &new_path, false).1;
         let is_to_held = self.holds_path(to.place.tree, &new_path, &lineage);
         if is_to_held && !entry.stat.is_directory() && !is_exchange {

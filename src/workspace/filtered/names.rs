@@ -15,6 +15,7 @@ use super::judging::{Directory, Entry};
 use super::nodes::{Number, TOP};
 use super::state::{Outcome, State};
 use crate::workspace::Access;
+use crate::workspace::mount_plan::GIT_NOTES;
 
 /// What the kernel is told of a file.
 #[derive(Default)]
@@ -59,7 +60,11 @@ impl State {
             self.provide_info(&directory.place);
             found = self.find(&directory, name)?;
         }
-        let is_gits = || name == "info" || State::is_git_notes(&directory.place.path.join(name));
+        let is_gits = || {
+            name == "info"
+                || name == "locked" && directory.place.lineage.is_git_directory
+                || State::is_git_notes(&directory.place.path.join(name))
+        };
         match found {
             Some(mut entry) if self.is_listed(&directory.place, &entry) => {
                 let pin = self.pin(&directory, &mut entry);
@@ -81,7 +86,8 @@ impl State {
     }
 
     fn imagine_notes(&mut self, directory: &Directory, name: &OsStr) -> Option<Told> {
-        let notes = self.git_notes(&directory.place.path.join(name))?;
+        let path = directory.place.path.join(name);
+        let notes = self.git_notes(&path).or_else(|| self.worktree_lock(&path))?;
         let inode = directory.number.rotate_left(1) ^ u64::from(name == "exclude");
         let stat =
             Stat { size: notes.len() as u64, ..Stat::imagined(FileType::RegularFile, inode) };
@@ -95,7 +101,7 @@ impl State {
             self.nodes.get(number).ok().filter(|node| node.stat.identity.device == u64::MAX)?;
         let (parent, name) = node.names.first()?.clone();
         let path = self.place(parent).ok()?.path.join(name);
-        self.git_notes(&path)
+        self.git_notes(&path).or_else(|| self.worktree_lock(&path))
     }
 
     fn introduce(&mut self, parent: Number, entry: &Entry) -> Told {
@@ -217,6 +223,22 @@ impl State {
         });
         let mut held: Vec<_> = held.map(|(path, change)| (change.serial, path.clone())).collect();
         held.sort();
+        // A copy of the repository needs the notes as much as the original does.
+        for (serial, name) in (1..).zip(GIT_NOTES).filter(|(serial, _)| *serial > after) {
+            if place.lineage.in_git_storage
+                && place.path.ends_with("info")
+                && Stat::at(opened, name).is_err()
+                && self.git_notes(&place.path.join(name)).is_some()
+                && add(
+                    u64::MAX - serial,
+                    HELD_OFFSETS + serial,
+                    FileType::RegularFile,
+                    name.as_ref(),
+                )
+            {
+                return Ok(());
+            }
+        }
         for (serial, path) in held {
             let Some((stat, name)) = self.stat_path(&path).zip(path.file_name()) else { continue };
             let inode = self.nodes.inode_for(stat.identity);
@@ -364,7 +386,9 @@ impl State {
         let (entry, opened) = found.ok_or(Errno::NOENT)?;
         let is_held = self.remove_held(&entry, flags)?;
         if !is_held {
-            self.may_remove(&directory.place, &entry)?;
+            if !self.is_removable_pointer(&directory.place, &entry) {
+                self.may_remove(&directory.place, &entry)?;
+            }
             fs::unlinkat(&directory.opened, name, flags)?;
         }
         opened.iter().for_each(|opened| _ = self.keep_vetted(&entry.stat, opened));
@@ -394,6 +418,10 @@ impl State {
         let survey = &mut self.trees[entry.tree].survey;
         if entry.stat.is_directory() && survey.rules.git_directories.remove(&entry.path) {
             survey.repositories.retain(|_, common| *common != entry.path);
+            self.publish_rules();
+        } else if entry.name() == ".git"
+            && entry.path.parent().and_then(|it| survey.repositories.remove(it)).is_some()
+        {
             self.publish_rules();
         }
     }

@@ -12,6 +12,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::disk::{self, Stat};
+use super::held::Change;
 use super::state::State;
 use crate::workspace::held::{HeldChange, SetAside, Version};
 use crate::workspace::unfinished::{is_rebase_state, names_program};
@@ -36,8 +37,12 @@ impl State {
                 Version::Absent => is_gits,
                 _ => false,
             };
-            let is_void = change.obstacle.is_none() && change.after.is_same_as(&change.before)
-                || self.is_secret_left_alone(&change);
+            let is_same = match self.held.changes[&change.path].is_mode_set {
+                true => change.after == change.before,
+                false => change.after.is_same_as(&change.before),
+            };
+            let is_void =
+                change.obstacle.is_none() && is_same || self.is_secret_left_alone(&change);
             change.obstacle = change.obstacle.or_else(|| self.obstacle(&change));
             if is_void || is_harmless && change.obstacle.is_none() && self.apply(&change).is_ok() {
                 self.let_go(&change.path, false);
@@ -77,8 +82,8 @@ impl State {
 
     /// Git wrote again what it already had, as `git stash` does. The user's edits stay.
     fn is_secret_left_alone(&self, change: &HeldChange) -> bool {
-        let blob = &self.held.changes[&change.path].secrets_blob;
-        blob.is_some() && *blob == self.blob_name(&change.path, &change.after)
+        let Change { secrets_blob: blob, was_conflicted, .. } = &self.held.changes[&change.path];
+        blob.is_some() && !was_conflicted && *blob == self.blob_name(&change.path, &change.after)
     }
 
     fn obstacle(&mut self, change: &HeldChange) -> Option<&'static str> {
@@ -89,13 +94,24 @@ impl State {
         // The box could not read the file, so only git can have given it a true successor.
         if self.blob_name(&change.path, &change.before) != Some(blob) {
             Some("it is hidden, and git has no copy of your version")
-        } else if change.after != Version::Absent
-            && self.blob_name(&change.path, &change.after) != self.indexed_blob(&change.path)
-        {
+        } else if change.after != Version::Absent && !self.is_from_git(change) {
             Some("it is hidden, and the new version is not one that git checked out")
         } else {
             None
         }
+    }
+
+    /// `git stash pop` writes a blob that the index does not have. Most repositories have the empty
+    /// one, which is also what a failed copy leaves.
+    fn is_from_git(&mut self, change: &HeldChange) -> bool {
+        let Some(name) = self.blob_name(&change.path, &change.after) else { return false };
+        let is_indexed = self.tracked(&change.path).is_some_and(|it| it.object == name);
+        let stored = || {
+            let survey = &self.trees[self.tree_at(&change.path).ok()?].survey;
+            let (work_tree, common) = survey.repository_of(&change.path)?;
+            self.git.blob(work_tree, common, &name, MAX_REVIEWED_BYTES).ok()
+        };
+        is_indexed || stored().is_some_and(|blob| !blob.is_empty())
     }
 
     fn has_host_changed(&self, path: &Path) -> bool {
@@ -147,6 +163,8 @@ impl State {
                     if now != Ok(Version::Absent) {
                         aside.folder = Some(self.held.folder.clone());
                     }
+                    // The next `git commit -a` must not revert what the box has checked out.
+                    self.stand_ins.forget_blob(&change.path);
                     self.let_go(&change.path, true);
                     aside.paths.push((change.path, why));
                 }

@@ -8,13 +8,15 @@ use rustix::io::{Errno, Result};
 
 use super::disk::{self, Identity, Stat};
 use super::judging::{Entry, Place};
+use super::nodes::Number;
 use super::state::State;
 use crate::host::files::read_beneath;
 use crate::host::git::{Config, Tracked, TrackedFiles};
+use crate::text;
 use crate::workspace::Access;
 use crate::workspace::git_directories::{create_directory, git_directory_of};
 use crate::workspace::mount_plan::{GIT_NOTES, GitNote, add_git_notes};
-use crate::workspace::stand_in::StandIn;
+use crate::workspace::stand_in::{NOTICE, StandIn};
 
 /// For all the hidden and protected files that one box makes.
 const MAX_MADE_BYTES: usize = 64 << 20;
@@ -91,6 +93,10 @@ pub struct StandIns {
     /// By path, with the name of the blob that each holds.
     blobs: HashMap<PathBuf, (String, Arc<StandIn>)>,
     configs: HashMap<PathBuf, (Stat, Config)>,
+    /// The hidden files that an index has shown as unchanged, each as it then was, with its blob.
+    known_blobs: HashMap<PathBuf, (Stat, String)>,
+    /// How each notice begins that the box has opened.
+    served: HashSet<&'static [u8]>,
 }
 
 impl StandIns {
@@ -102,6 +108,17 @@ impl StandIns {
 
     pub fn unnote(&mut self, path: &Path) {
         self.hidden.remove(path);
+    }
+
+    pub fn forget_blob(&mut self, path: &Path) {
+        self.known_blobs.remove(path);
+    }
+
+    pub fn note_served(&mut self, stand_in: &[u8]) {
+        let start = &NOTICE[..stand_in.len().min(NOTICE.len())];
+        if !start.is_empty() && stand_in.starts_with(start) {
+            self.served.insert(start);
+        }
     }
 }
 
@@ -151,8 +168,27 @@ impl State {
             }
     }
 
+    /// Under another name, nothing would keep a notice out of the next commit. `data` is what the
+    /// box writes at the start of a file.
+    pub fn refuse_copy_of_notice(&mut self, file: Number, data: &[u8]) -> Result<()> {
+        if !self.stand_ins.served.contains(&data[..data.len().min(NOTICE.len())]) {
+            return Ok(());
+        }
+        let Some(path) = self.nodes.path(file) else { return Ok(()) };
+        let survey = &self.trees[self.tree_at(&path)?].survey;
+        let Some((work_tree, _)) = survey.repository_of(&path) else { return Ok(()) };
+        if self.git.ignores(work_tree, &path) {
+            return Ok(());
+        }
+        self.tell(format!(
+            "{} would be a copy of a hidden file's stand-in, which git could commit, so the write was refused; copy the real file on the host, or use workspace.reveal",
+            text::path(&path)
+        ));
+        Err(Errno::ACCESS)
+    }
+
     fn of_hidden(&mut self, entry: &Entry) -> (Arc<StandIn>, Option<Tracked>) {
-        let tracked = self.indexed(&entry.path, |index, path| index.get(path).cloned());
+        let tracked = self.tracked(&entry.path);
         let survey = &self.trees[entry.tree].survey;
         let make = |tracked| {
             Arc::new(StandIn::of((survey, &self.git), &entry.path, &entry.lineage, tracked))
@@ -225,12 +261,18 @@ impl State {
             let note = |path: &Path, is_directory, is_tracked| {
                 Some(GitNote::new(path.strip_prefix(&work_tree).ok()?, is_directory, is_tracked))
             };
-            let is_tracked = (is_directory || name == "exclude") && self.holds_tracked(&hidden);
-            if is_directory && is_tracked {
-                let files = self.hidden_tracked_below(&work_tree, &hidden);
-                notes.extend(files.iter().filter_map(|file| note(file, false, true)));
-            } else {
-                notes.extend(note(&hidden, is_directory, is_tracked));
+            let is_tracked = self.holds_tracked(&hidden);
+            let files = match (is_tracked, is_directory) {
+                (true, true) => self.hidden_tracked_below(&work_tree, &hidden),
+                (true, false) => vec![hidden],
+                (false, _) => {
+                    notes.extend(note(&hidden, is_directory, false));
+                    continue;
+                }
+            };
+            for file in files {
+                let blob = self.known_blob(&file);
+                notes.extend(note(&file, false, true).map(|note| note.holding(blob)));
             }
         }
         if notes.is_empty() {
@@ -277,18 +319,12 @@ impl State {
             return self.stand_in(entry).map_or(stat, |stand_in| sized(stand_in.len()));
         }
         let (stand_in, tracked) = self.of_hidden(entry);
-        let is_as_indexed = |tracked: &Tracked| {
-            tracked.stat.is_some_and(|indexed| {
-                (indexed.changed, indexed.modified, u64::from(indexed.size))
-                    == (stat.changed, stat.modified, stat.size)
-            })
-        };
         match tracked {
             // No program can read it, and so none can record these for other contents.
             _ if *stand_in == StandIn::Unreadable => stat,
             // The user may have changed it. Git's filter calls it clean, and the false times keep
             // the host's git from believing that.
-            Some(tracked) if !is_as_indexed(&tracked) => {
+            Some(tracked) if !is_as_indexed(&tracked, &stat) => {
                 Stat { modified: FALSE_TIME, changed: FALSE_TIME, ..sized(stand_in.size()) }
             }
             _ => sized(stand_in.size()),
@@ -308,10 +344,29 @@ impl State {
         self.indexed(path, holds) == Some(true)
     }
 
-    /// The name of the blob that git's index has for this path.
-    pub fn indexed_blob(&mut self, path: &Path) -> Option<String> {
-        let tracked = self.indexed(path, |index, path| index.get(path).cloned())?;
-        tracked.stat.map(|_| tracked.object)
+    pub fn tracked(&mut self, path: &Path) -> Option<Tracked> {
+        self.indexed(path, |index, path| index.get(path).cloned())
+    }
+
+    /// The blob that a hidden file holds, if an index has said so and the file has not changed since.
+    /// Hashing the file would tell more, and let the box test its guesses at the user's edits.
+    pub fn known_blob(&mut self, path: &Path) -> Option<String> {
+        let stat = self.stat_path(path).filter(|_| !self.held.changes.contains_key(path))?;
+        if let Some(tracked) = self.tracked(path).filter(|it| is_as_indexed(it, &stat)) {
+            self.stand_ins.seen_tracked.insert(path.to_owned(), stat);
+            self.stand_ins.known_blobs.insert(path.to_owned(), (stat, tracked.object));
+        }
+        let (then, blob) = self.stand_ins.known_blobs.get(path)?;
+        stat.is_unchanged_since(then).then(|| blob.clone())
+    }
+
+    /// Before the box replaces an index. After `git reset HEAD~`, the new one no longer says what the
+    /// hidden files hold, and the next commit would lack their changes.
+    pub fn learn_blobs(&mut self) {
+        let repositories = self.trees.iter().flat_map(|tree| tree.survey.repositories.values());
+        for common in repositories.cloned().collect::<HashSet<_>>() {
+            self.git_notes(&common.join("info/attributes"));
+        }
     }
 
     fn indexed<T>(
@@ -343,4 +398,11 @@ impl State {
         }
         look(&self.stand_ins.indexes.get(&work_tree)?.1, path.strip_prefix(&work_tree).ok()?)
     }
+}
+
+fn is_as_indexed(tracked: &Tracked, stat: &Stat) -> bool {
+    tracked.stat.is_some_and(|indexed| {
+        (indexed.changed, indexed.modified, u64::from(indexed.size))
+            == (stat.changed, stat.modified, stat.size)
+    })
 }

@@ -46,6 +46,7 @@ fn git_ends_as_it_does_outside_once_the_one_diff_is_accepted() {
         ("git restore -s other .env.test && git commit -qam taken", 1),
         ("cd pkg && cd .. && exec 3<pkg && rm -r pkg && mkdir pkg && touch pkg/new", 1),
         ("git merge -q --no-edit other", 1),
+        ("chmod 600 .husky/pre-commit", 1),
         ("git rebase -q other", 1),
         ("git switch -q other && git rebase -q main && git switch -q main", 0),
         ("echo x >>.husky/pre-commit && git stash -q && git status -s && git stash pop -q", 1),
@@ -80,6 +81,68 @@ fn git_ends_as_it_does_outside_once_the_one_diff_is_accepted() {
 
 #[test]
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_box_finishes_what_the_host_began_as_the_host_would() {
+    let edit = "echo KEY=third >.env.test";
+    let submodule = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
+                     git -c protocol.file.allow=always submodule -q add ../lib sub; git commit -qm sub";
+    for (begun, line) in [
+        ("git switch -q other", "git reset -q HEAD~ && git add -A && git commit -qm again"),
+        (
+            &format!("{edit}; git commit -qam x"),
+            "git reset -q --no-refresh HEAD~; git commit -qam y",
+        ),
+        (&format!("{edit}; git commit -qam x"), "git reset -q HEAD~; git restore .env.test"),
+        (&format!("{edit}; git stash -q"), "git stash pop -q"),
+        ("git worktree add -q trees/x HEAD~2 -b x", "git worktree remove trees/x"),
+        ("git worktree add -q ../x -b x; rm -r ../x", "git worktree prune; git branch -qD x"),
+        (submodule, "git submodule -q deinit sub"),
+    ] {
+        let (inside, outside) = (with_branches(), with_branches());
+        for world in [&inside, &outside] {
+            world.host(begun);
+        }
+        let printed = outside.host(line);
+        let (mut editor, session) = in_session(&inside);
+        let turn = editor.prompt(&session, &format!("{line} && echo done"), "allow_once");
+        assert_eq!(turn.output(), printed + "done\n", "{line}");
+        assert!(!turn.text().contains("not applied"), "{line}: {}", turn.text());
+        for state in [HISTORY, TREE] {
+            assert_eq!(inside.host(state), outside.host(state), "{line}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_conflict_in_a_hidden_file_is_resolved_or_the_user_is_told() {
+    let begun = "echo KEY=third >.env.test; git commit -qam third; ! git merge -q other";
+    let resolve = |side| format!("git checkout -q --{side} .env.test && git commit -qam merged");
+    let world = with_branches();
+    world.host(&format!("{begun}; git show :2:.env.test >.env.test"));
+    let (mut editor, session) = in_session(&world);
+    editor.prompt(&session, &resolve("theirs"), "allow_once");
+    assert_eq!(world.host("git status -s; cat .env.test"), format!("KEY=second-{SECRET}\n"));
+
+    let world = with_branches();
+    world.host(begun);
+    assert!(world.in_box(&resolve("ours")).stderr.contains("no copy of your version"));
+    assert!(world.read(".env.test").contains("<<<<"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn pruning_spares_a_worktree_that_the_box_cannot_see() {
+    let world = world();
+    world.host("git worktree add -q ../linked; cd ../linked; touch staged; git add staged");
+    assert_eq!(world.in_box("git worktree prune -v && git gc -q").stderr, "");
+    assert!(world.in_box("git worktree remove ../linked").fails().contains("outside the box"));
+    world.in_box("rm .git/worktrees/linked/commondir").fails();
+    assert_eq!(world.host("git -C ../linked status -s"), "A  staged\n");
+    assert!(!world.host("git worktree list").contains("locked"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn with_nobody_to_ask_the_commit_is_right_and_the_host_keeps_its_files() {
     let world = with_branches();
     let ran = world.in_box("git switch -q other && echo fix >>README.md && git commit -qam fix");
@@ -94,6 +157,8 @@ fn with_nobody_to_ask_the_commit_is_right_and_the_host_keeps_its_files() {
         format!("lint\nKEY=first-{SECRET}\n")
     );
     assert!(!world.has(".claude"));
+    let report = world.boxgate(&["run", "--json", "touch mise.toml"]).json();
+    assert!(report["hint"].as_str().unwrap().contains("`mise.toml` were not applied"));
     assert_eq!(world.host("cat ~/.local/state/boxgate/held/*/*/*pre-commit"), "lint\ntest\n");
 }
 
@@ -162,9 +227,24 @@ for e in os.scandir('.claude'):
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn git_stores_no_copy_of_a_stand_in_and_checks_out_nothing_unfiltered() {
     let world = with_branches();
-    let copy_back = "cp .env.test /tmp; rm .env.test; cp /tmp/.env.test .; git commit -qam copied";
-    assert!(world.in_box(copy_back).fails().contains("git cannot store what the box wrote"));
-    assert_eq!(world.host("git log -1 --format=%s; git status -s"), "main\n");
+    for edit in ["cat", "tr a-z A-Z"] {
+        let copy_back = format!(
+            "{edit} <.env.test >/tmp/x; rm .env.test; cp /tmp/x .env.test; git commit -qam x"
+        );
+        assert!(world.in_box(&copy_back).fails().contains("git cannot store what the box wrote"));
+        assert_eq!(world.host("git log -1 --format=%s; git status -s"), "main\n");
+    }
+
+    world.host("echo /built >>.git/info/exclude");
+    for copy in ["cp .env.test .env.ci", "cp -a secrets keys", "cp old.pem /tmp; mv /tmp/old.pem a"]
+    {
+        assert!(world.in_box(copy).fails().contains("copy of a hidden file's stand-in"), "{copy}");
+    }
+    world.in_box("cp README.md copy && mkdir built && cp .env.test built/x").ok();
+    assert_eq!(world.host("grep -rl 'hidden by' .; git clean -qfd"), "./built/x\n");
+    let in_copy = "cp -a . /tmp/copy && cd /tmp/copy && echo x >>main && git commit -qam x
+                   git show --name-only --format=";
+    assert_eq!(world.in_box(in_copy).ok(), "main\n");
 
     world.host(
         "echo 'secrets/b filter=rot' >.git/info/attributes
