@@ -8,6 +8,7 @@ use bollard::body_full;
 use bollard::models::{ContainerCreateBody, VolumeCreateRequest};
 use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
+use tokio::task::spawn_blocking;
 
 use super::specs::{self, DOORS, NETWORK};
 use super::{Container, DIGEST_LABEL, Stack, copies, failed};
@@ -31,8 +32,11 @@ pub async fn up(scene: &Scene) -> Result<()> {
         let what = "the settings demand hardware containment, and services share the host's kernel";
         return Err(Error::new(what).fix(format!("remove {COMPOSE_FILE}, or lower `containment`")));
     }
-    let copy = |service| copies::archive(service, &scene.view, workspace);
-    let copies: Vec<_> = compose.services.iter().map(copy).collect::<Result<_>>()?;
+    let (services, view, root) = (compose.services.clone(), scene.view.clone(), workspace.clone());
+    let copy_all = move || services.iter().map(|it| copies::archive(it, &view, &root)).collect();
+    let copies: Result<Vec<_>> =
+        spawn_blocking(copy_all).await.context("cannot read the project")?;
+    let copies = copies?;
     let stacks = Stack::all(workspace, scene.settings.backend, &scene.directories.home).await?;
     let _alone =
         wait_for_others(&scene.directories.state.join("services"), &stacks[0].name).await?;

@@ -311,9 +311,11 @@ impl View {
         Some((&tree.survey.rules, tree.survey.rules.entered(directory)))
     }
 
-    /// Whether the box sees the host's own file or directory there.
+    /// Whether the box sees the host's own file or directory there. Callers copy what passes, so it
+    /// waits for the first survey: a name alone does not give away a hard link to a secret.
     pub fn shows_real(&self, path: &Path, is_directory: bool) -> bool {
-        self.decide(path, is_directory).is_some_and(|verdict| verdict.access != Access::Hidden)
+        self.surveyed().tree_of(path).is_some()
+            && self.decide(path, is_directory).is_some_and(|it| it.access != Access::Hidden)
             && !self.has_copy(path)
     }
 

@@ -171,7 +171,8 @@ fn a_bind_is_a_copy_of_what_the_box_sees(engine: Engine) {
     world.write("seed/.env", SECRET);
     world.write("../outside", SECRET);
     world.host("ln seed/.env seed/twin && ln -s ~/outside seed/link");
-    project.up();
+    // A box starts its services while its view is still being surveyed.
+    world.in_box("true").ok();
     let seen = project.in_service("cache", "cat /seed/* /seed/.env; echo changed >/seed/rows.sql");
     assert_eq!((seen.stdout.as_str(), world.read("seed/rows.sql").as_str()), ("first", "first"));
     world.write("seed/rows.sql", "second");

@@ -81,7 +81,10 @@ impl Surveys {
         let first = std::thread::Builder::new().name("view survey".into()).spawn(move || {
             fallback.0.is_wanted.wait();
             let view = walker.walk();
-            view.iter().for_each(|view| _ = fallback.0.surveyed.set(view.clone()));
+            if let Ok(view) = &view {
+                fallback.0.publish(view.trees.clone());
+                _ = fallback.0.surveyed.set(view.clone());
+            }
             drop(fallback);
             (walker, view)
         })?;
