@@ -37,6 +37,7 @@ pub const PROTECTED: &str = "
     .mcp.json .claude .codex .gemini .grok .cursor .opencode opencode.json opencode.jsonc
     .helix *.code-workspace .devcontainer.json .dir-locals-2.el .windsurf
     mise.toml .mise.toml mise.*.toml .mise.*.toml .direnv flake.nix flake.lock shell.nix
+    devenv.nix devenv.local.nix devenv.yaml devenv.lock
     rust-toolchain rust-toolchain.toml
     .husky .githooks .lefthook .lefthook-local lefthook.* .lefthook.* lefthook-local.* .lefthook-local.*
     .pre-commit-config.yaml .pre-commit-config.yml

@@ -96,7 +96,7 @@ fn what_tools_obey_unasked_is_protected_and_its_neighbours_are_not() {
     let protected = "mise.toml .mise.local.toml .config/mise/config.toml .cargo/config.toml
         rust-toolchain.toml .helix/languages.toml .direnv/flake-profile.rc flake.nix a.code-workspace
         .github/hooks/a.json .windsurf/hooks.json .kiro/hooks/a.kiro.hook .jj/repo/config.toml
-        .hg/hgrc venv/bin/activate";
+        .hg/hgrc venv/bin/activate devenv.nix";
     let open =
         ".cargo/audit.toml .github/workflows/ci.yml .hg/dirstate .jj/repo/index .kiro/specs/a.md
         bin/activate config.toml hooks/a venv/bin/pytest venv/pyvenv.cfg";
