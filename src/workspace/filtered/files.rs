@@ -365,8 +365,12 @@ impl State {
                 }
                 (Stat::of(&file)?, Arc::new(file.into()))
             }
-            // No path leads the kernel there, so the call is `fchmod` or `futimens`.
-            Err(errno) if wanted.size.is_none() && !self.nodes.is_named(number) => {
+            // The call is `fchmod` or `futimens`, or came by a hard link that is still there.
+            Err(errno)
+                if wanted.size.is_none()
+                    && (errno == Errno::STALE || !self.nodes.is_named(number))
+                    && !self.has_stale_path(number) =>
+            {
                 let handles = &self.nodes.get(number)?.handles;
                 let file = handles.iter().find_map(|it| self.handles.file(*it)).ok_or(errno)?;
                 let stat = Stat::of(&*file)?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
+use super::backlog::Name;
 use super::disk::{self, Stat};
 use super::nodes::Number;
 use super::state::State;
@@ -206,11 +207,23 @@ impl State {
     pub fn has_other_names_still(&self, number: Number, given: (Number, &OsStr)) -> bool {
         let Ok(node) = self.nodes.get(number) else { return false };
         let mut others = node.names.iter().filter(|name| (name.0, &*name.1) != given);
-        others.all(|(parent, name)| {
-            let stat = self.nodes.path(*parent).and_then(|path| self.stat_path(&path.join(name)));
-            // A directory has one name, so its parent is not the one that the kernel knows.
-            !node.stat.is_directory() && stat.is_some_and(|it| it.identity == node.stat.identity)
+        others.all(|name| self.leads_to(name, &node.stat))
+    }
+
+    /// Whether a path can lead the kernel to this file although it names another by now, or none.
+    pub fn has_stale_path(&self, number: Number) -> bool {
+        let Ok(node) = self.nodes.get(number) else { return true };
+        node.names.iter().any(|name| {
+            self.nodes.child(name.0, &name.1) == Some(number)
+                && self.nodes.is_named(name.0)
+                && !self.leads_to(name, &node.stat)
         })
+    }
+
+    fn leads_to(&self, (parent, name): &Name, file: &Stat) -> bool {
+        let stat = self.nodes.path(*parent).and_then(|path| self.stat_path(&path.join(name)));
+        // A directory has one name, so its parent is not the one that the kernel knows.
+        !file.is_directory() && stat.is_some_and(|it| it.identity == file.identity)
     }
 
     /// As `reach`, for reading or changing a file: another of its names may be a hidden one.

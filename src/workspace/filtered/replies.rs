@@ -54,7 +54,7 @@ pub fn created(reply: ReplyCreate, owner: Owner) -> impl FnOnce(Result<(Told, Op
 
 pub fn attributes(reply: ReplyAttr, owner: Owner) -> impl FnOnce(Result<Told>) {
     move |outcome| match outcome {
-        Ok(told) => reply.attr(&told.life(), &told.attributes(owner)),
+        Ok(told) => reply.attr(&told.life_of_attributes(), &told.attributes(owner)),
         Err(errno) => reply.error(error(errno)),
     }
 }
@@ -64,9 +64,14 @@ impl Told {
         if self.is_lasting { LASTING } else { Duration::ZERO }
     }
 
+    /// A change through another hard link raises its event in a folder that may have no watch.
+    fn life_of_attributes(&self) -> Duration {
+        if self.stat.is_file() && self.stat.links > 1 { Duration::ZERO } else { self.life() }
+    }
+
     /// Here fuser takes the inode for the number. Where they differ, the kernel must ask again.
     fn attributes_in_entry(&self, owner: Owner) -> (Duration, FileAttr) {
-        let life = if self.inode.is_some() { Duration::ZERO } else { self.life() };
+        let life = if self.inode.is_some() { Duration::ZERO } else { self.life_of_attributes() };
         (life, FileAttr { ino: INodeNo(self.number), ..self.attributes(owner) })
     }
 

@@ -125,6 +125,17 @@ fn a_file_that_the_host_keeps_replacing_reads_as_one_of_its_versions() {
 }
 
 #[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_change_through_a_hard_link_in_another_folder_shows_at_once() {
+    let world = world();
+    world.host("mkdir unvisited; echo one >file; ln file unvisited/link");
+    let mut shell = Shell::in_box(&world);
+    assert_eq!(shell.ok("stat -c '%s %h' file"), "4 2\n");
+    world.host("echo two >>unvisited/link; rm unvisited/link");
+    assert_eq!(shell.ok("stat -c '%s %h' file"), "8 1\n");
+}
+
+#[test]
 fn a_project_folder_that_is_replaced_gets_a_new_box() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
@@ -172,15 +183,54 @@ fn obey_in_the_box() {
 }
 
 /// Opening a path is right at once. Metadata, listings and files that are open already are right
-/// after a lock, and so is a call that the kernel refuses for the kind of file that a name last had.
+/// after a lock. So is a call that the kernel refuses for the kind of file that a name last had, or
+/// that makes a name in a folder which has gone: it does not repeat that lookup.
 fn apply_in_box(twin: &mut Twin, operation: &Operation, expected: &Outcome) -> Outcome {
-    if !matches!(operation, Operation::Stat(_) | Operation::List(_) | Operation::OnOpen(..)) {
-        let seen: Outcome = twin.ask(Order::Apply(operation.clone()));
-        if seen == *expected || !matches!(seen, Err(Some(libc::EISDIR | libc::ENOTDIR))) {
-            return seen;
-        }
+    let apply = |twin: &mut Twin| twin.ask::<Outcome>(Order::Apply(operation.clone()));
+    let needs_a_lock =
+        matches!(operation, Operation::Stat(_) | Operation::List(_) | Operation::OnOpen(..));
+    let makes_a_name = matches!(
+        operation,
+        Operation::MakeDirectory(_) | Operation::Symlink(..) | Operation::HardLink(..)
+    );
+    let is_right = |seen: &Outcome| match seen {
+        Err(Some(libc::EISDIR | libc::ENOTDIR)) => seen == expected,
+        Err(Some(libc::ESTALE)) => !makes_a_name,
+        _ => true,
+    };
+    let seen = (!needs_a_lock)
+        .then(|| apply(twin))
+        .filter(is_right)
+        .unwrap_or_else(|| twin.ask::<Outcome>(Order::TakeALock).and_then(|_| apply(twin)));
+    // A call that fails on the disk must fail at once. But while the kernel has an old name, it may
+    // find another fault first. A failed call changes nothing, so it can be repeated.
+    let is_settled = |seen: &Outcome| seen == expected || seen.is_ok() || expected.is_ok();
+    if is_settled(&seen) {
+        return seen;
     }
-    twin.ask::<Outcome>(Order::TakeALock).and_then(|_| twin.ask(Order::Apply(operation.clone())))
+    eventually(&format!("{operation:?} gives {expected:?}"), || {
+        Some(apply(twin)).filter(is_settled)
+    })
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn an_open_file_takes_new_times_after_the_host_removes_one_of_its_names() {
+    if twin::is_this() {
+        return obey_in_the_box();
+    }
+    let mut world = world();
+    twin::install(&mut world);
+    let mut twin = Twin::in_box(&world);
+    let mut order = |order| twin.ask::<Outcome>(order).unwrap();
+    order(Order::Enter(world.project.clone()));
+    order(Order::Apply(Operation::Write("kept".into(), 3, b'x')));
+    order(Order::Apply(Operation::HardLink("kept".into(), "removed".into())));
+    order(Order::Apply(Operation::Open("removed".into(), 0)));
+    world.host("rm removed");
+    order(Order::TakeALock);
+    order(Order::Apply(Operation::OnOpen(0, OnOpen::SetTime(1000))));
+    assert_eq!(world.host("stat -c %Y kept"), "1000\n");
 }
 
 /// Each side's operations are also applied, in the same order, to a tree outside the project.
@@ -197,10 +247,13 @@ fn the_host_and_the_box_change_one_tree_as_they_would_on_the_bare_disk() {
     // A lock ends a moment after the close of its file, and so has tests of its own.
     let is_no_lock = |it: &Operation| !matches!(it, Operation::OnOpen(_, OnOpen::Lock(_)));
     let operation = || operation().prop_filter("locks", is_no_lock);
+    // A file's second link raises no event if the box has not been in that folder. So the box makes
+    // the links, and the host uses them.
+    let hosts = || operation().prop_filter("links", |it| !matches!(it, Operation::HardLink(..)));
     let step = prop_oneof![
         30 => operation().prop_map(Step::InBox),
-        15 => operation().prop_map(Step::OnHost),
-        2 => (prop::collection::vec(operation(), 1..12), prop::bool::weighted(0.2))
+        15 => hosts().prop_map(Step::OnHost),
+        2 => (prop::collection::vec(hosts(), 1..12), prop::bool::weighted(0.2))
             .prop_map(|(operations, overflows)| Step::Pause(operations, overflows)),
     ];
     let compare = |steps: Vec<Step>| {
