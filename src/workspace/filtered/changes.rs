@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fuser::{INodeNo, Notifier};
 use rustix::fs::FileType;
@@ -50,6 +50,8 @@ pub struct Changes {
     pub notifier: Option<Notifier>,
     /// The files that the host has changed since the last barrier.
     pub touched: HashSet<Number>,
+    /// When the files that the kernel knows were last compared with the disk.
+    pub compared: Instant,
     pub backlog: Backlog,
     pub has_echo: Arc<Condvar>,
     pub has_echoed: Arc<Condvar>,
@@ -71,6 +73,7 @@ impl Changes {
             has_told_of_limit: false,
             notifier: None,
             touched: HashSet::new(),
+            compared: Instant::now(),
             backlog: Backlog::default(),
             has_echo: Arc::default(),
             has_echoed: Arc::default(),

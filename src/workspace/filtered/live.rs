@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::backlog::Ticket;
 use super::disk::{Identity, Stat};
@@ -11,6 +12,10 @@ use super::threads::Shared;
 use crate::workspace::held::{HeldChange, SetAside};
 use crate::workspace::rules::Why;
 use crate::workspace::view::Server;
+
+/// A comparison takes one `stat` for each file that the box has seen. A script's prompts can come
+/// far more often than that is worth.
+const BETWEEN_COMPARISONS: Duration = Duration::from_secs(1);
 
 /// What was once hidden stays so under any name. The gate and the relay ask this too, and must not
 /// wait for the view's lock, so it has its own.
@@ -49,6 +54,28 @@ impl State {
         }
         self.changes.backlog.ticket()
     }
+
+    fn is_comparison_due(&self) -> bool {
+        self.changes.compared.elapsed() >= BETWEEN_COMPARISONS
+    }
+
+    /// Finds the changes that raise no event: those through a new hard link in a folder that has no
+    /// watch, or through a shared mapping.
+    fn compare_with_disk(&mut self) {
+        self.changes.compared = Instant::now();
+        for directory in self.nodes.numbers() {
+            let opened = self.is_watched(directory).then(|| self.open_directory(directory));
+            let (Some(Ok(opened)), Ok(node)) = (opened, self.nodes.get(directory)) else {
+                continue;
+            };
+            for (name, &child) in &node.children {
+                let Ok(known) = self.nodes.get(child) else { continue };
+                if !Stat::at(&opened, name).is_ok_and(|now| now.is_unchanged_since(&known.stat)) {
+                    self.changes.touched.insert(child);
+                }
+            }
+        }
+    }
 }
 
 impl Live {
@@ -62,6 +89,7 @@ impl Server for Live {
         let is_idle = |state: &State| {
             let changes = &state.changes;
             state.surveys.is_current()
+                && !state.is_comparison_due()
                 && changes.touched.is_empty()
                 && changes.backlog.has_served(changes.backlog.ticket())
                 && changes.inotify.iter().all(|queue| rustix::io::ioctl_fionread(queue) == Ok(0))
@@ -71,6 +99,9 @@ impl Server for Live {
 
     fn catch_up(&self) -> bool {
         let ticket = self.shared.state().and_then(|mut state| {
+            if state.is_comparison_due() {
+                state.compare_with_disk();
+            }
             let ticket = state.begin_barrier();
             // The first survey may have begun before a change that calls for another.
             state.be_surveyed().and_then(|()| state.be_surveyed()).ok().map(|()| ticket)

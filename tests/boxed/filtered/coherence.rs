@@ -136,6 +136,20 @@ fn a_change_through_a_hard_link_in_another_folder_shows_at_once() {
 }
 
 #[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_prompt_sees_a_change_that_raised_no_event() {
+    let world = world();
+    // A file is cached only once it is a second old.
+    world.host("echo one >file; sleep 1");
+    let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
+    let mut look = || editor.prompt(&session, "stat -c '%s %h' file", "reject_once").output();
+    assert_eq!(look(), "4 1\n");
+    // The view compares its files with the disk at most once in a second.
+    world.host("ln file ~/link; echo two >>~/link; sleep 1");
+    assert_eq!(look(), "8 2\n");
+}
+
+#[test]
 fn a_project_folder_that_is_replaced_gets_a_new_box() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["--policy", "auto", "shell"]);
