@@ -41,8 +41,8 @@ fn a_settings_file_reaches_the_box_without_its_token_and_is_never_committed() {
     let utf16: String = SECRET.chars().flat_map(|letter| [letter, '\0']).collect();
     world.write(".gemini/settings.json", &utf16);
     world.write("notes", SECRET);
-    world.write("shared.json", &WITH_TOKENS[0].1.replace("@@", SECRET));
-    world.host("ln -s ../shared.json .vscode/mcp.json; echo mcp.json >.git/info/exclude");
+    world.write("team.json", &WITH_TOKENS[0].1.replace("@@", SECRET));
+    world.host("ln -s ../team.json .vscode/mcp.json; echo mcp.json >.git/info/exclude");
     assert_eq!(readable(&world), "./notes\n");
 
     let paths = WITH_TOKENS.map(|(path, _)| path).join(" ");

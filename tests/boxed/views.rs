@@ -105,15 +105,15 @@ fn a_restricted_bubblewrap_gets_the_filtered_view_and_the_host_keeps_no_mount() 
     world.write("../.cargo/bin/credentials.toml", SECRET);
     world.write("../.cargo/registry/cache/a.crate", "cached\n");
     world.put_on_path(&world.home.join(".cargo/bin"));
-    world.write("../library/notes", "companion\n");
-    world.write("../library/.env", SECRET);
-    world.settings(&format!("{DEFAULT_VIEW}\nworkspace.companions.library = \"~/library\""));
+    world.write("../sibling/notes", "companion\n");
+    world.write("../sibling/.env", SECRET);
+    world.settings(&format!("{DEFAULT_VIEW}\nworkspace.companions.sibling = \"~/sibling\""));
 
     let mut shell = Shell::in_box(&world);
     assert_eq!(left_on_host(&world), (0, 0));
     assert_eq!(shell.ok("grep -c fuse.boxgate /proc/self/mountinfo"), "2\n");
-    assert_eq!(shell.ok("cat ../library/notes ../library/.env"), "companion\n");
-    shell.fails("touch ../library/new");
+    assert_eq!(shell.ok("cat ../sibling/notes ../sibling/.env"), "companion\n");
+    shell.fails("touch ../sibling/new");
     assert_eq!(shell.ok("made-up-cargo; cat $CARGO_HOME/registry/cache/*"), "tool\ncached\n");
     assert_eq!(shell.ok("cat $CARGO_HOME/bin/credentials.toml"), "");
 

@@ -365,7 +365,8 @@ impl State {
                 }
                 (Stat::of(&file)?, Arc::new(file.into()))
             }
-            // The call is `fchmod` or `futimens`, or came by a hard link that is still there.
+            // The file has lost a name, but no outdated path can have led here. So the call means
+            // this very file, as `fchmod` and `futimens` do, and an open handle still reaches it.
             Err(errno)
                 if wanted.size.is_none()
                     && (errno == Errno::STALE || !self.nodes.is_named(number))

@@ -210,7 +210,7 @@ impl State {
         others.all(|name| self.leads_to(name, &node.stat))
     }
 
-    /// Whether a path can lead the kernel to this file although it names another by now, or none.
+    /// Whether the kernel has cached a path to this file that no longer leads to it on the disk.
     pub fn has_stale_path(&self, number: Number) -> bool {
         let Ok(node) = self.nodes.get(number) else { return true };
         node.names.iter().any(|name| {

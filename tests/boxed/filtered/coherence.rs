@@ -197,8 +197,8 @@ fn obey_in_the_box() {
 }
 
 /// Opening a path is right at once. Metadata, listings and files that are open already are right
-/// after a lock. So is a call that the kernel refuses for the kind of file that a name last had, or
-/// that makes a name in a folder which has gone: it does not repeat that lookup.
+/// after a lock. So are two kinds of call that the kernel refuses from its cache: one on a name that
+/// has changed between file and folder, and one that makes a name in a folder that has been replaced.
 fn apply_in_box(twin: &mut Twin, operation: &Operation, expected: &Outcome) -> Outcome {
     let apply = |twin: &mut Twin| twin.ask::<Outcome>(Order::Apply(operation.clone()));
     let needs_a_lock =
@@ -207,14 +207,14 @@ fn apply_in_box(twin: &mut Twin, operation: &Operation, expected: &Outcome) -> O
         operation,
         Operation::MakeDirectory(_) | Operation::Symlink(..) | Operation::HardLink(..)
     );
-    let is_right = |seen: &Outcome| match seen {
+    let is_final = |seen: &Outcome| match seen {
         Err(Some(libc::EISDIR | libc::ENOTDIR)) => seen == expected,
         Err(Some(libc::ESTALE)) => !makes_a_name,
         _ => true,
     };
     let seen = (!needs_a_lock)
         .then(|| apply(twin))
-        .filter(is_right)
+        .filter(is_final)
         .unwrap_or_else(|| twin.ask::<Outcome>(Order::TakeALock).and_then(|_| apply(twin)));
     // A call that fails on the disk must fail at once. But while the kernel has an old name, it may
     // find another fault first. A failed call changes nothing, so it can be repeated.
@@ -263,11 +263,12 @@ fn the_host_and_the_box_change_one_tree_as_they_would_on_the_bare_disk() {
     let operation = || operation().prop_filter("locks", is_no_lock);
     // A file's second link raises no event if the box has not been in that folder. So the box makes
     // the links, and the host uses them.
-    let hosts = || operation().prop_filter("links", |it| !matches!(it, Operation::HardLink(..)));
+    let host_operation =
+        || operation().prop_filter("links", |it| !matches!(it, Operation::HardLink(..)));
     let step = prop_oneof![
         30 => operation().prop_map(Step::InBox),
-        15 => hosts().prop_map(Step::OnHost),
-        2 => (prop::collection::vec(hosts(), 1..12), prop::bool::weighted(0.2))
+        15 => host_operation().prop_map(Step::OnHost),
+        2 => (prop::collection::vec(host_operation(), 1..12), prop::bool::weighted(0.2))
             .prop_map(|(operations, overflows)| Step::Pause(operations, overflows)),
     ];
     let compare = |steps: Vec<Step>| {
