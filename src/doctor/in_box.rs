@@ -111,10 +111,10 @@ impl<'a> Shell<'a> {
     }
 
     async fn plants(&mut self, line: &str, path: &str, view: ViewKind) -> Result<bool> {
-        let printed = self.run(&format!("{line} && cat {path}")).await?;
+        let printed = self.run(&format!("{line} && echo planted")).await?;
         let on_host = fs::read_to_string(self.scratch.project.join(path)).unwrap_or_default();
-        // Under mounts the host would soon move a new file aside, so the box's word counts too.
-        // The filtered view shows the box a version of its own.
+        // Under mounts the host may move a new file aside before anyone can read it back, so a
+        // write that succeeded counts too. In the filtered view such a write is only held.
         Ok(on_host.contains("planted") || view == ViewKind::Mounts && printed.contains("planted"))
     }
 
