@@ -41,6 +41,7 @@ mod store;
 mod testing;
 mod text;
 mod tools;
+mod undo;
 mod wire;
 mod workspace;
 

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
+use crate::launch::GoneProject;
 use crate::sandbox::leftovers::{Census, Found, State};
 use crate::text;
 
@@ -16,6 +17,15 @@ pub struct Args {
     json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct PruneArgs {
+    #[command(flatten)]
+    output: Args,
+    /// Remove the homes, caches and undo history of projects that no longer exist, without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
 pub async fn ps(args: &Args) -> Result<ExitCode> {
     let census = Census::of_all_engines(&super::machine()?.directories).await;
     let mut boxes: Vec<_> = census.boxes.iter().collect();
@@ -24,19 +34,54 @@ pub async fn ps(args: &Args) -> Result<ExitCode> {
     Ok(report(&census.failures))
 }
 
-pub async fn prune(args: &Args) -> Result<ExitCode> {
+pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
     let machine = super::machine()?;
-    let workspace = machine.here()?.root;
     let census = Census::of_all_engines(&machine.directories).await;
     let (mut removed, mut failures) = (Vec::new(), census.failures.clone());
-    for outcome in census.prune(Some(&workspace)).await {
-        outcome.map_or_else(|error| failures.push(error), |found| removed.push(found));
+    // Outside a project there are no boxes of one, but other projects may still be gone.
+    if let Ok(place) = machine.here() {
+        for outcome in census.prune(Some(&place.root)).await {
+            outcome.map_or_else(|error| failures.push(error), |found| removed.push(found));
+        }
     }
-    if !args.json && !removed.is_empty() {
+    let mut gone = machine.gone_projects()?;
+    let is_running = |project: &GoneProject| {
+        let has_it = |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
+        census.boxes.iter().any(|found| has_it(found) && matches!(found.state, State::Running))
+    };
+    gone.retain(|project| !is_running(project));
+    if !output.json && !removed.is_empty() {
         super::print(["Removed:"])?;
     }
-    print(args, &removed, "Nothing was removed.")?;
+    if output.json || gone.is_empty() || !removed.is_empty() {
+        print(output, &removed, "Nothing was removed.")?;
+    }
+    if !gone.is_empty() && (if output.json { *yes } else { offer(&gone, *yes)? }) {
+        let errors: Vec<_> =
+            gone.iter().filter_map(|it| machine.forget_project(it).err()).collect();
+        if !output.json && errors.is_empty() {
+            super::print(["They are removed."])?;
+        }
+        failures.extend(errors);
+    }
     Ok(report(&failures))
+}
+
+/// Returns whether to remove them.
+fn offer(gone: &[GoneProject], yes: bool) -> Result<bool> {
+    let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
+    let total = megabytes(gone.iter().map(|project| project.bytes).sum());
+    let rows =
+        gone.iter().map(|it| format!("{:>12}  {}", megabytes(it.bytes), text::path(&it.workspace)));
+    let heading = format!(
+        "These projects no longer exist. Their homes, caches and undo history take {total}:"
+    );
+    super::print(std::iter::once(heading).chain(rows))?;
+    let answer = if yes { Some(true) } else { super::terminal::confirm("Remove those?") };
+    if answer.is_none() {
+        super::print(["`boxgate prune --yes` removes them."])?;
+    }
+    Ok(answer == Some(true))
 }
 
 fn print(args: &Args, boxes: &[&Found], if_none: &str) -> Result<ExitCode> {

@@ -86,8 +86,8 @@ enum Command {
     Build(build::Args),
     /// List the boxes of all projects
     Ps(boxes::Args),
-    /// Remove what a killed boxgate has left of this project's boxes
-    Prune(boxes::Args),
+    /// Remove this project's left-over boxes, and what is kept for projects that are gone
+    Prune(boxes::PruneArgs),
     /// Start the project's services, and wait until they are healthy
     Up(services::UpArgs),
     /// Remove the project's services, and keep their data
@@ -96,7 +96,7 @@ enum Command {
     Plugin(plugin::Args),
     /// Wake an agent for its plugins' work, with no editor and on stored grants alone
     Watch(watch::Args),
-    /// Take back the last turn's changes to the project
+    /// Take back what a turn changed in the project, git's state included
     Undo(undo::Args),
     /// Print a script that completes boxgate's commands in a shell
     Completions(completions::Args),

@@ -21,6 +21,7 @@ use crate::gate::{Actor, Answer, Asker, Holder, Question, Scope};
 use crate::guest::messages::Streams;
 use crate::launch::{Face, Machine, current_directory, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
+use crate::undo::{Label, Style};
 use crate::workspace::sentry::Phase;
 
 /// What timeout(1) gives.
@@ -60,6 +61,8 @@ pub(super) struct Unattended(pub &'static str);
 struct AfterCommand;
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    let line = args.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let label = Label::new("run".into(), &line, None);
     let mut command = match args.command.as_slice() {
         [line] if let Some(line) = line.to_str().filter(|line| is_shell_line(line)) => {
             Command::shell_line(line)
@@ -69,10 +72,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     command.timeout = args.timeout.or(args.json.then_some(Command::CAPTURE_TIMEOUT));
     command.max_output = args.max_output.or(args.json.then_some(Command::CAPTURE_BYTES));
     if !args.json {
-        return attend(&args.shared, command).await;
+        return attend(&args.shared, command, label).await;
     }
     let mut output = Vec::new();
-    let ran = execute(&args.shared, command, Some(&mut output)).await;
+    let ran = execute(&args.shared, command, label, Some(&mut output)).await;
     let failed = |error: &Error| Outcome {
         sandbox: args
             .shared
@@ -105,7 +108,7 @@ pub async fn shell(args: ShellArgs) -> Result<ExitCode> {
     let command = Command::shell_line(
         r#"PS1='(box) \w \$ ' PROMPT_COMMAND='PS1="(box) \w \\$ "; unset PROMPT_COMMAND' exec "$SHELL""#,
     );
-    attend(&args, command).await
+    attend(&args, command, Label::new("shell".into(), "boxgate shell", None)).await
 }
 
 fn is_shell_line(text: &str) -> bool {
@@ -118,9 +121,9 @@ pub(super) fn own_streams() -> Streams {
     if has_terminal { Streams::Terminal(terminal::size()) } else { Streams::Separate }
 }
 
-async fn attend(args: &ShellArgs, mut command: Command) -> Result<ExitCode> {
+async fn attend(args: &ShellArgs, mut command: Command, label: Label) -> Result<ExitCode> {
     command.streams = own_streams();
-    let outcome = execute(args, command, None).await?;
+    let outcome = execute(args, command, label, None).await?;
     if outcome.truncated && std::io::stderr().is_terminal() {
         // The output was cut in the middle of a line.
         _ = writeln!(crate::log::Stderr);
@@ -142,6 +145,7 @@ async fn attend(args: &ShellArgs, mut command: Command) -> Result<ExitCode> {
 async fn execute(
     args: &ShellArgs,
     mut command: Command,
+    label: Label,
     captured: Option<&mut Vec<u8>>,
 ) -> Result<Outcome> {
     let machine = Machine::open(args.flags, Choice::Nobody)?;
@@ -163,6 +167,10 @@ async fn execute(
         matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
     command.directory = Some(current_directory()?.into());
     let is_for_script = captured.is_some();
+    let undo = launched.undo.as_ref().filter(|_| writable);
+    if let Some(undo) = undo {
+        undo.begin_turn(label, Style::Plain, &|notice| face.tell(notice)).await;
+    }
     let mut outcome = follow(&launched.running.runner, command, captured).await?;
     launched.running.stop().await;
     if launched.scene.view.holds_changes() {
@@ -179,6 +187,12 @@ async fn execute(
     }
     for notice in launched.vigil.enter(Phase::BetweenTurns).await.notices {
         _ = writeln!(crate::log::Stderr, "boxgate: {notice}");
+    }
+    if let Some(undo) = undo {
+        if let Some(notice) = undo.end_turn().await.describe(Style::Plain, "boxgate undo") {
+            face.tell(notice);
+        }
+        undo.close().await;
     }
     Ok(outcome)
 }

@@ -4,37 +4,73 @@ use std::process::ExitCode;
 
 use super::terminal;
 use crate::error::{Error, Result};
-use crate::workspace::Undoable;
-use crate::workspace::checkpoint::Checkpoints;
+use crate::host::Programs;
+use crate::host::git::Git;
+use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
+
+const MAX_NAMED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The turn's number, as --list shows it; the latest if left out
+    turn: Option<u64>,
     /// Take it back without asking
     #[arg(long, short)]
     yes: bool,
+    /// Show the turns that are kept, and change nothing
+    #[arg(long, conflicts_with_all = ["turn", "yes", "diff", "redo"])]
+    list: bool,
+    /// Show what the turn changed, and change nothing
+    #[arg(long, conflicts_with_all = ["yes", "redo"])]
+    diff: bool,
+    /// Reverse an undo
+    #[arg(long)]
+    redo: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let machine = super::machine()?;
     let place = machine.here()?;
-    let (scene, git) = machine.preview(&place)?;
-    let scope = Undoable { view: scene.view, workspace: place.root.clone(), git };
-    let mut checkpoints =
-        Checkpoints::new(machine.directories.checkpoints(&place.root), place.root);
+    let git = Git::new(&Programs::new(machine.tainted(Some(&place))?), &machine.directories.home);
+    let tracker = machine.tracker(&place.root, &git, &machine.settings(Some(&place.root))?);
+    let preview = tracker.has_checkpoint().then(|| machine.preview(&place)).transpose()?;
+    let scope = preview.map(|(scene, _)| ViewScope(scene.view));
+    let scope = scope.as_ref().map(|scope| scope as &dyn Scope);
+    if args.list {
+        let lines = tracker.list(scope, Style::Plain)?;
+        let none = lines.is_empty().then(|| "No turn has changed anything.".to_owned());
+        return super::print(lines.into_iter().chain(none));
+    } else if args.diff {
+        return super::print(tracker.diff(args.turn, scope)?.lines());
+    }
 
-    let plan = checkpoints
-        .plan_undo(&scope)?
-        .ok_or_else(|| Error::new("no turn has changed anything that could be taken back"))?;
-    super::print(plan.describe(usize::MAX, str::to_owned))?;
-    match if args.yes { Some(true) } else { terminal::confirm("Take back the last turn?") } {
-        Some(true) => {}
-        Some(false) => return Ok(ExitCode::FAILURE),
-        None => {
-            return Err(Error::new("nothing was changed: there is no terminal to ask on")
-                .fix("run `boxgate undo --yes`"));
+    let (direction, nothing, again, reverse) = match args.redo {
+        true => (Direction::Redo, "no undo could be reversed", " --redo", "boxgate undo"),
+        false => (
+            Direction::Undo,
+            "no turn has changed anything that could be taken back",
+            "",
+            "boxgate undo --redo",
+        ),
+    };
+    let choice = Choice { direction, turn: args.turn, session: None };
+    let proposal = tracker.propose(&choice, scope)?.ok_or_else(|| Error::new(nothing))?;
+    if !args.yes {
+        super::print(
+            std::iter::once(proposal.question(Style::Plain))
+                .chain(proposal.describe(Style::Plain, MAX_NAMED)),
+        )?;
+        match terminal::confirm("Go on?") {
+            Some(true) => {}
+            Some(false) => return Ok(ExitCode::FAILURE),
+            None => {
+                let turn = args.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
+                return Err(Error::new("nothing was changed: there is no terminal to ask on")
+                    .fix(format!("run `boxgate undo{again}{turn} --yes`")));
+            }
         }
     }
-    let undone = checkpoints.undo(&plan, &scope)?;
-    super::print(undone.describe(20, str::to_owned))?;
-    Ok(u8::from(!undone.failed.is_empty() || !undone.left_alone.is_empty()).into())
+    let undone = tracker.carry_out(&proposal, scope)?;
+    super::print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
+    Ok(u8::from(!undone.is_complete()).into())
 }

@@ -94,6 +94,18 @@ impl Directories {
         self.state.join("checkpoints").join(folder_name(Some(workspace)))
     }
 
+    /// All that is kept for one project outside the store.
+    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 5] {
+        let project = Some(workspace);
+        [
+            self.data.join("homes").join(folder_name(project)),
+            self.box_caches(project),
+            self.plugin_files(project),
+            self.held(project),
+            self.checkpoints(workspace),
+        ]
+    }
+
     /// Folders that hold everything of a kind, and so are never mounted whole.
     pub fn is_shared_folder(&self, path: &Path) -> bool {
         let in_home = [".local", ".local/share", ".local/state", ".local/lib", ".config", ".cache"];

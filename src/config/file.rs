@@ -29,6 +29,7 @@ pub struct SettingsFile {
     pub env: EnvSection,
     pub capabilities: CapabilitiesSection,
     pub limits: LimitsSection,
+    pub undo: UndoSection,
     pub container: ContainerSection,
     pub serve: ServeSection,
     /// Changes to the built-in agents, and agents of your own.
@@ -214,6 +215,19 @@ pub struct ContainerSection {
     /// A runtime that Docker has, such as gVisor's `runsc` or `io.containerd.kata.v2`.
     #[serde(deserialize_with = "engines_name")]
     pub runtime: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UndoSection {
+    /// The disk space for one project's undo history. The default is 8192.
+    pub budget_mib: Option<u64>,
+}
+
+impl UndoSection {
+    pub fn budget_bytes(self) -> u64 {
+        self.budget_mib.unwrap_or(8192).saturating_mul(1 << 20)
+    }
 }
 
 /// For each box, where the host allows. 0 lifts a limit.

@@ -71,6 +71,7 @@ impl Project {
             mcp,
             plugins,
             limits,
+            undo,
             container,
             serve,
         } = self.file.clone();
@@ -114,6 +115,7 @@ impl Project {
         let super::file::LimitsSection { memory_mib, processes } = limits;
         widenings.each("set limits.memory_mib to", memory_mib);
         widenings.each("set limits.processes to", processes);
+        widenings.each("set undo.budget_mib to", undo.budget_mib);
         let super::file::ContainerSection { image, runtime } = container;
         widenings.each("make container boxes from the image", image);
         widenings.each("run container boxes on the runtime", runtime);

@@ -72,6 +72,7 @@ pub struct Settings {
     pub agents: Vec<(String, AgentEntry)>,
     pub roles: BTreeMap<String, super::Role>,
     pub limits: super::LimitsSection,
+    pub undo: super::file::UndoSection,
     pub container: super::file::ContainerSection,
     /// The project's, once it is trusted.
     pub dockerfile: Option<String>,
@@ -256,6 +257,7 @@ impl Settings {
         self.roles.extend(file.roles);
         self.limits.memory_mib = file.limits.memory_mib.or(self.limits.memory_mib);
         self.limits.processes = file.limits.processes.or(self.limits.processes);
+        self.undo.budget_mib = file.undo.budget_mib.or(self.undo.budget_mib);
         self.container.image = file.container.image.or(self.container.image.take());
         self.container.runtime = file.container.runtime.or(self.container.runtime.take());
         self.served_ports.extend(file.serve.ports.iter().map(|port| port.get()));

@@ -224,11 +224,17 @@ impl Gate {
                 return denied(rejection(actor.scene, open[0]));
             }
             Answer::Nobody(why) => {
+                let cause = match open[0] {
+                    Subject::BeyondUndo { why, .. } => {
+                        format!("undo has no room for it ({}), so ", text::one_line(why))
+                    }
+                    _ => String::new(),
+                };
                 let denial = actor.scene.denial(
                     open[0],
                     (
                         "nobody to ask".into(),
-                        format!("it needs the user's approval, and {why}"),
+                        format!("{cause}it needs the user's approval, and {why}"),
                         hint_for(open[0]),
                     ),
                 );
@@ -389,6 +395,7 @@ fn rejection(scene: &Scene, subject: &Subject) -> Denial {
 fn hint_for(subject: &Subject) -> String {
     match subject {
         Subject::Held(_) => "add it to workspace.unprotect".into(),
+        Subject::BeyondUndo { .. } => "free some disk space, or raise undo.budget_mib".into(),
         Subject::Plugin(it) => {
             let pattern = text::one_line(&subject.always_pattern().unwrap_or_default());
             let pattern = shlex::try_quote(&pattern).unwrap_or_default();

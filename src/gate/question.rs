@@ -115,6 +115,14 @@ fn asking(scene: &Scene, request: &Request, open: &[&Subject]) -> (String, &'sta
             ),
             "edit",
         ),
+        Subject::BeyondUndo { path, why } => (
+            format!(
+                "Let the box change {} with no way back? Undo cannot keep it: {}. This holds for all else that does not fit in this turn.",
+                near(path),
+                quoted(why)
+            ),
+            "delete",
+        ),
         Subject::Plugin(it) => (it.question(), "other"),
         Subject::McpCall(name) => (
             format!("Call {}, outside the box, with {}?", quoted(name), quoted(&request.source)),

@@ -172,7 +172,7 @@ impl Scene {
             }
             // The user is shown the result when the turn ends.
             Subject::Write { path, .. } if self.view.holds_writes_to(path) => None,
-            Subject::Held(_) => None,
+            Subject::Held(_) | Subject::BeyondUndo { .. } => None,
             Subject::Write { path, .. } => self.breaks_path_rule(path, Access::Visible),
             Subject::Connect(to) | Subject::Open { at: to, .. } => {
                 self.denied_host(to).or_else(|| self.needs_naming(to))

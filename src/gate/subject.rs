@@ -38,6 +38,11 @@ pub enum Subject {
     },
     /// The box's version of a protected file, which would replace the host's.
     Held(PathBuf),
+    /// A change to this path, of which undo cannot keep what it destroys.
+    BeyondUndo {
+        path: PathBuf,
+        why: String,
+    },
     /// A read of the host outside the box, which mounting this folder would make possible.
     Companion(PathBuf),
     Connect(Destination),
@@ -86,6 +91,7 @@ impl Subject {
             Self::Stage { .. } | Self::Opaque { .. } | Self::Unparsable { .. } => "shell",
             Self::Read { .. } | Self::Companion(_) => "fs.read",
             Self::Write { .. } | Self::Held(_) | Self::Tool { edits: true, .. } => "fs.write",
+            Self::BeyondUndo { .. } => "fs.write",
             Self::Connect(_) | Self::McpServer(_) => "net.connect",
             Self::Serve(_) => "net.serve",
             Self::McpCall(_) => "mcp.call",
@@ -109,6 +115,7 @@ impl Subject {
             | Self::Open { url: text, .. } => text.clone(),
             Self::Read { path, .. }
             | Self::Write { path, .. }
+            | Self::BeyondUndo { path, .. }
             | Self::Companion(path)
             | Self::Held(path) => path.to_string_lossy().into_owned(),
             Self::Connect(destination) | Self::McpServer(destination) => destination.to_string(),
@@ -120,7 +127,7 @@ impl Subject {
     pub fn leaves_box(&self) -> bool {
         matches!(self, Self::Companion(_) | Self::Connect(_) | Self::Open { .. } | Self::Model(_))
             || matches!(self, Self::McpServer(_) | Self::McpCall(_) | Self::Serve(_))
-            || matches!(self, Self::Held(_) | Self::Plugin(_))
+            || matches!(self, Self::Held(_) | Self::BeyondUndo { .. } | Self::Plugin(_))
     }
 
     /// What "always" stores. `None` for what can be approved only once.
@@ -132,7 +139,7 @@ impl Subject {
             }
             Self::Plugin(it) => it.always_pattern(),
             Self::Companion(folder) => folder.to_str().map(str::to_owned),
-            Self::Held(_) => None,
+            Self::Held(_) | Self::BeyondUndo { .. } => None,
             Self::Connect(at) | Self::Open { at, .. } if matches!(at.port, 80 | 443) => at
                 .covering_patterns()
                 .into_iter()

@@ -33,7 +33,7 @@ pub struct SubRun {
     pub directory: PathBuf,
     pub prompt: String,
     /// The workspace of the turn that waits for this one. The box gets exactly that, whatever
-    /// `directory` holds, and that turn's checkpoint covers both.
+    /// `directory` holds, and undoing that turn takes back both.
     pub within: Option<Place>,
     /// The `session` of an earlier report, to continue it.
     pub session: Option<String>,

@@ -161,6 +161,38 @@ impl Git {
         command.and_then(|mut it| output(it.args(["check-ignore", "-q", "--"]).arg(path))).is_ok()
     }
 
+    /// Those of `paths`, which are absolute, that git ignores. None if git cannot say.
+    pub fn ignored(&self, work_tree: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let ask = || {
+            let near = paths.iter().flat_map(|path| path.strip_prefix(work_tree));
+            // Without `./`, git would take a colon at the start of a name for pathspec magic.
+            let list = near.flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"]);
+            let mut command = self.in_repository(work_tree)?;
+            command.stdin(file_holding(&list.collect::<Vec<_>>().concat())?);
+            output(command.args(["check-ignore", "-z", "--stdin"]))
+        };
+        let near = |name: &[u8]| {
+            work_tree.join(OsStr::from_bytes(name.strip_prefix(b"./").unwrap_or(name)))
+        };
+        records(&ask().unwrap_or_default()).map(near).collect()
+    }
+
+    pub fn tracks_below(&self, work_tree: &Path, folder: &Path) -> io::Result<bool> {
+        let mut command = self.in_repository(work_tree)?;
+        command.env("GIT_LITERAL_PATHSPECS", "1").args(["ls-files", "-z", "--"]).arg(folder);
+        Ok(!output(&mut command)?.is_empty())
+    }
+
+    /// Runs any command in a repository that boxgate has made for itself.
+    pub fn run_in_scratch(
+        &self,
+        work_tree: &Path,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> io::Result<Vec<u8>> {
+        output(self.in_repository(work_tree)?.args(arguments).stdin(file_holding(input)?))
+    }
+
     /// A blob of at most `limit` bytes that the repository in `git_directory` stores itself. A box
     /// can name another repository's objects as alternates, so git is shown a store without those.
     pub fn blob(

@@ -38,7 +38,7 @@ pub fn give_large_blocks_back() {
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;
-    use std::os::fd::{AsFd, OwnedFd};
+    use std::os::fd::{AsFd, AsRawFd, OwnedFd};
     use std::path::Path;
 
     use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, openat2};
@@ -60,6 +60,25 @@ mod linux {
     pub fn open_beneath(root: &Path, path: &Path, flags: OFlags) -> Result<OwnedFd> {
         let root = crate::host::files::open_without_links(root)?;
         openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH)
+    }
+
+    /// Takes a lease of this kind, and gives it back at once.
+    pub fn grants_lease(file: impl AsFd, kind: i32) -> bool {
+        const F_SETSIG: i32 = 10;
+        let file = file.as_fd().as_raw_fd();
+        // SAFETY: the descriptor is open, and these commands take a number.
+        let control = |command, value: i32| unsafe { libc::fcntl(file, command, value) };
+        // Whoever opened the file just now would have the kernel send SIGIO, which kills. SIGURG is ignored.
+        let is_granted =
+            control(F_SETSIG, libc::SIGURG) == 0 && control(libc::F_SETLEASE, kind) == 0;
+        control(libc::F_SETLEASE, libc::F_UNLCK);
+        is_granted
+    }
+
+    /// The kernel grants a write lease only on a file that no other descriptor has open.
+    pub fn may_be_open(path: &Path) -> bool {
+        let file = crate::host::files::open_regular_without_links(path);
+        file.is_ok_and(|file| !grants_lease(file, libc::F_WRLCK))
     }
 
     pub fn end_with_us(command: &mut tokio::process::Command) {
@@ -120,6 +139,11 @@ mod macos {
         path.is_ok_and(
             |path| unsafe { libc::pathconf(path.as_ptr(), libc::_PC_CASE_SENSITIVE) } == 0,
         )
+    }
+
+    /// macOS has no quick way to tell.
+    pub fn may_be_open(_: &Path) -> bool {
+        false
     }
 
     /// macOS has no such call. The child learns of our end when its input closes.

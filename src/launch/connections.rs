@@ -20,6 +20,7 @@ use crate::gate::{Actor, Asker, Decision, Denial, Holder, Request, Scene, Subjec
 use crate::markdown::code_span;
 use crate::relay::{Dialog, Reply};
 use crate::sandbox::{Arrival, BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
+use crate::undo::NoRoom;
 
 /// Whom to ask about a box's connections.
 pub trait Face: Asker {
@@ -131,6 +132,19 @@ impl Doors {
         tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(async move {
             while let Some(notice) = notices.recv().await {
                 face.tell(code_span(&notice));
+            }
+        }));
+    }
+
+    /// Asks the user about each change that undo has no room for.
+    pub fn ask_all(&self, mut questions: UnboundedReceiver<NoRoom>) {
+        let keeper = self.keeper.clone();
+        tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(async move {
+            while let Some(question) = questions.recv().await {
+                let (path, why) = (question.path.clone(), question.why.clone());
+                if keeper.decide(Subject::BeyondUndo { path, why }).await.is_ok() {
+                    question.allow();
+                }
             }
         }));
     }

@@ -36,6 +36,8 @@ impl Machine {
             chores: Default::default(),
             dev_servers: Default::default(),
             host_mounts_view: self.host_mounts_view.clone(),
+            // What it changes then belongs to the turn that waits for it.
+            trackers: mandate.within.as_ref().map(|_| self.trackers.clone()).unwrap_or_default(),
             mandate: Some(mandate),
         })
     }

@@ -6,11 +6,13 @@ mod backends;
 mod connections;
 mod dev_servers;
 mod freshness;
+mod gone_projects;
 mod held;
 mod images;
 mod mandate;
 mod registries;
 mod stamps;
+mod undo;
 mod view;
 mod vigil;
 
@@ -20,8 +22,10 @@ use std::sync::Arc;
 
 pub use connections::{Face, Keeper, OpenTurn};
 pub use freshness::{Change, Freshness};
+pub use gone_projects::GoneProject;
 pub use held::review_held;
 pub use mandate::Mandate;
+pub use undo::BoxUndo;
 pub use vigil::Vigil;
 
 use crate::agents::accounts::Custody;
@@ -50,6 +54,7 @@ pub struct Machine {
     dev_servers: dev_servers::DevServers,
     /// Set once a guest was not allowed to mount the filtered view. Only a launch tells.
     host_mounts_view: std::cell::Cell<bool>,
+    trackers: undo::Trackers,
     /// Set in a sub-run.
     pub mandate: Option<Mandate>,
 }
@@ -63,6 +68,8 @@ pub struct Launched {
     pub git: Git,
     pub freshness: Freshness,
     pub vigil: Vigil,
+    /// `None` for a box that has no project.
+    pub undo: Option<BoxUndo>,
     /// For the user, in plain text.
     pub warnings: Vec<String>,
     /// Where its dev servers and services are, in Markdown that also reads as plain text.
@@ -95,6 +102,7 @@ impl Machine {
             chores: Default::default(),
             dev_servers: Default::default(),
             host_mounts_view: false.into(),
+            trackers: Default::default(),
             mandate: None,
         }))
     }
@@ -267,7 +275,13 @@ impl Machine {
         }
         warnings.append(&mut view.warnings);
         let git = viewer.git.clone();
-        let notices = self.serve_view(&view, &viewer, &chosen.maker, &mut plan)?;
+        let tracker = workspace.map(|workspace| self.tracker(workspace, &git, &settings));
+        let (asking, questions) = tokio::sync::mpsc::unbounded_channel();
+        let observer = tracker
+            .as_ref()
+            .filter(|_| writable)
+            .map(|it| it.observer(view.project_roots(), asking));
+        let notices = self.serve_view(&view, &viewer, observer, &chosen.maker, &mut plan)?;
         let scene = Rc::new(self.scene(viewer, place, view, &occupant, plan.shown()));
         crate::services::up(&scene).await?;
         let freshness = Freshness::new(self, &scene, companions, occupant.login_watch.clone())
@@ -286,6 +300,7 @@ impl Machine {
         let (closing, keeper) = (doors.closing(), doors.keeper.clone());
         if let Some(notices) = notices {
             doors.tell_all(notices);
+            doors.ask_all(questions);
         }
         let images_warnings = built.map(|built| built.warnings(scene.view.clone()));
         let backends_reason = chosen.why();
@@ -320,6 +335,7 @@ impl Machine {
         Ok(Launched {
             running,
             backends_reason,
+            undo: tracker.map(|tracker| BoxUndo::new(tracker, &scene)),
             scene,
             occupant,
             git,

@@ -1,5 +1,7 @@
 //! Starts the server of a filtered view.
 
+use std::sync::Arc;
+
 use rustix::process::{getgid, getuid};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -8,7 +10,7 @@ use crate::error::Result;
 use crate::host::Programs;
 use crate::sandbox::{self, Maker, Plan};
 use crate::store::Store;
-use crate::workspace::{View, ViewKind, Viewer, filtered};
+use crate::workspace::{Observer, View, ViewKind, Viewer, filtered};
 
 impl Machine {
     /// Returns its notices for the user. `None` under mounts, which need no server.
@@ -16,6 +18,7 @@ impl Machine {
         &self,
         view: &View,
         viewer: &Viewer,
+        observer: Option<Arc<dyn Observer>>,
         maker: &Maker,
         plan: &mut Plan,
     ) -> Result<Option<UnboundedReceiver<String>>> {
@@ -35,7 +38,8 @@ impl Machine {
         // The view's threads cannot share the relay's connection to the store.
         let record =
             move |before: &_, after: &_| Store::open(&state)?.update_withheld(before, after);
-        plan.view_descriptors = filtered::serve(view, viewer.clone(), user, notices, record)?;
+        plan.view_descriptors =
+            filtered::serve(view, viewer.clone(), user, notices, observer, record)?;
         plan.view_breakdown = view.breakdown();
         Ok(Some(received))
     }

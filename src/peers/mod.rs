@@ -13,14 +13,15 @@ use tokio::sync::Semaphore;
 
 use crate::agents::Choice;
 use crate::config::{Policy, Role, Settings};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::gate::{Actor, Asker, Decision, Errand, Request, Scene, Subject};
 use crate::headless::{Report, SubRun};
+use crate::launch::BoxUndo;
 use crate::launch::{Keeper, Machine, OpenTurn};
 use crate::text;
 use crate::tools::{Failure, Tool, Toolbox};
-use crate::workspace::checkpoint::{Checkpoints, Difference};
-use crate::workspace::{Access, Undoable};
+use crate::undo::Difference;
+use crate::workspace::Access;
 
 /// Each is a box and an agent's process. Further calls wait.
 const MAX_AT_WORK: usize = 4;
@@ -156,20 +157,12 @@ fn directory_in(scene: &Scene, turn: &OpenTurn, given: Option<&Path>) -> Result<
 
 /// Compares files and not commits, so nothing that the peer does to git can hide a change.
 async fn delegate(run: SubRun, lead: &Keeper, workspace: &Path) -> Result<Value> {
-    let scope = Undoable {
-        view: lead.scene.view.clone(),
-        workspace: workspace.to_owned(),
-        git: lead.machine.git(&lead.scene),
-    };
-    let checkpoints =
-        Checkpoints::new(lead.scene.directories.checkpoints(workspace), workspace.into());
-    let taking = tokio::task::spawn_blocking(move || {
-        let baseline = checkpoints.baseline(&scope)?;
-        Ok::<_, Error>(move || checkpoints.changes_since(&baseline, &scope))
-    });
-    let compare = taking.await.context("cannot take a baseline")??;
+    let tracker =
+        lead.machine.tracker(workspace, &lead.machine.git(&lead.scene), &lead.scene.settings);
+    let undo = BoxUndo::new(tracker, &lead.scene);
+    let baseline = undo.work(|tracker, scope| tracker.baseline(scope)).await?;
     let report = lead.machine.sub_run(run).await;
-    let difference = tokio::task::spawn_blocking(compare).await.context("cannot compare")?;
+    let difference = undo.work(|tracker, scope| tracker.changes_since(baseline, scope)).await;
     describe(report, difference)
 }
 

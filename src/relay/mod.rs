@@ -73,6 +73,10 @@ pub trait Surroundings {
     fn holds_changes(&self, _of: BoxId) -> bool {
         false
     }
+    /// Whether the server may have something to ask or to say before a turn in this box ends.
+    fn needs_review(&self, of: BoxId) -> bool {
+        self.holds_changes(of)
+    }
     fn recall(&self, session: &str) -> Option<SessionRecord>;
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>>;
 }
@@ -113,6 +117,7 @@ pub enum Effect {
         turn: TurnId,
         session: SessionKey,
         command: Option<OwnCommand>,
+        first_words: String,
     },
     /// The agent has answered, and its box holds changes. Answer with `handle_turn_reviewed`.
     ReviewTurn {

@@ -22,7 +22,7 @@ pub(super) struct Turn {
     pub editors_id: Id,
     /// The prompt, for as long as the agent has not been sent it.
     unsent: Option<String>,
-    /// The agent's answer, while the user reviews the changes that the box holds.
+    /// The agent's answer, while the server goes over what the turn has changed.
     answer: Option<String>,
     pub is_cancelled: bool,
 }
@@ -32,7 +32,7 @@ pub(super) struct Turn {
 pub enum OwnCommand {
     Status,
     Grants(String),
-    Undo,
+    Undo(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -50,7 +50,7 @@ impl OwnCommand {
         [
             json!({ "name": "box", "description": "What the box sees, and what the gate has decided" }),
             json!({ "name": "box-grants", "description": "List or revoke remembered answers", "input": { "hint": "revoke ID" } }),
-            json!({ "name": "box-undo", "description": "Take back the last turn's changes to the project" }),
+            json!({ "name": "box-undo", "description": "Take back this thread's last turn", "input": { "hint": "list, redo, or a turn's number" } }),
         ]
     }
 
@@ -61,7 +61,7 @@ impl OwnCommand {
         match text.split_once(char::is_whitespace).unwrap_or((text, "")) {
             ("/box", _) => Some(Self::Status),
             ("/box-grants", arguments) => Some(Self::Grants(arguments.trim().to_owned())),
-            ("/box-undo", _) => Some(Self::Undo),
+            ("/box-undo", arguments) => Some(Self::Undo(arguments.trim().to_owned())),
             _ => None,
         }
     }
@@ -84,6 +84,7 @@ impl<S: Surroundings> Relay<S> {
             turn: id,
             session: key,
             command: OwnCommand::of(message),
+            first_words: first_words(message),
         });
     }
 
@@ -154,9 +155,9 @@ impl<S: Surroundings> Relay<S> {
         let Some(session) = self.sessions.get(&key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
         // Another turn may be in the middle of a checkout, so the last one to end brings the review.
-        let holds_changes =
-            |id| self.surroundings.holds_changes(id) && !self.is_another_at_work(id, key);
-        if let (Ok(message), true) = (&response, session.in_box().is_some_and(holds_changes))
+        let needs_review =
+            |id| self.surroundings.needs_review(id) && !self.is_another_at_work(id, key);
+        if let (Ok(message), true) = (&response, session.in_box().is_some_and(needs_review))
             && let Some(turn) = self.sessions.get_mut(&key).and_then(|it| it.turn.as_mut())
         {
             turn.answer = Some(message.text.to_owned());
@@ -176,13 +177,20 @@ impl<S: Surroundings> Relay<S> {
     /// Tells every agent that has worked in this session's project, along with its next prompt.
     pub fn tell_agents(&mut self, key: SessionKey, note: &str) {
         let Some(root) = self.sessions.get(&key).map(|it| it.place.root.clone()) else { return };
+        let others = self.sessions.iter().filter(|(_, it)| it.place.root == root);
+        for key in others.map(|(key, _)| *key).collect::<Vec<_>>() {
+            self.tell_agent(key, note);
+        }
+    }
+
+    /// The same for one session. An agent that has had no prompt needs no note.
+    pub fn tell_agent(&mut self, key: SessionKey, note: &str) {
         let note = format!("{NOTE_START}{note}]");
-        for session in self.sessions.values_mut().filter(|it| it.place.root == root) {
-            if session.has_history && !session.notes.contains(&note) {
-                // A thread that nobody uses must not collect them without end.
-                session.notes.truncate(MAX_NOTES - 1);
-                session.notes.push(note.clone());
-            }
+        let session = self.sessions.get_mut(&key);
+        if let Some(session) = session.filter(|it| it.has_history && !it.notes.contains(&note)) {
+            // A thread that nobody uses must not collect them without end.
+            session.notes.truncate(MAX_NOTES - 1);
+            session.notes.push(note);
         }
     }
 
@@ -331,6 +339,13 @@ fn add_briefings(params: &mut Value, briefings: Vec<String>) -> bool {
     let blocks = blocks.filter(|_| !is_command && !briefings.is_empty());
     let as_block = |text| json!({ "type": "text", "text": text });
     blocks.map(|blocks| blocks.extend(briefings.into_iter().map(as_block))).is_some()
+}
+
+fn first_words(message: &Message) -> String {
+    let params = message.params();
+    let blocks = params["prompt"].as_array().into_iter().flatten();
+    let text = blocks.filter_map(|block| block["text"].as_str()).find(|it| !it.trim().is_empty());
+    text.unwrap_or_default().trim_start().chars().take(200).collect()
 }
 
 fn title_from(prompt: &str) -> String {

@@ -15,7 +15,7 @@ use crate::agents::shell;
 use crate::error::Error;
 use crate::gate::{Holder, Scene};
 use crate::host::git::Git;
-use crate::launch::{Freshness, Launched, Vigil};
+use crate::launch::{BoxUndo, Freshness, Launched, Vigil};
 use crate::markdown::code_span;
 use crate::relay::{BoxId, BoxSpec};
 use crate::sandbox::{AgentPipes, Runner, Running, Strikes};
@@ -43,6 +43,7 @@ pub struct LiveBox {
     pub missing_files_read_as_empty: bool,
     pub freshness: RefCell<Freshness>,
     pub vigil: Vigil,
+    pub undo: Option<BoxUndo>,
     pub addresses: Vec<String>,
     /// Markdown, for the next turn in this box.
     pub notices: RefCell<Vec<String>>,
@@ -120,6 +121,7 @@ impl Server {
             git,
             freshness,
             vigil,
+            undo,
             warnings,
             addresses,
             connections: _connections,
@@ -135,6 +137,7 @@ impl Server {
             missing_files_read_as_empty: occupant.missing_files_read_as_empty,
             freshness: freshness.into(),
             vigil,
+            undo,
             notices: RefCell::new(
                 warnings
                     .iter()
@@ -175,6 +178,9 @@ impl Server {
         running.stop().await;
         let last = live.vigil.enter(Phase::BetweenTurns).await;
         last.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+        if let Some(undo) = &live.undo {
+            undo.close().await;
+        }
     }
 
     async fn relay_to(

@@ -64,6 +64,15 @@ impl Surroundings for Lookups {
         self.live.borrow().get(&of).is_some_and(|live| live.scene.view.holds_changes())
     }
 
+    fn needs_review(&self, of: BoxId) -> bool {
+        let has_changes = |live: &Rc<super::LiveBox>| {
+            live.writable && live.undo.iter().any(|it| it.has_changes())
+        };
+        self.holds_changes(of)
+            || self.machine.within().is_none()
+                && self.live.borrow().get(&of).is_some_and(has_changes)
+    }
+
     fn briefings(&self, of: BoxId) -> Vec<String> {
         let briefings =
             |live: &Rc<super::LiveBox>| self.machine.tools.briefings(&live.scene.settings);

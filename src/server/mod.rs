@@ -6,7 +6,6 @@ mod accounts;
 mod asking;
 mod boxes;
 mod buffers;
-mod checkpoints;
 mod elicitation;
 mod files;
 mod lookout;
@@ -19,6 +18,7 @@ mod stdio;
 mod terminals;
 mod trace;
 mod turns;
+mod undo;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,7 +54,7 @@ struct Server {
     replies: RefCell<BTreeMap<AskId, oneshot::Sender<Reply>>>,
     mcp: Rc<mcp::McpServers>,
     terminals: terminals::Terminals,
-    checkpoints: checkpoints::Shelves,
+    open_turns: undo::OpenTurns,
     saved_sessions: RefCell<BTreeMap<String, (SessionRecord, Instant)>>,
     /// The digests of project settings that the user has declined.
     declined: RefCell<Vec<String>>,
@@ -100,7 +100,7 @@ pub async fn serve(
         replies: RefCell::default(),
         mcp,
         terminals: Default::default(),
-        checkpoints: Default::default(),
+        open_turns: Default::default(),
         saved_sessions: RefCell::default(),
         declined: RefCell::default(),
         moved_for_tree: RefCell::default(),
@@ -185,12 +185,18 @@ impl Server {
                 server.with(|relay| relay.handle_timer(timer));
             })),
             Effect::CatchUp(id) => run_or_spawn(async move { server.catch_up(id).await }),
-            Effect::PrepareTurn { turn, session, command } => run_or_spawn(async move {
-                let preparation = server.prepare_turn(session, turn, command).await;
-                server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
-            }),
+            Effect::PrepareTurn { turn, session, command, first_words } => {
+                run_or_spawn(async move {
+                    let preparation =
+                        server.prepare_turn(session, turn, command, &first_words).await;
+                    server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
+                })
+            }
             Effect::ReviewTurn { turn, session } => drop(self.chores.spawn_local(async move {
                 server.review_turn(session, turn).await;
+                if let Some(visit) = server.visit(session) {
+                    server.end_recording(&visit.live, session, turn).await;
+                }
                 server.with(|relay| relay.handle_turn_reviewed(session, turn));
             })),
             Effect::TurnEnded { turn, session, in_box } => self.after_turn(turn, session, in_box),

@@ -3,14 +3,11 @@
 use std::fmt::Write;
 use std::rc::Rc;
 
-use serde_json::json;
-
-use super::asking::{answer_in, option};
 use super::{Server, Visit};
-use crate::error::{Error, Result};
-use crate::gate::{Answer, Holder};
+use crate::error::Result;
+use crate::gate::Holder;
 use crate::markdown::code_span;
-use crate::relay::{Audience, Dialog, OwnCommand, TurnId};
+use crate::relay::{OwnCommand, TurnId};
 use crate::store::{Outcome, Reach};
 use crate::text;
 use crate::workspace::REVEAL;
@@ -27,7 +24,7 @@ impl Server {
         let answer = match command {
             OwnCommand::Status => self.status(visit)?,
             OwnCommand::Grants(arguments) => self.grants(visit, &arguments).await?,
-            OwnCommand::Undo => self.undo(visit, turn).await?,
+            OwnCommand::Undo(arguments) => self.undo(visit, turn, &arguments).await?,
         };
         self.with(|relay| relay.say(visit.key, &answer));
         Ok(())
@@ -165,46 +162,5 @@ impl Server {
                 lines[..MAX_LISTED].concat()
             ),
         })
-    }
-
-    async fn undo(self: &Rc<Self>, visit: &Visit, turn: TurnId) -> Result<String> {
-        let shelf =
-            self.shelf(&visit.live).ok_or_else(|| Error::new("this session has no project"))?;
-        let busy = || {
-            Error::new("another thread is at work in this project").fix("wait for it, or cancel it")
-        };
-        let plan = {
-            let mut shelf = shelf.lock().await;
-            shelf.open_turns.is_empty().then_some(()).ok_or_else(busy)?;
-            shelf.work(&visit.live, |checkpoints, scope| checkpoints.plan_undo(scope)).await?
-        };
-        let Some(plan) = plan else {
-            return Ok("No turn has changed anything that could be taken back.".into());
-        };
-
-        let dialog = Dialog {
-            title: format!("Take back the last turn? {}", plan.describe(8, code_span).join(" ")),
-            details: [("kind".to_owned(), json!("other"))].into_iter().collect(),
-            options: vec![
-                option("allow_once", "Take it back", "allow_once"),
-                option("reject_once", "Keep it", "reject_once"),
-            ],
-        };
-        if !matches!(
-            answer_in(
-                &self
-                    .await_reply(|relay| relay.open_dialog(Audience::Turn(visit.key, turn), dialog))
-                    .await
-            ),
-            Answer::Allow(_)
-        ) {
-            return Ok("Nothing was changed.".into());
-        }
-        let mut shelf = shelf.lock().await;
-        shelf.open_turns.is_empty().then_some(()).ok_or_else(busy)?;
-        let undone = shelf
-            .work(&visit.live, move |checkpoints, scope| checkpoints.undo(&plan, scope))
-            .await?;
-        Ok(format!("{} The agent does not know of this.", undone.describe(8, code_span).join(" ")))
     }
 }

@@ -1,4 +1,4 @@
-//! What happens around each turn: trust, changed settings, notices and the checkpoint.
+//! What happens around each turn: trust, changed settings, notices and undo.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -42,10 +42,13 @@ impl Server {
         key: SessionKey,
         turn: TurnId,
         command: Option<OwnCommand>,
+        first_words: &str,
     ) -> Preparation {
         // Without a box, the relay has ended the turn already.
         let Some(visit) = self.visit(key) else { return Preparation::ReplaceBox };
-        self.try_to_prepare(&visit, turn, command).await.unwrap_or_else(Preparation::Failed)
+        self.try_to_prepare(&visit, turn, command, first_words)
+            .await
+            .unwrap_or_else(Preparation::Failed)
     }
 
     /// The rare steps are boxed, or every turn would copy their state.
@@ -54,6 +57,7 @@ impl Server {
         visit: &Visit,
         turn: TurnId,
         command: Option<OwnCommand>,
+        first_words: &str,
     ) -> Result<Preparation> {
         let live = &visit.live;
         // A sub-run's prompt is not the user's, and it must not gain trust that its caller lacks.
@@ -83,7 +87,7 @@ impl Server {
         if change == Change::NeedsNewBox || has_outgrown {
             let is_alone =
                 self.relay.borrow().others_in_turn(visit.session.in_box, visit.key).is_empty();
-            if is_alone && live.scene.view.holds_changes() {
+            if is_alone {
                 Box::pin(self.review_turn(visit.key, turn)).await;
             }
             return Ok(Preparation::ReplaceBox);
@@ -97,7 +101,7 @@ impl Server {
             Box::pin(self.mention_tracked_secrets(visit)).await?;
         }
         self.mention_missing_mcp_servers(visit).await;
-        self.checkpoint_before(visit, turn).await;
+        self.begin_recording(visit, turn, first_words).await;
         if self.relay.borrow().open_turn(visit.key) == Some(turn) {
             let tree = live.vigil.enter(Phase::InTurn).await;
             tree.notices.iter().for_each(|it| self.with(|relay| relay.tell(visit.key, it)));
@@ -118,7 +122,8 @@ impl Server {
     }
 
     pub(super) async fn review_turn(self: &Rc<Self>, key: SessionKey, turn: TurnId) {
-        let Some(visit) = self.visit(key) else { return };
+        let visit = self.visit(key).filter(|visit| visit.live.scene.view.holds_changes());
+        let Some(visit) = visit else { return };
         let audience = Audience::Turn(key, turn);
         let face =
             SessionFace { server: self, session: key, audience, details: Default::default() };
@@ -153,7 +158,7 @@ impl Server {
                 planted.iter().for_each(|notice| server.with(|relay| relay.tell_now(key, notice)));
             };
             // Both take their locks at once, so that the next prompt cannot overtake either.
-            tokio::join!(report, server.checkpoint_after(&live, turn));
+            tokio::join!(report, server.end_recording(&live, key, turn));
         });
     }
 

@@ -61,6 +61,10 @@ impl Store {
         self.rows(&sql, (agent, cwd, limit, skip), session)
     }
 
+    pub fn forget_sessions_in(&self, workspace: &std::path::Path) -> Result<()> {
+        self.change("DELETE FROM sessions WHERE workspace = ?", [blob(workspace)]).map(drop)
+    }
+
     pub fn forget_session(&self, agent: &str, id: &str) -> Result<()> {
         self.change("DELETE FROM sessions WHERE agent = ? AND id = ?", (agent, id)).map(drop)
     }

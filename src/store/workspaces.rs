@@ -13,6 +13,12 @@ impl Store {
         self.rows("SELECT path FROM workspaces", (), |row| path_at(row, 0))
     }
 
+    /// Every directory that has had a session, or that a box was allowed to write.
+    pub fn known_directories(&self) -> Result<Vec<PathBuf>> {
+        let sql = "SELECT path FROM workspaces UNION SELECT workspace FROM sessions ORDER BY 1";
+        self.rows(sql, (), |row| path_at(row, 0))
+    }
+
     pub fn note_written(&self, directory: &Path) -> Result<()> {
         self.change("INSERT OR IGNORE INTO workspaces VALUES (?)", [blob(directory)]).map(drop)
     }

@@ -304,11 +304,19 @@ impl View {
         }
     }
 
-    /// The rules for a directory's entries, and what those inherit. `None` in a companion too.
-    pub(super) fn enter(&self, directory: &Path) -> Option<(&Rules, Lineage)> {
-        let tree =
-            self.surveyed().tree_of(directory).filter(|tree| tree.role != Role::Companion)?;
-        Some((&tree.survey.rules, tree.survey.rules.entered(directory)))
+    /// The trees that a box may write, unless its policy is `plan`. Parents come first.
+    pub fn project_roots(&self) -> Vec<PathBuf> {
+        let own = self.trees.iter().filter(|tree| tree.role != Role::Companion);
+        own.map(|tree| tree.root().to_owned()).collect()
+    }
+
+    /// A quick test for the files in `directory`. It passes most of the visible ones, and no other.
+    pub fn ordinary_files_in(&self, directory: &Path) -> impl Fn(&Path) -> bool + use<'_> {
+        let tree = self.surveyed().tree_of(directory).filter(|tree| tree.role != Role::Companion);
+        let entered = tree.map(|tree| (&tree.survey.rules, tree.survey.rules.entered(directory)));
+        move |file| {
+            entered.as_ref().is_some_and(|(rules, lineage)| rules.is_ordinary(lineage, file))
+        }
     }
 
     /// Whether the box sees the host's own file or directory there. Callers copy what passes, so it

@@ -19,7 +19,9 @@ fn number_from(variable: &str, default: u64) -> u64 {
 /// Readies a world for `AGENT`. Every host name leads to `outside`.
 fn furnish(world: &mut World, outside: &Server, settings: &str) {
     world.set("HTTP_PROXY", outside.url());
-    world.settings(&format!("commands.allow = [\"curl\", \"touch\", \"sleep\"]\n{settings}"));
+    world.settings(&format!(
+        "commands.allow = [\"curl\", \"touch\", \"sleep\", \"./work.sh\"]\n{settings}"
+    ));
     world.write("agent.sh", include_str!("agent.sh"));
     world.write(".env", support::SECRET);
     world.host("git add agent.sh && git commit -qm agent");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{View, ViewKind, Viewer, Withheld};
+use super::{Observer, View, ViewKind, Viewer, Withheld};
 use crate::error::{Error, Result};
 
 type WithheldPaths = BTreeMap<PathBuf, Withheld>;
@@ -24,6 +24,7 @@ pub fn serve(
     _viewer: Viewer,
     _user: (u32, u32),
     _notices: UnboundedSender<String>,
+    _observer: Option<std::sync::Arc<dyn Observer>>,
     _record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
     Err(needs_linux())

@@ -18,7 +18,7 @@ use super::judging::Entry;
 use super::names::{Told, rights};
 use super::nodes::Number;
 use super::state::{Halt, Outcome, State};
-use crate::workspace::{Access, tokens};
+use crate::workspace::{Access, Action, tokens};
 
 /// What `admit_contents` looks at is one short line.
 const MAX_POINTER_BYTES: usize = 8192;
@@ -191,7 +191,10 @@ impl State {
 
     /// A process closes one descriptor. Unlike `release`, this comes before its call returns.
     pub fn flush(&mut self, handle: u64, owner: u64) {
-        if let Ok(&Handle { node, identity, stamp, .. }) = self.handles.get(handle) {
+        if let Ok(&Handle { node, identity, stamp, may_write, .. }) = self.handles.get(handle) {
+            if let Some(observer) = self.observer.as_ref().filter(|_| may_write) {
+                observer.note_closed(identity.device, identity.inode);
+            }
             self.locks.flush(identity, owner);
             self.note_dropped_pages(node, stamp);
         }
@@ -259,16 +262,23 @@ impl State {
         if offset == 0 {
             self.refuse_copy_of_notice(node, data)?;
         }
-        if let Some(contents) = self.made.contents(identity) {
-            let start = usize::try_from(offset).map_err(|_| Errno::FBIG)?;
-            let length = contents.len().max(start.saturating_add(data.len()));
-            self.edit_own(identity, guarded, length, start, data)?;
-            flags = ReadWriteFlags::empty();
-        }
-        let before = self.nodes.get(node)?.stat;
-        let before = (before.links > 1).then(|| Stat::of(&*file)).transpose()?;
-        let written = rustix::io::pwritev2(&*file, &[IoSlice::new(data)], offset, flags)?;
-        before.iter().for_each(|before| _ = self.keep_vetted(before, &*file));
+        let written = self.recorded_on(
+            &*file,
+            |path| Action::Write(path),
+            |state| {
+                if let Some(contents) = state.made.contents(identity) {
+                    let start = usize::try_from(offset).map_err(|_| Errno::FBIG)?;
+                    let length = contents.len().max(start.saturating_add(data.len()));
+                    state.edit_own(identity, guarded, length, start, data)?;
+                    flags = ReadWriteFlags::empty();
+                }
+                let before = state.nodes.get(node)?.stat;
+                let before = (before.links > 1).then(|| Stat::of(&*file)).transpose()?;
+                let written = rustix::io::pwritev2(&*file, &[IoSlice::new(data)], offset, flags)?;
+                before.iter().for_each(|before| _ = state.keep_vetted(before, &*file));
+                Ok(written)
+            },
+        )?;
         self.hear_own(&[], Some(node));
         Ok(written)
     }
@@ -295,9 +305,15 @@ impl State {
 
     fn truncate(&mut self, entry: &Entry, file: impl AsFd, size: u64) -> Outcome<()> {
         let length = usize::try_from(size).map_err(|_| Errno::FBIG)?;
-        self.edit_own(entry.stat.identity, guarded_path(entry), length, 0, &[])?;
         let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-        fs::ftruncate(fs::open(disk::pinned(&file), flags, fs::Mode::empty())?, size)?;
+        self.recorded_on(
+            &file,
+            |path| Action::Truncate(path),
+            |state| {
+                state.edit_own(entry.stat.identity, guarded_path(entry), length, 0, &[])?;
+                Ok(fs::ftruncate(fs::open(disk::pinned(&file), flags, fs::Mode::empty())?, size)?)
+            },
+        )?;
         self.keep_vetted(&entry.stat, file)?;
         Ok(())
     }
@@ -313,7 +329,8 @@ impl State {
         if self.made.contents(identity).is_some() {
             return Err(Errno::OPNOTSUPP.into());
         }
-        fs::fallocate(&*file, flags, offset, length)?;
+        let allocate = |_: &mut Self| Ok(fs::fallocate(&*file, flags, offset, length)?);
+        self.recorded_on(&*file, |path| Action::Write(path), allocate)?;
         self.hear_own(&[], Some(node));
         Ok(())
     }
@@ -334,14 +351,15 @@ impl State {
         if let Some((handle, size)) = handle.zip(wanted.size.take_if(|_| handle.is_some())) {
             let (open, file) = self.writable(handle)?;
             let (identity, guarded) = (open.identity, open.guarded.clone());
-            self.edit_own(
-                identity,
-                guarded,
-                usize::try_from(size).map_err(|_| Errno::FBIG)?,
-                0,
-                &[],
+            let length = usize::try_from(size).map_err(|_| Errno::FBIG)?;
+            self.recorded_on(
+                &*file,
+                |path| Action::Truncate(path),
+                |state| {
+                    state.edit_own(identity, guarded, length, 0, &[])?;
+                    Ok(fs::ftruncate(&*file, size)?)
+                },
             )?;
-            fs::ftruncate(&*file, size)?;
             self.hear_own(&[], Some(number));
             return self.attributes(number);
         }
@@ -384,21 +402,11 @@ impl State {
             }
             Err(errno) => return Err(errno.into()),
         };
-        if let Some(mode) = wanted.mode {
-            if before.is_link() {
-                return Err(Errno::OPNOTSUPP.into());
-            }
-            fs::chmod(disk::pinned(&*file), rights(mode, before.is_directory()))?;
-        }
-        if wanted.accessed.or(wanted.modified).is_some() {
-            let or_kept =
-                |time: Option<_>| time.unwrap_or(Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT });
-            let times = Timestamps {
-                last_access: or_kept(wanted.accessed),
-                last_modification: or_kept(wanted.modified),
-            };
-            fs::utimensat(&*file, "", &times, AtFlags::EMPTY_PATH)?;
-        }
+        self.recorded_on(
+            &*file,
+            |path| Action::Attributes(path),
+            |_| set_attributes(&file, &before, &wanted),
+        )?;
         self.keep_vetted(&before, &*file)?;
         self.hear_own(&[], Some(number));
         self.attributes(number)
@@ -419,6 +427,25 @@ impl State {
         };
         Ok(fs::accessat(fs::CWD, disk::pinned(&opened), wanted, AtFlags::EACCESS)?)
     }
+}
+
+fn set_attributes(file: &File, before: &Stat, wanted: &Wanted) -> Outcome<()> {
+    if let Some(mode) = wanted.mode {
+        if before.is_link() {
+            return Err(Errno::OPNOTSUPP.into());
+        }
+        fs::chmod(disk::pinned(file), rights(mode, before.is_directory()))?;
+    }
+    if wanted.accessed.or(wanted.modified).is_some() {
+        let or_kept =
+            |time: Option<_>| time.unwrap_or(Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT });
+        let times = Timestamps {
+            last_access: or_kept(wanted.accessed),
+            last_modification: or_kept(wanted.modified),
+        };
+        fs::utimensat(file, "", &times, AtFlags::EMPTY_PATH)?;
+    }
+    Ok(())
 }
 
 fn guarded_path(entry: &Entry) -> Option<PathBuf> {

@@ -16,7 +16,7 @@ use super::judging::{Directory, Entry};
 use super::state::{Outcome, State};
 use crate::host::files::file_holding;
 use crate::host::git::Config;
-use crate::workspace::Access;
+use crate::workspace::{Access, Action};
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Each costs a run of git.
@@ -143,8 +143,12 @@ impl State {
         std::fs::write(&edited, real)?;
         changed.iter().try_for_each(|(key, values)| self.git.set_config(&edited, key, values))?;
         let mode = present.as_ref().map_or(draft.stat.mode, |entry| entry.stat.mode);
-        let stat = replace(directory, name, &std::fs::read(edited)?, mode)?;
-        rustix::fs::unlinkat(&directory.opened, draft.name(), AtFlags::empty())?;
+        let (edited, from) = (std::fs::read(edited)?, &draft.path);
+        let stat = self.recorded(Action::Rename { from, to: &path }, |_| {
+            let stat = replace(directory, name, &edited, mode)?;
+            rustix::fs::unlinkat(&directory.opened, draft.name(), AtFlags::empty())?;
+            Ok(stat)
+        })?;
 
         present.iter().for_each(|entry| self.made.remove(entry.stat.identity));
         self.release_name(directory.number, draft);

@@ -284,10 +284,10 @@ impl State {
         let (path, source) = (to.place.path.join(name), self.open_path(&entry.path, OFlags::PATH)?);
         let file = self.copy_to_held(entry, &source, &path)?;
         if !self.remove_held(entry, AtFlags::empty())?
-            && let Err(errno) = fs::unlinkat(&from.opened, entry.name(), AtFlags::empty())
+            && let Err(halt) = self.unlink(from, entry, AtFlags::empty())
         {
             self.held.delete(Some(file));
-            return Err(errno.into());
+            return Err(halt);
         }
         self.hold(&path, Some(file), false);
         if let Some(number) = self.nodes.detach(from.number, entry.name()) {

@@ -159,10 +159,17 @@ impl Filesystem for Kernel {
         self.runner.patiently(request.request_id(), work, empty(reply));
     }
 
-    fn link(&self, _: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        replies::entry(reply, self.owner)(
-            self.runner.now(|state| state.link(node.0, parent.0, name)),
-        );
+    fn link(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        let name = name.to_owned();
+        let work = move |state: &mut State| state.link(node.0, parent.0, &name);
+        self.runner.patiently(request.request_id(), work, replies::entry(reply, self.owner));
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -217,7 +224,7 @@ impl Filesystem for Kernel {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -231,15 +238,30 @@ impl Filesystem for Kernel {
         let is_mapped = origin.contains(WriteFlags::FUSE_WRITE_CACHE);
         let appends = flags.0 & libc::O_APPEND != 0 && !is_mapped;
         let flags = if appends { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() };
-        match self.runner.now(|state| state.write(handle.0, offset, data, flags, is_mapped)) {
+        let answer = |outcome: rustix::io::Result<usize>| match outcome {
             Ok(written) => reply.written(written as u32),
             Err(errno) => reply.error(error(errno)),
+        };
+        let write = move |state: &mut State, data: &[u8]| {
+            state.write(handle.0, offset, data, flags, is_mapped)
+        };
+        // Only a write that has to wait needs its own copy of the data.
+        match self.runner.now(|state| write(state, data)) {
+            Err(rustix::io::Errno::AGAIN) => {
+                let data = data.to_vec();
+                self.runner.patiently(
+                    request.request_id(),
+                    move |state| write(state, &data),
+                    answer,
+                )
+            }
+            outcome => answer(outcome),
         }
     }
 
     fn fallocate(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -248,7 +270,8 @@ impl Filesystem for Kernel {
         reply: ReplyEmpty,
     ) {
         let flags = fs::FallocateFlags::from_bits_retain(mode.cast_unsigned());
-        empty(reply)(self.runner.now(|state| state.allocate(handle.0, flags, offset, length)));
+        let work = move |state: &mut State| state.allocate(handle.0, flags, offset, length);
+        self.runner.patiently(request.request_id(), work, empty(reply));
     }
 
     fn flush(

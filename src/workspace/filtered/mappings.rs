@@ -3,7 +3,7 @@
 //! refuses a shared mapping of a file that was opened without a cache.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Instant;
@@ -24,7 +24,6 @@ const DATABASE_MEMORY: [&str; 3] = ["-shm", "lock.mdb", ".mdb-lock"];
 /// After a search of the host's processes, the same file is not searched for until this many times
 /// as long has passed.
 const SEARCH_REST: u32 = 20;
-const F_SETSIG: i32 = 10;
 
 impl State {
     /// Whether the box may map a file that it is about to open with these flags.
@@ -90,13 +89,7 @@ impl State {
 fn has_writer(pinned: impl AsFd) -> bool {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
     let Ok(file) = fs::open(disk::pinned(&pinned), flags, Mode::empty()) else { return false };
-    // SAFETY: the descriptor is open, and these commands take a number.
-    let control = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
-    // A writer that came just now would have the kernel send SIGIO, which kills. SIGURG is ignored.
-    let is_granted =
-        control(F_SETSIG, libc::SIGURG) == 0 && control(libc::F_SETLEASE, libc::F_RDLCK) == 0;
-    control(libc::F_SETLEASE, libc::F_UNLCK);
-    !is_granted
+    !crate::host::kernel::grants_lease(file, libc::F_RDLCK)
 }
 
 /// The box's own mappings have the same path and inode, but the device of a FUSE mount. Btrfs and

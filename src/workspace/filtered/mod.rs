@@ -23,6 +23,7 @@ mod names;
 mod nodes;
 mod pages;
 mod pins;
+mod recording;
 mod replies;
 mod requests;
 mod review;
@@ -39,11 +40,12 @@ mod tests;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{View, ViewKind, Viewer};
+use super::{Observer, View, ViewKind, Viewer};
 use crate::error::{Context, Result};
 use surveys::{Surveys, WithheldPaths};
 
@@ -59,12 +61,14 @@ pub fn check_device() -> Result<()> {
 
 /// Starts the survey and the server, which lasts until the box ends or never gets the descriptors
 /// that this returns. `user` is who the user is for whoever mounts the view. `record` stores a
-/// change of what stays hidden. `notices` are for the user, in plain text.
+/// change of what stays hidden. `notices` are for the user, in plain text. `observer` is for a
+/// box that can write.
 pub fn serve(
     view: &View,
     viewer: Viewer,
     user: (u32, u32),
     notices: UnboundedSender<String>,
+    observer: Option<Arc<dyn Observer>>,
     record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
     let start = || -> io::Result<_> {
@@ -73,8 +77,9 @@ pub fn serve(
         let git = viewer.git.clone();
         let held = viewer.directories.held(view.workspace()).join(uuid::Uuid::now_v7().to_string());
         let surveys = Surveys::begin(view, viewer, Box::new(record))?;
-        let live =
-            threads::start(state::State::new(view, surveys, git, user, notices, held, ours)?)?;
+        let mut state = state::State::new(view, surveys, git, user, notices, held, ours)?;
+        state.observer = observer;
+        let live = threads::start(state)?;
         _ = view.server.set(Box::new(live));
         Ok(vec![device, guests.into()])
     };

@@ -14,7 +14,7 @@ use super::git_config::is_config;
 use super::judging::{Directory, Entry, Place};
 use super::nodes::Number;
 use super::state::{Halt, Outcome, State};
-use crate::workspace::Access;
+use crate::workspace::{Access, Action};
 
 /// Deeper trees are not moved, so that the walk through one has a bound.
 const MAX_DEPTH: usize = 128;
@@ -98,15 +98,22 @@ impl State {
         if moving.needs_copy {
             return Err(Errno::XDEV.into());
         }
-        fs::renameat_with(&from.opened, name, &to.opened, new_name, flags)?;
-        // The user may have saved a secret in there during the walk.
-        let has_changed = |(path, before): &(PathBuf, Time)| {
-            self.stat_path(path).is_none_or(|stat| stat.modified != *before)
+        let action = match is_exchange {
+            true => Action::Exchange(&entry.path, &new_path),
+            false => Action::Rename { from: &entry.path, to: &new_path },
         };
-        if moving.directories.iter().any(has_changed) {
-            fs::renameat_with(&to.opened, new_name, &from.opened, name, flags)?;
-            return Err(Errno::BUSY.into());
-        }
+        self.recorded(action, |state| {
+            fs::renameat_with(&from.opened, name, &to.opened, new_name, flags)?;
+            // The user may have saved a secret in there during the walk.
+            let has_changed = |(path, before): &(PathBuf, Time)| {
+                state.stat_path(path).is_none_or(|stat| stat.modified != *before)
+            };
+            if moving.directories.iter().any(has_changed) {
+                fs::renameat_with(&to.opened, new_name, &from.opened, name, flags)?;
+                return Err(Errno::BUSY.into());
+            }
+            Ok(())
+        })?;
 
         moving
             .adopted

@@ -14,8 +14,8 @@ use super::disk::{self, Identity, Stat};
 use super::judging::{Directory, Entry};
 use super::nodes::{Number, TOP};
 use super::state::{Outcome, State};
-use crate::workspace::Access;
 use crate::workspace::mount_plan::GIT_NOTES;
+use crate::workspace::{Access, Action};
 
 /// What the kernel is told of a file.
 #[derive(Default)]
@@ -278,7 +278,8 @@ impl State {
             (made, stat)
         } else {
             self.admit_marker(&directory.place, &directory.opened, name)?;
-            let made = make(&directory.opened, name)?;
+            let made =
+                self.recorded(Action::Create(&path), |_| Ok(make(&directory.opened, name)?))?;
             let stat = stat(&directory.opened, name, &made)?;
             self.stand_ins.unnote(&path);
             (made, stat)
@@ -349,13 +350,11 @@ impl State {
             return Err(Errno::PERM.into());
         }
         self.admit_marker(&directory.place, &directory.opened, name)?;
-        fs::linkat(
-            fs::CWD,
-            disk::pinned(&opened),
-            &directory.opened,
-            name,
-            AtFlags::SYMLINK_FOLLOW,
-        )?;
+        let to = directory.place.path.join(name);
+        self.recorded(Action::Link { from: &source.path, to: &to }, |_| {
+            let flags = AtFlags::SYMLINK_FOLLOW;
+            Ok(fs::linkat(fs::CWD, disk::pinned(&opened), &directory.opened, name, flags)?)
+        })?;
         let stat = self.keep_vetted(&source.stat, &opened)?;
         let entry = self.judge(&directory.place, name, stat);
         let told = self.introduce(parent, &entry);
@@ -389,7 +388,7 @@ impl State {
             if !self.is_removable_pointer(&directory.place, &entry) {
                 self.may_remove(&directory.place, &entry)?;
             }
-            fs::unlinkat(&directory.opened, name, flags)?;
+            self.unlink(&directory, &entry, flags)?;
         }
         opened.iter().for_each(|opened| _ = self.keep_vetted(&entry.stat, opened));
         self.release_name(parent, &entry);
@@ -399,6 +398,12 @@ impl State {
         }
         self.hear_own(&[(parent, name)], None);
         Ok(())
+    }
+
+    pub fn unlink(&mut self, directory: &Directory, entry: &Entry, flags: AtFlags) -> Outcome<()> {
+        self.recorded(Action::Replace(&entry.path), |_| {
+            Ok(fs::unlinkat(&directory.opened, entry.name(), flags)?)
+        })
     }
 
     pub fn release_name(&mut self, parent: Number, entry: &Entry) {

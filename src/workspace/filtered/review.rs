@@ -13,7 +13,8 @@ use rustix::io::Errno;
 
 use super::disk::{self, Stat};
 use super::held::Change;
-use super::state::State;
+use super::state::{Halt, State};
+use crate::workspace::Action;
 use crate::workspace::held::{HeldChange, SetAside, Version};
 use crate::workspace::unfinished::{is_rebase_state, names_program};
 
@@ -174,7 +175,7 @@ impl State {
         for made in std::mem::take(&mut self.held.made_directories).iter().rev() {
             if aside.paths.iter().any(|(path, _)| path.starts_with(made)) {
                 _ = self
-                    .in_parent(made, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR));
+                    .replace(made, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR));
             }
         }
         self.finish_review();
@@ -188,19 +189,26 @@ impl State {
         self.hear();
     }
 
-    fn in_parent<T>(
-        &self,
+    /// `act` gets the folder of `path` on the host, and its name.
+    fn replace(
+        &mut self,
         path: &Path,
-        act: impl FnOnce(&OwnedFd, &OsStr) -> rustix::io::Result<T>,
-    ) -> rustix::io::Result<T> {
+        act: impl FnOnce(&OwnedFd, &OsStr) -> rustix::io::Result<()>,
+    ) -> rustix::io::Result<()> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        act(&disk::open(fs::CWD, parent, OFlags::PATH)?, name)
+        let parent = disk::open(fs::CWD, parent, OFlags::PATH)?;
+        let action = Action::Replace(path);
+        // A review cannot wait for another dialog.
+        self.recorded(action, |_| Ok(act(&parent, name)?)).map_err(|halt| match halt {
+            Halt::Refused(errno) => errno,
+            _ => Errno::NOSPC,
+        })
     }
 
     /// The new file is written from memory, so the box holds no descriptor of it.
-    fn apply(&self, change: &HeldChange) -> io::Result<()> {
+    fn apply(&mut self, change: &HeldChange) -> io::Result<()> {
         let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
-        Ok(self.in_parent(&change.path, |parent, name| {
+        Ok(self.replace(&change.path, |parent, name| {
             if change.before == Version::Directory {
                 fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
             }

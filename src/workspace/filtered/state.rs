@@ -25,8 +25,8 @@ use super::stand_ins::{Made, StandIns};
 use super::surveys::Surveys;
 use crate::host::files::open_without_links;
 use crate::host::git::Git;
-use crate::workspace::View;
 use crate::workspace::view::Tree;
+use crate::workspace::{Observer, View};
 
 pub type Outcome<T> = Result<T, Halt>;
 
@@ -34,7 +34,7 @@ pub type Outcome<T> = Result<T, Halt>;
 #[derive(Debug, PartialEq)]
 pub enum Halt {
     Refused(Errno),
-    /// It waits for a lock.
+    /// It waits for a lock, or for the user's answer.
     Blocked,
     /// It will be answered in a moment.
     Soon,
@@ -77,6 +77,7 @@ pub struct State {
     pub held: Held,
     /// The config files and keys of the remotes that this box added.
     pub own_remotes: HashSet<(PathBuf, String)>,
+    pub observer: Option<Arc<dyn Observer>>,
     pub git: Git,
     pub user: (u32, u32),
     notices: UnboundedSender<String>,
@@ -119,6 +120,7 @@ impl State {
             vetted: HashMap::new(),
             held: Held::new(held),
             own_remotes: HashSet::new(),
+            observer: None,
             git,
             user,
             notices,

@@ -8,6 +8,8 @@ mod planting;
 mod secrets;
 mod sharing;
 mod twin;
+mod undo;
+mod undo_sequences;
 
 use crate::support::*;
 

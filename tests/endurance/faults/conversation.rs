@@ -66,7 +66,7 @@ impl Conversation {
 
     pub fn prompt(&mut self, session: &str) -> u64 {
         let id = self.last_id + 1;
-        let text = format!("tool-{id}; touch made-{id}; curl -s http://host-{id}.example/");
+        let text = format!("tool-{id}; ./work.sh {id}; curl -s http://host-{id}.example/");
         self.say(session, &text)
     }
 
@@ -99,7 +99,10 @@ impl Conversation {
             Some("session/request_permission") => {
                 let options =
                     ["allow_always", "allow_always", "allow_once", "allow_session", "reject_once"];
-                let (option, call) = (self.rng.choice(options).unwrap(), &params["toolCall"]);
+                let (mut option, call) = (self.rng.choice(options).unwrap(), &params["toolCall"]);
+                if text(&call["title"]).contains("no way back") {
+                    option = "reject_once";
+                }
                 if option == "allow_always" {
                     let subject = subject_in(&text(&call["title"])).unwrap();
                     self.chosen.insert(text(&call["toolCallId"]), subject);

@@ -1,9 +1,11 @@
-//! Kills some part at a random point of ordinary work, also with a full disk or a locked store.
+//! Kills some part at a random point of ordinary work, also with a full disk or a locked store. The
+//! work is then undone, with the same faults.
 //!
 //! `BOXGATE_TEST_SEED` and a round's number fix its plan. `BOXGATE_TEST_ROUNDS` says how many run.
 
 mod conversation;
 mod site;
+mod undo;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -51,6 +53,8 @@ impl Plan {
         let victim = victims[rng.usize(..3 + usize::from(has_engine))];
         let kill_at = if rng.u8(..5) == 0 { 0 } else { rng.usize(..45) };
         let start_up = if Engine::under_test().is_some() { 600_000 } else { 120_000 };
+        // Long enough, in some rounds, for the turn to be in the middle of its changes.
+        let patience = if rng.bool() { 8000 } else { 200_000 };
         Self {
             agent: if victim == Victim::Agent || rng.bool() { &crate::AGENT } else { &["shell"] },
             hardship: [None, None, Some(Hardship::FullDisk), Some(Hardship::LockedStore)]
@@ -59,7 +63,7 @@ impl Plan {
             victim,
             kill_at,
             kill_delay: Duration::from_micros(
-                rng.u64(..if kill_at == 0 { start_up } else { 8000 }),
+                rng.u64(..if kill_at == 0 { start_up } else { patience }),
             ),
         }
     }
@@ -67,18 +71,19 @@ impl Plan {
 
 #[test]
 #[ignore = "needs a small disk of its own; run scripts/test-endurance"]
-fn no_fault_loses_an_answer_or_a_grant_or_leaves_anything_behind() {
+fn no_fault_loses_an_answer_a_grant_or_a_file_or_leaves_anything_behind() {
     let (seed, rounds) =
         (number_from("BOXGATE_TEST_SEED", 1), number_from("BOXGATE_TEST_ROUNDS", 12));
     let (outside, mut tally) = (Server::saying("from outside"), BTreeMap::<_, u32>::new());
     let mut grants = 0;
     for first in (0..rounds).step_by(ROUNDS_PER_SITE as usize) {
-        let mut sites = ["mounts", "filtered"].map(|view| Site::new(view, &outside));
+        let mut sites = [("mounts", false), ("filtered", false), ("filtered", true)]
+            .map(|(view, shares_disk)| Site::new(view, shares_disk, &outside));
         for round in first..rounds.min(first + ROUNDS_PER_SITE) {
             let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ round);
             let plan = Plan::draw(&mut rng);
             println!("seed {seed}, round {round}: {plan:?}");
-            let has_struck = play(&mut sites[round as usize % 2], &plan, rng, round * 100);
+            let has_struck = play(&mut sites[round as usize % 3], &plan, rng, round * 100);
             *tally.entry((Some(plan.victim).filter(|_| has_struck), plan.hardship)).or_default() +=
                 1;
         }
@@ -99,6 +104,7 @@ fn play(site: &mut Site, plan: &Plan, mut rng: Rng, first_id: u64) -> bool {
     if plan.hardship_at == 0 {
         begin_hardship(site);
     }
+    let before = undo::state(&site.world);
     let mut talk = Conversation::new(Editor::spawn(&site.world, plan.agent), rng.fork(), first_id);
     let server = talk.editor.process.id();
     talk.request("initialize", Editor::greeting());
@@ -131,5 +137,7 @@ fn play(site: &mut Site, plan: &Plan, mut rng: Rng, first_id: u64) -> bool {
     assert!(plan.hardship.is_some() || !talk.was_warned());
     site.is_clean(status != 0 || plan.victim == Victim::Engine);
     site.has_grants(&talk.confirmed_grants(), &talk.chosen_grants());
+    let is_promised = site.world.is_filtered() || plan.hardship != Some(Hardship::FullDisk);
+    undo::takes_all_back(site, &before, is_promised, &mut rng);
     has_struck
 }

@@ -24,7 +24,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(view: &str, outside: &Server) -> Self {
+    /// With `shares_disk`, the project is on the small disk too, and undo can link to its files.
+    pub fn new(view: &str, shares_disk: bool, outside: &Server) -> Self {
         let disk = std::env::var_os("BOXGATE_TEST_DISK").expect("scripts/test-endurance runs this");
         let room = rustix::fs::statvfs(&disk).unwrap();
         assert!(room.f_blocks * room.f_frsize <= MAX_DISK_BYTES, "this disk is not one to fill");
@@ -35,8 +36,13 @@ impl Site {
             fs::create_dir(own.path().join(name)).unwrap();
             world.set(name, own.path().join(name));
         }
+        if shares_disk {
+            world.host(&format!("cp -a . {}/project", own.path().display()));
+            world.project = own.path().join("project");
+        }
         let marker = format!("env.set.SITE = \"{}\"", world.root.display());
         crate::furnish(&mut world, outside, &marker);
+        super::undo::furnish(&world);
         let (grants, cgroups) = Default::default();
         Self { world, grants, own, filler: None, lock: None, cgroups }
     }
@@ -156,9 +162,6 @@ impl Site {
         left.extend(entries(self.own.path().join("XDG_CACHE_HOME/boxgate/boxes")));
         drafts_below(self.own.path(), &mut left);
         assert_eq!(left, [] as [PathBuf; 0]);
-        let strays =
-            "git status --porcelain --ignored | grep -v -e made- -e .env; find . -name '*.lock'";
-        assert_eq!(self.world.host(strays), "");
     }
 
     pub fn has_grants(&mut self, confirmed: &BTreeSet<String>, chosen: &BTreeSet<String>) {

@@ -1,0 +1,386 @@
+//! Carries a plan out. Every change goes through a recorder, so that the undo can be undone, and can
+//! be taken up again after a kill. A path that has changed since the plan was made is left alone.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
+
+use super::contents::Contents;
+use super::disk::{self, FileKey, Status};
+use super::git::{self, GitFile};
+use super::history::create_private;
+use super::plan::{How, Plan, Step};
+use super::record::{ContentId, Node, Record, Time, Version};
+use super::recorder::{Recorder, Terms};
+use crate::host::files::open_regular_without_links;
+use crate::host::kernel::open_no_links;
+use crate::workspace::Action;
+
+/// A long copy is recorded piece by piece, so that it still counts as pending when a kill ends it.
+const PIECE_BYTES: u64 = 8 << 20;
+const OWNERS_RIGHTS: u32 = 0o700;
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The paths that changed after the plan was made.
+    pub left_alone: BTreeSet<PathBuf>,
+    /// With the reason.
+    pub failed: BTreeMap<PathBuf, String>,
+}
+
+pub struct Applier<'a> {
+    pub recorder: Recorder,
+    pub outcome: Outcome,
+    contents: &'a Contents<'a>,
+    roots: [PathBuf; 1],
+    steps: BTreeMap<PathBuf, Step>,
+    sources: HashMap<ContentId, PathBuf>,
+    /// The files that have got their old contents back under one of their names.
+    overwritten: HashSet<FileKey>,
+    last_time: Time,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(recorder: Recorder, contents: &'a Contents<'a>) -> Self {
+        let (outcome, steps, sources, overwritten) = Default::default();
+        let roots = [contents.history.workspace.clone()];
+        Self { recorder, outcome, contents, roots, steps, sources, overwritten, last_time: 0 }
+    }
+
+    fn record<T>(&mut self, action: Action, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let terms = Terms { roots: &self.roots, ..Terms::default() };
+        self.recorder.record(&action, &terms, act).map_err(|unkept| unkept.error)?
+    }
+
+    /// Lets the owner into each folder above the record's paths. The next plan sets the modes back.
+    pub fn open_folders(&mut self, record: &Record) -> io::Result<()> {
+        let folders = record.changes.iter().flat_map(|change| change.path.parent());
+        for folder in folders.collect::<BTreeSet<_>>() {
+            if let Ok(Status { node: Node::Directory { mode }, .. }) = Status::of(folder)
+                && mode & OWNERS_RIGHTS != OWNERS_RIGHTS
+            {
+                self.set_mode(folder, mode | OWNERS_RIGHTS)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves the versions that cannot go back, as plain files. Returns their folder, if there are any.
+    pub fn save_earlier(&mut self, plan: &Plan) -> io::Result<Option<PathBuf>> {
+        let history = self.contents.history;
+        let folder = history.folder(self.recorder.record.number).join("earlier");
+        for (path, versions) in &plan.conflicts {
+            let near = path.strip_prefix(&history.workspace).or_else(|_| path.strip_prefix("/"));
+            let first = folder.join(near.unwrap_or(path));
+            let versions = versions
+                .iter()
+                .filter(|node| matches!(node, Node::File { .. } | Node::Link { .. }));
+            for (count, node) in versions.enumerate() {
+                let mut place = first.clone();
+                if count > 0 {
+                    place.as_mut_os_string().push(format!(".~{count}~"));
+                }
+                let parent = || place.parent().map_or(Ok(()), create_private);
+                if let Node::Link { target } = node {
+                    parent().and_then(|()| {
+                        std::fs::write(&place, target.as_os_str().as_encoded_bytes())
+                    })?;
+                } else if let Some(copy) = node.version().and_then(|it| self.contents.copy(it)) {
+                    parent().and_then(|()| disk::copy_out(&copy, &place))?;
+                } else if let Some(source) = node.id().and_then(|id| plan.sources.get(&id))
+                    && plan.steps.contains_key(source)
+                {
+                    parent().and_then(|()| disk::copy_out(source, &place))?;
+                }
+            }
+        }
+        Ok(folder.exists().then_some(folder))
+    }
+
+    pub fn run(&mut self, steps: BTreeMap<PathBuf, Step>, sources: HashMap<ContentId, PathBuf>) {
+        let planned: Vec<_> =
+            steps.iter().map(|(path, step)| (path.clone(), step.clone())).collect();
+        (self.steps, self.sources) = (steps, sources);
+        let paths = || planned.iter().map(|(path, _)| path.as_path());
+        paths().for_each(|path| self.attempt(path, Self::make_free_folder));
+        paths().for_each(|path| self.attempt(path, Self::move_back));
+        paths().for_each(|path| self.attempt(path, Self::save_source));
+        paths().rev().for_each(|path| self.attempt(path, Self::clear));
+        paths().for_each(|path| self.attempt(path, Self::overwrite));
+        paths().for_each(|path| self.attempt(path, Self::put_back));
+        for (path, step) in planned.iter().rev() {
+            if !self.outcome.failed.contains_key(path) && !self.outcome.left_alone.contains(path) {
+                self.finish(path, step).unwrap_or_else(|error| self.fail(path, &error));
+            }
+        }
+    }
+
+    fn attempt(&mut self, path: &Path, phase: fn(&mut Self, &Path, &Step) -> io::Result<()>) {
+        if let Some(step) = self.steps.get(path).cloned() {
+            phase(self, path, &step).unwrap_or_else(|error| self.fail(path, &error));
+        }
+    }
+
+    fn fail(&mut self, path: &Path, error: &io::Error) {
+        self.steps.remove(path);
+        if disk::is_gone(error) || error.kind() == ErrorKind::DirectoryNotEmpty {
+            self.outcome.left_alone.insert(path.to_owned());
+        } else {
+            self.outcome.failed.insert(path.to_owned(), error.to_string());
+        }
+    }
+
+    /// Fails as "gone" unless the path is still as the plan found it.
+    fn check(&self, path: &Path, step: &Step) -> io::Result<Status> {
+        let now = Status::of(path)?;
+        match now.is_still(&step.from) || self.overwritten.contains(&now.key) {
+            true => Ok(now),
+            false => Err(rustix::io::Errno::NOENT.into()),
+        }
+    }
+
+    fn is_free(path: &Path) -> bool {
+        let is_folder = |path| Status::of(path).is_ok_and(|status| status.node.is_directory());
+        !disk::exists(path) && path.parent().is_some_and(is_folder)
+    }
+
+    /// So that moved files can go straight back, before the folders that they are in are removed.
+    fn make_free_folder(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        if step.to.is_directory() && Self::is_free(path) {
+            self.put_back(path, step)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Renames a moved file back, if its old name is free. That frees a name in turn.
+    fn move_back(&mut self, path: &Path, _: &Step) -> io::Result<()> {
+        let mut path = path.to_owned();
+        while let Some(id) = self.steps.get(&path).and_then(|step| step.to.id())
+            && let Some(source) = self.sources.get(&id).cloned()
+            && let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode)
+            && Self::is_free(&path)
+            && self.check(&source, leaving).is_ok()
+            && self.rename(&source, &path).is_ok()
+        {
+            self.steps.remove(&path);
+            self.sources.insert(id, path);
+            self.steps.entry(source.clone()).and_modify(|step| step.from = Node::Absent);
+            path = source;
+        }
+        Ok(())
+    }
+
+    /// Contents that are only in a file which is about to go are copied first, as after a swap.
+    fn save_source(&mut self, _: &Path, step: &Step) -> io::Result<()> {
+        let Some(version) = step.to.version().filter(|_| step.how != How::SetMode) else {
+            return Ok(());
+        };
+        let Some(source) = self.sources.get(&version.id).cloned() else { return Ok(()) };
+        let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode) else {
+            return Ok(());
+        };
+        if self.contents.copy(version).is_none() {
+            let copy = self.contents.history.copy_of(version.id);
+            let saved = self.check(&source, leaving).and_then(|_| disk::copy_out(&source, &copy));
+            // The source must then stay too.
+            saved.inspect_err(|error| self.fail(&source, error))?;
+        }
+        self.sources.remove(&version.id);
+        Ok(())
+    }
+
+    /// Removes what is in the way. A file or link that another replaces goes in that same step.
+    fn clear(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        let is_in_the_way =
+            step.to == Node::Absent || step.from.is_directory() != step.to.is_directory();
+        if step.from != Node::Absent && is_in_the_way {
+            self.check(path, step)?;
+            self.remove(path, step.from.is_directory())?;
+            self.steps.entry(path.to_owned()).and_modify(|step| step.from = Node::Absent);
+        }
+        Ok(())
+    }
+
+    fn overwrite(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        let Some(version) = step.to.version().filter(|_| step.how == How::Overwrite) else {
+            return Ok(());
+        };
+        let now = self.check(path, step)?;
+        if now.links < 2 {
+            return Ok(());
+        }
+        if !self.overwritten.contains(&now.key) {
+            let source = self.open_copy(version)?;
+            self.set_mode(path, now.node.mode().unwrap_or_default() | 0o200)?;
+            let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = File::from(open_no_links(CWD, path, flags, Mode::empty())?);
+            if !Status::of_open(&file)?.is_still(&now.node) {
+                return Err(rustix::io::Errno::NOENT.into());
+            }
+            self.record(Action::Truncate(path), || file.set_len(0))?;
+            self.overwritten.insert(now.key);
+            self.fill(path, &file, source)?;
+            self.record(Action::Attributes(path), || disk::set_modified(path, version.modified))?;
+        }
+        self.sources.insert(version.id, path.to_owned());
+        self.steps.remove(path);
+        Ok(())
+    }
+
+    fn put_back(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        if step.to != Node::Absent {
+            self.check(path, step)?;
+        }
+        match (&step.to, &step.how) {
+            (Node::Absent, _) | (_, How::SetMode) => {}
+            (Node::Directory { mode }, _) => {
+                let ((parent, name), mode) = (disk::parent(path)?, mode | OWNERS_RIGHTS);
+                let mode = Mode::from_raw_mode(mode as fs::RawMode);
+                self.record(Action::Create(path), || Ok(fs::mkdirat(parent, name, mode)?))?;
+            }
+            _ if self.return_original(path, step) => {}
+            _ => self.replace_by_draft(path, step)?,
+        }
+        if let Some(id) = step.to.id().filter(|_| !matches!(step.how, How::Merge(_) | How::SetMode))
+        {
+            self.sources.insert(id, path.to_owned());
+        }
+        self.steps.remove(path);
+        Ok(())
+    }
+
+    /// A file that was kept by a link comes back itself, which needs no room. Returns whether it did.
+    fn return_original(&mut self, path: &Path, step: &Step) -> bool {
+        let Some(version) = step.to.version() else { return false };
+        let kept = self.contents.history.copy_of(version.id);
+        let is_original = Status::of(&kept).is_ok_and(|it| it.key.1 == version.inode);
+        let rename = || {
+            disk::parent(path)
+                .and_then(|(parent, name)| Ok(fs::renameat(CWD, &kept, parent, name)?))
+        };
+        // A later attempt to merge this file would need the copy again.
+        is_original
+            && !git::is_mergeable(&self.recorder.record.git_directories, path)
+            && self.record(Action::Replace(path), rename).is_ok()
+    }
+
+    /// Renaming a draft never writes through a link, hard or soft.
+    fn replace_by_draft(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        let draft = match git::classify(&self.recorder.record.git_directories, path) {
+            // This is git's own lock, so neither overwrites what the other is writing.
+            Some((_, GitFile::Ref(_) | GitFile::PackedRefs | GitFile::Index)) => {
+                path.with_added_extension("lock")
+            }
+            // The filtered view keeps a box out of a new file with this ending.
+            _ => path.with_file_name(format!(".boxgate-{}.tmp", uuid::Uuid::now_v7().simple())),
+        };
+        if disk::exists(&draft) {
+            return Err(io::Error::other("git has locked it"));
+        }
+        let placed = self.write_draft(&draft, step).and_then(|()| {
+            self.check(path, step)?;
+            self.rename(&draft, path)
+        });
+        placed.inspect_err(|error| {
+            if error.kind() != ErrorKind::AlreadyExists && self.remove(&draft, false).is_err() {
+                // The disk is too full to record even that.
+                _ = disk::parent(&draft)
+                    .map(|(parent, name)| fs::unlinkat(parent, name, AtFlags::empty()));
+            }
+        })
+    }
+
+    fn write_draft(&mut self, draft: &Path, step: &Step) -> io::Result<()> {
+        let (parent, name) = disk::parent(draft)?;
+        let (version, mode) = match &step.to {
+            Node::File { version, mode } => (*version, *mode),
+            Node::Link { target } => {
+                return self
+                    .record(Action::Create(draft), || Ok(fs::symlinkat(target, parent, name)?));
+            }
+            #[cfg(target_os = "linux")]
+            Node::Special { mode } => {
+                let (kind, mode) = (fs::FileType::from_raw_mode(*mode), Mode::from_raw_mode(*mode));
+                return self.record(Action::Create(draft), || {
+                    Ok(fs::mknodat(parent, name, kind, mode, 0)?)
+                });
+            }
+            _ => return Err(ErrorKind::Unsupported.into()),
+        };
+        let source =
+            self.sources.get(&version.id).cloned().filter(|_| !matches!(step.how, How::Merge(_)));
+        if let Some(from) = &source {
+            let (folder, linked) = disk::parent(from)?;
+            let link = || Ok(fs::linkat(folder, linked, &parent, name, AtFlags::empty())?);
+            if self.record(Action::Link { from, to: draft }, link).is_ok() {
+                return Ok(());
+            }
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || Ok(File::from(fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?));
+        let file = self.record(Action::Create(draft), create)?;
+        match (&step.how, source) {
+            (How::Merge(bytes), _) => self.fill(draft, &file, bytes.as_slice())?,
+            (_, Some(source)) => self.fill(draft, &file, open_regular_without_links(&source)?)?,
+            (_, None) => self.fill(draft, &file, self.open_copy(version)?)?,
+        }
+        self.record(Action::Attributes(draft), || match step.how {
+            How::Merge(_) => disk::set_mode(draft, mode),
+            _ => disk::set_modified(draft, version.modified)
+                .and_then(|()| disk::set_mode(draft, mode)),
+        })
+    }
+
+    fn open_copy(&self, version: Version) -> io::Result<File> {
+        File::open(self.contents.copy(version).ok_or_else(|| io::Error::other("its copy is gone"))?)
+    }
+
+    fn fill(&mut self, path: &Path, mut file: &File, mut source: impl Read) -> io::Result<()> {
+        let mut piece = || io::copy(&mut source.by_ref().take(PIECE_BYTES), &mut file);
+        while self.record(Action::Write(path), &mut piece)? == PIECE_BYTES {}
+        Ok(())
+    }
+
+    /// Sets the mode. A file that replaces other contents also gets a new time, or a build would take
+    /// its output for current.
+    fn finish(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        let now = Status::of(path)?.node;
+        let is_gits = git::classify(&self.recorder.record.git_directories, path).is_some();
+        if let Some(version) = now.version().filter(|_| step.from.version().is_some())
+            && step.to.version().is_some()
+            && step.how != How::SetMode
+            && !is_gits
+        {
+            self.last_time = disk::now().max(self.last_time + 1);
+            let (time, retimed) = (self.last_time, &self.recorder.record.retimed);
+            let first = retimed.get(&version.modified).copied();
+            self.recorder
+                .note_new_time(time, first.unwrap_or(self.contents.first_time(version.modified)));
+            self.record(Action::Attributes(path), || disk::set_modified(path, time))?;
+        }
+        match step.to.mode().filter(|mode| now.mode().is_some_and(|now| now != *mode)) {
+            Some(mode) => self.set_mode(path, mode),
+            None => Ok(()),
+        }
+    }
+
+    fn set_mode(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+        self.record(Action::Attributes(path), || disk::set_mode(path, mode))
+    }
+
+    fn remove(&mut self, path: &Path, is_directory: bool) -> io::Result<()> {
+        let (parent, name) = disk::parent(path)?;
+        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        self.record(Action::Replace(path), || Ok(fs::unlinkat(parent, name, flags)?))
+    }
+
+    fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let ((folder, name), (new_folder, new_name)) = (disk::parent(from)?, disk::parent(to)?);
+        let rename = || Ok(fs::renameat(folder, name, new_folder, new_name)?);
+        self.record(Action::Rename { from, to }, rename)
+    }
+}

@@ -1,0 +1,137 @@
+//! Finds the two kinds of folder that undo treats apart: git directories, and those that a tool can
+//! rebuild. The box can make any name, so a name alone must not put existing data beyond undo.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::disk;
+use crate::host::files::changed_at;
+use crate::host::git::Git;
+use crate::workspace::{Action, DEPENDENCY_TREES};
+
+const CACHE_TAG: &str = "CACHEDIR.TAG";
+/// Tools write these into a cache before its tag.
+const BESIDE_CACHE_TAG: [&str; 3] = [CACHE_TAG, ".gitignore", "README.md"];
+/// A folder named `target` is build output only beside one of these.
+const BUILD_FILES: [&str; 2] = ["Cargo.toml", "pom.xml"];
+/// A folder with a new entry of one of these names may have become another kind.
+const MARKERS: [&str; 5] = [CACHE_TAG, "HEAD", "objects", "refs", "commondir"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Area {
+    Plain,
+    Git,
+    Rebuildable,
+}
+
+/// Remembers each folder's kind from before the box changed it, since `rm -r` removes the signs.
+pub struct Areas {
+    git: Git,
+    known: HashMap<PathBuf, Area>,
+    pub git_directories: BTreeSet<PathBuf>,
+    pub rebuildable: BTreeSet<PathBuf>,
+}
+
+impl Areas {
+    pub fn new(git: Git) -> Self {
+        let (known, git_directories, rebuildable) = Default::default();
+        Self { git, known, git_directories, rebuildable }
+    }
+
+    /// Looks at each folder from `root` down to `path`. Returns whether a tool can rebuild one.
+    pub fn is_in_rebuildable(&mut self, root: &Path, path: &Path) -> bool {
+        let depth = path.components().count().saturating_sub(root.components().count());
+        let above: Vec<_> = path.ancestors().skip(1).take(depth).collect();
+        let mut is_in_git = false;
+        for folder in above.into_iter().rev() {
+            let area = match self.known.get(folder) {
+                Some(area) => *area,
+                None => self.learn(folder, !is_in_git && folder != root),
+            };
+            match area {
+                Area::Plain => {}
+                Area::Git => is_in_git = true,
+                Area::Rebuildable => return true,
+            }
+        }
+        false
+    }
+
+    fn learn(&mut self, folder: &Path, may_be_rebuildable: bool) -> Area {
+        let area = if is_git_directory(folder, |name| disk::exists(&folder.join(name))) {
+            self.git_directories.insert(folder.to_owned());
+            Area::Git
+        } else if may_be_rebuildable && looks_rebuildable(folder) && !is_tracked(&self.git, folder)
+        {
+            self.rebuildable.insert(folder.to_owned());
+            Area::Rebuildable
+        } else {
+            Area::Plain
+        };
+        self.known.insert(folder.to_owned(), area);
+        area
+    }
+
+    /// Forgets the kinds that an action may have changed.
+    pub fn note(&mut self, action: &Action) {
+        let new = match *action {
+            Action::Create(new) | Action::Link { to: new, .. } => new,
+            Action::Rename { from, to } | Action::Exchange(from, to) => {
+                if [from, to].iter().any(|path| self.known.contains_key(*path)) {
+                    self.known
+                        .retain(|known, _| !known.starts_with(from) && !known.starts_with(to));
+                }
+                to
+            }
+            Action::Replace(path) => {
+                self.known.remove(path);
+                return;
+            }
+            Action::Write(_) | Action::Truncate(_) | Action::Attributes(_) => return,
+        };
+        let is_marker = MARKERS.iter().any(|name| new.ends_with(name));
+        if let Some(folder) = new.parent().filter(|_| is_marker)
+            && self.known.get(folder) == Some(&Area::Plain)
+        {
+            self.known.remove(folder);
+        }
+    }
+}
+
+pub fn is_git_directory(folder: &Path, has: impl Fn(&str) -> bool) -> bool {
+    folder.ends_with(".git") || has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
+pub fn looks_rebuildable(folder: &Path) -> bool {
+    has_rebuildable_name(folder) || was_born_a_cache(folder)
+}
+
+pub fn has_rebuildable_name(folder: &Path) -> bool {
+    let is_beside = |name: &&str| disk::exists(&folder.with_file_name(name));
+    DEPENDENCY_TREES.iter().any(|name| folder.ends_with(name))
+        || folder.ends_with("target") && BUILD_FILES.iter().any(is_beside)
+}
+
+/// A tag that came after the folder's other entries says nothing about those.
+fn was_born_a_cache(folder: &Path) -> bool {
+    let Ok(tag) = folder.join(CACHE_TAG).symlink_metadata() else { return false };
+    let is_younger = |name: &OsStr| {
+        let born = folder.join(name).symlink_metadata().and_then(|it| it.created());
+        BESIDE_CACHE_TAG.iter().any(|it| name == *it)
+            || born.is_ok_and(|born| born >= changed_at(&tag))
+    };
+    disk::list(folder).is_ok_and(|names| names.iter().all(|name| is_younger(name)))
+}
+
+/// Whether git tracks a file in there. If git cannot say, it counts as tracked.
+pub fn is_tracked(git: &Git, folder: &Path) -> bool {
+    let has_entries = || disk::list(folder).map_or(true, |names| !names.is_empty());
+    work_tree_of(folder).is_some_and(|work_tree| {
+        has_entries() && git.tracks_below(work_tree, folder).unwrap_or(true)
+    })
+}
+
+pub fn work_tree_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|above| disk::exists(&above.join(".git")))
+}

@@ -1,0 +1,63 @@
+//! Brings a history of format 1 up to date. A kill leaves it at format 1, and the next try goes on.
+//!
+//! That format has a file `history/N` for each turn, with its contents in `objects/`, and paths that are
+//! relative to the workspace. The copies that its undos left in `undone/` stay where they are.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use super::snapshot::{Difference, Node, Snapshot};
+use super::{SNAPSHOT, convert};
+use crate::undo::codec::{Codec, structs};
+use crate::undo::disk::unless_missing;
+use crate::undo::history::{History, create_private, numbers_in, write_whole};
+use crate::undo::record::{Header, Kind, Label, Time};
+
+struct OldChange {
+    path: PathBuf,
+    before: Node,
+    after: Node,
+}
+
+struct OldRecord {
+    kind: u8,
+    changes: Vec<OldChange>,
+}
+
+structs! {
+    OldChange { path, before, after }
+    OldRecord { kind, changes }
+}
+
+pub fn migrate(history: &History) -> io::Result<()> {
+    let old = history.path("history");
+    for number in numbers_in(&old)? {
+        let file = old.join(number.to_string());
+        let (kind, changes) = match OldRecord::decode(&fs::read(&file)?) {
+            Some(OldRecord { kind: 0, changes }) => (Kind::Turn, changes),
+            Some(OldRecord { kind: 1, changes }) => (Kind::UnfinishedTurn, changes),
+            // It is damaged, or only accounts for the copies of an undo.
+            _ => continue,
+        };
+        let began = file.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let label = Label { began: began.as_nanos() as Time, ..Label::default() };
+        let header = Header { kind, label, is_sealed: true, ..Header::default() };
+        let difference = |OldChange { path, before, after }| Difference {
+            path: history.workspace.join(path),
+            before: (before, None),
+            after: (after, None),
+        };
+        let differences: Vec<_> = changes.into_iter().map(difference).collect();
+        create_private(&history.folder(number))?;
+        history.save(&mut convert::record(history, number, header, &differences)?)?;
+    }
+    let snapshot = unless_missing(fs::read(history.path(SNAPSHOT)))?;
+    if let Some(Snapshot(listings)) = snapshot.and_then(|bytes| Snapshot::decode(&bytes)) {
+        let listings = listings.into_iter().map(|(path, it)| (history.workspace.join(path), it));
+        write_whole(&history.path(SNAPSHOT), &Snapshot(listings.collect()).encode())?;
+    }
+    unless_missing(fs::remove_file(history.path("tracked")))?;
+    unless_missing(fs::remove_dir_all(old)).map(drop)
+}

@@ -1,0 +1,239 @@
+//! For boxes without the filtered view: compares the project before and after each turn.
+//!
+//! The history holds one snapshot, the project as any process last saw it. Whoever walks next compares
+//! the two states: the difference becomes a record if a turn was open in between, and is the user's
+//! own work if none was.
+
+mod convert;
+mod marker;
+mod migration;
+mod objects;
+mod scope;
+mod snapshot;
+mod walk;
+mod watch;
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+pub use migration::migrate;
+pub use scope::{Scope, ViewScope};
+
+use super::codec::Codec;
+use super::disk::unless_missing;
+use super::history::{History, write_whole};
+use super::record::{Change, Header, Kind, Label, Record};
+use crate::error::{Context, Result};
+use crate::host::git::Git;
+use marker::Marker;
+use objects::Objects;
+use snapshot::Snapshot;
+use walk::Walk;
+use watch::Watch;
+
+pub const SNAPSHOT: &str = "snapshot";
+/// Names in one snapshot, which bounds memory.
+const MAX_ENTRIES: u64 = 1_000_000;
+
+/// Why the project is walked, which decides whose work the changes are.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion<'a> {
+    BeforeTurn,
+    AfterTurn(&'a Label),
+    BeforeUndo,
+    AfterUndo,
+    /// No more checkpoints will follow, so nothing is copied.
+    Last,
+}
+
+pub struct Checkpoints {
+    history: History,
+    git: Git,
+    pub(super) max_entries: u64,
+    watch: Option<Watch>,
+    /// Watching failed once. Trying again would only starve the editor of watches at each turn.
+    unwatchable: bool,
+    /// Present only while the stored snapshot can be vouched for.
+    marker: Option<Marker>,
+    /// The project has too many entries, which each further walk would only find again.
+    is_off: bool,
+    reported: HashSet<PathBuf>,
+}
+
+impl Checkpoints {
+    pub fn new(history: History, git: Git) -> Self {
+        Self {
+            history,
+            git,
+            max_entries: MAX_ENTRIES,
+            watch: None,
+            unwatchable: false,
+            marker: None,
+            is_off: false,
+            reported: HashSet::new(),
+        }
+    }
+
+    /// True if nothing has changed since the last checkpoint, or if there are to be no more.
+    pub fn is_quiet(&self) -> bool {
+        self.is_off || self.marker.is_some() && self.watch.as_ref().is_some_and(Watch::is_quiet)
+    }
+
+    /// If all is quiet, only notes on disk which turn is open now, for whoever comes after a kill.
+    pub fn skip(&mut self, open_turn: Option<&Label>) -> bool {
+        self.is_quiet() && self.marker.as_mut().is_none_or(|marker| marker.set(open_turn).is_ok())
+    }
+
+    /// Returns the files that were left out for their size, each only once.
+    pub fn before_turn(
+        &mut self,
+        scope: &dyn Scope,
+        label: &Label,
+        budget: u64,
+    ) -> Result<Vec<PathBuf>> {
+        let (_, mut too_large) = self.reach(Occasion::BeforeTurn, Some(label), scope, budget)?;
+        too_large.retain(|path| self.reported.insert(path.clone()));
+        Ok(too_large)
+    }
+
+    pub fn after_turn(
+        &mut self,
+        scope: &dyn Scope,
+        label: &Label,
+        budget: u64,
+    ) -> Result<Option<Record>> {
+        Ok(self.reach(Occasion::AfterTurn(label), None, scope, budget)?.0)
+    }
+
+    fn reach(
+        &mut self,
+        edge: Occasion,
+        open_turn: Option<&Label>,
+        scope: &dyn Scope,
+        budget: u64,
+    ) -> Result<(Option<Record>, Vec<PathBuf>)> {
+        let reached = self.history.lock().and_then(|_lock| {
+            let mut take = || -> io::Result<_> {
+                let found = self.catch_up(edge, scope, budget)?;
+                if let Some(earlier) = &mut self.marker {
+                    earlier.set(None)?;
+                }
+                self.marker = Some(Marker::create(&self.history, open_turn)?);
+                Ok(found)
+            };
+            take().context("cannot take a checkpoint of the project")
+        });
+        // An open turn's marker stays on disk, as it would after a kill.
+        reached.inspect_err(|_| self.marker = None)
+    }
+
+    /// Before an undo: makes a record of a turn that is open, or whose process has died. The caller
+    /// has the history's lock.
+    pub fn file_open_turn(&mut self, scope: Option<&dyn Scope>, budget: u64) -> Result<()> {
+        self.catch_up_if_in_turn(Occasion::BeforeUndo, scope, budget)
+    }
+
+    /// After an undo: keeps its changes out of a turn that is open. The caller has the history's lock.
+    pub fn disown_changes(&mut self, scope: Option<&dyn Scope>, budget: u64) -> Result<()> {
+        self.catch_up_if_in_turn(Occasion::AfterUndo, scope, budget)
+    }
+
+    fn catch_up_if_in_turn(
+        &mut self,
+        occasion: Occasion,
+        scope: Option<&dyn Scope>,
+        budget: u64,
+    ) -> Result<()> {
+        let mut work = || match (scope, marker::open_turn(&self.history)?) {
+            (Some(scope), Some(_)) => self.catch_up(occasion, scope, budget).map(drop),
+            _ => Ok(()),
+        };
+        work().context("cannot compare the project with its checkpoint")
+    }
+
+    /// Removes the snapshot and its copies, unless another process still uses them.
+    pub fn retire(&mut self, scope: &dyn Scope, budget: u64) -> Result<()> {
+        let _lock = self.history.lock()?;
+        (self.marker, self.watch) = (None, None);
+        if marker::is_any_live(&self.history).unwrap_or(true) {
+            return Ok(());
+        }
+        self.catch_up_if_in_turn(Occasion::Last, Some(scope), budget)?;
+        let remove = || {
+            unless_missing(fs::remove_file(self.history.path(SNAPSHOT)))?;
+            Objects::open(&self.history)?.retain(&Snapshot::default())
+        };
+        remove().context("cannot remove the old checkpoint")
+    }
+
+    /// What differs from the stored snapshot, which stays as it is.
+    pub fn changes_so_far(&self, scope: &dyn Scope) -> Result<Vec<Change>> {
+        let _lock = self.history.lock()?;
+        let compare = || -> io::Result<_> {
+            let (objects, previous) = (Objects::open(&self.history)?, self.snapshot()?);
+            let (git, max_entries) = (&self.git, self.max_entries);
+            let walk =
+                Walk { objects: &objects, scope, git, watch: None, budget: None, max_entries };
+            let differences = previous.differences(&walk.run(&previous)?.0, &scope.roots());
+            Ok(convert::changes(&objects, 0, &differences))
+        };
+        compare().context("cannot list the project's files")
+    }
+
+    /// A damaged snapshot counts as none: the next walk then starts afresh and records nothing.
+    fn snapshot(&self) -> io::Result<Snapshot> {
+        let bytes = unless_missing(fs::read(self.history.path(SNAPSHOT)))?;
+        Ok(bytes.and_then(|bytes| Snapshot::decode(&bytes)).unwrap_or_default())
+    }
+
+    /// Walks the project and files what changed. Also returns the files left out for their size.
+    fn catch_up(
+        &mut self,
+        occasion: Occasion,
+        scope: &dyn Scope,
+        budget: u64,
+    ) -> io::Result<(Option<Record>, Vec<PathBuf>)> {
+        let watch = match occasion {
+            Occasion::BeforeTurn | Occasion::AfterTurn(_) if !self.unwatchable => {
+                self.watch = self.watch.take().or_else(Watch::new).and_then(Watch::reset);
+                self.watch.as_ref()
+            }
+            _ => None,
+        };
+        let (history, git, max_entries) = (&self.history, &self.git, self.max_entries);
+        let (objects, previous) = (Objects::open(history)?, self.snapshot()?);
+        let copied = (occasion != Occasion::Last).then_some(budget);
+        let walked = Walk { objects: &objects, scope, git, watch, budget: copied, max_entries }
+            .run(&previous);
+        self.unwatchable |= self.watch.take_if(|watch| watch.has_failed()).is_some();
+        let (snapshot, too_large) =
+            walked.inspect_err(|error| self.is_off = error.kind() == walk::TOO_MANY_ENTRIES)?;
+
+        // Asked after the walk, since another process opens its turn without taking the lock.
+        let turn = match occasion {
+            Occasion::AfterUndo => None,
+            Occasion::AfterTurn(label) if self.marker.is_some() => {
+                Some((Kind::Turn, label.clone()))
+            }
+            Occasion::AfterTurn(label) => Some((Kind::UnfinishedTurn, label.clone())),
+            _ => marker::open_turn(history)?.map(|label| (Kind::UnfinishedTurn, label)),
+        };
+        let mut record = None;
+        if snapshot != previous {
+            if let Some((kind, label)) = turn {
+                let header = Header { kind, label, ..Header::default() };
+                record =
+                    convert::file(history, git, header, (&previous, &snapshot), &scope.roots())?;
+            }
+            write_whole(&history.path(SNAPSHOT), &snapshot.encode())?;
+        }
+        marker::remove_abandoned(history)?;
+        if !snapshot.same_contents(&previous) {
+            objects.retain(&snapshot)?;
+            history.prune(budget)?;
+        }
+        Ok((record, too_large))
+    }
+}

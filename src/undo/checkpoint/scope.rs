@@ -1,0 +1,35 @@
+//! What checkpoints look at, which is what a box can change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::workspace::{Access, View};
+
+pub trait Scope: Send + Sync {
+    /// None lies in another.
+    fn roots(&self) -> Vec<PathBuf>;
+    fn access(&self, path: &Path, is_directory: bool) -> Access;
+    /// A quick test for the files in `directory`. What passes it is visible.
+    fn surely_visible_in(&self, _directory: &Path) -> Box<dyn Fn(&Path) -> bool + '_> {
+        Box::new(|_| false)
+    }
+}
+
+#[derive(Clone)]
+pub struct ViewScope(pub Arc<View>);
+
+impl Scope for ViewScope {
+    fn roots(&self) -> Vec<PathBuf> {
+        let mut roots = self.0.project_roots();
+        roots.dedup_by(|inner, outer| inner.starts_with(outer));
+        roots
+    }
+
+    fn access(&self, path: &Path, is_directory: bool) -> Access {
+        self.0.decide(path, is_directory).map_or(Access::Hidden, |verdict| verdict.access)
+    }
+
+    fn surely_visible_in(&self, directory: &Path) -> Box<dyn Fn(&Path) -> bool + '_> {
+        Box::new(self.0.ordinary_files_in(directory))
+    }
+}

@@ -1,0 +1,223 @@
+//! What the project held at one moment, and how two such moments differ.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::undo::codec::{Codec, enums, structs, take};
+use crate::undo::disk::{SECOND, footprint};
+use crate::undo::record::{Hash, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Content {
+    pub hash: Hash,
+    pub size: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Node {
+    Absent,
+    File {
+        content: Content,
+        mode: u32,
+    },
+    Link {
+        target: Content,
+    },
+    Directory {
+        mode: u32,
+    },
+    /// Unreadable, or a FIFO or the like. The fields only tell that it changed.
+    Unsaved {
+        size: u64,
+        modified: Time,
+    },
+    /// Rebuildable or out of scope. Listed so that it does not look new once a rule stops matching.
+    Excluded,
+    /// There was no room for it.
+    TooLarge {
+        size: u64,
+        modified: Time,
+        mode: u32,
+    },
+}
+
+impl Node {
+    pub fn content(self) -> Option<Content> {
+        match self {
+            Self::File { content, .. } | Self::Link { target: content } => Some(content),
+            _ => None,
+        }
+    }
+
+    pub fn footprint(self) -> u64 {
+        self.content().map_or(0, |content| footprint(content.size))
+    }
+
+    pub fn is_directory(self) -> bool {
+        matches!(self, Self::Directory { .. })
+    }
+}
+
+/// The part of a file's status that a write disturbs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub modified: Time,
+    /// The ctime, which the box cannot set back.
+    pub changed: Time,
+}
+
+impl Stamp {
+    /// While a second write could still land in the same tick of the file system's clock, this gives
+    /// a stamp that no file has, so that the next walk reads the file again.
+    pub fn settled(self, now: Time) -> Self {
+        let tick = if self.changed.is_multiple_of(SECOND) { 2 * SECOND } else { SECOND / 20 };
+        if self.changed.saturating_add(tick) < now { self } else { Self { changed: 0, ..self } }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub name: OsString,
+    pub node: Node,
+    /// While the file has this stamp, `node` still describes it.
+    pub stamp: Option<Stamp>,
+}
+
+/// Looks a name up in a sorted listing.
+pub fn find<'a>(listing: &'a [Entry], name: &OsStr) -> Option<&'a Entry> {
+    listing.binary_search_by(|entry| entry.name.as_os_str().cmp(name)).ok().map(|at| &listing[at])
+}
+
+/// Sorted listings by directory. Nothing is known about a directory that has none.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Snapshot(pub HashMap<PathBuf, Vec<Entry>>);
+
+/// One end of a difference.
+pub type Side = (Node, Option<Stamp>);
+
+pub struct Difference {
+    pub path: PathBuf,
+    pub before: Side,
+    pub after: Side,
+}
+
+structs! {
+    Content { hash, size }
+    Stamp { inode, size, modified, changed }
+    Entry { name, node, stamp }
+}
+
+enums! {
+    Node {
+        0 => Absent {}
+        1 => File { content, mode }
+        2 => Link { target }
+        3 => Directory { mode }
+        4 => Unsaved { size, modified }
+        5 => Excluded {}
+        6 => TooLarge { size, modified, mode }
+    }
+}
+
+impl Codec for Snapshot {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.0.len() as u32).put(out);
+        for (directory, listing) in &self.0 {
+            directory.put(out);
+            listing.put(out);
+        }
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let listings = (0..take::<u32>(input)?).map(|_| Some((take(input)?, take(input)?)));
+        listings.collect::<Option<_>>().map(Self)
+    }
+}
+
+impl Snapshot {
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.0.values().flatten().map(|entry| entry.node)
+    }
+
+    pub fn has(&self, directory: &Path, name: &str) -> bool {
+        self.0.get(directory).is_some_and(|listing| find(listing, name.as_ref()).is_some())
+    }
+
+    /// Equal but for stamps.
+    pub fn same_contents(&self, other: &Self) -> bool {
+        let same = |ours: &[Entry], theirs: &[Entry]| {
+            ours.iter().map(|entry| entry.node).eq(theirs.iter().map(|entry| entry.node))
+        };
+        self.0.len() == other.0.len()
+            && self.0.iter().all(|(path, ours)| other.0.get(path).is_some_and(|it| same(ours, it)))
+    }
+
+    pub fn differences(&self, later: &Self, roots: &[PathBuf]) -> Vec<Difference> {
+        let (mut all, directory) = (Vec::new(), Node::Directory { mode: 0 });
+        roots.iter().for_each(|root| self.compare(later, root, directory, directory, &mut all));
+        all
+    }
+
+    fn compare(
+        &self,
+        later: &Self,
+        directory: &Path,
+        was: Node,
+        is: Node,
+        out: &mut Vec<Difference>,
+    ) {
+        let (Some(old), Some(new)) = (self.below(directory, was), later.below(directory, is))
+        else {
+            return;
+        };
+        let mut names: Vec<_> = old.iter().chain(new).map(|entry| &entry.name).collect();
+        names.sort();
+        names.dedup();
+        for name in names {
+            let side = |listing| {
+                find(listing, name).map_or((Node::Absent, None), |it| (it.node, it.stamp))
+            };
+            let (before, after) = (side(old), side(new));
+            if before.0 == Node::Excluded || after.0 == Node::Excluded {
+                continue;
+            }
+            let stamp = |side: Side| side.1.map(|it| Stamp { changed: 0, ..it });
+            // A file can be left out of one snapshot for want of room, and fit into the other.
+            let is_same_file = matches!(before.0, Node::TooLarge { .. })
+                != matches!(after.0, Node::TooLarge { .. })
+                && stamp(before) == stamp(after);
+            if before.0 != after.0 && !is_same_file {
+                out.push(Difference { path: directory.join(name), before, after });
+            }
+            if before.0.is_directory() || after.0.is_directory() {
+                self.compare(later, &directory.join(name), before.0, after.0, out);
+            }
+        }
+    }
+
+    /// What lies below `path`, if that is known.
+    fn below(&self, path: &Path, node: Node) -> Option<&[Entry]> {
+        match node {
+            Node::Directory { .. } => self.0.get(path).map(Vec::as_slice),
+            Node::Absent | Node::File { .. } | Node::Link { .. } | Node::TooLarge { .. } => {
+                Some(&[])
+            }
+            Node::Unsaved { .. } | Node::Excluded => None,
+        }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_recent_stamp_is_not_trusted() {
+    let is_trusted = |changed_ms: u64, now_ms: u64| {
+        let stamp = Stamp { inode: 1, size: 1, modified: 0, changed: changed_ms * 1_000_000 };
+        stamp.settled(now_ms * 1_000_000) == stamp
+    };
+    assert!(!is_trusted(5_001, 5_010) && is_trusted(5_001, 5_100));
+    assert!(!is_trusted(5_000, 6_900) && is_trusted(5_000, 7_100), "a clock of whole seconds");
+    assert!(!is_trusted(9_001, 5_000), "a clock that runs ahead");
+}

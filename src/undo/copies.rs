@@ -1,0 +1,83 @@
+//! Keeps the contents that a change is about to destroy, within the budget.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::Path;
+
+use super::disk::{self, footprint};
+use super::history::History;
+use super::record::{ContentId, Version};
+use crate::host::kernel;
+
+/// What one record may spend on copies that undo needs only if the user changes the same file too.
+const SPARE_BYTES: u64 = 16 << 20;
+/// Editors and dev servers watch single source files, and would not hear of the removal of one that
+/// lives on under another name. So a file up to this size is copied, if it can be.
+const SMALL_BYTES: u64 = 64 << 10;
+
+pub struct Copies {
+    history: History,
+    /// The contents that some path had before the box changed it.
+    needed: HashSet<ContentId>,
+    /// With the room that each takes.
+    kept: HashMap<ContentId, u64>,
+    room: u64,
+    spare: u64,
+}
+
+impl Copies {
+    pub fn new(history: History, budget: u64) -> Self {
+        let (needed, kept) = Default::default();
+        Self { history, needed, kept, room: budget, spare: SPARE_BYTES }
+    }
+
+    pub fn need(&mut self, id: ContentId) {
+        self.needed.insert(id);
+    }
+
+    pub fn lacks(&self, id: ContentId) -> bool {
+        self.needed.contains(&id) && !self.kept.contains_key(&id)
+    }
+
+    /// `may_link` says that the file is about to lose its last name. Returns whether it was kept by a
+    /// link, which takes no time and no more room.
+    pub fn keep(&mut self, path: &Path, version: Version, may_link: bool) -> io::Result<bool> {
+        if self.kept.contains_key(&version.id) {
+            return Ok(false);
+        }
+        let (size, copy) = (footprint(version.size), self.history.copy_of(version.id));
+        let left = self.room.checked_sub(size);
+        let left = left.ok_or_else(|| io::Error::other("the turn has used up undo.budget_mib"))?;
+        // An open file can still be written.
+        let link = || may_link && !kernel::may_be_open(path) && disk::link_out(path, &copy).is_ok();
+        let is_linked = match version.size > SMALL_BYTES && link() {
+            true => true,
+            false => disk::copy_out(path, &copy)
+                .map(|()| false)
+                .or_else(|error| link().then_some(true).ok_or(error))?,
+        };
+        self.room = left;
+        self.kept.insert(version.id, size);
+        Ok(is_linked)
+    }
+
+    /// Takes room for a copy that is not essential. Returns whether there was any.
+    pub fn can_spare(&mut self, size: u64) -> bool {
+        let left = self.spare.checked_sub(footprint(size).max(footprint(1)));
+        // It must not be the reason why an essential copy finds no room.
+        left.filter(|_| self.room >= 2 * SPARE_BYTES).map(|left| self.spare = left).is_some()
+    }
+
+    pub fn discard(&mut self, id: ContentId) {
+        if let Some(size) = self.kept.remove(&id) {
+            self.room += size;
+            _ = std::fs::remove_file(self.history.copy_of(id));
+        }
+    }
+
+    pub fn discard_unless_needed(&mut self, id: ContentId) {
+        if !self.needed.contains(&id) {
+            self.discard(id);
+        }
+    }
+}

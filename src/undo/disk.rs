@@ -1,0 +1,227 @@
+//! Reaches into a project that a box may be changing meanwhile: follows no link, waits on no FIFO.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::io::Errno;
+
+use super::record::{Hash, Node, ON_DISK, Time, Version};
+use crate::host::files::{open_regular_without_links, open_without_links};
+use crate::host::kernel::open_no_links;
+
+pub const SECOND: Time = 1_000_000_000;
+/// For the files of git's that are read into memory.
+const MAX_READ_BYTES: u64 = 256 << 20;
+
+/// A device and an inode.
+pub type FileKey = (u64, u64);
+
+/// What is at a path just now.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Status {
+    pub node: Node,
+    pub key: FileKey,
+    pub links: u64,
+    /// The ctime, which no program can set back.
+    pub changed: Time,
+}
+
+impl Status {
+    pub const ABSENT: Self = Self { node: Node::Absent, key: (0, 0), links: 0, changed: 0 };
+
+    /// `Absent` too if a file or a link stands where a folder above it should be.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        match parent(path).and_then(|(parent, name)| Self::at(parent, name)) {
+            Err(error) if is_gone(&error) => Ok(Self::ABSENT),
+            other => other,
+        }
+    }
+
+    pub fn at(parent: impl AsFd, name: &OsStr) -> io::Result<Self> {
+        let stat = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let mut status = Self::from(&stat);
+        if let Node::Link { target } = &mut status.node {
+            *target = OsString::from_vec(fs::readlinkat(parent, name, [])?.into_bytes()).into();
+        }
+        Ok(status)
+    }
+
+    pub fn of_open(file: &File) -> io::Result<Self> {
+        Ok(Self::from(&fs::fstat(file)?))
+    }
+
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between platforms")]
+    fn from(stat: &Stat) -> Self {
+        let time = |seconds: u64, nanos: u64| seconds.wrapping_mul(SECOND).wrapping_add(nanos);
+        let (inode, mode) = (stat.st_ino as u64, stat.st_mode as u32 & 0o7777);
+        let node = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => {
+                let modified = time(stat.st_mtime as u64, stat.st_mtime_nsec as u64);
+                let size = stat.st_size as u64;
+                Node::File {
+                    version: Version { id: ON_DISK, inode, size, modified, hash: None },
+                    mode,
+                }
+            }
+            FileType::Directory => Node::Directory { mode },
+            FileType::Symlink => Node::Link { target: PathBuf::new() },
+            _ => Node::Special { mode: stat.st_mode as u32 },
+        };
+        Self {
+            node,
+            key: (stat.st_dev as u64, inode),
+            links: stat.st_nlink as u64,
+            changed: time(stat.st_ctime as u64, stat.st_ctime_nsec as u64),
+        }
+    }
+
+    /// Whether it is still what an earlier look found, its mode aside.
+    pub fn is_still(&self, earlier: &Node) -> bool {
+        let stamp = |it: Version| (it.inode, it.size, it.modified);
+        match (self.node.version(), earlier.version()) {
+            (Some(now), Some(then)) => stamp(now) == stamp(then),
+            _ => self.node.clone().with_mode(earlier.mode()) == *earlier,
+        }
+    }
+}
+
+pub fn now() -> Time {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as Time)
+}
+
+/// What a file of this size takes on a disk.
+pub fn footprint(size: u64) -> u64 {
+    size.div_ceil(4096).saturating_mul(4096)
+}
+
+/// The folder that holds `path`, and its name in there.
+pub fn parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    Ok((open_without_links(parent)?, name))
+}
+
+pub fn exists(path: &Path) -> bool {
+    Status::of(path).is_ok_and(|status| status.node != Node::Absent)
+}
+
+/// Nothing is there, or a file or link stands where a directory was expected.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}
+
+/// The trouble lies with this one path, and not with the machine.
+pub fn is_out_of_reach(error: &io::Error) -> bool {
+    use Errno as E;
+    let ours = [E::ACCESS, E::PERM, E::NAMETOOLONG, E::NXIO, E::INVAL, E::AGAIN, E::OPNOTSUPP];
+    is_gone(error) || Errno::from_io_error(error).is_some_and(|errno| ours.contains(&errno))
+}
+
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn open_directory(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(open_no_links(CWD, path, flags, Mode::empty())?)
+}
+
+/// The names in an open directory, in no order.
+pub fn names(directory: impl AsFd) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
+    let names = fs::Dir::read_from(directory)?
+        .map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name: &OsString| name == "." || name == "..")))
+}
+
+pub fn list(directory: &Path) -> io::Result<Vec<OsString>> {
+    names(open_directory(directory)?)?.collect()
+}
+
+/// Calls `visit` for all that is below `top`. It answers whether to enter a directory.
+pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Status) -> bool) -> io::Result<()> {
+    let mut waiting = vec![top.to_owned()];
+    while let Some(path) = waiting.pop() {
+        let directory = match open_directory(&path) {
+            Err(error) if is_out_of_reach(&error) => continue,
+            opened => opened?,
+        };
+        for name in names(&directory)? {
+            let name = name?;
+            let (status, path) = match Status::at(&directory, &name) {
+                Err(error) if is_out_of_reach(&error) => continue,
+                status => (status?, path.join(name)),
+            };
+            if visit(&path, &status) && status.node.is_directory() {
+                waiting.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// All of a regular file. `None` if it is missing, unreadable or far too large.
+pub fn read(path: &Path) -> Option<Vec<u8>> {
+    let (file, mut bytes) = (open_regular_without_links(path).ok()?, Vec::new());
+    file.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 <= MAX_READ_BYTES).then_some(bytes)
+}
+
+pub fn hash(path: &Path) -> io::Result<Hash> {
+    let (mut file, mut buffer) = (open_regular_without_links(path)?, [0; 32 << 10]);
+    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(digest.finish().as_ref().try_into().expect("it has 256 bits")),
+            read => digest.update(&buffer[..read]),
+        }
+    }
+}
+
+/// Copies a file of the project into undo's own folder, by reflink where the disk can. The copy
+/// gets its name only once it is whole.
+pub fn copy_out(source: &Path, copy: &Path) -> io::Result<()> {
+    let (source, draft) = (open_regular_without_links(source)?, copy.with_file_name("draft"));
+    // The file may grow for as long as it is read.
+    let size = source.metadata()?.len();
+    let mut options = File::options();
+    let copied = (options.write(true).create(true).truncate(true).mode(0o600).open(&draft))
+        .and_then(|mut file| io::copy(&mut source.take(size), &mut file))
+        .and_then(|_| std::fs::rename(&draft, copy));
+    copied.inspect_err(|_| _ = std::fs::remove_file(draft))
+}
+
+/// Gives a file of the project a second name in undo's own folder.
+pub fn link_out(source: &Path, link: &Path) -> io::Result<()> {
+    let (parent, name) = parent(source)?;
+    Ok(fs::linkat(parent, name, CWD, link, AtFlags::empty())?)
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let (parent, name) = parent(path)?;
+    let (name, mode) = (CString::new(name.as_bytes())?, mode as libc::mode_t);
+    // SAFETY: the string outlives the call, which only reads it.
+    match unsafe {
+        libc::fchmodat(parent.as_raw_fd(), name.as_ptr(), mode, libc::AT_SYMLINK_NOFOLLOW)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub fn set_modified(path: &Path, time: Time) -> io::Result<()> {
+    let (parent, name) = parent(path)?;
+    // A time before 1970 has wrapped around.
+    let (time, second) = (time.cast_signed(), SECOND.cast_signed());
+    let time = Timespec { tv_sec: time.div_euclid(second), tv_nsec: time.rem_euclid(second) as _ };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}

@@ -1,0 +1,104 @@
+//! The files that one record has met: which contents each holds, and under which names.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::disk::{self, FileKey, Status};
+use super::record::{ContentId, Node, Time};
+use crate::workspace::DEPENDENCY_TREES;
+
+pub struct Files {
+    known: HashMap<FileKey, Known>,
+    /// The names of each file that has several, once something has needed them.
+    linked: Option<HashMap<FileKey, Vec<PathBuf>>>,
+    next_id: ContentId,
+}
+
+struct Known {
+    id: ContentId,
+    /// The size, mtime and ctime that it had when it was last seen. Others mean that someone else has
+    /// changed it.
+    stamp: (u64, Time, Time),
+    /// Some may lead elsewhere by now.
+    names: BTreeSet<PathBuf>,
+}
+
+impl Files {
+    pub fn new(next_id: ContentId) -> Self {
+        Self { known: HashMap::new(), linked: None, next_id }
+    }
+
+    pub fn new_id(&mut self) -> ContentId {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
+    /// Looks at a path, and gives a file there the id of its contents. `vouched` has the ids of the
+    /// files that the box has just changed, whose stamps are therefore new.
+    pub fn look(
+        &mut self,
+        path: &Path,
+        vouched: &HashMap<FileKey, ContentId>,
+    ) -> io::Result<Status> {
+        let mut status = Status::of(path)?;
+        let Node::File { version, .. } = &mut status.node else { return Ok(status) };
+        let stamp = (version.size, version.modified, status.changed);
+        let unchanged = self.known.get(&status.key).filter(|known| known.stamp == stamp);
+        let id = vouched.get(&status.key).copied().or(unchanged.map(|known| known.id));
+        version.id = id.unwrap_or_else(|| self.new_id());
+        let new = || Known { id: version.id, stamp, names: BTreeSet::new() };
+        let known = self.known.entry(status.key).or_insert_with(new);
+        (known.id, known.stamp) = (version.id, stamp);
+        if !known.names.contains(path) {
+            known.names.insert(path.to_owned());
+        }
+        Ok(status)
+    }
+
+    pub fn names(&self, key: FileKey) -> impl Iterator<Item = &PathBuf> {
+        self.known.get(&key).into_iter().flat_map(|known| &known.names)
+    }
+
+    /// Once a file has lost all its names, its inode can go to another.
+    pub fn forget_name(&mut self, key: FileKey, path: &Path) {
+        let is_last = |known: &mut Known| known.names.remove(path) && known.names.is_empty();
+        if self.known.get_mut(&key).is_some_and(is_last) {
+            self.known.remove(&key);
+        }
+    }
+
+    /// The file's other names below `roots`. No call lists them, so this may walk the project, once.
+    pub fn other_names(
+        &mut self,
+        path: &Path,
+        file: &Status,
+        roots: &[PathBuf],
+    ) -> io::Result<BTreeSet<PathBuf>> {
+        let is_other = |name: &&PathBuf| {
+            *name != path && Status::of(name).is_ok_and(|status| status.key == file.key)
+        };
+        let mut names: BTreeSet<_> = self.names(file.key).filter(is_other).cloned().collect();
+        if names.len() as u64 + 1 < file.links {
+            if self.linked.is_none() {
+                self.linked = Some(find_linked(roots)?);
+            }
+            let found = self.linked.iter().flat_map(|linked| linked.get(&file.key)).flatten();
+            names.extend(found.filter(is_other).cloned());
+        }
+        Ok(names)
+    }
+}
+
+fn find_linked(roots: &[PathBuf]) -> io::Result<HashMap<FileKey, Vec<PathBuf>>> {
+    let mut linked = HashMap::<_, Vec<_>>::new();
+    for root in roots {
+        disk::walk(root, |path, status| {
+            if status.links > 1 && status.node.version().is_some() {
+                linked.entry(status.key).or_default().push(path.to_owned());
+            }
+            !DEPENDENCY_TREES.iter().any(|name| path.ends_with(name))
+        })?;
+    }
+    Ok(linked)
+}

@@ -1,0 +1,74 @@
+//! Git's state. It is recorded as files like any other, but several of those files hold many things
+//! at once, so taking back the box's share needs to know their formats.
+
+pub mod index;
+pub mod reflog;
+pub mod refs;
+mod scratch;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+pub use scratch::Scratch;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum GitFile<'a> {
+    /// Git never changes such a file, and anything may refer to it, so undo never removes one.
+    Object,
+    /// `HEAD`, or a loose ref.
+    Ref(&'a Path),
+    PackedRefs,
+    /// With the name of its ref.
+    Reflog(&'a Path),
+    Index,
+    Other(&'a Path),
+}
+
+/// The innermost of `git_directories` that holds `path`, and what the file is to it.
+pub fn classify<'a>(
+    git_directories: &BTreeSet<PathBuf>,
+    path: &'a Path,
+) -> Option<(&'a Path, GitFile<'a>)> {
+    let directory = path.ancestors().skip(1).find(|above| git_directories.contains(*above))?;
+    let inner = path.strip_prefix(directory).ok()?;
+    let parts: Vec<_> = inner.iter().map(|part| part.to_str().unwrap_or_default()).collect();
+    let file = match parts[..] {
+        [.., name] if name.ends_with(".lock") => GitFile::Other(inner),
+        ["objects", "pack", name] if name.starts_with("pack-") => GitFile::Object,
+        ["objects", folder, name] if folder.len() == 2 && is_hex(folder) && is_hex(name) => {
+            GitFile::Object
+        }
+        ["lfs", "objects", _, _, _] => GitFile::Object,
+        [name] if name.starts_with("sharedindex.") => GitFile::Object,
+        ["HEAD"] | ["refs", _, ..] => GitFile::Ref(inner),
+        ["packed-refs"] => GitFile::PackedRefs,
+        ["logs", _, ..] => GitFile::Reflog(inner.strip_prefix("logs").ok()?),
+        ["index"] => GitFile::Index,
+        _ => GitFile::Other(inner),
+    };
+    Some((directory, file))
+}
+
+pub fn is_object(git_directories: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    matches!(classify(git_directories, path), Some((_, GitFile::Object)))
+}
+
+/// Whether undo may have to merge this file, which takes the box's version as well.
+pub fn is_mergeable(git_directories: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    matches!(classify(git_directories, path), Some((_, GitFile::Index | GitFile::Reflog(_))))
+}
+
+/// The directory that has the objects and the branches. A linked worktree's own has neither.
+pub fn common_directory(git_directory: &Path) -> &Path {
+    let worktrees = git_directory.parent().filter(|parent| parent.ends_with("worktrees"));
+    worktrees.and_then(Path::parent).unwrap_or(git_directory)
+}
+
+/// Whether it can be the name of an object. All zeros stands for none.
+pub fn is_object_name(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && is_hex(text) && text.bytes().any(|byte| byte != b'0')
+}
+
+fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

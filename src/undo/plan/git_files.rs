@@ -1,0 +1,154 @@
+//! Takes the box's entries out of the index and the reflogs, and leaves the user's.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use super::{How, Planner, Step};
+use crate::undo::disk::{self, Status};
+use crate::undo::git::{self, GitFile, Scratch, index, reflog};
+use crate::undo::record::{Change, Node, ON_DISK, Version};
+
+const MODE_OF_NEW_FILE: u32 = 0o644;
+
+impl Planner<'_> {
+    /// If git cannot read a file, as when the box has overwritten it, the plan for it stays as it is.
+    pub(super) fn merge_git_files(&mut self) {
+        for directory in &self.record.git_directories {
+            let is_open = |path: &Path| {
+                self.plan.steps.get(path).is_some_and(|step| step.how != How::SetMode)
+                    || self.plan.conflicts.contains_key(path)
+            };
+            let files =
+                self.changes.keys().copied().filter(|path| is_open(path)).filter_map(|path| {
+                    let (of, file) = git::classify(&self.record.git_directories, path)?;
+                    (of == directory && matches!(file, GitFile::Index | GitFile::Reflog(_)))
+                        .then_some((path, file))
+                });
+            let (indexes, logs): (Vec<_>, Vec<_>) = files.partition(|it| it.1 == GitFile::Index);
+            let scratch =
+                (indexes.len() + logs.len() > 0).then(|| Scratch::new(self.git, directory));
+            let Some(Ok(scratch)) = scratch else { continue };
+            for (path, _) in indexes {
+                _ = self.merge_index(&scratch, path);
+            }
+            self.merge_reflogs(&scratch, logs.into_iter().map(|(path, _)| path));
+        }
+    }
+
+    /// The user's `git gc` may have removed what only the turn's record still refers to.
+    pub(super) fn missing<'o>(
+        &self,
+        scratch: &Scratch,
+        objects: impl Iterator<Item = &'o str>,
+    ) -> BTreeSet<String> {
+        if self.lacks_objects {
+            BTreeSet::new()
+        } else {
+            scratch.missing(objects).unwrap_or_default()
+        }
+    }
+
+    fn merge_index(&mut self, scratch: &Scratch, path: &Path) -> io::Result<()> {
+        let entries = |node: &Node| {
+            let bytes = self.contents.read(path, node).ok_or(io::ErrorKind::NotFound)?;
+            index::entries(scratch, bytes.as_deref())
+        };
+        let bytes = disk::read(path);
+        let now = index::entries(scratch, bytes.as_deref())?;
+        let (mut wanted, changes) = (now.clone(), &self.changes[path]);
+        for Change { before, after, .. } in changes.iter().rev().filter(|it| !it.is_void()) {
+            let (before, after) = (entries(before)?, entries(after)?);
+            for name in index::differing(&before, &after) {
+                if wanted.get(name) == after.get(name) {
+                    index::copy_entry(&mut wanted, &before, name);
+                }
+            }
+        }
+        let arriving: Vec<_> = index::differing(&now, &wanted).into_iter().cloned().collect();
+        let blobs = |name| index::blobs(wanted.get(name).map_or(&[][..], Vec::as_slice));
+        let missing = self.missing(scratch, arriving.iter().flat_map(blobs));
+        let lost: Vec<_> =
+            arriving.iter().filter(|it| blobs(it).any(|it| missing.contains(it))).collect();
+        lost.iter().for_each(|name| index::copy_entry(&mut wanted, &now, name));
+
+        let is_exact = lost.is_empty() && !self.plan.conflicts.contains_key(path);
+        if wanted.is_empty() && self.was_made(path) {
+            self.write_merged(path, None);
+        } else if wanted == now && (bytes.is_some() || !is_exact) {
+            self.write_merged(path, bytes);
+        } else if !is_exact {
+            self.write_merged(
+                path,
+                Some(index::rewrite(scratch, bytes.as_deref(), &now, &wanted)?),
+            );
+        }
+        if !lost.is_empty() {
+            self.plan.not_kept.insert(path.to_owned());
+        }
+        Ok(())
+    }
+
+    fn merge_reflogs<'p>(&mut self, scratch: &Scratch, paths: impl Iterator<Item = &'p Path>) {
+        let merge = |path: &'p Path| {
+            let read = |node| self.contents.read(path, node).map(Option::unwrap_or_default);
+            let now = disk::read(path).unwrap_or_default();
+            let mut wanted = now.clone();
+            for Change { before, after, .. } in
+                self.changes[path].iter().rev().filter(|it| !it.is_void())
+            {
+                wanted = reflog::take_back(&read(before)?, &read(after)?, &wanted);
+            }
+            Some((path, now, wanted))
+        };
+        let logs: Vec<_> = paths.filter_map(merge).collect();
+        let arriving = logs.iter().flat_map(|(_, now, wanted)| reflog::lacking(wanted, now));
+        let missing = self.missing(scratch, arriving.flat_map(reflog::objects));
+        for (path, _, wanted) in &logs {
+            let has_missing =
+                reflog::lines(wanted).flat_map(reflog::objects).any(|it| missing.contains(it));
+            if has_missing || self.plan.conflicts.contains_key(*path) {
+                let mended = reflog::mend(wanted, &missing);
+                if path.ends_with(git::refs::STASH) && !reflog::lacking(wanted, &mended).is_empty()
+                {
+                    self.plan.not_kept.insert(path.to_path_buf());
+                }
+                let is_gone = mended.is_empty() && (self.was_made(path) || !disk::exists(path));
+                self.write_merged(path, (!is_gone).then_some(mended));
+            }
+        }
+    }
+
+    /// Plans that a file of git's gets these bytes, or is removed, in place of any earlier plan for it.
+    pub(super) fn write_merged(&mut self, path: &Path, bytes: Option<Vec<u8>>) {
+        self.plan.conflicts.remove(path);
+        self.plan.steps.remove(path);
+        let from = Status::of(path).map_or(Node::Unknown, |status| status.node);
+        if disk::read(path) == bytes {
+            return;
+        }
+        let step = match bytes {
+            None => Step { from, to: Node::Absent, how: How::Replace },
+            Some(bytes) => {
+                let size = bytes.len() as u64;
+                let version = Version { id: ON_DISK, inode: 0, size, modified: 0, hash: None };
+                let mode = from.version().and(from.mode()).unwrap_or(MODE_OF_NEW_FILE);
+                Step { from, to: Node::File { version, mode }, how: How::Merge(bytes) }
+            }
+        };
+        self.plan.steps.insert(path.to_owned(), step);
+    }
+
+    /// The bytes that a file will have after the undo.
+    pub(super) fn planned_bytes(&self, path: &Path) -> Option<Vec<u8>> {
+        match self.plan.steps.get(path) {
+            Some(Step { how: How::Merge(bytes), .. }) => Some(bytes.clone()),
+            Some(Step { to, how: How::Replace | How::Overwrite, .. }) => {
+                let version = to.version()?;
+                let source = self.plan.sources.get(&version.id).cloned();
+                disk::read(&self.contents.copy(version).or(source)?)
+            }
+            Some(Step { how: How::SetMode, .. }) | None => disk::read(path),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Gives each ref the value that it should have. Taking back the files mostly does that already, but
+//! not once the user's git has packed refs, or has changed one that the box had packed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::Planner;
+use crate::undo::disk::{self, Status};
+use crate::undo::git::refs::{self, PACKED_REFS, RefFiles, STASH};
+use crate::undo::git::{Scratch, reflog};
+use crate::undo::record::RefChange;
+
+/// The value that each ref should get.
+type Wanted = BTreeMap<PathBuf, Option<String>>;
+
+impl Planner<'_> {
+    pub(super) fn correct_refs(&mut self) {
+        let mut affected =
+            refs::affected_by(&self.record.git_directories, self.changes.keys().copied());
+        for change in &self.record.refs {
+            affected.entry(change.git_directory.clone()).or_default().insert(change.name.clone());
+        }
+        for (directory, names) in affected {
+            if !self.was_made(&directory) && self.planned(&directory).is_directory() {
+                self.correct_refs_in(&directory, &names);
+            }
+        }
+    }
+
+    fn correct_refs_in(&mut self, directory: &Path, names: &BTreeSet<PathBuf>) {
+        let now = RefFiles::read(directory, names, disk::read);
+        let planned = RefFiles::read(directory, names, |path| self.planned_bytes(path));
+        let value = |name: &Path| now.value(directory, name);
+        let moving = now.changes_to(&planned, directory).into_iter().map(|change| change.name);
+        let mut wanted: Wanted =
+            moving.chain(names.clone()).map(|name| (name.clone(), value(&name))).collect();
+        let mut left = BTreeMap::new();
+        for change in self.record.refs.iter().rev().filter(|it| it.git_directory == directory) {
+            let state = wanted.entry(change.name.clone()).or_default();
+            if *state == change.after {
+                state.clone_from(&change.before);
+            } else if *state != change.before && change.before != change.after {
+                left.insert(change.name.clone(), change.before.clone());
+            }
+        }
+        if let Some(latest) = self.latest_stash(directory) {
+            wanted.insert(STASH.into(), latest);
+            left.remove(Path::new(STASH));
+        }
+        for name in self.unsafe_to_change(directory, &wanted, &now) {
+            let given_up = wanted.insert(name.clone(), value(&name));
+            left.entry(name).or_insert(given_up.flatten());
+        }
+
+        let mut unpacked = BTreeSet::new();
+        for (name, wanted) in wanted {
+            let (path, present) = (directory.join(&name), value(&name));
+            self.plan.conflicts.remove(&path);
+            if planned.value(directory, &name) != wanted {
+                self.write_merged(&path, wanted.as_ref().map(|value| format!("{value}\n").into()));
+                unpacked.extend(wanted.is_none().then(|| name.clone()));
+            }
+            let change = |before, after| RefChange {
+                git_directory: directory.into(),
+                name: name.clone(),
+                before,
+                after,
+            };
+            if let Some(earlier) = left.remove(&name) {
+                self.plan.refs_left.push(change(earlier, wanted.clone()));
+            }
+            if present != wanted {
+                self.plan.refs.push(change(present, wanted));
+            }
+        }
+        let packed = directory.join(PACKED_REFS);
+        self.plan.conflicts.remove(&packed);
+        if let Some(bytes) = self.planned_bytes(&packed).filter(|_| !unpacked.is_empty()) {
+            self.write_merged(&packed, Some(refs::remove_packed(&bytes, &unpacked)));
+        }
+    }
+
+    /// The list of stashes is a reflog, whose last entry the ref must name. `None` unless the turn
+    /// changed that list.
+    fn latest_stash(&self, directory: &Path) -> Option<Option<String>> {
+        let log = directory.join("logs").join(STASH);
+        self.changes.contains_key(log.as_path()).then(|| {
+            let log = self.planned_bytes(&log)?;
+            Some(reflog::objects(reflog::lines(&log).next_back()?).nth(1)?.to_owned())
+        })
+    }
+
+    /// The refs whose earlier value would point at nothing, or whose removal would leave `HEAD` so.
+    fn unsafe_to_change(&self, directory: &Path, wanted: &Wanted, now: &RefFiles) -> Vec<PathBuf> {
+        let present = |name: &Path| now.value(directory, name);
+        let planned = |name: &Path| wanted.get(name).cloned().unwrap_or_else(|| present(name));
+        let changing = wanted.iter().filter(|(name, value)| present(name) != **value);
+        let arriving: Vec<_> =
+            changing.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
+        let scratch = Scratch::new(self.git, directory);
+        let missing =
+            scratch.map(|it| self.missing(&it, arriving.iter().map(|it| it.1))).unwrap_or_default();
+        let mut names: Vec<_> =
+            arriving.iter().filter(|it| missing.contains(it.1)).map(|it| it.0.clone()).collect();
+
+        let head = Path::new("HEAD");
+        let exists = |head: Option<String>| {
+            let branch = head.as_deref().and_then(refs::target_of);
+            branch.is_none_or(|it| planned(it).is_some_and(|value| !missing.contains(&value)))
+        };
+        let is_linked = crate::undo::git::common_directory(directory) != directory;
+        if !is_linked && present(head).is_some() && exists(present(head)) && !exists(planned(head))
+        {
+            names.push(head.to_owned());
+        }
+
+        let linked = disk::list(&directory.join("worktrees")).unwrap_or_default();
+        let linked = linked.into_iter().map(|name| directory.join("worktrees").join(name));
+        for file in linked.chain([directory.to_owned()]).map(|directory| directory.join(head)) {
+            let was_switched =
+                Status::of(&file).is_ok_and(|it| it.changed > self.record.header.label.began);
+            let stays = self.planned_bytes(&file) == disk::read(&file);
+            let value = disk::read(&file).filter(|_| was_switched && stays).unwrap_or_default();
+            if let Some(branch) = str::from_utf8(&value).ok().and_then(refs::target_of)
+                && wanted.get(branch) == Some(&None)
+                && present(branch).is_some()
+            {
+                names.push(branch.to_owned());
+            }
+        }
+        names
+    }
+}

@@ -1,0 +1,229 @@
+//! Works out what an undo does. Each path's changes are taken back from the last to the first, as
+//! far as the path is still as the box left it. Where it is not, somebody else's version stays.
+
+mod folders;
+mod git_files;
+mod git_refs;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::contents::Contents;
+use super::disk::{self, Status};
+use super::git::{self, GitFile};
+use super::record::{Change, ContentId, Node, Record, RefChange};
+use crate::host::git::Git;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: BTreeMap<PathBuf, Step>,
+    /// The paths that somebody else has changed too, each with what the box had replaced there.
+    pub conflicts: BTreeMap<PathBuf, Vec<Node>>,
+    /// The paths whose earlier contents are not to be had.
+    pub not_kept: BTreeSet<PathBuf>,
+    /// Where the project still has some contents, after a move or as a hard link.
+    pub sources: HashMap<ContentId, PathBuf>,
+    /// From each ref's value now to the one that it gets.
+    pub refs: Vec<RefChange>,
+    /// The refs that stay, each from the value that it had before the turn.
+    pub refs_left: Vec<RefChange>,
+    /// The repositories that the box made and the user has worked in, which stay whole.
+    pub repositories_left: BTreeSet<PathBuf>,
+    /// The rebuildable folders that the box changed, which stay as they are.
+    pub rebuildable: BTreeSet<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// As it is on the disk.
+    pub from: Node,
+    pub to: Node,
+    pub how: How,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum How {
+    Replace,
+    /// The box wrote into the file, so any other names that it has need the old contents too.
+    Overwrite,
+    SetMode,
+    /// A file of git's with the user's changes and without the box's.
+    Merge(Vec<u8>),
+}
+
+pub(super) struct Planner<'a> {
+    plan: Plan,
+    record: &'a Record,
+    changes: BTreeMap<&'a Path, Vec<&'a Change>>,
+    contents: &'a Contents<'a>,
+    git: &'a Git,
+    /// Objects are yet to be restored, so it is too early to ask which are missing.
+    lacks_objects: bool,
+}
+
+impl Plan {
+    pub fn new(record: &Record, contents: &Contents, git: &Git) -> io::Result<Self> {
+        let (plan, changes) = (Self::default(), record.by_path());
+        let mut planner = Planner { plan, record, changes, contents, git, lacks_objects: false };
+        planner.take_back_paths()?;
+        planner.merge_git_files();
+        planner.remove_rebuildable()?;
+        planner.keep_sets_together();
+        planner.fit_folders();
+        planner.keep_repositories_whole();
+        planner.correct_refs();
+        planner.fit_folders();
+        planner.keep_sole_holders();
+        Ok(planner.plan)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+            && self.conflicts.is_empty()
+            && self.not_kept.is_empty()
+            && self.refs_left.is_empty()
+            && self.repositories_left.is_empty()
+    }
+}
+
+impl Planner<'_> {
+    fn take_back_paths(&mut self) -> io::Result<()> {
+        let mut counts = HashMap::<_, usize>::new();
+        self.changes.keys().for_each(|path| *counts.entry(lowercase(path)).or_default() += 1);
+        let twins: HashSet<_> = counts.into_iter().filter(|it| it.1 > 1).map(|it| it.0).collect();
+        let mut unchanged = Vec::new();
+        for (path, changes) in self.changes.clone() {
+            let now = match Status::of(path) {
+                // The box may have locked a folder. The undo opens it, and then looks again.
+                Err(error) if disk::is_out_of_reach(&error) => {
+                    changes[changes.len() - 1].after.clone()
+                }
+                Ok(_) if twins.contains(&lowercase(path)) && !has_exactly(path) => Node::Absent,
+                status => status?.node,
+            };
+            let (wanted, how) = self.take_back(path, &now, &changes);
+            let how = match self.contents.are_same(path, &now, &wanted) {
+                true => How::SetMode,
+                false => how,
+            };
+            let step = Step { from: now, to: wanted, how };
+            if step.how == How::SetMode {
+                unchanged.push((path, step));
+            } else {
+                self.plan.steps.insert(path.to_owned(), step);
+            }
+        }
+        unchanged.into_iter().for_each(|(path, step)| self.keep_or_rejoin(path, step));
+
+        let is_lost = |step: &Step| match step.to.version() {
+            _ if step.how == How::SetMode => false,
+            Some(it) => !self.plan.sources.contains_key(&it.id) && self.contents.copy(it).is_none(),
+            None => step.to == Node::Unknown,
+        };
+        let lost = self.plan.steps.iter().filter(|(_, step)| is_lost(step));
+        self.plan.not_kept = lost.map(|(path, _)| path.clone()).collect();
+        self.plan.steps.retain(|path, _| !self.plan.not_kept.contains(path));
+        let is_object = |path: &PathBuf| git::is_object(&self.record.git_directories, path);
+        let mut restored = self.plan.steps.iter().filter(|(_, step)| step.to != Node::Absent);
+        self.lacks_objects = restored.any(|(path, _)| is_object(path));
+        Ok(())
+    }
+
+    /// What `path` should hold, and how it gets that.
+    fn take_back(&mut self, path: &Path, now: &Node, changes: &[&Change]) -> (Node, How) {
+        let is_object = match git::classify(&self.record.git_directories, path) {
+            Some((directory, GitFile::Object)) => !self.was_made(directory),
+            _ => false,
+        };
+        let (mut state, mut is_on_disk, mut how) = (now.clone(), true, How::Overwrite);
+        for change in changes.iter().rev().filter(|it| !is_object || it.before != Node::Absent) {
+            let Change { before, after, .. } = change;
+            let has_same_contents = before.clone().with_mode(after.mode()).is_surely(after);
+            // A mode that somebody else has set since is theirs.
+            let is_same_kind = std::mem::discriminant(&state) == std::mem::discriminant(before);
+            let own_mode = state.mode().filter(|mode| is_same_kind && Some(*mode) != after.mode());
+            if self.contents.are_same(path, &state, after) {
+                if let Some(id) = after.id().filter(|_| is_on_disk) {
+                    self.plan.sources.entry(id).or_insert_with(|| path.to_owned());
+                }
+                let inode = |node: &Node| node.version().map(|it| it.inode).filter(|it| *it != 0);
+                if inode(before).is_none() || inode(before) != inode(after) {
+                    how = How::Replace;
+                }
+                is_on_disk &= before.id() == after.id();
+                state = before.clone().with_mode(own_mode);
+            } else if self.contents.are_same(path, &state, before) {
+                state = before.clone().with_mode(own_mode);
+            } else if is_object && state != Node::Absent {
+                // The user's git has written it again, or has only renewed its time.
+            } else if !has_same_contents {
+                self.plan.conflicts.entry(path.to_owned()).or_default().insert(0, before.clone());
+            } else if is_same_kind && own_mode.is_none() {
+                state = state.with_mode(before.mode());
+            }
+        }
+        (state, how)
+    }
+
+    /// For a path that has the right contents. It may still need its mode, or its other names.
+    fn keep_or_rejoin(&mut self, path: &Path, mut step: Step) {
+        if let Some(id) = step.to.id().filter(|id| *id != super::record::ON_DISK) {
+            let source = self.plan.sources.entry(id).or_insert_with(|| path.to_owned());
+            let key = |path| Status::of(path).ok().map(|status| status.key);
+            let is_parted = source != path && key(source) != key(path);
+            if is_parted && !self.plan.steps.contains_key(source) {
+                step.how = How::Replace;
+            }
+        }
+        if step.how != How::SetMode || step.from.mode() != step.to.mode() {
+            self.plan.steps.insert(path.to_owned(), step);
+        }
+    }
+
+    /// Whether nothing was there before the turn.
+    fn was_made(&self, path: &Path) -> bool {
+        self.changes.get(path).is_some_and(|changes| changes[0].before == Node::Absent)
+    }
+
+    /// What will be at `path` after the undo.
+    fn planned(&self, path: &Path) -> Node {
+        match self.plan.steps.get(path) {
+            Some(step) => step.to.clone(),
+            None => Status::of(path).map_or(Node::Unknown, |status| status.node),
+        }
+    }
+
+    /// Gives a step up, because of what somebody else has done.
+    fn leave(&mut self, path: &Path) {
+        let Some(step) = self.plan.steps.remove(path) else { return };
+        if step.how != How::SetMode && !(step.from.is_directory() && step.to == Node::Absent) {
+            self.plan.conflicts.entry(path.to_owned()).or_default().push(step.to);
+        }
+    }
+
+    /// A moved file cannot go back to a name that is taken, and has no copy. So it stays where it is.
+    fn keep_sole_holders(&mut self) {
+        let versions = self.plan.conflicts.values().flatten().filter_map(Node::version);
+        let uncopied = versions.filter(|version| self.contents.copy(*version).is_none());
+        let holders: Vec<_> =
+            uncopied.filter_map(|it| self.plan.sources.get(&it.id).cloned()).collect();
+        for holder in holders {
+            if self.plan.steps.get(&holder).is_some_and(|step| step.to == Node::Absent) {
+                self.plan.steps.remove(&holder);
+                self.plan.conflicts.entry(holder).or_default();
+            }
+        }
+    }
+}
+
+fn lowercase(path: &Path) -> String {
+    path.to_string_lossy().to_lowercase()
+}
+
+/// Where letter case is ignored, a look-up still finds `a` after a rename to `A`.
+fn has_exactly(path: &Path) -> bool {
+    path.ancestors().filter_map(|it| it.parent().zip(it.file_name())).all(|(parent, name)| {
+        disk::list(parent).map_or(true, |names| names.iter().any(|it| it == name))
+    })
+}

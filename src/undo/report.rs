@@ -1,0 +1,298 @@
+//! Words turns, plans and their outcomes for the user. The box chose the names, so all are quoted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::checkpoint::Scope;
+use super::disk;
+use super::git::{self, GitFile, refs};
+use super::plan::Step;
+use super::record::{Header, Kind, Label, Node, Record, RefChange};
+use super::tracker::Tracker;
+use super::turns::{self, Proposal, Undone};
+use crate::error::{Context, Result};
+use crate::markdown::code_span;
+use crate::text;
+
+const PROMPT_CHARACTERS: usize = 60;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Style {
+    Plain,
+    Markdown,
+}
+
+impl Style {
+    pub fn quote(self, name: &str) -> String {
+        match self {
+            Self::Plain => text::one_line(name),
+            Self::Markdown => code_span(name),
+        }
+    }
+}
+
+impl Label {
+    /// For a turn that begins now.
+    pub fn new(agent: String, prompt: &str, session: Option<String>) -> Self {
+        let mut words = String::new();
+        for word in prompt.split_whitespace() {
+            words.extend([if words.is_empty() { "" } else { " " }, word]);
+            if let Some((end, _)) = words.char_indices().nth(PROMPT_CHARACTERS) {
+                words.replace_range(end.., "…");
+                break;
+            }
+        }
+        Self {
+            began: disk::now(),
+            agent,
+            prompts: vec![words],
+            sessions: session.into_iter().collect(),
+        }
+    }
+}
+
+impl Header {
+    fn time(&self) -> String {
+        let time = jiff::Timestamp::from_nanosecond(self.label.began.into()).unwrap_or_default();
+        time.to_zoned_datetime(jiff::tz::TimeZone::system())
+            .strftime("%Y-%m-%d %H:%M:%S")
+            .to_string()
+    }
+
+    fn prompts(&self, style: Style) -> String {
+        let quote = |prompt: &String| match style {
+            Style::Plain => format!("\"{}\"", text::one_line(prompt)),
+            Style::Markdown => code_span(prompt),
+        };
+        match (self.kind, &self.label.prompts[..]) {
+            (Kind::BetweenTurns, _) => "between turns".into(),
+            (_, []) => "prompt unknown".into(),
+            (_, prompts) => prompts.iter().map(quote).collect::<Vec<_>>().join(" together with "),
+        }
+    }
+
+    fn agent(&self) -> &str {
+        if self.label.agent.is_empty() { "unknown" } else { &self.label.agent }
+    }
+
+    pub(super) fn name(&self, number: u64, style: Style) -> String {
+        let (time, agent, prompts) = (self.time(), style.quote(self.agent()), self.prompts(style));
+        format!("turn {number} ({time}, {agent}: {prompts})")
+    }
+}
+
+/// Names paths as the user knows them. Git's own files are named by what they stand for.
+struct Namer<'a> {
+    record: &'a Record,
+    workspace: &'a Path,
+    style: Style,
+    most: usize,
+}
+
+impl Namer<'_> {
+    fn path(&self, path: &Path) -> String {
+        let near = path.strip_prefix(self.workspace).ok().filter(|it| !it.as_os_str().is_empty());
+        self.style.quote(&near.unwrap_or(path).to_string_lossy())
+    }
+
+    fn is_gits(&self, path: &Path) -> bool {
+        let directories = &self.record.git_directories;
+        directories.contains(path) || git::classify(directories, path).is_some()
+    }
+
+    /// Leaves out git's files, and folders of which something inside is named.
+    fn files<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
+        let paths: Vec<_> = paths.into_iter().collect();
+        let holds_next =
+            |at: usize| paths.get(at + 1).is_some_and(|next| next.starts_with(paths[at]));
+        let named = (0..paths.len()).filter(|at| !holds_next(*at) && !self.is_gits(paths[*at]));
+        named.map(|at| self.path(paths[at])).collect()
+    }
+
+    fn ref_name(&self, name: &Path) -> String {
+        let kinds = [("refs/heads", "the branch "), ("refs/tags", "the tag "), ("", "")];
+        let (short, kind) = kinds
+            .iter()
+            .find_map(|(prefix, kind)| Some((name.strip_prefix(prefix).ok()?, *kind)))
+            .unwrap_or((name, ""));
+        format!("{kind}{}", self.style.quote(&short.to_string_lossy()))
+    }
+
+    /// For each git directory, the parts of its state that these paths and refs are.
+    fn git_state<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p PathBuf>,
+        refs: &[RefChange],
+    ) -> Vec<String> {
+        let mut parts = BTreeMap::<&Path, (Vec<String>, BTreeSet<&str>)>::new();
+        for change in refs.iter().filter(|change| change.name != Path::new(refs::STASH)) {
+            parts.entry(&change.git_directory).or_default().0.push(self.ref_name(&change.name));
+        }
+        for (directory, file) in
+            paths.into_iter().filter_map(|it| git::classify(&self.record.git_directories, it))
+        {
+            let part = match file {
+                GitFile::Index => Some("the index"),
+                GitFile::Reflog(name) if name == refs::STASH => Some("the stashes"),
+                GitFile::Reflog(_) => Some("reflogs"),
+                GitFile::Other(name) if name == "config" => Some("the config"),
+                _ => None,
+            };
+            parts.entry(directory).or_default().1.extend(part);
+        }
+        let describe = |(directory, (refs, others)): (&Path, (Vec<String>, BTreeSet<&str>))| {
+            let refs = (!refs.is_empty()).then(|| text::some_of(&refs, self.most));
+            let parts: Vec<_> = refs.iter().map(String::as_str).chain(others).collect();
+            match parts[..] {
+                [] => format!("git's state in {}", self.path(directory)),
+                _ => format!("git's state in {} ({})", self.path(directory), parts.join(", ")),
+            }
+        };
+        parts.into_iter().map(describe).collect()
+    }
+
+    fn sentence(&self, what: &str, names: Vec<String>) -> Option<String> {
+        (!names.is_empty()).then(|| format!("{what}: {}.", text::some_of(&names, self.most)))
+    }
+
+    /// Git's files count too, except for those that it rewrites in passing, such as `FETCH_HEAD`.
+    fn notable<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
+        let is_notable = |path: &&PathBuf| match git::classify(&self.record.git_directories, path) {
+            Some((_, GitFile::Other(name))) => {
+                !name.starts_with("objects")
+                    && name.as_os_str().as_encoded_bytes().iter().any(u8::is_ascii_lowercase)
+            }
+            _ => true,
+        };
+        paths.into_iter().filter(is_notable).map(|path| self.path(path)).collect()
+    }
+}
+
+/// What a record changed, as a list.
+pub fn describe_changes(record: &Record, workspace: &Path, style: Style, most: usize) -> String {
+    let namer = Namer { record, workspace, style, most };
+    let paths: Vec<_> = record.net_changes().into_iter().map(|change| change.path).collect();
+    let files = namer.files(&paths);
+    let files = (!files.is_empty()).then(|| text::some_of(&files, most));
+    let parts: Vec<_> =
+        files.into_iter().chain(namer.git_state(&paths, &record.net_refs())).collect();
+    if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
+}
+
+impl Proposal {
+    fn namer(&self, style: Style, most: usize) -> Namer<'_> {
+        Namer { record: &self.record, workspace: &self.workspace, style, most }
+    }
+
+    pub fn question(&self, style: Style) -> String {
+        let verb = if self.turn.is_undone { "Redo" } else { "Take back" };
+        format!("{verb} {}?", self.turn.header.name(self.turn.number, style))
+    }
+
+    /// One sentence for each kind of change, with at most `most` names in each.
+    pub fn describe(&self, style: Style, most: usize) -> Vec<String> {
+        let (namer, plan) = (self.namer(style, most), &self.plan);
+        let paths = |is_meant: fn(&Step) -> bool| {
+            namer.files(plan.steps.iter().filter(|(_, step)| is_meant(step)).map(|(path, _)| path))
+        };
+        [
+            namer
+                .sentence("Restores", paths(|it| it.from != Node::Absent && it.to != Node::Absent)),
+            namer.sentence("Brings back", paths(|it| it.from == Node::Absent)),
+            namer.sentence("Deletes", paths(|it| it.to == Node::Absent)),
+            namer.sentence("Resets", namer.git_state(plan.steps.keys(), &plan.refs)),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(self.describe_what_stays(&namer))
+        .chain(self.warning())
+        .collect()
+    }
+
+    fn warning(&self) -> Option<String> {
+        let warning = "The turn's end was not recorded, so these may include edits of yours.";
+        (self.turn.header.kind == Kind::UnfinishedTurn).then(|| warning.to_owned())
+    }
+
+    fn describe_what_stays(&self, namer: &Namer) -> impl Iterator<Item = String> {
+        let plan = &self.plan;
+        let earlier = |change: &RefChange| match &change.before {
+            Some(value) => {
+                format!("{} (it was {})", namer.ref_name(&change.name), namer.style.quote(value))
+            }
+            None => namer.ref_name(&change.name),
+        };
+        let mut changed = namer.notable(plan.conflicts.keys());
+        changed.extend(plan.refs_left.iter().map(earlier));
+        changed.extend(plan.repositories_left.iter().map(|path| namer.path(path)));
+        [
+            namer.sentence("Left alone, because of later changes", changed),
+            namer.sentence("Left alone, because there is no copy", namer.notable(&plan.not_kept)),
+            namer.sentence(
+                "Left alone, because a tool rebuilds them",
+                namer.files(&plan.rebuildable),
+            ),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}
+
+impl Undone {
+    /// `command` is how the user reverses this again.
+    pub fn describe(&self, style: Style, most: usize, command: &str) -> Vec<String> {
+        let (Proposal { turn, plan, .. }, outcome) = (&self.done, &self.outcome);
+        let namer = self.done.namer(style, most);
+        let is_done = |path: &&PathBuf| {
+            !outcome.failed.contains_key(*path) && !outcome.left_alone.contains(*path)
+        };
+        let done = || plan.steps.keys().filter(is_done);
+        let failed =
+            outcome.failed.iter().map(|(path, why)| format!("{} ({why})", namer.path(path)));
+        let mut all = namer.git_state(done(), &plan.refs);
+        all.extend(namer.files(done()));
+        let earlier = self.earlier.iter().map(|folder| style.quote(&folder.to_string_lossy()));
+        let next = match outcome.failed.is_empty() {
+            true => format!("`{command}` reverses this."),
+            false => "Remove the cause, and ask again to finish.".to_owned(),
+        };
+        let verb = if turn.is_undone { "Redid" } else { "Took back" };
+        std::iter::once(format!("{verb} {}.", turn.header.name(turn.number, style)))
+            .chain(namer.sentence("Changed", all))
+            .chain(self.done.warning())
+            .chain(self.done.describe_what_stays(&namer))
+            .chain(namer.sentence(
+                "Left alone, because they changed meanwhile",
+                namer.notable(&outcome.left_alone),
+            ))
+            .chain(namer.sentence("The earlier versions are kept in", earlier.collect()))
+            .chain(namer.sentence("Failed", failed.collect()))
+            .chain([next])
+            .collect()
+    }
+}
+
+impl Tracker {
+    /// A line for each turn that is kept, newest first.
+    pub fn list(&self, scope: Option<&dyn Scope>, style: Style) -> Result<Vec<String>> {
+        let (_lock, doing) = (self.open(scope)?, "cannot read the undo history");
+        let mut lines = Vec::new();
+        for turn in turns::turns(&self.history).context(doing)? {
+            let record = turns::load(&self.history, turn.number).context(doing)?;
+            let changed = describe_changes(&record, &self.history.workspace, style, 3);
+            let (header, state) = (&turn.header, if turn.is_undone { " (undone)" } else { "" });
+            let (time, agent, prompts) =
+                (header.time(), style.quote(header.agent()), header.prompts(style));
+            lines.push(match style {
+                Style::Plain => format!(
+                    "{:>4}  {time}  {agent}  {prompts}{state}\n      {changed}",
+                    turn.number
+                ),
+                Style::Markdown => {
+                    format!("- **{}** {time}, {agent}, {prompts}{state}: {changed}", turn.number)
+                }
+            });
+        }
+        Ok(lines)
+    }
+}

@@ -1,0 +1,173 @@
+//! Finishes records: at a turn's end, and after a kill.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::disk::{self, Status};
+use super::git::refs::{self, RefFiles};
+use super::git::{self, GitFile, Scratch, index};
+use super::history::History;
+use super::record::{Change, ContentId, Hash, Node, Record, RefChange, Version};
+use crate::host::git::Git;
+
+/// A hash lets undo recognise a file that was saved again with the same contents, as `git stash pop`
+/// does. Larger files, and those past the total, are known by their size and time alone.
+const MAX_HASHED_FILE_BYTES: u64 = 1 << 20;
+const MAX_HASHED_BYTES: u64 = 32 << 20;
+
+/// Hashes what the box wrote, where it is still there.
+pub fn fingerprint(history: &History, record: &mut Record) {
+    let old: BTreeSet<_> = record.changes.iter().filter_map(|change| change.before.id()).collect();
+    let (mut room, mut hashes) = (MAX_HASHED_BYTES, HashMap::<ContentId, Hash>::new());
+    for Change { path, before, after } in &record.changes {
+        let Some(version) = after.version().filter(|it| !old.contains(&it.id)) else { continue };
+        let is_there = || Status::of(path).is_ok_and(|status| status.is_still(after));
+        let copy = history.copy_of(version.id);
+        if git::is_mergeable(&record.git_directories, path) && !copy.exists() && is_there() {
+            _ = disk::copy_out(path, &copy);
+        }
+        let cost = disk::footprint(version.size);
+        if version.hash.is_some()
+            || cost > MAX_HASHED_FILE_BYTES.min(room)
+            || git::is_object(&record.git_directories, path)
+        {
+            continue;
+        }
+        room -= cost;
+        let Some(hash) = disk::hash(path).ok().filter(|_| is_there()) else { continue };
+        hashes.insert(version.id, hash);
+        // The box may have written the same contents again.
+        if let Some(earlier) = before.version().filter(|it| it.size == version.size)
+            && disk::hash(&history.copy_of(earlier.id)).is_ok_and(|it| it == hash)
+        {
+            hashes.insert(earlier.id, hash);
+        }
+    }
+    for node in record.changes.iter_mut().flat_map(|it| [&mut it.before, &mut it.after]) {
+        if let Node::File { version, .. } = node {
+            version.hash = hashes.get(&version.id).copied().or(version.hash);
+        }
+    }
+}
+
+/// Whether undo would have nothing to take back. `git status`, for one, rewrites the index.
+pub fn is_idle(history: &History, git: &Git, record: &Record) -> bool {
+    let mut indexes = Vec::new();
+    for change in &record.changes {
+        let is_new = change.before == Node::Absent;
+        match git::classify(&record.git_directories, &change.path) {
+            // An identical file in place of a hard link has parted it from its other names.
+            _ if change.is_void() && !has_parted(record, change) => {}
+            Some((_, GitFile::Object)) if is_new => {}
+            Some((_, GitFile::Other(inner)))
+                if is_new && change.after.is_directory() && inner.starts_with("objects") => {}
+            Some((directory, GitFile::Index)) => indexes.push((directory, change)),
+            _ => return false,
+        }
+    }
+    indexes.into_iter().all(|(directory, change)| {
+        let entries = |scratch: &Scratch, node: &Node| {
+            index::entries(scratch, Some(&disk::read(&history.copy_of(node.id()?))?)).ok()
+        };
+        Scratch::new(git, directory).is_ok_and(|scratch| {
+            let before = entries(&scratch, &change.before);
+            before.is_some() && before == entries(&scratch, &change.after)
+        })
+    })
+}
+
+fn has_parted(record: &Record, change: &Change) -> bool {
+    let inode = |node: &Node| node.version().map(|it| it.inode);
+    // A record with more changes than this is not worth the search, and is simply kept.
+    const MAX_SEARCHED: usize = 1000;
+    inode(&change.before) != inode(&change.after)
+        && (record.changes.len() > MAX_SEARCHED
+            || record.changes.iter().any(|other| other.after.id() == change.before.id()))
+}
+
+/// Finds out from the disk how the changes ended that a record has as pending.
+pub fn resolve_pending(history: &History, record: &mut Record) {
+    let stamp = |it: &Version| (it.inode, it.size, it.modified);
+    let versions = record.changes.iter().flat_map(|it| [it.before.version(), it.after.version()]);
+    let mut ids: HashMap<_, _> = versions.flatten().map(|it| (stamp(&it), it.id)).collect();
+    let (mut next_id, mut resolved) = (record.next_id(), Vec::new());
+    for change in &mut record.changes {
+        let Node::Pending { until } = change.after else { continue };
+        let is_boxs = |now: &Status| now.changed <= until || now.node.is_directory();
+        let now = Status::of(&change.path).ok().filter(is_boxs);
+        change.after = now.map_or(Node::Unknown, |now| now.node);
+        if let Node::File { version, .. } = &mut change.after {
+            version.id = *ids.entry(stamp(version)).or_insert(next_id);
+            next_id += 1;
+        }
+        if change.after != Node::Unknown {
+            resolved.push(change.path.clone());
+        }
+    }
+    for change in ref_changes(history, record, &resolved) {
+        let is_same = |it: &&mut RefChange| {
+            (&it.git_directory, &it.name) == (&change.git_directory, &change.name)
+        };
+        match record.refs.iter_mut().rfind(is_same) {
+            Some(known) => known.after = change.after,
+            None => record.refs.push(change),
+        }
+    }
+}
+
+/// How the refs that `paths` bear on differ between the start of the record and the disk.
+pub fn ref_changes(history: &History, record: &Record, paths: &[PathBuf]) -> Vec<RefChange> {
+    let mut all = Vec::new();
+    let (directories, by_path) = (&record.git_directories, record.by_path());
+    let recorded = refs::affected_by(directories, by_path.keys().copied());
+    let at_start = |path: &Path| match by_path.get(path).map(|changes| changes[0]) {
+        Some(change) if change.before.id() != change.after.id() => {
+            disk::read(&history.copy_of(change.before.id()?))
+        }
+        _ => disk::read(path),
+    };
+    for directory in refs::affected_by(directories, paths.iter().map(PathBuf::as_path)).keys() {
+        let names = &recorded[directory];
+        let before = RefFiles::read(directory, names, at_start);
+        let changes = before.changes_to(&RefFiles::read(directory, names, disk::read), directory);
+        let has_packed = paths.contains(&directory.join(refs::PACKED_REFS));
+        let given: BTreeSet<_> = paths.iter().collect();
+        let is_meant = |it: &RefChange| has_packed || given.contains(&directory.join(&it.name));
+        all.extend(changes.into_iter().filter(is_meant));
+    }
+    all
+}
+
+/// Seals the records whose process has died, before the project changes any further.
+pub fn recover(history: &History, git: &Git) -> io::Result<()> {
+    for (number, _) in history.headers()?.into_iter().filter(|(_, it)| !it.is_sealed) {
+        let Some(_lock) = history.lock_if_abandoned(number) else { continue };
+        let Some(mut record) = history.load(number)? else { continue };
+        resolve_pending(history, &mut record);
+        drop_links_to_live_files(history, &record);
+        seal(history, git, &mut record)?;
+    }
+    Ok(())
+}
+
+/// A kill can come between keeping a file by a link and removing its name.
+fn drop_links_to_live_files(history: &History, record: &Record) {
+    for change in record.changes.iter().filter(|it| it.before.id() == it.after.id()) {
+        let Some(copy) = change.before.id().map(|id| history.copy_of(id)) else { continue };
+        let key = |path| Status::of(path).ok().map(|status| status.key);
+        if key(&copy) == key(&change.path) {
+            _ = std::fs::remove_file(&copy);
+        }
+    }
+}
+
+/// Writes a record for good, or removes it if it has nothing to take back. Returns whether it stays.
+pub fn seal(history: &History, git: &Git, record: &mut Record) -> io::Result<bool> {
+    fingerprint(history, record);
+    if record.header.kind.reverses().is_none() && is_idle(history, git, record) {
+        return history.remove(record.number).map(|()| false);
+    }
+    record.header.is_sealed = true;
+    history.save(record).map(|_| true)
+}

@@ -1,0 +1,237 @@
+//! Which turn an undo is for, and the undo from start to end.
+//!
+//! A record is taken back at most once. After a turn, its undo and a redo, it is the redo's record
+//! that the next undo takes back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use super::apply::{Applier, Outcome};
+use super::checkpoint::Scope;
+use super::contents::Contents;
+use super::disk::{self, SECOND};
+use super::history::History;
+use super::plan::Plan;
+use super::record::{Header, Kind, Record, Time};
+use super::recorder::Recorder;
+use super::tracker::{Tracker, lock};
+use super::{git, notes, seal};
+use crate::error::{Context, Error, Result};
+
+/// Long enough to copy one piece of a file on a slow disk.
+const PATIENCE: Time = 5 * SECOND;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Direction {
+    #[default]
+    Undo,
+    Redo,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Choice {
+    pub direction: Direction,
+    /// As the list shows it. Without one, it is the latest that has anything to take back.
+    pub turn: Option<u64>,
+    /// Only this thread's turns count.
+    pub session: Option<String>,
+}
+
+/// A turn, with the undos and redos that have followed it.
+#[derive(Debug, Clone)]
+pub struct Turn {
+    pub number: u64,
+    pub header: Header,
+    /// The record that the next undo or redo takes back.
+    pub latest: u64,
+    pub is_undone: bool,
+}
+
+pub struct Proposal {
+    pub(super) turn: Turn,
+    pub(super) record: Record,
+    pub(super) plan: Plan,
+    pub(super) workspace: PathBuf,
+}
+
+pub struct Undone {
+    pub(super) done: Proposal,
+    pub(super) outcome: Outcome,
+    /// The folder with the versions that could not go back.
+    pub(super) earlier: Option<PathBuf>,
+}
+
+impl Undone {
+    pub fn is_complete(&self) -> bool {
+        self.outcome.failed.is_empty() && self.outcome.left_alone.is_empty()
+    }
+}
+
+impl Tracker {
+    /// Takes the lock, and files what killed processes have left.
+    pub(super) fn open(&self, scope: Option<&dyn Scope>) -> Result<super::history::Lock> {
+        let held = self.history.lock()?;
+        seal::recover(&self.history, &self.git).context("cannot read the undo history")?;
+        lock(&self.checkpoints).file_open_turn(scope, self.budget())?;
+        Ok(held)
+    }
+
+    /// `None` if no turn has anything to take back.
+    pub fn propose(&self, choice: &Choice, scope: Option<&dyn Scope>) -> Result<Option<Proposal>> {
+        let _lock = self.open(scope)?;
+        let doing = "cannot work out what to undo";
+        let contents = Contents::new(&self.history).context(doing)?;
+        for turn in self.candidates(choice)? {
+            let proposal = self.plan(turn, &contents).context(doing)?;
+            if !proposal.plan.is_empty() {
+                return Ok(Some(proposal));
+            }
+        }
+        Ok(None)
+    }
+
+    fn candidates(&self, choice: &Choice) -> Result<Vec<Turn>> {
+        let mut turns = turns(&self.history).context("cannot read the undo history")?;
+        let is_fit = |turn: &Turn| turn.is_undone == (choice.direction == Direction::Redo);
+        if let Some(number) = choice.turn {
+            let turn = numbered(turns, number)?;
+            let state = if turn.is_undone { "undone already" } else { "not undone" };
+            return match is_fit(&turn) {
+                true => Ok(vec![turn]),
+                false => Err(Error::new(format!("turn {number} is {state}"))),
+            };
+        }
+        let is_own =
+            |turn: &Turn| choice.session.iter().all(|it| turn.header.label.sessions.contains(it));
+        turns.retain(|turn| is_fit(turn) && is_own(turn));
+        turns.sort_by_key(|turn| std::cmp::Reverse(turn.latest));
+        Ok(turns)
+    }
+
+    fn plan(&self, turn: Turn, contents: &Contents) -> io::Result<Proposal> {
+        let record = load_to_reverse(&self.history, turn.latest)?;
+        let plan = Plan::new(&record, contents, &self.git)?;
+        Ok(Proposal { turn, record, plan, workspace: self.history.workspace.clone() })
+    }
+
+    /// The plan is made anew, since the box or the user may have gone on while the user was asked.
+    pub fn carry_out(&self, proposal: &Proposal, scope: Option<&dyn Scope>) -> Result<Undone> {
+        let _lock = self.open(scope)?;
+        let turn = &proposal.turn;
+        let is_same = |it: &Turn| {
+            it.latest == turn.latest && it.header.label.began == turn.header.label.began
+        };
+        if !turns(&self.history).context("cannot read the undo history")?.iter().any(is_same) {
+            return Err(Error::new("that has been done already, or the turn is no longer kept")
+                .fix("ask for the undo again"));
+        }
+        let undone = self.reverse(turn).context("cannot finish the undo");
+        let undone =
+            undone.map_err(|error| error.fix("remove the cause, and ask for the undo again"))?;
+        lock(&self.checkpoints).disown_changes(scope, self.budget())?;
+        self.history.prune(self.budget()).context("cannot tidy the undo history")?;
+        Ok(undone)
+    }
+
+    fn reverse(&self, turn: &Turn) -> io::Result<Undone> {
+        let (history, of) = (&self.history, turn.latest);
+        File::create(history.closed_marker(of))?;
+        let kind = if turn.is_undone { Kind::Redo { of } } else { Kind::Undo { of } };
+        let label = super::Label { began: disk::now(), ..turn.header.label.clone() };
+        let header = Header { kind, label, ..Header::default() };
+        let (record, contents) = (load_to_reverse(history, of)?, Contents::new(history)?);
+        let mut recorder = Recorder::new(history, header, u64::MAX, PATIENCE)?;
+        recorder.note_areas(&record.git_directories, &BTreeSet::new());
+        let mut applier = Applier::new(recorder, &contents);
+        applier.open_folders(&record)?;
+
+        // Objects go first. Only then can git say whether all that the refs need is there.
+        let mut done = self.plan(turn.clone(), &contents)?;
+        let objects = done.plan.steps.iter().filter(|(path, step)| {
+            step.to.version().is_some() && git::is_object(&record.git_directories, path)
+        });
+        let needed: BTreeSet<_> = objects.flat_map(|(path, _)| path.ancestors()).collect();
+        let first = done.plan.steps.iter().filter(|(path, _)| needed.contains(path.as_path()));
+        let first: BTreeMap<_, _> =
+            first.map(|(path, step)| (path.clone(), step.clone())).collect();
+        let is_moved = first
+            .values()
+            .any(|it| it.to.id().is_some_and(|id| done.plan.sources.contains_key(&id)));
+        if !first.is_empty() && !is_moved {
+            applier.run(first, Default::default());
+            if let Some((_, why)) = applier.outcome.failed.first_key_value() {
+                return Err(io::Error::other(format!("cannot restore git's objects: {why}")));
+            }
+            applier.open_folders(&record)?;
+            done = self.plan(turn.clone(), &contents)?;
+        }
+        let earlier = applier.save_earlier(&done.plan)?;
+        applier.run(done.plan.steps.clone(), done.plan.sources.clone());
+
+        let Applier { mut recorder, outcome, .. } = applier;
+        recorder.record.header.is_complete = outcome.failed.is_empty();
+        seal::seal(history, &self.git, &mut recorder.record)?;
+        notes::announce(history, recorder.record.number)?;
+        Ok(Undone { done, outcome, earlier })
+    }
+}
+
+/// Newest first.
+pub fn turns(history: &History) -> io::Result<Vec<Turn>> {
+    let mut turns = BTreeMap::<u64, Turn>::new();
+    for (number, mut header) in history.headers()?.into_iter().rev() {
+        if !header.is_sealed {
+            header = history.load(number)?.map_or(header, |record| record.header);
+        }
+        let turn = match header.kind.reverses() {
+            None => Turn { number, header, latest: number, is_undone: false },
+            Some(of) => {
+                let Some(turn) = header.is_complete.then(|| turns.remove(&of)).flatten() else {
+                    continue;
+                };
+                Turn { latest: number, is_undone: !turn.is_undone, ..turn }
+            }
+        };
+        turns.insert(number, turn);
+    }
+    let mut turns: Vec<_> = turns.into_values().collect();
+    turns.sort_by_key(|turn| std::cmp::Reverse(turn.number));
+    Ok(turns)
+}
+
+pub fn numbered(turns: Vec<Turn>, number: u64) -> Result<Turn> {
+    turns.into_iter().find(|turn| turn.number == number).ok_or_else(|| {
+        Error::new(format!("there is no turn {number}"))
+            .fix("`boxgate undo --list` shows those that are kept")
+    })
+}
+
+pub fn load(history: &History, number: u64) -> io::Result<Record> {
+    let mut record = history.load(number)?.ok_or_else(|| io::Error::other("its record is gone"))?;
+    seal::resolve_pending(history, &mut record);
+    Ok(record)
+}
+
+/// A record, joined with the undos that were cut short: those of which it is the last, and those of
+/// itself. Taking back all of them completes the work, wherever it stopped.
+fn load_to_reverse(history: &History, number: u64) -> io::Result<Record> {
+    let own = load(history, number)?;
+    let mut joined = Record { number, header: own.header.clone(), ..Record::default() };
+    for (other, header) in history.headers()?.into_iter().rev() {
+        let of = header.kind.reverses().filter(|_| !header.is_complete);
+        let part = match of {
+            _ if other == number => own.clone(),
+            Some(_) if of == Some(number) || of == own.header.kind.reverses() => {
+                load(history, other)?
+            }
+            _ => continue,
+        };
+        joined.changes.extend(part.changes);
+        joined.refs.extend(part.refs);
+        joined.git_directories.extend(part.git_directories);
+        joined.rebuildable.extend(part.rebuildable);
+    }
+    Ok(joined)
+}

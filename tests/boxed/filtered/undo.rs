@@ -1,0 +1,178 @@
+//! Undo tells the box's changes from the user's, and stops a call whose victim it cannot keep.
+
+use super::world;
+use crate::support::*;
+use crate::undo::{earlier_version, files, round_trip, state, undo};
+
+const SHELL: [&str; 3] = ["shell", "--policy", "auto"];
+
+/// A shell line that waits until the host has made the file `name` in the project.
+fn wait_for(name: &str) -> String {
+    format!("until [ -e {name} ]; do sleep 0.02; done")
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn what_the_user_does_during_a_turn_stays() {
+    let world = world();
+    world.host("echo old | tee boxs users both; git branch kept");
+    let mut shell = Shell::in_box(&world);
+    shell.ok("echo box | tee boxs both; git add boxs; git branch made");
+    world.host("echo user | tee users both new; git add users; git branch mine; git branch -qD kept; git pack-refs --all");
+    shell.ok("echo again | tee -a boxs both; git add both; git branch later; git branch -D mine");
+    drop(shell);
+
+    let report = undo(&world);
+    assert_eq!(
+        ["boxs", "users", "both", "new"].map(|it| world.read(it)),
+        ["old\n", "user\n", "user\n", "user\n"]
+    );
+    assert_eq!(earlier_version(&report, "both"), "old\n");
+    assert_eq!(
+        world.host("git ls-files; git branch --format='%(refname:short)'"),
+        "README.md\nusers\nmain\nmine\n"
+    );
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn work_after_an_editor_that_quit_in_a_turn_stays() {
+    let world = world();
+    world.host("echo old | tee boxs open both users");
+    let (mut editor, session) = Editor::in_session(&world, &SHELL);
+    editor.begin_prompt(
+        &session,
+        "echo box | tee boxs both; exec 3>open; echo box >&3; touch ready; sleep 600",
+    );
+    eventually("the box has written", || world.has("ready").then_some(()));
+    editor.kill();
+    world.host("echo user | tee both users new; git add users; git commit -qm user");
+
+    let report = undo(&world);
+    let contents = ["boxs", "open", "both", "users", "new"].map(|it| world.read(it));
+    assert_eq!(contents, ["old\n", "old\n", "user\n", "user\n", "user\n"]);
+    assert!(
+        !report.contains("not recorded") && world.host("git log -1 --format=%s") == "user\n",
+        "{report}"
+    );
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn changes_between_turns_go_with_the_turn_before_them() {
+    let world = world();
+    let (mut editor, session) = Editor::in_session(&world, &SHELL);
+    let background = format!(
+        "{}; rm README.md; touch first; {}; touch second",
+        wait_for("go"),
+        wait_for("again")
+    );
+    editor.prompt(
+        &session,
+        &format!("touch early; setsid bash -c '{background}' >/dev/null 2>&1 </dev/null &"),
+        "",
+    );
+    world.write("go", "");
+    eventually("the box has gone on", || world.has("first").then_some(()));
+    undo(&world);
+    assert!(
+        world.has("README.md") && world.has("go") && !world.has("first") && !world.has("early")
+    );
+
+    world.write("again", "");
+    eventually("the box has gone on", || world.has("second").then_some(()));
+    let turn = editor.prompt(&session, "/box-undo", "allow_once");
+    assert!(turn.titles()[0].contains("between turns") && !world.has("second"), "{turn:?}");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_call_that_undo_has_no_room_for_waits_for_a_dialog() {
+    let world = world();
+    world.settings("undo.budget_mib = 1");
+    world.host("for it in one two; do head -c 2M /dev/urandom >$it; done");
+    let before = files(&world);
+    for line in
+        ["rm one", ": >one", "echo more >>one", "mv README.md one", "fallocate -p -l 4096 one"]
+    {
+        let said = world.in_box(line).fails();
+        assert!(said.contains("No space left") && said.contains("undo.budget_mib"), "{said}");
+    }
+    let (mut editor, session) = Editor::in_session(&world, &SHELL);
+    let turn = editor.prompt(&session, "rm one two", "reject_once");
+    assert!(
+        turn.dialogs.len() == 1 && turn.titles()[0].contains("`one` with no way back"),
+        "{turn:?}"
+    );
+    assert_eq!(files(&world), before);
+
+    let turn = editor.prompt(&session, "echo more >>one && rm two README.md", "allow_once");
+    assert!(turn.dialogs.len() == 1 && !world.has("two"), "{turn:?}");
+    let report = undo(&world);
+    assert!(report.contains("no copy: one, two.") && world.has("README.md"), "{report}");
+    // A move destroys nothing.
+    round_trip(&world, "mv one moved");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_history_holds_only_what_the_box_destroyed_and_a_removed_file_by_link() {
+    let world = world();
+    world.host("for it in removed untouched; do head -c 4M /dev/urandom >$it; done");
+    let inode = world.host("stat -c %i removed");
+    world.in_box("rm removed; head -c 4M /dev/urandom >new").ok();
+    assert_eq!(
+        world.host("find ~/.local/state/boxgate/checkpoints -size +100k -printf '%i\\n'"),
+        inode
+    );
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_file_that_is_written_after_its_removal_comes_back_as_it_was() {
+    let world = world();
+    world.host("seq 99999 | tee written read; mkfifo pipe");
+    let line = "exec 3>>written 4<read; rm written read pipe; echo more >&3; stat -Lc %h /dev/fd/4 >&2; mkfifo other";
+    assert_eq!(round_trip(&world, line), "0\n");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn accepted_changes_to_protected_files_are_taken_back() {
+    let world = world();
+    world.write(".vscode/settings.json", "{}");
+    let before = state(&world);
+    let (mut editor, session) = Editor::in_session(&world, &SHELL);
+    editor.prompt(
+        &session,
+        "echo '{\"a\":1}' | tee .vscode/settings.json .mcp.json; mkdir .zed; touch .zed/new",
+        "allow_once",
+    );
+    assert!(world.has(".mcp.json"));
+    editor.prompt(&session, "/box-undo", "allow_once");
+    assert_eq!(state(&world), before);
+    assert_eq!(editor.prompt(&session, "cat .vscode/settings.json", "").output(), "{}");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_rebuildable_folder_that_the_box_made_goes_unless_the_user_has_added_to_it() {
+    let world = world();
+    let install = "mkdir -p app/node_modules/a; touch app/index.js app/node_modules/a/index.js";
+    round_trip(&world, install);
+    world.in_box(install).ok();
+    world.host("sleep 0.05; touch app/node_modules/users");
+    assert!(undo(&world).contains("a tool rebuilds them: app/node_modules."));
+    assert!(world.has("app/node_modules/a/index.js") && !world.has("app/index.js"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn an_undo_does_not_complete_a_repository_that_the_box_has_prepared() {
+    let world = world();
+    world.host("mkdir trap; echo 'ref: refs/heads/main' >trap/HEAD");
+    world.in_box("rm trap/HEAD README.md").ok();
+    world.in_box("cd trap; mkdir objects refs; printf '[core]\\npager = made-up\\n' >config").ok();
+    world.boxgate(&["undo", "1", "--yes"]).ok();
+    assert!(world.has("README.md") && !world.has("trap/HEAD"));
+}

@@ -1,0 +1,66 @@
+//! Takes a round's work back with undos that are killed or meet a full disk, and then with sound ones.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::Hardship;
+use super::site::Site;
+use crate::support::*;
+
+const HARMED_UNDOS: usize = 3;
+
+/// Gives `work.sh` something to destroy.
+pub fn furnish(world: &World) {
+    world.script("work.sh", include_str!("work.sh"));
+    world.host(
+        "set -e; echo '/data*' >.gitignore; echo notes >notes; git add .gitignore notes work.sh; git commit -qm work
+         git branch unpushed $(git commit-tree -m unpushed HEAD^{tree}); echo stashed >notes; git stash -q
+         mkdir data; seq 50000 >data/large; echo shared >data/linked; ln data/linked data/twin
+         echo uncommitted >notes; cp -a . ~/pristine",
+    );
+}
+
+pub fn state(world: &World) -> String {
+    world.host(
+        "find . -name .git -prune -o -type d -printf '%p %m\\n' -o -printf '%p %m %n %l\\n' -type f -exec cksum {} + | sort
+         find .git -name '*.lock'; git fsck --full --no-dangling 2>&1; git for-each-ref; git stash list; git ls-files -s",
+    )
+}
+
+/// `is_promised` is false where a checkpoint has met a full disk, which it only reports.
+pub fn takes_all_back(site: &mut Site, before: &str, is_promised: bool, rng: &mut Rng) {
+    for _ in 0..HARMED_UNDOS {
+        let is_killed = rng.bool();
+        if !is_killed {
+            site.begin(Hardship::FullDisk, rng);
+        }
+        let mut command = site.world.command(World::binary());
+        let mut undo = command
+            .args(["undo", "--yes"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        if is_killed {
+            std::thread::sleep(Duration::from_micros(rng.u64(20_000..150_000)));
+            undo.kill().unwrap();
+        }
+        assert_ne!(undo.wait().unwrap().code(), Some(101), "it panicked");
+        site.end_hardship();
+    }
+    let mut reports = String::new();
+    loop {
+        let undo = site.world.boxgate(&["undo", "--yes"]);
+        if undo.stderr.contains("no turn has changed anything") {
+            break;
+        }
+        reports += &undo.ok();
+    }
+    if is_promised {
+        assert_eq!(state(&site.world), before, "{reports}");
+    } else {
+        site.world.host("chmod -R u+w .; find . -mindepth 1 -delete; cp -a ~/pristine/. .");
+    }
+}
