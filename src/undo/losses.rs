@@ -64,7 +64,7 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     let is_inner = |it: &&Path| it.ancestors().skip(1).any(|above| destroyed.contains(above));
     losses.repositories = destroyed.iter().copied().filter(|it| !is_inner(it)).map(near).collect();
     if losses.repositories.is_empty() {
-        losses.note_refs(git, &record.net_refs());
+        losses.note_refs(git, &history.folder(record.number), &record.net_refs());
     } else {
         (losses.stashes, losses.has_lost_history) = (0, false);
     }
@@ -90,7 +90,7 @@ pub fn ignored(git: &Git, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 impl Losses {
-    fn note_refs(&mut self, git: &Git, changes: &[RefChange]) {
+    fn note_refs(&mut self, git: &Git, folder: &Path, changes: &[RefChange]) {
         let new: HashSet<_> =
             changes.iter().filter(|it| it.before.is_none()).map(|it| &it.after).collect();
         let mut compared = 0;
@@ -104,7 +104,9 @@ impl Losses {
                 (_, None, None) => self.tags.extend(short("refs/tags")),
                 (Some(old), Some(new), Some(branch)) if compared < MAX_COMPARED_BRANCHES => {
                     compared += 1;
-                    if Scratch::new(git, git_directory).is_ok_and(|it| !it.is_ancestor(old, new)) {
+                    if Scratch::new(git, git_directory, folder)
+                        .is_ok_and(|it| !it.is_ancestor(old, new))
+                    {
                         self.rewritten.push(branch);
                     }
                 }

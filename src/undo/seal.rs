@@ -70,7 +70,7 @@ pub fn is_idle(history: &History, git: &Git, record: &Record) -> bool {
         let entries = |scratch: &Scratch, node: &Node| {
             index::entries(scratch, Some(&disk::read(&history.copy_of(node.id()?))?)).ok()
         };
-        Scratch::new(git, directory).is_ok_and(|scratch| {
+        Scratch::new(git, directory, &history.folder(record.number)).is_ok_and(|scratch| {
             let before = entries(&scratch, &change.before);
             before.is_some() && before == entries(&scratch, &change.after)
         })

@@ -65,6 +65,8 @@ pub fn rewrite(
             }
         }
     }
+    // Git does not say why it fails, so the room for its draft is tried out first.
+    git.set_index(Some(&[index.unwrap_or_default(); 2].concat()))?;
     git.set_index(index)?;
     let update = ["update-index", "--no-split-index", "--force-write-index", "-z", "--index-info"];
     git.run(&update, &[removals, additions].concat())?;

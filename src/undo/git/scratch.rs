@@ -2,9 +2,9 @@
 //! to the real one, and finds no config, hook or filter there.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use crate::host::git::Git;
@@ -18,9 +18,9 @@ pub struct Scratch<'a> {
 }
 
 impl<'a> Scratch<'a> {
-    pub fn new(git: &'a Git, git_directory: &Path) -> io::Result<Self> {
-        let work_tree =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+    /// It lies in `folder`, which is a record's, so that pruning removes what a kill leaves.
+    pub fn new(git: &'a Git, git_directory: &Path, folder: &Path) -> io::Result<Self> {
+        let work_tree = tempfile::TempDir::with_prefix_in("git-", folder)?;
         let (own, common) = (work_tree.path().join(".git"), super::common_directory(git_directory));
         fs::create_dir_all(own.join("refs"))?;
         fs::write(own.join("HEAD"), "ref: refs/heads/main\n")?;

@@ -11,9 +11,9 @@ use crate::undo::record::{Change, Node, ON_DISK, Version};
 
 const MODE_OF_NEW_FILE: u32 = 0o644;
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// If git cannot read a file, as when the box has overwritten it, the plan for it stays as it is.
-    pub(super) fn merge_git_files(&mut self) {
+    pub(super) fn merge_git_files(&mut self) -> io::Result<()> {
         for directory in &self.record.git_directories {
             let is_open = |path: &Path| {
                 self.plan.steps.get(path).is_some_and(|step| step.how != How::SetMode)
@@ -26,14 +26,23 @@ impl Planner<'_> {
                         .then_some((path, file))
                 });
             let (indexes, logs): (Vec<_>, Vec<_>) = files.partition(|it| it.1 == GitFile::Index);
-            let scratch =
-                (indexes.len() + logs.len() > 0).then(|| Scratch::new(self.git, directory));
-            let Some(Ok(scratch)) = scratch else { continue };
+            if indexes.is_empty() && logs.is_empty() {
+                continue;
+            }
+            let scratch = self.scratch(directory)?;
             for (path, _) in indexes {
-                _ = self.merge_index(&scratch, path);
+                match self.merge_index(&scratch, path) {
+                    Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
+                    _ => {}
+                }
             }
             self.merge_reflogs(&scratch, logs.into_iter().map(|(path, _)| path));
         }
+        Ok(())
+    }
+
+    pub(super) fn scratch(&self, git_directory: &Path) -> io::Result<Scratch<'a>> {
+        Scratch::new(self.git, git_directory, &self.contents.history.folder(self.record.number))
     }
 
     /// The user's `git gc` may have removed what only the turn's record still refers to.

@@ -2,6 +2,7 @@
 //! not once the user's git has packed refs, or has changed one that the box had packed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Planner;
@@ -14,7 +15,7 @@ use crate::undo::record::RefChange;
 type Wanted = BTreeMap<PathBuf, Option<String>>;
 
 impl Planner<'_> {
-    pub(super) fn correct_refs(&mut self) {
+    pub(super) fn correct_refs(&mut self) -> io::Result<()> {
         let mut affected =
             refs::affected_by(&self.record.git_directories, self.changes.keys().copied());
         for change in &self.record.refs {
@@ -22,12 +23,13 @@ impl Planner<'_> {
         }
         for (directory, names) in affected {
             if !self.was_made(&directory) && self.planned(&directory).is_directory() {
-                self.correct_refs_in(&directory, &names);
+                self.correct_refs_in(&self.scratch(&directory)?, &directory, &names);
             }
         }
+        Ok(())
     }
 
-    fn correct_refs_in(&mut self, directory: &Path, names: &BTreeSet<PathBuf>) {
+    fn correct_refs_in(&mut self, scratch: &Scratch, directory: &Path, names: &BTreeSet<PathBuf>) {
         let now = RefFiles::read(directory, names, disk::read);
         let planned = RefFiles::read(directory, names, |path| self.planned_bytes(path));
         let value = |name: &Path| now.value(directory, name);
@@ -47,7 +49,7 @@ impl Planner<'_> {
             wanted.insert(STASH.into(), latest);
             left.remove(Path::new(STASH));
         }
-        for name in self.unsafe_to_change(directory, &wanted, &now) {
+        for name in self.unsafe_to_change(scratch, directory, &wanted, &now) {
             let given_up = wanted.insert(name.clone(), value(&name));
             left.entry(name).or_insert(given_up.flatten());
         }
@@ -91,15 +93,19 @@ impl Planner<'_> {
     }
 
     /// The refs whose earlier value would point at nothing, or whose removal would leave `HEAD` so.
-    fn unsafe_to_change(&self, directory: &Path, wanted: &Wanted, now: &RefFiles) -> Vec<PathBuf> {
+    fn unsafe_to_change(
+        &self,
+        scratch: &Scratch,
+        directory: &Path,
+        wanted: &Wanted,
+        now: &RefFiles,
+    ) -> Vec<PathBuf> {
         let present = |name: &Path| now.value(directory, name);
         let planned = |name: &Path| wanted.get(name).cloned().unwrap_or_else(|| present(name));
         let changing = wanted.iter().filter(|(name, value)| present(name) != **value);
         let arriving: Vec<_> =
             changing.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
-        let scratch = Scratch::new(self.git, directory);
-        let missing =
-            scratch.map(|it| self.missing(&it, arriving.iter().map(|it| it.1))).unwrap_or_default();
+        let missing = self.missing(scratch, arriving.iter().map(|it| it.1));
         let mut names: Vec<_> =
             arriving.iter().filter(|it| missing.contains(it.1)).map(|it| it.0.clone()).collect();
 

@@ -67,12 +67,12 @@ impl Plan {
         let (plan, changes) = (Self::default(), record.by_path());
         let mut planner = Planner { plan, record, changes, contents, git, lacks_objects: false };
         planner.take_back_paths()?;
-        planner.merge_git_files();
+        planner.merge_git_files()?;
         planner.remove_rebuildable()?;
         planner.keep_sets_together();
         planner.fit_folders();
         planner.keep_repositories_whole();
-        planner.correct_refs();
+        planner.correct_refs()?;
         planner.fit_folders();
         planner.keep_sole_holders();
         Ok(planner.plan)

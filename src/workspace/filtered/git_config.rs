@@ -136,19 +136,15 @@ impl State {
             }
         }
 
-        // These threads have no umask.
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let workshop = tempfile::Builder::new().permissions(private).tempdir()?;
-        let edited = workshop.path().join("config");
-        std::fs::write(&edited, real)?;
-        changed.iter().try_for_each(|(key, values)| self.git.set_config(&edited, key, values))?;
+        let edited = if changed.is_empty() { real } else { self.edit_config(&real, &changed)? };
         let mode = present.as_ref().map_or(draft.stat.mode, |entry| entry.stat.mode);
-        let (edited, from) = (std::fs::read(edited)?, &draft.path);
-        let stat = self.recorded(Action::Rename { from, to: &path }, |_| {
-            let stat = replace(directory, name, &edited, mode)?;
-            rustix::fs::unlinkat(&directory.opened, draft.name(), AtFlags::empty())?;
-            Ok(stat)
+        let own_draft = directory.place.path.join(DRAFT);
+        let stat =
+            self.recorded(Action::Replace(&own_draft), |_| write_draft(directory, &edited, mode))?;
+        self.recorded(Action::Rename { from: &own_draft, to: &path }, |_| {
+            Ok(rustix::fs::renameat(&directory.opened, DRAFT, &directory.opened, name)?)
         })?;
+        self.unlink(directory, draft, AtFlags::empty())?;
 
         present.iter().for_each(|entry| self.made.remove(entry.stat.identity));
         self.release_name(directory.number, draft);
@@ -159,6 +155,16 @@ impl State {
         let number = directory.number;
         self.hear_own(&[(number, name), (number, draft.name()), (number, DRAFT.as_ref())], None);
         Ok(())
+    }
+
+    fn edit_config(&self, config: &[u8], changed: &[(&str, Vec<&str>)]) -> Outcome<Vec<u8>> {
+        // These threads have no umask.
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let workshop = tempfile::Builder::new().permissions(private).tempdir()?;
+        let edited = workshop.path().join("config");
+        std::fs::write(&edited, config)?;
+        changed.iter().try_for_each(|(key, values)| self.git.set_config(&edited, key, values))?;
+        Ok(std::fs::read(edited)?)
     }
 
     /// For a directory that is about to become a repository.
@@ -186,12 +192,11 @@ impl State {
     }
 }
 
-fn replace(directory: &Directory, name: &OsStr, contents: &[u8], mode: u32) -> Outcome<Stat> {
+fn write_draft(directory: &Directory, contents: &[u8], mode: u32) -> Outcome<Stat> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     _ = rustix::fs::unlinkat(&directory.opened, DRAFT, AtFlags::empty());
     let mode = Mode::from_raw_mode(mode & 0o666);
     let mut file = File::from(rustix::fs::openat(&directory.opened, DRAFT, flags, mode)?);
     file.write_all(contents)?;
-    rustix::fs::renameat(&directory.opened, DRAFT, &directory.opened, name)?;
     Ok(Stat::of(file)?)
 }

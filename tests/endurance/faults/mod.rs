@@ -75,7 +75,7 @@ fn no_fault_loses_an_answer_a_grant_or_a_file_or_leaves_anything_behind() {
     let (seed, rounds) =
         (number_from("BOXGATE_TEST_SEED", 1), number_from("BOXGATE_TEST_ROUNDS", 12));
     let (outside, mut tally) = (Server::saying("from outside"), BTreeMap::<_, u32>::new());
-    let mut grants = 0;
+    let (mut grants, mut changed, mut cut_short) = (0, 0, 0);
     for first in (0..rounds).step_by(ROUNDS_PER_SITE as usize) {
         let mut sites = [("mounts", false), ("filtered", false), ("filtered", true)]
             .map(|(view, shares_disk)| Site::new(view, shares_disk, &outside));
@@ -88,9 +88,15 @@ fn no_fault_loses_an_answer_a_grant_or_a_file_or_leaves_anything_behind() {
                 1;
         }
         grants += sites.iter().map(|site| site.grants.len()).sum::<usize>();
+        changed += sites.iter().map(|site| site.undos.rounds_with_changes).sum::<u32>();
+        cut_short += sites.iter().map(|site| site.undos.undos_cut_short).sum::<u32>();
     }
     tally.iter().for_each(|(fault, rounds)| println!("{rounds:>5} rounds of {fault:?}"));
     println!("{grants:>5} grants");
+    println!(
+        "{changed:>5} rounds with changes to undo, and {cut_short} undos that stopped halfway"
+    );
+    assert!(changed > 0);
     let was_killed = |part| tally.keys().any(|(victim, _)| *victim == Some(part));
     assert!(grants > 0 && [Victim::Agent, Victim::Box, Victim::Server].into_iter().all(was_killed));
 }

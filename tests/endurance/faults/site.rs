@@ -17,6 +17,7 @@ const MAX_DISK_BYTES: u64 = 64 << 20;
 pub struct Site {
     pub world: World,
     pub grants: BTreeSet<String>,
+    pub undos: super::undo::Tally,
     own: TempDir,
     filler: Option<NamedTempFile>,
     lock: Option<rusqlite::Connection>,
@@ -43,8 +44,8 @@ impl Site {
         let marker = format!("env.set.SITE = \"{}\"", world.root.display());
         crate::furnish(&mut world, outside, &marker);
         super::undo::furnish(&world);
-        let (grants, cgroups) = Default::default();
-        Self { world, grants, own, filler: None, lock: None, cgroups }
+        let (grants, undos, cgroups) = Default::default();
+        Self { world, grants, undos, own, filler: None, lock: None, cgroups }
     }
 
     fn store(&self) -> rusqlite::Connection {

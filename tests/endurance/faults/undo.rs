@@ -9,7 +9,7 @@ use super::Hardship;
 use super::site::Site;
 use crate::support::*;
 
-const HARMED_UNDOS: usize = 3;
+const HARMED_UNDOS: usize = 6;
 
 /// Gives `work.sh` something to destroy.
 pub fn furnish(world: &World) {
@@ -29,10 +29,21 @@ pub fn state(world: &World) -> String {
     )
 }
 
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub rounds_with_changes: u32,
+    pub undos_cut_short: u32,
+}
+
 /// `is_promised` is false where a checkpoint has met a full disk, which it only reports.
 pub fn takes_all_back(site: &mut Site, before: &str, is_promised: bool, rng: &mut Rng) {
+    site.undos.rounds_with_changes += u32::from(state(&site.world) != before);
     for _ in 0..HARMED_UNDOS {
-        let is_killed = rng.bool();
+        if state(&site.world) == before {
+            break;
+        }
+        let (listed, found) = (site.world.boxgate(&["undo", "--list"]).ok(), state(&site.world));
+        let is_killed = rng.u8(..3) > 0;
         if !is_killed {
             site.begin(Hardship::FullDisk, rng);
         }
@@ -44,11 +55,13 @@ pub fn takes_all_back(site: &mut Site, before: &str, is_promised: bool, rng: &mu
             .spawn()
             .unwrap();
         if is_killed {
-            std::thread::sleep(Duration::from_micros(rng.u64(20_000..150_000)));
+            std::thread::sleep(Duration::from_micros(rng.u64(10_000..80_000)));
             undo.kill().unwrap();
         }
         assert_ne!(undo.wait().unwrap().code(), Some(101), "it panicked");
         site.end_hardship();
+        let is_still_open = site.world.boxgate(&["undo", "--list"]).ok() == listed;
+        site.undos.undos_cut_short += u32::from(is_still_open && state(&site.world) != found);
     }
     let mut reports = String::new();
     loop {
