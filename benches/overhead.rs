@@ -54,9 +54,9 @@ fn measure(command: Command, world: &World) -> [f64; 4] {
     ]
 }
 
-/// An empty turn is little but its checkpoint. A new server has no watch yet, and walks the tree.
+/// Under mounts, an empty turn is little but its checkpoint. A new server has no watch yet, and walks the tree.
 fn checkpoints() {
-    let world = World::new();
+    let world = World::with_view("mounts");
     world.host(
         "for d in $(seq 2500); do mkdir -p src/$d && (cd src/$d && for f in $(seq 20); do echo $f >$f; done); done
          git add -A && git commit -qm all && sleep 2 && git status",

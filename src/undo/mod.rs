@@ -1,6 +1,6 @@
 //! Records what boxes change in a project, and takes it back.
 //!
-//! The filtered view reports each change just before it makes it (`tracker`, `recorder`). Without
+//! The filtered view reports each change just before it makes it (`observer`, `recorder`). Without
 //! that view, `checkpoint` compares the project before and after a turn. Both write the same `record`.
 //! An undo compares a record with the disk (`plan`), and is itself recorded as it acts (`apply`).
 
@@ -18,6 +18,7 @@ mod history;
 mod journal;
 mod losses;
 mod notes;
+mod observer;
 mod plan;
 mod record;
 mod recorder;
@@ -31,7 +32,8 @@ mod turns;
 pub use checkpoint::{Scope, ViewScope};
 pub use diff::Difference;
 pub use losses::Losses;
+pub use observer::NoRoom;
 pub use record::Label;
 pub use report::Style;
-pub use tracker::{NoRoom, Tracker};
+pub use tracker::Tracker;
 pub use turns::{Choice, Direction};

@@ -131,7 +131,6 @@ impl Tracker {
         let undone =
             undone.map_err(|error| error.fix("remove the cause, and ask for the undo again"))?;
         lock(&self.checkpoints).disown_changes(scope, self.budget())?;
-        self.history.prune(self.budget()).context("cannot tidy the undo history")?;
         Ok(undone)
     }
 

@@ -1,6 +1,6 @@
 //! How the filtered view reports what it is about to change on the host's disk.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Paths are absolute, and free of links.
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +54,10 @@ pub enum Refusal {
 pub trait Observer: Send + Sync {
     /// Calls `act` once, unless it refuses.
     fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal>;
+    /// Whether changes to a file that has only this name are of no interest.
+    fn ignores(&self, path: &Path) -> bool;
+    /// A name that leads to this file, for when the one by which it was opened is gone.
+    fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf>;
     /// The box has closed a descriptor through which it could write this file.
     fn note_closed(&self, device: u64, inode: u64);
 }

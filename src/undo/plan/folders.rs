@@ -23,6 +23,12 @@ impl Planner<'_> {
         for folder in &self.record.rebuildable {
             let (mut steps, mut is_boxs) = (Vec::new(), self.was_made(folder));
             if is_boxs {
+                // What the box made in there unrecorded, and then moved out, was not there before.
+                for path in below(&self.plan.steps, folder) {
+                    if self.plan.steps[&path].from == Node::Absent {
+                        self.plan.steps.remove(&path);
+                    }
+                }
                 disk::walk(folder, |path, status| {
                     is_boxs &= status.changed <= self.record.header.ended;
                     let step =

@@ -158,6 +158,7 @@ impl State {
             if self.may_map(&entry, &file, flags) { Caching::Drop } else { Caching::Never };
         let source = Source::Disk(Arc::new(file.into()));
         let opened = self.add_handle(told.number, source, caching, Some(&entry))?;
+        self.note_created(&entry);
         self.unmapped.insert(entry.stat.identity, Instant::now() + UNDISCOVERED);
         Ok((told, opened))
     }
@@ -206,6 +207,7 @@ impl State {
         if !self.handles.is_open(identity) {
             self.reserved.remove(&identity);
             self.unmapped.remove(&identity);
+            self.unrecorded.remove(&identity);
         }
         let Ok(node) = self.nodes.get_mut(node) else { return };
         node.handles.retain(|other| *other != handle);
@@ -263,7 +265,7 @@ impl State {
             self.refuse_copy_of_notice(node, data)?;
         }
         let written = self.recorded_on(
-            &*file,
+            (&*file, identity),
             |path| Action::Write(path),
             |state| {
                 if let Some(contents) = state.made.contents(identity) {
@@ -307,7 +309,7 @@ impl State {
         let length = usize::try_from(size).map_err(|_| Errno::FBIG)?;
         let flags = OFlags::WRONLY | OFlags::CLOEXEC;
         self.recorded_on(
-            &file,
+            (&file, entry.stat.identity),
             |path| Action::Truncate(path),
             |state| {
                 state.edit_own(entry.stat.identity, guarded_path(entry), length, 0, &[])?;
@@ -330,7 +332,7 @@ impl State {
             return Err(Errno::OPNOTSUPP.into());
         }
         let allocate = |_: &mut Self| Ok(fs::fallocate(&*file, flags, offset, length)?);
-        self.recorded_on(&*file, |path| Action::Write(path), allocate)?;
+        self.recorded_on((&*file, identity), |path| Action::Write(path), allocate)?;
         self.hear_own(&[], Some(node));
         Ok(())
     }
@@ -353,7 +355,7 @@ impl State {
             let (identity, guarded) = (open.identity, open.guarded.clone());
             let length = usize::try_from(size).map_err(|_| Errno::FBIG)?;
             self.recorded_on(
-                &*file,
+                (&*file, identity),
                 |path| Action::Truncate(path),
                 |state| {
                     state.edit_own(identity, guarded, length, 0, &[])?;
@@ -403,7 +405,7 @@ impl State {
             Err(errno) => return Err(errno.into()),
         };
         self.recorded_on(
-            &*file,
+            (&*file, before.identity),
             |path| Action::Attributes(path),
             |_| set_attributes(&file, &before, &wanted),
         )?;

@@ -13,10 +13,10 @@ use super::state::State;
 use crate::host::files::read_beneath;
 use crate::host::git::{Config, Tracked, TrackedFiles};
 use crate::text;
-use crate::workspace::Access;
 use crate::workspace::git_directories::{create_directory, git_directory_of};
 use crate::workspace::mount_plan::{GIT_NOTES, GitNote, add_git_notes};
 use crate::workspace::stand_in::{NOTICE, StandIn};
+use crate::workspace::{Access, Action};
 
 /// For all the hidden and protected files that one box makes.
 const MAX_MADE_BYTES: usize = 64 << 20;
@@ -306,7 +306,7 @@ impl State {
         if self.trees[git_directory.tree].writable
             && self.git_notes(&info.join("exclude")).is_some()
         {
-            _ = create_directory(&info);
+            _ = self.recorded(Action::Create(&info), |_| Ok(create_directory(&info)?));
         }
     }
 

@@ -78,6 +78,8 @@ pub struct State {
     /// The config files and keys of the remotes that this box added.
     pub own_remotes: HashSet<(PathBuf, String)>,
     pub observer: Option<Arc<dyn Observer>>,
+    /// Open files that the observer ignores, until one of them may have got another name.
+    pub unrecorded: HashSet<Identity>,
     pub git: Git,
     pub user: (u32, u32),
     notices: UnboundedSender<String>,
@@ -121,6 +123,7 @@ impl State {
             held: Held::new(held),
             own_remotes: HashSet::new(),
             observer: None,
+            unrecorded: HashSet::new(),
             git,
             user,
             notices,

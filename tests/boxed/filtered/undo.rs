@@ -134,6 +134,11 @@ fn a_file_that_is_written_after_its_removal_comes_back_as_it_was() {
     world.host("seq 99999 | tee written read; mkfifo pipe");
     let line = "exec 3>>written 4<read; rm written read pipe; echo more >&3; stat -Lc %h /dev/fd/4 >&2; mkfifo other";
     assert_eq!(round_trip(&world, line), "0\n");
+    round_trip(&world, "ln written second; exec 3>>second; rm second; echo more >&3");
+    round_trip(
+        &world,
+        "mkdir node_modules; exec 3>node_modules/new; mv node_modules/new read; echo more >&3; rmdir node_modules",
+    );
 }
 
 #[test]

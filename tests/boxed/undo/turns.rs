@@ -138,8 +138,8 @@ fn old_turns_make_room_but_never_the_latest() {
     (0..4).for_each(|_| _ = world.in_box("head -c 1M /dev/urandom >file").ok());
     assert_eq!(turns(), 2);
     let before = state(&world);
-    world.in_box("rm file").ok();
     world.settings("undo.budget_mib = 0");
+    world.in_box("mkdir new").ok();
     undo(&world);
     assert_eq!((state(&world), turns()), (before, 1));
 }

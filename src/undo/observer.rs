@@ -1,0 +1,207 @@
+//! Takes one box's changes from the filtered view: picks those that count, has them recorded, and
+//! stops one that cannot be.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::areas;
+use super::disk::{self, FileKey, Status};
+use super::record::{Header, Label};
+use super::recorder::{Terms, Unkept};
+use super::tracker::{Recording, Tracker, Turn, lock};
+use crate::workspace::{Action, Observer, Refusal};
+
+/// A call of the box that waits, because undo cannot keep what it would destroy. Dropping this says no.
+pub struct NoRoom {
+    pub path: PathBuf,
+    pub why: String,
+    consent: Arc<OnceLock<bool>>,
+}
+
+impl NoRoom {
+    pub fn allow(self) {
+        _ = self.consent.set(true);
+    }
+}
+
+impl Drop for NoRoom {
+    fn drop(&mut self) {
+        _ = self.consent.set(false);
+    }
+}
+
+impl Tracker {
+    /// For one box, which may write below `roots`.
+    pub fn observer(
+        self: &Arc<Self>,
+        roots: Vec<PathBuf>,
+        questions: UnboundedSender<NoRoom>,
+    ) -> Arc<dyn Observer> {
+        Arc::new(BoxObserver {
+            tracker: self.clone(),
+            roots,
+            questions,
+            last_found: Mutex::default(),
+        })
+    }
+}
+
+struct BoxObserver {
+    tracker: Arc<Tracker>,
+    /// Outermost first.
+    roots: Vec<PathBuf>,
+    questions: UnboundedSender<NoRoom>,
+    /// The last answer of `name_of`, which takes a walk.
+    last_found: Mutex<Option<(FileKey, Option<PathBuf>)>>,
+}
+
+impl BoxObserver {
+    fn root_of(&self, path: &Path) -> Option<&PathBuf> {
+        self.roots.iter().rfind(|root| path.starts_with(root))
+    }
+
+    /// A file that was moved into a rebuildable folder is followed there until the record ends.
+    fn is_recorded(&self, recording: &mut Recording, path: &Path) -> bool {
+        self.root_of(path).is_some_and(|root| {
+            !recording.areas.is_in_rebuildable(root, path)
+                || recording.recorder.as_ref().is_some_and(|recorder| recorder.has_recorded(path))
+        })
+    }
+
+    fn is_rebuildable(&self, recording: &mut Recording, path: &Path) -> bool {
+        areas::has_rebuildable_name(path)
+            || self.root_of(path).is_some_and(|root| recording.areas.is_in_rebuildable(root, path))
+    }
+
+    /// The part of an action that concerns undo.
+    fn relevant<'a>(&self, recording: &mut Recording, action: Action<'a>) -> Option<Action<'a>> {
+        let mut is_recorded = |path| self.is_recorded(recording, path);
+        match action {
+            Action::Link { from, to } if !is_recorded(from) => {
+                is_recorded(to).then_some(Action::Create(to))
+            }
+            Action::Link { from, to } if !is_recorded(to) => Some(Action::Attributes(from)),
+            Action::Rename { from, to } | Action::Exchange(from, to) => {
+                (is_recorded(from) | is_recorded(to)).then_some(action)
+            }
+            _ if is_recorded(action.path()) => Some(action),
+            // Another of its names may be one that counts.
+            Action::Write(path) | Action::Truncate(path) if self.root_of(path).is_some() => {
+                Status::of(path).is_ok_and(|status| status.links > 1).then_some(action)
+            }
+            _ => None,
+        }
+    }
+
+    fn record(
+        &self,
+        recording: &mut Recording,
+        (turn, may_lose): (&Turn, bool),
+        action: Action,
+        act: &mut dyn FnMut(),
+    ) -> Result<(), Unkept> {
+        let moves_out_of_sight = match action {
+            Action::Rename { from, to } => {
+                self.is_rebuildable(recording, to) && !self.is_rebuildable(recording, from)
+            }
+            Action::Exchange(one, other) => {
+                self.is_rebuildable(recording, one) != self.is_rebuildable(recording, other)
+            }
+            _ => false,
+        };
+        if recording.recorder.is_none() {
+            match self.tracker.open_record(recording, turn) {
+                Ok(recorder) => recording.recorder = Some(recorder),
+                Err(_) if may_lose => {}
+                Err(error) => {
+                    let error = std::io::Error::other(error.what);
+                    return Err(Unkept { path: action.path().to_owned(), error });
+                }
+            }
+        }
+        let Recording { recorder: Some(recorder), areas, .. } = recording else {
+            act();
+            return Ok(());
+        };
+        if turn.is_open && recorder.record.header.label.prompts.len() < turn.label.prompts.len() {
+            let label = Label::clone(&turn.label);
+            recorder.set_header(Header { label, ..recorder.record.header.clone() });
+        }
+        self.tracker.has_changes.store(true, Relaxed);
+        recorder.note_areas(&areas.git_directories, &areas.rebuildable);
+        recorder.record(
+            &action,
+            &Terms { roots: &self.roots, may_lose, moves_out_of_sight },
+            act,
+        )?;
+        areas.note(&action);
+        Ok(())
+    }
+}
+
+impl Observer for BoxObserver {
+    fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal> {
+        let mut recording = lock(&self.tracker.recording);
+        let turn = lock(&self.tracker.turn).clone();
+        if recording.serial != turn.serial {
+            self.tracker.move_on(&mut recording, &turn);
+        }
+        let Some(action) = self.relevant(&mut recording, action) else {
+            act();
+            recording.last_change = disk::now();
+            return Ok(());
+        };
+        let consent = turn.consent.as_ref().map(|consent| consent.get().copied());
+        if consent == Some(None) {
+            return Err(Refusal::Asking);
+        }
+        self.tracker.move_on(&mut recording, &turn);
+        // A new record has forgotten the folders' kinds.
+        if recording.recorder.is_none() {
+            self.relevant(&mut recording, action);
+        }
+        let recorded =
+            self.record(&mut recording, (&turn, consent == Some(Some(true))), action, act);
+        recording.last_change = disk::now();
+        match recorded {
+            Ok(()) => Ok(()),
+            Err(_) if consent.is_some() => Err(Refusal::NoRoom),
+            Err(Unkept { path, error }) => {
+                let consent = lock(&self.tracker.turn).consent.insert(Arc::default()).clone();
+                _ = self.questions.send(NoRoom { path, why: error.to_string(), consent });
+                Err(Refusal::Asking)
+            }
+        }
+    }
+
+    fn ignores(&self, path: &Path) -> bool {
+        !self.is_recorded(&mut lock(&self.tracker.recording), path)
+    }
+
+    fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf> {
+        let (file, mut last) = ((device, inode), lock(&self.last_found));
+        let leads_to_it = |path: &PathBuf| Status::of(path).is_ok_and(|status| status.key == file);
+        if !last.as_ref().is_some_and(|(key, name)| *key == file && name.iter().all(leads_to_it)) {
+            let mut found = None;
+            for root in &self.roots {
+                _ = disk::walk(root, |path, status| {
+                    found = found.take().or_else(|| (status.key == file).then(|| path.to_owned()));
+                    found.is_none()
+                });
+            }
+            *last = Some((file, found));
+        }
+        last.as_ref()?.1.clone()
+    }
+
+    fn note_closed(&self, device: u64, inode: u64) {
+        let mut recording = lock(&self.tracker.recording);
+        recording.last_change = disk::now();
+        if let Some(recorder) = &mut recording.recorder {
+            recorder.note_closed((device, inode));
+        }
+    }
+}
