@@ -370,7 +370,11 @@ impl Recorder {
     /// Writes the record anew, without the files that came and went.
     fn compact(&mut self) -> io::Result<()> {
         let all = std::mem::take(&mut self.record.changes);
-        let is_lasting = |it: &&Change| it.before != Node::Absent || it.after != Node::Absent;
+        let is_lasting = |it: &&Change| {
+            it.before != Node::Absent
+                || it.after != Node::Absent
+                || self.record.rebuildable.contains(&it.path)
+        };
         self.record.changes = all.iter().filter(is_lasting).cloned().collect();
         let rewritten = self.journal.rewrite(&self.history, &mut self.record);
         rewritten.inspect_err(|_| self.record.changes = all)?;

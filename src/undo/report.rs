@@ -100,13 +100,20 @@ impl Namer<'_> {
         directories.contains(path) || git::classify(directories, path).is_some()
     }
 
-    /// Leaves out git's files, and folders of which something inside is named.
+    /// Leaves out git's files. A folder with several of the paths in it stands for them all.
     fn files<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
-        let paths: Vec<_> = paths.into_iter().collect();
-        let holds_next =
-            |at: usize| paths.get(at + 1).is_some_and(|next| next.starts_with(paths[at]));
-        let named = (0..paths.len()).filter(|at| !holds_next(*at) && !self.is_gits(paths[*at]));
-        named.map(|at| self.path(paths[at])).collect()
+        let paths: Vec<_> = paths.into_iter().filter(|path| !self.is_gits(path)).collect();
+        let (mut names, mut rest) = (Vec::new(), &paths[..]);
+        while let [top, ..] = rest {
+            let tree;
+            (tree, rest) = rest.split_at(rest.iter().take_while(|it| it.starts_with(top)).count());
+            let leaves = 1 + tree.windows(2).filter(|pair| !pair[1].starts_with(pair[0])).count();
+            names.push(match leaves {
+                1 => self.path(tree[tree.len() - 1]),
+                _ => format!("{} ({leaves} files)", self.path(top)),
+            });
+        }
+        names
     }
 
     fn ref_name(&self, name: &Path) -> String {

@@ -2,6 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use super::*;
 use crate::workspace::Action;
 
@@ -10,7 +12,7 @@ type Act<'a> = Box<dyn Fn() -> std::io::Result<()> + 'a>;
 #[test]
 fn a_turn_that_is_killed_at_any_change_comes_undone() {
     const MAIN: &str = ".git/refs/heads/main";
-    for moment in 0..20 {
+    for moment in 0..22 {
         let p = Project::with(&["written", "removed", "replaced", "dir/moved", ".git/HEAD"]);
         p.write(MAIN, "ref: refs/heads/one\n");
         p.write("other", "ref: refs/heads/two\n");
@@ -19,7 +21,7 @@ fn a_turn_that_is_killed_at_any_change_comes_undone() {
             ["written", "removed", "replaced", "dir", "there", "new", "there/moved", MAIN, "other"]
                 .map(|it| p.path(it));
         let rename = |from, to| Action::Rename { from, to };
-        let steps: [(Action, Act); 10] = [
+        let steps: [(Action, Act); 11] = [
             (Action::Truncate(&written), Box::new(|| fs::write(&written, ""))),
             (Action::Write(&written), Box::new(|| fs::write(&written, "newer"))),
             (Action::Replace(&removed), Box::new(|| fs::remove_file(&removed))),
@@ -29,6 +31,10 @@ fn a_turn_that_is_killed_at_any_change_comes_undone() {
             (Action::Link { from: &moved, to: &new }, Box::new(|| fs::hard_link(&moved, &new))),
             (Action::Write(&new), Box::new(|| fs::write(&new, "through a link"))),
             (rename(&other, &main), Box::new(|| fs::rename(&other, &main))),
+            (
+                Action::Exchange(&there, &written),
+                Box::new(|| Ok(renameat_with(CWD, &there, CWD, &written, RenameFlags::EXCHANGE)?)),
+            ),
             (Action::Replace(&main), Box::new(|| fs::remove_file(&main))),
         ];
         let tracker = p.open();

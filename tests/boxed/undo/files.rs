@@ -22,6 +22,9 @@ fn a_moved_folder_is_moved_back() {
     let world = with_ignored_data();
     let inode = world.host("stat -c %i data/dev.db");
     assert_eq!(round_trip(&world, "mv data storage"), "");
+    world.host("touch data/other");
+    world.in_box("mv data storage").ok();
+    assert!(undo(&world).contains("Changed: data (2 files), storage (2 files)."));
     assert_eq!(world.host("stat -c %i data/dev.db"), inode);
     round_trip(&world, "mv data storage; echo more >>storage/dev.db; mv README.md data");
     round_trip(&world, "mv data/dev.db x; mv README.md data/dev.db; mv x README.md");
