@@ -75,7 +75,7 @@ fn command(name: &str, world: &World, reset: &str, line: &str) {
         shell.ok("ls");
         milliseconds(|| {
             shell.ok(line);
-            shell.process.wait().unwrap();
+            shell.finish();
         })
     });
 }

@@ -177,10 +177,15 @@ impl Git {
         records(&ask().unwrap_or_default()).map(near).collect()
     }
 
+    /// By the index or the last commit.
     pub fn tracks_below(&self, work_tree: &Path, folder: &Path) -> io::Result<bool> {
-        let mut command = self.in_repository(work_tree)?;
-        command.env("GIT_LITERAL_PATHSPECS", "1").args(["ls-files", "-z", "--"]).arg(folder);
-        Ok(!output(&mut command)?.is_empty())
+        let list = |options: &[&str]| {
+            let mut command = self.in_repository(work_tree)?;
+            command.env("GIT_LITERAL_PATHSPECS", "1").args(["ls-files", "-z"]).args(options);
+            output(command.arg("--").arg(folder))
+        };
+        // The first fails before the first commit.
+        Ok(!list(&["--with-tree=HEAD"]).or_else(|_| list(&[]))?.is_empty())
     }
 
     /// Runs any command in a repository that boxgate has made for itself.

@@ -11,8 +11,7 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use super::contents::Contents;
 use super::disk::{self, FileKey, Status};
 use super::git::{self, GitFile};
-use super::history::create_private;
-use super::plan::{How, Plan, Step};
+use super::plan::{How, Step};
 use super::record::{ContentId, Node, Record, Time, Version};
 use super::recorder::{Recorder, Terms};
 use crate::host::files::open_regular_without_links;
@@ -66,38 +65,6 @@ impl<'a> Applier<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Saves the versions that cannot go back, as plain files. Returns their folder, if there are any.
-    pub fn save_earlier(&mut self, plan: &Plan) -> io::Result<Option<PathBuf>> {
-        let history = self.contents.history;
-        let folder = history.folder(self.recorder.record.number).join("earlier");
-        for (path, versions) in &plan.conflicts {
-            let near = path.strip_prefix(&history.workspace).or_else(|_| path.strip_prefix("/"));
-            let first = folder.join(near.unwrap_or(path));
-            let versions = versions
-                .iter()
-                .filter(|node| matches!(node, Node::File { .. } | Node::Link { .. }));
-            for (count, node) in versions.enumerate() {
-                let mut place = first.clone();
-                if count > 0 {
-                    place.as_mut_os_string().push(format!(".~{count}~"));
-                }
-                let parent = || place.parent().map_or(Ok(()), create_private);
-                if let Node::Link { target } = node {
-                    parent().and_then(|()| {
-                        std::fs::write(&place, target.as_os_str().as_encoded_bytes())
-                    })?;
-                } else if let Some(copy) = node.version().and_then(|it| self.contents.copy(it)) {
-                    parent().and_then(|()| disk::copy_out(&copy, &place))?;
-                } else if let Some(source) = node.id().and_then(|id| plan.sources.get(&id))
-                    && plan.steps.contains_key(source)
-                {
-                    parent().and_then(|()| disk::copy_out(source, &place))?;
-                }
-            }
-        }
-        Ok(folder.exists().then_some(folder))
     }
 
     pub fn run(&mut self, steps: BTreeMap<PathBuf, Step>, sources: HashMap<ContentId, PathBuf>) {
@@ -183,12 +150,19 @@ impl<'a> Applier<'a> {
         let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode) else {
             return Ok(());
         };
-        if self.contents.copy(version).is_none() {
-            let copy = self.contents.history.copy_of(version.id);
-            let saved = self.check(&source, leaving).and_then(|_| disk::copy_out(&source, &copy));
-            // The source must then stay too.
-            saved.inspect_err(|error| self.fail(&source, error))?;
-        }
+        let (copy, found) =
+            (self.contents.history.copy_of(version.id), self.check(&source, leaving));
+        let save = |found: Status| {
+            // Only the file itself is still joined to its other names when it comes back.
+            let draft = copy.with_extension("link");
+            let link =
+                || disk::link_out(&source, &draft).and_then(|()| std::fs::rename(&draft, &copy));
+            let is_saved =
+                found.links > 1 && link().is_ok() || self.contents.copy(version).is_some();
+            if is_saved { Ok(()) } else { disk::copy_out(&source, &copy) }
+        };
+        // The source must stay too, if that fails.
+        found.and_then(save).inspect_err(|error| self.fail(&source, error))?;
         self.sources.remove(&version.id);
         Ok(())
     }

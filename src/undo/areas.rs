@@ -2,7 +2,7 @@
 //! rebuild. The box can make any name, so a name alone must not put existing data beyond undo.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::disk;
@@ -15,6 +15,16 @@ const CACHE_TAG: &str = "CACHEDIR.TAG";
 const BESIDE_CACHE_TAG: [&str; 3] = [CACHE_TAG, ".gitignore", "README.md"];
 /// A folder named `target` is build output only beside one of these.
 const BUILD_FILES: [&str; 2] = ["Cargo.toml", "pom.xml"];
+/// What Cargo and Maven make first in there.
+const FIRST_OUTPUT: [&str; 7] = [
+    CACHE_TAG,
+    ".rustc_info.json",
+    "debug",
+    "release",
+    "classes",
+    "generated-sources",
+    "maven-status",
+];
 /// A folder with a new entry of one of these names may have become another kind.
 const MARKERS: [&str; 5] = [CACHE_TAG, "HEAD", "objects", "refs", "commondir"];
 
@@ -116,7 +126,20 @@ pub fn is_git_directory(folder: &Path, has: impl Fn(&str) -> bool) -> bool {
 }
 
 pub fn looks_rebuildable(folder: &Path) -> bool {
-    has_rebuildable_name(folder) || was_born_a_cache(folder)
+    let is_by_name =
+        has_rebuildable_name(folder) && (!folder.ends_with("target") || was_born_as_output(folder));
+    is_by_name || was_born_a_cache(folder)
+}
+
+/// The box can put a build file beside any folder, but cannot change which entry came first.
+fn was_born_as_output(folder: &Path) -> bool {
+    let born =
+        |name: &OsString| folder.join(name).symlink_metadata().and_then(|it| it.created()).ok();
+    let is_output =
+        |name: &OsString| FIRST_OUTPUT.iter().any(|it| name == *it) && born(name).is_some();
+    disk::list(folder).is_ok_and(|names| {
+        names.iter().min_by_key(|name| (born(name), !is_output(name))).is_none_or(is_output)
+    })
 }
 
 pub fn has_rebuildable_name(folder: &Path) -> bool {

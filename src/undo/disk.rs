@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -189,14 +188,13 @@ pub fn hash(path: &Path) -> io::Result<Hash> {
 /// Copies a file of the project into undo's own folder, by reflink where the disk can. The copy
 /// gets its name only once it is whole.
 pub fn copy_out(source: &Path, copy: &Path) -> io::Result<()> {
-    let (source, draft) = (open_regular_without_links(source)?, copy.with_file_name("draft"));
+    let source = open_regular_without_links(source)?;
+    let mut draft =
+        tempfile::NamedTempFile::with_prefix_in("draft-", copy.parent().unwrap_or(copy))?;
     // The file may grow for as long as it is read.
     let size = source.metadata()?.len();
-    let mut options = File::options();
-    let copied = (options.write(true).create(true).truncate(true).mode(0o600).open(&draft))
-        .and_then(|mut file| io::copy(&mut source.take(size), &mut file))
-        .and_then(|_| std::fs::rename(&draft, copy));
-    copied.inspect_err(|_| _ = std::fs::remove_file(draft))
+    io::copy(&mut source.take(size), draft.as_file_mut())?;
+    Ok(draft.persist(copy).map(drop)?)
 }
 
 /// Gives a file of the project a second name in undo's own folder.

@@ -22,6 +22,7 @@ struct Known {
     stamp: (u64, Time, Time),
     /// Some may lead elsewhere by now.
     names: BTreeSet<PathBuf>,
+    has_listed_names: bool,
 }
 
 impl Files {
@@ -47,7 +48,8 @@ impl Files {
         let unchanged = self.known.get(&status.key).filter(|known| known.stamp == stamp);
         let id = vouched.get(&status.key).copied().or(unchanged.map(|known| known.id));
         version.id = id.unwrap_or_else(|| self.new_id());
-        let new = || Known { id: version.id, stamp, names: BTreeSet::new() };
+        let new =
+            || Known { id: version.id, stamp, names: BTreeSet::new(), has_listed_names: false };
         let known = self.known.entry(status.key).or_insert_with(new);
         (known.id, known.stamp) = (version.id, stamp);
         if !known.names.contains(path) {
@@ -68,6 +70,25 @@ impl Files {
         }
     }
 
+    /// Whether a name that has been looked at, other than `path`, still leads to the file.
+    pub fn has_other_name(&self, path: &Path, file: &Status) -> bool {
+        self.names(file.key).any(|name| name != path && leads_to(name, file))
+    }
+
+    /// As `other_names`, but only the first time, so that removing many names takes linear time.
+    pub fn unlisted_names(
+        &mut self,
+        path: &Path,
+        file: &Status,
+        roots: &[PathBuf],
+    ) -> io::Result<BTreeSet<PathBuf>> {
+        let known = self.known.get_mut(&file.key);
+        match known.is_some_and(|known| std::mem::replace(&mut known.has_listed_names, true)) {
+            true => Ok(BTreeSet::new()),
+            false => self.other_names(path, file, roots),
+        }
+    }
+
     /// The file's other names below `roots`. No call lists them, so this may walk the project, once.
     pub fn other_names(
         &mut self,
@@ -75,9 +96,7 @@ impl Files {
         file: &Status,
         roots: &[PathBuf],
     ) -> io::Result<BTreeSet<PathBuf>> {
-        let is_other = |name: &&PathBuf| {
-            *name != path && Status::of(name).is_ok_and(|status| status.key == file.key)
-        };
+        let is_other = |name: &&PathBuf| *name != path && leads_to(name, file);
         let mut names: BTreeSet<_> = self.names(file.key).filter(is_other).cloned().collect();
         if names.len() as u64 + 1 < file.links {
             if self.linked.is_none() {
@@ -88,6 +107,10 @@ impl Files {
         }
         Ok(names)
     }
+}
+
+fn leads_to(name: &Path, file: &Status) -> bool {
+    Status::of(name).is_ok_and(|status| status.key == file.key)
 }
 
 fn find_linked(roots: &[PathBuf]) -> io::Result<HashMap<FileKey, Vec<PathBuf>>> {

@@ -12,6 +12,7 @@ mod contents;
 mod copies;
 mod diff;
 mod disk;
+mod earlier;
 mod files;
 mod git;
 mod history;

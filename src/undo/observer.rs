@@ -197,6 +197,13 @@ impl Observer for BoxObserver {
         last.as_ref()?.1.clone()
     }
 
+    fn note_host_change(&self, path: &Path) {
+        let mut recording = lock(&self.tracker.recording);
+        let is_unrecorded =
+            path.ancestors().any(|above| recording.areas.rebuildable.contains(above));
+        recording.shares_rebuildable |= is_unrecorded;
+    }
+
     fn note_closed(&self, device: u64, inode: u64) {
         let mut recording = lock(&self.tracker.recording);
         recording.last_change = disk::now();

@@ -103,7 +103,7 @@ pub struct Label {
 pub struct Header {
     pub kind: Kind,
     pub label: Label,
-    /// When the box last changed anything. Zero if that is not known.
+    /// What changed in a rebuildable folder up to this time was the box's work. Zero if that is not known.
     pub ended: Time,
     /// What the record takes on the disk.
     pub bytes: u64,

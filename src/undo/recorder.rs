@@ -164,21 +164,24 @@ impl Recorder {
             let is_object = git::is_object(&self.record.git_directories, &path);
             // What happens under one name of a file happens under all. Undo also needs those to
             // join a removed name to them again.
-            if is_shared && !is_object && next < given && effect > Effect::Move {
-                let others = self.files.other_names(&path, &status, terms.roots)?;
-                let is_removal = matches!(effect, Effect::Remove { .. });
-                let on_others = if is_removal { Effect::None } else { effect };
-                if is_removal {
-                    effect = if others.is_empty() {
-                        Effect::Remove { may_link: false }
-                    } else {
-                        Effect::Move
-                    };
+            if is_shared && !is_object && next < given {
+                let others = match effect {
+                    Effect::Remove { .. } => {
+                        self.files.unlisted_names(&path, &status, terms.roots)?
+                    }
+                    Effect::None | Effect::Move if !matches!(action, Action::Attributes(_)) => {
+                        BTreeSet::new()
+                    }
+                    _ => self.files.other_names(&path, &status, terms.roots)?,
+                };
+                let on_others = if effect >= Effect::Write { effect } else { Effect::None };
+                if let Effect::Remove { may_link } = &mut effect {
+                    *may_link = false;
+                    if !others.is_empty() || self.files.has_other_name(&path, &status) {
+                        effect = Effect::Move;
+                    }
                 }
                 waiting.extend(others.into_iter().map(|other| (other, on_others)));
-            } else if is_shared && matches!(action, Action::Attributes(_)) && next < given {
-                let others = self.files.names(status.key).filter(|name| **name != path);
-                waiting.extend(others.map(|other| (other.clone(), Effect::None)));
             }
             if found.get(&path).is_none_or(|(known, _)| *known < effect) {
                 found.insert(path, (effect, status));
@@ -202,7 +205,7 @@ impl Recorder {
         match latest {
             // The user's refs may point at an object that the box made earlier in this turn.
             Some((_, change))
-                if effect != Effect::None
+                if matches!(effect, Effect::Move | Effect::Remove { .. })
                     && change.before == Node::Absent
                     && self.is_lasting_object(path) => {}
             Some((index, change)) if change.after.is_surely(now) => return index,

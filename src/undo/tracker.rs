@@ -50,7 +50,15 @@ pub(super) struct Recording {
     pub recorder: Option<Recorder>,
     pub areas: Areas,
     pub last_change: Time,
+    /// The host has written into a rebuildable folder too, where nothing tells whose a file is.
+    pub shares_rebuildable: bool,
     has_recovered: bool,
+}
+
+impl Recording {
+    fn ended(&self) -> Time {
+        if self.shares_rebuildable { 0 } else { self.last_change }
+    }
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -62,8 +70,14 @@ impl Tracker {
     pub fn new(directory: PathBuf, workspace: PathBuf, git: Git, budget: u64) -> Self {
         let history = History { directory, workspace };
         let areas = Areas::new(git.clone());
-        let recording =
-            Recording { serial: 0, recorder: None, areas, last_change: 0, has_recovered: false };
+        let recording = Recording {
+            serial: 0,
+            recorder: None,
+            areas,
+            last_change: 0,
+            shares_rebuildable: false,
+            has_recovered: false,
+        };
         Self {
             checkpoints: Checkpoints::new(history.clone(), git.clone()).into(),
             history,
@@ -110,7 +124,7 @@ impl Tracker {
         self.has_changes.store(false, Relaxed);
         let mut recording = lock(&self.recording);
         let turn = lock(&self.turn).clone();
-        let (is_this_turns, ended) = (recording.serial == turn.serial, recording.last_change);
+        let (is_this_turns, ended) = (recording.serial == turn.serial, recording.ended());
         let Recording { recorder: Some(recorder), areas, .. } = &mut *recording else {
             return Losses::default();
         };
@@ -140,7 +154,7 @@ impl Tracker {
 
     fn close_record(&self, recording: &mut Recording) {
         let Some(mut recorder) = recording.recorder.take() else { return };
-        recorder.record.header.ended = recording.last_change;
+        recorder.record.header.ended = recording.ended();
         // The next process seals it from its journal.
         if let Err(error) = seal::seal(&self.history, &self.git, &mut recorder.record) {
             tracing::warn!("cannot finish the record for undo: {error}");
@@ -205,6 +219,7 @@ impl Tracker {
         if recording.serial != turn.serial || recording.recorder.as_ref().is_some_and(is_closed) {
             self.close_record(recording);
             (recording.serial, recording.areas) = (turn.serial, Areas::new(self.git.clone()));
+            recording.shares_rebuildable = false;
         }
     }
 

@@ -17,8 +17,9 @@ use super::plan::Plan;
 use super::record::{Header, Kind, Record, Time};
 use super::recorder::Recorder;
 use super::tracker::{Tracker, lock};
-use super::{git, notes, seal};
+use super::{earlier, git, notes, seal};
 use crate::error::{Context, Error, Result};
+use crate::text;
 
 /// Long enough to copy one piece of a file on a slow disk.
 const PATIENCE: Time = 5 * SECOND;
@@ -83,9 +84,17 @@ impl Tracker {
         let _lock = self.open(scope)?;
         let doing = "cannot work out what to undo";
         let contents = Contents::new(&self.history).context(doing)?;
+        let headers = self.history.headers().context(doing)?;
         for turn in self.candidates(choice)? {
+            let was_begun = headers.iter().any(|(_, it)| it.kind.reverses() == Some(turn.latest));
             let proposal = self.plan(turn, &contents).context(doing)?;
-            if !proposal.plan.is_empty() {
+            if let Some(directory) = &proposal.plan.busy_repository {
+                let what = format!(
+                    "you are in the middle of a merge or rebase in {}, which the undo would break",
+                    text::path(directory)
+                );
+                return Err(Error::new(what).fix("finish or abort it, and ask again"));
+            } else if was_begun || !proposal.plan.is_empty() {
                 return Ok(Some(proposal));
             }
         }
@@ -166,7 +175,10 @@ impl Tracker {
             applier.open_folders(&record)?;
             done = self.plan(turn.clone(), &contents)?;
         }
-        let earlier = applier.save_earlier(&done.plan)?;
+        if done.plan.busy_repository.is_some() {
+            return Err(io::Error::other("you have begun a merge or rebase meanwhile"));
+        }
+        let earlier = earlier::save(&done.plan, &contents, applier.recorder.record.number)?;
         applier.run(done.plan.steps.clone(), done.plan.sources.clone());
 
         let Applier { mut recorder, outcome, .. } = applier;

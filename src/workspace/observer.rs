@@ -58,6 +58,8 @@ pub trait Observer: Send + Sync {
     fn ignores(&self, path: &Path) -> bool;
     /// A name that leads to this file, for when the one by which it was opened is gone.
     fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf>;
+    /// A program outside the box has made or written this file.
+    fn note_host_change(&self, path: &Path);
     /// The box has closed a descriptor through which it could write this file.
     fn note_closed(&self, device: u64, inode: u64);
 }

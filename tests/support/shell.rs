@@ -64,6 +64,11 @@ impl Shell {
         });
     }
 
+    /// Closes its input, and waits until it has exited.
+    pub fn finish(&mut self) -> std::process::ExitStatus {
+        self.process.wait().unwrap()
+    }
+
     /// Waits for boxgate to exit, and returns its stderr.
     pub fn last_words(&mut self) -> String {
         let mut said = String::new();

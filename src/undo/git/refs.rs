@@ -52,6 +52,19 @@ impl RefFiles {
         loose.or_else(|| self.packed.get(name).cloned())
     }
 
+    /// The names that cannot be refs together with this one, as `a` and `a/b` cannot.
+    pub fn rivals(&self, git_directory: &Path, name: &Path) -> Vec<PathBuf> {
+        let packed = self.packed.range(name.to_owned()..).map(|(name, _)| name);
+        let mut names: Vec<_> = packed.take_while(|it| it.starts_with(name)).cloned().collect();
+        names.extend(name.ancestors().map(Path::to_owned));
+        _ = disk::walk(&git_directory.join(name), |path, _| {
+            names.extend(path.strip_prefix(git_directory).map(Path::to_owned));
+            true
+        });
+        names.retain(|it| it != name);
+        names
+    }
+
     pub fn changes_to(&self, later: &Self, git_directory: &Path) -> Vec<RefChange> {
         let mut names: BTreeSet<_> = self.loose.keys().collect();
         if !Arc::ptr_eq(&self.packed, &later.packed) {

@@ -79,6 +79,17 @@ impl<'a> Scratch<'a> {
             .collect())
     }
 
+    pub fn lacks_parent(&self, commit: &str) -> bool {
+        let read = || self.run(&["cat-file", "commit", commit], b"").ok();
+        let text = super::is_object_name(commit).then(read).flatten().unwrap_or_default();
+        let text = String::from_utf8_lossy(&text);
+        let parents = text
+            .lines()
+            .take_while(|line| !line.is_empty())
+            .filter_map(|it| it.strip_prefix("parent "));
+        self.missing(parents).is_ok_and(|missing| !missing.is_empty())
+    }
+
     /// Whether the history of `new` holds `old`.
     pub fn is_ancestor(&self, old: &str, new: &str) -> bool {
         super::is_object_name(old)

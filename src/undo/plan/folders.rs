@@ -166,13 +166,18 @@ impl Planner<'_> {
 
     /// A repository that the box made goes whole or not at all. So does a work tree made with it.
     pub(super) fn keep_repositories_whole(&mut self) {
-        let stays = |it: &&PathBuf| self.was_made(it) && self.planned(it).is_directory();
-        let staying: Vec<_> = self.record.git_directories.iter().filter(stays).collect();
-        for directory in staying {
+        for directory in &self.record.git_directories {
             let pointer = disk::read(&directory.join("gitdir")).unwrap_or_default();
             let pointer = directory.join(String::from_utf8_lossy(&pointer).trim());
             let work_tree =
                 pointer.parent().filter(|it| pointer.ends_with(".git") && self.was_made(it));
+            let mut parts = work_tree.into_iter().chain([directory.as_path()]);
+            if !self.was_made(directory)
+                || !disk::exists(directory)
+                || !parts.any(|it| self.planned(it).is_directory())
+            {
+                continue;
+            }
             for top in work_tree.into_iter().chain([directory.as_path()]) {
                 for path in below(&self.plan.steps, top) {
                     self.plan.steps.remove(&path);

@@ -71,6 +71,8 @@ impl<'a> Planner<'a> {
             for name in index::differing(&before, &after) {
                 if wanted.get(name) == after.get(name) {
                     index::copy_entry(&mut wanted, &before, name);
+                } else {
+                    self.contested_indexes.insert(path.to_owned());
                 }
             }
         }

@@ -49,7 +49,7 @@ impl Planner<'_> {
             wanted.insert(STASH.into(), latest);
             left.remove(Path::new(STASH));
         }
-        for name in self.unsafe_to_change(scratch, directory, &wanted, &now) {
+        for name in self.unsafe_to_change(scratch, directory, &wanted, &now, &left) {
             let given_up = wanted.insert(name.clone(), value(&name));
             left.entry(name).or_insert(given_up.flatten());
         }
@@ -92,13 +92,15 @@ impl Planner<'_> {
         })
     }
 
-    /// The refs whose earlier value would point at nothing, or whose removal would leave `HEAD` so.
+    /// The refs that would point at nothing or clash with another, and those that the user's checkout
+    /// depends on. `left` are those that the user has moved.
     fn unsafe_to_change(
         &self,
         scratch: &Scratch,
         directory: &Path,
         wanted: &Wanted,
         now: &RefFiles,
+        left: &Wanted,
     ) -> Vec<PathBuf> {
         let present = |name: &Path| now.value(directory, name);
         let planned = |name: &Path| wanted.get(name).cloned().unwrap_or_else(|| present(name));
@@ -106,8 +108,11 @@ impl Planner<'_> {
         let arriving: Vec<_> =
             changing.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
         let missing = self.missing(scratch, arriving.iter().map(|it| it.1));
-        let mut names: Vec<_> =
-            arriving.iter().filter(|it| missing.contains(it.1)).map(|it| it.0.clone()).collect();
+        let is_barred = |(name, value): &&(&PathBuf, &str)| {
+            missing.contains(*value)
+                || now.rivals(directory, name).iter().any(|it| planned(it).is_some())
+        };
+        let mut names: Vec<_> = arriving.iter().filter(is_barred).map(|it| it.0.clone()).collect();
 
         let head = Path::new("HEAD");
         let exists = |head: Option<String>| {
@@ -115,7 +120,14 @@ impl Planner<'_> {
             branch.is_none_or(|it| planned(it).is_some_and(|value| !missing.contains(&value)))
         };
         let is_linked = crate::undo::git::common_directory(directory) != directory;
-        if !is_linked && present(head).is_some() && exists(present(head)) && !exists(planned(head))
+        let would_dangle = !is_linked && exists(present(head)) && !exists(planned(head));
+        let has_users_commit = present(head)
+            .as_deref()
+            .and_then(refs::target_of)
+            .is_some_and(|it| left.contains_key(it));
+        if present(head).is_some()
+            && present(head) != planned(head)
+            && (would_dangle || has_users_commit)
         {
             names.push(head.to_owned());
         }

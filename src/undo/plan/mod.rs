@@ -4,6 +4,7 @@
 mod folders;
 mod git_files;
 mod git_refs;
+mod git_soundness;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
@@ -30,6 +31,8 @@ pub struct Plan {
     pub refs_left: Vec<RefChange>,
     /// The repositories that the box made and the user has worked in, which stay whole.
     pub repositories_left: BTreeSet<PathBuf>,
+    /// A git directory in which the user is merging or rebasing. The plan must not be carried out.
+    pub busy_repository: Option<PathBuf>,
     /// The rebuildable folders that the box changed, which stay as they are.
     pub rebuildable: BTreeSet<PathBuf>,
 }
@@ -60,14 +63,26 @@ pub(super) struct Planner<'a> {
     git: &'a Git,
     /// Objects are yet to be restored, so it is too early to ask which are missing.
     lacks_objects: bool,
+    /// The index files in which the user has changed an entry that the box had changed.
+    contested_indexes: HashSet<PathBuf>,
 }
 
 impl Plan {
     pub fn new(record: &Record, contents: &Contents, git: &Git) -> io::Result<Self> {
         let (plan, changes) = (Self::default(), record.by_path());
-        let mut planner = Planner { plan, record, changes, contents, git, lacks_objects: false };
+        let mut planner = Planner {
+            plan,
+            record,
+            changes,
+            contents,
+            git,
+            lacks_objects: false,
+            contested_indexes: HashSet::new(),
+        };
         planner.take_back_paths()?;
         planner.merge_git_files()?;
+        planner.keep_objects_sound()?;
+        planner.find_busy_repository();
         planner.remove_rebuildable()?;
         planner.keep_sets_together();
         planner.fit_folders();
@@ -170,10 +185,14 @@ impl Planner<'_> {
     fn keep_or_rejoin(&mut self, path: &Path, mut step: Step) {
         if let Some(id) = step.to.id().filter(|id| *id != super::record::ON_DISK) {
             let source = self.plan.sources.entry(id).or_insert_with(|| path.to_owned());
-            let key = |path| Status::of(path).ok().map(|status| status.key);
+            let key = |path: &Path| Status::of(path).ok().map(|status| status.key);
             let is_parted = source != path && key(source) != key(path);
-            if is_parted && !self.plan.steps.contains_key(source) {
-                step.how = How::Replace;
+            let is_leaving = self.plan.steps.get(source).is_some_and(|it| it.how != How::SetMode);
+            match (is_parted, is_leaving) {
+                (true, false) => step.how = How::Replace,
+                // A name that stays is the better one to join others to.
+                (false, true) => path.clone_into(source),
+                _ => {}
             }
         }
         if step.how != How::SetMode || step.from.mode() != step.to.mode() {

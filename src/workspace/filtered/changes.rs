@@ -303,6 +303,11 @@ impl State {
             self.forget_file(now);
         }
         let Some(place) = place else { return };
+        if let Some(observer) =
+            self.observer.as_ref().filter(|_| flags.intersects(APPEARED | ReadFlags::MODIFY))
+        {
+            observer.note_host_change(&place.path.join(&name.1));
+        }
         if IGNORE_FILES.iter().any(|file| name.1 == *file) && !place.lineage.in_dependencies {
             self.surveys.first().has_new_ignore_file.store(true, Ordering::Relaxed);
         }

@@ -165,8 +165,11 @@ fn a_rebuildable_folder_that_the_box_made_goes_unless_the_user_has_added_to_it()
     let world = world();
     let install = "mkdir -p app/node_modules/a; touch app/index.js app/node_modules/a/index.js";
     round_trip(&world, install);
-    world.in_box(install).ok();
-    world.host("sleep 0.05; touch app/node_modules/users");
+    let mut shell = Shell::in_box(&world);
+    shell.ok(install);
+    world.host("touch app/node_modules/users");
+    shell.ok("sleep 0.05; touch app/node_modules/a/later");
+    assert!(shell.finish().success());
     assert!(undo(&world).contains("a tool rebuilds them: app/node_modules."));
     assert!(world.has("app/node_modules/a/index.js") && !world.has("app/index.js"));
 }

@@ -52,6 +52,9 @@ fn hard_links_modes_and_links_are_as_before() {
         "echo changed >>b/one",
         "echo changed >b/one; rm b/one",
         "sed -i s/one/new/ third",
+        "chmod 750 third; rm b/one",
+        "ln -f third a/private/two; sed -i s/one/new/ third",
+        "mv third a/private/two",
         "ln third fourth; echo changed >fourth",
         "chmod 777 a a/private third; ln -sfn b soft",
         "rm -r a/private; echo file >a/private; rm soft; mkdir soft",
@@ -64,13 +67,13 @@ fn hard_links_modes_and_links_are_as_before() {
 #[test]
 fn the_users_later_edit_stays_and_the_earlier_version_is_kept_and_named() {
     let world = World::new();
-    ["both", "boxs"].into_iter().for_each(|path| _ = world.write(path, "only copy"));
-    world.in_box("echo clobbered | tee both boxs").ok();
-    world.write("both", "the user's");
+    ["both", "boxs", "draft"].into_iter().for_each(|path| _ = world.write(path, "only copy"));
+    world.in_box("echo clobbered | tee both boxs draft").ok();
+    ["both", "draft"].into_iter().for_each(|path| _ = world.write(path, "the user's"));
     let report = undo(&world);
     assert_eq!([world.read("both"), world.read("boxs")], ["the user's", "only copy"]);
-    assert!(report.contains("later changes: both."), "{report}");
-    assert_eq!(earlier_version(&report, "both"), "only copy");
+    assert!(report.contains("later changes: both, draft."), "{report}");
+    assert_eq!(["both", "draft"].map(|it| earlier_version(&report, it)), ["only copy"; 2]);
 }
 
 #[test]
@@ -98,7 +101,10 @@ fn what_a_tool_rebuilds_is_not_kept_but_a_name_or_a_late_tag_hides_no_data() {
          for it in vendored/node_modules src/target data; do echo precious >$it/file; done; sleep 0.05",
     );
     world.in_box("touch data/CACHEDIR.TAG").ok();
-    round_trip(&world, "rm -r vendored src data");
+    round_trip(
+        &world,
+        "git rm -rq --cached vendored; touch src/pom.xml; rm -r src/target vendored src data",
+    );
     world.in_box("rm -r node_modules/a cache/file README.md").ok();
     undo(&world);
     assert!(world.has("README.md") && !world.has("node_modules/a") && !world.has("cache/file"));

@@ -176,10 +176,69 @@ fn a_repository_that_the_box_made_goes_whole_or_stays_whole() {
     let make = "git init -q made; cd made; touch file; git add file; git commit -qm box";
     round_trip(&world, make);
     world.in_box(make).ok();
+    world.write("made/file", "the user's");
+    undo(&world);
+    assert_eq!(world.host("cd made; git status -s; cd ..; rm -rf made"), " M file\n");
+    world.in_box(make).ok();
     world.host("cd made; git commit -q --allow-empty -m user");
     undo(&world);
     assert_eq!(
         world.host("cd made; git fsck >&2 && git log --format=%s && git status -s"),
         "user\nbox\n"
     );
+}
+
+#[test]
+fn the_objects_that_stay_are_sound() {
+    let world = World::new();
+    world.host(
+        "git clone -q --no-hardlinks . other; cd other; for it in 1 2 3; do git commit -q --allow-empty -m $it; done
+         git checkout -q --orphan apart; for it in 4 5; do git commit -q --allow-empty -m $it; done",
+    );
+    let junk = format!(".git/objects/ab/{}", "c".repeat(38));
+    world.in_box(&format!("git fetch -q --depth 1 file://$PWD/other apart:fetched; mkdir -p .git/objects/ab; echo junk >{junk}")).ok();
+    world.host("git branch users fetched");
+    undo(&world);
+    assert_eq!(branches(&world), "main first\nusers 5\n");
+    world.in_box("cp -rn other/.git/objects/. .git/objects/; touch file").ok();
+    world.host("git branch copied $(git -C other rev-parse main)");
+    undo(&world);
+    assert_eq!(branches(&world), "copied 3\nmain first\nusers 5\n");
+}
+
+#[test]
+fn no_branch_comes_back_whose_name_clashes_with_one_of_the_users() {
+    let world = World::new();
+    world.host("git branch a; git branch b/c; git branch free; git pack-refs --all");
+    world.in_box("git branch -qD a b/c free").ok();
+    world.host("git branch a/mine; git branch b");
+    assert!(undo(&world).contains("the branch a (it was "));
+    assert_eq!(branches(&world), "a/mine first\nb first\nfree first\nmain first\n");
+}
+
+#[test]
+fn the_user_stays_on_a_branch_that_they_have_committed_on() {
+    let world = World::new();
+    world.in_box("git switch -qc feature; touch boxs").ok();
+    world.host("touch mine; git add mine; git commit -qm user");
+    undo(&world);
+    assert_eq!(world.host("git status -sb"), "## feature\n");
+}
+
+#[test]
+fn a_merge_or_rebase_that_the_user_has_gone_on_with_stops_the_undo() {
+    for operation in ["merge", "rebase"] {
+        let world = World::new();
+        world.host("git switch -qc other; echo a >README.md; git commit -qam a; git switch -q main; echo b >README.md; git commit -qam b");
+        let (before, begin) = (state(&world), format!("git {operation} other"));
+        world.in_box(&begin).fails();
+        undo(&world);
+        assert_eq!(state(&world), before);
+
+        world.in_box(&begin).fails();
+        world.host("echo resolved >README.md; git add README.md");
+        let resolved = state(&world);
+        assert!(world.boxgate(&["undo", "--yes"]).fails().contains("finish or abort"));
+        assert_eq!(state(&world), resolved);
+    }
 }
