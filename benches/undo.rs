@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use support::{Editor, Shell, World};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 12;
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
@@ -18,9 +18,18 @@ fn milliseconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
-/// Prints each side's median, after a round that warms up.
+/// Prints each side's median, after a round that warms up. The order changes from round to round,
+/// because ext4 is slower to make files just after many were removed.
 fn compare(name: &str, sides: usize, mut measure: impl FnMut(usize) -> f64) {
-    let all: Vec<Vec<_>> = (0..=ROUNDS).map(|_| (0..sides).map(&mut measure).collect()).collect();
+    let mut all = vec![vec![0.0; sides]; ROUNDS + 1];
+    for (number, round) in all.iter_mut().enumerate() {
+        let mut order: Vec<_> = (0..sides).collect();
+        order.rotate_left(number / 2 % sides);
+        if number % 2 == 1 {
+            order.reverse();
+        }
+        order.into_iter().for_each(|side| round[side] = measure(side));
+    }
     print!("{name:<56}");
     for side in 0..sides {
         let mut times: Vec<_> = all[1..].iter().map(|round| round[side]).collect();
@@ -53,7 +62,7 @@ fn first_turn() {
         .map(|world| world.host("du -sk ~/.local/state/boxgate/checkpoints | cut -f1"));
     println!(
         "{:<56}{:>10}{:>10} KiB",
-        "their history, after 24 such turns",
+        "their history, after 26 such turns",
         kib[0].trim(),
         kib[1].trim()
     );

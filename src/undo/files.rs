@@ -8,10 +8,13 @@ use super::disk::{self, FileKey, Status};
 use super::record::{ContentId, Node, Time};
 use crate::workspace::DEPENDENCY_TREES;
 
+/// How far a file's time can lag behind the clock.
+const CLOCK_LAG: Time = disk::SECOND / 100;
+
 pub struct Files {
     known: HashMap<FileKey, Known>,
-    /// The names of each file that has several, once something has needed them.
-    linked: Option<HashMap<FileKey, Vec<PathBuf>>>,
+    /// The names of each file that had several when the project was last walked, and that time.
+    linked: (HashMap<FileKey, Vec<PathBuf>>, Time),
     next_id: ContentId,
 }
 
@@ -23,11 +26,13 @@ struct Known {
     /// Some may lead elsewhere by now.
     names: BTreeSet<PathBuf>,
     has_listed_names: bool,
+    /// Since somebody else last changed it, which may have given it another name.
+    has_been_searched_for: bool,
 }
 
 impl Files {
     pub fn new(next_id: ContentId) -> Self {
-        Self { known: HashMap::new(), linked: None, next_id }
+        Self { known: HashMap::new(), linked: Default::default(), next_id }
     }
 
     pub fn new_id(&mut self) -> ContentId {
@@ -48,10 +53,18 @@ impl Files {
         let unchanged = self.known.get(&status.key).filter(|known| known.stamp == stamp);
         let id = vouched.get(&status.key).copied().or(unchanged.map(|known| known.id));
         version.id = id.unwrap_or_else(|| self.new_id());
-        let new =
-            || Known { id: version.id, stamp, names: BTreeSet::new(), has_listed_names: false };
+        let new = || Known {
+            id: version.id,
+            stamp,
+            names: BTreeSet::new(),
+            has_listed_names: false,
+            has_been_searched_for: false,
+        };
         let known = self.known.entry(status.key).or_insert_with(new);
         (known.id, known.stamp) = (version.id, stamp);
+        if id.is_none() {
+            (known.has_listed_names, known.has_been_searched_for) = (false, false);
+        }
         if !known.names.contains(path) {
             known.names.insert(path.to_owned());
         }
@@ -89,7 +102,8 @@ impl Files {
         }
     }
 
-    /// The file's other names below `roots`. No call lists them, so this may walk the project, once.
+    /// The file's other names below `roots`. No call lists them, so this may walk the project. One
+    /// walk serves for all files that are older than it.
     pub fn other_names(
         &mut self,
         path: &Path,
@@ -99,10 +113,14 @@ impl Files {
         let is_other = |name: &&PathBuf| *name != path && leads_to(name, file);
         let mut names: BTreeSet<_> = self.names(file.key).filter(is_other).cloned().collect();
         if names.len() as u64 + 1 < file.links {
-            if self.linked.is_none() {
-                self.linked = Some(find_linked(roots)?);
+            let known = self.known.get_mut(&file.key);
+            let is_first =
+                known.is_none_or(|it| !std::mem::replace(&mut it.has_been_searched_for, true));
+            if is_first && file.changed + CLOCK_LAG >= self.linked.1 {
+                let began = disk::now();
+                self.linked = (find_linked(roots)?, began);
             }
-            let found = self.linked.iter().flat_map(|linked| linked.get(&file.key)).flatten();
+            let found = self.linked.0.get(&file.key).into_iter().flatten();
             names.extend(found.filter(is_other).cloned());
         }
         Ok(names)
