@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 
+use super::areas::CACHE_TAG;
 use super::contents::Contents;
 use super::disk::{self, FileKey, Status};
 use super::git::{self, GitFile};
@@ -335,6 +337,12 @@ impl<'a> Applier<'a> {
             self.recorder
                 .note_new_time(time, first.unwrap_or(self.contents.first_time(version.modified)));
             self.record(Action::Attributes(path), || disk::set_modified(path, time))?;
+        }
+        // A tag that came back along with the rest of its folder would pass for one that was there
+        // first, and put that folder beyond undo. This makes it the newest entry.
+        if let Some(mode) = now.mode().filter(|_| path.ends_with(CACHE_TAG)) {
+            std::thread::sleep(Duration::from_nanos(2 * disk::CLOCK_LAG));
+            self.set_mode(path, mode)?;
         }
         match step.to.mode().filter(|mode| now.mode().is_some_and(|now| now != *mode)) {
             Some(mode) => self.set_mode(path, mode),

@@ -10,7 +10,7 @@ use crate::host::files::changed_at;
 use crate::host::git::Git;
 use crate::workspace::{Action, DEPENDENCY_TREES};
 
-const CACHE_TAG: &str = "CACHEDIR.TAG";
+pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 /// Tools write these into a cache before its tag.
 const BESIDE_CACHE_TAG: [&str; 3] = [CACHE_TAG, ".gitignore", "README.md"];
 /// A folder named `target` is build output only beside one of these.

@@ -16,6 +16,8 @@ use crate::host::files::{open_regular_without_links, open_without_links};
 use crate::host::kernel::open_no_links;
 
 pub const SECOND: Time = 1_000_000_000;
+/// How far a file's time can lag behind the clock.
+pub const CLOCK_LAG: Time = SECOND / 100;
 /// For the files of git's that are read into memory.
 const MAX_READ_BYTES: u64 = 256 << 20;
 

@@ -8,9 +8,6 @@ use super::disk::{self, FileKey, Status};
 use super::record::{ContentId, Node, Time};
 use crate::workspace::DEPENDENCY_TREES;
 
-/// How far a file's time can lag behind the clock.
-const CLOCK_LAG: Time = disk::SECOND / 100;
-
 pub struct Files {
     known: HashMap<FileKey, Known>,
     /// The names of each file that had several when the project was last walked, and that time.
@@ -116,7 +113,7 @@ impl Files {
             let known = self.known.get_mut(&file.key);
             let is_first =
                 known.is_none_or(|it| !std::mem::replace(&mut it.has_been_searched_for, true));
-            if is_first && file.changed + CLOCK_LAG >= self.linked.1 {
+            if is_first && file.changed + disk::CLOCK_LAG >= self.linked.1 {
                 let began = disk::now();
                 self.linked = (find_linked(roots)?, began);
             }

@@ -160,9 +160,10 @@ impl History {
 
     /// Writes a record whole, with its size on the disk. Returns the file's length.
     pub fn save(&self, record: &mut Record) -> io::Result<u64> {
-        let sizes =
-            fs::read_dir(self.folder(record.number))?.flatten().flat_map(|it| it.metadata());
-        record.header.bytes = sizes.map(|it| super::disk::footprint(it.len())).sum();
+        let entries = fs::read_dir(self.folder(record.number))?.flatten();
+        let copies = entries.filter(|it| it.file_name() != "record").flat_map(|it| it.metadata());
+        let sizes = copies.map(|it| it.len()).chain([record.to_bytes().len() as u64]);
+        record.header.bytes = sizes.map(super::disk::footprint).sum();
         let bytes = record.to_bytes();
         write_whole(&self.file(record.number), &bytes).map(|()| bytes.len() as u64)
     }

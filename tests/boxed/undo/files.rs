@@ -105,6 +105,7 @@ fn what_a_tool_rebuilds_is_not_kept_but_a_name_or_a_late_tag_hides_no_data() {
         &world,
         "git rm -rq --cached vendored; touch src/pom.xml; rm -r src/target vendored src data",
     );
+    round_trip(&world, "rm -r data");
     world.in_box("rm -r node_modules/a cache/file README.md").ok();
     undo(&world);
     assert!(world.has("README.md") && !world.has("node_modules/a") && !world.has("cache/file"));
