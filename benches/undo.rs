@@ -5,18 +5,15 @@
 
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[path = "support/workloads.rs"]
+mod workloads;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use support::{Editor, Shell, World};
+use workloads::{BUILD, cargo_project, milliseconds};
 
 const ROUNDS: usize = 12;
-
-fn milliseconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e3
-}
 
 /// Prints each side's median, after a round that warms up. The order changes from round to round,
 /// because ext4 is slower to make files just after many were removed.
@@ -89,24 +86,9 @@ fn command(name: &str, world: &World, reset: &str, line: &str) {
     });
 }
 
-/// serde_json and its dependencies, as the guest's manifest and the lock file have them.
 fn build() {
-    let (mut world, home) = (World::with_view("filtered"), std::env::home_dir().unwrap());
-    world.set("PATH", std::env::var_os("PATH").unwrap());
-    for (name, default) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
-        world.set(name, std::env::var_os(name).unwrap_or(home.join(default).into()));
-    }
-    world.host(&format!(
-        "cp -r {0}/src/guest {0}/Cargo.lock .; cp guest/program/manifest.toml Cargo.toml
-         printf '[[bin]]\\nname = \"guest\"\\npath = \"guest/program/main.rs\"' >>Cargo.toml",
-        env!("CARGO_MANIFEST_DIR")
-    ));
-    command(
-        "clean build",
-        &world,
-        "rm -rf target",
-        "cargo build --offline --quiet --package serde_json",
-    );
+    let world = cargo_project();
+    command("clean build", &world, "rm -rf target", BUILD);
 }
 
 /// 100 packages of 50 files each, from archives in the project, over an earlier install.

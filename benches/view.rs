@@ -4,20 +4,17 @@
 
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[path = "support/workloads.rs"]
+mod workloads;
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use support::{Editor, SECRET, Shell, World};
+use workloads::{BUILD, cargo_project, milliseconds};
 
 const ROUNDS: usize = 9;
 const FILES_PER_FOLDER: usize = 20;
-
-fn milliseconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e3
-}
 
 /// Medians, after a round that warms up.
 fn compare(name: &str, rounds: usize, mut measure: impl FnMut(usize) -> f64) {
@@ -55,22 +52,12 @@ fn status() {
     compare("warm git status, 50,000 files: bare, boxed", ROUNDS, status);
 }
 
-/// serde_json and its dependencies, as the guest's manifest and the lock file have them.
 fn build() {
-    let (mut world, home) = (World::with_view("filtered"), std::env::home_dir().unwrap());
-    world.set("PATH", std::env::var_os("PATH").unwrap());
-    for (name, default) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
-        world.set(name, std::env::var_os(name).unwrap_or(home.join(default).into()));
-    }
-    world.host(&format!(
-        "cp -r {0}/src/guest {0}/Cargo.lock .; cp guest/program/manifest.toml Cargo.toml
-         printf '[[bin]]\\nname = \"guest\"\\npath = \"guest/program/main.rs\"' >>Cargo.toml",
-        env!("CARGO_MANIFEST_DIR")
-    ));
+    let world = cargo_project();
     let mut shells = shells(&world);
     compare("clean build of serde_json: bare, boxed", 3, |side| {
         shells[side].ok("rm -rf target");
-        milliseconds(|| drop(shells[side].ok("cargo build --offline --quiet --package serde_json")))
+        milliseconds(|| drop(shells[side].ok(BUILD)))
     });
 }
 
