@@ -299,10 +299,16 @@ impl<'a> Applier<'a> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || Ok(File::from(fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?));
         let file = self.record(Action::Create(draft), create)?;
-        match (&step.how, source) {
-            (How::Merge(bytes), _) => self.fill(draft, &file, bytes.as_slice())?,
-            (_, Some(source)) => self.fill(draft, &file, open_regular_without_links(&source)?)?,
-            (_, None) => self.fill(draft, &file, self.open_copy(version)?)?,
+        if let How::Merge(bytes) = &step.how {
+            self.fill(draft, &file, bytes.as_slice())?;
+        } else {
+            let source = source
+                .map_or_else(|| self.open_copy(version), |it| open_regular_without_links(&it))?;
+            self.fill(draft, &file, &source)?;
+            self.record(Action::Attributes(draft), || {
+                disk::copy_extended_attributes(&source, &file);
+                Ok(())
+            })?;
         }
         self.record(Action::Attributes(draft), || match step.how {
             How::Merge(_) => disk::set_mode(draft, mode),

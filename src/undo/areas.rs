@@ -13,6 +13,7 @@ use crate::workspace::{Action, DEPENDENCY_TREES};
 pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 /// Tools write these into a cache before its tag.
 const BESIDE_CACHE_TAG: [&str; 3] = [CACHE_TAG, ".gitignore", "README.md"];
+const MAX_NOTE_BYTES: u64 = 1024;
 /// A folder named `target` is build output only beside one of these.
 const BUILD_FILES: [&str; 2] = ["Cargo.toml", "pom.xml"];
 /// What Cargo and Maven make first in there.
@@ -131,7 +132,8 @@ pub fn looks_rebuildable(folder: &Path) -> bool {
     is_by_name || was_born_a_cache(folder)
 }
 
-/// The box can put a build file beside any folder, but cannot change which entry came first.
+/// The box can put a build file beside any folder, but cannot make an entry that came first.
+/// Giving such an entry another name needs the user's consent.
 fn was_born_as_output(folder: &Path) -> bool {
     let born =
         |name: &OsString| folder.join(name).symlink_metadata().and_then(|it| it.created()).ok();
@@ -142,7 +144,23 @@ fn was_born_as_output(folder: &Path) -> bool {
     })
 }
 
-pub fn has_rebuildable_name(folder: &Path) -> bool {
+/// Whether the box could make `path`, or a folder between it and `root`, pass for rebuildable later.
+pub fn may_become_rebuildable(root: &Path, path: &Path) -> bool {
+    let has_sign = |it: &Path| {
+        DEPENDENCY_TREES.iter().chain(&["target"]).any(|name| it.ends_with(name))
+            || disk::exists(&it.join(CACHE_TAG))
+    };
+    !path.iter().any(|name| name == ".git")
+        && path.ancestors().take_while(|it| *it != root).any(has_sign)
+}
+
+/// Whether an old entry with this new name could make its folder pass for build output.
+pub fn is_sign_of_output(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with("target"))
+        && FIRST_OUTPUT.iter().any(|name| path.ends_with(name))
+}
+
+fn has_rebuildable_name(folder: &Path) -> bool {
     let is_beside = |name: &&str| disk::exists(&folder.with_file_name(name));
     DEPENDENCY_TREES.iter().any(|name| folder.ends_with(name))
         || folder.ends_with("target") && BUILD_FILES.iter().any(is_beside)
@@ -152,9 +170,11 @@ pub fn has_rebuildable_name(folder: &Path) -> bool {
 fn was_born_a_cache(folder: &Path) -> bool {
     let Ok(tag) = folder.join(CACHE_TAG).symlink_metadata() else { return false };
     let is_younger = |name: &OsStr| {
-        let born = folder.join(name).symlink_metadata().and_then(|it| it.created());
-        BESIDE_CACHE_TAG.iter().any(|it| name == *it)
-            || born.is_ok_and(|born| born >= changed_at(&tag))
+        folder.join(name).symlink_metadata().is_ok_and(|entry| {
+            let is_a_note = entry.is_file() && entry.len() <= MAX_NOTE_BYTES;
+            is_a_note && BESIDE_CACHE_TAG.iter().any(|it| name == *it)
+                || entry.created().is_ok_and(|born| born >= changed_at(&tag))
+        })
     };
     disk::list(folder).is_ok_and(|names| names.iter().all(|name| is_younger(name)))
 }

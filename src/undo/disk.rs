@@ -195,8 +195,22 @@ pub fn copy_out(source: &Path, copy: &Path) -> io::Result<()> {
         tempfile::NamedTempFile::with_prefix_in("draft-", copy.parent().unwrap_or(copy))?;
     // The file may grow for as long as it is read.
     let size = source.metadata()?.len();
-    io::copy(&mut source.take(size), draft.as_file_mut())?;
+    io::copy(&mut (&source).take(size), draft.as_file_mut())?;
+    copy_extended_attributes(&source, draft.as_file());
     Ok(draft.persist(copy).map(drop)?)
+}
+
+/// As far as both file systems have them, and the user may set them.
+pub fn copy_extended_attributes(from: &File, to: &File) {
+    let mut names = [0u8; 4096];
+    let listed = fs::flistxattr(from, &mut names[..]).unwrap_or(0);
+    for name in names[..listed].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        // Linux allows no larger one.
+        let mut value = vec![0u8; 64 << 10];
+        if let Ok(length) = fs::fgetxattr(from, name, &mut value[..]) {
+            _ = fs::fsetxattr(to, name, &value[..length], fs::XattrFlags::empty());
+        }
+    }
 }
 
 /// Gives a file of the project a second name in undo's own folder.

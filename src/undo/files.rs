@@ -80,23 +80,20 @@ impl Files {
         }
     }
 
-    /// Whether a name that has been looked at, other than `path`, still leads to the file.
-    pub fn has_other_name(&self, path: &Path, file: &Status) -> bool {
-        self.names(file.key).any(|name| name != path && leads_to(name, file))
-    }
-
-    /// As `other_names`, but only the first time, so that removing many names takes linear time.
-    pub fn unlisted_names(
+    /// As `other_names` the first time. After that it gives only one, which is enough to follow the
+    /// file, so that removing many names takes linear time.
+    pub fn surviving_names(
         &mut self,
         path: &Path,
         file: &Status,
         roots: &[PathBuf],
     ) -> io::Result<BTreeSet<PathBuf>> {
         let known = self.known.get_mut(&file.key);
-        match known.is_some_and(|known| std::mem::replace(&mut known.has_listed_names, true)) {
-            true => Ok(BTreeSet::new()),
-            false => self.other_names(path, file, roots),
+        if !known.is_some_and(|known| std::mem::replace(&mut known.has_listed_names, true)) {
+            return self.other_names(path, file, roots);
         }
+        let other = self.names(file.key).find(|name| *name != path && leads_to(name, file));
+        Ok(other.into_iter().cloned().collect())
     }
 
     /// The file's other names below `roots`. No call lists them, so this may walk the project. One

@@ -71,9 +71,11 @@ impl BoxObserver {
         })
     }
 
-    fn is_rebuildable(&self, recording: &mut Recording, path: &Path) -> bool {
-        areas::has_rebuildable_name(path)
-            || self.root_of(path).is_some_and(|root| recording.areas.is_in_rebuildable(root, path))
+    /// Whether `from` gets a name under which its later removal might go unrecorded.
+    fn leaves_sight(&self, recording: &mut Recording, from: &Path, to: &Path) -> bool {
+        self.root_of(to).is_some_and(|root| areas::may_become_rebuildable(root, to))
+            && !areas::looks_rebuildable(from)
+            && !self.root_of(from).is_some_and(|root| recording.areas.is_in_rebuildable(root, from))
     }
 
     /// The part of an action that concerns undo.
@@ -103,15 +105,19 @@ impl BoxObserver {
         action: Action,
         act: &mut dyn FnMut(),
     ) -> Result<(), Unkept> {
-        let moves_out_of_sight = match action {
-            Action::Rename { from, to } => {
-                self.is_rebuildable(recording, to) && !self.is_rebuildable(recording, from)
-            }
-            Action::Exchange(one, other) => {
-                self.is_rebuildable(recording, one) != self.is_rebuildable(recording, other)
-            }
-            _ => false,
+        let new_names = match action {
+            Action::Rename { from, to } | Action::Link { from, to } => vec![(from, to)],
+            Action::Exchange(one, other) => vec![(one, other), (other, one)],
+            _ => Vec::new(),
         };
+        let mut moves_out_of_sight = false;
+        for (from, to) in new_names {
+            moves_out_of_sight |= self.leaves_sight(recording, from, to);
+            if !may_lose && areas::is_sign_of_output(to) && self.is_recorded(recording, to) {
+                let error = std::io::Error::other("its folder would then pass for build output");
+                return Err(Unkept { path: to.to_owned(), error });
+            }
+        }
         if recording.recorder.is_none() {
             match self.tracker.open_record(recording, turn) {
                 Ok(recorder) => recording.recorder = Some(recorder),

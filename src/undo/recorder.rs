@@ -167,7 +167,7 @@ impl Recorder {
             if is_shared && !is_object && next < given {
                 let others = match effect {
                     Effect::Remove { .. } => {
-                        self.files.unlisted_names(&path, &status, terms.roots)?
+                        self.files.surviving_names(&path, &status, terms.roots)?
                     }
                     Effect::None | Effect::Move if !matches!(action, Action::Attributes(_)) => {
                         BTreeSet::new()
@@ -177,7 +177,7 @@ impl Recorder {
                 let on_others = if effect >= Effect::Write { effect } else { Effect::None };
                 if let Effect::Remove { may_link } = &mut effect {
                     *may_link = false;
-                    if !others.is_empty() || self.files.has_other_name(&path, &status) {
+                    if !others.is_empty() && !terms.moves_out_of_sight {
                         effect = Effect::Move;
                     }
                 }
@@ -401,19 +401,16 @@ pub struct Terms<'a> {
     pub roots: &'a [PathBuf],
     /// The user has agreed to go on without what cannot be kept.
     pub may_lose: bool,
-    /// A rename leads to where later changes go unrecorded, so what moves has to be copied now.
+    /// A file gets a name where later changes may go unrecorded, so it has to be copied now.
     pub moves_out_of_sight: bool,
 }
 
 fn effects(action: &Action, terms: &Terms) -> io::Result<Vec<(PathBuf, Effect)>> {
     let removal = Effect::Remove { may_link: true };
     let one = |path: &Path, effect| (path.to_owned(), effect);
+    let effect =
+        if terms.moves_out_of_sight { Effect::Remove { may_link: false } } else { Effect::Move };
     let moving = |from: &Path, to: &Path| {
-        let effect = if terms.moves_out_of_sight {
-            Effect::Remove { may_link: false }
-        } else {
-            Effect::Move
-        };
         let mut all = vec![one(from, effect), one(to, Effect::None)];
         disk::walk(from, |path, _| {
             let moved = to.join(path.strip_prefix(from).unwrap_or(path));
@@ -427,6 +424,7 @@ fn effects(action: &Action, terms: &Terms) -> io::Result<Vec<(PathBuf, Effect)>>
         Action::Replace(path) => vec![one(path, removal)],
         Action::Write(path) => vec![one(path, Effect::Write)],
         Action::Truncate(path) => vec![one(path, Effect::Truncate)],
+        Action::Link { from, to } if terms.moves_out_of_sight => moving(from, to)?,
         Action::Link { from, to } => vec![one(from, Effect::None), one(to, Effect::None)],
         Action::Rename { from, to } => [moving(from, to)?, vec![one(to, removal)]].concat(),
         Action::Exchange(one, other) => [moving(one, other)?, moving(other, one)?].concat(),

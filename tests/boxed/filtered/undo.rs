@@ -184,3 +184,40 @@ fn an_undo_does_not_complete_a_repository_that_the_box_has_prepared() {
     world.boxgate(&["undo", "1", "--yes"]).ok();
     assert!(world.has("README.md") && !world.has("trap/HEAD"));
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn data_cannot_be_disguised_as_what_a_tool_rebuilds() {
+    let world = world();
+    // The file is larger than the copies that a turn makes of whatever it moves.
+    world.host("mkdir data target; head -c 17M /dev/urandom >data/file; echo precious >target/old; sleep 0.05");
+    let before = files(&world);
+    for disguise in [
+        "touch data/CACHEDIR.TAG; mkdir data/new; mv data/file data/new",
+        "touch data/CACHEDIR.TAG; mkdir data/new; ln data/file data/new; rm data/file",
+        "mkdir data/README.md; mv data/file data/README.md; touch data/CACHEDIR.TAG",
+    ] {
+        world.in_box(disguise).ok();
+        world.in_box("rm -r data; touch other").ok();
+        undo(&world);
+        undo(&world);
+        assert_eq!(files(&world), before, "{disguise}");
+    }
+    assert!(world.in_box("mv target/old target/classes").fails().contains("pass for build output"));
+    round_trip(&world, "mv target/old target/other");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_large_file_that_both_sides_keep_writing_stays_and_its_first_version_is_kept() {
+    let world = world();
+    world.host("yes old | head -c 17M >shared");
+    let (first, mut shell) = (world.read("shared"), Shell::in_box(&world));
+    for _ in 0..6 {
+        shell.ok("echo box >>shared");
+        world.host("echo user >>shared");
+    }
+    shell.finish();
+    let (last, report) = (world.read("shared"), undo(&world));
+    assert!(world.read("shared") == last && earlier_version(&report, "shared") == first);
+}
