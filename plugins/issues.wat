@@ -1,5 +1,5 @@
 ;; A small WebAssembly plugin: it reads and comments on issues, through the API that GitHub and
-;; Gitea share. docs/writing-plugins.md says how to build it, and what the four imports do.
+;; Gitea share. docs/reference/writing-plugins.md says how to build it, and what the four imports do.
 (module
   (@custom "boxgate"
     "{ \"name\": \"issues\", \"label\": \"Issues\", \"category\": \"code\","

@@ -1,6 +1,6 @@
 //! Plugins act on outside systems for the agent, on the host, one gated action at a time.
 //!
-//! Most need no Rust: see `docs/plugins.md`. A compiled one implements [`Plugin`], and comes in a
+//! Most need no Rust: see `docs/reference/plugins.md`. A compiled one implements [`Plugin`], and comes in a
 //! program of its own that calls [`main_with`](crate::main_with), as `examples/own_plugin.rs` does.
 
 mod boxes;

@@ -292,7 +292,7 @@ pub fn diagnose(stderr: &str) -> Error {
     let said = |words: &[&str]| words.iter().any(|words| stderr.contains(words));
     if said(&["RTM_NEWADDR", "uid map: Permission denied"]) {
         Error::new("this system blocks unprivileged user namespaces (AppArmor)")
-            .fix("give bubblewrap an AppArmor profile that allows `userns`; docs/security.md has the two commands")
+            .fix("give bubblewrap an AppArmor profile that allows `userns`; docs/reference/security.md has the two commands")
     } else if said(&[
         "No permissions to create",
         "Creating new namespace failed",

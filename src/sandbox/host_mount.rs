@@ -115,6 +115,6 @@ fn make_mount_point() -> io::Result<PathBuf> {
 fn refusal(complaint: &str) -> Error {
     ViewKind::refusal(
         format_args!("this system lets neither a box nor {PROGRAM} mount it: {complaint}"),
-        "give bubblewrap an AppArmor profile as docs/security.md shows",
+        "give bubblewrap an AppArmor profile as docs/reference/security.md shows",
     )
 }

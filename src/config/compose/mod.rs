@@ -126,7 +126,7 @@ fn located(error: &serde_saphyr::Error, file: &str) -> Error {
     let message = text::shortened(&text::one_line(message.trim()), 500);
     match message.split_once("unknown field `").and_then(|(_, rest)| rest.split_once('`')) {
         Some((key, _)) => Error::usage(format!("{file}:{line}: the key `{key}` is not allowed"))
-            .fix("remove it; docs/services.md lists the keys that are safe on your engine"),
+            .fix("remove it; docs/reference/services.md lists the keys that are safe on your engine"),
         None => Error::usage(format!("{file}:{line}: {message}")),
     }
 }

@@ -102,7 +102,7 @@ fn a_broken_plugin_is_reported_by_name_and_leaves_the_others_working() {
 
 #[test]
 fn the_manifest_of_the_manual_works_as_an_editor_saves_it() {
-    let manual = include_str!("../../../docs/plugins.md");
+    let manual = include_str!("../../../docs/reference/plugins.md");
     let manifest = manual.split("```json\n").nth(1).unwrap().split("```").next().unwrap();
     let system = Server::saying(r#"{"id":7,"subject":"Help","noise":1}"#);
     let world = world_with(&table("tickets", &system.url(), "manifest = \"t.json\""));
@@ -115,7 +115,7 @@ fn the_manifest_of_the_manual_works_as_an_editor_saves_it() {
     world.boxgate(&["plugin", "call", "tickets", "reply", "id=7", "text=Hi"]).ok();
     assert_eq!(system.received()[2].body, br#"{"text":"Hi","visibility":"internal"}"#);
 
-    let blocks = include_str!("../../../docs/watch.md").split("```json\n").nth(1).unwrap();
+    let blocks = include_str!("../../../docs/reference/watch.md").split("```json\n").nth(1).unwrap();
     let head = manifest.trim().strip_suffix('}').unwrap();
     world.write(
         "../.config/boxgate/t.json",
