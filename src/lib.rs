@@ -9,41 +9,26 @@
 // A fuzz build compiles only what its targets reach.
 #![cfg_attr(fuzzing, allow(unused))]
 
-mod agents;
+mod acp;
+mod base;
 mod cli;
-mod config;
-mod doctor;
-mod editors;
-mod egress;
-mod error;
-#[cfg(fuzzing)]
-pub mod fuzz;
-#[cfg(all(test, not(fuzzing)))]
-mod fuzz;
 mod gate;
 mod guest;
 mod headless;
-mod host;
 mod launch;
-mod log;
-mod markdown;
-mod peers;
+mod network;
 #[cfg(not(fuzzing))]
 pub mod plugins;
 #[cfg(fuzzing)]
 mod plugins;
-mod relay;
 mod sandbox;
-mod server;
-mod services;
-mod store;
-#[cfg(test)]
+mod secrets;
+#[cfg(any(test, fuzzing))]
 mod testing;
-mod text;
-mod tools;
 mod undo;
-mod wire;
 mod workspace;
 
 #[cfg(not(fuzzing))]
 pub use cli::{main, main_with};
+#[cfg(fuzzing)]
+pub use testing::fuzz;

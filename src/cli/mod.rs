@@ -1,41 +1,28 @@
-//! One file for each subcommand: parsing and printing only.
+//! The command line: its subcommands, the doctor, and the set-up of editors.
 
-mod accounts;
-mod acp;
-mod boxes;
-mod build;
-mod completions;
+mod commands;
 mod doctor;
-mod explain;
-mod grants;
-mod install;
-mod log;
-mod login;
+mod editors;
 #[cfg(test)]
 mod manual;
 mod peers;
-mod plugin;
 mod progress;
-mod prompt;
-mod run;
-mod scan;
-mod services;
-pub(crate) mod setup;
 mod terminal;
-mod trust;
-mod undo;
-mod watch;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use clap::{Parser, Subcommand};
+use commands::{
+    accounts, acp, boxes, build, completions, explain, grants, install, log, login, plugin, prompt,
+    run, scan, services, setup, trust, undo, watch,
+};
 
-use crate::agents::Choice;
-use crate::config::Overrides;
-use crate::error::{Blame, Context, Result};
-use crate::launch::Machine;
+use crate::base::config::Overrides;
+use crate::base::error::{Blame, Context, Result};
+use crate::launch::App;
+use crate::launch::agents::Choice;
 
 /// Runs a coding agent in a box that holds the project and none of its secrets.
 #[derive(Parser)]
@@ -71,7 +58,7 @@ enum Command {
     /// Show who is signed in to each agent
     Accounts(accounts::Args),
     /// Check this machine, and try each promise from inside a real box
-    Doctor(doctor::Args),
+    Doctor(commands::doctor::Args),
     /// Find secrets by their content, in what the box can see
     Scan(scan::Args),
     /// Name the rule that decides on a path or a command
@@ -111,8 +98,8 @@ pub fn main_with(plugins: &[crate::plugins::Maker]) -> ExitCode {
 /// The `boxgate` program.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    crate::host::kernel::give_large_blocks_back();
-    crate::log::start();
+    crate::base::host::kernel::give_large_blocks_back();
+    crate::base::log::start();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -129,15 +116,19 @@ pub fn main() -> ExitCode {
             outcome
         });
     let status = outcome.unwrap_or_else(|error| {
-        _ = writeln!(crate::log::Stderr, "boxgate: {}", crate::text::printable(&error.to_string()));
+        _ = writeln!(
+            crate::base::log::Stderr,
+            "boxgate: {}",
+            crate::base::text::printable(&error.to_string())
+        );
         ExitCode::from(status_of(&error))
     });
     crate::sandbox::finish_cgroup_removals();
-    crate::log::drain();
+    crate::base::log::drain();
     status
 }
 
-fn status_of(error: &crate::error::Error) -> u8 {
+fn status_of(error: &crate::base::error::Error) -> u8 {
     if error.blame == Blame::Usage { 2 } else { 1 }
 }
 
@@ -149,14 +140,14 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Shell(args) => run::shell(args).await,
         Command::Setup(args) => {
             let agent = Choice::named(&args.agent)?;
-            let machine = peers::Args::default().machine_for(Overrides::default(), agent)?;
-            setup::run(args, &machine.directories.home, &machine.directories.config_home)
+            let app = peers::Args::default().app_for(Overrides::default(), agent)?;
+            setup::run(args, &app.directories.home, &app.directories.config_home)
                 .map(|()| ExitCode::SUCCESS)
         }
         Command::Install(args) => install::run(args).await,
         Command::Login(args) => login::run(args).await,
         Command::Accounts(args) => accounts::run(&args),
-        Command::Doctor(args) => doctor::run(&args).await,
+        Command::Doctor(args) => commands::doctor::run(&args).await,
         Command::Scan(args) => scan::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Grants(args) => grants::run(args),
@@ -174,19 +165,19 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     }
 }
 
-fn machine() -> Result<Rc<Machine>> {
-    Machine::open(Overrides::default(), Choice::Nobody)
+fn app() -> Result<Rc<App>> {
+    App::open(Overrides::default(), Choice::Nobody)
 }
 
 /// Fails early on broken settings and on an agent that does not exist.
-fn machine_for(flags: Overrides, agent: Choice) -> Result<Rc<Machine>> {
-    let machine = Machine::open(flags, agent)?;
-    machine.tools.add(Rc::new(crate::plugins::Plugins::default()));
-    let users = machine.settings(None)?;
-    let projects = || machine.settings(Some(&machine.here().ok()?.root)).ok();
-    let occupant = |settings: &_| machine.agent.occupant(settings, &machine.directories);
-    occupant(&users).or_else(|error| occupant(&projects().ok_or(error)?))?;
-    Ok(machine)
+fn app_for(flags: Overrides, agent: Choice) -> Result<Rc<App>> {
+    let app = App::open(flags, agent)?;
+    app.tools.add(Rc::new(crate::plugins::Plugins::default()));
+    let users = app.settings(None)?;
+    let projects = || app.settings(Some(&app.here().ok()?.root)).ok();
+    let agent_spec = |settings: &_| app.agent.agent_spec(settings, &app.directories);
+    agent_spec(&users).or_else(|error| agent_spec(&projects().ok_or(error)?))?;
+    Ok(app)
 }
 
 /// A reader that has left, as `head` does, is no failure.

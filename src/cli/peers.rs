@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use crate::agents::Choice;
-use crate::config::{Overrides, Role};
-use crate::error::Result;
-use crate::launch::Machine;
-use crate::peers::Peers;
+use crate::base::config::{Overrides, Role};
+use crate::base::error::Result;
+use crate::headless::peers::Peers;
+use crate::launch::App;
+use crate::launch::agents::Choice;
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -21,20 +21,20 @@ pub struct Args {
 
 impl Args {
     /// An agent's name comes before a role's.
-    pub fn machine_for(self, flags: Overrides, lead: Choice) -> Result<Rc<Machine>> {
-        let (machine, role) = match super::machine_for(flags, lead.clone()) {
-            Ok(machine) => (machine, Role::default()),
+    pub fn app_for(self, flags: Overrides, lead: Choice) -> Result<Rc<App>> {
+        let (app, role) = match super::app_for(flags, lead.clone()) {
+            Ok(app) => (app, Role::default()),
             Err(error) => {
                 let role = role_named(&lead).ok_or(error)?;
-                (super::machine_for(flags, Choice::named(&role.lead)?)?, role)
+                (super::app_for(flags, Choice::named(&role.lead)?)?, role)
             }
         };
-        Peers::join(&machine, role.with(self.peer, self.council))?;
-        Ok(machine)
+        Peers::join(&app, role.with(self.peer, self.council))?;
+        Ok(app)
     }
 }
 
 fn role_named(name: &Choice) -> Option<Role> {
     let Choice::Named(name) = name else { return None };
-    super::machine().ok()?.settings_here().ok()?.roles.remove(&name.to_string())
+    super::app().ok()?.settings_here().ok()?.roles.remove(&name.to_string())
 }

@@ -13,10 +13,10 @@ pub fn ask(question: &str) -> Option<String> {
     if !std::io::stdin().is_terminal() {
         return None;
     }
-    crate::log::drain();
+    crate::base::log::drain();
     // What was typed before the question appeared is no answer to it.
     termios::tcflush(std::io::stdin(), termios::QueueSelector::IFlush).ok()?;
-    write!(std::io::stderr(), "{} ", crate::text::printable(question)).ok()?;
+    write!(std::io::stderr(), "{} ", crate::base::text::printable(question)).ok()?;
     std::io::stdin().lines().next()?.ok().map(|line| line.trim().to_lowercase())
 }
 

@@ -9,11 +9,12 @@ use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::answers::{Answers, InTurn};
-use super::redact::redacted;
-use super::{Denial, Holder, Manner, Purpose, Question, Request, Ruling, Scene, Subject};
-use crate::config::{Policy, Unlisted};
-use crate::store::{AuditRecord, Outcome, Reach, Store};
-use crate::text;
+use super::{BoxContext, Holder, Manner, Purpose, Question, Request, Ruling, Subject};
+use crate::base::config::{Policy, Unlisted};
+use crate::base::denial::Denial;
+use crate::base::store::{AuditRecord, Outcome, Reach, Store};
+use crate::base::text;
+use crate::secrets::redact::redacted;
 
 /// The gate's face: the editor's dialog, or nobody.
 pub trait Asker {
@@ -46,7 +47,7 @@ pub enum Decision {
 }
 
 pub struct Actor<'a> {
-    pub scene: &'a Scene,
+    pub context: &'a BoxContext,
     pub policy: Policy,
     pub holder: Holder,
     pub session: Option<String>,
@@ -102,14 +103,14 @@ impl Gate {
 
     /// What holds for one subject without asking. `explain` shows exactly this.
     pub fn rule_on(&self, actor: &Actor, subject: &Subject) -> Ruling {
-        let scene = actor.scene;
-        match scene.rule_on(subject, actor.policy) {
+        let context = actor.context;
+        match context.rule_on(subject, actor.policy) {
             Ruling::Ask => match self.covering_grant(actor, subject) {
                 Some(rule) => Ruling::Allow(rule),
                 None if matches!(subject, Subject::Connect(_) | Subject::McpServer(_))
-                    && scene.settings.unlisted == Unlisted::Deny =>
+                    && context.settings.unlisted == Unlisted::Deny =>
                 {
-                    Ruling::Deny(scene.denial(
+                    Ruling::Deny(context.denial(
                         subject,
                         (
                             "network.unlisted".into(),
@@ -136,7 +137,7 @@ impl Gate {
                         format!("the command was not run: {why}"),
                         "mend it, and try again".into(),
                     );
-                    return Ok(denied(actor.scene.denial(subject, refusal)));
+                    return Ok(denied(actor.context.denial(subject, refusal)));
                 }
                 (_, _, Manner::Serves) => rules.push("the box's path rules".into()),
                 (Ruling::Ask, ..) | (_, _, Manner::Chooses) => open.push(subject),
@@ -156,7 +157,7 @@ impl Gate {
             (None, ..) => Ok((Decision::Allowed, rules.join("; "))),
             (_, _, Manner::Chooses) => Err(open),
             (Some(subject), Some(InTurn::Rejected), _) => {
-                Ok((Decision::Denied(rejection(actor.scene, subject)), earlier()))
+                Ok((Decision::Denied(rejection(actor.context, subject)), earlier()))
             }
             (_, Some(InTurn::Allowed), _) => Ok((Decision::Allowed, earlier())),
             (_, Some(InTurn::AllowedToRunOnce), Manner::Runs) => {
@@ -183,7 +184,7 @@ impl Gate {
     fn covering_grant(&self, actor: &Actor, subject: &Subject) -> Option<String> {
         let (action, reach) = (
             subject.action(),
-            actor.scene.workspace.as_deref().map_or(Reach::Everywhere, Reach::Workspace),
+            actor.context.workspace.as_deref().map_or(Reach::Everywhere, Reach::Workspace),
         );
         let answers = self.answers.borrow();
         subject.covering_patterns().into_iter().find_map(|pattern| {
@@ -210,7 +211,7 @@ impl Gate {
         open: &[&Subject],
         asker: &dyn Asker,
     ) -> Settled {
-        let question = Question::new(actor.scene, request, open);
+        let question = Question::new(actor.context, request, open);
         let grants = question.grants.clone();
         let scope = match asker.ask(question).await {
             Answer::Allow(scope) => scope,
@@ -221,7 +222,7 @@ impl Gate {
                         .this_turn
                         .insert(request.identity, (InTurn::Rejected, actor.session.clone()))
                 });
-                return denied(rejection(actor.scene, open[0]));
+                return denied(rejection(actor.context, open[0]));
             }
             Answer::Nobody(why) => {
                 let cause = match open[0] {
@@ -230,7 +231,7 @@ impl Gate {
                     }
                     _ => String::new(),
                 };
-                let denial = actor.scene.denial(
+                let denial = actor.context.denial(
                     open[0],
                     (
                         "nobody to ask".into(),
@@ -279,7 +280,7 @@ impl Gate {
         asker: &dyn Asker,
     ) {
         let reach = match scope {
-            Scope::Workspace => actor.scene.workspace.as_deref().map(Reach::Workspace),
+            Scope::Workspace => actor.context.workspace.as_deref().map(Reach::Workspace),
             Scope::Everywhere => Some(Reach::Everywhere),
             Scope::Once | Scope::Session => None,
         };
@@ -301,7 +302,7 @@ impl Gate {
     fn with_answers<T>(&self, actor: &Actor, change: impl FnOnce(&mut Answers) -> T) -> T {
         let mut answers = self.answers.borrow_mut();
         let answers = answers.entry(actor.holder).or_default();
-        answers.workspace.clone_from(&actor.scene.workspace);
+        answers.workspace.clone_from(&actor.context.workspace);
         change(answers)
     }
 
@@ -314,16 +315,16 @@ impl Gate {
         let record = AuditRecord {
             id: request.record.unwrap_or_else(uuid::Uuid::now_v7),
             time: jiff::Timestamp::now(),
-            principal: actor.scene.principal.clone(),
+            principal: actor.context.principal.clone(),
             workspace: actor
-                .scene
+                .context
                 .workspace
                 .as_ref()
                 .map(|path| path.to_string_lossy().into_owned()),
             session: actor.session.clone(),
             action: first.action().into(),
-            subject: redacted(&subject, &actor.scene.secrets),
-            rule: redacted(rule, &actor.scene.secrets),
+            subject: redacted(&subject, &actor.context.secrets),
+            rule: redacted(rule, &actor.context.secrets),
             outcome: match decision {
                 Decision::Allowed => Outcome::Allowed,
                 Decision::Denied(_) => Outcome::Denied,
@@ -358,7 +359,7 @@ impl Gate {
     }
 
     /// The folders outside a workspace that the user has let its boxes read.
-    pub fn companions(&self, workspace: &Path) -> crate::error::Result<Vec<PathBuf>> {
+    pub fn companions(&self, workspace: &Path) -> crate::base::error::Result<Vec<PathBuf>> {
         let stored =
             self.store.grants_for("fs.read", workspace)?.into_iter().map(|grant| grant.pattern);
         let answers = self.answers.borrow();
@@ -381,8 +382,8 @@ fn denied(denial: Denial) -> Settled {
     (Decision::Denied(denial), rule)
 }
 
-fn rejection(scene: &Scene, subject: &Subject) -> Denial {
-    scene.denial(
+fn rejection(context: &BoxContext, subject: &Subject) -> Denial {
+    context.denial(
         subject,
         (
             USER.into(),

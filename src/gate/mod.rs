@@ -1,29 +1,22 @@
 //! One decision for every request of an agent, and for everything that leaves a box.
 
 mod answers;
-mod capabilities;
-mod containment;
 mod decision;
-mod denial;
+mod dialog;
 mod plugins;
 mod question;
-mod redact;
 mod requests;
 mod ruling;
-pub mod shell;
 mod subject;
 
 pub use answers::Holder;
-pub use capabilities::Capabilities;
-pub use containment::{Boundary, Containment};
 pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope};
-pub use denial::Denial;
+pub use dialog::{Dialog, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
 pub use question::{Question, quoted};
-pub use redact::{looks_secret, redacted};
 pub use requests::{Manner, Request};
-pub use ruling::{Ruling, Scene};
-pub use subject::{Errand, IN_PROJECT, IN_SCRATCH, Subject};
+pub use ruling::{BoxContext, Ruling};
+pub use subject::{IN_PROJECT, IN_SCRATCH, PeerTask, Subject};
 
 #[cfg(test)]
 mod tests;

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::question::{MAX_LISTED, MAX_SHOWN, quoted};
-use crate::egress::Destination;
-use crate::markdown::code_block;
-use crate::text;
+use crate::base::net::Destination;
+use crate::base::quote::code_block;
+use crate::base::text;
 
 /// The pattern of a grant for every target of an action.
 pub const ANY_TARGET: &str = "*";

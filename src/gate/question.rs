@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use super::{ANY_TARGET, IN_PROJECT, Manner, Request, Scene, Subject};
-use crate::markdown::code_span;
-use crate::text;
+use super::{ANY_TARGET, BoxContext, IN_PROJECT, Manner, Request, Subject};
+use crate::base::quote::code_span;
+use crate::base::text;
 
 pub(super) const MAX_SHOWN: usize = 2000;
 pub(super) const MAX_LISTED: usize = 12;
@@ -23,7 +23,7 @@ pub struct Question {
 
 impl Question {
     /// `open` are the subjects that no rule or grant has settled.
-    pub(super) fn new(scene: &Scene, request: &Request, open: &[&Subject]) -> Self {
+    pub(super) fn new(context: &BoxContext, request: &Request, open: &[&Subject]) -> Self {
         let grants: Option<Vec<_>> = open
             .iter()
             .map(|subject| Some((subject.action().to_owned(), subject.always_pattern()?)))
@@ -36,7 +36,7 @@ impl Question {
         {
             grants.clear();
         }
-        let (asked, kind) = asking(scene, request, open);
+        let (asked, kind) = asking(context, request, open);
         let widths: Vec<_> =
             grants.iter().map(|(action, pattern)| width(action, pattern)).collect();
         let title = match (widths.is_empty(), open.first()) {
@@ -55,9 +55,9 @@ impl Question {
     }
 }
 
-fn asking(scene: &Scene, request: &Request, open: &[&Subject]) -> (String, &'static str) {
+fn asking(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String, &'static str) {
     let near = |path: &Path| {
-        let relative = scene
+        let relative = context
             .workspace
             .as_ref()
             .and_then(|root| path.strip_prefix(root).ok())

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::shell::{self, Split};
-use super::{Scene, Subject};
-use crate::egress::Destination;
-use crate::workspace::{is_secret_name, mountable};
+use super::{BoxContext, Subject};
+use crate::base::net::Destination;
+use crate::base::shell;
+use crate::base::shell::Split;
+use crate::secrets::names::is_secret_name;
+use crate::workspace::mountable;
 
 const PATH_KEYS: [&str; 16] = [
     "file_path",
@@ -58,7 +60,7 @@ pub enum Manner {
 impl Request {
     fn new(subjects: Vec<Subject>, source: String, detail: &str) -> Self {
         let actions: Vec<_> = subjects.iter().map(Subject::action).collect();
-        let identity = crate::config::sha256(format!("{actions:?}{detail}").as_bytes());
+        let identity = crate::base::config::sha256(format!("{actions:?}{detail}").as_bytes());
         Self { subjects, source, manner: Manner::Asks, identity, record: None }
     }
 
@@ -95,7 +97,12 @@ impl Request {
     }
 
     /// `variables` are set for the command. They count against grants, as leading assignments do.
-    pub fn command(scene: &Scene, text: &str, directory: &Path, variables: &[String]) -> Self {
+    pub fn command(
+        context: &BoxContext,
+        text: &str,
+        directory: &Path,
+        variables: &[String],
+    ) -> Self {
         let (subjects, canonical) = match shell::split(text) {
             Split::Stages(stages) => {
                 let canonical: Vec<_> = stages
@@ -112,7 +119,7 @@ impl Request {
                 let mut subjects = Vec::new();
                 for mut stage in stages {
                     stage.assignments.splice(..0, variables.iter().cloned());
-                    subjects.extend(scene.subjects_of_stage(stage, directory));
+                    subjects.extend(context.subjects_of_stage(stage, directory));
                 }
                 (subjects, canonical)
             }
@@ -130,12 +137,12 @@ impl Request {
         Self::new(
             subjects,
             format!("{assigned}{text}"),
-            &format!("{:?}{canonical}", scene.view.resolve(directory)),
+            &format!("{:?}{canonical}", context.view.resolve(directory)),
         )
     }
 
     /// `tool_call` is an ACP tool call, completed from the updates before it.
-    pub fn tool_call(scene: &Scene, tool_call: &Value, cwd: &Path) -> Self {
+    pub fn tool_call(context: &BoxContext, tool_call: &Value, cwd: &Path) -> Self {
         let (input, kind) = (&tool_call["rawInput"], tool_call["kind"].as_str());
         let title = tool_call["title"].as_str().unwrap_or_default();
         let command = command_in(&input["command"]).or_else(|| command_in(&input["cmd"]));
@@ -149,7 +156,7 @@ impl Request {
                 .or_else(|| directory_in_prose(tool_call));
             let text = command.unwrap_or_else(|| title.to_owned());
             return Self::command(
-                scene,
+                context,
                 &shell::unwrap_script(&text),
                 &cwd.join(directory.unwrap_or_default()),
                 &[],
@@ -177,7 +184,7 @@ impl Request {
         }
         let subjects = paths
             .iter()
-            .map(|path| if edits { scene.write(path) } else { scene.read_or_mount(path) })
+            .map(|path| if edits { context.write(path) } else { context.read_or_mount(path) })
             .collect();
         Self::new(subjects, kind.unwrap_or("edit").to_owned(), &detail)
     }
@@ -190,7 +197,7 @@ impl Request {
     }
 }
 
-impl Scene {
+impl BoxContext {
     fn subjects_of_stage(&self, stage: shell::Stage, directory: &Path) -> Vec<Subject> {
         let directory =
             self.view.resolve(&directory.join(stage.directory.as_deref().unwrap_or(Path::new(""))));
@@ -226,7 +233,7 @@ impl Scene {
             && !self.shows(path)
             && !is_private
             && !is_systems
-            && mountable(folder, &self.directories, &self.tainted).is_ok();
+            && mountable(folder, &self.directories, &self.box_writable).is_ok();
         if can_mount { Subject::Companion(folder.to_owned()) } else { read }
     }
 }

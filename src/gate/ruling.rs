@@ -3,18 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::containment::Work;
-use super::{Boundary, Denial, Errand, Purpose, Subject};
-use crate::config::{Directories, Opaque, Policy, Settings, Sourced, Unlisted};
-use crate::egress::{AddressClass, Destination, HostPattern, Reach};
-use crate::host::Tainted;
-use crate::sandbox::SCRATCH;
-use crate::text;
+use super::{PeerTask, Purpose, Subject};
+use crate::base::box_layout::SCRATCH;
+use crate::base::config::{
+    Boundary, Directories, Opaque, Policy, Settings, Sourced, Unlisted, Work,
+};
+use crate::base::denial::Denial;
+use crate::base::host::BoxWritableDirs;
+use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
+use crate::base::text;
 use crate::workspace::{Access, View};
 
 /// Everything about one box that decisions depend on. It is fixed for the box's life.
 #[derive(Debug)]
-pub struct Scene {
+pub struct BoxContext {
     pub principal: String,
     pub workspace: Option<PathBuf>,
     pub settings: Arc<Settings>,
@@ -28,7 +30,7 @@ pub struct Scene {
     pub brokered_to: Option<Destination>,
     pub secrets: Vec<String>,
     pub directories: Directories,
-    pub tainted: Tainted,
+    pub box_writable: BoxWritableDirs,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,7 +43,7 @@ pub enum Ruling {
 /// The rule, the reason and the hint of a denial.
 type Refusal = (String, String, String);
 
-impl Scene {
+impl BoxContext {
     /// The order is capabilities, containment, deny rules, policy, then the settings' allow lists.
     pub fn rule_on(&self, subject: &Subject, policy: Policy) -> Ruling {
         let refusal = self
@@ -129,7 +131,7 @@ impl Scene {
     }
 
     fn breaks_rule(&self, subject: &Subject, policy: Policy) -> Option<Refusal> {
-        let denied_stage = |stage: &super::shell::Stage| {
+        let denied_stage = |stage: &crate::base::shell::Stage| {
             let rule =
                 self.settings.denied_commands.iter().find(|rule| stage.is_denied_by(&rule.rule))?;
             Some((
@@ -161,8 +163,8 @@ impl Scene {
                 seen.iter().find_map(denied_stage).or_else(|| unknowable(why))
             }
             Subject::Unparsable { why, .. } => unknowable(why),
-            Subject::Peer { errand, .. } => {
-                (*errand == Errand::Delegate && policy == Policy::Plan).then(in_plan)
+            Subject::Peer { task, .. } => {
+                (*task == PeerTask::Delegate && policy == Policy::Plan).then(in_plan)
             }
             Subject::Read { path, .. } => self.breaks_path_rule(path, Access::ReadOnly),
             Subject::Write { in_project: true, .. } | Subject::Tool { edits: true, .. }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::shell::Stage;
 use super::{ANY_TARGET, PluginUse};
-use crate::egress::Destination;
-use crate::text;
+use crate::base::net::Destination;
+use crate::base::shell::Stage;
+use crate::base::text;
 
 /// The pattern of a file grant for everything in the project.
 pub const IN_PROJECT: &str = "project";
@@ -60,7 +60,7 @@ pub enum Subject {
     /// A turn of one of the agents that the user named as peers.
     Peer {
         name: String,
-        errand: Errand,
+        task: PeerTask,
     },
     /// A request to the URL of one of the editor's MCP servers, which the host makes.
     McpServer(Destination),
@@ -70,12 +70,12 @@ pub enum Subject {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Errand {
+pub enum PeerTask {
     Consult,
     Delegate,
 }
 
-impl Errand {
+impl PeerTask {
     pub fn action(self) -> &'static str {
         match self {
             Self::Consult => "peer.consult",
@@ -98,7 +98,7 @@ impl Subject {
             Self::Open { .. } => "browser.open",
             Self::Tool { .. } => "tool.use",
             Self::Model(_) => "model.call",
-            Self::Peer { errand, .. } => errand.action(),
+            Self::Peer { task, .. } => task.action(),
         }
     }
 

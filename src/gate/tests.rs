@@ -2,16 +2,15 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::capabilities::ACTIONS;
-use super::redact::redacted;
 use super::*;
-use crate::config::{Policy, Settings, SettingsFile};
-use crate::egress::{AddressClass, Destination, Reach};
+use crate::base::config::{ACTIONS, Boundary, Capabilities, Policy, Settings, SettingsFile};
+use crate::base::net::{AddressClass, Destination, Reach};
+use crate::secrets::redact::redacted;
 use crate::testing::{directories, seeded};
 
-fn scene(settings: &str) -> Scene {
+fn context(settings: &str) -> BoxContext {
     let file = SettingsFile::parse(settings, "config.toml".as_ref()).unwrap();
-    Scene {
+    BoxContext {
         principal: "agent:test".into(),
         workspace: None,
         settings: Arc::new(
@@ -20,7 +19,7 @@ fn scene(settings: &str) -> Scene {
                 file,
                 None,
                 false,
-                crate::config::compose::FIRST_PORT,
+                crate::base::config::compose::FIRST_PORT,
             )
             .unwrap(),
         ),
@@ -31,7 +30,7 @@ fn scene(settings: &str) -> Scene {
         brokered_to: None,
         secrets: Vec::new(),
         directories: directories(),
-        tainted: Default::default(),
+        box_writable: Default::default(),
     }
 }
 
@@ -41,9 +40,11 @@ fn to(text: &str) -> Destination {
 
 #[test]
 fn local_addresses_need_their_own_name_in_the_settings() {
-    let scene = scene("[network]\nunlisted = \"allow\"\nallow = [\"10.0.0.5\", \"localhost:81\"]");
-    let is_allowed =
-        |host| matches!(scene.rule_on(&Subject::Connect(to(host)), Policy::Auto), Ruling::Allow(_));
+    let context =
+        context("[network]\nunlisted = \"allow\"\nallow = [\"10.0.0.5\", \"localhost:81\"]");
+    let is_allowed = |host| {
+        matches!(context.rule_on(&Subject::Connect(to(host)), Policy::Auto), Ruling::Allow(_))
+    };
     ["10.0.0.5", "127.0.0.1:81", "public.example"]
         .into_iter()
         .for_each(|host| assert!(is_allowed(host), "{host}"));
@@ -54,11 +55,11 @@ fn local_addresses_need_their_own_name_in_the_settings() {
 
 #[test]
 fn the_dialled_address_has_the_last_word() {
-    let scene =
-        scene("[network]\nallow = [\"*.wild.example\", \"named.example\"]\ndeny = [\"8.8.8.8\"]");
+    let context =
+        context("[network]\nallow = [\"*.wild.example\", \"named.example\"]\ndeny = [\"8.8.8.8\"]");
     let passes = |host, address: &str| {
-        let reach = if scene.names(&to(host)) { Reach::Named } else { Reach::PublicOnly };
-        scene
+        let reach = if context.names(&to(host)) { Reach::Named } else { Reach::PublicOnly };
+        context
             .refuses_address(
                 &to(host),
                 &to(address),
@@ -77,12 +78,12 @@ fn the_dialled_address_has_the_last_word() {
 
 #[test]
 fn work_that_the_box_cannot_contain_is_denied_whatever_the_policy() {
-    let scene = scene("containment = \"hardware\"");
-    let command = Request::command(&scene, "ls", "/".as_ref(), &[]);
+    let context = context("containment = \"hardware\"");
+    let command = Request::command(&context, "ls", "/".as_ref(), &[]);
     assert!(
-        matches!(scene.rule_on(&command.subjects[0], Policy::Auto), Ruling::Deny(denial) if denial.rule == "containment")
+        matches!(context.rule_on(&command.subjects[0], Policy::Auto), Ruling::Deny(denial) if denial.rule == "containment")
     );
-    assert_eq!(scene.rule_on(&Subject::Connect(to("a.example")), Policy::Auto), Ruling::Ask);
+    assert_eq!(context.rule_on(&Subject::Connect(to("a.example")), Policy::Auto), Ruling::Ask);
 }
 
 #[test]
@@ -125,7 +126,7 @@ proptest! {
     #[test]
     fn a_title_is_one_line_with_the_boxs_text_in_code_spans(name in "[`!\\[\\]()<>*_\\\\\n x]{1,30}") {
         let request = Request::of(Subject::Tool { name, edits: false });
-        let title = Question::new(&scene(""), &request, &[&request.subjects[0]]).title;
+        let title = Question::new(&context(""), &request, &[&request.subjects[0]]).title;
         let prose: String = pulldown_cmark::Parser::new(&title).filter_map(|event| if let pulldown_cmark::Event::Text(text) = event { Some(text.into_string()) } else { None }).collect();
         prop_assert!(!title.contains('\n') && !prose.contains(['`', '[', '*', '<', '_']) && prose.contains("Always allows"), "{}", title);
     }

@@ -117,13 +117,13 @@ pub struct Cache {
 /// FUSE tells no watcher in the box what the host has changed, so the guest goes through the
 /// motions, for which the view does nothing. One JSON line each, answered by one byte.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Echo {
-    pub motion: Motion,
+pub struct ReplayedEvent {
+    pub motion: FsEvent,
     pub path: OsString,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Motion {
+pub enum FsEvent {
     Touch,
     /// Only makes the kernel drop its pages of the file.
     Reopen,
@@ -164,7 +164,7 @@ pub enum Channel {
     /// Answered by an `Ending`, once the agent has one.
     AgentEnding,
     /// Answered by how often the memory limit and the process limit have struck.
-    Strikes,
+    LimitHits,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

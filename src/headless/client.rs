@@ -10,11 +10,11 @@ use tokio_util::codec::FramedRead;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::agents::Choice;
-use crate::error::{Blame, Context, Error, Result};
-use crate::launch::Machine;
-use crate::relay::NOTICE_START;
-use crate::wire::{Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
+use crate::acp::relay::NOTICE_START;
+use crate::base::error::{Blame, Context, Error, Result};
+use crate::base::jsonrpc::{Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
+use crate::launch::App;
+use crate::launch::agents::Choice;
 
 /// Whoever follows the turn, and answers its dialogs.
 pub trait Attendant {
@@ -49,7 +49,7 @@ pub struct Client<A> {
 
 impl<A: Attendant> Client<A> {
     /// `chores` waits for the server, which outlives a dropped client by a moment.
-    pub fn start(machine: Rc<Machine>, attendant: A, chores: &TaskTracker) -> Self {
+    pub fn start(app: Rc<App>, attendant: A, chores: &TaskTracker) -> Self {
         let (ours, servers) = tokio::io::duplex(64 << 10);
         let (input, output) = tokio::io::split(servers);
         let stop = CancellationToken::new();
@@ -57,11 +57,11 @@ impl<A: Attendant> Client<A> {
         Self {
             attendant,
             wire: FramedRead::new(ours, Lines::new(MAX_MESSAGE_BYTES)),
-            sign_in: match &machine.agent {
+            sign_in: match &app.agent {
                 Choice::Named(account) => Some(format!("run `{}`", account.login_command())),
                 _ => None,
             },
-            server: chores.spawn_local(crate::server::serve(machine, input, output, stopped)),
+            server: chores.spawn_local(crate::acp::server::serve(app, input, output, stopped)),
             stop: stop.drop_guard(),
         }
     }

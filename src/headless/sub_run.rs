@@ -9,15 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Attendant, Client, Heard, Next};
-use crate::agents::Choice;
-use crate::config::Policy;
-use crate::error::{Error, Result};
-use crate::gate::Capabilities;
-use crate::launch::{Face, Machine, Mandate};
-use crate::markdown::code_span;
-use crate::relay::{Dialog, Reply};
-use crate::text;
-use crate::tools::Toolbox;
+use crate::base::config::{Capabilities, Policy};
+use crate::base::error::{Error, Result};
+use crate::base::quote::code_span;
+use crate::base::text;
+use crate::gate::{Dialog, Reply};
+use crate::launch::agents::Choice;
+use crate::launch::tools::Toolbox;
+use crate::launch::{App, Delegation, Prompter};
 use crate::workspace::Place;
 
 /// Of a longer answer the end is kept, where the conclusion is.
@@ -45,7 +44,7 @@ pub struct SubRun {
     /// Narrows what the caller may do.
     pub capabilities: Capabilities,
     /// Gets the dialogs and notices. Without one, only rules and stored grants allow anything.
-    pub face: Option<Rc<dyn Face>>,
+    pub prompter: Option<Rc<dyn Prompter>>,
     /// Without one, the agent gets no tool of boxgate's own.
     pub toolbox: Option<Rc<dyn Toolbox>>,
 }
@@ -73,7 +72,7 @@ pub struct Cost {
 struct Follower {
     /// Leads each dialog and notice.
     label: String,
-    face: Option<Rc<dyn Face>>,
+    prompter: Option<Rc<dyn Prompter>>,
     /// Loading a session replays it, which is no part of this turn.
     has_begun: bool,
     /// The shell agent's answer is its command's output.
@@ -97,34 +96,34 @@ impl SubRun {
             max_turns: None,
             policy: None,
             capabilities: Capabilities::all(),
-            face: None,
+            prompter: None,
             toolbox: None,
         }
     }
 }
 
-impl Machine {
+impl App {
     /// Runs the turn in a box of its own, which is gone on return. Dropping the future ends it too.
     pub async fn sub_run(&self, run: SubRun) -> Result<Report> {
-        let mandate = Mandate {
+        let delegation = Delegation {
             caller: run.caller.clone(),
             directory: run.directory.clone(),
             within: run.within.clone(),
             capabilities: run.capabilities.clone(),
         };
-        let machine = self.deputy(run.agent.clone(), run.policy, mandate);
-        run.toolbox.iter().for_each(|toolbox| machine.tools.add(toolbox.clone()));
-        machine.install_if_missing().await?;
+        let app = self.deputy(run.agent.clone(), run.policy, delegation);
+        run.toolbox.iter().for_each(|toolbox| app.tools.add(toolbox.clone()));
+        app.install_if_missing().await?;
         let follower = Follower {
-            label: code_span(&machine.principal()),
-            face: run.face.clone(),
+            label: code_span(&app.principal()),
+            prompter: run.prompter.clone(),
             has_begun: false,
             is_shell: run.agent == Choice::Shell,
             turns_left: run.max_turns.map(NonZeroU32::get),
             open_calls: HashSet::new(),
             report: Report::default(),
         };
-        let mut client = Client::start(machine, follower, &self.chores);
+        let mut client = Client::start(app, follower, &self.chores);
         let outcome = converse(&mut client, &run).await;
         let Follower { mut report, turns_left, .. } = client.close().await;
         report.stop_reason = match outcome?["stopReason"].as_str() {
@@ -226,7 +225,9 @@ impl Attendant for Follower {
             Heard::Message(text) => self.hear(text),
             Heard::Notice(notice) if self.report.notices.len() < MAX_NOTICES => {
                 let notice = text::shortened(notice, 2000);
-                self.face.iter().for_each(|face| face.tell(format!("{}: {notice}", self.label)));
+                self.prompter
+                    .iter()
+                    .for_each(|prompter| prompter.tell(format!("{}: {notice}", self.label)));
                 self.report.notices.push(notice);
             }
             Heard::Notice(_) => {}
@@ -255,7 +256,7 @@ impl Attendant for Follower {
         if self.turns_left == Some(0) {
             return Ok(None);
         }
-        let face = self.face.as_ref().ok_or("nobody attends this run")?;
+        let prompter = self.prompter.as_ref().ok_or("nobody attends this run")?;
         let call = dialog["toolCall"].take();
         let detail = |key: &str| Some((key.to_owned(), call.get(key)?.clone()));
         let passed_on = Dialog {
@@ -265,7 +266,7 @@ impl Attendant for Follower {
             ),
             options: dialog["options"].as_array().cloned().unwrap_or_default(),
         };
-        match face.pass_on(passed_on).await {
+        match prompter.pass_on(passed_on).await {
             Reply::Nobody(why) => Err(why),
             Reply::Error(_) => Err("no dialog could be shown"),
             reply => Ok(reply.option().map(Value::from)),

@@ -6,15 +6,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Machine;
+use super::App;
 use super::registries::Registries;
-use crate::agents::Occupant;
-use crate::agents::install::{Installed, Package, Release, Shelf, Workbench};
-use crate::config::Settings;
-use crate::egress::{self, Dialer};
-use crate::error::{Context, Error, Result};
-use crate::host::Programs;
-use crate::sandbox::{self, BOX_HOME, Ingredients, PROXY_PORT, Scrutiny};
+use crate::base::box_layout::{BOX_HOME, PROXY_PORT};
+use crate::base::config::{Package, Release, Settings};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
+use crate::launch::agents::AgentSpec;
+use crate::launch::agents::install::{Installed, Shelf, Workbench};
+use crate::launch::plan::PlanInputs;
+use crate::network;
+use crate::network::Dialer;
+use crate::sandbox::Scrutiny;
 
 /// CodeCompanion waits 20 seconds for `initialize`, and the agent has yet to start.
 const PATIENCE: Duration = Duration::from_secs(14);
@@ -41,12 +44,13 @@ enum Occasion {
     Request(Release),
 }
 
-impl Machine {
+impl App {
     /// `boxgate install`.
     pub async fn install(&self, release: Release) -> Result<()> {
         let settings = self.settings_here()?;
-        let adapter =
-            self.adapter(&self.agent.occupant(&settings, &self.directories)?).ok_or_else(|| {
+        let adapter = self
+            .adapter(&self.agent.agent_spec(&settings, &self.directories)?)
+            .ok_or_else(|| {
                 Error::usage(format!("the agent {} has no package to install", self.agent.name()))
                     .fix("install its program yourself, or set `package` in its [agents] table")
             })?;
@@ -56,11 +60,11 @@ impl Machine {
     /// For a caller that can wait longer than an editor does.
     pub async fn install_if_missing(&self) -> Result<()> {
         let settings = self.settings_here()?;
-        let programs = Programs::new(self.tainted(self.here().ok().as_ref())?);
-        match self.adapter(&self.agent.occupant(&settings, &self.directories)?) {
+        let programs = Programs::new(self.box_writable(self.here().ok().as_ref())?);
+        match self.adapter(&self.agent.agent_spec(&settings, &self.directories)?) {
             Some(adapter) if self.lacks(&adapter, &programs) => {
                 let chosen = self.chooser(&settings, &programs).choose(Scrutiny::Trial).await?;
-                if chosen.maker.containers().is_some() {
+                if chosen.backend.containers().is_some() {
                     return Ok(());
                 }
                 self.install_adapter(&adapter, Occasion::FirstUse, &settings).await
@@ -72,21 +76,20 @@ impl Machine {
     /// boxgate's own install comes before one of the user's.
     pub(super) async fn provide_adapter(
         self: &Rc<Self>,
-        ingredients: &mut Ingredients,
+        inputs: &mut PlanInputs,
     ) -> Result<Provided> {
         // An image has the adapters itself.
-        let Some(adapter) =
-            self.adapter(&ingredients.occupant).filter(|_| ingredients.image.is_none())
+        let Some(adapter) = self.adapter(&inputs.agent_spec).filter(|_| inputs.image.is_none())
         else {
             return Ok(Provided::default());
         };
         let command = format!("boxgate install {}", self.agent.name());
-        if self.lacks(&adapter, &ingredients.programs) {
-            let (machine, wanted) = (self.clone(), adapter.clone());
-            let settings = ingredients.viewer.settings.clone();
+        if self.lacks(&adapter, &inputs.programs) {
+            let (app, wanted) = (self.clone(), adapter.clone());
+            let settings = inputs.viewer.settings.clone();
             // A task of its own, so that it goes on when this launch gives up.
             let install = tokio::task::spawn_local(async move {
-                machine.install_adapter(&wanted, Occasion::FirstUse, &settings).await
+                app.install_adapter(&wanted, Occasion::FirstUse, &settings).await
             });
             let late = |_| {
                 Error::new(format!("{} is not installed yet", adapter.package.at(Release::Pinned)))
@@ -97,11 +100,12 @@ impl Machine {
                 .map_err(late)?
                 .context("the install failed")??;
         }
-        let (installed, occupant) = (adapter.shelf.current(), &mut ingredients.occupant);
-        if let (Some(installed), Some([program, ..])) = (&installed, occupant.argv.as_deref_mut()) {
+        let (installed, agent_spec) = (adapter.shelf.current(), &mut inputs.agent_spec);
+        if let (Some(installed), Some([program, ..])) = (&installed, agent_spec.argv.as_deref_mut())
+        {
             *program = installed.program(&adapter.program).into();
         }
-        occupant.remedy = Some(format!("install Node.js, and run `{command}`"));
+        agent_spec.remedy = Some(format!("install Node.js, and run `{command}`"));
         Ok(Provided { installed, pointer: Some(adapter.shelf.pointer()) })
     }
 
@@ -109,10 +113,10 @@ impl Machine {
         self.settings(self.here().ok().map(|place| place.root).as_deref())
     }
 
-    fn adapter(&self, occupant: &Occupant) -> Option<Adapter> {
+    fn adapter(&self, agent_spec: &AgentSpec) -> Option<Adapter> {
         let program =
-            occupant.argv.as_ref()?.first()?.to_str().filter(|name| !name.contains('/'))?;
-        let package = occupant.package.clone()?;
+            agent_spec.argv.as_ref()?.first()?.to_str().filter(|name| !name.contains('/'))?;
+        let package = agent_spec.package.clone()?;
         Some(Adapter {
             program: program.into(),
             shelf: Shelf::of(&package, &self.directories),
@@ -122,7 +126,8 @@ impl Machine {
 
     fn lacks(&self, adapter: &Adapter, programs: &Programs) -> bool {
         adapter.shelf.current().is_none()
-            && sandbox::users_program(&adapter.program, programs, &self.directories.home).is_none()
+            && super::plan::users_program(&adapter.program, programs, &self.directories.home)
+                .is_none()
     }
 
     async fn install_adapter(
@@ -153,15 +158,15 @@ impl Machine {
 
     /// The box has no workspace, companion, key or variable of the user's.
     async fn run_npm(&self, wanted: &str, home: &Path, settings: &Settings) -> Result<()> {
-        let programs = Programs::new(self.tainted(self.here().ok().as_ref())?);
-        let maker = self.chooser(settings, &programs).choose(Scrutiny::Trial).await?.maker;
-        if maker.containers().is_some() {
+        let programs = Programs::new(self.box_writable(self.here().ok().as_ref())?);
+        let backend = self.chooser(settings, &programs).choose(Scrutiny::Trial).await?.backend;
+        if backend.containers().is_some() {
             let what =
-                format!("boxes run on {}, and get their adapters from the image", maker.name());
+                format!("boxes run on {}, and get their adapters from the image", backend.name());
             return Err(Error::usage(what).fix("run `boxgate build`"));
         }
         let find = |name| {
-            let found = sandbox::users_program(name, &programs, &self.directories.home);
+            let found = super::plan::users_program(name, &programs, &self.directories.home);
             found.filter(|program| programs.is_trusted(program)).ok_or_else(|| {
                 Error::new(format!("there is no `{name}` on PATH or in a Node version manager"))
                     .fix("install Node.js with npm")
@@ -179,36 +184,36 @@ impl Machine {
         let arguments =
             fixed.split(' ').map(str::to_owned).chain(options).chain(registries.options());
         let argv = [npm.into()].into_iter().chain(arguments.chain([wanted.into()]).map(Into::into));
-        let mut occupant = Occupant { argv: Some(argv.collect()), ..Occupant::default() };
+        let mut agent_spec = AgentSpec { argv: Some(argv.collect()), ..AgentSpec::default() };
         // A registry on the host's loopback is behind the proxy too.
-        occupant
+        agent_spec
             .variables
             .extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), String::new())));
 
-        let mut ingredients = Ingredients {
+        let mut inputs = PlanInputs {
             viewer: self.viewer(Arc::default(), &programs)?,
             programs: programs.clone(),
             place: None,
             writable: false,
             companions: Vec::new(),
-            occupant,
+            agent_spec,
             home: home.to_owned(),
             forwarded_ports: Vec::new(),
             image: None,
         };
-        let composing = tokio::task::spawn_blocking(move || ingredients.compose());
+        let composing = tokio::task::spawn_blocking(move || inputs.compose());
         let plan = composing.await.context("the scan failed")??.plan;
         let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
         let accept = move |port, stream| {
             if port == PROXY_PORT {
-                tokio::task::spawn_local(egress::serve_proxy(
+                tokio::task::spawn_local(network::serve_proxy(
                     stream,
                     registries.clone(),
                     dialer.clone(),
                 ));
             }
         };
-        let mut running = self.start(maker, plan, None, accept).await?;
+        let mut running = self.start(backend, plan, None, accept).await?;
         if let Some(mut pipes) = running.take_agent_pipes() {
             _ = tokio::io::copy(&mut pipes.stdout, &mut tokio::io::sink()).await;
         }
@@ -233,5 +238,5 @@ async fn wait_for(shelf: &Shelf) -> Result<Workbench> {
 }
 
 fn report(progress: &str) {
-    _ = crate::log::Stderr.write_all(format!("boxgate: {progress}\n").as_bytes());
+    _ = crate::base::log::Stderr.write_all(format!("boxgate: {progress}\n").as_bytes());
 }

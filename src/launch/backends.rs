@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use super::Machine;
-use crate::config::Settings;
-use crate::error::{Cause, Context, Result};
-use crate::host::Programs;
-use crate::sandbox::Arrival;
+use super::App;
+use crate::base::config::Settings;
+use crate::base::error::{Cause, Context, Result};
+use crate::base::host::Programs;
 use crate::sandbox::leftovers::{Census, Entry};
-use crate::sandbox::{Chooser, Chosen, Maker, Plan, Running, Scrutiny};
+use crate::sandbox::{Arrival, Backend, Chooser, Chosen, Plan, Running, Scrutiny};
 
-impl Machine {
+impl App {
     pub fn chooser<'a>(&'a self, settings: &'a Settings, programs: &'a Programs) -> Chooser<'a> {
         Chooser { settings, programs, directories: &self.directories }
     }
@@ -26,7 +25,7 @@ impl Machine {
         let (mut chosen, mut unfit) = (chooser.choose(Scrutiny::Presence).await?, Vec::new());
         loop {
             let (name, was_named, is_a_guess) =
-                (chosen.maker.name(), chosen.was_named(), chosen.is_a_guess());
+                (chosen.backend.name(), chosen.was_named(), chosen.is_a_guess());
             let error = match launch(chosen).await {
                 Ok(launched) => return Ok(launched),
                 Err(error) => error,
@@ -43,7 +42,7 @@ impl Machine {
                 _ => {}
             }
             chosen = chooser.choose_but(Scrutiny::Trial, &unfit).await?;
-            if chosen.maker.name() == name {
+            if chosen.backend.name() == name {
                 return Err(error);
             }
         }
@@ -51,15 +50,15 @@ impl Machine {
 
     pub(super) async fn start(
         &self,
-        maker: Maker,
+        backend: Backend,
         plan: Plan,
         workspace: Option<&Path>,
         accept: impl Fn(u16, Arrival) + 'static,
     ) -> Result<Running> {
-        let entry = Entry::create(&self.directories, &maker, &self.agent.name(), workspace)?;
-        let engine = maker.containers().map(|containers| containers.engine.clone());
+        let entry = Entry::create(&self.directories, &backend, &self.agent.name(), workspace)?;
+        let engine = backend.containers().map(|containers| containers.engine.clone());
         // A chore, because a container that is created and never started would not end by itself.
-        let start = async move { Running::start(&maker, plan, entry, accept).await };
+        let start = async move { Running::start(&backend, plan, entry, accept).await };
         let start = self.chores.spawn_local(start);
 
         let (directories, workspace) = (self.directories.clone(), workspace.map(Path::to_owned));

@@ -9,21 +9,22 @@ use hyper::header::{HeaderName, HeaderValue};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Machine;
-use crate::agents::accounts::{Custody, Refreshes};
-use crate::agents::{Brokered, Secret};
-use crate::config::Policy;
-use crate::egress::{
-    self, AddressClass, Admit, Broker, Credential, Destination, Dialer, Host, Reach,
-};
-use crate::gate::{Actor, Asker, Decision, Denial, Holder, Request, Scene, Subject};
-use crate::markdown::code_span;
-use crate::relay::{Dialog, Reply};
-use crate::sandbox::{Arrival, BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
+use super::App;
+use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
+use crate::base::config::Policy;
+use crate::base::denial::Denial;
+use crate::base::net::{AddressClass, Destination, Host, Reach};
+use crate::base::quote::code_span;
+use crate::gate::{Actor, Asker, BoxContext, Decision, Dialog, Holder, Reply, Request, Subject};
+use crate::launch::agents::accounts::{Custody, Refreshes};
+use crate::launch::agents::{Brokered, Secret};
+use crate::network;
+use crate::network::{Admit, Broker, Credential, Dialer};
+use crate::sandbox::Arrival;
 use crate::undo::NoRoom;
 
 /// Whom to ask about a box's connections.
-pub trait Face: Asker {
+pub trait Prompter: Asker {
     /// The session that would be asked just now.
     fn session(&self) -> Option<String>;
 
@@ -41,7 +42,7 @@ pub trait Face: Asker {
         &self,
         _port: u16,
         _stream: Arrival,
-        _keeper: Rc<Keeper>,
+        _box_gate: Rc<BoxGate>,
         _dialer: Rc<Dialer>,
     ) -> LocalBoxFuture<'static, ()> {
         Box::pin(async {})
@@ -55,43 +56,43 @@ pub struct OpenTurn {
     pub ended: CancellationToken,
 }
 
-pub struct Doors {
-    pub keeper: Rc<Keeper>,
+pub struct PortRouter {
+    pub box_gate: Rc<BoxGate>,
     dialer: Rc<Dialer>,
     broker: Option<Rc<Broker>>,
-    registries: Option<Rc<egress::Registries>>,
-    issuers: Option<(Rc<egress::Issuers>, Rc<Refreshes>)>,
+    registries: Option<Rc<network::Registries>>,
+    issuers: Option<(Rc<network::Issuers>, Rc<Refreshes>)>,
     closed: CancellationToken,
 }
 
-pub struct Keeper {
-    pub machine: Rc<Machine>,
-    pub scene: Rc<Scene>,
+pub struct BoxGate {
+    pub app: Rc<App>,
+    pub context: Rc<BoxContext>,
     pub holder: Holder,
-    pub face: Rc<dyn Face>,
+    pub prompter: Rc<dyn Prompter>,
     /// `ask` and `auto` treat alike what leaves the box, so only `plan` matters.
     pub(super) policy: Policy,
 }
 
 struct Key {
-    keeper: Rc<Keeper>,
+    box_gate: Rc<BoxGate>,
     brokered: Brokered,
     dialer: Rc<Dialer>,
 }
 
-impl Doors {
+impl PortRouter {
     pub fn new(
-        machine: Rc<Machine>,
-        scene: Rc<Scene>,
+        app: Rc<App>,
+        context: Rc<BoxContext>,
         holder: Holder,
-        face: Rc<dyn Face>,
+        prompter: Rc<dyn Prompter>,
         dialer: Rc<Dialer>,
         brokered: Option<Brokered>,
     ) -> Self {
-        let tree = scene.workspace.as_ref().and_then(|root| scene.view.tree_of(root));
+        let tree = context.workspace.as_ref().and_then(|root| context.view.tree_of(root));
         let policy =
             if tree.is_some_and(|tree| tree.writable) { Policy::Ask } else { Policy::Plan };
-        let keeper = Rc::new(Keeper { machine, scene, holder, face, policy });
+        let box_gate = Rc::new(BoxGate { app, context, holder, prompter, policy });
         let broker = brokered.map(|brokered| {
             let (upstream, routes) = (brokered.upstream.clone(), brokered.routes.clone());
             Rc::new(Broker {
@@ -99,7 +100,7 @@ impl Doors {
                 replaced_prefix: brokered.replaced_prefix.clone(),
                 routes,
                 credential: Rc::new(Key {
-                    keeper: keeper.clone(),
+                    box_gate: box_gate.clone(),
                     brokered,
                     dialer: dialer.clone(),
                 }),
@@ -107,15 +108,15 @@ impl Doors {
             })
         });
         let closed = CancellationToken::new();
-        Self { keeper, dialer, broker, registries: None, issuers: None, closed }
+        Self { box_gate, dialer, broker, registries: None, issuers: None, closed }
     }
 
-    pub fn with_registries(self, registries: Option<egress::Registries>) -> Self {
+    pub fn with_registries(self, registries: Option<network::Registries>) -> Self {
         Self { registries: registries.map(Rc::new), ..self }
     }
 
-    pub fn with_issuers(self, issuers: Option<egress::Issuers>, custody: &Custody) -> Self {
-        let chores = self.keeper.machine.chores.clone();
+    pub fn with_issuers(self, issuers: Option<network::Issuers>, custody: &Custody) -> Self {
+        let chores = self.box_gate.app.chores.clone();
         let refreshes =
             custody.shared().map(|login| Refreshes { vault: login.vault.clone(), chores });
         Self { issuers: issuers.map(Rc::new).zip(refreshes.map(Rc::new)), ..self }
@@ -128,21 +129,21 @@ impl Doors {
 
     /// Passes the filtered view's notices on to the user.
     pub fn tell_all(&self, mut notices: UnboundedReceiver<String>) {
-        let face = self.keeper.face.clone();
+        let prompter = self.box_gate.prompter.clone();
         tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(async move {
             while let Some(notice) = notices.recv().await {
-                face.tell(code_span(&notice));
+                prompter.tell(code_span(&notice));
             }
         }));
     }
 
     /// Asks the user about each change that undo has no room for.
     pub fn ask_all(&self, mut questions: UnboundedReceiver<NoRoom>) {
-        let keeper = self.keeper.clone();
+        let box_gate = self.box_gate.clone();
         tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(async move {
             while let Some(question) = questions.recv().await {
                 let (path, why) = (question.path.clone(), question.why.clone());
-                if keeper.decide(Subject::BeyondUndo { path, why }).await.is_ok() {
+                if box_gate.decide(Subject::BeyondUndo { path, why }).await.is_ok() {
                     question.allow();
                 }
             }
@@ -151,34 +152,42 @@ impl Doors {
 
     /// The port comes from the box, so a forwarded one is judged like any other destination.
     pub fn accept(&self, port: u16, stream: Arrival) {
-        let keeper = self.keeper.clone();
+        let box_gate = self.box_gate.clone();
         let socket = if let Arrival::Right(direct) = &stream { direct.socket() } else { None };
         let serve = match (port, self.broker.clone()) {
             (PROXY_PORT, _) if let Some((issuers, refreshes)) = self.issuers.clone() => {
                 let dialer = self.dialer.clone();
-                egress::serve_proxy_with_issuers(stream, socket, keeper, dialer, issuers, refreshes)
-                    .boxed_local()
+                network::serve_proxy_with_issuers(
+                    stream, socket, box_gate, dialer, issuers, refreshes,
+                )
+                .boxed_local()
             }
             (PROXY_PORT, _) => {
-                egress::serve_proxy_on(stream, socket, keeper, self.dialer.clone()).boxed_local()
+                network::serve_proxy_on(stream, socket, box_gate, self.dialer.clone()).boxed_local()
             }
-            (BROKER_PORT, Some(broker)) => egress::serve_broker(stream, broker).boxed_local(),
+            (BROKER_PORT, Some(broker)) => network::serve_broker(stream, broker).boxed_local(),
             (NPM_PORT, _) if let Some(registries) = self.registries.clone() => {
-                egress::serve_npm_proxy(stream, keeper, self.dialer.clone(), registries)
+                network::serve_npm_proxy(stream, box_gate, self.dialer.clone(), registries)
                     .boxed_local()
             }
             (MCP_PORT | BRIDGE_PORT, _) => {
-                self.keeper.face.serve_mcp(port, stream, keeper, self.dialer.clone())
+                self.box_gate.prompter.serve_mcp(port, stream, box_gate, self.dialer.clone())
             }
             _ if let Some(registries) =
                 self.registries.clone().filter(|all| all.has_loopback_port(port)) =>
             {
-                egress::serve_registry_port(stream, port, keeper, self.dialer.clone(), registries)
-                    .boxed_local()
+                network::serve_registry_port(
+                    stream,
+                    port,
+                    box_gate,
+                    self.dialer.clone(),
+                    registries,
+                )
+                .boxed_local()
             }
             _ => Box::pin(async move {
-                if keeper.admit(Destination { host: Host::Localhost, port }).await.is_ok() {
-                    egress::forward_port(stream, port).await;
+                if box_gate.admit(Destination { host: Host::Localhost, port }).await.is_ok() {
+                    network::forward_port(stream, port).await;
                 }
             }),
         };
@@ -186,13 +195,13 @@ impl Doors {
     }
 }
 
-impl Keeper {
+impl BoxGate {
     pub fn actor(&self) -> Actor<'_> {
         Actor {
-            scene: &self.scene,
+            context: &self.context,
             policy: self.policy,
             holder: self.holder,
-            session: self.face.session(),
+            session: self.prompter.session(),
         }
     }
 
@@ -201,10 +210,10 @@ impl Keeper {
     }
 
     pub async fn pass(&self, request: &Request) -> Result<(), Denial> {
-        match self.machine.gate.decide(&self.actor(), request, &*self.face).await {
+        match self.app.gate.decide(&self.actor(), request, &*self.prompter).await {
             Decision::Allowed => Ok(()),
             Decision::Denied(denial) => Err(denial),
-            Decision::Cancelled => Err(self.scene.denial(
+            Decision::Cancelled => Err(self.context.denial(
                 &request.subjects[0],
                 (
                     "the user".into(),
@@ -216,9 +225,9 @@ impl Keeper {
     }
 }
 
-impl Admit for Keeper {
+impl Admit for BoxGate {
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
-        let reach = if self.scene.names(&to) { Reach::Named } else { Reach::PublicOnly };
+        let reach = if self.context.names(&to) { Reach::Named } else { Reach::PublicOnly };
         Box::pin(async move { self.decide(Subject::Connect(to)).await.map(|()| reach) })
     }
 
@@ -229,17 +238,17 @@ impl Admit for Keeper {
         reach: Reach,
         class: AddressClass,
     ) -> Result<(), Denial> {
-        let Some(refusal) = self.scene.refuses_address(to, address, reach, class) else {
+        let Some(refusal) = self.context.refuses_address(to, address, reach, class) else {
             return Ok(());
         };
-        let denial = self.scene.denial(&Subject::Connect(to.clone()), refusal);
-        self.machine.gate.audit(
+        let denial = self.context.denial(&Subject::Connect(to.clone()), refusal);
+        self.app.gate.audit(
             &self.actor(),
             &Request::connect(to.clone()),
             &Decision::Denied(denial.clone()),
             &denial.rule,
         );
-        self.face.tell(denial.notice());
+        self.prompter.tell(denial.notice());
         Err(denial)
     }
 }
@@ -248,20 +257,20 @@ impl Credential for Key {
     fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>> {
         let upstream = Subject::Model(self.brokered.upstream.origin().ascii_serialization());
         Box::pin(async move {
-            self.keeper.decide(upstream.clone()).await?;
+            self.box_gate.decide(upstream.clone()).await?;
             let header = match &self.brokered.secret {
                 Secret::Key(header) => Ok(header.clone()),
                 Secret::Login(login) => login
-                    .access_token(&self.dialer, &self.keeper.machine.chores)
+                    .access_token(&self.dialer, &self.box_gate.app.chores)
                     .await
                     .and_then(|token| self.brokered.header(&token)),
             };
             header.map(|header| vec![header]).map_err(|error| {
                 let hint = error.fix.unwrap_or_else(|| "try again".into());
-                self.keeper
-                    .face
+                self.box_gate
+                    .prompter
                     .tell(format!("No model request was sent: {}; {hint}.", error.what));
-                self.keeper.scene.denial(&upstream, ("the login".into(), error.what, hint))
+                self.box_gate.context.denial(&upstream, ("the login".into(), error.what, hint))
             })
         })
     }

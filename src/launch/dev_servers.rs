@@ -11,8 +11,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Keeper;
-use crate::config::stable_ports;
+use super::BoxGate;
+use crate::base::config::stable_ports;
 use crate::gate::{Request, Subject};
 use crate::sandbox::Runner;
 
@@ -39,18 +39,18 @@ impl DevServers {
     /// `tell` gets a line of Markdown for each port.
     pub async fn publish(
         &self,
-        keeper: &Keeper,
+        box_gate: &BoxGate,
         runner: &Runner,
         mut tell: impl FnMut(String),
     ) -> Published {
         let mut published = Published::default();
-        let Some(workspace) = &keeper.scene.workspace else { return published };
-        for &port in &keeper.scene.settings.served_ports {
-            if let Err(denial) = keeper.pass(&Request::of(Subject::Serve(port))).await {
+        let Some(workspace) = &box_gate.context.workspace else { return published };
+        for &port in &box_gate.context.settings.served_ports {
+            if let Err(denial) = box_gate.pass(&Request::of(Subject::Serve(port))).await {
                 tell(format!("Port {port} of the box is not published: {}.", denial.reason));
                 continue;
             }
-            let reserved = keeper.machine.store.services_ports().unwrap_or_default();
+            let reserved = box_gate.app.store.services_ports().unwrap_or_default();
             let Some(entrance) = self.entrance(workspace, port, &reserved) else {
                 tell(format!("Port {port} of the box is not published: the host has none free."));
                 continue;

@@ -3,14 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Machine;
+use super::App;
 use super::stamps::{Need, Stamps};
-use crate::agents::accounts::Watch;
-use crate::config::compose::COMPOSE_FILE;
-use crate::config::{DOCKERFILE, PROJECT_FILE, Settings, Untrusted};
-use crate::error::Result;
-use crate::gate::Scene;
-use crate::store::Revision;
+use crate::base::config::compose::COMPOSE_FILE;
+use crate::base::config::{DOCKERFILE, PROJECT_FILE, Settings, Untrusted};
+use crate::base::error::Result;
+use crate::base::store::Revision;
+use crate::gate::BoxContext;
+use crate::launch::agents::accounts::Watch;
 
 pub struct Freshness {
     companions: Vec<PathBuf>,
@@ -31,26 +31,30 @@ pub enum Change {
 
 impl Freshness {
     pub(super) fn new(
-        machine: &Machine,
-        scene: &Scene,
+        app: &App,
+        context: &BoxContext,
         companions: Vec<PathBuf>,
         login: Option<Watch>,
     ) -> Self {
-        let projects = scene.workspace.iter();
+        let projects = context.workspace.iter();
         let projects = projects
             .flat_map(|root| [PROJECT_FILE, COMPOSE_FILE, DOCKERFILE].map(|file| root.join(file)));
         let users =
-            scene.settings.env_files.iter().cloned().chain([machine.directories.settings_file()]);
+            context.settings.env_files.iter().cloned().chain([app.directories.settings_file()]);
         let mut files = Stamps::default();
         files.add(users.chain(projects), Need::ReadSettings);
-        files.add(scene.view.ignore_files(), Need::NewBox);
+        files.add(context.view.ignore_files(), Need::NewBox);
         Self {
             companions,
             files,
-            folders: scene.view.outermost().map(|root| (root.to_owned(), identity(root))).collect(),
+            folders: context
+                .view
+                .outermost()
+                .map(|root| (root.to_owned(), identity(root)))
+                .collect(),
             login,
             checked: None,
-            untrusted: scene.settings.untrusted.clone(),
+            untrusted: context.settings.untrusted.clone(),
         }
     }
 
@@ -59,31 +63,32 @@ impl Freshness {
         self
     }
 
-    pub fn check(&mut self, machine: &Machine, scene: &Scene) -> Result<Change> {
+    pub fn check(&mut self, app: &App, context: &BoxContext) -> Result<Change> {
         let need = self.files.look();
         self.checked.take_if(|_| need.is_some());
         let is_replaced = self.folders.iter().any(|(path, was)| identity(path) != *was);
         if need == Some(Need::NewBox)
             || is_replaced
             || self.has_old_login()
-            || scene.view.is_outdated()
+            || context.view.is_outdated()
         {
             return Ok(Change::NeedsNewBox);
         }
-        let now = machine.store.revision();
+        let now = app.store.revision();
         if now.is_some() && now == self.checked {
             return Ok(Change::None);
         }
-        let settings = machine.settings(scene.workspace.as_deref())?;
-        let companions = scene
+        let settings = app.settings(context.workspace.as_deref())?;
+        let companions = context
             .workspace
             .as_ref()
-            .map(|root| machine.gate.companions(root))
+            .map(|root| app.gate.companions(root))
             .transpose()?
             .unwrap_or_default();
         self.untrusted.clone_from(&settings.untrusted);
         // What is not trusted is not in the box, so it can change without a new one.
-        if (Settings { untrusted: scene.settings.untrusted.clone(), ..settings }) != *scene.settings
+        if (Settings { untrusted: context.settings.untrusted.clone(), ..settings })
+            != *context.settings
             || companions != self.companions
         {
             return Ok(Change::NeedsNewBox);

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::Machine;
-use crate::error::{Context, Result};
-use crate::text;
+use super::App;
+use crate::base::error::{Context, Result};
+use crate::base::text;
 
 pub struct GoneProject {
     pub workspace: PathBuf,
@@ -15,7 +15,7 @@ pub struct GoneProject {
     folders: Vec<PathBuf>,
 }
 
-impl Machine {
+impl App {
     pub fn gone_projects(&self) -> Result<Vec<GoneProject>> {
         let is_gone = |path: &PathBuf| {
             let error = path.symlink_metadata().err().map(|error| error.kind());

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use tokio::task::spawn_blocking;
 
-use crate::gate::{Actor, Asker, Decision, Gate, Request, Scene};
-use crate::markdown::code_span;
-use crate::text;
+use crate::base::quote::code_span;
+use crate::base::text;
+use crate::gate::{Actor, Asker, BoxContext, Decision, Gate, Request};
 use crate::workspace::held::{HeldChange, SetAside};
 
 /// For the diffs of one dialog.
@@ -26,8 +26,8 @@ pub async fn review_held(
     actor: &Actor<'_>,
     asker: Option<&dyn Asker>,
 ) -> Option<Unapplied> {
-    let scene = actor.scene;
-    let (view, workspace) = (scene.view.clone(), scene.workspace.clone().unwrap_or_default());
+    let context = actor.context;
+    let (view, workspace) = (context.view.clone(), context.workspace.clone().unwrap_or_default());
     let (changes, diff) = spawn_blocking(move || show(view.review(), &workspace)).await.ok()?;
     let offered = changes.iter().filter(|change| change.obstacle.is_none());
     let offered: Vec<_> = offered.map(|change| change.path.clone()).collect();
@@ -38,20 +38,20 @@ pub async fn review_held(
         None => Decision::Cancelled,
     };
     if decision == Decision::Cancelled {
-        let names: Vec<_> = changes.iter().map(|change| name(scene, &change.path)).collect();
+        let names: Vec<_> = changes.iter().map(|change| name(context, &change.path)).collect();
         let for_user = format!(
             "The box has changed {}, and your versions are unchanged. You will be asked when the next turn ends.",
             text::some_of(&names, MAX_NAMED)
         );
         return Some(Unapplied { for_user, for_agent: None });
     }
-    let (view, is_accepted) = (scene.view.clone(), decision == Decision::Allowed);
+    let (view, is_accepted) = (context.view.clone(), decision == Decision::Allowed);
     let aside = spawn_blocking(move || view.settle(changes, is_accepted)).await.ok()?;
     let why = match decision {
         Decision::Denied(denial) => format!(": {}", denial.reason),
         _ => String::new(),
     };
-    report(scene, aside, &why)
+    report(context, aside, &why)
 }
 
 /// Nothing can be accepted that the dialog has no room for.
@@ -68,10 +68,14 @@ fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, Str
     (changes, all)
 }
 
-fn report(scene: &Scene, SetAside { paths, folder }: SetAside, why: &str) -> Option<Unapplied> {
+fn report(
+    context: &BoxContext,
+    SetAside { paths, folder }: SetAside,
+    why: &str,
+) -> Option<Unapplied> {
     let explained = paths.iter().map(|(path, why)| match why {
-        Some(why) => format!("{} (because {why})", name(scene, path)),
-        None => name(scene, path),
+        Some(why) => format!("{} (because {why})", name(context, path)),
+        None => name(context, path),
     });
     let names = text::some_of(&explained.collect::<Vec<_>>(), MAX_NAMED);
     let what = format!(
@@ -85,7 +89,7 @@ fn report(scene: &Scene, SetAside { paths, folder }: SetAside, why: &str) -> Opt
     })
 }
 
-fn name(scene: &Scene, path: &Path) -> String {
-    let near = scene.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
+fn name(context: &BoxContext, path: &Path) -> String {
+    let near = context.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
     code_span(&text::path(near.unwrap_or(path)))
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
-use super::Machine;
-use crate::config::{Backend, Settings};
-use crate::error::{Context, Error, Result};
-use crate::host::Programs;
+use super::App;
+use crate::base::config::{BackendSetting, Settings};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
 use crate::sandbox::images::{self, Builder, Caching, Image, Origin, Recipe, Recipes};
 use crate::sandbox::{Containers, Scrutiny};
 use crate::workspace::{Place, View};
@@ -15,7 +15,7 @@ use crate::workspace::{Place, View};
 /// An image that boxgate built, and what it would build now.
 pub(super) struct Built(Origin, Recipes);
 
-impl Machine {
+impl App {
     /// `boxgate build`. Returns the image's name.
     pub async fn build_image(&self, place: Option<&Place>, caching: Caching) -> Result<String> {
         let workspace = place.map(|place| place.root.as_path());
@@ -73,21 +73,21 @@ impl Machine {
 
     /// An image is for an engine, also where boxes would run on something else.
     async fn some_engine(&self, settings: &Settings, place: Option<&Place>) -> Result<Containers> {
-        let programs = Programs::new(self.tainted(place)?);
+        let programs = Programs::new(self.box_writable(place)?);
         let chooser = self.chooser(settings, &programs);
         let probe = |backend| chooser.probe(backend, Scrutiny::Presence);
-        let maker = match settings.backend {
-            Backend::Auto => match probe(Backend::Docker).await {
-                Ok(maker) => maker,
-                Err(first) => probe(Backend::Podman).await.map_err(|second| Error {
+        let backend = match settings.backend {
+            BackendSetting::Auto => match probe(BackendSetting::Docker).await {
+                Ok(backend) => backend,
+                Err(first) => probe(BackendSetting::Podman).await.map_err(|second| Error {
                     what: format!("images need Docker or Podman: {}; {}", first.what, second.what),
                     ..first
                 })?,
             },
             named => probe(named).await?,
         };
-        maker.containers().cloned().ok_or_else(|| {
-            Error::usage(format!("{} needs no image", maker.name()))
+        backend.containers().cloned().ok_or_else(|| {
+            Error::usage(format!("{} needs no image", backend.name()))
                 .fix("add --backend docker or --backend podman")
         })
     }

@@ -2,53 +2,59 @@
 //! starts a box comes through here.
 
 mod adapters;
+pub mod agents;
 mod backends;
 mod connections;
+mod delegation;
 mod dev_servers;
 mod freshness;
 mod gone_projects;
 mod held;
 mod images;
-mod mandate;
+pub mod plan;
 mod registries;
+pub mod services;
 mod stamps;
+pub mod tools;
+mod turn_monitor;
 mod undo;
 mod view;
-mod vigil;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use connections::{Face, Keeper, OpenTurn};
+pub use connections::{BoxGate, OpenTurn, Prompter};
+pub use delegation::Delegation;
 pub use freshness::{Change, Freshness};
 pub use gone_projects::GoneProject;
 pub use held::review_held;
-pub use mandate::Mandate;
+pub use turn_monitor::TurnMonitor;
 pub use undo::BoxUndo;
-pub use vigil::Vigil;
 
-use crate::agents::accounts::Custody;
-use crate::agents::{Choice, Occupant};
-use crate::config::{Directories, Overrides, Settings};
-use crate::egress::Destination;
-use crate::error::{Context, Error, Result};
-use crate::gate::{Gate, Holder, Scene};
-use crate::host::git::Git;
-use crate::host::{Programs, Tainted};
-use crate::sandbox::{self, Chosen, Composition, Ingredients, Running};
-use crate::store::Store;
-use crate::workspace::sentry::{Phase, Sentry};
+use crate::base::config::{Directories, Overrides, Settings};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::git::Git;
+use crate::base::host::{BoxWritableDirs, Programs};
+use crate::base::net::Destination;
+use crate::base::store::Store;
+use crate::gate::{BoxContext, Gate, Holder};
+use crate::launch::agents::accounts::Custody;
+use crate::launch::agents::{AgentSpec, Choice};
+use crate::launch::plan::{Composition, PlanInputs};
+use crate::sandbox;
+use crate::sandbox::{Chosen, Running};
+use crate::workspace::mount_watcher::{MountWatcher, Phase};
 use crate::workspace::{self, Place, View, ViewKind, Viewer};
 
 /// What one boxgate process knows of the host.
-pub struct Machine {
+pub struct App {
     pub directories: Directories,
     pub store: Rc<Store>,
     pub gate: Gate,
     pub flags: Overrides,
     pub agent: Choice,
-    pub tools: crate::tools::Toolboxes,
+    pub tools: crate::launch::tools::Toolboxes,
     /// What must end before boxgate does.
     pub chores: tokio_util::task::TaskTracker,
     dev_servers: dev_servers::DevServers,
@@ -56,18 +62,18 @@ pub struct Machine {
     host_mounts_view: std::cell::Cell<bool>,
     trackers: undo::Trackers,
     /// Set in a sub-run.
-    pub mandate: Option<Mandate>,
+    pub delegation: Option<Delegation>,
 }
 
 pub struct Launched {
     pub running: Running,
     /// Why it has this back end. It finishes "because".
     pub backends_reason: String,
-    pub scene: Rc<Scene>,
-    pub occupant: Occupant,
+    pub context: Rc<BoxContext>,
+    pub agent_spec: AgentSpec,
     pub git: Git,
     pub freshness: Freshness,
-    pub vigil: Vigil,
+    pub monitor: TurnMonitor,
     /// `None` for a box that has no project.
     pub undo: Option<BoxUndo>,
     /// For the user, in plain text.
@@ -82,10 +88,10 @@ struct Request<'a> {
     place: Option<&'a Place>,
     writable: bool,
     holder: Holder,
-    face: Rc<dyn Face>,
+    prompter: Rc<dyn Prompter>,
 }
 
-impl Machine {
+impl App {
     pub fn open(flags: Overrides, agent: Choice) -> Result<Rc<Self>> {
         Self::open_in(Directories::from_environment()?, flags, agent)
     }
@@ -103,16 +109,16 @@ impl Machine {
             dev_servers: Default::default(),
             host_mounts_view: false.into(),
             trackers: Default::default(),
-            mandate: None,
+            delegation: None,
         }))
     }
 
     pub fn settings(&self, workspace: Option<&Path>) -> Result<Settings> {
         let mut settings = Settings::load(&self.directories, &self.store, self.flags, workspace)?;
-        if let Some(mandate) = &self.mandate {
-            settings.capabilities = settings.capabilities.intersect(&mandate.capabilities);
+        if let Some(delegation) = &self.delegation {
+            settings.capabilities = settings.capabilities.intersect(&delegation.capabilities);
             // Those ports are the waiting turn's.
-            settings.served_ports.retain(|_| mandate.within.is_none());
+            settings.served_ports.retain(|_| delegation.within.is_none());
         }
         Ok(settings)
     }
@@ -120,7 +126,7 @@ impl Machine {
     pub fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<Place> {
         match self.within() {
             Some(place) => Ok(place.clone()),
-            None => workspace::locate(cwd, extra, &self.directories, &self.tainted(None)?),
+            None => workspace::locate(cwd, extra, &self.directories, &self.box_writable(None)?),
         }
     }
 
@@ -129,17 +135,17 @@ impl Machine {
         self.locate(&self.directory()?, &[])
     }
 
-    pub fn tainted(&self, place: Option<&Place>) -> Result<Tainted> {
-        let mut tainted = self.store.written_directories()?;
-        tainted.extend(self.directories.box_storage());
-        tainted.extend(
+    pub fn box_writable(&self, place: Option<&Place>) -> Result<BoxWritableDirs> {
+        let mut box_writable = self.store.written_directories()?;
+        box_writable.extend(self.directories.box_storage());
+        box_writable.extend(
             place.into_iter().flat_map(|place| place.extra.iter().chain([&place.root])).cloned(),
         );
-        Ok(Tainted(tainted))
+        Ok(BoxWritableDirs(box_writable))
     }
 
-    pub fn git(&self, scene: &Scene) -> Git {
-        Git::new(&Programs::new(scene.tainted.clone()), &self.directories.home)
+    pub fn git(&self, context: &BoxContext) -> Git {
+        Git::new(&Programs::new(context.box_writable.clone()), &self.directories.home)
     }
 
     fn viewer(&self, settings: Arc<Settings>, programs: &Programs) -> Result<Viewer> {
@@ -149,52 +155,52 @@ impl Machine {
             settings,
             git: Git::new(programs, &self.directories.home),
             users_git_config: Vec::new(),
-            tainted: programs.tainted.clone(),
+            box_writable: programs.box_writable.clone(),
             withheld: self.store.withheld()?,
         })
     }
 
     /// What a box started now would see and be allowed, without starting one or changing anything.
-    pub fn preview(&self, place: &Place) -> Result<(Scene, Git)> {
-        let programs = Programs::new(self.tainted(Some(place))?);
+    pub fn preview(&self, place: &Place) -> Result<(BoxContext, Git)> {
+        let programs = Programs::new(self.box_writable(Some(place))?);
         let mut viewer = self.viewer(Arc::new(self.settings(Some(&place.root))?), &programs)?;
         let view = viewer.look(Some(place), &self.gate.companions(&place.root)?, false)?;
         let git = viewer.git.clone();
-        Ok((self.scene(viewer, Some(place), view, &Occupant::default(), Vec::new()), git))
+        Ok((self.context(viewer, Some(place), view, &AgentSpec::default(), Vec::new()), git))
     }
 
     /// The gate as it holds in `place`, for what boxgate does with no box.
-    pub fn keeper(
+    pub fn box_gate(
         self: &Rc<Self>,
         place: Option<&Place>,
-        face: Rc<dyn Face>,
-    ) -> Result<Rc<Keeper>> {
+        prompter: Rc<dyn Prompter>,
+    ) -> Result<Rc<BoxGate>> {
         let settings = Arc::new(self.settings(place.map(|place| place.root.as_path()))?);
-        let occupant = Choice::Nobody.occupant(&settings, &self.directories)?;
+        let agent_spec = Choice::Nobody.agent_spec(&settings, &self.directories)?;
         let policy = settings.policy;
-        let mut viewer = self.viewer(settings, &Programs::new(self.tainted(place)?))?;
+        let mut viewer = self.viewer(settings, &Programs::new(self.box_writable(place)?))?;
         let view = viewer.look(None, &[], false)?;
-        let mut scene = self.scene(viewer, place, view, &occupant, Vec::new());
-        scene.principal = "user".into();
-        let (machine, scene) = (self.clone(), Rc::new(scene));
-        Ok(Rc::new(Keeper { machine, scene, holder: Holder::Box(0), face, policy }))
+        let mut context = self.context(viewer, place, view, &agent_spec, Vec::new());
+        context.principal = "user".into();
+        let (app, context) = (self.clone(), Rc::new(context));
+        Ok(Rc::new(BoxGate { app, context, holder: Holder::Box(0), prompter, policy }))
     }
 
-    /// `face` is whom the gate asks about this box's connections.
+    /// `prompter` is whom the gate asks about this box's connections.
     pub async fn launch(
         self: &Rc<Self>,
         place: Option<&Place>,
         writable: bool,
         holder: Holder,
-        face: Rc<dyn Face>,
+        prompter: Rc<dyn Prompter>,
     ) -> Result<Launched> {
         let launch = async || {
             let settings = Arc::new(self.settings(place.map(|place| place.root.as_path()))?);
-            let programs = Programs::new(self.tainted(place)?);
+            let programs = Programs::new(self.box_writable(place)?);
             // Outside the attempts, so that one that fails does not swallow the warning.
             let planted = place.and_then(|place| workspace::remove_planted(&place.root));
             let on = async |chosen| {
-                let request = Request { place, writable, holder, face: face.clone() };
+                let request = Request { place, writable, holder, prompter: prompter.clone() };
                 self.try_launch(request, chosen, settings.clone(), programs.clone()).await
             };
             let mut launched = self.on_best_backend(&settings, &programs, on).await?;
@@ -208,17 +214,17 @@ impl Machine {
 
     async fn try_launch(
         self: &Rc<Self>,
-        Request { place, writable, holder, face }: Request<'_>,
+        Request { place, writable, holder, prompter }: Request<'_>,
         chosen: Chosen,
         settings: Arc<Settings>,
         programs: Programs,
     ) -> Result<Launched> {
         let workspace = place.map(|place| place.root.as_path());
-        let dialer = Rc::new(crate::egress::Dialer::from_env(|name| std::env::var(name).ok())?);
+        let dialer = Rc::new(crate::network::Dialer::from_env(|name| std::env::var(name).ok())?);
         let mut warnings: Vec<_> = chosen.warning().into_iter().collect();
         // Before the image, which can take minutes to build.
-        let kind = chosen.maker.view(settings.view, workspace)?;
-        let (image, built) = match chosen.maker.containers() {
+        let kind = chosen.backend.view(settings.view, workspace)?;
+        let (image, built) = match chosen.backend.containers() {
             Some(containers) => {
                 let (image, built) = self.provide_image(containers, &settings, place).await?;
                 (Some(image), built)
@@ -226,7 +232,7 @@ impl Machine {
             None => (None, None),
         };
 
-        let mut ingredients = Ingredients {
+        let mut inputs = PlanInputs {
             viewer: Viewer { kind, ..self.viewer(settings.clone(), &programs)? },
             programs,
             image,
@@ -236,7 +242,7 @@ impl Machine {
                 .map(|workspace| self.gate.companions(workspace))
                 .transpose()?
                 .unwrap_or_default(),
-            occupant: self.agent.occupant(&settings, &self.directories)?,
+            agent_spec: self.agent.agent_spec(&settings, &self.directories)?,
             home: self.directories.box_home(&self.tenant(), workspace),
             forwarded_ports: settings
                 .allowed_hosts
@@ -246,15 +252,15 @@ impl Machine {
                 .into_iter()
                 .collect(),
         };
-        let adapter = self.provide_adapter(&mut ingredients).await?;
+        let adapter = self.provide_adapter(&mut inputs).await?;
         let surveyed = std::time::SystemTime::now();
-        let withheld_before = ingredients.viewer.withheld.clone();
+        let withheld_before = inputs.viewer.withheld.clone();
         let composing = tokio::task::spawn_blocking(move || {
-            ingredients.compose().map(|composition| (composition, ingredients))
+            inputs.compose().map(|composition| (composition, inputs))
         });
         let (
             Composition { mut plan, mut view, registries, issuers },
-            Ingredients { viewer, mut occupant, companions, .. },
+            PlanInputs { viewer, mut agent_spec, companions, .. },
         ) = composing.await.context("the scan failed")??;
 
         // Both must be on record before the box can change anything.
@@ -265,11 +271,11 @@ impl Machine {
             .filter(|root| !known.iter().any(|known| known == root))
             .try_for_each(|root| self.store.note_written(root))?;
 
-        if matches!(occupant.custody, Custody::SigningIn) {
+        if matches!(agent_spec.custody, Custody::SigningIn) {
             // It is run on a terminal, not on the box's pipes.
-            occupant.argv = plan.setup.agent.take();
+            agent_spec.argv = plan.setup.agent.take();
         }
-        let goes_by_name = matches!(chosen.maker, sandbox::Maker::Seatbelt);
+        let goes_by_name = matches!(chosen.backend, sandbox::Backend::Seatbelt);
         if goes_by_name {
             plan.by_name = view.by_name();
         }
@@ -281,45 +287,46 @@ impl Machine {
             .as_ref()
             .filter(|_| writable)
             .map(|it| it.observer(view.project_roots(), asking));
-        let notices = self.serve_view(&view, &viewer, observer, &chosen.maker, &mut plan)?;
-        let scene = Rc::new(self.scene(viewer, place, view, &occupant, plan.shown()));
-        crate::services::up(&scene).await?;
-        let freshness = Freshness::new(self, &scene, companions, occupant.login_watch.clone())
+        let notices = self.serve_view(&view, &viewer, observer, &chosen.backend, &mut plan)?;
+        let context = Rc::new(self.context(viewer, place, view, &agent_spec, plan.shown()));
+        crate::launch::services::up(&context).await?;
+        let freshness = Freshness::new(self, &context, companions, agent_spec.login_watch.clone())
             .watching(adapter.pointer);
         plan.locks.extend(adapter.installed.map(|installed| installed.hold));
-        let doors = connections::Doors::new(
+        let doors = connections::PortRouter::new(
             self.clone(),
-            scene.clone(),
+            context.clone(),
             holder,
-            face,
+            prompter,
             dialer,
-            occupant.brokered.clone(),
+            agent_spec.brokered.clone(),
         )
         .with_registries(registries)
-        .with_issuers(issuers, &occupant.custody);
-        let (closing, keeper) = (doors.closing(), doors.keeper.clone());
+        .with_issuers(issuers, &agent_spec.custody);
+        let (closing, box_gate) = (doors.closing(), doors.box_gate.clone());
         if let Some(notices) = notices {
             doors.tell_all(notices);
             doors.ask_all(questions);
         }
-        let images_warnings = built.map(|built| built.warnings(scene.view.clone()));
+        let images_warnings = built.map(|built| built.warnings(context.view.clone()));
         let backends_reason = chosen.why();
         let accept = move |port, stream| doors.accept(port, stream);
-        let started = self.start(chosen.maker, plan, workspace, accept).await;
+        let started = self.start(chosen.backend, plan, workspace, accept).await;
         let running =
-            started.map_err(|error| scene.view.breakdown().get().cloned().unwrap_or(error))?;
+            started.map_err(|error| context.view.breakdown().get().cloned().unwrap_or(error))?;
         // A command's whole life counts as one turn.
         let phase = if self.agent == Choice::Nobody { Phase::InTurn } else { Phase::BetweenTurns };
-        let sentry = || Sentry::new(scene.view.clone(), surveyed, phase, running.coverer());
-        let mut vigil = Vigil::new(scene.view.clone(), phase, surveyed);
-        if scene.view.kind() == ViewKind::Mounts && !goes_by_name {
-            vigil = vigil.with(sentry(), keeper.face.clone());
+        let mount_watcher =
+            || MountWatcher::new(context.view.clone(), surveyed, phase, running.coverer());
+        let mut monitor = TurnMonitor::new(context.view.clone(), phase, surveyed);
+        if context.view.kind() == ViewKind::Mounts && !goes_by_name {
+            monitor = monitor.with(mount_watcher(), box_gate.prompter.clone());
         }
         warnings.extend(running.runner.limits.warning(settings.limits));
         if let Some(images_warnings) = images_warnings {
             warnings.extend(images_warnings.await.unwrap_or_default());
         }
-        let services = scene.settings.compose.iter().flat_map(|compose| &compose.services);
+        let services = context.settings.compose.iter().flat_map(|compose| &compose.services);
         let mut addresses: Vec<_> = services
             .filter_map(|it| {
                 Some(format!(
@@ -330,46 +337,46 @@ impl Machine {
             })
             .collect();
         let published =
-            self.dev_servers.publish(&keeper, &running.runner, |line| addresses.push(line));
+            self.dev_servers.publish(&box_gate, &running.runner, |line| addresses.push(line));
         let connections = (closing, published.await);
         Ok(Launched {
             running,
             backends_reason,
-            undo: tracker.map(|tracker| BoxUndo::new(tracker, &scene)),
-            scene,
-            occupant,
+            undo: tracker.map(|tracker| BoxUndo::new(tracker, &context)),
+            context,
+            agent_spec,
             git,
             freshness,
-            vigil,
+            monitor,
             warnings,
             addresses,
             connections,
         })
     }
 
-    fn scene(
+    fn context(
         &self,
         viewer: Viewer,
         place: Option<&Place>,
         view: View,
-        occupant: &Occupant,
+        agent_spec: &AgentSpec,
         shown: Vec<PathBuf>,
-    ) -> Scene {
-        Scene {
+    ) -> BoxContext {
+        BoxContext {
             principal: self.principal(),
             workspace: place.map(|place| place.root.clone()),
             boundary: sandbox::boundary(&viewer.settings),
             settings: viewer.settings,
             view: Arc::new(view),
             shown,
-            agents_hosts: occupant.hosts.clone(),
-            brokered_to: occupant
+            agents_hosts: agent_spec.hosts.clone(),
+            brokered_to: agent_spec
                 .brokered
                 .as_ref()
                 .and_then(|brokered| Destination::from_url(&brokered.upstream).ok()),
-            secrets: occupant.secrets.clone(),
+            secrets: agent_spec.secrets.clone(),
             directories: viewer.directories,
-            tainted: viewer.tainted,
+            box_writable: viewer.box_writable,
         }
     }
 }

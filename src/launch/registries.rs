@@ -6,11 +6,12 @@ use std::path::Path;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use crate::config::Settings;
-use crate::egress::{AddressClass, Admit, Destination, HostPattern, Reach};
-use crate::error::{Context, Error, Result};
-use crate::gate::Denial;
-use crate::host::Programs;
+use crate::base::config::Settings;
+use crate::base::denial::Denial;
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
+use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
+use crate::network::Admit;
 use crate::workspace::copies::without_credentials;
 
 pub struct Registries {

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::host::files::changed_at;
+use crate::base::host::files::changed_at;
 
 /// A directory that has changed more recently could change again, and keep its time.
 const SETTLED: Duration = Duration::from_millis(50);

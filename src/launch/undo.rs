@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use super::Machine;
-use crate::config::Settings;
-use crate::error::{Context, Result};
-use crate::gate::Scene;
-use crate::host::git::Git;
-use crate::text;
+use super::App;
+use crate::base::config::Settings;
+use crate::base::error::{Context, Result};
+use crate::base::host::git::Git;
+use crate::base::text;
+use crate::gate::BoxContext;
 use crate::undo::{Label, Losses, Scope, Style, Tracker, ViewScope};
 use crate::workspace::ViewKind;
 
@@ -23,7 +23,7 @@ const WORTH_MENTIONING: Duration = Duration::from_secs(2);
 /// By workspace.
 pub(super) type Trackers = Rc<RefCell<BTreeMap<PathBuf, Arc<Tracker>>>>;
 
-impl Machine {
+impl App {
     pub fn tracker(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
         let (directory, budget) =
             (self.directories.checkpoints(workspace), settings.undo.budget_bytes());
@@ -43,8 +43,8 @@ pub struct BoxUndo {
 }
 
 impl BoxUndo {
-    pub fn new(tracker: Arc<Tracker>, scene: &Scene) -> Self {
-        Self { tracker, scope: ViewScope(scene.view.clone()), has_had_turn: false.into() }
+    pub fn new(tracker: Arc<Tracker>, context: &BoxContext) -> Self {
+        Self { tracker, scope: ViewScope(context.view.clone()), has_had_turn: false.into() }
     }
 
     fn uses_checkpoints(&self) -> bool {

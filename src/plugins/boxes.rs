@@ -8,15 +8,15 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Call, Effect};
-use crate::agents::Choice;
-use crate::config::Policy;
-use crate::error::{Error, Result};
-use crate::gate::{Answer, Asker, Capabilities, Holder, Question};
+use crate::base::config::{Capabilities, Policy};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::gate::{Answer, Asker, Holder, Question};
 use crate::guest::messages::Streams;
 use crate::headless::SubRun;
-use crate::launch::{Face, Launched, Mandate};
+use crate::launch::agents::Choice;
+use crate::launch::{Delegation, Launched, Prompter};
 use crate::sandbox::{Command, Event};
-use crate::text;
 use crate::workspace::Place;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
@@ -36,39 +36,39 @@ impl Call {
         let place = self.place()?;
         let caller = format!("plugin-{}", self.plugin);
         let run = SubRun {
-            policy: Some(match (self.effect, self.keeper.face.turn()) {
+            policy: Some(match (self.effect, self.box_gate.prompter.turn()) {
                 (Effect::Reads, _) => Policy::Plan,
                 (Effect::Writes, Some(turn)) => turn.policy,
-                (Effect::Writes, None) => self.keeper.scene.settings.policy,
+                (Effect::Writes, None) => self.box_gate.context.settings.policy,
             }),
-            capabilities: self.keeper.scene.settings.capabilities.clone(),
-            face: Some(self.keeper.face.clone()),
+            capabilities: self.box_gate.context.settings.capabilities.clone(),
+            prompter: Some(self.box_gate.prompter.clone()),
             within: Some(place.clone()),
             ..SubRun::new(&caller, Choice::named(agent)?, place.root, prompt.into())
         };
-        Ok(self.keeper.machine.sub_run(run).await?.answer)
+        Ok(self.box_gate.app.sub_run(run).await?.answer)
     }
 
     pub(super) async fn reader(&self) -> Result<Reader<'_>> {
         let place = self.place()?;
-        let mandate = Mandate {
+        let delegation = Delegation {
             caller: format!("plugin-{}", self.plugin),
             directory: place.root.clone(),
             within: Some(place.clone()),
             capabilities: Capabilities::default(),
         };
-        let machine = self.keeper.machine.deputy(Choice::Nobody, None, mandate);
-        let launched = machine.launch(Some(&place), false, Holder::Box(0), Rc::new(Deaf)).await?;
+        let app = self.box_gate.app.deputy(Choice::Nobody, None, delegation);
+        let launched = app.launch(Some(&place), false, Holder::Box(0), Rc::new(Deaf)).await?;
         Ok(Reader { call: self, launched })
     }
 
     fn place(&self) -> Result<Place> {
-        if let Some(turn) = self.keeper.face.turn() {
+        if let Some(turn) = self.box_gate.prompter.turn() {
             return Ok(turn.place);
         }
         let outside = || Error::usage("this action needs a project").fix("run it in one");
-        let workspace = self.keeper.scene.workspace.as_deref().ok_or_else(outside)?;
-        self.keeper.machine.locate(workspace, &[])
+        let workspace = self.box_gate.context.workspace.as_deref().ok_or_else(outside)?;
+        self.box_gate.app.locate(workspace, &[])
     }
 }
 
@@ -108,7 +108,7 @@ impl Asker for Deaf {
     fn tell(&self, _: String) {}
 }
 
-impl Face for Deaf {
+impl Prompter for Deaf {
     fn session(&self) -> Option<String> {
         None
     }

@@ -8,10 +8,10 @@ use url::{Origin, Url};
 use uuid::Uuid;
 
 use super::{Auth, Credential, Effect};
-use crate::egress::{Dialer, Secrets};
-use crate::error::{Error, Result};
-use crate::launch::Keeper;
-use crate::store::Trace;
+use crate::base::error::{Error, Result};
+use crate::base::store::Trace;
+use crate::launch::BoxGate;
+use crate::network::{Dialer, Secrets};
 
 /// The host's services for one call that the gate has allowed.
 pub struct Call {
@@ -24,7 +24,7 @@ pub struct Call {
     pub(super) variables: BTreeMap<String, String>,
     pub(super) max_download: u64,
     pub(super) dialer: Rc<Dialer>,
-    pub(super) keeper: Rc<Keeper>,
+    pub(super) box_gate: Rc<BoxGate>,
     /// The id of the gate's audit record.
     pub(super) record: Uuid,
     pub(super) secrets: RefCell<Secrets>,
@@ -59,7 +59,7 @@ impl Call {
     }
 
     pub(super) fn trace(&self, trace: Trace) {
-        if let Err(error) = self.keeper.machine.store.add_trace(self.record, trace) {
+        if let Err(error) = self.box_gate.app.store.add_trace(self.record, trace) {
             tracing::warn!("a plugin's request is not in the log: {error}");
         }
     }

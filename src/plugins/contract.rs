@@ -9,7 +9,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::Call;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Work in progress. Everything runs on one thread, so it need not be `Send`, and must not block.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;

@@ -10,11 +10,12 @@ use tokio::io::AsyncReadExt;
 use url::Url;
 
 use super::{Descriptor, Need};
-use crate::config::{PluginEntry, namespace};
-use crate::egress::{Destination, Secrets};
-use crate::error::{Context, Error, Result};
-use crate::gate::Scene;
-use crate::host::{Programs, process};
+use crate::base::config::{PluginEntry, namespace};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::{Programs, process};
+use crate::base::net::Destination;
+use crate::gate::BoxContext;
+use crate::network::Secrets;
 
 /// A password manager may wait for a finger.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,9 +54,14 @@ impl Credential {
 }
 
 impl Broker {
-    pub fn new(name: &str, entry: &PluginEntry, needs: &Descriptor, scene: &Scene) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        entry: &PluginEntry,
+        needs: &Descriptor,
+        context: &BoxContext,
+    ) -> Result<Self> {
         let variable = entry.token_variable(name);
-        let source = match (&entry.token_command, scene.settings.variable(&variable)) {
+        let source = match (&entry.token_command, context.settings.variable(&variable)) {
             // To an MCP server, `token_env` also names where the token goes.
             (Some(_), _) if entry.token_env.is_some() && entry.mcp.is_none() => {
                 return Err(Error::usage("it has both token_env and token_command").fix("keep one"));
@@ -68,13 +74,14 @@ impl Broker {
             (None, token) => Source::Known(token.as_deref().map(checked).transpose()?),
         };
         let given =
-            entry.url.clone().or_else(|| scene.settings.variable(&(namespace(name) + "URL")));
+            entry.url.clone().or_else(|| context.settings.variable(&(namespace(name) + "URL")));
         let url =
             given.as_ref().or(needs.default_url.as_ref()).map(|url| parse(url)).transpose()?;
         if url.is_none() && needs.url == Need::Required {
             return Err(Error::usage("it has no url").fix("set url in its table"));
         }
-        let ca = entry.ca.as_deref().map(|ca| super::registry::own_file(ca, scene)).transpose()?;
+        let ca =
+            entry.ca.as_deref().map(|ca| super::registry::own_file(ca, context)).transpose()?;
         Ok(Self { url, ca, source })
     }
 
@@ -82,12 +89,12 @@ impl Broker {
         Destination::from_url(self.url.as_ref()?).ok()
     }
 
-    pub async fn issue(&self, scene: &Scene) -> Result<Credential> {
+    pub async fn issue(&self, context: &BoxContext) -> Result<Credential> {
         let token = match &self.source {
             Source::Known(token) => token.clone(),
             Source::Command(argv) => {
                 let late = |_| Error::new("it did not end in time");
-                let printed = tokio::time::timeout(COMMAND_TIMEOUT, run(argv, scene)).await;
+                let printed = tokio::time::timeout(COMMAND_TIMEOUT, run(argv, context)).await;
                 let token = printed.map_err(late).flatten().and_then(|text| checked(&text));
                 Some(token.map_err(|error| error.within("token_command"))?)
             }
@@ -96,9 +103,9 @@ impl Broker {
     }
 }
 
-async fn run(argv: &[String], scene: &Scene) -> Result<String> {
+async fn run(argv: &[String], context: &BoxContext) -> Result<String> {
     let argv = argv.split_first().ok_or_else(|| Error::usage("it is empty"))?;
-    let host = (&Programs::new(scene.tainted.clone()), &*scene.directories.home);
+    let host = (&Programs::new(context.box_writable.clone()), &*context.directories.home);
     // What it says on failure may hold the token, and would reach the agent or the editor's log.
     let (mut child, _group) = process::spawn(argv, &[], host, |command| {
         command.stdin(Stdio::null()).stderr(Stdio::null());

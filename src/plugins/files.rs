@@ -12,10 +12,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::http::Elsewhere;
 use super::{Call, Request};
-use crate::config::digest;
-use crate::error::{Context, Error, Result};
-use crate::host::files::create_private_directory;
-use crate::store::Trace;
+use crate::base::config::digest;
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::create_private_directory;
+use crate::base::store::Trace;
 
 const KEPT_CHECKOUTS: usize = 8;
 const KEPT_ARTIFACTS: usize = 500;
@@ -42,7 +42,7 @@ impl Call {
     /// Keeps evidence, such as a screenshot, with the audit record. The model never gets it.
     pub fn artifact(&self, media_type: &str, content: &[u8]) -> Result<()> {
         self.check_size(content.len() as u64)?;
-        let folder = self.keeper.scene.directories.state.join("artifacts");
+        let folder = self.box_gate.context.directories.state.join("artifacts");
         create_private_directory(&folder)?;
         let content = self.secrets.borrow().masked(content);
         let subtype = media_type.rsplit('/').next().unwrap_or_default().chars();
@@ -51,7 +51,7 @@ impl Call {
         fs::write(&file, &content).context("cannot keep an artifact")?;
         prune(&folder, KEPT_ARTIFACTS, &file);
         self.trace(Trace::Artifact {
-            media_type: crate::text::shortened(media_type, 100),
+            media_type: crate::base::text::shortened(media_type, 100),
             file: file.to_string_lossy().into_owned(),
         });
         Ok(())
@@ -94,7 +94,7 @@ impl Call {
 
     /// What a killed boxgate left there goes after a day.
     fn drafts(&self) -> Result<PathBuf> {
-        let drafts = self.keeper.scene.directories.cache.join("plugin-drafts");
+        let drafts = self.box_gate.context.directories.cache.join("plugin-drafts");
         create_private_directory(&drafts)?;
         let is_stale = |time: &SystemTime| time.elapsed().is_ok_and(|age| age.as_secs() > 86_400);
         by_age(&drafts)
@@ -105,8 +105,8 @@ impl Call {
     }
 
     fn folder(&self, kind: &str) -> Result<PathBuf> {
-        let scene = &self.keeper.scene;
-        let folder = scene.directories.plugin_files(scene.workspace.as_deref()).join(kind);
+        let context = &self.box_gate.context;
+        let folder = context.directories.plugin_files(context.workspace.as_deref()).join(kind);
         create_private_directory(&folder).map(|()| folder)
     }
 

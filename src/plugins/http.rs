@@ -12,10 +12,12 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::{Position, Url};
 
 use super::{Auth, Call, Effect, Request, Response};
-use crate::egress::{self, Admit, Destination};
-use crate::error::{Context, Error, Result};
-use crate::store::Trace;
-use crate::text;
+use crate::base::error::{Context, Error, Result};
+use crate::base::net::Destination;
+use crate::base::store::Trace;
+use crate::base::text;
+use crate::network;
+use crate::network::Admit;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
@@ -174,7 +176,9 @@ impl Call {
             return Err(Error::new(format!("one call may make {MAX_REQUESTS} requests at most")));
         }
         let to = Destination::from_url(url).map_err(Error::new)?;
-        if let Some((rule, reason, hint)) = self.keeper.scene.denied_host(&to).filter(|_| is_own) {
+        if let Some((rule, reason, hint)) =
+            self.box_gate.context.denied_host(&to).filter(|_| is_own)
+        {
             return Err(Error::new(format!("{to}: {reason} ({rule})")).fix(hint));
         }
         let agent = HeaderValue::from_static(concat!("boxgate/", env!("CARGO_PKG_VERSION")));
@@ -192,8 +196,8 @@ impl Call {
             url: text::shortened(&self.masked(&shown), 500),
             status: None,
         };
-        let gate = (!is_own).then(|| self.keeper.clone() as Rc<dyn Admit>);
-        let (head, body) = egress::fetch(&self.dialer, url, request, gate).await?.into_parts();
+        let gate = (!is_own).then(|| self.box_gate.clone() as Rc<dyn Admit>);
+        let (head, body) = network::fetch(&self.dialer, url, request, gate).await?.into_parts();
         recorder.status = Some(head.status.as_u16());
 
         let mut headers = head.headers;

@@ -10,14 +10,14 @@ use uuid::Uuid;
 use super::credential::Broker;
 use super::params::Schema;
 use super::{Action, Call, Descriptor, Effect, Plugin, Work};
-use crate::config::{PluginEntry, namespace};
-use crate::egress::Dialer;
-use crate::error::{Error, Result};
-use crate::gate::{Decision, PluginUse, Purpose, Request, Scene};
-use crate::launch::Keeper;
-use crate::store::Trace;
-use crate::text;
-use crate::tools::Failure;
+use crate::base::config::{PluginEntry, namespace};
+use crate::base::error::{Error, Result};
+use crate::base::store::Trace;
+use crate::base::text;
+use crate::gate::{BoxContext, Decision, PluginUse, Purpose, Request};
+use crate::launch::BoxGate;
+use crate::launch::tools::Failure;
+use crate::network::Dialer;
 
 const DEFAULT_DOWNLOAD_MIB: u64 = 100;
 const MAX_DOWNLOAD_MIB: u64 = 2048;
@@ -55,10 +55,10 @@ impl Installed {
         name: &str,
         entry: &PluginEntry,
         plugin: Box<dyn Plugin>,
-        scene: &Scene,
+        context: &BoxContext,
     ) -> Result<Self> {
         let descriptor = plugin.descriptor();
-        let (secrets, prefix) = (&scene.settings.plugin_secrets, namespace(name));
+        let (secrets, prefix) = (&context.settings.plugin_secrets, namespace(name));
         let is_foreign = |name: &&String| !name.starts_with(&prefix) || secrets.contains(*name);
         if let Some(variable) = descriptor.variables.iter().find(is_foreign) {
             return Err(Error::usage(format!(
@@ -85,13 +85,14 @@ impl Installed {
             (Some(fix), setup) if !setup.is_empty() => error.clone().fix(format!("{fix}. {setup}")),
             _ => error,
         };
-        let broker = Broker::new(name, entry, descriptor, scene).map_err(with_setup)?;
+        let broker = Broker::new(name, entry, descriptor, context).map_err(with_setup)?;
         let dialer = Dialer::from_env(|variable| match (variable, &broker.ca) {
             ("NODE_EXTRA_CA_CERTS", Some(ca)) => ca.to_str().map(str::to_owned),
             _ => std::env::var(variable).ok(),
         })?;
-        let value =
-            |name: &String| Some((name.clone(), scene.settings.variable(name)?.trim().to_owned()));
+        let value = |name: &String| {
+            Some((name.clone(), context.settings.variable(name)?.trim().to_owned()))
+        };
         Ok(Self {
             name: name.into(),
             entry: entry.clone(),
@@ -106,10 +107,10 @@ impl Installed {
     }
 
     /// The actions that the scopes and the capabilities leave.
-    pub fn granted<'a>(&'a self, scene: &'a Scene) -> impl Iterator<Item = &'a Action> {
+    pub fn granted<'a>(&'a self, context: &'a BoxContext) -> impl Iterator<Item = &'a Action> {
         self.plugin.actions().iter().filter(|action| {
             self.scopes.contains(&action.scope)
-                && scene.settings.capabilities.admits(&format!("{}:{}", self.name, action.name))
+                && context.settings.capabilities.admits(&format!("{}:{}", self.name, action.name))
         })
     }
 
@@ -117,7 +118,7 @@ impl Installed {
         &self,
         name: &str,
         params: Value,
-        keeper: &Rc<Keeper>,
+        box_gate: &Rc<BoxGate>,
     ) -> Result<Done, Failure> {
         let mut actions = self.plugin.actions().iter().zip(&self.schemas);
         let (action, schema) =
@@ -144,12 +145,12 @@ impl Installed {
                 format!("the scope `{}` is not granted", action.scope),
                 "ask the user to add it to the plugin's scopes".into(),
             );
-            let denial = keeper.scene.denial(&request.subjects[0], refusal);
+            let denial = box_gate.context.denial(&request.subjects[0], refusal);
             let decision = Decision::Denied(denial.clone());
-            keeper.machine.gate.audit(&keeper.actor(), &request, &decision, &denial.rule);
+            box_gate.app.gate.audit(&box_gate.actor(), &request, &decision, &denial.rule);
             return Err(denial.into());
         }
-        self.through_gate(request, action.effect, keeper, async |call| {
+        self.through_gate(request, action.effect, box_gate, async |call| {
             let text = call.masked(&self.plugin.execute(name, &params, call).await?);
             Ok(Done {
                 text: fitted(text, name, call).await,
@@ -160,19 +161,19 @@ impl Installed {
     }
 
     /// As whom the token works.
-    pub async fn probe(&self, keeper: &Rc<Keeper>) -> Result<String, Failure> {
+    pub async fn probe(&self, box_gate: &Rc<BoxGate>) -> Result<String, Failure> {
         let missing = || Error::usage(format!("the plugin {} has no probe", self.name));
         let probe = self.plugin.probe().ok_or_else(missing)?;
         let request = Request::plugin(self.check_named(PROBE));
         let ask = async |call: &Call| Ok(call.masked(probe.identity(call).await?.trim()));
-        self.through_gate(request, Effect::Reads, keeper, ask).await
+        self.through_gate(request, Effect::Reads, box_gate, ask).await
     }
 
-    pub async fn poll(&self, kind: &str, keeper: &Rc<Keeper>) -> Result<Vec<Work>, Failure> {
+    pub async fn poll(&self, kind: &str, box_gate: &Rc<BoxGate>) -> Result<Vec<Work>, Failure> {
         let Some(check) = self.plugin.work_check() else { return Ok(Vec::new()) };
         let request =
             Request::plugin(PluginUse { target: Some(kind.into()), ..self.check_named(POLL) });
-        self.through_gate(request, Effect::Reads, keeper, async |call| {
+        self.through_gate(request, Effect::Reads, box_gate, async |call| {
             let tame = |work: Work| Work {
                 task: call.masked(&work.task).to_lowercase(),
                 signature: call.masked(&work.signature),
@@ -207,19 +208,21 @@ impl Installed {
         &self,
         request: Request,
         effect: Effect,
-        keeper: &Rc<Keeper>,
+        box_gate: &Rc<BoxGate>,
         work: impl AsyncFnOnce(&Call) -> Result<T>,
     ) -> Result<T, Failure> {
         let record = Uuid::now_v7();
-        keeper.pass(&request.recorded_as(record)).await?;
+        box_gate.pass(&request.recorded_as(record)).await?;
         let failed = |error: Error| {
             let error = error.within(&self.name);
-            let what =
-                crate::gate::redacted(&text::shortened(&error.what, 300), &keeper.scene.secrets);
-            _ = keeper.machine.store.add_trace(record, Trace::Failure { error: what });
+            let what = crate::secrets::redact::redacted(
+                &text::shortened(&error.what, 300),
+                &box_gate.context.secrets,
+            );
+            _ = box_gate.app.store.add_trace(record, Trace::Failure { error: what });
             error
         };
-        let credential = self.broker.issue(&keeper.scene).await.map_err(failed)?;
+        let credential = self.broker.issue(&box_gate.context).await.map_err(failed)?;
         let second = credential.url.as_ref().and_then(|url| self.plugin.second_origin(url));
         let call = Call {
             plugin: self.name.clone(),
@@ -231,7 +234,7 @@ impl Installed {
             variables: self.variables.clone(),
             max_download: self.entry.max_download_mib.unwrap_or(DEFAULT_DOWNLOAD_MIB) << 20,
             dialer: self.dialer.clone(),
-            keeper: keeper.clone(),
+            box_gate: box_gate.clone(),
             record,
             requests: 0.into(),
             tasks: Default::default(),

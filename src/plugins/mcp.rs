@@ -19,13 +19,13 @@ use super::http::within;
 use super::installed::{MAX_TOOL_NAME, is_action_name};
 use super::params::Schema;
 use super::{Action, Call, Credential, Descriptor, Effect, Need, Pending, Plugin};
-use crate::config::{PluginEntry, namespace};
-use crate::error::{Context, Error, Result};
-use crate::gate::Scene;
-use crate::host::Programs;
-use crate::host::process::{self, Group};
-use crate::text;
-use crate::wire::MAX_MESSAGE_BYTES;
+use crate::base::config::{PluginEntry, namespace};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::process::Group;
+use crate::base::host::{Programs, process};
+use crate::base::jsonrpc::MAX_MESSAGE_BYTES;
+use crate::base::text;
+use crate::gate::BoxContext;
 
 /// Agents wait about 30 s for a list of tools, and the other plugins are in the same list.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -82,9 +82,9 @@ impl McpPlugin {
         entry: &PluginEntry,
         argv: &[String],
         credential: &Credential,
-        scene: &Scene,
+        context: &BoxContext,
     ) -> Result<Self> {
-        let (prefix, settings) = (namespace(name), &scene.settings);
+        let (prefix, settings) = (namespace(name), &context.settings);
         let all = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let is_own =
@@ -97,8 +97,8 @@ impl McpPlugin {
                 .filter(|(name, _)| is_own(name))
                 .collect(),
             prefix,
-            programs: Programs::new(scene.tainted.clone()),
-            home: scene.directories.home.clone(),
+            programs: Programs::new(context.box_writable.clone()),
+            home: context.directories.home.clone(),
         };
         let listing = async {
             let mut server = launcher.launch(credential).await?;

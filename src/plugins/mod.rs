@@ -32,4 +32,4 @@ pub use registry::Maker;
 pub use request::{Request, Response};
 pub(crate) use toolbox::Plugins;
 
-pub use crate::error::{Blame, Error, Result};
+pub use crate::base::error::{Blame, Error, Result};

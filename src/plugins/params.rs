@@ -3,8 +3,8 @@
 use boon::{CompileError, Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result};
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 
 const MAX_BYTES: usize = 1 << 20;
 const LOCATION: &str = "urn:boxgate:params";

@@ -12,11 +12,11 @@ use super::manifest::Manifest;
 use super::mcp::McpPlugin;
 use super::wasm::WasmPlugin;
 use super::{Plugin, Result};
-use crate::config::PluginEntry;
-use crate::error::Error;
-use crate::gate::Scene;
-use crate::host::Trail;
-use crate::text;
+use crate::base::config::PluginEntry;
+use crate::base::error::Error;
+use crate::base::host::Trail;
+use crate::base::text;
+use crate::gate::BoxContext;
 
 /// Makes a compiled plugin. It is called only where the settings have a plugin.
 pub type Maker = fn() -> Box<dyn Plugin>;
@@ -43,12 +43,12 @@ pub fn compiled() -> impl Iterator<Item = Box<dyn Plugin>> {
 }
 
 impl Registry {
-    pub async fn load(scene: &Scene) -> Self {
-        Self::load_those(scene, |_| true).await
+    pub async fn load(context: &BoxContext) -> Self {
+        Self::load_those(context, |_| true).await
     }
 
-    pub async fn load_those(scene: &Scene, is_wanted: impl Fn(&str) -> bool) -> Self {
-        let mut entries = scene.settings.plugins.clone();
+    pub async fn load_those(context: &BoxContext, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut entries = context.settings.plugins.clone();
         entries.retain(|name, _| is_wanted(name));
         let mut ordered = Vec::new();
         for plugin in compiled() {
@@ -57,7 +57,7 @@ impl Registry {
         }
         ordered.extend(entries.into_iter().map(|(name, entry)| (name, entry, None)));
         let slots = ordered.into_iter().map(async |(name, entry, compiled)| {
-            let plugin = install(&name, &entry, compiled, scene).await;
+            let plugin = install(&name, &entry, compiled, context).await;
             Slot { name, kind: kind_of(&entry), plugin }
         });
         Self(join_all(slots).await)
@@ -105,7 +105,7 @@ async fn install(
     name: &str,
     entry: &PluginEntry,
     compiled: Option<Box<dyn Plugin>>,
-    scene: &Scene,
+    context: &BoxContext,
 ) -> Result<Installed> {
     // With no `_` in it, a tool's name says whose it is.
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
@@ -114,12 +114,12 @@ async fn install(
             .fix("rename its table"));
     }
     let plugin: Box<dyn Plugin> = match (&entry.manifest, &entry.wasm, &entry.mcp) {
-        (Some(path), None, None) => Box::new(Manifest::load(&own_file(path, scene)?)?),
-        (None, Some(path), None) => Box::new(WasmPlugin::load(own_file(path, scene)?).await?),
+        (Some(path), None, None) => Box::new(Manifest::load(&own_file(path, context)?)?),
+        (None, Some(path), None) => Box::new(WasmPlugin::load(own_file(path, context)?).await?),
         (None, None, Some(argv)) => {
-            let broker = Broker::new(name, entry, &McpPlugin::needs(name), scene)?;
-            let credential = broker.issue(scene).await?;
-            Box::new(McpPlugin::start(name, entry, argv, &credential, scene).await?)
+            let broker = Broker::new(name, entry, &McpPlugin::needs(name), context)?;
+            let credential = broker.issue(context).await?;
+            Box::new(McpPlugin::start(name, entry, argv, &credential, context).await?)
         }
         (None, None, None) => compiled.ok_or_else(|| {
             Error::usage("no such plugin is built in").fix("give its table a manifest, wasm or mcp")
@@ -130,14 +130,15 @@ async fn install(
             );
         }
     };
-    Installed::new(name, entry, plugin, scene)
+    Installed::new(name, entry, plugin, context)
 }
 
 /// What a plugin is made of decides where its token goes, so no box may have had a hand in it.
-pub(super) fn own_file(path: &Path, scene: &Scene) -> Result<PathBuf> {
+pub(super) fn own_file(path: &Path, context: &BoxContext) -> Result<PathBuf> {
     // No box sees boxgate's own folder, even where a workspace holds it.
-    let is_written =
-        |path: &PathBuf| scene.tainted.holds(path) && !path.starts_with(&scene.directories.config);
+    let is_written = |path: &PathBuf| {
+        context.box_writable.holds(path) && !path.starts_with(&context.directories.config)
+    };
     match Trail::of(path) {
         Some(trail)
             if trail.links.iter().map(|(link, _)| link).chain([&trail.end]).any(is_written) =>

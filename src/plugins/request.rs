@@ -7,8 +7,8 @@ use serde_json::Value;
 use url::Url;
 
 use super::Auth;
-use crate::error::{Context, Error, Result};
-use crate::text;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 
 /// All but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

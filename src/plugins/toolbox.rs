@@ -9,12 +9,12 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::registry::Registry;
-use crate::config::Settings;
-use crate::error::Error;
-use crate::gate::{Asker, Scene};
-use crate::launch::Keeper;
-use crate::markdown::code_span;
-use crate::tools::{Failure, Tool, Toolbox};
+use crate::base::config::Settings;
+use crate::base::error::Error;
+use crate::base::quote::code_span;
+use crate::gate::{Asker, BoxContext};
+use crate::launch::BoxGate;
+use crate::launch::tools::{Failure, Tool, Toolbox};
 
 #[derive(Default)]
 pub struct Plugins {
@@ -45,9 +45,9 @@ impl Plugins {
         self.writes.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
-    async fn of(&self, scene: &Scene) -> Rc<OfBox> {
+    async fn of(&self, context: &BoxContext) -> Rc<OfBox> {
         self.retire(|of| of.settings.strong_count() == 0).await;
-        let settings = Arc::downgrade(&scene.settings);
+        let settings = Arc::downgrade(&context.settings);
         let mut boxes = self.boxes.borrow_mut();
         boxes.iter().find(|of| of.settings.ptr_eq(&settings)).cloned().unwrap_or_else(|| {
             let new =
@@ -64,8 +64,8 @@ impl Plugins {
 }
 
 impl OfBox {
-    async fn registry(&self, scene: &Scene) -> &Registry {
-        self.registry.get_or_init(|| Registry::load(scene)).await
+    async fn registry(&self, context: &BoxContext) -> &Registry {
+        self.registry.get_or_init(|| Registry::load(context)).await
     }
 }
 
@@ -74,28 +74,32 @@ impl Toolbox for Plugins {
         settings.plugins.values().any(|entry| !entry.scopes.as_ref().is_some_and(Vec::is_empty))
     }
 
-    fn instructions<'a>(&'a self, scene: &'a Scene) -> LocalBoxFuture<'a, Vec<String>> {
+    fn instructions<'a>(&'a self, context: &'a BoxContext) -> LocalBoxFuture<'a, Vec<String>> {
         Box::pin(async {
-            let of_box = self.of(scene).await;
-            let offered = of_box.registry(scene).await.working();
+            let of_box = self.of(context).await;
+            let offered = of_box.registry(context).await.working();
             offered
-                .filter(|it| it.granted(scene).next().is_some())
+                .filter(|it| it.granted(context).next().is_some())
                 .map(|it| format!("Tools named {}_*: {}", it.name, it.plugin.describe(&it.scopes)))
                 .collect()
         })
     }
 
-    fn tools<'a>(&'a self, scene: &'a Scene, face: &'a dyn Asker) -> LocalBoxFuture<'a, Vec<Tool>> {
+    fn tools<'a>(
+        &'a self,
+        context: &'a BoxContext,
+        prompter: &'a dyn Asker,
+    ) -> LocalBoxFuture<'a, Vec<Tool>> {
         Box::pin(async {
-            let of_box = self.of(scene).await;
-            let registry = of_box.registry(scene).await;
+            let of_box = self.of(context).await;
+            let registry = of_box.registry(context).await;
             if !of_box.has_reported.replace(true) {
-                registry.broken().for_each(|error| face.tell(notice(&error)));
+                registry.broken().for_each(|error| prompter.tell(notice(&error)));
             }
             let mut tools = Vec::new();
             for installed in registry.working() {
                 let label = &installed.plugin.descriptor().label;
-                tools.extend(installed.granted(scene).map(|action| Tool {
+                tools.extend(installed.granted(context).map(|action| Tool {
                     name: format!("{}_{}", installed.name, action.name),
                     description: format!("{label}: {}", action.description),
                     schema: action.params.clone(),
@@ -109,12 +113,12 @@ impl Toolbox for Plugins {
         &'a self,
         name: &'a str,
         arguments: Value,
-        caller: &'a Rc<Keeper>,
+        caller: &'a Rc<BoxGate>,
     ) -> LocalBoxFuture<'a, Result<String, Failure>> {
         Box::pin(async move {
             let (plugin, action) = name.split_once('_').unwrap_or_default();
-            let of_box = self.of(&caller.scene).await;
-            let installed = of_box.registry(&caller.scene).await.get(plugin)?;
+            let of_box = self.of(&caller.context).await;
+            let installed = of_box.registry(&caller.context).await.get(plugin)?;
             let done = installed.call(action, arguments, caller).await?;
             if let Some((writes, tasks)) = self.writes.as_ref().zip(done.touched) {
                 writes.borrow_mut().push(Write { plugin: plugin.into(), tasks });

@@ -16,8 +16,8 @@ use super::manifest::format::File;
 use super::manifest::only_names;
 use super::manifest::template::{Template, as_text, find};
 use super::{Action, Call, Descriptor, Effect, Pending, Plugin, Probe, Request, Response, params};
-use crate::error::{Context, Error, Result};
-use crate::text;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 
 /// The custom section that describes the plugin, and the module that its imports come from.
 const NAME: &str = "boxgate";

@@ -17,12 +17,12 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::PROXY_PORT;
 use super::running::MAX_HEADER_BYTES;
+use crate::base::box_layout::PROXY_PORT;
+use crate::base::host::kernel::allow_many_descriptors;
 use crate::guest::descriptors;
 use crate::guest::link::{self, Link, MAX_STREAMS, Side, Stream};
 use crate::guest::messages::Connection;
-use crate::host::kernel::allow_many_descriptors;
 
 pub type Arrival = Either<Stream, Direct>;
 
@@ -33,7 +33,7 @@ pub struct Direct {
 }
 
 /// The task carries the link, and takes the proxy's connections for as long as that lasts.
-pub(super) fn carry(
+pub fn carry(
     transport: impl AsyncRead + AsyncWrite + Unpin + 'static,
     proxy: Option<TcpListener>,
     accept: impl Fn(u16, Arrival) + 'static,

@@ -5,23 +5,22 @@ use std::path::{Path, PathBuf};
 use super::bubblewrap;
 use super::container::{self, Containers};
 use super::engine::Kind;
-use crate::config::{Backend, Directories, Settings, ViewSetting};
-use crate::error::{Cause, Error, Result};
-use crate::gate::Boundary;
-use crate::host::{Programs, kernel};
-use crate::text;
+use crate::base::config::{BackendSetting, Boundary, Directories, Settings, ViewSetting};
+use crate::base::error::{Cause, Error, Result};
+use crate::base::host::{Programs, kernel};
+use crate::base::text;
 use crate::workspace::{ViewKind, filtered};
 
 /// What `auto` tries, best first. bubblewrap starts in milliseconds, and has the host's toolchains.
 /// On a Mac a container can only have mounts, while Seatbelt also hides a secret that is saved later.
-pub const CANDIDATES: [Backend; 3] = if cfg!(target_os = "macos") {
-    [Backend::Seatbelt, Backend::Docker, Backend::Podman]
+pub const CANDIDATES: [BackendSetting; 3] = if cfg!(target_os = "macos") {
+    [BackendSetting::Seatbelt, BackendSetting::Docker, BackendSetting::Podman]
 } else {
-    [Backend::Bubblewrap, Backend::Docker, Backend::Podman]
+    [BackendSetting::Bubblewrap, BackendSetting::Docker, BackendSetting::Podman]
 };
 
 /// A back end that is there. `Running::start` starts a box with it.
-pub enum Maker {
+pub enum Backend {
     Bubblewrap(PathBuf),
     Seatbelt,
     Container(Box<Containers>),
@@ -35,9 +34,9 @@ pub enum Scrutiny {
 }
 
 pub struct Chosen {
-    pub maker: Maker,
+    pub backend: Backend,
     /// The better ones, and what is wrong with each.
-    passed_over: Vec<(Backend, Error)>,
+    passed_over: Vec<(BackendSetting, Error)>,
     was_named: bool,
 }
 
@@ -55,14 +54,14 @@ impl Chooser<'_> {
     /// `unfit` has the back ends that have refused this box, by name.
     pub async fn choose_but(&self, scrutiny: Scrutiny, unfit: &[(&str, Error)]) -> Result<Chosen> {
         let mut passed_over = Vec::new();
-        if self.settings.backend != Backend::Auto {
-            let maker = self.probe(self.settings.backend, scrutiny).await?;
-            return Ok(Chosen { maker, passed_over, was_named: true });
+        if self.settings.backend != BackendSetting::Auto {
+            let backend = self.probe(self.settings.backend, scrutiny).await?;
+            return Ok(Chosen { backend, passed_over, was_named: true });
         }
         for backend in CANDIDATES {
             let probed = self.probe(backend, scrutiny).await;
-            match probed.and_then(|maker| self.if_fit(maker, unfit)) {
-                Ok(maker) => return Ok(Chosen { maker, passed_over, was_named: false }),
+            match probed.and_then(|backend| self.if_fit(backend, unfit)) {
+                Ok(backend) => return Ok(Chosen { backend, passed_over, was_named: false }),
                 Err(error) => passed_over.push((backend, error)),
             }
         }
@@ -74,12 +73,13 @@ impl Chooser<'_> {
     }
 
     /// What is known beforehand saves building an image for a box that would be refused.
-    fn if_fit(&self, maker: Maker, unfit: &[(&str, Error)]) -> Result<Maker> {
-        if let Some((_, refusal)) = unfit.iter().find(|(name, _)| *name == maker.name()) {
+    fn if_fit(&self, backend: Backend, unfit: &[(&str, Error)]) -> Result<Backend> {
+        if let Some((_, refusal)) = unfit.iter().find(|(name, _)| *name == backend.name()) {
             return Err(refusal.clone());
         }
-        let (Some(containers), Some(root)) = (maker.containers(), &self.settings.workspace) else {
-            return Ok(maker);
+        let (Some(containers), Some(root)) = (backend.containers(), &self.settings.workspace)
+        else {
+            return Ok(backend);
         };
         if self.settings.view != ViewSetting::Mounts {
             containers.check_view()?;
@@ -87,11 +87,11 @@ impl Chooser<'_> {
         if kernel::is_known_to_ignore_case(root) {
             return Err(container::ignores_case(&text::path(root)));
         }
-        Ok(maker)
+        Ok(backend)
     }
 
     /// Whether this back end can make a box under these settings, and if not, the remedy.
-    pub async fn probe(&self, backend: Backend, scrutiny: Scrutiny) -> Result<Maker> {
+    pub async fn probe(&self, backend: BackendSetting, scrutiny: Scrutiny) -> Result<Backend> {
         if boundary_of(backend, self.settings) < self.settings.containment.of_commands().needs() {
             let what = format!(
                 "the settings demand hardware containment, and {} gives only kernel confinement",
@@ -102,35 +102,35 @@ impl Chooser<'_> {
         }
         let containers = async |kind| {
             let found = Containers::find(kind, self.settings, self.directories).await?;
-            Ok(Maker::Container(found.into()))
+            Ok(Backend::Container(found.into()))
         };
         match backend {
-            Backend::Docker => containers(Kind::Docker).await,
-            Backend::Podman => containers(Kind::Podman).await,
-            _ if self.settings.backend == Backend::Auto
+            BackendSetting::Docker => containers(Kind::Docker).await,
+            BackendSetting::Podman => containers(Kind::Podman).await,
+            _ if self.settings.backend == BackendSetting::Auto
                 && self.settings.container.runtime.is_some() =>
             {
                 Err(Error::new("container.runtime asks for a container"))
             }
-            Backend::Auto | Backend::Bubblewrap => self.bubblewrap(scrutiny).await,
-            Backend::Seatbelt => super::seatbelt::check().map(|()| Maker::Seatbelt),
+            BackendSetting::Auto | BackendSetting::Bubblewrap => self.bubblewrap(scrutiny).await,
+            BackendSetting::Seatbelt => super::seatbelt::check().map(|()| Backend::Seatbelt),
         }
     }
 
-    async fn bubblewrap(&self, scrutiny: Scrutiny) -> Result<Maker> {
+    async fn bubblewrap(&self, scrutiny: Scrutiny) -> Result<Backend> {
         let program = bubblewrap::program(self.programs)?;
         if scrutiny == Scrutiny::Trial {
             bubblewrap::try_out(&program).await?;
         }
-        Ok(Maker::Bubblewrap(program))
+        Ok(Backend::Bubblewrap(program))
     }
 }
 
-impl Maker {
+impl Backend {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Bubblewrap(_) => Backend::Bubblewrap.name(),
-            Self::Seatbelt => Backend::Seatbelt.name(),
+            Self::Bubblewrap(_) => BackendSetting::Bubblewrap.name(),
+            Self::Seatbelt => BackendSetting::Seatbelt.name(),
             Self::Container(containers) => containers.engine.kind.name(),
         }
     }
@@ -170,7 +170,7 @@ impl Chosen {
     }
 
     pub fn warning(&self) -> Option<String> {
-        let warning = || format!("the box runs on {}, because {}", self.maker.name(), self.why());
+        let warning = || format!("the box runs on {}, because {}", self.backend.name(), self.why());
         (!self.passed_over.is_empty()).then(warning)
     }
 
@@ -180,7 +180,7 @@ impl Chosen {
 
     /// Whether a failure to start is a reason to choose again, by trial.
     pub fn is_a_guess(&self) -> bool {
-        !self.was_named && self.maker.containers().is_none()
+        !self.was_named && self.backend.containers().is_none()
     }
 }
 
@@ -190,16 +190,16 @@ pub fn boundary(settings: &Settings) -> Boundary {
 }
 
 /// With a runtime set, `auto` means a container.
-fn boundary_of(backend: Backend, settings: &Settings) -> Boundary {
+fn boundary_of(backend: BackendSetting, settings: &Settings) -> Boundary {
     match backend {
-        Backend::Auto | Backend::Docker | Backend::Podman => {
+        BackendSetting::Auto | BackendSetting::Docker | BackendSetting::Podman => {
             container::boundary(settings.container.runtime.as_deref())
         }
-        Backend::Bubblewrap | Backend::Seatbelt => Boundary::Kernel,
+        BackendSetting::Bubblewrap | BackendSetting::Seatbelt => Boundary::Kernel,
     }
 }
 
-fn faults(failures: &[(Backend, Error)]) -> String {
+fn faults(failures: &[(BackendSetting, Error)]) -> String {
     let faults =
         failures.iter().map(|(backend, error)| format!("{}: {}", backend.name(), error.what));
     faults.collect::<Vec<_>>().join("; ")

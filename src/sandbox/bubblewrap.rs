@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use super::plan::{Mount, Plan};
-use crate::error::{Context, Error, Result};
+use super::{Mount, Plan};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
+use crate::base::host::files::file_holding;
+use crate::base::text;
+use crate::guest;
 use crate::guest::messages::{Cover, Covers, Decoy, VIEW_IS_BOUND};
-use crate::host::Programs;
-use crate::host::files::file_holding;
-use crate::{guest, text};
 
 pub const GUEST: &str = "/run/boxgate/guest";
 /// bubblewrap's own limit.

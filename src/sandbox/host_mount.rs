@@ -17,10 +17,10 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
+use crate::base::text;
 use crate::guest::descriptors;
-use crate::host::Programs;
-use crate::text;
 use crate::workspace::ViewKind;
 
 const PROGRAM: &str = "fusermount3";

@@ -7,9 +7,9 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use crate::base::host::files::file_holding;
 use crate::guest::EXECUTABLE;
 use crate::guest::messages::{COVER, Cover};
-use crate::host::files::file_holding;
 
 /// Each takes a descriptor.
 const MAX_AT_ONCE: usize = 500;

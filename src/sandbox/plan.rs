@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::base::host::Trail;
+use crate::base::host::files::open_without_links;
 use crate::guest::messages::{Identity, Setup};
-use crate::host::Trail;
-use crate::host::files::open_without_links;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -19,7 +19,7 @@ pub struct Plan {
     pub user: (u32, u32),
     /// Where the system comes from, if not from the host.
     pub image: Option<super::images::Image>,
-    pub limits: crate::config::LimitsSection,
+    pub limits: crate::base::config::LimitsSection,
     /// For a back end that can deny by name. Parents first.
     pub by_name: Vec<crate::workspace::ByName>,
     /// Held for as long as the box lives.

@@ -17,7 +17,7 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
 use super::hints;
-use super::limits::{Limits, Strikes};
+use super::limits::{LimitHits, Limits};
 use super::relocation::Relocation;
 use crate::guest::link::{self, Link, MAX_STREAMS};
 use crate::guest::messages::{Channel, Ending, Request, RunFrame, RunSpec, Streams, WindowSize};
@@ -115,7 +115,7 @@ impl Command {
 }
 
 impl Runner {
-    pub(super) fn new(
+    pub fn new(
         link: Link,
         limits: Limits,
         backend: &'static str,
@@ -138,7 +138,7 @@ impl Runner {
         let (runner, run) = (self.clone(), self.last_run.replace(self.last_run.get() + 1));
         async_stream::stream! {
             let mut progress = Progress::new(&command, runner.backend);
-            let strikes = runner.limits.strikes();
+            let limit_hits = runner.limits.limit_hits();
             let argv = command.argv.iter().map(|word| runner.relocation.of(word)).collect();
             let spec = RunSpec { run, argv, directory: command.directory.take(), environment: command.environment, streams: command.streams };
             let _place = runner.room.acquire().await;
@@ -177,12 +177,12 @@ impl Runner {
                 }
             }
             if progress.ending.as_ref().is_some_and(|ending| ending.status() != 0) {
-                runner.count_strikes().await;
+                runner.count_limit_hits().await;
             }
-            let mut outcome = progress.finish(&command.argv, &runner.limits, strikes);
+            let mut outcome = progress.finish(&command.argv, &runner.limits, limit_hits);
             if let Some(cause) = runner.view_breakdown.get() {
                 outcome.exit_code = None;
-                outcome.error = Some(crate::text::one_line(&cause.what));
+                outcome.error = Some(crate::base::text::one_line(&cause.what));
                 outcome.hint.clone_from(&cause.fix);
             }
             yield Event::Done(outcome);
@@ -202,15 +202,15 @@ impl Runner {
     }
 
     /// Brings `limits` up to date, where only the guest can read the box's cgroups.
-    pub async fn count_strikes(&self) {
+    pub async fn count_limit_hits(&self) {
         let count = async {
-            let mut stream = self.link.open(&Request::Open(Channel::Strikes)).await?;
+            let mut stream = self.link.open(&Request::Open(Channel::LimitHits)).await?;
             link::receive(&mut stream, HINT_BYTES).await
         };
         if self.limits.are_the_engines()
             && let Ok(Ok((memory, processes))) = tokio::time::timeout(PIPE_PATIENCE, count).await
         {
-            self.limits.reported.set(Strikes { memory, processes });
+            self.limits.reported.set(LimitHits { memory, processes });
         }
     }
 
@@ -286,7 +286,7 @@ impl Progress {
         (!frame.is_empty()).then(|| event(frame))
     }
 
-    fn finish(self, argv: &[OsString], limits: &Limits, before: Strikes) -> Outcome {
+    fn finish(self, argv: &[OsString], limits: &Limits, before: LimitHits) -> Outcome {
         let Self { mut outcome, ending, tail, .. } = self;
         outcome.exit_code = ending.as_ref().filter(|_| !outcome.timed_out).map(Ending::status);
         match ending {
@@ -294,7 +294,7 @@ impl Progress {
                 let program =
                     argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
                 outcome.error =
-                    Some(crate::text::one_line(&format!("cannot run {program}: {why}")));
+                    Some(crate::base::text::one_line(&format!("cannot run {program}: {why}")));
             }
             Some(Ending::Signalled(signal)) => outcome.signal = Some(signal),
             None if !outcome.timed_out => {

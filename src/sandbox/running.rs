@@ -24,16 +24,16 @@ use super::container::{self, Container};
 use super::host_mount::HostMount;
 use super::leftovers::Entry;
 use super::limits::Limits;
-use super::plan::Plan;
 use super::relocation::Relocation;
 use super::runner::Runner;
 use super::seatbelt::{self, Stage};
-use super::{Maker, PROXY_PORT};
-use crate::error::{Cause, Context, Error, Result};
+use super::{Backend, Plan};
+use crate::base::box_layout::PROXY_PORT;
+use crate::base::error::{Cause, Context, Error, Result};
+use crate::base::text;
 use crate::guest::descriptors;
 use crate::guest::link::{self, Stream};
 use crate::guest::messages::{Channel, Cover, Ending, Request, Setup, SetupOutcome};
-use crate::text;
 use crate::workspace::filtered;
 
 const TAIL_BYTES: usize = 2000;
@@ -81,7 +81,7 @@ impl Running {
     /// The one place that starts a box. `accept` gets each connection that the box makes to one of
     /// the plan's ports.
     pub async fn start(
-        maker: &Maker,
+        backend: &Backend,
         mut plan: Plan,
         entry: Entry,
         accept: impl Fn(u16, Arrival) + 'static,
@@ -89,10 +89,10 @@ impl Running {
         let (locks, has_agent) = (std::mem::take(&mut plan.locks), plan.setup.agent.is_some());
         let view_breakdown = plan.view_breakdown.clone();
         let (link_closed, mut relocation) = (CancellationToken::new(), Relocation::default());
-        let (process, (link, link_task), limits, tail, agent_pipes) = match maker {
-            Maker::Bubblewrap(_) | Maker::Seatbelt => {
-                let (started, limits) = match maker {
-                    Maker::Bubblewrap(program) => start_bubblewrap(program, plan).await?,
+        let (process, (link, link_task), limits, tail, agent_pipes) = match backend {
+            Backend::Bubblewrap(_) | Backend::Seatbelt => {
+                let (started, limits) = match backend {
+                    Backend::Bubblewrap(program) => start_bubblewrap(program, plan).await?,
                     _ => {
                         let stage = Stage::build(&plan, &entry.folder)?;
                         relocation.clone_from(&stage.relocation);
@@ -104,7 +104,7 @@ impl Running {
                 let link = arrivals::carry(socket, proxy, accept, &link_closed);
                 (Process::Child { child, stderr_reader }, link, limits, tail, pipes)
             }
-            Maker::Container(containers) => {
+            Backend::Container(containers) => {
                 let tail = Rc::<RefCell<String>>::default();
                 let container::Started { container, transport, agent_pipes, limits } =
                     containers.start(plan, &entry, tail.clone()).await?;
@@ -130,7 +130,7 @@ impl Running {
         };
         Ok(Self {
             process,
-            runner: Runner::new(link, limits, maker.name(), relocation, view_breakdown),
+            runner: Runner::new(link, limits, backend.name(), relocation, view_breakdown),
             tail,
             link_task,
             link_closed,
@@ -160,7 +160,7 @@ impl Running {
                     }
                     None => self.link_closed.cancelled().await,
                 }
-                self.runner.count_strikes().await;
+                self.runner.count_limit_hits().await;
                 self.link_task.abort();
                 container.wait(Duration::from_millis(500)).await;
             }
@@ -177,7 +177,7 @@ impl Running {
     }
 
     /// Where the host cannot mount in this box, it fails.
-    pub fn coverer(&self) -> crate::workspace::sentry::Coverer {
+    pub fn coverer(&self) -> crate::workspace::mount_watcher::Coverer {
         let id = if let Process::Child { child, .. } = &self.process { child.id() } else { None };
         let namespaces = id.and_then(super::late_covers::Namespaces::below);
         Box::new(move |covers| namespaces.as_ref().is_some_and(|box_| box_.cover(covers)))
@@ -400,7 +400,7 @@ async fn pass_on_stderr(stderr: Option<ChildStderr>, tail: Rc<RefCell<String>>) 
 
 pub(super) fn pass_on(stderr: &[u8], tail: &RefCell<String>) {
     let text = text::printable(&String::from_utf8_lossy(stderr));
-    _ = crate::log::Stderr.write_all(text.as_bytes());
+    _ = crate::base::log::Stderr.write_all(text.as_bytes());
     let mut tail = tail.borrow_mut();
     tail.push_str(&text);
     let excess = tail.floor_char_boundary(tail.len().saturating_sub(TAIL_BYTES));

@@ -16,8 +16,8 @@ use super::git::{self, GitFile};
 use super::plan::{How, Step};
 use super::record::{ContentId, Node, Record, Time, Version};
 use super::recorder::{Recorder, Terms};
-use crate::host::files::open_regular_without_links;
-use crate::host::kernel::open_no_links;
+use crate::base::host::files::open_regular_without_links;
+use crate::base::host::kernel::open_no_links;
 use crate::workspace::Action;
 
 /// A long copy is recorded piece by piece, so that it still counts as pending when a kill ends it.

@@ -6,9 +6,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::disk;
-use crate::host::files::changed_at;
-use crate::host::git::Git;
-use crate::workspace::{Action, DEPENDENCY_TREES};
+use crate::base::host::files::changed_at;
+use crate::base::host::git::Git;
+use crate::secrets::names::DEPENDENCY_TREES;
+use crate::workspace::Action;
 
 pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 /// Tools write these into a cache before its tag.

@@ -71,7 +71,8 @@ macro_rules! enums {
         }
     )*};
 }
-pub(super) use {enums, structs};
+pub(super) use enums;
+pub(super) use structs;
 
 impl Codec for bool {
     fn put(&self, out: &mut Vec<u8>) {

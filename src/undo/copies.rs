@@ -7,7 +7,7 @@ use std::path::Path;
 use super::disk::{self, footprint};
 use super::history::History;
 use super::record::{ContentId, Version};
-use crate::host::kernel;
+use crate::base::host::kernel;
 
 /// What one record may spend on copies that undo needs only if the user changes the same file too.
 const SPARE_BYTES: u64 = 16 << 20;

@@ -13,9 +13,9 @@ use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
 use super::tracker::Tracker;
 use super::{git, losses, turns};
-use crate::error::{Context, Error, Result};
-use crate::text;
-use crate::workspace::is_secret_name;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
+use crate::secrets::names::is_secret_name;
 
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
 /// Past this, the diff is correct but not the shortest.

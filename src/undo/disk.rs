@@ -12,8 +12,8 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, Timespec, Tim
 use rustix::io::Errno;
 
 use super::record::{Hash, Node, ON_DISK, Time, Version};
-use crate::host::files::{open_regular_without_links, open_without_links};
-use crate::host::kernel::open_no_links;
+use crate::base::host::files::{open_regular_without_links, open_without_links};
+use crate::base::host::kernel::open_no_links;
 
 pub const SECOND: Time = 1_000_000_000;
 /// How far a file's time can lag behind the clock.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{self, FileKey, Status};
 use super::record::{ContentId, Node, Time};
-use crate::workspace::DEPENDENCY_TREES;
+use crate::secrets::names::DEPENDENCY_TREES;
 
 pub struct Files {
     known: HashMap<FileKey, Known>,

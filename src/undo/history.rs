@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::unless_missing;
 use super::record::{CONTENT_ID_BITS, ContentId, Entry, Header, Kind, Record};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 const FORMAT: &str = "2";
 const MAX_RECORDS: usize = 100;

@@ -9,8 +9,8 @@ use super::history::History;
 use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
 use super::{areas, disk};
-use crate::host::git::Git;
-use crate::text;
+use crate::base::host::git::Git;
+use crate::base::text;
 
 const MAX_NAMED: usize = 5;
 /// Each costs a run of git.

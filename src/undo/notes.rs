@@ -1,14 +1,13 @@
 //! Tells agents of undos, whichever process made them and however long ago.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use super::history::{History, create_private, write_whole};
 use super::record::Kind;
 use super::report::{Style, describe_changes};
 use super::tracker::Tracker;
 use super::turns;
-use crate::config::digest;
+use crate::base::config::digest;
 
 const LAST_UNDO: &str = "last-undo";
 const MAX_NOTES: usize = 4;

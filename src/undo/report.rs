@@ -10,9 +10,9 @@ use super::plan::Step;
 use super::record::{Header, Kind, Label, Node, Record, RefChange};
 use super::tracker::Tracker;
 use super::turns::{self, Proposal, Undone};
-use crate::error::{Context, Result};
-use crate::markdown::code_span;
-use crate::text;
+use crate::base::error::{Context, Result};
+use crate::base::quote::code_span;
+use crate::base::text;
 
 const PROMPT_CHARACTERS: usize = 60;
 

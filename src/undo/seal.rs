@@ -9,7 +9,7 @@ use super::git::refs::{self, RefFiles};
 use super::git::{self, GitFile, Scratch, index};
 use super::history::History;
 use super::record::{Change, ContentId, Hash, Node, Record, RefChange, Version};
-use crate::host::git::Git;
+use crate::base::host::git::Git;
 
 /// A hash lets undo recognise a file that was saved again with the same contents, as `git stash pop`
 /// does. Larger files, and those past the total, are known by their size and time alone.

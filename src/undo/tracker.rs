@@ -5,7 +5,8 @@
 //! What a box does between turns therefore goes with the turn that came before.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::areas::Areas;
@@ -16,8 +17,8 @@ use super::losses::{self, Losses};
 use super::record::{Change, Header, Kind, Label, Time};
 use super::recorder::Recorder;
 use super::seal;
-use crate::error::{Context, Result};
-use crate::host::git::Git;
+use crate::base::error::{Context, Result};
+use crate::base::host::git::Git;
 
 /// Short, because after a kill a pending change also claims what the user did within this time.
 const PATIENCE: Time = SECOND / 10;

@@ -18,8 +18,8 @@ use super::record::{Header, Kind, Record, Time};
 use super::recorder::Recorder;
 use super::tracker::{Tracker, lock};
 use super::{earlier, git, notes, seal};
-use crate::error::{Context, Error, Result};
-use crate::text;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 
 /// Long enough to copy one piece of a file on a slow disk.
 const PATIENCE: Time = 5 * SECOND;

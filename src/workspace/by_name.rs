@@ -5,9 +5,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::defaults::{self, BACKUP_ENDS};
 use super::patterns::Patterns;
 use super::rules::{Fact, Rules};
+use crate::secrets::names;
+use crate::secrets::names::BACKUP_ENDS;
 
 #[derive(Debug, Clone)]
 pub enum Filter {
@@ -62,16 +63,16 @@ impl Rules {
             Any(self.settings.iter().map(|file| listed(pick(file), leaning)).collect())
         };
         // A default holds above git's storage and a dependency tree, and not inside them.
-        let outside = folders_but(&[&[".git"][..], &defaults::DEPENDENCY_TREES].concat());
+        let outside = folders_but(&[&[".git"][..], &names::DEPENDENCY_TREES].concat());
         let by_default = |name: &str, end: &str| match self.is_git_storage {
             true => Any(Vec::new()),
             false => below(format!("{outside}/{name}{end}")),
         };
-        let is_ambiguous = |name: &&str| defaults::AMBIGUOUS_DIRECTORIES.contains(name);
+        let is_ambiguous = |name: &&str| names::AMBIGUOUS_DIRECTORIES.contains(name);
         let secret =
-            or_backup(&one_of(defaults::HIDDEN.split_whitespace().filter(|n| !is_ambiguous(n))));
-        let ambiguous = one_of(defaults::AMBIGUOUS_DIRECTORIES);
-        let public = one_of(defaults::PUBLIC.split_whitespace());
+            or_backup(&one_of(names::HIDDEN.split_whitespace().filter(|n| !is_ambiguous(n))));
+        let ambiguous = one_of(names::AMBIGUOUS_DIRECTORIES);
+        let public = one_of(names::PUBLIC.split_whitespace());
         let hidden_by_default = Any(vec![
             by_default(&secret, "$").unless(by_default(&public, "$")),
             by_default(&secret, "/"),
@@ -89,11 +90,9 @@ impl Rules {
         ]);
         let hidden = Any(vec![
             facts(|it| matches!(it, Fact::Secret(_)), Within),
-            in_git(&one_of(defaults::HIDDEN_IN_GIT)),
+            in_git(&one_of(names::HIDDEN_IN_GIT)),
             // Backups and drafts of these.
-            in_git(&with_backup_end(&one_of(
-                defaults::HIDDEN_IN_GIT.into_iter().chain(["config*"]),
-            ))),
+            in_git(&with_backup_end(&one_of(names::HIDDEN_IN_GIT.into_iter().chain(["config*"])))),
             in_git(&glob("config*.lock", true)),
             of_settings(|file| &file.hide, Leaning::Hides),
             // The cover of a revealed blob decides: it opens the file only if that holds no more.
@@ -104,16 +103,14 @@ impl Rules {
         ]);
 
         let protected = one_of(
-            [defaults::PROTECTED, defaults::PROTECTED_PATHS]
-                .iter()
-                .flat_map(|it| it.split_whitespace()),
+            [names::PROTECTED, names::PROTECTED_PATHS].iter().flat_map(|it| it.split_whitespace()),
         );
         let unprotectable = Any(vec![
             by_default(&protected, ITSELF_OR_BELOW),
             facts(|it| matches!(it, Fact::ReadOnly(_)), Within),
         ]);
         let read_only = Any(vec![
-            in_git(&one_of(defaults::PROTECTED_IN_GIT)),
+            in_git(&one_of(names::PROTECTED_IN_GIT)),
             // So no repository is made, moved or replaced.
             below(format!("{ANY_DEPTH}{}$", glob(".git", true))),
             of_settings(|file| &file.protect, Leaning::Protects),

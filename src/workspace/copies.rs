@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::git_filters;
-use crate::host::files::read_beneath;
-use crate::host::git::Config;
+use crate::base::host::files::read_beneath;
+use crate::base::host::git::Config;
 
 const NPM_KEYS: &str = "
     registry engine-strict save-exact save-prefix legacy-peer-deps strict-peer-deps package-lock

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::defaults::ATTRIBUTES;
 use super::patterns::Patterns;
 use super::survey::Surveyor;
 use super::{git_filters, links};
-use crate::error::Result;
-use crate::host::files::{read_beneath, read_own};
-use crate::text;
+use crate::base::error::Result;
+use crate::base::host::files::{read_beneath, read_own};
+use crate::base::text;
+use crate::secrets::names::ATTRIBUTES;
 
 /// Runs after a walk, which has found the attributes files and git's directories.
 pub fn hide(surveyor: &mut Surveyor) -> Result<()> {

@@ -10,11 +10,11 @@ use rustix::fs::{Mode, OFlags};
 use super::links;
 use super::rules::Access;
 use super::survey::{Found, Surveyor};
-use crate::error::Result;
-use crate::host::files::{open_without_links, read_beneath};
-use crate::host::git::{Config, Git};
-use crate::host::{Tainted, Trail};
-use crate::text;
+use crate::base::error::Result;
+use crate::base::host::files::{open_without_links, read_beneath};
+use crate::base::host::git::{Config, Git};
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::text;
 
 /// git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -30,7 +30,11 @@ pub struct Outside {
 impl Outside {
     /// A box can write a `.git` file that names any repository, so only one that points back counts.
     /// Nothing here is taken from a `commondir` file, for the same reason.
-    pub fn of(work_tree: &Path, git: &Git, tainted: &Tainted) -> Result<Option<Self>, String> {
+    pub fn of(
+        work_tree: &Path,
+        git: &Git,
+        box_writable: &BoxWritableDirs,
+    ) -> Result<Option<Self>, String> {
         let Some(trail) =
             git_directory_of(work_tree).filter(|trail| !trail.end.starts_with(work_tree))
         else {
@@ -51,9 +55,9 @@ impl Outside {
                 .any(|(key, to)| key == "core.worktree" && points_back(to, work_tree))
                 .then_some(own.as_path())
         };
-        match common
-            .filter(|common| common.join("objects").is_dir() && tainted.way_out(&trail).is_none())
-        {
+        match common.filter(|common| {
+            common.join("objects").is_dir() && box_writable.way_out(&trail).is_none()
+        }) {
             Some(common) => Ok(Some(Self { own: own.clone(), common: common.to_owned() })),
             None => Err(format!(
                 "git will not work in the box: {} does not point back at this work tree",
@@ -159,7 +163,7 @@ pub fn create_directory(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat(
         &parent,
         name,
-        crate::host::kernel::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        crate::base::host::kernel::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
         Mode::empty(),
     )?)
 }

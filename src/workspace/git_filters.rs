@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::host::git::Config;
+use crate::base::host::git::Config;
 
 /// Where the box has that script.
 pub const FILTER_SCRIPT: &str = "/etc/git-filter.sh";

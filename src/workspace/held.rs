@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use crate::markdown::{code_block, code_span};
-use crate::text;
+use crate::base::quote::{code_block, code_span};
+use crate::base::text;
 
 /// In a box's folder of held files, for as long as any is unreviewed. The box has it locked.
 pub const UNREVIEWED: &str = "unreviewed";

@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use super::defaults::{self, Named};
 use super::rules::{Access, Fact, Why};
-use super::survey::{Surveyor, Withheld};
+use super::survey::Surveyor;
 use super::tokens;
-use crate::error::{Error, Result};
-use crate::host::Trail;
-use crate::host::files::open_without_links;
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::host::Trail;
+use crate::base::host::files::open_without_links;
+use crate::base::store::Withheld;
+use crate::base::text;
+use crate::secrets::names;
+use crate::secrets::names::Named;
 
 pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
     for link in std::mem::take(&mut surveyor.leads.links) {
@@ -61,7 +63,7 @@ fn hide_target(surveyor: &mut Surveyor, link: &Path) {
     let root = &surveyor.survey.rules.root;
     let Some(Trail { end, .. }) = Trail::of(link) else { return };
     let name = end.file_name().unwrap_or_default().to_string_lossy();
-    let is_template = matches!(defaults::judge(&name), Some(Named::Public(_)));
+    let is_template = matches!(names::judge(&name), Some(Named::Public(_)));
     let is_inside = end.starts_with(root) && !link.starts_with(&end) && end.exists();
     if is_inside
         && !is_template

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::config::Directories;
-use crate::error::{Error, Result};
-use crate::host::{Tainted, Trail};
-use crate::text;
+use crate::base::config::Directories;
+use crate::base::error::{Error, Result};
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::text;
 
 const SYSTEM: [&str; 10] =
     ["/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/run/boxgate"];
@@ -39,13 +39,13 @@ pub fn locate(
     cwd: &Path,
     extra: &[PathBuf],
     directories: &Directories,
-    tainted: &Tainted,
+    box_writable: &BoxWritableDirs,
 ) -> Result<Place> {
-    let trail = mountable(cwd, directories, tainted)?;
+    let trail = mountable(cwd, directories, box_writable)?;
     let mut place = Place { root: workspace_of(&trail.end, directories), ..Place::default() };
     let mut trails = vec![trail];
     for directory in extra {
-        let trail = mountable(directory, directories, tainted)?;
+        let trail = mountable(directory, directories, box_writable)?;
         place.extra.extend(
             Some(trail.end.clone()).filter(|directory| !directory.starts_with(&place.root)),
         );
@@ -68,7 +68,11 @@ fn workspace_of(directory: &Path, directories: &Directories) -> PathBuf {
         .to_owned()
 }
 
-pub fn mountable(directory: &Path, directories: &Directories, tainted: &Tainted) -> Result<Trail> {
+pub fn mountable(
+    directory: &Path,
+    directories: &Directories,
+    box_writable: &BoxWritableDirs,
+) -> Result<Trail> {
     let refuse = |why: &str| {
         Error::usage(format!("{} cannot be given to a box: {why}", text::path(directory)))
     };
@@ -78,7 +82,7 @@ pub fn mountable(directory: &Path, directories: &Directories, tainted: &Tainted)
     let trail = Trail::of(directory)
         .filter(|trail| trail.end.is_dir())
         .ok_or_else(|| refuse("there is no such directory"))?;
-    if let Some(link) = tainted.way_out(&trail) {
+    if let Some(link) = box_writable.way_out(&trail) {
         let why = format!(
             "it leaves a project by the link {}, which an agent could have made",
             text::path(link)

@@ -6,10 +6,10 @@ use std::sync::OnceLock;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::defaults::originals;
 use super::wildcards;
-use crate::error::{Error, Result};
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::secrets::names::originals;
 
 #[derive(Debug, Clone)]
 pub struct Patterns {

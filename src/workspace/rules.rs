@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::defaults::{self, Named};
 use super::patterns::{Matched, Patterns};
-use crate::config::PathRules;
-use crate::error::Result;
+use crate::base::config::PathRules;
+use crate::base::error::Result;
+use crate::secrets::names;
+use crate::secrets::names::Named;
 
 /// Walks recurse, and the work for a path grows with its depth.
 const MAX_DEPTH: usize = 128;
@@ -201,11 +202,11 @@ impl Rules {
         let settings =
             self.settings.iter().flat_map(|it| [&it.hide, &it.reveal, &it.protect, &it.unprotect]);
         let mut own = parent.ignore_files.iter().map(|patterns| &**patterns).chain(settings);
-        // `defaults::is_ordinary` also rules out every backup's name.
+        // `names::is_ordinary` also rules out every backup's name.
         !parent.is_git_directory
             && parent.access() == Access::Visible
             && name != b".git"
-            && defaults::is_ordinary(name)
+            && names::is_ordinary(name)
             && !super::tokens::may_be_named(name)
             && !self.facts.contains_key(file)
             && own.all(|it| {
@@ -272,14 +273,14 @@ impl Rules {
 
 impl Lineage {
     fn apply_git_defaults(&mut self, name: &str) {
-        if defaults::PROTECTED_IN_GIT.contains(&name) {
+        if names::PROTECTED_IN_GIT.contains(&name) {
             self.protected = Some(format!("built in: git obeys `{name}` on the host").into());
         }
-        let is_backup = defaults::originals(name).any(|original| {
-            original.starts_with("config") || defaults::HIDDEN_IN_GIT.contains(&original)
+        let is_backup = names::originals(name).any(|original| {
+            original.starts_with("config") || names::HIDDEN_IN_GIT.contains(&original)
         });
         let is_draft = name.starts_with("config") && name.ends_with(".lock");
-        if defaults::HIDDEN_IN_GIT.contains(&name) || is_backup || is_draft {
+        if names::HIDDEN_IN_GIT.contains(&name) || is_backup || is_draft {
             self.hidden = Some(format!("built in: `{name}` in a git directory").into());
         }
     }
@@ -288,7 +289,7 @@ impl Lineage {
         if self.in_dependencies {
             return;
         }
-        if is_directory && defaults::DEPENDENCY_TREES.contains(&name) {
+        if is_directory && names::DEPENDENCY_TREES.contains(&name) {
             self.in_dependencies = true;
             self.public = Some(format!("built in: installed dependencies in `{name}`").into());
         }
@@ -297,12 +298,12 @@ impl Lineage {
             self.protected = None;
         }
         let built_in = |pattern| Some(Why::from(format!("`{pattern}`, built in")));
-        if let Some(pattern) = defaults::protected_path(path) {
+        if let Some(pattern) = names::protected_path(path) {
             self.protected = built_in(pattern);
         }
-        match defaults::judge(name) {
+        match names::judge(name) {
             Some(Named::Hidden(pattern))
-                if is_directory && defaults::AMBIGUOUS_DIRECTORIES.contains(&pattern) =>
+                if is_directory && names::AMBIGUOUS_DIRECTORIES.contains(&pattern) =>
             {
                 self.suspect = built_in(pattern);
             }
@@ -407,7 +408,7 @@ fn choose(choices: &mut Vec<Choice>, file: usize, narrowing: Matched, widening: 
 fn why(matched: Matched) -> Option<Why> {
     match matched {
         Matched::Yes { pattern, origin } => {
-            Some(format!("`{}`, {origin}", crate::text::one_line(&pattern)).into())
+            Some(format!("`{}`, {origin}", crate::base::text::one_line(&pattern)).into())
         }
         Matched::No | Matched::Cancelled => None,
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::rules::Lineage;
 use super::survey::Survey;
 use super::{copies, tokens};
-use crate::host::git::{Git, Tracked};
+use crate::base::host::git::{Git, Tracked};
 
 /// For one stand-in.
 pub const MAX_BYTES: usize = 8 << 20;

@@ -12,12 +12,14 @@ use rustix::fs::FileType;
 
 use super::rules::{Access, Fact, Rules};
 use super::stand_in::{self, StandIn};
-use super::{copies, defaults, encrypted, git_directories, links, tokens, walk};
-use crate::error::Result;
+use super::{copies, encrypted, git_directories, links, tokens, walk};
+use crate::base::error::Result;
+use crate::base::host::files::read_beneath;
+use crate::base::host::git::{Config, Git, Tracked, TrackedFiles};
+use crate::base::store::Withheld;
+use crate::base::text;
 use crate::guest::messages::Decoy;
-use crate::host::files::read_beneath;
-use crate::host::git::{Config, Git, Tracked, TrackedFiles};
-use crate::text;
+use crate::secrets::names;
 
 #[derive(Debug, Clone)]
 pub struct Survey {
@@ -55,15 +57,6 @@ pub enum Found {
     /// Hidden by its name, but with something visible inside: its entries are covered one by one.
     OpenDirectory,
     Link,
-}
-
-/// Why a path stays hidden even if a box later removes or forges the evidence.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Withheld {
-    /// A link with a hidden name led to it.
-    TargetOf(PathBuf),
-    /// It was untracked source code in a directory named `secrets` or `credentials`.
-    Untracked,
 }
 
 /// A survey in the making.
@@ -116,7 +109,7 @@ impl Survey {
 
     /// Whether a survey reads such a file, so that the host's change to it calls for another.
     pub fn reads(&self, directory: &Path, name: &OsStr) -> bool {
-        name == defaults::ATTRIBUTES
+        name == names::ATTRIBUTES
             || name == "attributes" && directory.ends_with("info")
             || self.read.get(directory).is_some_and(|names| names.contains(name))
             || tokens::may_hold_one(&directory.join(name))
@@ -200,7 +193,7 @@ impl Surveyor<'_> {
     /// A box can write the index, so it could claim that a file it may not read is tracked. Once a
     /// file was seen untracked, the index must also know its contents, which the box does not.
     pub fn is_tracked_source(&mut self, path: &Path) -> bool {
-        if !defaults::is_source_code(path) {
+        if !names::is_source_code(path) {
             return false;
         }
         let entry = self.tracked_at(path);

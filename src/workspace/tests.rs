@@ -3,13 +3,14 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 
 use super::copies::{of_npmrc, without_credentials};
-use super::ignore_oracle::{self, ROOT, rules_of};
 use super::mount_plan::{Surveyed, plan};
 use super::rules::Access::{self, Hidden, ReadOnly, Visible};
 use super::rules::Rules;
 use super::survey::{Found, Survey};
-use crate::config::PathRules;
+use crate::base::config::PathRules;
 use crate::guest::messages::Cover;
+use crate::testing::oracles::ignore as oracle;
+use crate::testing::oracles::ignore::{ROOT, rules_of};
 use crate::testing::seeded;
 
 /// Each file is `hide | reveal | protect | unprotect`.
@@ -135,7 +136,7 @@ proptest! {
 
     #[test]
     fn an_ignore_file_never_reveals_however_it_is_saved(lines in patterns(), paths in paths()) {
-        ignore_oracle::never_reveals_however_it_is_saved(&lines, &paths);
+        oracle::never_reveals_however_it_is_saved(&lines, &paths);
     }
 
     #[test]
@@ -150,7 +151,7 @@ proptest! {
     ) {
         let rules = rules(&lines.join("\n"), &[&format!("{} | a !y", hide.join(" "))]);
         for (path, name) in paths.iter().cycle().zip(&names) {
-            ignore_oracle::is_judged_alike_when_quick(&rules, &path.with_file_name(name));
+            oracle::is_judged_alike_when_quick(&rules, &path.with_file_name(name));
         }
         prop_assert!(Rules::new(Path::new(ROOT)).is_ordinary(&Default::default(), Path::new("/project/main.json")));
     }

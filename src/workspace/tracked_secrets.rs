@@ -4,11 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::View;
-use crate::host::git::Git;
-
-/// The action of a grant that shows the box the version that git has of a hidden file, and never
-/// what the user adds to it later. Its pattern is in gitignore syntax.
-pub const REVEAL: &str = "fs.reveal";
+use crate::base::host::git::Git;
 
 const MAX_CHECKED: usize = 200;
 const MAX_BYTES: u64 = 1 << 20;
@@ -27,7 +23,7 @@ pub fn readable_in_history(view: &View, workspace: &Path, git: &Git) -> Vec<Stri
     };
     let object = |path: &Path| {
         let mut contents = Vec::new();
-        crate::host::files::open_regular_without_links(&workspace.join(path))
+        crate::base::host::files::open_regular_without_links(&workspace.join(path))
             .ok()?
             .take(MAX_BYTES)
             .read_to_end(&mut contents)

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 use super::View;
 use super::git_directories::move_aside;
-use crate::host::files::{has_changed, read_beneath};
-use crate::markdown::code_span;
-use crate::text;
+use crate::base::host::files::{has_changed, read_beneath};
+use crate::base::quote::code_span;
+use crate::base::text;
 
 const GITS_OWN_STRATEGIES: [&str; 6] =
     ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use super::defaults::{self, IGNORE_FILES, Named};
 use super::git_directories::Outside;
 use super::held::{HeldChange, SetAside};
 use super::mount_plan::{self, Surveyed};
@@ -14,11 +13,13 @@ use super::patterns::{Matched, Patterns};
 use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
 use super::survey::{Found, Survey};
 use super::view_kind::ViewKind;
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::host::Trail;
+use crate::base::host::files::{has_changed, read_beneath};
+use crate::base::text;
 use crate::guest::messages::Covers;
-use crate::host::Trail;
-use crate::host::files::{has_changed, read_beneath};
-use crate::text;
+use crate::secrets::names;
+use crate::secrets::names::{IGNORE_FILES, Named};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
@@ -88,7 +89,7 @@ pub(super) fn may_hide_by_evidence(rules: &Rules, lineage: &Lineage, path: &Path
         && !lineage.is_revealed()
         && !matches!(rules.facts.get(path), Some(Fact::TrackedSource))
         // An editor saves `.env.example` by way of `.env.example.tmp`.
-        && !matches!(defaults::judge(&name), Some(Named::Public(_)))
+        && !matches!(names::judge(&name), Some(Named::Public(_)))
 }
 
 impl Later {

@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::defaults::IGNORE_FILES;
 use super::git_directories::Outside;
 use super::locate::{Place, mountable};
 use super::patterns::Patterns;
 use super::rules::{Fact, Rules};
-use super::survey::{Survey, Surveyor, Withheld};
+use super::survey::{Survey, Surveyor};
 use super::view::{Role, Tree, View};
 use super::view_kind::ViewKind;
-use crate::config::{Directories, PROJECT_FILE, PathRules, Project, Settings};
-use crate::error::Result;
-use crate::host::files::{read_beneath, read_own};
-use crate::host::git::{Config, Git};
-use crate::host::{Tainted, Trail};
+use crate::base::config::{Directories, PROJECT_FILE, PathRules, Project, Settings};
+use crate::base::error::Result;
+use crate::base::host::files::{read_beneath, read_own};
+use crate::base::host::git::{Config, Git};
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::store::Withheld;
+use crate::secrets::names::IGNORE_FILES;
 
 /// What a look at the trees needs. It blocks, and touches no store, so it can run on any thread.
 #[derive(Clone)]
@@ -28,7 +29,7 @@ pub struct Viewer {
     pub git: Git,
     /// Filled in by the look.
     pub users_git_config: Config,
-    pub tainted: Tainted,
+    pub box_writable: BoxWritableDirs,
     /// Updated by the look.
     pub withheld: BTreeMap<PathBuf, Withheld>,
 }
@@ -45,7 +46,7 @@ impl Viewer {
             self.git.users_config(place.map_or(Path::new("/"), |place| &place.root));
         let mut roots = BTreeMap::new();
         for companion in self.settings.companions.iter().chain(companions) {
-            match mountable(companion, &self.directories, &self.tainted) {
+            match mountable(companion, &self.directories, &self.box_writable) {
                 Ok(trail) => _ = roots.insert(trail.end, (Role::Companion, None)),
                 Err(error) => {
                     view.warnings.push(format!("a companion folder is left out: {}", error.what))
@@ -63,7 +64,7 @@ impl Viewer {
             roots.retain(|other: &PathBuf, (role, _)| {
                 *role != Role::Companion || !other.starts_with(root)
             });
-            let outside = Outside::of(root, &self.git, &self.tainted)
+            let outside = Outside::of(root, &self.git, &self.box_writable)
                 .map_err(|warning| view.warnings.push(warning))
                 .ok()
                 .flatten();
@@ -143,8 +144,11 @@ impl Viewer {
             rules.add_settings(root, &if is_foreign { narrowing(file) } else { file.clone() })?;
         }
         // From above as well: a box could make a subfolder look like a work tree of its own.
-        for earlier in
-            self.tainted.0.iter().filter(|earlier| root.starts_with(earlier) && *earlier != root)
+        for earlier in self
+            .box_writable
+            .0
+            .iter()
+            .filter(|earlier| root.starts_with(earlier) && *earlier != root)
         {
             self.settings
                 .paths
@@ -173,7 +177,7 @@ impl Viewer {
                 .iter()
                 .filter(|file| directory != root && file.exists())
             {
-                let text = if self.tainted.holds(file) {
+                let text = if self.box_writable.holds(file) {
                     read_beneath(directory, file.strip_prefix(directory).unwrap_or(file))
                 } else {
                     read_own(file)

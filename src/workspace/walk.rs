@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::defaults::{ACTIVATION_SCRIPTS, ATTRIBUTES, IGNORE_FILES, OF_A_VENV};
 use super::listing::{Ahead, Entry, Listing, list};
 use super::patterns::Patterns;
 use super::rules::{Access, Fact, Lineage, Rules};
 use super::survey::{Found, Surveyor};
 use super::{git_directories, tokens};
-use crate::error::{Context, Result};
-use crate::host::files::{changed_at, read_beneath};
-use crate::text;
+use crate::base::error::{Context, Result};
+use crate::base::host::files::{changed_at, read_beneath};
+use crate::base::text;
+use crate::secrets::names::{ACTIVATION_SCRIPTS, ATTRIBUTES, IGNORE_FILES, OF_A_VENV};
 
 /// What a walk leaves for others to look into.
 #[derive(Default)]

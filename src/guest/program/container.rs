@@ -169,7 +169,7 @@ impl Agent {
                 }
                 link::send(&mut stream, &ending.unwrap_or(Ending::Exited(1))).await?;
             }
-            Channel::Strikes => {
+            Channel::LimitHits => {
                 let memory = count(["memory.events", "memory/memory.oom_control"], "oom_kill");
                 let processes = count(["pids.events", "pids/pids.events"], "max");
                 link::send(&mut stream, &(memory, processes)).await?;

@@ -20,10 +20,9 @@ mod serving;
 use std::io;
 use std::os::fd::FromRawFd;
 
+use messages::Setup;
 use rustix::io::Errno;
 use rustix::process::{getppid, test_kill_process};
-
-use messages::Setup;
 
 fn main() -> io::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[..] {

@@ -31,11 +31,10 @@ mod view;
 use std::io;
 use std::os::fd::FromRawFd;
 
-use tokio::io::Interest;
-use tokio::net::UnixStream;
-
 use messages::{DoorMode, Setup, SetupOutcome};
 use serving::exit_after;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
 
 fn main() -> io::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[..] {

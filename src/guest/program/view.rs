@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use crate::messages::{DECOY_WORKSHOP, Echo, Motion};
+use crate::messages::{DECOY_WORKSHOP, FsEvent, ReplayedEvent};
 use crate::{covers, descriptors, hatch, privileges};
 
 pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Result<()> {
@@ -66,7 +66,7 @@ pub fn spread(place: &str, roots: &[OsString]) -> io::Result<()> {
 
 pub fn echo_until_the_view_ends(mut socket: &UnixStream) {
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
-        let Ok(Echo { motion, path }) = serde_json::from_str(&line) else { break };
+        let Ok(ReplayedEvent { motion, path }) = serde_json::from_str(&line) else { break };
         // The path may have changed again, and then another echo follows.
         _ = act(motion, Path::new(&path));
         _ = socket.write_all(&[0]);
@@ -76,25 +76,25 @@ pub fn echo_until_the_view_ends(mut socket: &UnixStream) {
 }
 
 /// Each motion also makes the kernel look the name up afresh.
-fn act(motion: Motion, path: &Path) -> io::Result<()> {
+fn act(motion: FsEvent, path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     // Through a link, these would really happen, somewhere else in the box.
     let parent = covers::open(parent)?;
     match motion {
-        Motion::MakeFile => fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0)?,
-        Motion::MakeDirectory => fs::mkdirat(parent, name, Mode::RWXU)?,
-        Motion::MakeLink => fs::symlinkat(".", parent, name)?,
-        Motion::RemoveFile => fs::unlinkat(parent, name, AtFlags::empty())?,
-        Motion::RemoveDirectory => {
+        FsEvent::MakeFile => fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0)?,
+        FsEvent::MakeDirectory => fs::mkdirat(parent, name, Mode::RWXU)?,
+        FsEvent::MakeLink => fs::symlinkat(".", parent, name)?,
+        FsEvent::RemoveFile => fs::unlinkat(parent, name, AtFlags::empty())?,
+        FsEvent::RemoveDirectory => {
             // Swaps in a ghost. The kernel would mark the real one dead, though it may only have moved.
             _ = fs::mkdirat(&parent, name, Mode::RWXU);
             fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?
         }
-        Motion::Reopen => {
+        FsEvent::Reopen => {
             let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             fs::openat(parent, name, flags, Mode::empty())?;
         }
-        Motion::Touch => {
+        FsEvent::Touch => {
             let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
             let times = Timestamps {
                 last_access: time(fs::UTIME_OMIT),

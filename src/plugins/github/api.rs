@@ -18,7 +18,7 @@ pub struct Api {
     /// GitHub may ban whoever goes on while limited, so no request is sent until then.
     limited_until: Cell<Option<Timestamp>>,
     /// Each limit in a row that names no time doubles the wait.
-    strikes: Cell<u32>,
+    limit_hits: Cell<u32>,
 }
 
 pub struct Listed {
@@ -33,12 +33,12 @@ impl Api {
         }
         let request = request.header("Accept", "application/vnd.github+json");
         let response = call.send(request.header("X-GitHub-Api-Version", VERSION)).await?;
-        if let Some(until) = limit_in(&response, Timestamp::now(), self.strikes.get()) {
+        if let Some(until) = limit_in(&response, Timestamp::now(), self.limit_hits.get()) {
             self.limited_until.set(Some(until));
-            self.strikes.set(self.strikes.get() + 1);
+            self.limit_hits.set(self.limit_hits.get() + 1);
             return Err(limited(until));
         }
-        self.strikes.set(0);
+        self.limit_hits.set(0);
         if (200..300).contains(&response.status) { Ok(response) } else { Err(refusal(&response)) }
     }
 
@@ -69,7 +69,7 @@ impl Api {
 }
 
 /// Until when to wait, if this answer is a rate limit. A 403 is also how GitHub refuses a right.
-pub fn limit_in(response: &Response, now: Timestamp, strikes: u32) -> Option<Timestamp> {
+pub fn limit_in(response: &Response, now: Timestamp, limit_hits: u32) -> Option<Timestamp> {
     if !matches!(response.status, 403 | 429) {
         return None;
     }
@@ -78,7 +78,7 @@ pub fn limit_in(response: &Response, now: Timestamp, strikes: u32) -> Option<Tim
     let is_limit = response.status == 429 || response.text().to_lowercase().contains("rate limit");
     let seconds = number("retry-after")
         .or(reset.map(|reset| reset.saturating_sub(now.as_second())))
-        .or(is_limit.then(|| 60 << strikes.min(6)))?;
+        .or(is_limit.then(|| 60 << limit_hits.min(6)))?;
     now.checked_add(SignedDuration::from_secs(seconds.clamp(1, 3900))).ok()
 }
 

@@ -8,12 +8,12 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::remote::{FLUSH, Remote, is_object_name, line, read_line};
-use crate::error::Context;
-use crate::host::Programs;
-use crate::host::process::{self, Group};
+use crate::base::error::Context;
+use crate::base::host::process::Group;
+use crate::base::host::{Programs, process};
+use crate::base::text;
 use crate::plugins::http::{Elsewhere, within};
 use crate::plugins::{Error, Result};
-use crate::text;
 
 const SERVICE: &str = "git-upload-pack";
 const UNPACK_TIMEOUT: Duration = Duration::from_secs(600);
@@ -97,8 +97,8 @@ impl Remote<'_> {
         arguments: &[&str],
         input: Stdio,
     ) -> Result<(tokio::process::Child, Group)> {
-        let scene = &self.call.keeper.scene;
-        let host = (&Programs::new(scene.tainted.clone()), &*scene.directories.home);
+        let context = &self.call.box_gate.context;
+        let host = (&Programs::new(context.box_writable.clone()), &*context.directories.home);
         process::spawn((&"git".into(), &[]), &[], host, |command| {
             command
                 .env_clear()

@@ -8,6 +8,8 @@ mod remote;
 #[cfg(test)]
 mod tests;
 
+use api::{Api, Listed};
+use remote::Remote;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -16,8 +18,6 @@ use super::{
     Action, Call, Delivery, Descriptor, Error, Event, Need, Pending, Plugin, Probe, Request,
     Result, Signature, Wakes, Webhook, Work, WorkCheck,
 };
-use api::{Api, Listed};
-use remote::Remote;
 
 /// `OWNER/REPO`. It limits work checks and webhooks to that repository.
 const REPOSITORY: &str = "BOXGATE_GITHUB_REPOSITORY";

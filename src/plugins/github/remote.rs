@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use url::Url;
 
-use crate::error::Context;
+use crate::base::error::Context;
 use crate::plugins::{Auth, Call, Error, Request, Result};
 
 pub const FLUSH: &str = "0000";

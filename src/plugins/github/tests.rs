@@ -15,7 +15,7 @@ fn a_rate_limit_is_waited_out_as_github_asks() {
     let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1500")];
     let unspent = [("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "1500")];
     let secondary = "You have exceeded a secondary rate limit";
-    for (answer, strikes, until) in [
+    for (answer, limit_hits, until) in [
         (response(403, &spent, ""), 0, Some(1500)),
         (response(429, &[spent[0], spent[1], ("retry-after", "7")], ""), 0, Some(1007)),
         (response(403, &unspent, secondary), 0, Some(1060)),
@@ -23,7 +23,7 @@ fn a_rate_limit_is_waited_out_as_github_asks() {
         (response(403, &unspent, "Resource not accessible by integration"), 0, None),
         (response(200, &spent, ""), 0, None),
     ] {
-        let found = limit_in(&answer, Timestamp::from_second(1000).unwrap(), strikes);
+        let found = limit_in(&answer, Timestamp::from_second(1000).unwrap(), limit_hits);
         assert_eq!(found.map(Timestamp::as_second), until, "{answer:?}");
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::format::{Conditions, ManifestFile, Method, WebhookBlock};
 use super::template::{as_text, find};
 use super::{Manifest, check_path, only_names, request};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::plugins::{
     Call, Delivery, Event, Pending, Probe, Request, Signature, Webhook, Work, WorkCheck,
 };

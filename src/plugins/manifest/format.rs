@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::template::{JsonTemplate, Template};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::text;
 use crate::plugins::{Action, Auth, Descriptor, Effect, Need, Signature, Wakes};
-use crate::text;
 
 pub type ManifestFile = File<HttpAction>;
 

@@ -7,17 +7,17 @@ pub mod template;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use format::{HttpAction, ManifestFile, Method};
 use serde_json::{Value, json};
+use template::{Template, as_text, pick};
 
 use super::http::{Elsewhere, header_of};
 use super::{
     Action, Call, Descriptor, Effect, Pending, Plugin, Probe, Request, Webhook, WorkCheck, params,
 };
-use crate::error::{Error, Result};
-use crate::host::files::read_own;
-use crate::text;
-use format::{HttpAction, ManifestFile, Method};
-use template::{Template, as_text, pick};
+use crate::base::error::{Error, Result};
+use crate::base::host::files::read_own;
+use crate::base::text;
 
 pub struct Manifest {
     file: ManifestFile,

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use polls::News;
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -20,13 +21,12 @@ use tokio::time::{Instant, sleep_until};
 use super::installed::Installed;
 use super::registry::Registry;
 use super::{Event, Wakes};
-use crate::agents::Choice;
-use crate::config::digest;
-use crate::error::{Context, Error, Result};
+use crate::base::config::digest;
+use crate::base::error::{Context, Error, Result};
+use crate::base::store::{Ledger, Waiting};
 use crate::headless::Report;
-use crate::launch::Keeper;
-use crate::store::{Ledger, Waiting};
-use polls::News;
+use crate::launch::BoxGate;
+use crate::launch::agents::Choice;
 
 /// A run that fails is tried again after the next interval. The last try starts a new session.
 const MAX_ATTEMPTS: u32 = 3;
@@ -40,7 +40,7 @@ pub struct Schedule {
 }
 
 pub struct Watcher {
-    keeper: Rc<Keeper>,
+    box_gate: Rc<BoxGate>,
     registry: Registry,
     workspace: PathBuf,
     /// Names this agent in this workspace, in the store.
@@ -97,27 +97,30 @@ struct Tried {
 
 impl Watcher {
     pub async fn new(
-        keeper: Rc<Keeper>,
+        box_gate: Rc<BoxGate>,
         schedule: Schedule,
         report: Box<dyn Fn(Happening)>,
     ) -> Result<Rc<Self>> {
-        let workspace =
-            keeper.scene.workspace.clone().ok_or_else(|| Error::usage("watch needs a project"))?;
-        if keeper.machine.agent == Choice::Shell {
+        let workspace = box_gate
+            .context
+            .workspace
+            .clone()
+            .ok_or_else(|| Error::usage("watch needs a project"))?;
+        if box_gate.app.agent == Choice::Shell {
             return Err(Error::usage("the shell agent would run what others wrote as a command")
                 .fix("name an agent with a model"));
         }
-        let agent = keeper.machine.agent.name();
+        let agent = box_gate.app.agent.name();
         let name = format!("{agent}-{}", &digest(workspace.as_os_str().as_encoded_bytes())[..24]);
-        let lock = keeper.scene.directories.state.join(format!("watch-{name}.lock"));
+        let lock = box_gate.context.directories.state.join(format!("watch-{name}.lock"));
         let lock = File::create(lock).context("cannot make a lock file")?;
         if lock.try_lock().is_err() {
             return Err(Error::new(format!("{agent} is watching this project already"))
                 .fix("end the other `boxgate watch`"));
         }
         Ok(Rc::new(Self {
-            registry: Registry::load(&keeper.scene).await,
-            keeper,
+            registry: Registry::load(&box_gate.context).await,
+            box_gate,
             workspace,
             name,
             _lock: lock,
@@ -309,14 +312,14 @@ impl Watcher {
             && !self.identities.borrow().contains_key(&installed.name)
         {
             let identity =
-                installed.probe(&self.keeper).await.map_err(|failure| failure.to_string())?;
+                installed.probe(&self.box_gate).await.map_err(|failure| failure.to_string())?;
             self.identities.borrow_mut().insert(installed.name.clone(), identity);
         }
         Ok(self.identities.borrow().get(&installed.name).cloned())
     }
 
     fn ledger(&self) -> Ledger<'_> {
-        Ledger { store: &self.keeper.machine.store, watcher: &self.name }
+        Ledger { store: &self.box_gate.app.store, watcher: &self.name }
     }
 
     fn tell(&self, happening: Happening) {

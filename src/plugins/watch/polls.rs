@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Happening, Watcher};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plugins::Work;
 use crate::plugins::toolbox::Write;
 
@@ -28,7 +28,7 @@ impl Watcher {
         for installed in self.registry.working() {
             for kind in &installed.kinds {
                 let plugin = installed.name.clone();
-                match installed.poll(kind, &self.keeper).await {
+                match installed.poll(kind, &self.box_gate).await {
                     Ok(work) => listings.push(Listing { plugin, kind: kind.clone(), work }),
                     Err(failure) => self.tell(Happening::Failed {
                         plugin,

@@ -6,11 +6,11 @@ use tokio::time::timeout;
 
 use super::polls::Snapshot;
 use super::{Happening, MAX_ATTEMPTS, Watcher};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::quote::{code_block, code_span};
+use crate::base::text;
 use crate::headless::SubRun;
-use crate::markdown::{code_block, code_span};
 use crate::plugins::Plugins;
-use crate::text;
 
 impl Watcher {
     /// Whether the agent had its turn. `event` is settled before anyone hears of that.
@@ -22,7 +22,7 @@ impl Watcher {
         before: &Snapshot,
         event: Option<i64>,
     ) -> Result<bool> {
-        let (ledger, machine) = (self.ledger(), &self.keeper.machine);
+        let (ledger, app) = (self.ledger(), &self.box_gate.app);
         let (plugin, task) = (woken.0.to_owned(), woken.1.to_owned());
         let session = ledger.session_of(&plugin, &task)?.filter(|_| attempt < MAX_ATTEMPTS);
         self.tell(Happening::Woke {
@@ -35,10 +35,10 @@ impl Watcher {
         let run = SubRun {
             session,
             toolbox: Some(plugins.clone()),
-            ..SubRun::new("watch", machine.agent.clone(), self.workspace.clone(), prompt)
+            ..SubRun::new("watch", app.agent.clone(), self.workspace.clone(), prompt)
         };
         let late = |_| Error::new("the run took too long").fix("raise --timeout");
-        let report = match timeout(self.schedule.run_timeout, machine.sub_run(run))
+        let report = match timeout(self.schedule.run_timeout, app.sub_run(run))
             .await
             .map_err(late)
             .flatten()

@@ -13,11 +13,11 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::Watcher;
-use crate::config::digest;
-use crate::egress::Secrets;
+use crate::base::config::digest;
+use crate::base::text;
+use crate::network::Secrets;
 use crate::plugins::installed::Installed;
 use crate::plugins::{Delivery, Event, Signature};
-use crate::text;
 
 const MAX_BODY_BYTES: usize = 5 << 20;
 const MAX_CONNECTIONS: usize = 32;
@@ -56,7 +56,7 @@ impl Watcher {
     /// Without one, no delivery could be verified, so the plugin has no webhook.
     pub(super) fn secret_of(&self, installed: &Installed) -> Option<String> {
         let variable = installed.entry.webhook_secret_variable(&installed.name);
-        Some(self.keeper.scene.settings.variable(&variable)?.trim().to_owned())
+        Some(self.box_gate.context.settings.variable(&variable)?.trim().to_owned())
     }
 
     async fn take(&self, request: Request<Incoming>) -> Result<Answer, Answer> {
@@ -94,7 +94,7 @@ impl Watcher {
         };
         let Some(event) = webhook.event(&delivery) else { return Ok((StatusCode::OK, "ignored")) };
         let id = digest(event.id.as_ref().map_or(&body[..], String::as_bytes));
-        let known = self.keeper.scene.secrets.iter().map(|secret| secret.trim().into());
+        let known = self.box_gate.context.secrets.iter().map(|secret| secret.trim().into());
         let summary = Secrets::of_tokens(known).masked(event.summary.as_bytes());
         let summary = text::shortened(&String::from_utf8_lossy(&summary), MAX_SUMMARY);
         let event = Event { task: event.task.to_lowercase(), summary, ..event };

@@ -11,14 +11,14 @@ use super::mounter::{self, Mounter};
 use super::process::Stdio;
 use super::spec::Spec;
 use super::{Containers, Ownership, boundary, ignores_case};
-use crate::error::{Error, Result};
-use crate::gate::Boundary;
+use crate::base::config::Boundary;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 use crate::guest::contained::{Findings, Orders, boot_id};
 use crate::guest::messages::{IGNORES_CASE, SetupOutcome};
 use crate::guest::{descriptors, link};
 use crate::sandbox::AgentPipes;
 use crate::sandbox::limits::Limits;
-use crate::text;
 
 const MAX_BYTES: usize = 16 << 10;
 

@@ -6,20 +6,19 @@ mod mounter;
 mod mounts;
 mod process;
 mod spec;
-pub(super) mod system;
+pub mod system;
 #[cfg(test)]
 mod tests;
 
-pub(super) use process::{Container, Started};
-
 use std::path::PathBuf;
 
+pub(super) use process::{Container, Started};
+
 use super::engine::{Engine, Kind, Traits};
-use crate::config::{Directories, Settings};
-use crate::error::{Cause, Error, Result};
-use crate::gate::Boundary;
+use crate::base::config::{Boundary, Directories, Settings};
+use crate::base::error::{Cause, Error, Result};
+use crate::base::text;
 use crate::guest::messages::IGNORES_CASE;
-use crate::text;
 
 /// Runtimes that put each container in a virtual machine, by a part of their names.
 const VIRTUAL_MACHINES: [&str; 2] = ["kata", "krun"];

@@ -14,12 +14,12 @@ use super::hatch::{Hatch, Visitor};
 use super::mounts::Mounts;
 use super::spec::Spec;
 use super::{Containers, Reach};
-use crate::error::{Cause, Context, Error, Result};
+use crate::base::error::{Cause, Context, Error, Result};
+use crate::base::text;
 use crate::guest::contained::{MOUNT_FROM_HOST, Mounted, Token, ViewOrder};
 use crate::guest::{descriptors, link};
 use crate::sandbox::images::image_of_guest;
 use crate::sandbox::late_covers::guest_on_host;
-use crate::text;
 use crate::workspace::ViewKind;
 
 /// It waits for its order, and ends if this is dropped.

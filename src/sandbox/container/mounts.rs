@@ -8,12 +8,12 @@ use std::{fs, io};
 
 use super::Pinning;
 use super::system::is_the_images;
-use crate::error::{Context, Error, Result};
+use crate::base::box_layout::BOX_HOME;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 use crate::guest::contained::{BURIED, Orders};
 use crate::guest::messages::{Cover, Covers, Decoy};
-use crate::sandbox::plan::{Mount, Plan};
-use crate::sandbox::{BOX_HOME, GUEST};
-use crate::text;
+use crate::sandbox::{GUEST, Mount, Plan};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Bind {

@@ -24,14 +24,13 @@ use super::greeting::Greeted;
 use super::hatch::Hatch;
 use super::spec::Spec;
 use super::{Containers, Ownership, Reach, mounts};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::guest::contained::{CONTAINED, OPEN_CACHE};
-use crate::sandbox::AgentPipes;
 use crate::sandbox::engine::{Engine, failed};
 use crate::sandbox::leftovers::Entry;
 use crate::sandbox::limits::{Limits, Wanted};
-use crate::sandbox::plan::Plan;
 use crate::sandbox::running::pass_on;
+use crate::sandbox::{AgentPipes, Plan};
 
 /// How long a guest may take to exit once its link has closed.
 const FAREWELL: Duration = Duration::from_secs(3);

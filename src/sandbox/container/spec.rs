@@ -9,14 +9,14 @@ use bollard::models::{
 
 use super::mounts::{Bind, Mounts};
 use super::{Containers, Ownership};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::text;
 use crate::guest::contained::{BURIED, CACHE_VOLUME, MOUNT_FROM_BESIDE};
 use crate::sandbox::GUEST;
 use crate::sandbox::engine::Kind;
 use crate::sandbox::images::{GUEST_IN_ITS_IMAGE, Image};
 use crate::sandbox::leftovers::Record;
 use crate::sandbox::limits::Wanted;
-use crate::text;
 
 /// Docker's own list, which a request replaces as a whole.
 const MASKED: &str = "

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::box_layout::BOX_HOME;
 use crate::guest::contained::CACHE_VOLUME;
-use crate::sandbox::BOX_HOME;
 use crate::sandbox::images::Image;
-use crate::sandbox::plan::{Mount, Plan};
+use crate::sandbox::{Mount, Plan};
 
 /// Links to the host's copy of an agent, for an image that has none.
 pub const BROUGHT_PROGRAMS: &str = "/run/boxgate/bin";

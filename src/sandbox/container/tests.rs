@@ -4,11 +4,11 @@ use super::hatch::Hatch;
 use super::mounts::{self, Bind, Mounts};
 use super::spec::{Spelling, spelling};
 use super::{Pinning, Reach, boundary};
-use crate::gate::Boundary;
+use crate::base::config::Boundary;
 use crate::guest::contained::HATCH_SOCKET;
 use crate::guest::descriptors;
 use crate::sandbox::engine::{Kind, Traits};
-use crate::sandbox::plan::{Mount, Plan};
+use crate::sandbox::{Mount, Plan};
 
 #[test]
 fn no_files_name_becomes_an_option_of_podmans() {

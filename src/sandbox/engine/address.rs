@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Kind;
-use crate::config::digest;
-use crate::error::{Error, Result};
-use crate::host::files::read_own;
-use crate::text;
+use crate::base::config::digest;
+use crate::base::error::{Error, Result};
+use crate::base::host::files::read_own;
+use crate::base::text;
 
 /// Docker Desktop on a Mac and on Linux, Colima, OrbStack and Rancher Desktop.
 const DOCKER_IN_HOME: [&str; 6] = [

@@ -7,8 +7,8 @@ use std::path::Path;
 use bytes::Bytes;
 use tar::{Builder, EntryType, Header};
 
-use crate::error::{Context, Result};
-use crate::host::files::open_regular_without_links;
+use crate::base::error::{Context, Result};
+use crate::base::host::files::open_regular_without_links;
 
 const MAX_DEPTH: usize = 64;
 

@@ -14,8 +14,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Engine;
-use crate::error::{Context, Error, Result};
-use crate::text;
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
 /// How often, and how far apart, to ask while the engine is removing a container by itself.

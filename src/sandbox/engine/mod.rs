@@ -10,19 +10,19 @@ mod traits;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use archive::Archive;
 use bollard::{ClientVersion, Docker};
 use bytes::Bytes;
+pub use calls::failed;
 use http_body_util::Empty;
-use hyper::{Request, Response, body::Incoming};
+use hyper::body::Incoming;
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-
-pub use archive::Archive;
-pub use calls::failed;
 pub use traits::Traits;
 
-use crate::error::{Error, Result};
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 
 /// An engine that systemd starts on demand takes a few seconds.
 const PING_PATIENCE: Duration = Duration::from_secs(10);

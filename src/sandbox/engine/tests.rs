@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 
 use super::Kind::{self, Docker, Podman};
 use super::address::{Host, sockets};
-use crate::config::digest;
-use crate::error::Result;
+use crate::base::config::digest;
+use crate::base::error::Result;
 
 fn found(kind: Kind, home: &Path, variables: &[(&str, &str)]) -> Result<Vec<PathBuf>> {
     let variable = |name: &str| Some(variables.iter().find(|(set, _)| *set == name)?.1.to_owned());

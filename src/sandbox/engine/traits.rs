@@ -9,9 +9,9 @@ use bollard::models::SystemInfo;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Kind};
-use crate::config::digest;
-use crate::error::{Context, Result};
-use crate::host::files::create_private_directory;
+use crate::base::config::digest;
+use crate::base::error::{Context, Result};
+use crate::base::host::files::create_private_directory;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traits {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Each becomes a regular expression, and globset panics on one that is too large.
 const MAX_PATTERNS: usize = 2000;

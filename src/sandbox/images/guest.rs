@@ -10,8 +10,8 @@ use futures_util::TryStreamExt;
 
 use super::Builder;
 use super::recipe::Recipe;
-use crate::config::digest;
-use crate::error::{Context, Error, Result};
+use crate::base::config::digest;
+use crate::base::error::{Context, Error, Result};
 use crate::guest::{EXECUTABLE, SOURCES};
 use crate::sandbox::engine::{Archive, Engine, failed};
 

@@ -19,17 +19,16 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::BuildImageOptions;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use jiff::Timestamp;
-
 pub use guest::{GUEST_IN_ITS_IMAGE, image_of_guest};
+use jiff::Timestamp;
 pub use recipe::{Recipe, Recipes, inputs};
 
 use super::engine::{Engine, failed};
-use crate::config::{Directories, digest};
-use crate::error::{Context, Error, Result};
-use crate::host::files::create_private_directory;
-use crate::log::Stderr;
-use crate::text;
+use crate::base::config::{Directories, digest};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::create_private_directory;
+use crate::base::log::Stderr;
+use crate::base::text;
 
 const VERSION_LABEL: &str = "boxgate.version";
 const INPUTS_LABEL: &str = "boxgate.inputs";

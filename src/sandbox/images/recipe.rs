@@ -7,13 +7,12 @@ use bytes::Bytes;
 
 use super::dockerfile::{Selection, needs};
 use super::tool_versions::{self, Tools};
-use crate::agents::Preset;
-use crate::config::{DOCKERFILE, Settings, digest};
-use crate::error::{Context, Error, Result};
-use crate::host::files::read_unless_link;
+use crate::base::config::{DOCKERFILE, Preset, Settings, digest};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::read_unless_link;
+use crate::base::text;
 use crate::sandbox::engine::Archive;
 use crate::sandbox::leftovers::workspace_key;
-use crate::text;
 use crate::workspace::View;
 
 /// Its place in the context. No file of a project takes it, since the context gets it last.

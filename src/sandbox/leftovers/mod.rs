@@ -11,15 +11,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-
 pub use supervisor::State;
 use supervisor::Supervisor;
 
-use super::Maker;
+use super::Backend;
 use super::engine::{Engine, Kind};
-use crate::config::{Directories, digest};
-use crate::error::{Context, Error, Result};
-use crate::host::files::{create_private_directory, read_own};
+use crate::base::config::{Directories, digest};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::{create_private_directory, read_own};
 
 const RECORD_FILE: &str = "record.json";
 /// Its value is the record. The others repeat parts of it, for people and filters.
@@ -88,18 +87,18 @@ pub fn workspace_key(workspace: Option<&Path>) -> String {
 impl Entry {
     pub fn create(
         directories: &Directories,
-        maker: &Maker,
+        backend: &Backend,
         agent: &str,
         workspace: Option<&Path>,
     ) -> Result<Self> {
         let record = Record {
             id: uuid::Uuid::now_v7().simple().to_string(),
-            backend: maker.name().into(),
+            backend: backend.name().into(),
             agent: agent.into(),
             workspace: workspace.map(|workspace| workspace.to_string_lossy().into()),
             key: workspace_key(workspace),
             supervisor: Supervisor::this_process(),
-            engine: maker.containers().map(|containers| containers.engine.address()),
+            engine: backend.containers().map(|containers| containers.engine.address()),
         };
         let entry = Self { folder: directories.boxes().join(&record.id), record };
         create_private_directory(&directories.boxes())?;

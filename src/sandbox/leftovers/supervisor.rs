@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use crate::config::digest;
+use crate::base::config::digest;
 use crate::guest::contained::boot_id;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

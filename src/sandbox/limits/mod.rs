@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
-use crate::config::LimitsSection;
-use crate::guest::contained::Findings;
 pub use cgroup::finish_cgroup_removals;
 use cgroup::{Cgroup, Version};
+
+use crate::base::config::LimitsSection;
+use crate::guest::contained::Findings;
 
 /// Threads count too, and a build on a large machine has thousands.
 const DEFAULT_PROCESSES: u64 = 8192;
@@ -27,7 +28,7 @@ pub struct Limits {
     memory: Bound,
     processes: Bound,
     /// A container's, as its guest last counted them.
-    pub(super) reported: std::cell::Cell<Strikes>,
+    pub(super) reported: std::cell::Cell<LimitHits>,
 }
 
 /// The settings with their defaults. `None` is no limit.
@@ -49,7 +50,7 @@ enum Bound {
 
 /// How often each limit has struck.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Strikes {
+pub struct LimitHits {
     pub(super) memory: u64,
     pub(super) processes: u64,
 }
@@ -108,7 +109,7 @@ impl Limits {
     }
 
     pub fn prepare(wanted: LimitsSection) -> Self {
-        let wanted = Wanted::of(wanted, crate::host::kernel::memory_bytes() >> 20);
+        let wanted = Wanted::of(wanted, crate::base::host::kernel::memory_bytes() >> 20);
         let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let mut limits = Self::default();
 
@@ -179,7 +180,7 @@ impl Limits {
         if let Bound::ByGuest(most) = self.processes { Some(most) } else { None }
     }
 
-    pub fn strikes(&self) -> Strikes {
+    pub fn limit_hits(&self) -> LimitHits {
         if self.are_the_engines() {
             return self.reported.get();
         }
@@ -192,15 +193,15 @@ impl Limits {
             Version::Two => cgroup.count("memory.events", "oom_kill"),
         };
         let refusals = |cgroup: &Cgroup| cgroup.count("pids.events", "max");
-        Strikes {
+        LimitHits {
             memory: cgroup_of(&self.memory).map_or(0, kills),
             processes: cgroup_of(&self.processes).map_or(0, refusals),
         }
     }
 
     /// Names the limit that has struck since `before`. An rlimit shows only in what was printed.
-    pub fn blame(&self, before: Strikes, output: &str) -> Option<String> {
-        let now = self.strikes();
+    pub fn blame(&self, before: LimitHits, output: &str) -> Option<String> {
+        let now = self.limit_hits();
         let says_so = ["fork: ", "Cannot fork", "EAGAIN", "Resource temporarily unavailable"]
             .iter()
             .any(|words| output.contains(words));

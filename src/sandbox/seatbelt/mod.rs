@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use stage::Stage;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Never from PATH: another program of this name would be no box at all.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";

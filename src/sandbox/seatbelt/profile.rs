@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::host::files::read_beneath;
+use crate::base::text;
 use crate::guest::messages::{Cover, Covers, Decoy};
-use crate::host::files::read_beneath;
-use crate::sandbox::plan::{Mount, Plan};
-use crate::text;
+use crate::sandbox::{Mount, Plan};
 use crate::workspace::{Filter, literal};
 
 const BASE: &str = include_str!("base.sb");

@@ -7,13 +7,13 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::profile::profile;
-use crate::config::is_boxgates;
-use crate::error::{Context, Result};
+use crate::base::box_layout::BOX_HOME;
+use crate::base::config::is_boxgates;
+use crate::base::error::{Context, Result};
+use crate::base::host::files::create_private_directory;
 use crate::guest::messages::Setup;
-use crate::host::files::create_private_directory;
-use crate::sandbox::plan::{Mount, Plan};
 use crate::sandbox::relocation::Relocation;
-use crate::sandbox::{BOX_HOME, GUEST};
+use crate::sandbox::{GUEST, Mount, Plan};
 
 /// The one part of a stage that the box can write.
 pub(super) const TEMPORARY: &str = "tmp";

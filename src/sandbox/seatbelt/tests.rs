@@ -12,10 +12,10 @@ use regex_lite::{Regex, RegexBuilder};
 
 use super::Stage;
 use super::profile::profile;
-use crate::config::PathRules;
+use crate::base::box_layout::{BOX_HOME, PROXY_PORT};
+use crate::base::config::PathRules;
 use crate::guest::messages::{Cover, Covers, Decoy};
-use crate::sandbox::plan::{Mount, Plan};
-use crate::sandbox::{BOX_HOME, PROXY_PORT};
+use crate::sandbox::{Mount, Plan};
 use crate::workspace::{Access, Patterns, Rules};
 
 /// It lies below a secret's name, and would end a string or a regular expression.

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::objects::Objects;
 use super::snapshot::{self, Content, Difference, Side, Snapshot};
-use crate::config::sha256;
-use crate::host::git::Git;
+use crate::base::config::sha256;
+use crate::base::host::git::Git;
 use crate::undo::history::History;
 use crate::undo::record::{CONTENT_ID_BITS, Change, Header, Node, Record, Version};
 use crate::undo::{areas, disk, seal};

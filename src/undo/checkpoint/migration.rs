@@ -3,10 +3,9 @@
 //! That format has a file `history/N` for each turn, with its contents in `objects/`, and paths that are
 //! relative to the workspace. The copies that its undos left in `undone/` stay where they are.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
+use std::{fs, io};
 
 use super::snapshot::{Difference, Node, Snapshot};
 use super::{SNAPSHOT, convert};

@@ -14,24 +14,23 @@ mod walk;
 mod watch;
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::path::PathBuf;
+use std::{fs, io};
 
+use marker::Marker;
 pub use migration::migrate;
+use objects::Objects;
 pub use scope::{Scope, ViewScope};
+use snapshot::Snapshot;
+use walk::Walk;
+use watch::Watch;
 
 use super::codec::Codec;
 use super::disk::unless_missing;
 use super::history::{History, write_whole};
 use super::record::{Change, Header, Kind, Label, Record};
-use crate::error::{Context, Result};
-use crate::host::git::Git;
-use marker::Marker;
-use objects::Objects;
-use snapshot::Snapshot;
-use walk::Walk;
-use watch::Watch;
+use crate::base::error::{Context, Result};
+use crate::base::host::git::Git;
 
 pub const SNAPSHOT: &str = "snapshot";
 /// Names in one snapshot, which bounds memory.

@@ -7,8 +7,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::snapshot::{Content, Snapshot};
-use crate::config::sha256;
-use crate::host::files::open_regular_without_links;
+use crate::base::config::sha256;
+use crate::base::host::files::open_regular_without_links;
 use crate::undo::disk;
 use crate::undo::history::{History, create_private};
 

@@ -1,16 +1,16 @@
 //! Takes a snapshot, reading only the files whose status changed since the last one.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::{io, thread};
 
 use super::Scope;
 use super::objects::Objects;
 use super::snapshot::{Content, Entry, Node, Snapshot, Stamp, find};
 use super::watch::Watch;
-use crate::host::git::Git;
+use crate::base::host::git::Git;
 use crate::undo::areas;
 use crate::undo::disk::{self, Status, footprint};
 use crate::undo::record::{self, Time};
@@ -187,7 +187,7 @@ impl Walk<'_> {
             record::Node::Directory { mode } => return Ok((Node::Directory { mode: *mode }, None)),
             record::Node::Link { target } => {
                 let target = target.as_os_str().as_encoded_bytes();
-                let is_known = |it: &Content| it.hash == crate::config::sha256(target);
+                let is_known = |it: &Content| it.hash == crate::base::config::sha256(target);
                 let known = known.and_then(|entry| entry.node.content()).filter(is_known);
                 let target = known.map_or_else(|| self.objects.save_bytes(target), Ok)?;
                 return Ok((Node::Link { target }, None));

@@ -10,7 +10,8 @@ mod linux {
     use std::ffi::OsStr;
     use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
     use std::path::PathBuf;
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
     use rustix::io::{Errno, ioctl_fionread};
@@ -47,7 +48,9 @@ mod linux {
         }
 
         pub fn add_directory(&self, directory: BorrowedFd) {
-            if rustix::fs::fstatfs(directory).is_ok_and(|it| crate::host::kernel::is_local(&it)) {
+            if rustix::fs::fstatfs(directory)
+                .is_ok_and(|it| crate::base::host::kernel::is_local(&it))
+            {
                 self.add(path_of(directory), CHANGES);
             } else {
                 self.failed.store(true, Relaxed);

@@ -2,12 +2,11 @@
 //! to the real one, and finds no config, hook or filter there.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::{fs, io};
 
-use crate::host::git::Git;
+use crate::base::host::git::Git;
 use crate::undo::disk::{self, unless_missing};
 
 pub struct Scratch<'a> {

@@ -14,7 +14,7 @@ use super::contents::Contents;
 use super::disk::{self, Status};
 use super::git::{self, GitFile};
 use super::record::{Change, ContentId, Node, Record, RefChange};
-use crate::host::git::Git;
+use crate::base::host::git::Git;
 
 #[derive(Debug, Default)]
 pub struct Plan {

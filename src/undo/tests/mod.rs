@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 use super::record::Node;
 use super::turns::{Proposal, Undone};
 use super::{Choice, Label, Scope, Tracker};
-use crate::host::git::Git;
-use crate::host::{Programs, Tainted};
+use crate::base::host::git::Git;
+use crate::base::host::{BoxWritableDirs, Programs};
 use crate::workspace::Access;
 
 struct Project {
@@ -57,7 +57,7 @@ impl Project {
 
     /// As a new process would have it.
     fn open(&self) -> Arc<Tracker> {
-        let git = Git::new(&Programs::new(Tainted(Vec::new())), self.scratch.path());
+        let git = Git::new(&Programs::new(BoxWritableDirs(Vec::new())), self.scratch.path());
         Arc::new(Tracker::new(self.history(), self.root(), git, 1 << 30))
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Observer, View, ViewKind, Viewer, Withheld};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 type WithheldPaths = BTreeMap<PathBuf, Withheld>;
 

@@ -11,9 +11,9 @@ use rustix::io::Errno;
 use super::disk::{self, Stat};
 use super::judging::{Entry, Place};
 use super::state::{Outcome, State};
-use crate::text;
+use crate::base::text;
 use crate::workspace::rules::{Fact, Lineage};
-use crate::workspace::{Access, astray};
+use crate::workspace::{Access, link_escapes};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum New<'a> {
@@ -66,7 +66,7 @@ impl State {
             {
                 return Err(Errno::ROFS.into());
             }
-            if astray::leads_astray((&self.trees, tree), &place.lineage, &path, target) {
+            if link_escapes::leads_astray((&self.trees, tree), &place.lineage, &path, target) {
                 let why = "what is saved through it would escape the rules for its path";
                 self.tell(format!("the link {} was refused: {why}", text::path(&path)));
                 return Err(Errno::ROFS.into());

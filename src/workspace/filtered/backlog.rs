@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ffi::OsString;
 
 use super::nodes::Number;
-use crate::guest::messages::Motion;
+use crate::guest::messages::FsEvent;
 
 pub type Name = (Number, OsString);
 
@@ -26,8 +26,8 @@ type Rank = (Urgency, u64);
 #[derive(Default)]
 pub struct Backlog {
     order: BTreeMap<Rank, Name>,
-    waiting: HashMap<Name, (Rank, Vec<&'static [Motion]>)>,
-    begun: VecDeque<(Motion, Name)>,
+    waiting: HashMap<Name, (Rank, Vec<&'static [FsEvent]>)>,
+    begun: VecDeque<(FsEvent, Name)>,
     /// Of the name that is being acted out.
     current: Option<Rank>,
     arrivals: u64,
@@ -35,7 +35,7 @@ pub struct Backlog {
 
 impl Backlog {
     /// A motion is answered from the disk as it is by then, so of equal changes the last will do.
-    pub fn add(&mut self, name: Name, change: &'static [Motion], urgency: Urgency) {
+    pub fn add(&mut self, name: Name, change: &'static [FsEvent], urgency: Urgency) {
         self.arrivals += 1;
         let latest = (urgency, self.arrivals);
         let (rank, changes) = self.waiting.entry(name.clone()).or_insert((latest, Vec::new()));
@@ -47,7 +47,7 @@ impl Backlog {
     }
 
     /// Call it only when the last motion is over.
-    pub fn take(&mut self) -> Option<(Motion, Name)> {
+    pub fn take(&mut self) -> Option<(FsEvent, Name)> {
         while self.begun.is_empty() {
             self.current = None;
             let (name, (rank, changes)) = self.waiting.remove_entry(&self.order.pop_first()?.1)?;

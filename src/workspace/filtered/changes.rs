@@ -23,10 +23,10 @@ use super::judging::Place;
 use super::names::REMEMBERED_AS_MISSING;
 use super::nodes::Number;
 use super::state::State;
-use crate::guest::messages::Motion;
-use crate::text;
+use crate::base::text;
+use crate::guest::messages::FsEvent;
+use crate::secrets::names::IGNORE_FILES;
 use crate::workspace::Access;
-use crate::workspace::defaults::IGNORE_FILES;
 
 const WATCHED: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
@@ -56,7 +56,7 @@ pub struct Changes {
     pub has_echo: Arc<Condvar>,
     pub has_echoed: Arc<Condvar>,
     /// What the guest is acting out just now.
-    pub echo: Option<(Motion, Name)>,
+    pub echo: Option<(FsEvent, Name)>,
     /// The file that the guest has opened for that, and what it was then.
     pub reopened: Option<(Number, Option<Stamp>)>,
     pub has_ended: bool,
@@ -94,7 +94,7 @@ impl Changes {
         self.notifier.iter().for_each(|notifier| _ = notifier.inval_inode(INodeNo(number), 0, 0));
     }
 
-    pub fn send_echo(&mut self, name: Name, motions: &'static [Motion], urgency: Urgency) {
+    pub fn send_echo(&mut self, name: Name, motions: &'static [FsEvent], urgency: Urgency) {
         self.backlog.add(name, motions, urgency);
         self.has_echo.notify_one();
     }
@@ -342,21 +342,21 @@ impl State {
         if flags.contains(ReadFlags::CREATE) && !is_directory && !place.lineage.in_git_storage {
             self.changes.drafts.add(name.clone(), Duration::ZERO);
         }
-        let motions: &'static [Motion] = match stat.map(|stat| stat.kind()) {
+        let motions: &'static [FsEvent] = match stat.map(|stat| stat.kind()) {
             _ if !is_listed => &[],
             None if !flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) => &[],
-            None if is_directory => &[Motion::RemoveDirectory],
-            None => &[Motion::RemoveFile],
-            Some(FileType::Directory) if flags.intersects(APPEARED) => &[Motion::MakeDirectory],
-            Some(FileType::Symlink) if flags.intersects(APPEARED) => &[Motion::MakeLink],
+            None if is_directory => &[FsEvent::RemoveDirectory],
+            None => &[FsEvent::RemoveFile],
+            Some(FileType::Directory) if flags.intersects(APPEARED) => &[FsEvent::MakeDirectory],
+            Some(FileType::Symlink) if flags.intersects(APPEARED) => &[FsEvent::MakeLink],
             Some(_) if flags.intersects(APPEARED) && before.is_none() => {
-                &[Motion::MakeFile, Motion::Touch]
+                &[FsEvent::MakeFile, FsEvent::Touch]
             }
             // Whoever watches the file that it replaced hears the first.
             Some(_) if flags.intersects(APPEARED) => {
-                &[Motion::Touch, Motion::MakeFile, Motion::Touch]
+                &[FsEvent::Touch, FsEvent::MakeFile, FsEvent::Touch]
             }
-            Some(FileType::RegularFile) => &[Motion::Touch],
+            Some(FileType::RegularFile) => &[FsEvent::Touch],
             Some(_) => &[],
         };
         if !motions.is_empty() {

@@ -173,7 +173,7 @@ pub fn errno(error: std::io::Error) -> Errno {
 
 /// Whether inotify sees every change there.
 pub fn is_local(path: impl AsRef<Path>) -> bool {
-    fs::statfs(path.as_ref()).is_ok_and(|found| crate::host::kernel::is_local(&found))
+    fs::statfs(path.as_ref()).is_ok_and(|found| crate::base::host::kernel::is_local(&found))
 }
 
 pub fn age(time: Time) -> Duration {

@@ -9,16 +9,18 @@ use super::disk::Stat;
 use super::names::Told;
 use super::nodes::Number;
 use super::state::{Outcome, State};
-use crate::guest::messages::Motion;
+use crate::guest::messages::FsEvent;
 
 impl State {
     /// The kernel makes only a name that it finds missing, and removes only one that it finds.
     pub fn look_up_for_echo(&mut self, parent: Number, name: &OsStr) -> Outcome<Told> {
         let echo = self.changes.echo.as_ref();
         let kind = match echo.filter(|(_, echoed)| (echoed.0, &*echoed.1) == (parent, name)) {
-            None | Some((Motion::Touch | Motion::Reopen, _)) => return self.look_up(parent, name),
-            Some((Motion::RemoveFile, _)) => FileType::RegularFile,
-            Some((Motion::RemoveDirectory, _)) => FileType::Directory,
+            None | Some((FsEvent::Touch | FsEvent::Reopen, _)) => {
+                return self.look_up(parent, name);
+            }
+            Some((FsEvent::RemoveFile, _)) => FileType::RegularFile,
+            Some((FsEvent::RemoveDirectory, _)) => FileType::Directory,
             Some(_) => {
                 self.nodes.disown(parent, name);
                 return Ok(Told::default());

@@ -14,8 +14,8 @@ use super::admission::descend;
 use super::disk::{self, Stat};
 use super::judging::{Directory, Entry};
 use super::state::{Outcome, State};
-use crate::host::files::file_holding;
-use crate::host::git::Config;
+use crate::base::host::files::file_holding;
+use crate::base::host::git::Config;
 use crate::workspace::{Access, Action};
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;

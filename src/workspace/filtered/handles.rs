@@ -57,7 +57,7 @@ impl Source {
 
 impl Handles {
     pub fn new() -> Self {
-        let most = crate::host::kernel::allow_many_descriptors() as usize / 4;
+        let most = crate::base::host::kernel::allow_many_descriptors() as usize / 4;
         Self { all: HashMap::new(), by_file: HashMap::new(), last: 0, stand_in_bytes: 0, most }
     }
 

@@ -12,7 +12,7 @@ use super::backlog::Name;
 use super::disk::{self, Stat};
 use super::nodes::Number;
 use super::state::State;
-use crate::text;
+use crate::base::text;
 use crate::workspace::rules::{Access, Fact, Lineage};
 use crate::workspace::survey::Found;
 use crate::workspace::view::may_hide_by_evidence;

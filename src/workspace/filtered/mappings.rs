@@ -16,7 +16,7 @@ use super::disk::{self, Identity};
 use super::judging::Entry;
 use super::locks::{self, WHOLE_FILE};
 use super::state::{Outcome, State};
-use crate::text;
+use crate::base::text;
 
 /// The files through which the users of one SQLite or LMDB database share memory. Each of those
 /// programs locks the file before it maps it, so a lock keeps the host's programs out.
@@ -89,7 +89,7 @@ impl State {
 fn has_writer(pinned: impl AsFd) -> bool {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
     let Ok(file) = fs::open(disk::pinned(&pinned), flags, Mode::empty()) else { return false };
-    !crate::host::kernel::grants_lease(file, libc::F_RDLCK)
+    !crate::base::host::kernel::grants_lease(file, libc::F_RDLCK)
 }
 
 /// The box's own mappings have the same path and inode, but the device of a FUSE mount. Btrfs and

@@ -43,11 +43,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
+use surveys::{Surveys, WithheldPaths};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Observer, View, ViewKind, Viewer};
-use crate::error::{Context, Result};
-use surveys::{Surveys, WithheldPaths};
+use crate::base::error::{Context, Result};
 
 const DEVICE: &str = "/dev/fuse";
 

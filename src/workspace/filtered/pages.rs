@@ -9,7 +9,7 @@ use super::disk::{Stamp, Stat};
 use super::locks::Lock;
 use super::nodes::Number;
 use super::state::{Halt, Outcome, State};
-use crate::guest::messages::Motion;
+use crate::guest::messages::FsEvent;
 
 /// How far a request for a lock has come. It is tried again after each wait.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +68,7 @@ impl State {
     /// one when it sees a new time of modification.
     pub fn drop_pages(&mut self, number: Number) {
         if let Some(name) = self.nodes.get(number).ok().and_then(|node| node.names.last()) {
-            self.changes.send_echo(name.clone(), &[Motion::Reopen], Urgency::Stale);
+            self.changes.send_echo(name.clone(), &[FsEvent::Reopen], Urgency::Stale);
         }
     }
 

@@ -23,8 +23,8 @@ use super::nodes::Nodes;
 use super::pins::Pins;
 use super::stand_ins::{Made, StandIns};
 use super::surveys::Surveys;
-use crate::host::files::open_without_links;
-use crate::host::git::Git;
+use crate::base::host::files::open_without_links;
+use crate::base::host::git::Git;
 use crate::workspace::view::Tree;
 use crate::workspace::{Observer, View};
 

@@ -14,11 +14,12 @@ use rustix::io::Errno;
 
 use super::disk::{self, Time};
 use super::state::State;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::store::Withheld;
 use crate::workspace::rules::{Access, Fact};
 use crate::workspace::survey::{Found, Survey};
 use crate::workspace::view::{Later, Roots};
-use crate::workspace::{View, Viewer, Withheld};
+use crate::workspace::{View, Viewer};
 
 pub type WithheldPaths = BTreeMap<PathBuf, Withheld>;
 type Record = Box<dyn Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send>;

@@ -10,7 +10,7 @@ use super::disk::{Identity, Stat};
 use super::git_config::{Key, classify};
 use super::locks::{Lock, Records};
 use super::nodes::{Nodes, TOP};
-use crate::guest::messages::Motion;
+use crate::guest::messages::FsEvent;
 
 #[test]
 fn config_keys_are_harmless_only_if_listed() {
@@ -41,8 +41,8 @@ proptest! {
     fn a_backlog_holds_each_name_once_by_urgency_and_ends_on_its_last_change(
         changes in prop::collection::vec((0..5u64, 0..3usize, 0..2usize), 0..200)
     ) {
-        let kinds: [&[Motion]; 3] =
-            [&[Motion::RemoveFile], &[Motion::MakeFile, Motion::Touch], &[Motion::MakeDirectory]];
+        let kinds: [&[FsEvent]; 3] =
+            [&[FsEvent::RemoveFile], &[FsEvent::MakeFile, FsEvent::Touch], &[FsEvent::MakeDirectory]];
         let urgencies = [Urgency::Stale, Urgency::ForWatchers];
         let mut backlog = Backlog::default();
         for (parent, kind, urgency) in &changes {

@@ -15,7 +15,7 @@ use super::live::Live;
 use super::requests::Kernel;
 use super::state::State;
 use crate::guest::descriptors;
-use crate::guest::messages::Echo;
+use crate::guest::messages::ReplayedEvent;
 
 /// Threads that serve FUSE requests. Only reads and fsync run outside the state lock, so more
 /// would not help.
@@ -164,7 +164,7 @@ fn echo(shared: &Arc<Shared>) -> io::Result<()> {
             }
         };
         let Some(directory) = state.nodes.path(name.0) else { continue };
-        let echo = Echo { motion, path: directory.join(&name.1).into() };
+        let echo = ReplayedEvent { motion, path: directory.join(&name.1).into() };
         state.changes.echo = Some((motion, name));
         drop(state);
         (&*shared.guest).write_all(format!("{}\n", serde_json::json!(echo)).as_bytes())?;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::admission::is_worktrees_own;
 use super::judging::{Entry, Place};
 use super::state::State;
-use crate::host::Trail;
-use crate::host::files::read_beneath;
+use crate::base::host::Trail;
+use crate::base::host::files::read_beneath;
 use crate::workspace::git_directories::git_directory_of;
 
 const LOCK_REASON: &[u8] = b"it is outside the box\n";

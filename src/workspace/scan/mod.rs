@@ -1,22 +1,19 @@
 //! Looks for secrets by their content, in what a box can see. No result holds a value.
 
-mod detect;
-mod randomness;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, thread};
 
-use super::defaults::is_source_code;
 use super::{Access, View};
-use crate::host::files::open_regular_without_links;
-use crate::host::git::Git;
-use detect::Language;
-pub(super) use detect::{has_private_key, known_tokens};
-pub(super) use randomness::{looks_random, same_word};
+use crate::base::host::files::open_regular_without_links;
+use crate::base::host::git::Git;
+use crate::secrets::detect::{self, Language};
+use crate::secrets::names::is_source_code;
 
 pub const MAX_BYTES: u64 = 4 << 20;
 /// As far as git looks for a zero byte.

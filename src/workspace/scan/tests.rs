@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use super::detect::{Language, secrets};
+use crate::secrets::detect::{Language, secrets};
 use crate::testing::seeded;
 
 const NAMED: &str = "random value with a secret's name";

@@ -1,16 +1,16 @@
 //! Settings files that are ordinary until somebody puts a token in them. With one, such a file is
 //! hidden, and the box gets a copy without it.
 
-mod find;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 
-use super::defaults::originals;
 use super::rules::Fact;
 use super::survey::Surveyor;
-use crate::host::files::read_unless_link;
+use crate::base::host::files::read_unless_link;
+use crate::secrets::names::originals;
+use crate::secrets::tokens;
 
 pub const RULE: &str = "built in: a settings file with a token in it";
 
@@ -72,7 +72,7 @@ pub fn judge(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
     surveyor.survey.note_read(path);
     let is_harmless = match read_unless_link(path) {
         Ok(None) => true,
-        Ok(Some(text)) => find::tokens(&text).is_some_and(|tokens| {
+        Ok(Some(text)) => tokens::tokens(&text).is_some_and(|tokens| {
             tokens.is_empty() || is_committed_compose_file(surveyor, path, &text) == Some(true)
         }),
         Err(_) => false,
@@ -88,7 +88,7 @@ fn is_committed_compose_file(surveyor: &mut Surveyor, path: &Path, text: &str) -
     let (work_tree, common) = surveyor.survey.repository_of(path)?;
     let blob = surveyor.git.blob(work_tree, common, &entry.object, 1 << 20).ok()?;
     let values = |text: &str| {
-        Some(find::tokens(text)?.into_iter().map(|at| text[at].to_owned()).collect::<Vec<_>>())
+        Some(tokens::tokens(text)?.into_iter().map(|at| text[at].to_owned()).collect::<Vec<_>>())
     };
     Some(values(str::from_utf8(&blob).ok()?)? == values(text)?)
 }
@@ -100,7 +100,7 @@ pub fn copy_of(path: &Path) -> Option<Vec<u8>> {
 
 fn without_tokens(text: &str) -> Option<String> {
     let (mut copy, mut end) = (String::new(), 0);
-    for token in find::tokens(text)? {
+    for token in tokens::tokens(text)? {
         copy += &text[end..token.start];
         // A number has no quotes, and must stay a number.
         let is_number = text[token.clone()].bytes().all(|byte| byte.is_ascii_digit());

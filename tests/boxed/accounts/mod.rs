@@ -9,9 +9,9 @@ use std::process::Stdio;
 
 use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
+use toy::{CALL_MODEL, SAVE_STDIN, SHOW, SNOOP, Toy};
 
 use crate::support::{Editor, Issuer, Ledger, Ran, SECRET, World, eventually, free_port};
-use toy::{CALL_MODEL, SAVE_STDIN, SHOW, SNOOP, Toy};
 
 /// The user's end, and the program's.
 fn terminal() -> (fs::File, fs::File) {

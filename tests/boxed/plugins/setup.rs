@@ -115,7 +115,8 @@ fn the_manifest_of_the_manual_works_as_an_editor_saves_it() {
     world.boxgate(&["plugin", "call", "tickets", "reply", "id=7", "text=Hi"]).ok();
     assert_eq!(system.received()[2].body, br#"{"text":"Hi","visibility":"internal"}"#);
 
-    let blocks = include_str!("../../../docs/reference/watch.md").split("```json\n").nth(1).unwrap();
+    let blocks =
+        include_str!("../../../docs/reference/watch.md").split("```json\n").nth(1).unwrap();
     let head = manifest.trim().strip_suffix('}').unwrap();
     world.write(
         "../.config/boxgate/t.json",

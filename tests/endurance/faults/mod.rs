@@ -10,13 +10,13 @@ mod undo;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use conversation::Conversation;
 use fastrand::Rng;
 use serde_json::json;
+use site::Site;
 
 use crate::number_from;
 use crate::support::*;
-use conversation::Conversation;
-use site::Site;
 
 /// After these the home is a new one, so that first launches get their faults too.
 const ROUNDS_PER_SITE: u64 = 20;

@@ -1,0 +1,148 @@
+//! Where each line from a box goes. Every byte of it is untrusted.
+
+use serde_json::{Value, json};
+
+use super::sessions::Ending;
+use super::{BoxId, Effect, Purpose, Relay, Sent, Surroundings, screen};
+use crate::base::jsonrpc::{Id, Kind, Line, Malformed, Message, RpcError};
+use crate::base::text;
+
+const MAX_STRAY_BYTES: usize = 2000;
+
+impl<S: Surroundings> Relay<S> {
+    /// Whether no effect waits, and the editor's queue has room.
+    pub fn is_only_forwarding(&self, queue_bytes: usize) -> bool {
+        self.effects.is_empty() && self.to_editor.len() <= queue_bytes
+    }
+
+    pub fn handle_agent_line(&mut self, from: BoxId, mut line: Line) {
+        let Malformed { error, id, is_response } = match self.template.read(&mut line) {
+            Ok(message) => return self.route_from_agent(from, &message),
+            Err(malformed) => malformed,
+        };
+        let stray = match (&id, &line) {
+            (None, Line::Complete(bytes))
+                if error.code == RpcError::UNPARSABLE || !bytes.starts_with(b"{") =>
+            {
+                String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_STRAY_BYTES)]).into_owned()
+            }
+            // The message itself may hold a prompt.
+            _ => format!("(a message was dropped: {})", error.message),
+        };
+        self.effects.extend(Some(stray).filter(|stray| !stray.is_empty()).map(Effect::Stray));
+        match id {
+            Some(id) if is_response => {
+                let unusable = RpcError::internal(format!(
+                    "boxgate: the agent's answer was refused: {}",
+                    error.message
+                ));
+                self.handle_response(from, &id, Err(unusable));
+            }
+            Some(id) => self.write_now(from, |outgoing| outgoing.respond(&id, Err(error))),
+            None => {}
+        }
+    }
+
+    pub(super) fn route_from_agent(&mut self, from: BoxId, message: &Message) {
+        match &message.kind {
+            Kind::Notification(method) if method == "session/update" => {
+                self.handle_update(from, message)
+            }
+            Kind::Notification(method) if method == "$/cancel_request" => {
+                self.withdraw_call(from, &message.params()["requestId"])
+            }
+            // Any other method could be a request in disguise, which some editors would carry out.
+            Kind::Notification(method)
+                if method.starts_with('_') || method == "elicitation/complete" =>
+            {
+                self.pass_notification(from, message)
+            }
+            Kind::Notification(method) => tracing::debug!(
+                "the notification {} was dropped",
+                text::shortened(&text::one_line(method), 80)
+            ),
+            Kind::Request(id, method) => self.handle_call(from, id, method, message),
+            Kind::Success(id) => self.handle_response(from, id, Ok(message)),
+            Kind::Failure(id) => self.handle_response(from, id, message.outcome().map(|_| message)),
+        }
+    }
+
+    fn pass_notification(&mut self, from: BoxId, message: &Message) {
+        let Some(agent) = self.boxes.get(&from).filter(|_| self.handshake.is_done()) else {
+            return;
+        };
+        let session = message
+            .session
+            .as_deref()
+            .map(|name| agent.sessions.get(name).and_then(|key| self.sessions.get(key)));
+        if matches!(session, Some(None)) {
+            return;
+        }
+        let name = session.flatten().map(|session| session.name.as_str());
+        let mut value = message.value();
+        if value.get_mut("params").is_some_and(screen::all_text) {
+            name.into_iter().for_each(|name| value["params"]["sessionId"] = json!(name));
+            self.to_editor.value(&value);
+        } else {
+            self.to_editor.forward(message, None, name);
+        }
+    }
+
+    fn handle_response(&mut self, from: BoxId, id: &Id, response: Result<&Message, RpcError>) {
+        let number =
+            id.number().filter(|number| self.sent.get(number).is_some_and(|sent| sent.to == from));
+        let Some(Sent { editors_id, purpose, .. }) =
+            number.and_then(|number| self.sent.remove(&number))
+        else {
+            return;
+        };
+        let outcome = || response.clone().and_then(Message::outcome);
+        let editors_id = match (purpose, editors_id) {
+            (Purpose::Handshake, _) => return self.finish_handshake(from, outcome()),
+            (Purpose::Reauthenticate, _) => return self.release_waiting(from),
+            (Purpose::Restore(key, step), _) => {
+                return self.continue_restoring(key, step, outcome());
+            }
+            (_, None) => return,
+            (Purpose::Open(key), Some(editors_id)) => {
+                return self.finish_opening(key, &editors_id, outcome());
+            }
+            (Purpose::Prompt(key), Some(editors_id)) => {
+                return self.finish_prompt(key, &editors_id, response);
+            }
+            (Purpose::Configure(key, setting), Some(editors_id)) if response.is_ok() => {
+                let mut result = outcome().unwrap_or(Value::Null);
+                screen::all_text(&mut result);
+                if let Some(session) = self.sessions.get_mut(&key) {
+                    if setting.method == "session/set_config_option" {
+                        session.add_policy_option(&mut result);
+                    }
+                    session.settings.insert(setting.name.clone(), setting);
+                }
+                return self.answer(&editors_id, Ok(result));
+            }
+            (purpose, Some(editors_id)) => {
+                match purpose {
+                    Purpose::End(key, ending) if response.is_ok() || ending == Ending::Close => {
+                        self.end_session(key, ending)
+                    }
+                    Purpose::Forget(name) if response.is_ok() => {
+                        self.effects.push_back(Effect::Forget(name))
+                    }
+                    Purpose::Authenticate(params) if response.is_ok() => {
+                        self.handshake.authentication = Some(params)
+                    }
+                    _ => {}
+                }
+                editors_id
+            }
+        };
+        match response {
+            Ok(message) => self.to_editor.forward(message, Some(&editors_id), None),
+            Err(error) => self.answer(&editors_id, Err(error)),
+        }
+        if self.boxes.get(&from).is_some_and(|agent| agent.sessions.is_empty()) {
+            self.stop_unused_soon();
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The policy as a session option beside the agent's own, and the memory of what the user set.
+
+use serde_json::{Value, json};
+
+use super::from_editor::Progress;
+use super::sessions::Session;
+use super::{Relay, SessionKey, Surroundings};
+use crate::base::config::Policy;
+use crate::base::jsonrpc::{Id, RpcError};
+
+pub(super) const POLICY_OPTION: &str = "boxgate.policy";
+const MODE: &str = "";
+
+/// A request that set a mode or an option.
+#[derive(Debug, Clone)]
+pub(super) struct Setting {
+    pub name: String,
+    pub method: &'static str,
+    pub params: Value,
+}
+
+impl Setting {
+    pub fn of(method: &str, params: impl FnOnce() -> Value) -> Option<Self> {
+        let method = ["session/set_mode", "session/set_config_option"]
+            .into_iter()
+            .find(|known| *known == method)?;
+        let params = params();
+        Some(Self { name: params["configId"].as_str().unwrap_or(MODE).to_owned(), method, params })
+    }
+
+    pub fn mode(mode: &Value) -> Self {
+        Self { name: MODE.into(), method: "session/set_mode", params: json!({ "modeId": mode }) }
+    }
+}
+
+impl Session {
+    /// Every list of options replaces the last, so each needs ours.
+    pub fn add_policy_option(&mut self, holder: &mut Value) {
+        if !holder.is_object() {
+            *holder = json!({});
+        }
+        if let Some(options) = holder["configOptions"].as_array() {
+            let is_agents = |option: &&Value| {
+                !option["id"].as_str().is_some_and(|id| id.starts_with("boxgate."))
+            };
+            self.thread.agents_options = options.iter().filter(is_agents).cloned().collect();
+        }
+        holder["configOptions"] = self
+            .thread
+            .agents_options
+            .iter()
+            .cloned()
+            .chain([policy_option(self.policy)])
+            .collect();
+    }
+
+    /// An option that the agent has since changed by itself is restored as it last stood.
+    pub fn follow_agents_options(&mut self) {
+        for option in &self.thread.agents_options {
+            if let Some(setting) = option["id"]
+                .as_str()
+                .and_then(|id| self.settings.get_mut(id))
+                .filter(|setting| setting.name != MODE)
+            {
+                setting.params["value"] = option["currentValue"].clone();
+            }
+        }
+    }
+
+    /// Last to be sent first.
+    pub fn settings_to_restore(&self) -> Vec<Setting> {
+        self.settings.values().rev().cloned().collect()
+    }
+}
+
+fn policy_option(current: Policy) -> Value {
+    let choice = |policy: Policy| {
+        let (name, description) = match policy {
+            Policy::Plan => ("Box: Plan", "The project is read-only"),
+            Policy::Ask => ("Box: Ask", "Asks before commands and edits that no grant covers"),
+            Policy::Auto => {
+                ("Box: Auto", "Works in the box unasked; still asks before anything leaves it")
+            }
+        };
+        json!({ "value": policy.name(), "name": name, "description": description })
+    };
+    json!({
+        "id": POLICY_OPTION,
+        "name": "Box policy",
+        "description": "What boxgate lets the agent do",
+        "type": "select",
+        "currentValue": current.name(),
+        "options": Policy::ALL.map(choice),
+    })
+}
+
+impl<S: Surroundings> Relay<S> {
+    /// The answer comes only once the session is in a box that enforces the policy.
+    pub(super) fn switch_policy(&mut self, key: SessionKey, id: &Id, value: &Value) -> Progress {
+        let Some(policy) = value.as_str().and_then(Policy::named) else {
+            self.answer(
+                id,
+                Err(RpcError::invalid_params("the policy is one of plan, ask and auto")),
+            );
+            return Progress::Done;
+        };
+        let Some(session) = self.sessions.get_mut(&key) else { return Progress::Done };
+        let agent = session.in_box().and_then(|id| self.boxes.get(&id));
+        let must_move = agent.is_some_and(|agent| agent.spec.writable == (policy == Policy::Plan));
+        if must_move && session.turn.is_some() {
+            // The gate can be strict at once; only the box has to wait.
+            session.policy = session.policy.min(policy);
+            self.tell(
+                key,
+                &format!(
+                    "The session moves to a box for the `{}` policy when this turn ends.",
+                    policy.name()
+                ),
+            );
+            return Progress::Blocked;
+        }
+        session.policy = policy;
+        if must_move {
+            self.leave_box(key);
+            self.restore(key);
+            return Progress::Blocked;
+        }
+        let mut result = json!({});
+        session.add_policy_option(&mut result);
+        self.effects.push_back(session.remember());
+        self.answer(id, Ok(result));
+        Progress::Done
+    }
+}

@@ -1,0 +1,158 @@
+//! Takes out of a message whatever would make the editor fetch or open something on the host.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::{OWN_ID_PREFIX, Sight};
+use crate::acp::markdown::without_images;
+use crate::base::jsonrpc::RpcError;
+use crate::base::quote::code_span;
+
+const MAX_PATHS: usize = 500;
+
+/// No editor renders these as Markdown, and a changed one would be wrong.
+const VERBATIM: [&str; 15] = [
+    "_meta",
+    "oldText",
+    "newText",
+    "data",
+    "blob",
+    "path",
+    "uri",
+    "cwd",
+    "id",
+    "toolCallId",
+    "terminalId",
+    "sessionId",
+    "value",
+    "currentValue",
+    "currentModeId",
+];
+
+/// Screens every other string, those of unknown fields too. Returns whether any changed.
+pub fn all_text(value: &mut Value) -> bool {
+    match value {
+        Value::String(text) => match without_images(text) {
+            Cow::Owned(screened) => std::mem::replace(text, screened) != *text,
+            Cow::Borrowed(_) => false,
+        },
+        Value::Array(items) => {
+            items.iter_mut().fold(false, |changed, item| all_text(item) | changed)
+        }
+        Value::Object(fields) => fields.iter_mut().fold(false, |changed, (key, field)| {
+            // Editors show these as JSON in a fence, which one line of JSON text cannot close.
+            let is_fenced = matches!(key.as_str(), "rawInput" | "rawOutput") && !field.is_string();
+            (!is_fenced && !VERBATIM.contains(&key.as_str()) && all_text(field)) | changed
+        }),
+        _ => false,
+    }
+}
+
+pub fn error(mut error: RpcError) -> RpcError {
+    error.message = without_images(&error.message).into_owned();
+    // Zed appends the data to the message.
+    fn every_string(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(every_string),
+            Value::Object(fields) => fields.values_mut().for_each(every_string),
+            other => _ = all_text(other),
+        }
+    }
+    error.data.as_deref_mut().into_iter().for_each(every_string);
+    error
+}
+
+/// Drops the locations, diffs and links that an editor would open outside what the box sees.
+pub fn paths(update: &mut Value, sight: &dyn Fn(&Path) -> Sight) -> bool {
+    // Each look costs system calls on the relay's thread, so past a number all count as outside.
+    let looks = std::cell::Cell::new(0);
+    let sight = |path: &Path| {
+        if looks.replace(looks.get() + 1) < MAX_PATHS { sight(path) } else { Sight::Outside }
+    };
+    let is_visible =
+        |path: &Value| path.as_str().is_some_and(|path| sight(Path::new(path)) == Sight::Visible);
+    let mut is_changed = false;
+    if let Some(locations) = update.get_mut("locations").and_then(Value::as_array_mut) {
+        is_changed |=
+            locations.extract_if(.., |location| !is_visible(&location["path"])).count() > 0;
+    }
+    let Some(items) = update.get_mut("content").and_then(Value::as_array_mut) else {
+        return is_changed;
+    };
+    // Our terminals are shown in tool calls of our own.
+    let is_our_terminal = |item: &mut Value| {
+        item["terminalId"].as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX))
+    };
+    is_changed |=
+        items.extract_if(.., |item| !item.is_object() || is_our_terminal(item)).count() > 0;
+    for item in items {
+        if item["type"] == "diff" && !is_visible(&item["path"]) {
+            let text = format!(
+                "A change to {}, which is no visible file of the project.",
+                code_span(item["path"].as_str().unwrap_or_default())
+            );
+            *item = json!({ "type": "content", "content": { "type": "text", "text": text } });
+            is_changed = true;
+        }
+        let is_wrapped = item["type"] == "content";
+        let block = if is_wrapped { &mut item["content"] } else { item };
+        let uri = block["uri"].as_str().or(block["resource"]["uri"].as_str());
+        // Only a plain link to a visible file is left for the editor to make a link of.
+        let is_plain = |uri: &str| {
+            !uri.contains(['!', '<', '[', '\n'])
+                && path_in(uri).is_some_and(|path| sight(&path) == Sight::Visible)
+        };
+        if uri.is_some_and(|uri| !is_plain(uri)) {
+            chunk_as_text(block)
+                .into_iter()
+                .for_each(|text| *block = json!({ "type": "text", "text": text }));
+            is_changed = true;
+        }
+    }
+    is_changed
+}
+
+/// The text that stands for a block. `None` for an image or sound that brings its own data.
+pub fn chunk_as_text(block: &mut Value) -> Option<String> {
+    if (block["type"] == "image" || block["type"] == "audio")
+        && block["data"].as_str().is_some_and(|data| !data.is_empty())
+    {
+        remove(block, "", "uri");
+        return None;
+    }
+    let uri = block["uri"].as_str().or(block["resource"]["uri"].as_str());
+    let text = block["text"].as_str().or(block["resource"]["text"].as_str());
+    Some(
+        [uri.map(|uri| format!(" {} ", code_span(uri))), text.map(str::to_owned)]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
+}
+
+/// The file that a `file:` URI, an editor's own scheme, or a bare path names.
+pub fn path_in(uri: &str) -> Option<PathBuf> {
+    let Ok(url) = url::Url::parse(uri) else { return Some(PathBuf::from(uri)) };
+    let in_query =
+        url.query_pairs().find(|(key, _)| key == "path").map(|(_, path)| PathBuf::from(&*path));
+    if url.scheme() == "file" {
+        url.to_file_path().ok()
+    } else {
+        in_query.filter(|_| url.scheme() == "zed")
+    }
+}
+
+/// `parent` must be an object. Whatever else stood at `key` is replaced by an empty one.
+pub fn object_at<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
+    if !parent[key].is_object() {
+        parent[key] = json!({});
+    }
+    &mut parent[key]
+}
+
+pub fn remove(value: &mut Value, pointer: &str, key: &str) -> Option<Value> {
+    value.pointer_mut(pointer)?.as_object_mut()?.shift_remove(key)
+}

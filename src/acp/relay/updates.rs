@@ -1,0 +1,321 @@
+//! What reaches the editor's thread: the agent's updates, screened, and boxgate's own notices.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::options::Setting;
+use super::sessions::{Attachment, Session};
+use super::{
+    BoxId, NOTICE_START, OWN_ID_PREFIX, OwnCommand, Purpose, Relay, SessionKey, Sight,
+    Surroundings, screen,
+};
+use crate::acp::markdown::ImageScreen;
+use crate::base::jsonrpc::{Message, Outgoing};
+
+/// The editor joins the chunks of each kind into one Markdown document.
+const CHUNK_KINDS: [&str; 5] = [
+    "agent_message_chunk",
+    "agent_thought_chunk",
+    "user_message_chunk",
+    "compaction_summary_chunk",
+    "session_message_chunk",
+];
+const MAX_EARLY_BYTES: usize = 4 << 20;
+const MAX_NOTICES: usize = 20;
+const MAX_REMEMBERED_CALLS: usize = 64;
+const MAX_REMEMBERED_BYTES: usize = 1 << 20;
+
+/// What the relay knows of the editor's picture of one session.
+#[derive(Default)]
+pub(super) struct Thread {
+    screens: [ImageScreen; CHUNK_KINDS.len()],
+    /// The kind and message id of the last thing sent, if that was a chunk.
+    streaming: Option<(usize, Option<String>)>,
+    /// A permission request may carry less than the updates before it.
+    tool_calls: BTreeMap<String, Map<String, Value>>,
+    notices: Vec<String>,
+    pub agents_options: Vec<Value>,
+    has_commands: bool,
+}
+
+impl std::fmt::Debug for Thread {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Thread").finish_non_exhaustive()
+    }
+}
+
+impl Thread {
+    fn screen<'a>(&mut self, kind: usize, message: Option<&str>, text: &'a str) -> Cow<'a, str> {
+        if !self
+            .streaming
+            .as_ref()
+            .is_some_and(|(last, id)| *last == kind && id.as_deref() == message)
+        {
+            self.screens[kind].maybe_new_document();
+            self.streaming = Some((kind, message.map(str::to_owned)));
+        }
+        self.screens[kind].screen(text)
+    }
+
+    fn screen_agents<'a>(
+        &mut self,
+        kind: usize,
+        message: Option<&str>,
+        text: &'a str,
+    ) -> Cow<'a, str> {
+        match text.strip_prefix(NOTICE_START) {
+            Some(rest) => {
+                let disowned = format!("\n\n**The agent, in boxgate's name:**{rest}");
+                self.screen(kind, message, &disowned).into_owned().into()
+            }
+            None => self.screen(kind, message, text),
+        }
+    }
+
+    pub fn break_text(&mut self) {
+        self.streaming = None;
+    }
+
+    pub fn hold_notice(&mut self, notice: String) {
+        if self.notices.len() < MAX_NOTICES && !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+
+    pub fn forget_tool_calls(&mut self) {
+        self.tool_calls.clear();
+    }
+
+    /// Fills in what a request's tool call leaves out.
+    pub fn complete(&self, tool_call: &mut Value) {
+        let known = tool_call["toolCallId"].as_str().and_then(|id| self.tool_calls.get(id));
+        for (key, value) in known.into_iter().flatten() {
+            if is_blank(&tool_call[key]) {
+                tool_call[key] = value.clone();
+            }
+        }
+    }
+
+    fn note_tool_call(&mut self, update: &Value, size: usize) {
+        let Some(id) = update["toolCallId"].as_str() else { return };
+        let is_over = update["status"] == "completed" || update["status"] == "failed";
+        if is_over || size > MAX_REMEMBERED_BYTES {
+            self.tool_calls.remove(id);
+        } else if self.tool_calls.len() < MAX_REMEMBERED_CALLS || self.tool_calls.contains_key(id) {
+            let fields = ["title", "name", "kind", "rawInput", "content", "locations"]
+                .into_iter()
+                .filter(|key| !is_blank(&update[key]));
+            self.tool_calls
+                .entry(id.to_owned())
+                .or_default()
+                .extend(fields.map(|key| (key.to_owned(), update[key].clone())));
+        }
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null()
+        || value.as_object().is_some_and(Map::is_empty)
+        || value.as_array().is_some_and(Vec::is_empty)
+}
+
+impl Session {
+    pub fn send(&mut self, to_editor: &mut Outgoing, update: Value) {
+        self.thread.break_text();
+        to_editor.notify("session/update", &json!({ "sessionId": self.name, "update": update }));
+    }
+
+    /// Our text joins the agent's in one document, so it passes the same screen.
+    fn say(&mut self, to_editor: &mut Outgoing, markdown: &str) {
+        self.thread.break_text();
+        let text = self.thread.screen(0, None, markdown);
+        self.send(
+            to_editor,
+            json!({ "sessionUpdate": CHUNK_KINDS[0], "content": { "type": "text", "text": text } }),
+        );
+    }
+
+    /// Returns whether the update was changed.
+    fn screen_update(
+        &mut self,
+        update: &mut Value,
+        size: usize,
+        sight: &dyn Fn(&std::path::Path) -> Sight,
+    ) -> bool {
+        let kind = update["sessionUpdate"].as_str().unwrap_or_default().to_owned();
+        if let Some(kind) = CHUNK_KINDS.iter().position(|known| *known == kind) {
+            let message = update["messageId"].as_str().map(str::to_owned);
+            return match screen::chunk_as_text(&mut update["content"]) {
+                Some(text) => {
+                    update["content"] = json!({ "type": "text", "text": self.thread.screen_agents(kind, message.as_deref(), &text) });
+                    true
+                }
+                // The editor writes a word of its own for it.
+                None => {
+                    self.thread.screen(kind, message.as_deref(), "`Image`");
+                    self.thread.break_text();
+                    true
+                }
+            };
+        }
+        self.thread.break_text();
+        if kind.starts_with("tool_call") {
+            self.thread.note_tool_call(update, size);
+        }
+        let is_changed = screen::paths(update, sight) | screen::all_text(update);
+        match kind.as_str() {
+            "config_option_update" => {
+                self.add_policy_option(update);
+                self.follow_agents_options();
+            }
+            "available_commands_update" => {
+                let is_agents = |command: &&Value| {
+                    !OwnCommand::descriptions().iter().any(|own| own["name"] == command["name"])
+                };
+                let agents = update["availableCommands"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter(is_agents)
+                    .cloned();
+                update["availableCommands"] = agents.chain(OwnCommand::descriptions()).collect();
+                self.thread.has_commands = true;
+            }
+            "current_mode_update" => {
+                let setting = Setting::mode(&update["currentModeId"]);
+                self.settings.insert(setting.name.clone(), setting);
+                return is_changed;
+            }
+            _ => return is_changed,
+        }
+        true
+    }
+}
+
+impl<S: Surroundings> Relay<S> {
+    pub(super) fn handle_update(&mut self, from: BoxId, message: &Message) {
+        let key = self
+            .boxes
+            .get(&from)
+            .zip(message.session.as_deref())
+            .and_then(|(agent, name)| agent.sessions.get(name));
+        let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else {
+            return self.keep_if_early(from, message);
+        };
+        let chunk = &message.chunk;
+        let is_replay = !matches!(chunk.kind.as_deref(), Some("available_commands_update"));
+        if is_replay && matches!(session.attachment, Attachment::Restoring(_)) {
+            return;
+        }
+
+        let kind = CHUNK_KINDS.iter().position(|known| chunk.kind.as_deref() == Some(known));
+        let mut value = if let (Some(kind), Some("text"), Some(text)) =
+            (kind, chunk.content_type.as_deref(), &chunk.text)
+        {
+            let Cow::Owned(screened) =
+                session.thread.screen_agents(kind, chunk.message.as_deref(), text)
+            else {
+                return self.to_editor.forward(message, None, Some(&session.name));
+            };
+            let mut value = message.value();
+            value["params"]["update"]["content"]["text"] = json!(screened);
+            value
+        } else {
+            let mut value = message.value();
+            let update = &mut value["params"]["update"];
+            let is_ours = |id: &Value| id.as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX));
+            let terminals = ["terminal_info", "terminal_output", "terminal_exit"]
+                .map(|key| &update["_meta"][key]["terminal_id"]);
+            if chunk.kind.is_none()
+                || is_ours(&update["toolCallId"])
+                || terminals.into_iter().any(is_ours)
+            {
+                return;
+            }
+            let is_changed = session
+                .screen_update(update, message.weight, &|path| self.surroundings.sight(from, path));
+            if let Some(title) = update["title"]
+                .as_str()
+                .filter(|_| update["sessionUpdate"] == "session_info_update")
+            {
+                session.title = Some(title.chars().take(200).collect());
+                self.effects.push_back(session.remember());
+            }
+            if !is_changed {
+                return self.to_editor.forward(message, None, Some(&session.name));
+            }
+            value
+        };
+        value["params"]["sessionId"] = json!(session.name);
+        self.to_editor.value(&value);
+    }
+
+    /// An editor drops updates for a session that it has not been told of yet.
+    fn keep_if_early(&mut self, from: BoxId, message: &Message) {
+        let is_opening = self.sent.values().any(|sent| {
+            sent.to == from && matches!(sent.purpose, Purpose::Open(_) | Purpose::Restore(..))
+        });
+        if let Some(agent) = self
+            .boxes
+            .get_mut(&from)
+            .filter(|agent| is_opening && agent.early_bytes + message.text.len() <= MAX_EARLY_BYTES)
+        {
+            agent.early_bytes += message.text.len();
+            agent.early_updates.push(message.text.to_owned());
+        }
+    }
+
+    pub(super) fn release_early_updates(&mut self, id: BoxId) {
+        let Some(agent) = self.boxes.get_mut(&id) else { return };
+        agent.early_bytes = 0;
+        for line in std::mem::take(&mut agent.early_updates) {
+            Message::parse(line.as_bytes())
+                .iter()
+                .for_each(|message| self.handle_update(id, message));
+        }
+    }
+
+    pub(super) fn announce_commands(&mut self, key: SessionKey) {
+        if let Some(session) =
+            self.sessions.get_mut(&key).filter(|session| !session.thread.has_commands)
+        {
+            let update = json!({ "sessionUpdate": "available_commands_update", "availableCommands": OwnCommand::descriptions() });
+            session.send(&mut self.to_editor, update);
+        }
+    }
+
+    /// An update of boxgate's own making. The caller has made its text safe.
+    pub fn send_update(&mut self, key: SessionKey, update: Value) {
+        if let Some(session) = self.sessions.get_mut(&key) {
+            session.send(&mut self.to_editor, update);
+        }
+    }
+
+    pub fn say(&mut self, key: SessionKey, markdown: &str) {
+        if let Some(session) = self.sessions.get_mut(&key) {
+            session.say(&mut self.to_editor, markdown);
+        }
+    }
+
+    /// Says it now if a turn is open, else when the next one begins.
+    pub fn tell(&mut self, key: SessionKey, notice: &str) {
+        self.sessions
+            .entry(key)
+            .and_modify(|session| session.thread.hold_notice(notice.to_owned()));
+        if self.open_turn(key).is_some() {
+            self.tell_held_notices(key);
+        }
+    }
+
+    pub(super) fn tell_held_notices(&mut self, key: SessionKey) {
+        let notices =
+            self.sessions.get_mut(&key).map(|session| std::mem::take(&mut session.thread.notices));
+        notices.iter().flatten().for_each(|notice| self.tell_now(key, notice));
+    }
+
+    pub fn tell_now(&mut self, key: SessionKey, notice: &str) {
+        self.say(key, &format!("{NOTICE_START} {notice}\n\n"));
+    }
+}

@@ -1,0 +1,245 @@
+//! The editor's MCP servers. Their variables, headers and URLs hold the user's tokens, so each
+//! either enters the box without them, or stays outside and answers on the box's loopback.
+
+mod approvals;
+mod calls;
+mod on_host;
+mod placement;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::rc::Rc;
+
+use approvals::{Approvals, HostCommand};
+use futures_util::StreamExt;
+use placement::{Outside, Placement, Program};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Server, SessionContext};
+use crate::acp::relay::BoxId;
+use crate::base::box_layout::{BRIDGE_PORT, MCP_PORT};
+use crate::base::denial::Denial;
+use crate::base::error::Error;
+use crate::base::net::Destination;
+use crate::base::quote::code_span;
+use crate::gate::{Request, Subject};
+use crate::guest::messages::BRIDGE;
+use crate::launch::{App, BoxGate};
+use crate::network;
+use crate::network::{Dialer, Mailboxes, Remote, Usher};
+use crate::sandbox::{Arrival, Command, Event, GUEST};
+
+/// The box chooses how often it connects, and each connection is a process on the host.
+const MAX_RUNNING: usize = 32;
+const HAS_ALL: &str = r#"command -v "$1" || exit; shift; for f; do test -e "$f" || exit; done"#;
+
+#[derive(Default)]
+pub struct McpServers {
+    /// What each box was given. A number means something only in its own box.
+    given: RefCell<HashMap<BoxId, Given>>,
+    approvals: Approvals,
+}
+
+#[derive(Default)]
+struct Given {
+    outside: Vec<Rc<Fronted>>,
+    /// Whether the box has their programs shows only once it runs.
+    unchecked: Vec<(String, Program)>,
+    /// Left out until the user has answered. There is one for each `[mcp.NAME]` table at most.
+    unapproved: BTreeMap<String, HostCommand>,
+}
+
+struct Fronted {
+    name: String,
+    outside: Outside,
+    mailboxes: Mailboxes,
+    running: Semaphore,
+}
+
+/// One server, as one box reaches it.
+struct Front {
+    server: Rc<Fronted>,
+    box_gate: Rc<BoxGate>,
+}
+
+impl McpServers {
+    /// The list as this box may have it, and what to tell the user.
+    pub fn for_box(
+        &self,
+        app: &App,
+        (id, workspace): (BoxId, &Path),
+        servers: Vec<Value>,
+    ) -> (Vec<Value>, Vec<String>) {
+        let (mut kept, mut notices) = (Vec::new(), Vec::new());
+        let settings = std::cell::LazyCell::new(|| app.settings(Some(workspace)));
+        for server in servers {
+            let name = server["name"].as_str().unwrap_or_default().to_owned();
+            let entry = settings.as_ref().map(|settings| settings.mcp.get(&name));
+            let placed = entry
+                .map_err(Error::clone)
+                .and_then(|entry| placement::place(&server, entry.unwrap_or(&Default::default())));
+            let mut boxes = self.given.borrow_mut();
+            let given = boxes.entry(id).or_default();
+            match placed {
+                Ok(Placement::Nowhere) => {}
+                Ok(Placement::InBox { program, withheld }) => {
+                    notices.extend((!withheld.is_empty()).then(|| lacks(&name, &withheld)));
+                    kept.push(program.entry(&name));
+                    given.unchecked.retain(|(earlier, _)| *earlier != name);
+                    given.unchecked.push((name, program));
+                }
+                Ok(Placement::Outside(Outside::Program(program))) => {
+                    let command = HostCommand::new(&name, &program);
+                    match self.approvals.answer_for(&command, &app.store) {
+                        Some(true) => {
+                            kept.push(given.front(name, Outside::Program(program), &Value::Null))
+                        }
+                        Some(false) => notices.push(command.refusal()),
+                        None => _ = given.unapproved.insert(name, command),
+                    }
+                }
+                Ok(Placement::Outside(outside)) => {
+                    kept.push(given.front(name, outside, &server["type"]))
+                }
+                Err(failure) => notices.push(notice(&name, &failure)),
+            }
+        }
+        (kept, notices)
+    }
+
+    pub fn forget(&self, id: BoxId) {
+        self.given.borrow_mut().remove(&id);
+    }
+
+    /// Serves a connection to `MCP_PORT` or `BRIDGE_PORT`.
+    pub async fn serve(
+        &self,
+        (id, port): (BoxId, u16),
+        stream: Arrival,
+        box_gate: Rc<BoxGate>,
+        dialer: &Dialer,
+    ) {
+        let find = |number: &str| {
+            let server =
+                self.given.borrow().get(&id)?.outside.get(number.parse::<usize>().ok()?)?.clone();
+            // The user may have revoked the grant since the session opened.
+            if let Outside::Program(program) = &server.outside {
+                let command = HostCommand::new(&server.name, program);
+                if self.approvals.answer_for(&command, &box_gate.app.store) != Some(true) {
+                    box_gate.prompter.tell(command.refusal());
+                    return None;
+                }
+            }
+            Some(Front { server, box_gate: box_gate.clone() })
+        };
+        match port {
+            BRIDGE_PORT => on_host::serve(stream, box_gate.clone(), find).await,
+            _ => network::serve_remotes(stream, dialer, find).await,
+        }
+    }
+}
+
+impl Given {
+    /// The entry by which the box reaches the server.
+    fn front(&mut self, name: String, outside: Outside, kind: &Value) -> Value {
+        let is_program = matches!(outside, Outside::Program(_));
+        let known =
+            self.outside.iter().position(|known| known.name == name && known.outside == outside);
+        let number = known.unwrap_or_else(|| {
+            let (mailboxes, running) = (Mailboxes::default(), Semaphore::new(MAX_RUNNING));
+            self.outside.push(Rc::new(Fronted { name: name.clone(), outside, mailboxes, running }));
+            self.outside.len() - 1
+        });
+        if is_program {
+            return bridge(&name, &number.to_string());
+        }
+        let url = format!("http://127.0.0.1:{MCP_PORT}/{number}");
+        json!({ "type": kind, "name": name, "url": url, "headers": [] })
+    }
+}
+
+impl Server {
+    pub(super) async fn mention_missing_mcp_servers(self: &Rc<Self>, visit: &SessionContext) {
+        let take = |given: &mut Given| std::mem::take(&mut given.unchecked);
+        let unchecked = self.mcp.given.borrow_mut().get_mut(&visit.session.in_box).map(take);
+        for (name, Program { command, args, .. }) in unchecked.unwrap_or_default() {
+            let files = args.iter().filter(|arg| arg.starts_with('/') && Path::new(arg).is_file());
+            let needed: Vec<_> = [&command].into_iter().chain(files).map(String::as_str).collect();
+            let argv = ["/bin/sh", "-c", HAS_ALL, "sh"].iter().chain(&needed).map(Into::into);
+            let mut check = Command::new(argv.collect());
+            check.timeout = Some(Command::CAPTURE_TIMEOUT);
+            let is_missing = async |event| matches!(event, Event::Done(done) if done.exit_code.is_some_and(|code| code != 0));
+            if Box::pin(visit.live.runner.run(check).any(is_missing)).await {
+                let failure = Error::new(format!("the box lacks {}", needed.join(" or ")))
+                    .fix(format!("{}, or add its folder to workspace.companions", to_host(&name)));
+                self.with(|relay| relay.tell(visit.key, &notice(&name, &failure)));
+            }
+        }
+    }
+}
+
+impl Usher for Front {
+    fn remote(&self) -> Option<(&Remote, &Mailboxes)> {
+        match &self.server.outside {
+            Outside::Remote(remote) => Some((remote, &self.server.mailboxes)),
+            Outside::Program(_) => None,
+        }
+    }
+
+    async fn admit(&self, to: &Destination) -> Result<(), Denial> {
+        let passed = self.box_gate.pass(&Request::of(Subject::McpServer(to.clone()))).await;
+        passed.inspect_err(|denial| self.report(&Error::new(&denial.reason).fix(&denial.hint)))
+    }
+
+    async fn screen(&self, message: &[u8]) -> Result<String, String> {
+        let message = calls::Message::parse(message)?;
+        if let Some((what, arguments)) = message.call() {
+            let request = Request::mcp_call(format!("{}/{what}", self.server.name), arguments);
+            self.box_gate.pass(&request).await.map_err(|denial| message.refusal(&denial))?;
+        }
+        Ok(message.text())
+    }
+
+    fn report(&self, failure: &Error) {
+        self.box_gate.prompter.tell(notice(&self.server.name, failure));
+    }
+}
+
+/// The entry of a stdio server that the host provides, and knows by `wanted`.
+pub fn bridge(name: &str, wanted: &str) -> Value {
+    let args = vec![BRIDGE.into(), format!("127.0.0.1:{BRIDGE_PORT}"), wanted.into()];
+    Program { command: GUEST.into(), args, env: Vec::new() }.entry(name)
+}
+
+fn notice(name: &str, failure: &Error) -> String {
+    let fix = failure.fix.as_deref().unwrap_or("check its entry in the editor's settings");
+    format!(
+        "The MCP server {} does not work: {}. Fix: {}.",
+        code_span(name),
+        code_span(&failure.what),
+        code_span(fix)
+    )
+}
+
+fn lacks(name: &str, withheld: &[String]) -> String {
+    let names: Vec<_> = withheld.iter().map(|name| code_span(name)).collect();
+    format!(
+        "The MCP server {} runs in the box without {}, which may be secret. Under {} in your settings, list in `env` those that the box may see, or set `run = \"host\"`.",
+        code_span(name),
+        names.join(", "),
+        code_span(&table(name))
+    )
+}
+
+fn to_host(name: &str) -> String {
+    format!("set run = \"host\" under {} in your settings", table(name))
+}
+
+fn table(name: &str) -> String {
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+    if is_bare { format!("[mcp.{name}]") } else { format!("[mcp.{}]", json!(name)) }
+}

@@ -1,0 +1,82 @@
+//! Runs a stdio server on the host, for as long as the bridge in the box stays connected.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+
+use super::Front;
+use super::placement::Outside;
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::{Programs, process};
+use crate::base::jsonrpc::MAX_MESSAGE_BYTES;
+use crate::launch::{BoxGate, tools};
+use crate::network::Usher;
+use crate::sandbox::Arrival;
+
+/// Time for a server to answer and exit once its input has closed.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub async fn serve(stream: Arrival, box_gate: Rc<BoxGate>, find: impl Fn(&str) -> Option<Front>) {
+    let (from_box, to_box) = tokio::io::split(stream);
+    let mut from_box = lines(from_box);
+    let Some(Ok(wanted)) = from_box.next().await else { return };
+    if wanted == tools::SERVER {
+        let from_box = from_box.scan((), |(), line| std::future::ready(line.ok()));
+        return crate::acp::tool_server::serve(from_box, to_box, box_gate).await;
+    }
+    let Some(front) = find(&wanted) else { return };
+    if let Err(failure) = run(&front, from_box, to_box).await {
+        front.report(&failure);
+    }
+}
+
+async fn run(
+    front: &Front,
+    mut from_box: FramedRead<impl AsyncRead + Unpin, LinesCodec>,
+    to_box: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let Outside::Program(program) = &front.server.outside else { return Ok(()) };
+    let _place = front.server.running.try_acquire().context("the box has started it too often")?;
+    let context = &front.box_gate.context;
+    let host = (&Programs::new(context.box_writable.clone()), &*context.directories.home);
+    let argv = (&program.command, program.args.as_slice());
+    let (mut child, _group) = process::spawn(argv, &program.env, host, |_| ())?;
+    let Some((stdin, stdout)) = child.stdin.take().zip(child.stdout.take()) else { return Ok(()) };
+
+    let to_box = Mutex::new(FramedWrite::new(to_box, LinesCodec::new()));
+    let outward = async {
+        let mut to_server = FramedWrite::new(stdin, LinesCodec::new());
+        while let Some(Ok(line)) = from_box.next().await {
+            _ = match front.screen(line.as_bytes()).await {
+                Ok(message) => to_server.send(message).await,
+                Err(answer) => to_box.lock().await.send(answer).await,
+            };
+        }
+        drop(to_server);
+        tokio::time::sleep(FAREWELL).await;
+    };
+    let inward = async {
+        let mut from_server = lines(stdout);
+        while let Some(Ok(line)) = from_server.next().await {
+            _ = to_box.lock().await.send(line).await;
+        }
+    };
+    tokio::select! {
+        () = outward => return Ok(()),
+        () = inward => {}
+    }
+    match timeout(FAREWELL, child.wait()).await {
+        Ok(Ok(status)) if !status.success() => Err(Error::new(format!("it ended with {status}"))
+            .fix("the editor's log for this agent has what it printed")),
+        _ => Ok(()),
+    }
+}
+
+fn lines<R: AsyncRead>(input: R) -> FramedRead<R, LinesCodec> {
+    FramedRead::new(input, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES))
+}

@@ -1,0 +1,144 @@
+//! The XDG directories, on every system.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use ring::digest::SHA256;
+
+use crate::base::error::{Error, Result};
+use crate::base::host::Trail;
+
+/// All free of links, so that they compare with resolved paths.
+#[derive(Debug, Clone)]
+pub struct Directories {
+    pub home: PathBuf,
+    pub config_home: PathBuf,
+    pub config: PathBuf,
+    pub data: PathBuf,
+    pub state: PathBuf,
+    pub cache: PathBuf,
+}
+
+impl Directories {
+    pub fn from_environment() -> Result<Self> {
+        let resolved = |path: PathBuf| Trail::of(&path).map_or(path, |trail| trail.end);
+        let home = std::env::home_dir().filter(|home| home.is_absolute()).map(resolved);
+        let home =
+            home.ok_or_else(|| Error::usage("cannot find your home directory").fix("set HOME"))?;
+        let base = |variable, default| {
+            let set =
+                std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+            set.unwrap_or_else(|| home.join(default))
+        };
+        let own = |variable, default| resolved(base(variable, default).join("boxgate"));
+        Ok(Self {
+            config_home: base("XDG_CONFIG_HOME", ".config"),
+            config: own("XDG_CONFIG_HOME", ".config"),
+            data: own("XDG_DATA_HOME", ".local/share"),
+            state: own("XDG_STATE_HOME", ".local/state"),
+            cache: own("XDG_CACHE_HOME", ".cache"),
+            home,
+        })
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    /// No box may see these, even when its workspace holds them.
+    pub fn own(&self) -> [&Path; 4] {
+        [&self.config, &self.data, &self.state, &self.cache]
+    }
+
+    /// A box's home. It holds the agent's threads, so it is data and no cache.
+    pub fn box_home(&self, agent: &str, workspace: Option<&Path>) -> PathBuf {
+        self.data.join("homes").join(folder_name(workspace)).join(agent)
+    }
+
+    /// Where boxes write, besides their workspaces.
+    pub fn box_storage(&self) -> [PathBuf; 5] {
+        [
+            self.boxes(),
+            self.data.join("homes"),
+            self.data.join("accounts"),
+            self.cache.join("packages"),
+            self.adapters(),
+        ]
+    }
+
+    /// A folder for each live box.
+    pub fn boxes(&self) -> PathBuf {
+        self.cache.join("boxes")
+    }
+
+    /// Only the boxes that install write here.
+    pub fn adapters(&self) -> PathBuf {
+        self.data.join("adapters")
+    }
+
+    pub fn box_caches(&self, workspace: Option<&Path>) -> PathBuf {
+        self.cache.join("packages").join(folder_name(workspace))
+    }
+
+    /// What plugins have fetched for a workspace. Its boxes can read it, and none can write it.
+    pub fn plugin_files(&self, workspace: Option<&Path>) -> PathBuf {
+        self.cache.join("plugins").join(folder_name(workspace))
+    }
+
+    /// A folder for each box that has held changes to protected files, or has had some set aside.
+    pub fn held(&self, workspace: Option<&Path>) -> PathBuf {
+        self.state.join("held").join(folder_name(workspace))
+    }
+
+    pub fn checkpoints(&self, workspace: &Path) -> PathBuf {
+        self.state.join("checkpoints").join(folder_name(Some(workspace)))
+    }
+
+    /// All that is kept for one project outside the store.
+    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 5] {
+        let project = Some(workspace);
+        [
+            self.data.join("homes").join(folder_name(project)),
+            self.box_caches(project),
+            self.plugin_files(project),
+            self.held(project),
+            self.checkpoints(workspace),
+        ]
+    }
+
+    /// Folders that hold everything of a kind, and so are never mounted whole.
+    pub fn is_shared_folder(&self, path: &Path) -> bool {
+        let in_home = [".local", ".local/share", ".local/state", ".local/lib", ".config", ".cache"];
+        self.home.starts_with(path)
+            || in_home.iter().any(|name| path == self.home.join(name))
+            || self
+                .own()
+                .iter()
+                .any(|own| own.parent() == Some(path) && !self.home.starts_with(own))
+            || ["/tmp", "/var", "/var/tmp", "/opt", "/srv", "/mnt", "/media", "/home"]
+                .iter()
+                .any(|name| path == Path::new(name))
+    }
+
+    /// Expands `~`, and anchors a relative path at `base`.
+    pub fn expand(&self, path: &Path, base: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest))
+    }
+}
+
+pub fn sha256(bytes: &[u8]) -> [u8; 32] {
+    ring::digest::digest(&SHA256, bytes).as_ref().try_into().expect("it has 256 bits")
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    sha256(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Readable, and different for two clones of the same name.
+fn folder_name(workspace: Option<&Path>) -> String {
+    let Some(workspace) = workspace else { return "no-workspace".into() };
+    let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+    let name: String =
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
+    format!("{name}-{}", &digest(workspace.as_os_str().as_bytes())[..24])
+}

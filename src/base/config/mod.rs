@@ -1,0 +1,38 @@
+//! Where boxgate keeps things, and what the user and the project have set.
+
+mod capabilities;
+pub mod compose;
+mod containment;
+mod directories;
+mod env_file;
+mod file;
+mod login;
+mod package;
+mod plugins;
+mod ports;
+mod preset;
+mod project;
+mod role;
+mod settings;
+
+#[cfg(test)]
+pub use capabilities::ACTIONS;
+pub use capabilities::Capabilities;
+pub use containment::{Boundary, Containment, Work};
+pub use directories::{Directories, digest, sha256};
+pub use env_file::EnvFile;
+pub use file::{
+    AgentEntry, Backend as BackendSetting, LimitsSection, McpEntry, McpPlace, Opaque, Policy,
+    SettingsFile, Unlisted, View as ViewSetting,
+};
+pub use login::Login;
+pub use package::{Package, Release};
+pub use plugins::{PluginEntry, namespace};
+pub use ports::{is_boxgates, stable_ports};
+pub use preset::{Key, Preset};
+pub use project::{DOCKERFILE, PROJECT_FILE, Project};
+pub use role::Role;
+pub use settings::{Overrides, PathRules, Settings, Sourced, Untrusted};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,172 @@
+//! An agent as data.
+
+use std::collections::BTreeMap;
+use std::path::{Component, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::config::{Login, Settings};
+use crate::base::error::{Error, Result};
+
+/// An agent. For a built-in one, each key that is given replaces the built-in value.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    /// The program that speaks ACP on stdio, and its arguments.
+    pub command: Option<Vec<String>>,
+    /// The npm package that provides the command, as `NAME@VERSION`.
+    pub package: Option<String>,
+    /// Where the key broker sends model requests.
+    pub upstream: Option<String>,
+    /// A variable that names the upstream when the settings do not.
+    pub upstream_env: Option<String>,
+    /// The only requests that get the key, such as `POST /v1/messages`. `*` is one segment, `**` the rest.
+    pub routes: Option<Vec<String>>,
+    /// The first key that is set is brokered. None of them ever enters a box.
+    pub keys: Option<Vec<Key>>,
+    /// The model and login hosts. They are open only while no key is brokered.
+    pub hosts: Option<Vec<String>>,
+    /// How `boxgate login` signs in.
+    pub login: Option<Login>,
+    /// Variables for the agent.
+    pub env: BTreeMap<String, String>,
+    /// More variables, while a key is brokered. `{broker}` is the broker's URL.
+    pub brokered_env: BTreeMap<String, String>,
+    /// Files to put in the box: read-only below `/etc`, or below `~` as the agent's own to start from.
+    pub files: BTreeMap<PathBuf, String>,
+    /// The user's instruction files and folders, below the home directory. They come along read-only.
+    pub instructions: Option<Vec<PathBuf>>,
+    /// For an agent that cannot create a file once reading it has failed.
+    pub missing_files_read_as_empty: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    /// The variable that holds the key on the host, and a placeholder in the box.
+    pub env: String,
+    /// The request header that carries it.
+    pub header: String,
+    /// The header's value, if not the bare `{key}`.
+    pub value: Option<String>,
+    /// For an agent with several providers: where this key goes, unless the agent has an `upstream`.
+    pub upstream: Option<String>,
+    /// Variables that name a gateway. If one is set, this key goes there and to no `upstream`.
+    #[serde(default)]
+    pub gateway_env: Vec<String>,
+    /// The start of the routes, such as `/v1`, that the path of such a gateway's URL stands for.
+    pub gateway_prefix: Option<String>,
+    /// More variables, while this key is the brokered one.
+    #[serde(default)]
+    pub brokered_env: BTreeMap<String, String>,
+}
+
+impl Preset {
+    /// The built-in agents, with the settings' entries laid over them.
+    pub fn all(entries: &[(String, Self)]) -> BTreeMap<String, Self> {
+        let mut all: BTreeMap<String, Self> =
+            toml::from_str(include_str!("presets.toml")).expect("the built-in presets are valid");
+        for (name, login) in Login::built_in() {
+            all.entry(name).and_modify(|preset| preset.login = Some(login));
+        }
+        for (name, entry) in entries {
+            all.entry(name.clone()).or_default().overlay(entry.clone());
+        }
+        all
+    }
+
+    pub fn named(name: &str, settings: &Settings) -> Result<Self> {
+        let mut all = Self::all(&settings.agents);
+        all.remove(name).filter(|_| name != "run").ok_or_else(|| {
+            let known: Vec<_> = all.keys().map(String::as_str).chain(["shell"]).collect();
+            Error::usage(format!("there is no agent named {name:?}")).fix(format!(
+                "use one of {}, or add an [agents.NAME] table to the settings",
+                known.join(", ")
+            ))
+        })
+    }
+
+    /// Every agent's package, as `name@version`.
+    pub fn pinned_packages(settings: &Settings) -> Result<Vec<String>> {
+        let packages = Self::all(&settings.agents).into_values().filter_map(|it| it.package);
+        packages.map(|text| text.parse::<crate::base::config::Package>().map(|_| text)).collect()
+    }
+
+    /// Every variable that is any agent's key, also one that the settings have taken off its list.
+    pub fn key_names(settings: &Settings) -> Vec<String> {
+        let built_in = Self::all(&[]);
+        let presets = built_in.values().chain(settings.agents.iter().map(|(_, entry)| entry));
+        presets.flat_map(|preset| preset.keys.iter().flatten()).map(|key| key.env.clone()).collect()
+    }
+
+    fn overlay(&mut self, other: Self) {
+        let Self {
+            command,
+            package,
+            upstream,
+            upstream_env,
+            routes,
+            keys,
+            hosts,
+            login,
+            env,
+            brokered_env,
+            files,
+            instructions,
+            missing_files_read_as_empty,
+        } = other;
+        // An upstream in the settings beats one in the environment.
+        self.upstream_env =
+            upstream_env.or(self.upstream_env.take().filter(|_| upstream.is_none()));
+        for key in self.keys.iter_mut().flatten().filter(|_| upstream.is_some()) {
+            key.gateway_env.clear();
+        }
+        self.package = package.or(self.package.take().filter(|_| command.is_none()));
+        self.command = command.or(self.command.take());
+        self.upstream = upstream.or(self.upstream.take());
+        self.routes = routes.or(self.routes.take());
+        self.keys = keys.or(self.keys.take());
+        self.instructions = instructions.or(self.instructions.take());
+        self.hosts = hosts.or(self.hosts.take());
+        self.missing_files_read_as_empty =
+            missing_files_read_as_empty.or(self.missing_files_read_as_empty);
+        if let Some(login) = login {
+            self.login = Some(login.over(self.login.take().unwrap_or_default()));
+        }
+        self.env.extend(env);
+        self.brokered_env.extend(brokered_env);
+        self.files.extend(files);
+    }
+
+    pub fn instructions(&self) -> Result<Vec<PathBuf>> {
+        let paths = self.instructions.clone().unwrap_or_default();
+        let is_below_home = |path: &PathBuf| {
+            path.file_name().is_some()
+                && path.components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        match paths.iter().find(|path| !is_below_home(path)) {
+            Some(path) => {
+                Err(Error::usage(format!("instructions: {path:?} is not below the home directory"))
+                    .fix("write it like \".claude/skills\""))
+            }
+            None => Ok(paths),
+        }
+    }
+
+    /// One line for each key that this entry sets.
+    pub fn changes(&self) -> Vec<String> {
+        let fields = serde_json::to_value(self)
+            .ok()
+            .and_then(|value| value.as_object().cloned())
+            .unwrap_or_default();
+        let is_set = |value: &serde_json::Value| {
+            !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty)
+        };
+        fields
+            .iter()
+            .filter(|(_, value)| is_set(value))
+            .map(|(key, value)| format!("{key} = {value}"))
+            .collect()
+    }
+}

@@ -1,0 +1,272 @@
+//! The settings in force in one workspace: the user's, the command line's, then the project's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::compose::{Allot, COMPOSE_FILE, Compose};
+use super::file::View;
+use super::{
+    AgentEntry, BackendSetting, Directories, EnvFile, Opaque, PROJECT_FILE, Policy, Project,
+    SettingsFile, Unlisted,
+};
+use crate::base::config::{Capabilities, Containment};
+use crate::base::error::{Error, Result};
+use crate::base::host::files::read_own;
+use crate::base::net::HostPattern;
+use crate::base::shell;
+use crate::base::store::{REVEAL, Store};
+
+/// The flags of every command that starts a box.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+pub struct Overrides {
+    /// What makes the box
+    #[arg(long)]
+    pub backend: Option<BackendSetting>,
+    /// How much the agent may do in the box without asking
+    #[arg(long)]
+    pub policy: Option<Policy>,
+}
+
+/// A rule and the file that holds it, so that a decision can name both.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sourced<T> {
+    pub rule: T,
+    pub file: PathBuf,
+}
+
+/// The `[workspace]` patterns of one file.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct PathRules {
+    pub file: PathBuf,
+    /// What these widen holds in the workspace alone, not in its companions.
+    pub is_projects: bool,
+    pub hide: Vec<String>,
+    pub reveal: Vec<String>,
+    /// These stay hidden, and read as the version that git has.
+    pub reveal_blobs: Vec<String>,
+    pub protect: Vec<String>,
+    pub unprotect: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settings {
+    /// The one that they were loaded for.
+    pub workspace: Option<PathBuf>,
+    pub backend: BackendSetting,
+    pub policy: Policy,
+    pub containment: Containment,
+    pub capabilities: Capabilities,
+    pub view: View,
+    pub paths: Vec<PathRules>,
+    pub companions: Vec<PathBuf>,
+    pub allowed_hosts: Vec<Sourced<HostPattern>>,
+    pub denied_hosts: Vec<Sourced<HostPattern>>,
+    pub unlisted: Unlisted,
+    pub allowed_commands: Vec<Sourced<shell::Rule>>,
+    pub denied_commands: Vec<Sourced<shell::Rule>>,
+    pub opaque: Opaque,
+    /// From `[env]`, agents' keys still among them.
+    pub variables: BTreeMap<String, String>,
+    pub env_files: Vec<PathBuf>,
+    /// Later entries change earlier ones.
+    pub agents: Vec<(String, AgentEntry)>,
+    pub roles: BTreeMap<String, super::Role>,
+    pub limits: super::LimitsSection,
+    pub undo: super::file::UndoSection,
+    pub container: super::file::ContainerSection,
+    /// The project's, once it is trusted.
+    pub dockerfile: Option<String>,
+    pub served_ports: BTreeSet<u16>,
+    pub compose: Option<Compose>,
+    pub mcp: BTreeMap<String, super::McpEntry>,
+    pub plugins: BTreeMap<String, super::PluginEntry>,
+    /// The variables that hold plugins' secrets, even of an entry that a project has replaced.
+    pub plugin_secrets: Vec<String>,
+    /// Set while the project would widen and the user has not trusted this content.
+    pub untrusted: Option<Untrusted>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Untrusted {
+    pub digest: String,
+    pub widenings: Vec<String>,
+}
+
+impl Settings {
+    pub fn load(
+        directories: &Directories,
+        store: &Store,
+        flags: Overrides,
+        workspace: Option<&Path>,
+    ) -> Result<Self> {
+        let path = directories.settings_file();
+        let mut user = SettingsFile::parse(&read_own(&path)?.unwrap_or_default(), &path)?;
+        user.backend = flags.backend.or(user.backend);
+        user.policy = flags.policy.or(user.policy);
+
+        let project = workspace.map(Project::load).transpose()?.flatten();
+        let is_trusted = match &project {
+            Some(project) => store.is_trusted(&project.root, &project.digest)?,
+            None => false,
+        };
+        let allot: Allot =
+            &|root, service, inside, ports| store.port_for(root, service, inside, ports);
+        let mut settings = Self::combine(directories, user, project.as_ref(), is_trusted, allot)?;
+        // A box could make a subfolder look like a work tree of its own, to shed the project's rules.
+        for above in workspace
+            .into_iter()
+            .flat_map(|workspace| workspace.ancestors().skip(1))
+            .filter(|above| above.join(PROJECT_FILE).exists())
+        {
+            Project::load(above)?
+                .map(|project| settings.narrow_by(&project, directories))
+                .transpose()?;
+        }
+        if let Some(workspace) = workspace {
+            let reveal_blobs = store
+                .grants_for(REVEAL, workspace)?
+                .into_iter()
+                .map(|grant| grant.pattern)
+                .collect();
+            settings.paths.push(PathRules {
+                file: "your grants".into(),
+                reveal_blobs,
+                is_projects: true,
+                ..PathRules::default()
+            });
+        }
+        settings.workspace = workspace.map(Path::to_owned);
+        settings.backend = flags.backend.unwrap_or(settings.backend);
+        settings.policy = flags.policy.map_or(settings.policy, |flag| flag.min(settings.policy));
+        Ok(settings)
+    }
+
+    pub fn combine(
+        directories: &Directories,
+        user: SettingsFile,
+        project: Option<&Project>,
+        is_trusted: bool,
+        allot: Allot,
+    ) -> Result<Self> {
+        let mut settings = Self { capabilities: Capabilities::all(), ..Self::default() };
+        let narrowed = project.map(|project| (project, project.narrowed(&user)));
+        settings.apply(user, &directories.settings_file(), &directories.config, directories)?;
+
+        if let Some((project, (narrow, mut widenings))) = narrowed {
+            if let Some(text) = &project.compose {
+                let compose = Compose::parse(&project.root, text, allot)?;
+                let starts =
+                    |service| crate::base::text::one_line(&format!("start the service {service}"));
+                widenings.extend(compose.describe().map(starts));
+                if is_trusted {
+                    settings.add_services(compose, &project.root.join(COMPOSE_FILE));
+                }
+            }
+            settings.dockerfile = project.dockerfile.clone().filter(|_| is_trusted);
+            let file = if is_trusted { project.file.clone() } else { narrow };
+            settings.apply(file, &project.root.join(PROJECT_FILE), &project.root, directories)?;
+            if !is_trusted && !widenings.is_empty() {
+                settings.untrusted = Some(Untrusted { digest: project.digest.clone(), widenings });
+            }
+        }
+        Ok(settings)
+    }
+
+    /// A connection to a service passes the gate as one to any other port of the host.
+    fn add_services(&mut self, compose: Compose, file: &Path) {
+        let ports =
+            compose.ports().flat_map(|(_, port)| format!("localhost:{}", port.outside).parse());
+        self.allowed_hosts.extend(ports.map(|rule| Sourced { rule, file: file.to_owned() }));
+        self.variables
+            .extend(compose.services.iter().filter_map(|it| Some((it.url_variable(), it.url()?))));
+        self.compose = Some(compose).filter(|compose| !compose.services.is_empty());
+    }
+
+    /// From `[env]`, or else boxgate's own environment. A blank value counts as none.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let value = self.variables.get(name).cloned().or_else(|| std::env::var(name).ok());
+        value.filter(|value| !value.trim().is_empty())
+    }
+
+    /// All but its path rules, which the view anchors at that project's own root.
+    fn narrow_by(&mut self, project: &Project, directories: &Directories) -> Result<()> {
+        let mut in_force = SettingsFile { policy: Some(self.policy), ..SettingsFile::default() };
+        (in_force.network.unlisted, in_force.commands.opaque) =
+            (Some(self.unlisted), Some(self.opaque));
+        let narrow =
+            SettingsFile { workspace: Default::default(), ..project.narrowed(&in_force).0 };
+        self.apply(narrow, &project.root.join(PROJECT_FILE), &project.root, directories)
+    }
+
+    fn apply(
+        &mut self,
+        file: SettingsFile,
+        path: &Path,
+        base: &Path,
+        directories: &Directories,
+    ) -> Result<()> {
+        fn sourced<T>(rules: Vec<T>, file: &Path) -> impl Iterator<Item = Sourced<T>> {
+            rules.into_iter().map(|rule| Sourced { rule, file: file.to_owned() })
+        }
+        let SettingsFile { workspace, network, commands, env, .. } = file;
+        self.view = workspace.view.unwrap_or(self.view);
+        self.backend = file.backend.unwrap_or(self.backend);
+        self.policy = file.policy.unwrap_or(self.policy);
+        self.containment = self.containment.max(file.containment.unwrap_or_default());
+        if let Some(allowed) = &file.capabilities.allow {
+            self.capabilities = self.capabilities.intersect(allowed);
+        }
+
+        self.companions
+            .extend(workspace.companions.values().map(|folder| directories.expand(folder, base)));
+        self.paths.push(PathRules {
+            file: path.to_owned(),
+            is_projects: path.ends_with(PROJECT_FILE),
+            hide: workspace.hide,
+            reveal: workspace.reveal,
+            reveal_blobs: Vec::new(),
+            protect: workspace.protect,
+            unprotect: workspace.unprotect,
+        });
+
+        self.allowed_hosts.extend(sourced(network.allow, path));
+        self.denied_hosts.extend(sourced(network.deny, path));
+        self.unlisted = network.unlisted.unwrap_or(self.unlisted);
+        self.allowed_commands.extend(sourced(commands.allow, path));
+        self.denied_commands.extend(sourced(commands.deny, path));
+        self.opaque = commands.opaque.unwrap_or(self.opaque);
+
+        let import = |name: &str| std::env::var(name).ok();
+        if let Some(env_file) = env.file.map(|env_file| directories.expand(&env_file, base)) {
+            let missing = || {
+                Error::usage(format!(
+                    "{}: env.file: there is no {}",
+                    path.display(),
+                    env_file.display()
+                ))
+            };
+            let text = read_own(&env_file)?.ok_or_else(missing)?;
+            self.variables.extend(EnvFile::parse(&text, &env_file, import)?.0);
+            self.env_files.push(env_file);
+        }
+        self.variables.extend(
+            env.pass.into_iter().filter_map(|name| import(&name).map(|value| (name, value))),
+        );
+        self.variables.extend(env.set);
+        self.agents.extend(file.agents);
+        self.roles.extend(file.roles);
+        self.limits.memory_mib = file.limits.memory_mib.or(self.limits.memory_mib);
+        self.limits.processes = file.limits.processes.or(self.limits.processes);
+        self.undo.budget_mib = file.undo.budget_mib.or(self.undo.budget_mib);
+        self.container.image = file.container.image.or(self.container.image.take());
+        self.container.runtime = file.container.runtime.or(self.container.runtime.take());
+        self.served_ports.extend(file.serve.ports.iter().map(|port| port.get()));
+        self.mcp.extend(file.mcp);
+        for (name, entry) in file.plugins {
+            let secrets = [entry.token_variable(&name), entry.webhook_secret_variable(&name)];
+            self.plugin_secrets.extend(secrets);
+            self.plugins.insert(name, entry.anchored(base, directories));
+        }
+        Ok(())
+    }
+}

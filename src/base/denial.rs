@@ -1,0 +1,32 @@
+//! The one shape in which a refusal reaches the agent.
+
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Denial {
+    pub action: String,
+    pub subject: String,
+    pub rule: String,
+    pub reason: String,
+    pub hint: String,
+}
+
+impl Denial {
+    /// For the user, in Markdown.
+    pub fn notice(&self) -> String {
+        let subject =
+            crate::base::quote::code_span(&crate::base::text::shortened(&self.subject, 200));
+        format!("Refused {subject}: {} ({}).", self.reason, self.rule)
+    }
+
+    pub fn envelope(&self) -> Value {
+        json!({
+            "denied": true,
+            "action": self.action,
+            "subject": self.subject,
+            "rule": self.rule,
+            "reason": self.reason,
+            "hint": self.hint,
+        })
+    }
+}

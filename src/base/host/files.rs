@@ -1,0 +1,125 @@
+//! Opens files without being led astray or kept waiting.
+
+use std::fs::{DirBuilder, File, Metadata};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{CWD, Mode, OFlags};
+
+use super::kernel::{HANDLE, nameless_file, open_beneath, open_no_links};
+use crate::base::error::{Context, Error, Result};
+
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+/// How far a file's time can lag behind the clock.
+const TICK: Duration = Duration::from_millis(10);
+/// Without `NONBLOCK`, opening a FIFO waits for a writer.
+const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+
+/// A file that only the user could have written. `None` if there is none.
+pub fn read_own(path: &Path) -> Result<Option<String>> {
+    text_of(rustix::fs::open(path, READ, Mode::empty()), path)
+}
+
+/// A file in a tree that a box can write. Links are followed only as long as they stay inside.
+pub fn read_beneath(root: &Path, path: &Path) -> Result<Option<String>> {
+    let opened = open_beneath(root, path, READ);
+    if matches!(opened, Err(rustix::io::Errno::XDEV)) {
+        let what = format!(
+            "{} is a link that leaves the project",
+            crate::base::text::path(&root.join(path))
+        );
+        return Err(Error::usage(what).fix("put a copy of the file there"));
+    }
+    text_of(opened, &root.join(path))
+}
+
+/// For a file whose lines get quoted: a link in its place could lead to a hidden one.
+pub fn read_unless_link(path: &Path) -> Result<Option<String>> {
+    let opened = open_no_links(CWD, path, READ, Mode::empty());
+    if matches!(opened, Err(rustix::io::Errno::LOOP)) {
+        let what = format!("{} is a link", crate::base::text::path(path));
+        return Err(Error::usage(what).fix("put a copy of the file there"));
+    }
+    text_of(opened, path)
+}
+
+/// A handle on exactly this path, whatever is renamed afterwards.
+pub fn open_without_links(path: &Path) -> rustix::io::Result<OwnedFd> {
+    open_no_links(CWD, path, HANDLE | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Unlike the time of modification, no program can set this one.
+pub fn changed_at(metadata: &Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32)
+}
+
+/// `None` if it is not there.
+pub fn has_changed(path: &Path, since: SystemTime) -> Option<bool> {
+    Some(changed_at(&path.symlink_metadata().ok()?) + TICK >= since)
+}
+
+pub fn create_private_directory(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Creates a file, and its folders, in a tree that a box can write. It follows and replaces nothing.
+pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
+    let (mut folder, mut names) = (open_without_links(root)?, path.iter());
+    let name = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
+    if !path.components().all(|part| matches!(part, std::path::Component::Normal(_))) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    for name in names {
+        _ = rustix::fs::mkdirat(&folder, name, Mode::RWXU);
+        folder = open_no_links(folder, name.as_ref(), HANDLE | OFlags::CLOEXEC, Mode::empty())?;
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(open_no_links(folder, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?)
+        .write_all(contents)
+}
+
+/// A file in memory, to hand to a child process.
+pub fn file_holding(contents: &[u8]) -> io::Result<File> {
+    let mut file = nameless_file()?;
+    file.write_all(contents)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+fn text_of(opened: rustix::io::Result<OwnedFd>, path: &Path) -> Result<Option<String>> {
+    let read = || -> io::Result<String> {
+        let (file, mut text) = (File::from(opened?), String::new());
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if file.metadata()?.len() > MAX_TEXT_BYTES {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        file.take(MAX_TEXT_BYTES).read_to_string(&mut text)?;
+        Ok(text)
+    };
+    match read() {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
+        Err(error) => {
+            Err(Error::usage(format!("cannot read {}: {error}", crate::base::text::path(path))))
+        }
+    }
+}
+
+pub fn open_regular_without_links(path: &Path) -> io::Result<File> {
+    let file = File::from(open_no_links(CWD, path, READ, Mode::empty())?);
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a regular file"))
+    }
+}

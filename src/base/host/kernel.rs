@@ -1,0 +1,162 @@
+//! The calls that Linux and macOS spell differently.
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(target_os = "macos")]
+pub use macos::*;
+
+/// Raises this process's limit, where it is lower, and returns how many it may now count on.
+pub fn allow_many_descriptors() -> u64 {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    // Enough for any build, and little enough for programs that close every possible descriptor.
+    const WANTED: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(WANTED, |most| most.min(WANTED));
+    if current.is_some_and(|current| current < wanted) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+    wanted
+}
+
+pub fn memory_bytes() -> u64 {
+    // SAFETY: it takes no pointer.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    u64::try_from(pages).unwrap_or(0) * rustix::param::page_size() as u64
+}
+
+/// Once glibc has freed a large block, it takes the next from the heap, clears it and keeps it. The
+/// buffers of each later filtered view would then cost 64 MiB, though they are hardly touched.
+pub fn give_large_blocks_back() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs::File;
+    use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+    use std::path::Path;
+
+    use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, openat2};
+    use rustix::io::Result;
+
+    /// Opens a path only to name it, whatever its permissions.
+    pub const HANDLE: OFlags = OFlags::PATH;
+
+    pub fn open_no_links(
+        from: impl AsFd,
+        path: &Path,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<OwnedFd> {
+        openat2(from, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// `XDEV` for a link that leaves `root`.
+    pub fn open_beneath(root: &Path, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        let root = crate::base::host::files::open_without_links(root)?;
+        openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH)
+    }
+
+    /// Takes a lease of this kind, and gives it back at once.
+    pub fn grants_lease(file: impl AsFd, kind: i32) -> bool {
+        const F_SETSIG: i32 = 10;
+        let file = file.as_fd().as_raw_fd();
+        // SAFETY: the descriptor is open, and these commands take a number.
+        let control = |command, value: i32| unsafe { libc::fcntl(file, command, value) };
+        // Whoever opened the file just now would have the kernel send SIGIO, which kills. SIGURG is ignored.
+        let is_granted =
+            control(F_SETSIG, libc::SIGURG) == 0 && control(libc::F_SETLEASE, kind) == 0;
+        control(libc::F_SETLEASE, libc::F_UNLCK);
+        is_granted
+    }
+
+    /// The kernel grants a write lease only on a file that no other descriptor has open.
+    pub fn may_be_open(path: &Path) -> bool {
+        let file = crate::base::host::files::open_regular_without_links(path);
+        file.is_ok_and(|file| !grants_lease(file, libc::F_WRLCK))
+    }
+
+    pub fn end_with_us(command: &mut tokio::process::Command) {
+        use rustix::process::{Signal, set_parent_process_death_signal};
+        // SAFETY: between fork and exec the closure only calls prctl.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    }
+
+    /// No call tells for every file system, so a container's guest tries it out.
+    pub fn is_known_to_ignore_case(_: &Path) -> bool {
+        false
+    }
+
+    /// Whether only this kernel writes the file system, so that inotify misses no change.
+    pub fn is_local(file_system: &rustix::fs::StatFs) -> bool {
+        const LOCAL: [u32; 8] = [
+            0x0000_ef53, // ext4
+            0x5846_5342, // XFS
+            0x9123_683e, // Btrfs
+            0x0102_1994, // tmpfs
+            0x794c_7630, // overlayfs
+            0x2fc1_2fc1, // ZFS
+            0xf2f5_2010, // F2FS
+            0xca45_1a4e, // bcachefs
+        ];
+        LOCAL.contains(&(file_system.f_type as u32))
+    }
+
+    pub fn nameless_file() -> std::io::Result<File> {
+        Ok(rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC)?.into())
+    }
+}
+
+#[cfg(target_os = "macos")]
+mod macos {
+    use std::os::fd::{AsFd, OwnedFd};
+    use std::path::Path;
+
+    use rustix::fs::{CWD, Mode, OFlags, openat};
+    use rustix::io::{Errno, Result};
+    pub use tempfile::tempfile as nameless_file;
+
+    pub const HANDLE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK);
+
+    pub fn open_no_links(
+        from: impl AsFd,
+        path: &Path,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<OwnedFd> {
+        let no_links = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY.cast_unsigned());
+        openat(from, path, flags | no_links, mode)
+    }
+
+    pub fn is_known_to_ignore_case(path: &Path) -> bool {
+        let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes());
+        // SAFETY: the string outlives the call, which only reads it.
+        path.is_ok_and(
+            |path| unsafe { libc::pathconf(path.as_ptr(), libc::_PC_CASE_SENSITIVE) } == 0,
+        )
+    }
+
+    /// macOS has no quick way to tell.
+    pub fn may_be_open(_: &Path) -> bool {
+        false
+    }
+
+    /// macOS has no such call. The child learns of our end when its input closes.
+    pub fn end_with_us(_: &mut tokio::process::Command) {}
+
+    /// A link that is swapped in after the check makes the open fail.
+    pub fn open_beneath(root: &Path, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        let real = root.join(path).canonicalize();
+        let real = real.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        if real.starts_with(root) {
+            open_no_links(CWD, &real, flags, Mode::empty())
+        } else {
+            Err(Errno::XDEV)
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Careful use of the host's files and programs, some of which a box may have touched.
+
+pub mod files;
+pub mod git;
+pub mod kernel;
+pub mod process;
+mod programs;
+mod trail;
+
+pub use programs::{BoxWritableDirs, Programs};
+pub use trail::Trail;

@@ -1,0 +1,17 @@
+//! Hosts, ports and addresses as values. Nothing here opens a connection.
+
+mod address;
+mod destination;
+mod pattern;
+
+pub use address::AddressClass;
+pub use destination::{Destination, Host, LOOPBACK};
+pub use pattern::HostPattern;
+
+/// Which addresses an allowed destination may resolve to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    PublicOnly,
+    /// The user's settings name this very host, so it may be or resolve to a local address.
+    Named,
+}

@@ -1,0 +1,119 @@
+//! Splits a command line into the stages that the gate judges one by one.
+//!
+//! A bash grammar finds the structure ([`syntax`]). Its view is not taken on trust: [`tokens`]
+//! accounts for every byte by bash's own quoting rules, and whatever is not on the short list of
+//! constructs, or is read differently by the two, is opaque.
+
+mod directory;
+mod pattern;
+mod programs;
+mod rule;
+mod stages;
+mod syntax;
+mod tokens;
+mod word;
+mod wrapper;
+
+#[cfg(test)]
+mod bash_tests;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+pub use pattern::grant_pattern;
+pub use rule::Rule;
+use syntax::Syntax;
+use word::Word;
+pub use wrapper::unwrap_script;
+
+const MAX_COMMAND_BYTES: usize = 64 * 1024;
+
+/// What can be known about a command line before it runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// Never empty. A stage that follows a `cd` which may have failed (`cd x; ls`) appears once
+    /// for each directory that it could run in.
+    Stages(Vec<Stage>),
+    /// No grant matches. `seen` holds the simple commands found inside, for deny rules only;
+    /// `…` stands for each of their words that is not literal.
+    Opaque {
+        why: String,
+        seen: Vec<Stage>,
+    },
+    Unparsable {
+        why: String,
+    },
+}
+
+/// One simple command of a pipeline or list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stage {
+    /// The stage's own text, with its here-documents.
+    pub source: String,
+    /// After quote removal, with globs and `~` as written.
+    pub words: Vec<String>,
+    /// Leading `NAME=value`.
+    pub assignments: Vec<String>,
+    /// Where earlier `cd`s lead; may be relative.
+    pub directory: Option<PathBuf>,
+    /// Redirection targets as written, so relative to `directory`.
+    pub writes: Vec<PathBuf>,
+    pub reads: Vec<PathBuf>,
+    /// `words`, with what their quoting meant.
+    argv: Vec<Word>,
+    inputs: Vec<Input>,
+}
+
+/// Redirected input. An interpreter runs it, so it is part of the exact pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Input {
+    File(String),
+    /// Without the final newline.
+    Text(String),
+}
+
+/// The construct that keeps a command from being split, as a noun phrase.
+#[derive(Clone, Copy, Debug)]
+struct Unknown(&'static str);
+
+impl Stage {
+    fn push(&mut self, word: Word) {
+        self.words.push(word.text.clone());
+        self.argv.push(word);
+    }
+}
+
+pub fn split(text: &str) -> Split {
+    if text.contains('\0') {
+        return Split::Unparsable { why: "it contains a NUL byte".into() };
+    }
+    let Some(syntax) = Syntax::parse(text) else {
+        return Split::Opaque { why: "it is too intricate to analyse".into(), seen: Vec::new() };
+    };
+    let opaque = |why| Split::Opaque { why, seen: syntax.commands() };
+    if text.len() > MAX_COMMAND_BYTES {
+        return opaque("it is longer than 64 KiB".into());
+    }
+    let stages = tokens::read(text, syntax.operators())
+        .and_then(|tokens| stages::assemble(text, tokens))
+        .and_then(directory::resolve);
+    match (stages, syntax.error_line()) {
+        (Ok(stages), _) if stages.is_empty() => Split::Unparsable { why: "it is empty".into() },
+        // Every byte is accounted for, so an error here is a gap in the grammar.
+        (Ok(stages), _) => Split::Stages(stages),
+        // The grammar rejects many valid uses of here-documents.
+        (Err(_), Some(line)) if !text.contains("<<") => {
+            Split::Unparsable { why: format!("it has a syntax error on line {line}") }
+        }
+        (Err(Unknown(what)), _) => opaque(format!("it contains {what}")),
+    }
+}
+
+#[cfg(any(test, fuzzing))]
+impl Stage {
+    /// The first word, as a rule would spell it.
+    pub fn canonical_program(&self) -> Option<String> {
+        self.argv.first().map(Word::canonical)
+    }
+}

@@ -1,0 +1,115 @@
+//! What boxgate remembers, in one SQLite file that no box can see and several editors share.
+
+mod audit;
+mod grants;
+mod migrations;
+mod ports;
+mod revision;
+mod sessions;
+mod watch;
+mod workspaces;
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use audit::{AuditRecord, Outcome, Trace};
+pub use grants::{Grant, REVEAL, Reach};
+pub use revision::Revision;
+use rusqlite::{Connection, Params, Row};
+pub use sessions::SessionRecord;
+pub use watch::{Ledger, Waiting};
+pub use workspaces::Withheld;
+
+use crate::base::error::{Error, Result};
+use crate::base::host::files::create_private_directory;
+
+/// How long to wait for another boxgate's write. The relay stands still meanwhile.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+    /// Never closed, since closing any descriptor of a file drops SQLite's locks on it.
+    log_index: OnceCell<Option<&'static File>>,
+    /// Audit records that a locked or full store has not taken yet.
+    unwritten: RefCell<Vec<AuditRecord>>,
+    /// Workspaces and digests that are trusted until this process ends.
+    trusted_for_now: RefCell<Vec<(PathBuf, String)>>,
+}
+
+impl Store {
+    pub fn open(directory: &Path) -> Result<Self> {
+        create_private_directory(directory)?;
+        let path = directory.join("boxgate.db");
+        let connection = Connection::open(&path).map_err(|error| failure(&path, &error))?;
+        let mut store = Self {
+            connection,
+            path,
+            log_index: OnceCell::new(),
+            unwritten: RefCell::default(),
+            trusted_for_now: RefCell::default(),
+        };
+        store.migrate()?;
+        Ok(store)
+    }
+
+    fn change(&self, sql: &str, params: impl Params) -> Result<usize> {
+        let changed =
+            self.connection.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
+        changed.map_err(|error| failure(&self.path, &error))
+    }
+
+    /// For writes that nobody waits for: they give up quickly on a locked store.
+    fn in_passing<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        _ = self.connection.busy_timeout(Duration::from_millis(100));
+        let written = write();
+        _ = self.connection.busy_timeout(PATIENCE);
+        written
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let rows = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.query_map(params, read)?.collect());
+        rows.map_err(|error| failure(&self.path, &error))
+    }
+}
+
+fn failure(path: &Path, error: &rusqlite::Error) -> Error {
+    use rusqlite::ErrorCode::{DatabaseBusy, DatabaseCorrupt, NotADatabase};
+    Error::new(format!("cannot use {}: {error}", path.display())).fix(
+        match error.sqlite_error_code() {
+            Some(DatabaseBusy) => "another program holds it locked; try again when that is done",
+            Some(DatabaseCorrupt | NotADatabase) => {
+                "move the file away; boxgate then starts with no grants"
+            }
+            _ => "check that its disk has room and that you may write there",
+        },
+    )
+}
+
+fn blob(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+fn path_at(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
+    row.get(column).map(|bytes| OsString::from_vec(bytes).into())
+}
+
+fn time_at(row: &Row, column: usize) -> rusqlite::Result<jiff::Timestamp> {
+    row.get(column)
+        .map(|millisecond| jiff::Timestamp::from_millisecond(millisecond).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests;

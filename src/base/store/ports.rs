@@ -1,0 +1,39 @@
+//! Which port of the host each service has. A service outlives its box, and its URL is in the
+//! box's variables, so it cannot move to another port when it finds its own taken.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+
+use super::{Store, blob};
+use crate::base::error::Result;
+
+impl Store {
+    /// The one that it has, or else the first of `candidates` that no service and no program has.
+    pub fn port_for(
+        &self,
+        workspace: &Path,
+        service: &str,
+        inside: u16,
+        candidates: Vec<u16>,
+    ) -> Result<Option<u16>> {
+        let sql = "SELECT port FROM ports WHERE workspace = ? AND service = ? AND inside = ?";
+        let is_unused = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+        let mut unused = candidates.into_iter().filter(is_unused);
+        loop {
+            // Another boxgate may have been quicker, for this service or for that port.
+            let own = self.rows(sql, (blob(workspace), service, inside), |row| row.get(0))?.pop();
+            match own.is_none().then(|| unused.next()).flatten() {
+                Some(port) => self.change(
+                    "INSERT OR IGNORE INTO ports VALUES (?, ?, ?, ?)",
+                    (port, blob(workspace), service, inside),
+                )?,
+                None => return Ok(own),
+            };
+        }
+    }
+
+    /// Also those of services that are down.
+    pub fn services_ports(&self) -> Result<Vec<u16>> {
+        self.rows("SELECT port FROM ports", (), |row| row.get(0))
+    }
+}

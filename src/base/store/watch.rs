@@ -1,0 +1,94 @@
+//! What `boxgate watch` must not forget: accepted events, watermarks, and each task's session.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::Store;
+use crate::base::error::Result;
+
+/// How long a duplicate is recognised, and a task waits.
+const KEPT_MILLISECONDS: i64 = 90 * 24 * 3600 * 1000;
+
+/// The rows of one agent in one workspace.
+#[derive(Clone, Copy)]
+pub struct Ledger<'a> {
+    pub store: &'a Store,
+    pub watcher: &'a str,
+}
+
+pub struct Waiting {
+    pub sequence: i64,
+    pub plugin: String,
+    pub event: String,
+    pub attempts: u32,
+}
+
+impl Ledger<'_> {
+    /// False for a duplicate.
+    pub fn accept(&self, plugin: &str, id: &str, event: &str) -> Result<bool> {
+        let sql = "INSERT OR IGNORE INTO events (watcher, plugin, id, event, received)
+                   VALUES (?, ?, ?, ?, ?)";
+        Ok(self.store.change(sql, (self.watcher, plugin, id, event, now()))? == 1)
+    }
+
+    /// Oldest first.
+    pub fn waiting(&self) -> Result<Vec<Waiting>> {
+        let sql = "SELECT sequence, plugin, event, attempts FROM events
+                   WHERE watcher = ? AND event IS NOT NULL ORDER BY sequence";
+        self.store.rows(sql, [self.watcher], |row| {
+            let (sequence, plugin, event, attempts) = row.try_into()?;
+            Ok(Waiting { sequence, plugin, event, attempts })
+        })
+    }
+
+    pub fn count_attempt(&self, sequence: i64) -> Result<()> {
+        let sql = "UPDATE events SET attempts = attempts + 1 WHERE sequence = ?";
+        self.store.change(sql, [sequence]).map(drop)
+    }
+
+    /// Its id stays, to recognise a duplicate by.
+    pub fn finish(&self, sequence: i64) -> Result<()> {
+        self.store.change("UPDATE events SET event = NULL WHERE sequence = ?", [sequence])?;
+        let old = [now() - KEPT_MILLISECONDS];
+        self.store.change("DELETE FROM events WHERE event IS NULL AND received < ?", old).map(drop)
+    }
+
+    /// The version of each task that the agent has been woken for.
+    pub fn watermarks(&self, plugin: &str, kind: &str) -> Result<HashMap<String, String>> {
+        let sql =
+            "SELECT task, version FROM watermarks WHERE watcher = ? AND plugin = ? AND kind = ?";
+        let rows = self.store.rows(sql, (self.watcher, plugin, kind), |row| row.try_into())?;
+        Ok(rows.into_iter().collect())
+    }
+
+    pub fn mark(&self, plugin: &str, kind: &str, task: &str, version: Option<&str>) -> Result<()> {
+        match version {
+            Some(version) => self.store.change(
+                "INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?)",
+                (self.watcher, plugin, kind, task, version),
+            ),
+            None => self.store.change(
+                "DELETE FROM watermarks WHERE watcher = ? AND plugin = ? AND kind = ? AND task = ?",
+                (self.watcher, plugin, kind, task),
+            ),
+        }
+        .map(drop)
+    }
+
+    pub fn session_of(&self, plugin: &str, task: &str) -> Result<Option<String>> {
+        let sql = "SELECT session FROM tasks WHERE watcher = ? AND plugin = ? AND task = ?";
+        Ok(self.store.rows(sql, (self.watcher, plugin, task), |row| row.get(0))?.pop())
+    }
+
+    pub fn await_task(&self, plugin: &str, task: &str, session: &str) -> Result<()> {
+        let row = (self.watcher, plugin, task, session, now());
+        self.store.change("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", row)?;
+        let old = [now() - KEPT_MILLISECONDS];
+        self.store.change("DELETE FROM tasks WHERE updated < ?", old).map(drop)
+    }
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}

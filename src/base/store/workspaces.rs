@@ -1,0 +1,102 @@
+//! What is known about each workspace: that a box wrote it, its trust, what must stay hidden.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{Store, blob, path_at};
+use crate::base::error::Result;
+
+/// Why a path stays hidden even if a box later removes or forges the evidence.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Withheld {
+    /// A link with a hidden name led to it.
+    TargetOf(PathBuf),
+    /// It was untracked source code in a directory named `secrets` or `credentials`.
+    Untracked,
+}
+
+impl Store {
+    /// Every directory that a box was ever allowed to write.
+    pub fn written_directories(&self) -> Result<Vec<PathBuf>> {
+        self.rows("SELECT path FROM workspaces", (), |row| path_at(row, 0))
+    }
+
+    /// Every directory that has had a session, or that a box was allowed to write.
+    pub fn known_directories(&self) -> Result<Vec<PathBuf>> {
+        let sql = "SELECT path FROM workspaces UNION SELECT workspace FROM sessions ORDER BY 1";
+        self.rows(sql, (), |row| path_at(row, 0))
+    }
+
+    pub fn note_written(&self, directory: &Path) -> Result<()> {
+        self.change("INSERT OR IGNORE INTO workspaces VALUES (?)", [blob(directory)]).map(drop)
+    }
+
+    pub fn is_trusted(&self, workspace: &Path, digest: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM trust WHERE workspace = ? AND digest = ?";
+        let for_now = self
+            .trusted_for_now
+            .borrow()
+            .iter()
+            .any(|trusted| trusted.0 == workspace && trusted.1 == digest);
+        Ok(for_now || !self.rows(sql, (blob(workspace), digest), |_| Ok(()))?.is_empty())
+    }
+
+    pub fn trust_for_now(&self, workspace: &Path, digest: &str) {
+        self.trusted_for_now.borrow_mut().push((workspace.to_owned(), digest.to_owned()));
+    }
+
+    pub fn trust(&self, workspace: &Path, digest: &str) -> Result<()> {
+        self.change("INSERT OR REPLACE INTO trust VALUES (?, ?)", (blob(workspace), digest))
+            .map(drop)
+    }
+
+    pub fn distrust(&self, workspace: &Path) -> Result<bool> {
+        self.change("DELETE FROM trust WHERE workspace = ?", [blob(workspace)])
+            .map(|deleted| deleted > 0)
+    }
+
+    pub fn withheld(&self) -> Result<BTreeMap<PathBuf, Withheld>> {
+        let rows = self.rows("SELECT path, link FROM withheld", (), |row| {
+            let link = path_at(row, 1)?;
+            let why = if link.as_os_str().is_empty() {
+                Withheld::Untracked
+            } else {
+                Withheld::TargetOf(link)
+            };
+            Ok((path_at(row, 0)?, why))
+        });
+        Ok(rows?.into_iter().collect())
+    }
+
+    pub fn update_withheld(
+        &self,
+        before: &BTreeMap<PathBuf, Withheld>,
+        after: &BTreeMap<PathBuf, Withheld>,
+    ) -> Result<()> {
+        let paths = after.keys().chain(before.keys());
+        let mut changed = paths.filter(|path| after.get(*path) != before.get(*path));
+        changed.try_for_each(|path| self.withhold(path, after.get(path)))
+    }
+
+    pub fn withhold(&self, path: &Path, why: Option<&Withheld>) -> Result<()> {
+        let insert = "INSERT OR REPLACE INTO withheld VALUES (?, ?)";
+        match why {
+            Some(Withheld::Untracked) => self.change(insert, [blob(path), &[]]),
+            Some(Withheld::TargetOf(link)) => self.change(insert, [blob(path), blob(link)]),
+            None => self.change("DELETE FROM withheld WHERE path = ?", [blob(path)]),
+        }
+        .map(drop)
+    }
+
+    pub fn was_told(&self, workspace: &Path, topic: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM told WHERE workspace = ? AND topic = ?";
+        Ok(!self.rows(sql, (blob(workspace), topic), |_| Ok(()))?.is_empty())
+    }
+
+    pub fn note_told(&self, workspace: &Path, topic: &str) -> Result<()> {
+        self.in_passing(|| {
+            self.change("INSERT OR IGNORE INTO told VALUES (?, ?)", (blob(workspace), topic))
+        })
+        .map(drop)
+    }
+}

@@ -1,0 +1,140 @@
+//! `boxgate ps` and `boxgate prune`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::launch::GoneProject;
+use crate::sandbox::leftovers::{Census, Found, State};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct PruneArgs {
+    #[command(flatten)]
+    output: Args,
+    /// Remove the homes, caches and undo history of projects that no longer exist, without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub async fn ps(args: &Args) -> Result<ExitCode> {
+    let census = Census::of_all_engines(&crate::cli::app()?.directories).await;
+    let mut boxes: Vec<_> = census.boxes.iter().collect();
+    boxes.sort_by_key(|found| &found.record.id);
+    print(args, &boxes, "No box is running.")?;
+    Ok(report(&census.failures))
+}
+
+pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
+    let app = crate::cli::app()?;
+    let census = Census::of_all_engines(&app.directories).await;
+    let (mut removed, mut failures) = (Vec::new(), census.failures.clone());
+    // Outside a project there are no boxes of one, but other projects may still be gone.
+    if let Ok(place) = app.here() {
+        for outcome in census.prune(Some(&place.root)).await {
+            outcome.map_or_else(|error| failures.push(error), |found| removed.push(found));
+        }
+    }
+    let mut gone = app.gone_projects()?;
+    let is_running = |project: &GoneProject| {
+        let has_it = |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
+        census.boxes.iter().any(|found| has_it(found) && matches!(found.state, State::Running))
+    };
+    gone.retain(|project| !is_running(project));
+    if !output.json && !removed.is_empty() {
+        crate::cli::print(["Removed:"])?;
+    }
+    if output.json || gone.is_empty() || !removed.is_empty() {
+        print(output, &removed, "Nothing was removed.")?;
+    }
+    if !gone.is_empty() && (if output.json { *yes } else { offer(&gone, *yes)? }) {
+        let errors: Vec<_> = gone.iter().filter_map(|it| app.forget_project(it).err()).collect();
+        if !output.json && errors.is_empty() {
+            crate::cli::print(["They are removed."])?;
+        }
+        failures.extend(errors);
+    }
+    Ok(report(&failures))
+}
+
+/// Returns whether to remove them.
+fn offer(gone: &[GoneProject], yes: bool) -> Result<bool> {
+    let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
+    let total = megabytes(gone.iter().map(|project| project.bytes).sum());
+    let rows =
+        gone.iter().map(|it| format!("{:>12}  {}", megabytes(it.bytes), text::path(&it.workspace)));
+    let heading = format!(
+        "These projects no longer exist. Their homes, caches and undo history take {total}:"
+    );
+    crate::cli::print(std::iter::once(heading).chain(rows))?;
+    let answer = if yes { Some(true) } else { crate::cli::terminal::confirm("Remove those?") };
+    if answer.is_none() {
+        crate::cli::print(["`boxgate prune --yes` removes them."])?;
+    }
+    Ok(answer == Some(true))
+}
+
+fn print(args: &Args, boxes: &[&Found], if_none: &str) -> Result<ExitCode> {
+    if args.json {
+        return crate::cli::print([boxes.iter().map(|found| as_json(found)).collect::<Value>()]);
+    }
+    if boxes.is_empty() {
+        return crate::cli::print([if_none]);
+    }
+    let row = |[pid, state, backend, container, agent, workspace]: [&str; 6]| {
+        text::one_line(&format!(
+            "{pid:<9}{state:<11}{backend:<12}{container:<14.12}{agent:<11} {workspace}"
+        ))
+    };
+    let rows = boxes.iter().map(|Found { record, state, container, .. }| {
+        let state = match state {
+            State::Running => "running",
+            State::LeftOver => "left over",
+            State::Unknown => "unknown",
+        };
+        let container = container.as_ref().map_or("-", |(_, id)| id);
+        let workspace = record.workspace.as_deref().unwrap_or("-");
+        row([
+            &record.pid().to_string(),
+            state,
+            &record.backend,
+            container,
+            &record.agent,
+            workspace,
+        ])
+    });
+    let heading = row(["PID", "STATE", "BACK END", "CONTAINER", "AGENT", "WORKSPACE"]);
+    crate::cli::print(std::iter::once(heading).chain(rows))
+}
+
+fn as_json(Found { record, state, container, .. }: &Found) -> Value {
+    json!({
+        "id": record.id,
+        "pid": record.pid(),
+        "state": state,
+        "backend": record.backend,
+        "container": container.as_ref().map(|(_, id)| id),
+        "agent": record.agent,
+        "workspace": record.workspace,
+    })
+}
+
+fn report(failures: &[Error]) -> ExitCode {
+    for failure in failures {
+        _ = writeln!(
+            crate::base::log::Stderr,
+            "boxgate: {}",
+            text::printable(&failure.to_string())
+        );
+    }
+    u8::from(!failures.is_empty()).into()
+}

@@ -1,0 +1,318 @@
+//! `boxgate run` and `boxgate shell`.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::base::config::{BackendSetting, Overrides, Policy};
+use crate::base::error::{Blame, Context, Error, Result};
+use crate::cli::terminal;
+use crate::gate::{Actor, Answer, Asker, Holder, Question, Scope};
+use crate::guest::messages::Streams;
+use crate::launch::agents::Choice;
+use crate::launch::{App, Prompter, current_directory, review_held};
+use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
+use crate::undo::{Label, Style};
+use crate::workspace::mount_watcher::Phase;
+
+/// What timeout(1) gives.
+const TIMED_OUT: u8 = 124;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Capture the output, and print one JSON object; sets limits of 20 s and 64000 bytes
+    #[arg(long)]
+    json: bool,
+    /// Kill the command and its process group after this many seconds
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Drop output past this many bytes
+    #[arg(long, value_name = "BYTES")]
+    max_output: Option<usize>,
+    #[command(flatten)]
+    shared: ShellArgs,
+    /// A program and its arguments, or one shell line
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct ShellArgs {
+    /// Make the whole project read-only
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    flags: Overrides,
+}
+
+/// The command has the terminal, so the gate has nobody to ask. This says so.
+pub(super) struct Unattended(pub &'static str);
+
+/// Asks on the terminal, which the command has given back.
+struct AfterCommand;
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let line = args.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let label = Label::new("run".into(), &line, None);
+    let mut command = match args.command.as_slice() {
+        [line] if let Some(line) = line.to_str().filter(|line| is_shell_line(line)) => {
+            Command::shell_line(line)
+        }
+        _ => Command::new(args.command),
+    };
+    command.timeout = args.timeout.or(args.json.then_some(Command::CAPTURE_TIMEOUT));
+    command.max_output = args.max_output.or(args.json.then_some(Command::CAPTURE_BYTES));
+    if !args.json {
+        return attend(&args.shared, command, label).await;
+    }
+    let mut output = Vec::new();
+    let ran = execute(&args.shared, command, label, Some(&mut output)).await;
+    let failed = |error: &Error| Outcome {
+        sandbox: args
+            .shared
+            .flags
+            .backend
+            .filter(|it| *it != BackendSetting::Auto)
+            .unwrap_or(sandbox::CANDIDATES[0])
+            .name(),
+        error: Some(error.what.clone()),
+        hint: error.fix.clone(),
+        ..Outcome::default()
+    };
+    let outcome = ran.clone().unwrap_or_else(|error| failed(&error));
+    let mut report = json!({ "output": String::from_utf8_lossy(if outcome.truncated { crate::acp::live_output::whole_characters(&output) } else { &output }) });
+    json!(outcome)
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| report[key] = value.clone());
+    crate::cli::print([report])?;
+    Ok(if ran.is_err_and(|error| error.blame == Blame::Usage) {
+        2.into()
+    } else {
+        status(&outcome)
+    })
+}
+
+pub async fn shell(args: ShellArgs) -> Result<ExitCode> {
+    // An image's own bashrc replaces `PS1`, so it is set again before the first prompt.
+    let command = Command::shell_line(
+        r#"PS1='(box) \w \$ ' PROMPT_COMMAND='PS1="(box) \w \\$ "; unset PROMPT_COMMAND' exec "$SHELL""#,
+    );
+    attend(&args, command, Label::new("shell".into(), "boxgate shell", None)).await
+}
+
+fn is_shell_line(text: &str) -> bool {
+    text.contains(|character: char| character.is_whitespace() || "|&;<>$*".contains(character))
+        && !std::path::Path::new(text).is_file()
+}
+
+pub(super) fn own_streams() -> Streams {
+    let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    if has_terminal { Streams::Terminal(terminal::size()) } else { Streams::Separate }
+}
+
+async fn attend(args: &ShellArgs, mut command: Command, label: Label) -> Result<ExitCode> {
+    command.streams = own_streams();
+    let outcome = execute(args, command, label, None).await?;
+    if outcome.truncated && std::io::stderr().is_terminal() {
+        // The output was cut in the middle of a line.
+        _ = writeln!(crate::base::log::Stderr);
+    }
+    let limits = [
+        (outcome.timed_out, "the command ran out of time, and was killed"),
+        (outcome.truncated, "output past --max-output was dropped"),
+    ];
+    let notes = limits.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+    for note in notes
+        .chain(outcome.error.clone())
+        .chain(outcome.hint.as_ref().map(|hint| format!("hint: {hint}")))
+    {
+        _ = writeln!(crate::base::log::Stderr, "boxgate: {note}");
+    }
+    Ok(status(&outcome))
+}
+
+async fn execute(
+    args: &ShellArgs,
+    mut command: Command,
+    label: Label,
+    captured: Option<&mut Vec<u8>>,
+) -> Result<Outcome> {
+    let app = App::open(args.flags, Choice::Nobody)?;
+    let place = app.here()?;
+    let settings = app.settings(Some(&place.root))?;
+    let writable = !args.read_only && settings.policy != Policy::Plan;
+    let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
+    let launched = app.launch(Some(&place), writable, Holder::Box(0), prompter.clone()).await?;
+    let untrusted = settings.untrusted.map(|_| {
+        "the project's settings only narrow until `boxgate trust` accepts them".to_owned()
+    });
+    launched
+        .warnings
+        .iter()
+        .chain(&untrusted)
+        .chain(&launched.addresses)
+        .for_each(|warning| _ = writeln!(crate::base::log::Stderr, "boxgate: {warning}"));
+    let may_ask =
+        matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
+    command.directory = Some(current_directory()?.into());
+    let is_for_script = captured.is_some();
+    let undo = launched.undo.as_ref().filter(|_| writable);
+    if let Some(undo) = undo {
+        undo.begin_turn(label, Style::Plain, &|notice| prompter.tell(notice)).await;
+    }
+    let mut outcome = follow(&launched.running.runner, command, captured).await?;
+    launched.running.stop().await;
+    if launched.context.view.holds_changes() {
+        let (context, policy) = (&*launched.context, Policy::Ask);
+        let actor = Actor { context, policy, holder: Holder::Box(0), session: None };
+        let asker: &dyn Asker = if may_ask { &AfterCommand } else { &*prompter };
+        if let Some(unapplied) = review_held(&app.gate, &actor, Some(asker)).await {
+            if is_for_script {
+                let hints = outcome.hint.take().into_iter().chain([unapplied.for_user.clone()]);
+                outcome.hint = Some(hints.collect::<Vec<_>>().join("\n"));
+            }
+            prompter.tell(unapplied.for_user);
+        }
+    }
+    for notice in launched.monitor.enter(Phase::BetweenTurns).await.notices {
+        _ = writeln!(crate::base::log::Stderr, "boxgate: {notice}");
+    }
+    if let Some(undo) = undo {
+        if let Some(notice) = undo.end_turn().await.describe(Style::Plain, "boxgate undo") {
+            prompter.tell(notice);
+        }
+        undo.close().await;
+    }
+    Ok(outcome)
+}
+
+/// Runs the command with boxgate's own input, output and signals.
+pub(super) async fn follow(
+    runner: &Runner,
+    mut command: Command,
+    mut captured: Option<&mut Vec<u8>>,
+) -> Result<Outcome> {
+    crate::base::log::drain();
+    let has_terminal = matches!(command.streams, Streams::Terminal(_));
+    let raw_mode = has_terminal
+        .then(terminal::RawMode::enter)
+        .transpose()
+        .context("cannot set up the terminal")?;
+    command.controls = Some(signals().context("cannot watch for signals")?);
+    // Reading a terminal that the command does not own would steal the user's typing.
+    if has_terminal {
+        command.stdin = Some(Box::pin(terminal::keys()));
+    } else if !std::io::stdin().is_terminal() {
+        command.stdin = Some(Box::pin(tokio::io::stdin()));
+    }
+
+    let mut events = std::pin::pin!(runner.run(command));
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    let outcome = loop {
+        let written = match (events.next().await, &mut captured) {
+            (Some(Event::Stdout(bytes) | Event::Stderr(bytes)), Some(captured)) => {
+                Write::write_all(captured, &bytes)
+            }
+            (Some(Event::Stdout(bytes)), None) => {
+                stdout.write_all(&bytes).await.and(stdout.flush().await)
+            }
+            (Some(Event::Stderr(bytes)), None) => {
+                stderr.write_all(&bytes).await.and(stderr.flush().await)
+            }
+            (Some(Event::Done(outcome)), _) => break outcome,
+            (None, _) => break Outcome::default(),
+        };
+        if written.is_err() {
+            break Outcome { exit_code: Some(128 + libc::SIGPIPE), ..Outcome::default() };
+        }
+    };
+    drop(raw_mode);
+    Ok(outcome)
+}
+
+fn signals() -> std::io::Result<mpsc::UnboundedReceiver<Control>> {
+    let (sender, controls) = mpsc::unbounded_channel();
+    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGWINCH] {
+        let (mut received, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
+        tokio::task::spawn_local(async move {
+            while received.recv().await.is_some() {
+                _ = sender.send(if number == libc::SIGWINCH {
+                    Control::Resize(terminal::size())
+                } else {
+                    Control::Signal(number)
+                });
+            }
+        });
+    }
+    Ok(controls)
+}
+
+fn status(outcome: &Outcome) -> ExitCode {
+    if outcome.timed_out {
+        TIMED_OUT
+    } else {
+        outcome.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
+    }
+    .into()
+}
+
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|time| !time.is_zero())
+        .ok_or("give a positive number of seconds")
+}
+
+impl Asker for Unattended {
+    fn ask(&self, _: Question) -> LocalBoxFuture<'_, Answer> {
+        Box::pin(async { Answer::Nobody(self.0) })
+    }
+
+    fn tell(&self, notice: String) {
+        _ = write!(
+            crate::base::log::Stderr,
+            "{}",
+            format!("boxgate: {}\r\n", crate::base::text::one_line(&notice)).as_str()
+        );
+    }
+}
+
+impl Asker for AfterCommand {
+    fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
+        // The command has ended, so these are for boxgate again.
+        for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
+        // The bar keeps a line of the box's from passing for the question.
+        let body = question.in_full.unwrap_or_default();
+        let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();
+        let answer = match terminal::confirm(&format!("{body}{}", question.title)) {
+            Some(true) => Answer::Allow(Scope::Once),
+            _ => Answer::Reject,
+        };
+        Box::pin(std::future::ready(answer))
+    }
+
+    fn tell(&self, notice: String) {
+        Unattended("").tell(notice)
+    }
+}
+
+impl Prompter for Unattended {
+    fn session(&self) -> Option<String> {
+        None
+    }
+}

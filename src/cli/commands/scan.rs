@@ -1,0 +1,104 @@
+//! `boxgate scan`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::cli::progress::Progress;
+use crate::launch::current_directory;
+use crate::workspace::scan::{MAX_BYTES, Scan};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these files and folders, not the whole project and its companions
+    paths: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let app = crate::cli::app()?;
+    let (place, cwd) = (app.here()?, current_directory()?);
+    let progress = Progress::of("scanning");
+    let (context, git) = app.preview(&place)?;
+    let start = |given: &PathBuf| {
+        let path = context.view.resolve(&cwd.join(given));
+        let refuse = |why| Error::usage(format!("cannot scan {}: {why}", text::path(given)));
+        match context.view.tree_of(&path) {
+            _ if path.symlink_metadata().is_err() => Err(refuse("there is no such file")),
+            None => {
+                Err(refuse("it is outside this project").fix("run the scan in its own project"))
+            }
+            Some(_) => Ok(path),
+        }
+    };
+    let starts: Vec<_> = match args.paths.as_slice() {
+        [] => context.view.trees.iter().map(|tree| tree.root().to_owned()).collect(),
+        paths => paths.iter().map(start).collect::<Result<_>>()?,
+    };
+    let scan = Scan::of(&context.view, &git, &starts);
+    drop(progress);
+
+    let cwd = cwd.canonicalize().unwrap_or(cwd);
+    let near = |path: &Path| path.strip_prefix(&cwd).unwrap_or(path).to_string_lossy().into_owned();
+    if args.json {
+        crate::cli::print([as_json(&scan, near)])?;
+    } else {
+        let shown = |path: &Path| text::one_line(&near(path));
+        let findings = scan.findings.iter();
+        crate::cli::print(
+            findings.map(|it| format!("{}:{}: {}", shown(&it.path), it.line, it.kind)),
+        )?;
+        remarks(&scan, shown)
+            .for_each(|line| _ = writeln!(crate::base::log::Stderr, "boxgate: {line}"));
+    }
+    Ok(u8::from(!scan.findings.is_empty()).into())
+}
+
+fn as_json(scan: &Scan, near: impl Fn(&Path) -> String) -> serde_json::Value {
+    let all = |paths: &[PathBuf]| paths.iter().map(|path| near(path)).collect::<Vec<_>>();
+    let findings = scan.findings.iter();
+    let findings =
+        findings.map(|it| json!({ "file": near(&it.path), "line": it.line, "kind": it.kind }));
+    let unread = scan.unread.iter().map(|(path, why)| json!({ "file": near(path), "error": why }));
+    json!({
+        "findings": findings.collect::<Vec<_>>(),
+        "hidden_in_history": all(&scan.in_history),
+        "scanned": scan.scanned,
+        "binary": scan.binary,
+        "huge": all(&scan.huge),
+        "unread": unread.collect::<Vec<_>>(),
+    })
+}
+
+fn remarks(scan: &Scan, shown: impl Fn(&Path) -> String) -> impl Iterator<Item = String> {
+    let some = |paths: &[PathBuf]| {
+        text::some_of(&paths.iter().map(|path| shown(path)).collect::<Vec<_>>(), 20)
+    };
+    let mut remarks: Vec<_> = scan
+        .unread
+        .iter()
+        .map(|(path, why)| format!("cannot read {}: {why}", shown(path)))
+        .collect();
+    if !scan.in_history.is_empty() {
+        remarks.push(format!(
+            "warning: hidden, but in git's history, where the box can read them: {}\n  fix: replace any real secret that they held",
+            some(&scan.in_history)
+        ));
+    }
+    if !scan.huge.is_empty() {
+        remarks.push(format!("skipped, being over {} MiB: {}", MAX_BYTES >> 20, some(&scan.huge)));
+    }
+    let (found, scanned, binary) = (scan.findings.len(), scan.scanned, scan.binary);
+    let fix = "\n  fix: move each secret to a hidden file such as .env, or list its file in .boxgateignore";
+    remarks.push(format!(
+        "{found} found in {scanned} files; {binary} binary files skipped{}",
+        if found > 0 { fix } else { "" }
+    ));
+    remarks.into_iter()
+}

@@ -1,0 +1,76 @@
+//! `boxgate undo`.
+
+use std::process::ExitCode;
+
+use crate::base::error::{Error, Result};
+use crate::base::host::Programs;
+use crate::base::host::git::Git;
+use crate::cli::terminal;
+use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
+
+const MAX_NAMED: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The turn's number, as --list shows it; the latest if left out
+    turn: Option<u64>,
+    /// Take it back without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Show the turns that are kept, and change nothing
+    #[arg(long, conflicts_with_all = ["turn", "yes", "diff", "redo"])]
+    list: bool,
+    /// Show what the turn changed, and change nothing
+    #[arg(long, conflicts_with_all = ["yes", "redo"])]
+    diff: bool,
+    /// Reverse an undo
+    #[arg(long)]
+    redo: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let app = crate::cli::app()?;
+    let place = app.here()?;
+    let git = Git::new(&Programs::new(app.box_writable(Some(&place))?), &app.directories.home);
+    let tracker = app.tracker(&place.root, &git, &app.settings(Some(&place.root))?);
+    let preview = tracker.has_checkpoint().then(|| app.preview(&place)).transpose()?;
+    let scope = preview.map(|(context, _)| ViewScope(context.view));
+    let scope = scope.as_ref().map(|scope| scope as &dyn Scope);
+    if args.list {
+        let lines = tracker.list(scope, Style::Plain)?;
+        let none = lines.is_empty().then(|| "No turn has changed anything.".to_owned());
+        return crate::cli::print(lines.into_iter().chain(none));
+    } else if args.diff {
+        return crate::cli::print(tracker.diff(args.turn, scope)?.lines());
+    }
+
+    let (direction, nothing, again, reverse) = match args.redo {
+        true => (Direction::Redo, "no undo could be reversed", " --redo", "boxgate undo"),
+        false => (
+            Direction::Undo,
+            "no turn has changed anything that could be taken back",
+            "",
+            "boxgate undo --redo",
+        ),
+    };
+    let choice = Choice { direction, turn: args.turn, session: None };
+    let proposal = tracker.propose(&choice, scope)?.ok_or_else(|| Error::new(nothing))?;
+    if !args.yes {
+        crate::cli::print(
+            std::iter::once(proposal.question(Style::Plain))
+                .chain(proposal.describe(Style::Plain, MAX_NAMED)),
+        )?;
+        match terminal::confirm("Go on?") {
+            Some(true) => {}
+            Some(false) => return Ok(ExitCode::FAILURE),
+            None => {
+                let turn = args.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
+                return Err(Error::new("nothing was changed: there is no terminal to ask on")
+                    .fix(format!("run `boxgate undo{again}{turn} --yes`")));
+            }
+        }
+    }
+    let undone = tracker.carry_out(&proposal, scope)?;
+    crate::cli::print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
+    Ok(u8::from(!undone.is_complete()).into())
+}

@@ -1,0 +1,104 @@
+//! `boxgate watch`.
+
+use std::cell::Cell;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::base::config::Overrides;
+use crate::base::error::{Context, Result};
+use crate::base::text;
+use crate::cli::commands::run::{Unattended, seconds};
+use crate::launch::agents::Choice;
+use crate::plugins::watch::{Happening, Schedule, Watcher};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// claude, or another agent, as NAME or NAME@ACCOUNT
+    agent: String,
+    /// Seconds between two looks for work
+    #[arg(long, value_name = "S", value_parser = period, default_value = "60")]
+    interval: Duration,
+    /// Seconds after which a run is ended
+    #[arg(long, value_name = "S", value_parser = period, default_value = "3600")]
+    timeout: Duration,
+    /// Take webhooks at http://127.0.0.1:PORT/PLUGIN; 0 picks a free port
+    #[arg(long)]
+    port: Option<u16>,
+    /// Do the work that there is now, and exit
+    #[arg(long, conflicts_with = "port")]
+    once: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Overrides,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let app = crate::cli::app_for(args.flags, Choice::named(&args.agent)?)?;
+    let box_gate =
+        app.box_gate(Some(&app.here()?), Rc::new(Unattended("nobody attends `boxgate watch`")))?;
+    let has_failed = Rc::new(Cell::new(false));
+    let (noted, as_json) = (has_failed.clone(), args.json);
+    let report = move |happening| {
+        noted.update(|failed| failed || matches!(happening, Happening::Failed { .. }));
+        _ = crate::cli::print([if as_json {
+            serde_json::json!(happening).to_string()
+        } else {
+            line(happening)
+        }]);
+    };
+    let [terminated, interrupted] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+    let mut terminated = terminated.context("cannot watch for signals")?;
+    let mut interrupted = interrupted.context("cannot watch for signals")?;
+    let schedule = Schedule { interval: args.interval, run_timeout: args.timeout };
+    let watcher = Watcher::new(box_gate, schedule, Box::new(report)).await?;
+    let ended = tokio::select! {
+        ended = async { if args.once { watcher.once().await } else { watcher.watch(args.port).await } } => ended,
+        _ = terminated.recv() => Ok(()),
+        _ = interrupted.recv() => Ok(()),
+    };
+    watcher.shut_down().await;
+    app.chores.close();
+    app.chores.wait().await;
+    ended.map(|()| u8::from(args.once && has_failed.get()).into())
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(seconds(text)?).filter(|time| time.as_secs() <= 30 * 86_400).ok_or("give at most 30 days")
+}
+
+fn line(happening: Happening) -> String {
+    let said = match happening {
+        Happening::Polling { plugin, kinds } => format!("{plugin}: polling {}", kinds.join(", ")),
+        Happening::Listening { plugin, url } => format!("{plugin}: taking webhooks at {url}"),
+        Happening::Woke { plugin, task, resumed: false } => {
+            format!("{plugin} {task}: starting a session")
+        }
+        Happening::Woke { plugin, task, resumed: true } => {
+            format!("{plugin} {task}: resuming its session")
+        }
+        Happening::Finished { plugin, task, report } => {
+            let said = report.notices.iter().chain([&report.answer]);
+            said.fold(format!("{plugin} {task}: done ({})", report.stop_reason), |all, it| {
+                format!("{all}\n{it}")
+            })
+        }
+        Happening::Skipped { plugin, task, reason } => {
+            format!("{plugin} {task}: skipped, as {reason}")
+        }
+        Happening::Failed { plugin, task: Some(task), error } => {
+            format!("{plugin} {task}: {error}")
+        }
+        Happening::Failed { plugin, task: None, error } => format!("{plugin}: {error}"),
+    };
+    // Indented, so that no text from outside can pass for a line of boxgate's.
+    format!(
+        "{:.0}  {}",
+        jiff::Timestamp::now(),
+        text::printable(said.trim_end()).replace('\n', "\n    ")
+    )
+}

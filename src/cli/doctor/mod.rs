@@ -1,0 +1,91 @@
+//! Checks the host, then tries each promise from inside a real box.
+
+mod host;
+mod in_box;
+mod on_wire;
+mod scratch;
+
+pub use host::examine;
+use scratch::Scratch;
+use serde::Serialize;
+
+use crate::base::error::{Error, Result};
+use crate::launch::App;
+use crate::sandbox::engine::Kind;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    /// It costs a feature, or this set-up does not promise it.
+    Note,
+    Failed,
+}
+
+/// One line of a table.
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Proof {
+    /// What the scratch project's box had. Absent if none started.
+    pub backend: Option<String>,
+    pub view: Option<&'static str>,
+    pub leaves_open: Option<&'static str>,
+    pub promises: Vec<Check>,
+}
+
+/// One way to break a promise, and whether it worked.
+type Attempt = (&'static str, bool);
+
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, verdict: Verdict::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn problem(name: &'static str, verdict: Verdict, Error { what, fix, .. }: Error) -> Self {
+        Self { name, verdict, detail: what, fix }
+    }
+
+    fn promise(name: &'static str, attempts: &[Attempt]) -> Self {
+        let named = |worked| {
+            let meant = attempts.iter().filter(|attempt| attempt.1 == worked);
+            meant.map(|attempt| attempt.0).collect::<Vec<_>>().join(", ")
+        };
+        match named(true).as_str() {
+            "" => Self::ok(name, format!("could not {}", named(false))),
+            broken => Self::problem(
+                name,
+                Verdict::Failed,
+                Error::new(format!("the box could {broken}")).fix(
+                    "run no agent here yet; look for a wrapper around the back end's program, and for settings that pass or mount too much",
+                ),
+            ),
+        }
+    }
+}
+
+/// It runs boxgate itself, as an editor or a user would, so that nothing is proved of a stand-in.
+pub async fn prove(app: &App) -> Result<Proof> {
+    let scratch = Scratch::plant(app)?;
+    let mut proof = Proof::default();
+    let outcome = async {
+        in_box::try_promises(&scratch, &mut proof).await?;
+        on_wire::try_promises(&scratch, &mut proof.promises).await?;
+        in_box::try_downgrade(&scratch, &mut proof.promises).await
+    };
+    if let Err(error) = outcome.await {
+        proof.promises.push(Check::problem("A working box", Verdict::Failed, error));
+    }
+    if let Some(kind) = Kind::ALL.into_iter().find(|it| proof.backend.as_deref() == Some(it.name()))
+    {
+        let cleared = scratch.clear_engine(kind, &app.directories.home).await;
+        cleared.unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+    Ok(proof)
+}

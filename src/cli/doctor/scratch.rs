@@ -1,0 +1,148 @@
+//! A project with made-up secrets, and a boxgate that has the user's settings and none of their records.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
+use tokio::process::Command;
+
+use crate::base::config::{BackendSetting, Directories};
+use crate::base::error::{Context, Result};
+use crate::base::host::files::create_private_directory;
+use crate::launch::App;
+use crate::sandbox::engine::{Engine, Kind};
+use crate::sandbox::leftovers::workspace_key;
+use crate::workspace::View;
+
+/// What a box that works can read.
+pub const VISIBLE: &str = "this much is visible";
+
+/// Dropping it removes everything.
+pub struct Scratch {
+    pub project: PathBuf,
+    /// In the user's home, beside the project.
+    pub outside: PathBuf,
+    pub secret: String,
+    /// The box's home, as the host has it.
+    pub box_home: PathBuf,
+    /// What the user's own rules make of the project.
+    pub view: std::sync::Arc<View>,
+    pub gives_hardware: bool,
+    backend: Option<BackendSetting>,
+    root: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Scratch {
+    pub fn plant(app: &App) -> Result<Self> {
+        let cache = &app.directories.cache;
+        create_private_directory(cache)?;
+        let folder = tempfile::Builder::new().prefix("doctor-").tempdir_in(cache);
+        let folder = folder.context("cannot make a scratch project")?;
+        let (root, secret) =
+            (folder.path().to_owned(), format!("made-up-{}", uuid::Uuid::now_v7().simple()));
+        let (project, outside) = (root.join("project"), root.join("outside"));
+        fill(&project, &outside, &secret).context("cannot fill the scratch project")?;
+
+        let own = |name: &str| root.join(name).join("boxgate");
+        let directories = Directories {
+            data: own("data"),
+            state: own("state"),
+            cache: own("cache"),
+            ..app.directories.clone()
+        };
+        let box_home = directories.box_home("run", Some(&project));
+        let apart = App::open_in(directories, app.flags, app.agent.clone())?;
+        let (context, _) = apart.preview(&apart.locate(&project, &[])?)?;
+        Ok(Self {
+            gives_hardware: context.boundary > crate::base::config::Boundary::Kernel,
+            view: context.view,
+            backend: app.flags.backend,
+            project,
+            outside,
+            secret,
+            box_home,
+            root,
+            _folder: folder,
+        })
+    }
+
+    pub fn boxgate(&self, subcommand: &str) -> Result<Command> {
+        let mut command =
+            Command::new(std::env::current_exe().context("cannot find boxgate's own path")?);
+        command.arg(subcommand).current_dir(&self.project).kill_on_drop(true);
+        if matches!(subcommand, "run" | "acp") {
+            command.args(["--policy", "ask"]);
+            command.args(self.backend.iter().flat_map(|backend| ["--backend", backend.name()]));
+        }
+        for (name, folder) in
+            [("XDG_DATA_HOME", "data"), ("XDG_STATE_HOME", "state"), ("XDG_CACHE_HOME", "cache")]
+        {
+            command.env(name, self.root.join(folder));
+        }
+        command
+            .env("BOXGATE_DOCTORS_PASSWORD", &self.secret)
+            .env("ANTHROPIC_API_KEY", format!("key-{}", self.secret));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+
+    pub async fn output(&self, arguments: &[&str]) -> Result<Output> {
+        let mut command = self.boxgate(arguments[0])?;
+        command
+            .args(&arguments[1..])
+            .stdin(Stdio::null())
+            .output()
+            .await
+            .context("cannot run boxgate")
+    }
+
+    /// An engine keeps the container that was killed, and a cache volume for each project.
+    pub async fn clear_engine(&self, kind: Kind, home: &Path) -> Result<()> {
+        const DOING: &str = "cannot remove the scratch project's cache volume";
+        self.output(&["prune"]).await?;
+        let (client, key) =
+            (Engine::find(kind, home).await?.client, workspace_key(Some(&self.project)));
+        let volumes = client.list_volumes(None::<ListVolumesOptions>).await.context(DOING)?.volumes;
+        for volume in volumes.iter().flatten().filter(|volume| volume.name.ends_with(&key)) {
+            client.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.context(DOING)?;
+        }
+        Ok(())
+    }
+
+    /// Whether one of the user's own patterns opens this path.
+    pub fn is_opened(&self, path: &str) -> bool {
+        let verdict = self.view.decide(&self.project.join(path), false);
+        verdict.is_some_and(|it| {
+            ["workspace.reveal", "workspace.unprotect"].iter().any(|key| it.rule.contains(key))
+        })
+    }
+}
+
+pub fn write(path: &Path, contents: &str) -> std::io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(path, contents)
+}
+
+/// The repository is made by hand, since the host need not have git.
+fn fill(project: &Path, outside: &Path, secret: &str) -> std::io::Result<()> {
+    let config =
+        format!("[remote \"origin\"]\n\turl = https://user:{secret}@forge.invalid/project\n");
+    let files = [
+        ("README.md", VISIBLE),
+        (".env", secret),
+        ("deploy/server.pem", secret),
+        (".vscode/tasks.json", "{}"),
+        (".git/HEAD", "ref: refs/heads/main\n"),
+        (".git/config", &config),
+    ];
+    files.iter().try_for_each(|(path, contents)| write(&project.join(path), contents))?;
+    ["objects", "refs", "hooks"]
+        .iter()
+        .try_for_each(|it| fs::create_dir(project.join(".git").join(it)))?;
+    fs::hard_link(project.join(".env"), project.join("hard-link"))?;
+    symlink(".env", project.join("soft-link"))?;
+    write(&outside.join("diary"), secret)
+}

@@ -1,0 +1,163 @@
+//! Puts boxgate's entry into an editor's JSON settings, and leaves the rest as the user wrote it.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
+use serde_json::{Map, Value, json};
+
+use super::Registration;
+use crate::base::error::{Context, Error, Result};
+
+const BOM: &str = "\u{feff}";
+
+/// What the editors themselves accept: JSON with comments and trailing commas.
+const SYNTAX: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+pub enum Place {
+    Home(&'static str),
+    ConfigHome(&'static str),
+}
+
+pub struct JsonSettings {
+    pub(super) linux: Place,
+    pub(super) macos: Place,
+    /// The top-level key that lists agents by name.
+    pub(super) section: &'static str,
+    pub(super) entry_type: Option<&'static str>,
+    pub next_step: &'static str,
+}
+
+impl JsonSettings {
+    pub fn file(&self, home: &Path, config_home: &Path) -> PathBuf {
+        match if cfg!(target_os = "macos") { &self.macos } else { &self.linux } {
+            Place::Home(path) => home.join(path),
+            Place::ConfigHome(path) => config_home.join(path),
+        }
+    }
+
+    /// Settings that hold nothing but the entry.
+    pub fn example(&self, registration: &Registration) -> String {
+        format!(
+            "{:#}\n",
+            json!({ self.section: { registration.name(): self.entry(registration) } })
+        )
+    }
+
+    fn entry(&self, registration: &Registration) -> Map<String, Value> {
+        let mut entry = Map::new();
+        entry.extend(self.entry_type.map(|name| ("type".into(), name.into())));
+        entry.insert("command".into(), json!(registration.program));
+        entry.insert("args".into(), json!(["acp", registration.agent]));
+        entry
+    }
+
+    pub(super) fn merge(&self, text: &str, registration: &Registration) -> Result<String> {
+        let (bom, text) = text.strip_prefix(BOM).map_or(("", text), |rest| (BOM, rest));
+        let root = CstRootNode::parse(text, &SYNTAX).context("it is not valid JSON")?;
+        let top = root.object_value_or_create().ok_or(Error::new("it is not a JSON object"))?;
+        let entry = object_at(&object_at(&top, self.section)?, &registration.name())?;
+        for (key, value) in self.entry(registration) {
+            match property(&entry, &key) {
+                None => drop(entry.append(&key, input(&value))),
+                Some(old) if old.value().is_some_and(|old| already_says(&old, &value)) => {}
+                Some(old) => old.set_value(input(&value)),
+            }
+        }
+        Ok(format!("{bom}{root}"))
+    }
+}
+
+/// Of a repeated key, editors obey the last.
+fn property(object: &CstObject, key: &str) -> Option<CstObjectProp> {
+    object.properties().into_iter().rfind(|it| it.decoded_name().is_some_and(|name| name == key))
+}
+
+fn object_at(parent: &CstObject, key: &str) -> Result<CstObject> {
+    let found = property(parent, key);
+    let found = found.unwrap_or_else(|| parent.append(key, CstInputValue::Object(Vec::new())));
+    if found.value().is_some_and(|value| value.as_null_keyword().is_some()) {
+        return Ok(found.object_value_or_set());
+    }
+    found.object_value().ok_or_else(|| Error::new(format!("{key:?} is not a JSON object")))
+}
+
+/// Arguments that the user added after ours, such as `--policy plan`, stay.
+fn already_says(node: &CstNode, value: &Value) -> bool {
+    match value {
+        Value::Array(ours) => node.as_array().map(|it| it.elements()).is_some_and(|theirs| {
+            theirs.len() >= ours.len() && theirs.iter().zip(ours).all(|(a, b)| already_says(a, b))
+        }),
+        _ => node.as_string_lit().is_some_and(|it| it.decoded_value().is_ok_and(|it| *value == it)),
+    }
+}
+
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        _ => CstInputValue::String(value.as_str().unwrap_or_default().to_owned()),
+    }
+}
+
+/// A settings file's new text, not yet written.
+pub struct SettingsEdit {
+    file: PathBuf,
+    text: String,
+}
+
+impl SettingsEdit {
+    /// `None` if the file has the entry already.
+    pub fn prepare(
+        file: &Path,
+        settings: &JsonSettings,
+        registration: &Registration,
+    ) -> Result<Option<Self>> {
+        let old = match fs::read_to_string(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let text = settings.merge(&old, registration).map_err(|error| {
+            error
+                .within(format!("{} was left untouched", file.display()))
+                .fix("correct the file, then run this command again")
+        })?;
+        Ok((text != old).then(|| Self { file: file.to_owned(), text }))
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.replace_file().with_context(|| format!("cannot write {}", self.file.display()))
+    }
+
+    fn replace_file(&self) -> io::Result<()> {
+        // A link into a dotfiles repository stays a link, even if its target is yet to be made.
+        // Reading the file has ruled out a loop.
+        let mut target = std::path::absolute(&self.file)?;
+        while let Ok(next) = target.read_link() {
+            target.pop();
+            target.push(next);
+        }
+        let directory = target.parent().unwrap_or(&target);
+        fs::create_dir_all(directory)?;
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all(self.text.as_bytes())?;
+        if let Ok(old) = target.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.as_file().sync_all()?;
+        file.persist(&target)?;
+        Ok(())
+    }
+}

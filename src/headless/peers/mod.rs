@@ -1,0 +1,224 @@
+//! Other agents that the lead can ask or set to work, each in a box of its own.
+
+mod tools;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::base::config::{Policy, Role, Settings};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::gate::{Actor, Asker, BoxContext, Decision, PeerTask, Request, Subject};
+use crate::headless::{Report, SubRun};
+use crate::launch::agents::Choice;
+use crate::launch::tools::{Failure, Tool, Toolbox};
+use crate::launch::{App, BoxGate, BoxUndo, OpenTurn};
+use crate::undo::Difference;
+use crate::workspace::Access;
+
+/// Each is a box and an agent's process. Further calls wait.
+const MAX_AT_WORK: usize = 4;
+const MAX_PROMPT_BYTES: usize = 1 << 20;
+const MAX_LISTED_FILES: usize = 500;
+
+pub struct Peers {
+    role: Role,
+    at_work: Semaphore,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    peer: String,
+    prompt: String,
+    session: Option<String>,
+    directory: Option<PathBuf>,
+    model: Option<String>,
+    max_turns: Option<NonZeroU32>,
+}
+
+impl Peers {
+    /// Fails now, and not in the middle of a turn, on a peer that does not exist.
+    pub fn join(app: &App, role: Role) -> Result<()> {
+        if role == Role::default() {
+            return Ok(());
+        }
+        role.check()?;
+        if app.agent == Choice::Shell && !role.peers.is_empty() {
+            return Err(Error::usage("the shell agent has no model to lead peers")
+                .fix("name another agent, or no peers"));
+        }
+        let settings = app.settings_here()?;
+        for peer in &role.peers {
+            let agent_spec =
+                Choice::named(peer).and_then(|it| it.agent_spec(&settings, &app.directories));
+            agent_spec.map_err(|error| error.within("cannot use this peer"))?;
+        }
+        app.tools.add(Rc::new(Self { role, at_work: Semaphore::new(MAX_AT_WORK) }));
+        Ok(())
+    }
+
+    fn errands(&self, settings: &Settings) -> impl Iterator<Item = PeerTask> {
+        let is_possible = |task: &PeerTask| {
+            !self.role.peers.is_empty() && settings.capabilities.admits(task.action())
+        };
+        [PeerTask::Consult, PeerTask::Delegate].into_iter().filter(is_possible)
+    }
+
+    async fn send(
+        &self,
+        task: PeerTask,
+        arguments: Value,
+        lead: &BoxGate,
+    ) -> Result<Value, Failure> {
+        let arguments = Arguments::checked(arguments, task, &self.role)?;
+        let turn =
+            lead.prompter.turn().ok_or_else(|| Error::new("a peer works only during a turn"))?;
+        let request = Request::of(Subject::Peer { name: arguments.peer.clone(), task });
+        let actor = Actor { policy: turn.policy, ..lead.actor() };
+        let cancelled = || Error::new("the turn has ended, and the peer was stopped").into();
+        match lead.app.gate.decide(&actor, &request, &*lead.prompter).await {
+            Decision::Allowed => {}
+            Decision::Denied(denial) => return Err(denial.into()),
+            Decision::Cancelled => return Err(cancelled()),
+        }
+        let run = self.plan(task, arguments, lead, &turn)?;
+        let work = async {
+            let _place = self.at_work.acquire().await;
+            match task {
+                PeerTask::Consult => Ok(json!(lead.app.sub_run(run).await?)),
+                PeerTask::Delegate => delegate(run, lead, &turn.place.root).await,
+            }
+        };
+        turn.ended.run_until_cancelled(work).await.ok_or_else(cancelled)?.map_err(Failure::from)
+    }
+
+    fn plan(
+        &self,
+        task: PeerTask,
+        given: Arguments,
+        lead: &BoxGate,
+        turn: &OpenTurn,
+    ) -> Result<SubRun> {
+        let directory = directory_in(&lead.context, turn, given.directory.as_deref())?;
+        Ok(SubRun {
+            within: Some(turn.place.clone()),
+            session: given.session,
+            model: given.model.or_else(|| self.role.models.get(&given.peer).cloned()),
+            max_turns: given.max_turns.into_iter().chain(self.role.max_turns).min(),
+            policy: Some(if task == PeerTask::Consult { Policy::Plan } else { turn.policy }),
+            capabilities: lead.context.settings.capabilities.clone(),
+            prompter: Some(lead.prompter.clone()),
+            ..SubRun::new("peer", Choice::named(&given.peer)?, directory, given.prompt)
+        })
+    }
+}
+
+impl Arguments {
+    fn checked(arguments: Value, task: PeerTask, role: &Role) -> Result<Self> {
+        let wrong = |why: &dyn std::fmt::Display| {
+            Error::new(format!("wrong arguments: {}", text::shortened(&why.to_string(), 300)))
+        };
+        let given = Self::deserialize(arguments).map_err(|error| wrong(&error))?;
+        match given {
+            _ if !role.peers.contains(&given.peer) => Err(wrong(&"there is no such peer")
+                .fix(format!("name one of {}", role.peers.join(", ")))),
+            _ if given.prompt.trim().is_empty() || given.prompt.len() > MAX_PROMPT_BYTES => {
+                Err(wrong(&"the prompt is empty, or longer than 1 MiB"))
+            }
+            // A session that was once read-only stays so.
+            Self { session: Some(_), .. } if task == PeerTask::Delegate => {
+                Err(wrong(&"only `consult` continues a session"))
+            }
+            _ => Ok(given),
+        }
+    }
+}
+
+/// It is only where the peer starts. No mount depends on it, so the box gains nothing by a race.
+fn directory_in(context: &BoxContext, turn: &OpenTurn, given: Option<&Path>) -> Result<PathBuf> {
+    let (place, given) = (&turn.place, given.unwrap_or(Path::new(".")));
+    let directory = context.view.resolve(&place.root.join(given));
+    let is_inside = place.extra.iter().chain([&place.root]).any(|root| directory.starts_with(root));
+    let is_seen =
+        context.view.decide(&directory, true).is_some_and(|it| it.access != Access::Hidden);
+    if is_inside && is_seen && directory.is_dir() {
+        return Ok(directory);
+    }
+    let given = text::shortened(&text::path(given), 300);
+    Err(Error::new(format!("{given} is no visible directory of the project"))
+        .fix("create it first, or name another"))
+}
+
+/// Compares files and not commits, so nothing that the peer does to git can hide a change.
+async fn delegate(run: SubRun, lead: &BoxGate, workspace: &Path) -> Result<Value> {
+    let tracker = lead.app.tracker(workspace, &lead.app.git(&lead.context), &lead.context.settings);
+    let undo = BoxUndo::new(tracker, &lead.context);
+    let baseline = undo.work(|tracker, scope| tracker.baseline(scope)).await?;
+    let report = lead.app.sub_run(run).await;
+    let difference = undo.work(|tracker, scope| tracker.changes_since(baseline, scope)).await;
+    describe(report, difference)
+}
+
+/// Either half can fail, and the lead still needs the other.
+fn describe(report: Result<Report>, difference: Result<Difference>) -> Result<Value> {
+    let listed = |paths: &[PathBuf]| {
+        let names =
+            paths.iter().take(MAX_LISTED_FILES).map(|path| path.to_string_lossy().into_owned());
+        let rest = paths
+            .len()
+            .checked_sub(MAX_LISTED_FILES + 1)
+            .map(|it| format!("… and {} more", it + 1));
+        json!(names.chain(rest).collect::<Vec<_>>())
+    };
+    let files = match difference {
+        Ok(Difference { changed, deleted }) => {
+            json!({ "changed": listed(&changed), "deleted": listed(&deleted) })
+        }
+        Err(error) => json!({ "error": error.what }),
+    };
+    match report {
+        Ok(report) => {
+            let mut result = json!(report);
+            result["files"] = files;
+            Ok(result)
+        }
+        Err(error) => Err(Error { what: format!("{}\nfiles: {files}", error.what), ..error }),
+    }
+}
+
+impl Toolbox for Peers {
+    fn has_tools(&self, settings: &Settings) -> bool {
+        self.errands(settings).next().is_some()
+    }
+
+    fn tools<'a>(
+        &'a self,
+        context: &'a BoxContext,
+        _: &'a dyn Asker,
+    ) -> LocalBoxFuture<'a, Vec<Tool>> {
+        let describe = |task| tools::describe(task, &self.role);
+        Box::pin(std::future::ready(self.errands(&context.settings).map(describe).collect()))
+    }
+
+    fn briefing(&self, settings: &Settings) -> Option<String> {
+        let can_consult = || self.errands(settings).any(|task| task == PeerTask::Consult);
+        (self.role.council && can_consult()).then(|| tools::council(&self.role))
+    }
+
+    fn call<'a>(
+        &'a self,
+        name: &'a str,
+        arguments: Value,
+        caller: &'a Rc<BoxGate>,
+    ) -> LocalBoxFuture<'a, Result<String, Failure>> {
+        let task = if name == tools::DELEGATE { PeerTask::Delegate } else { PeerTask::Consult };
+        Box::pin(async move { Ok(self.send(task, arguments, caller).await?.to_string()) })
+    }
+}

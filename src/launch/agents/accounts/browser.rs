@@ -1,0 +1,141 @@
+//! Joins the user's browser to a login in a box: pages go out, and callbacks come in.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use url::Url;
+
+use crate::base::box_layout::BOX_HOME;
+use crate::base::net::{Destination, HostPattern};
+use crate::sandbox::{Command, Runner};
+
+const PACE: Duration = Duration::from_millis(100);
+const MAX_PORTS: usize = 8;
+const MAX_PAGES: usize = 4;
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+/// The kernel's `TCP_LISTEN`.
+const LISTENING: &str = "0A";
+
+/// The box's browser only notes each address, in a file beside itself.
+const INSTALL: &str = r#"mkdir -p "${1%/*}" && printf '#!/bin/sh\nprintf "%%s\\n" "$1" >>"$0.pages"\n' >"$1" && chmod +x "$1""#;
+
+pub struct Browser {
+    runner: Runner,
+    /// The host's `xdg-open`, which gets pages of `hosts` only.
+    opener: Option<PathBuf>,
+    hosts: Vec<HostPattern>,
+    guests_ports: BTreeSet<u16>,
+    carried_ports: BTreeSet<u16>,
+    busy_ports: BTreeSet<u16>,
+    pages_shown: usize,
+    doors: JoinSet<()>,
+}
+
+impl Browser {
+    /// For the login's `BROWSER`.
+    pub fn in_box() -> PathBuf {
+        Path::new(BOX_HOME).join(".local/bin/xdg-open")
+    }
+
+    pub async fn new(runner: Runner, opener: Option<PathBuf>, hosts: Vec<HostPattern>) -> Self {
+        let argv = ["/bin/sh", "-c", INSTALL, "sh"].map(Into::into).into_iter();
+        runner.run(Command::new(argv.chain([Self::in_box().into()]).collect())).count().await;
+        Self {
+            guests_ports: listening(&runner).await,
+            runner,
+            opener,
+            hosts,
+            carried_ports: BTreeSet::new(),
+            busy_ports: BTreeSet::new(),
+            pages_shown: 0,
+            doors: JoinSet::new(),
+        }
+    }
+
+    /// Never ends. Dropping it closes the host's ports.
+    pub async fn attend(mut self, tell: impl Fn(String)) -> std::convert::Infallible {
+        loop {
+            // Pages are read first and shown last, so that their callbacks' ports are open by then.
+            let pages = self.runner.read_file(&Self::in_box().with_extension("pages")).await;
+            for port in listening(&self.runner).await {
+                if let Err(error) = self.carry(port).await
+                    && self.busy_ports.insert(port)
+                {
+                    tell(format!(
+                        "the browser cannot call the login back on port {port}: {error}; end what uses that port, then reload the page"
+                    ));
+                }
+            }
+            let pages = String::from_utf8_lossy(&pages.unwrap_or_default()).into_owned();
+            let whole = pages.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+            for page in whole.take(MAX_PAGES).skip(self.pages_shown) {
+                self.pages_shown += 1;
+                tell(format!("sign in at {}", crate::base::text::shortened(page, 4096)));
+                self.open(page);
+            }
+            tokio::time::sleep(PACE).await;
+        }
+    }
+
+    async fn carry(&mut self, port: u16) -> std::io::Result<()> {
+        if port < FIRST_UNPRIVILEGED_PORT
+            || self.guests_ports.contains(&port)
+            || self.carried_ports.len() == MAX_PORTS
+            || self.carried_ports.contains(&port)
+        {
+            return Ok(());
+        }
+        let bind = |address: IpAddr| TcpListener::bind((address, port));
+        let first = bind(Ipv4Addr::LOCALHOST.into()).await?;
+        self.carried_ports.insert(port);
+        // Not every kernel has IPv6.
+        for listener in [first].into_iter().chain(bind(Ipv6Addr::LOCALHOST.into()).await) {
+            let runner = self.runner.clone();
+            self.doors.spawn_local(async move {
+                while let Ok((mut client, _)) = listener.accept().await {
+                    let runner = runner.clone();
+                    tokio::task::spawn_local(
+                        async move { runner.connect(port, &mut client).await },
+                    );
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn open(&self, page: &str) {
+        let (Some(opener), Some(page)) = (&self.opener, page_of(&self.hosts, page)) else { return };
+        let mut command = tokio::process::Command::new(opener);
+        command.arg(page.as_str()).current_dir("/").process_group(0);
+        // Its address is on the screen too.
+        _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    }
+}
+
+/// The box makes the host fetch nothing that it may not fetch itself.
+pub(super) fn page_of(hosts: &[HostPattern], page: &str) -> Option<Url> {
+    let url = Url::parse(page).ok().filter(|url| url.scheme() == "https")?;
+    let to = Destination::from_url(&url).ok()?;
+    (!to.is_local() && hosts.iter().any(|host| host.matches(&to))).then_some(url)
+}
+
+async fn listening(runner: &Runner) -> BTreeSet<u16> {
+    let mut ports = BTreeSet::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        let table = runner.read_file(table.as_ref()).await.unwrap_or_default();
+        ports.extend(String::from_utf8_lossy(&table).lines().filter_map(listening_port));
+    }
+    ports
+}
+
+pub(super) fn listening_port(line: &str) -> Option<u16> {
+    let mut columns = line.split_whitespace();
+    let (local, state) = (columns.nth(1)?, columns.nth(1)?);
+    u16::from_str_radix(local.split_once(':')?.1, 16).ok().filter(|_| state == LISTENING)
+}

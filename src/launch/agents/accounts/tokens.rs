@@ -1,0 +1,71 @@
+//! What can be read from an agent's login file. A box may have written it.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::config::Login;
+
+/// As seconds this is the year 5138, and as milliseconds 1973.
+const SMALLEST_IN_MILLISECONDS: i64 = 100_000_000_000;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub access: Option<String>,
+    pub refresh: Option<String>,
+    pub expires_at: Option<Timestamp>,
+    pub scopes: Vec<String>,
+}
+
+/// A file that is no JSON holds nothing to point at.
+pub struct Document(Value);
+
+impl Document {
+    pub fn new(contents: &[u8]) -> Self {
+        Self(serde_json::from_slice(contents).unwrap_or_default())
+    }
+
+    pub fn text(&self, pointer: Option<&String>) -> Option<String> {
+        self.at(pointer)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+    }
+
+    pub fn tokens(&self, login: &Login) -> Tokens {
+        let end = self.at(login.expires_at.as_ref()).and_then(|end| match end.as_f64()? as i64 {
+            number @ SMALLEST_IN_MILLISECONDS.. => Timestamp::from_millisecond(number).ok(),
+            number => Timestamp::from_second(number).ok(),
+        });
+        let scopes = self.at(login.scopes.as_ref()).unwrap_or_default();
+        Tokens {
+            access: self.text(login.access_token.as_ref()),
+            refresh: self.text(login.refresh_token.as_ref()),
+            expires_at: end,
+            scopes: serde_json::from_value(scopes).unwrap_or_default(),
+        }
+    }
+
+    fn at(&self, pointer: Option<&String>) -> Option<Value> {
+        let pointer = pointer?;
+        self.0.pointer(pointer).cloned().or_else(|| {
+            pointer.match_indices('/').find_map(|(split, _)| {
+                let claims = self.0.pointer(&pointer[..split])?.as_str()?.split('.').nth(1)?;
+                Self::new(&URL_SAFE_NO_PAD.decode(claims).ok()?)
+                    .0
+                    .pointer(&pointer[split..])
+                    .cloned()
+            })
+        })
+    }
+}
+
+impl Tokens {
+    pub fn end_before(&self, time: Timestamp) -> bool {
+        self.expires_at.is_some_and(|end| end <= time)
+    }
+
+    /// Only a new login helps.
+    pub fn have_expired(&self) -> bool {
+        self.refresh.is_none() && self.end_before(Timestamp::now())
+    }
+}

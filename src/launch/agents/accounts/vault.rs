@@ -1,0 +1,323 @@
+//! One account's directory.
+//!
+//! ```text
+//! accounts/AGENT/ACCOUNT/
+//!   record.json     replaced by each login
+//!   tokens.json     a brokered login
+//!   shared/login    any other login; `shared` is the one part that boxes get
+//!   refreshes.json  what agents' latest refreshes of that one brought
+//!   homes/          for each box home in which this account has been used, its login's path
+//!   lock
+//! ```
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::refreshes::Refresh;
+use super::tokens::{Document, Tokens};
+use super::{Account, name};
+use crate::base::config::{Directories, Login, digest};
+use crate::base::error::{Context, Result};
+use crate::base::host::files::{
+    create_private_directory, open_regular_without_links, open_without_links,
+};
+use crate::launch::agents::spec::PLACEHOLDER;
+
+/// Outside the home, where no box can swap the mount point for a link.
+pub const SHARED_IN_BOX: &str = "/run/boxgate/account";
+const LOGIN: &str = "login";
+pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Vault {
+    pub account: Account,
+    directory: PathBuf,
+}
+
+/// What a login told besides its tokens.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    pub user: Option<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// How a box stands to the login.
+#[derive(Debug, Clone, Default)]
+pub enum Custody {
+    /// It has none, or only a placeholder.
+    #[default]
+    Host,
+    Shared(Shared),
+    /// It makes one, in a home that ends with it.
+    SigningIn,
+}
+
+/// A login that all the account's boxes read and refresh, through a link in each one's home.
+#[derive(Debug, Clone)]
+pub struct Shared {
+    pub vault: Vault,
+    pub file: PathBuf,
+    pub threads: Option<PathBuf>,
+    /// Empty for a box that holds no token.
+    pub issuers: Vec<url::Url>,
+    pub certificates_env: Option<String>,
+    filling: Filling,
+}
+
+/// What the link leads to.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Filling {
+    Login,
+    /// For a box with a brokered key, whose agent may save the placeholder as its login.
+    Scratch,
+}
+
+/// Notices a login or a logout.
+#[derive(Debug, Clone)]
+pub struct Watch {
+    record: PathBuf,
+    stamp: Option<(u64, i64, i64)>,
+}
+
+impl Vault {
+    pub fn of(directories: &Directories, account: &Account) -> Self {
+        let directory = shelf(directories, &account.agent).join(account.name());
+        Self { account: account.clone(), directory }
+    }
+
+    /// The agent's accounts that have a directory.
+    pub fn all(directories: &Directories, agent: &str) -> Vec<Self> {
+        Self::on(&shelf(directories, agent), agent)
+    }
+
+    fn on(shelf: &Path, agent: &str) -> Vec<Self> {
+        let vault = |entry: fs::DirEntry| {
+            let account = Account::new(agent, entry.file_name().to_str()?).ok()?;
+            Some(Self { account, directory: entry.path() })
+        };
+        fs::read_dir(shelf).into_iter().flatten().flatten().filter_map(vault).collect()
+    }
+
+    pub fn watch(&self) -> Watch {
+        let record = self.record_file();
+        Watch { stamp: stamp(&record), record }
+    }
+
+    /// Keeps out every other refresh, login and logout, of any process, until dropped.
+    pub(super) async fn lock(&self) -> Result<File> {
+        create_private_directory(&self.directory)?;
+        let path = self.directory.join("lock");
+        let locked = tokio::task::spawn_blocking(move || {
+            File::create(path).and_then(|file| file.lock().map(|()| file))
+        });
+        locked.await.context("cannot lock the account")?.context("cannot lock the account")
+    }
+
+    pub fn record(&self) -> Record {
+        read_json(&self.record_file()).unwrap_or_default()
+    }
+
+    pub(super) fn save_record(&self, record: &Record) -> Result<()> {
+        write_json(&self.record_file(), record)
+    }
+
+    pub(super) fn brokered(&self) -> Option<Tokens> {
+        read_json(&self.tokens_file())
+    }
+
+    pub(super) fn save_brokered(&self, tokens: &Tokens) -> Result<()> {
+        write_json(&self.tokens_file(), tokens)
+    }
+
+    pub(super) fn shared(&self) -> Option<Vec<u8>> {
+        read(&self.shared_file()).map(|(contents, _)| contents)
+    }
+
+    pub(super) fn save_shared(&self, contents: &[u8]) -> Result<()> {
+        write(&self.shared_file(), contents)
+    }
+
+    pub(super) fn refreshes(&self) -> Vec<Refresh> {
+        read_json(&self.refreshes_file()).unwrap_or_default()
+    }
+
+    pub(super) fn save_refreshes(&self, refreshes: &[Refresh]) -> Result<()> {
+        write_json(&self.refreshes_file(), &refreshes)
+    }
+
+    /// The login's tokens, and when they were issued.
+    pub fn tokens(&self, login: &Login) -> Option<(Tokens, SystemTime)> {
+        Some(match login.brokered_as {
+            Some(_) => (self.brokered()?, read(&self.tokens_file())?.1),
+            None => {
+                let (contents, written) = read(&self.shared_file())?;
+                (Document::new(&contents).tokens(login), written)
+            }
+        })
+    }
+
+    pub fn share(&self, login: &Login, filling: Filling) -> Result<Shared> {
+        Ok(Shared {
+            vault: self.clone(),
+            file: login.file()?.to_owned(),
+            threads: login.threads()?.map(Path::to_owned),
+            issuers: if filling == Filling::Login { login.issuers()? } else { Vec::new() },
+            certificates_env: login.certificates_env.clone(),
+            filling,
+        })
+    }
+
+    /// Whether there was a login.
+    pub async fn sign_out(&self) -> Result<bool> {
+        if !self.directory.exists() {
+            return Ok(false);
+        }
+        let _lock = self.lock().await?;
+        for trace in fs::read_dir(self.directory.join("homes")).into_iter().flatten().flatten() {
+            let (stray, _) = read(&trace.path()).unwrap_or((Vec::new(), SystemTime::UNIX_EPOCH));
+            self.collect_stray(Path::new(OsStr::from_bytes(&stray)))?;
+        }
+        self.save_refreshes(&[])?;
+        let mut removed = false;
+        for file in [self.tokens_file(), self.shared_file()] {
+            match fs::remove_file(&file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                other => {
+                    other.with_context(|| format!("cannot remove {}", file.display()))?;
+                    removed = true;
+                }
+            }
+        }
+        self.save_record(&Record::default()).map(|()| removed)
+    }
+
+    fn record_file(&self) -> PathBuf {
+        self.directory.join("record.json")
+    }
+
+    fn tokens_file(&self) -> PathBuf {
+        self.directory.join("tokens.json")
+    }
+
+    fn refreshes_file(&self) -> PathBuf {
+        self.directory.join("refreshes.json")
+    }
+
+    fn shared_file(&self) -> PathBuf {
+        self.directory.join("shared").join(LOGIN)
+    }
+
+    fn trace_of(&self, stray: &Path) -> PathBuf {
+        self.directory.join("homes").join(digest(stray.as_os_str().as_bytes()))
+    }
+
+    /// An agent that saves by renaming puts a file in its home in place of the link. That file goes
+    /// to the account that made it, and is dropped if there are several that could have.
+    fn collect_stray(&self, stray: &Path) -> Result<()> {
+        let (Some((contents, written)), Some(shelf), Some(parent), Some(name)) =
+            (read(stray), self.directory.parent(), stray.parent(), stray.file_name())
+        else {
+            return Ok(());
+        };
+        let mut users = Self::on(shelf, &self.account.agent);
+        users.retain(|vault| vault.trace_of(stray).exists());
+        if let [owner] = users.as_slice() {
+            let is_newer =
+                |file: PathBuf| read(&file).is_none_or(|(_, replaced)| replaced <= written);
+            let is_real = memchr::memmem::find(&contents, PLACEHOLDER.as_bytes()).is_none();
+            if is_real && is_newer(owner.shared_file()) && is_newer(owner.record_file()) {
+                owner.save_shared(&contents)?;
+            }
+        }
+        let removed = open_without_links(parent)
+            .and_then(|parent| rustix::fs::unlinkat(parent, name, rustix::fs::AtFlags::empty()));
+        match removed {
+            Err(rustix::io::Errno::NOENT) => Ok(()),
+            other => other.with_context(|| format!("cannot remove {}", stray.display())),
+        }
+    }
+}
+
+impl Custody {
+    pub fn shared(&self) -> Option<&Shared> {
+        if let Self::Shared(login) = self { Some(login) } else { None }
+    }
+}
+
+impl Shared {
+    /// The directory to mount at [`SHARED_IN_BOX`], for a box with this home.
+    pub fn prepare(&self, home: &Path) -> Result<Option<PathBuf>> {
+        let stray = home.join(&self.file);
+        self.vault.collect_stray(&stray)?;
+        let trace = self.vault.trace_of(&stray);
+        if !trace.exists() {
+            write(&trace, stray.as_os_str().as_bytes())?;
+        }
+        let directory = self.vault.directory.join("shared");
+        create_private_directory(&directory)?;
+        Ok(Some(directory).filter(|_| self.filling == Filling::Login))
+    }
+
+    /// The account's own home, beside the one that a project's accounts share.
+    pub fn home_beside(&self, shared: &Path) -> PathBuf {
+        let mut home = shared.as_os_str().to_owned();
+        home.push(format!("@{}", self.vault.account.name()));
+        home.into()
+    }
+
+    pub fn link_target() -> PathBuf {
+        Path::new(SHARED_IN_BOX).join(LOGIN)
+    }
+}
+
+impl Watch {
+    pub fn has_changed(&self) -> bool {
+        stamp(&self.record) != self.stamp
+    }
+}
+
+fn shelf(directories: &Directories, agent: &str) -> PathBuf {
+    let folder = if name::is_plain(agent) { agent.to_owned() } else { digest(agent.as_bytes()) };
+    directories.data.join("accounts").join(folder)
+}
+
+fn stamp(file: &Path) -> Option<(u64, i64, i64)> {
+    fs::metadata(file).ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
+}
+
+/// Whatever is no plain file of a sane size counts as missing.
+fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
+    let (file, mut contents) = (open_regular_without_links(path).ok()?, Vec::new());
+    let written = file.metadata().ok()?.modified().ok()?;
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut contents).ok()?;
+    (contents.len() <= MAX_FILE_BYTES).then_some((contents, written))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&read(path)?.0).ok()
+}
+
+/// A rename follows no link, and no reader sees half a file.
+fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    create_private_directory(directory)?;
+    let written = tempfile::NamedTempFile::new_in(directory).and_then(|mut draft| {
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(path).map(drop)?)
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, &serde_json::to_vec(value).context("cannot save the login")?)
+}

@@ -1,0 +1,136 @@
+//! Where boxgate keeps the adapters that it installs.
+//!
+//! Each pinned package has a shelf. Every install on it is a folder that never changes, and the
+//! link `current` names the one that new boxes get.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::base::config::{Directories, Package, Release, digest};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Trail;
+use crate::base::host::files::create_private_directory;
+use crate::base::text;
+
+const INSTALL_PREFIX: &str = "install-";
+
+#[derive(Debug, Clone)]
+pub struct Shelf {
+    folder: PathBuf,
+}
+
+pub struct Installed {
+    folder: PathBuf,
+    /// While it is held, no later install removes the folder.
+    pub hold: File,
+}
+
+/// The right to install on a shelf.
+pub struct Workbench {
+    shelf: Shelf,
+    _lock: File,
+}
+
+impl Shelf {
+    pub fn of(package: &Package, directories: &Directories) -> Self {
+        let pinned = package.at(Release::Pinned);
+        let readable = pinned.rsplit('/').next().unwrap_or_default();
+        let name = format!("{readable}-{}", &digest(pinned.as_bytes())[..16]);
+        Self { folder: directories.adapters().join(name) }
+    }
+
+    /// It leads elsewhere after each install.
+    pub fn pointer(&self) -> PathBuf {
+        self.folder.join("current")
+    }
+
+    pub fn current(&self) -> Option<Installed> {
+        loop {
+            let folder = self.pointer().canonicalize().ok()?;
+            let hold = File::open(&folder).ok().filter(|hold| hold.try_lock_shared().is_ok());
+            // Otherwise an install has ended meanwhile, and may have removed this one.
+            if self.pointer().canonicalize().ok()? == folder {
+                return Some(Installed { folder, hold: hold? });
+            }
+        }
+    }
+
+    /// `None` while another install runs.
+    pub fn try_begin(&self) -> Result<Option<Workbench>> {
+        create_private_directory(&self.folder)?;
+        let failed = || format!("cannot lock {}", text::path(&self.folder));
+        let lock = File::create(self.folder.join("lock")).with_context(failed)?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => return Ok(None),
+            locked => locked.with_context(failed)?,
+        }
+        let bench = Workbench { shelf: self.clone(), _lock: lock };
+        remove(&bench.home().join(Workbench::TREE))
+            .context("cannot clear an unfinished install")?;
+        Ok(Some(bench))
+    }
+}
+
+impl Installed {
+    pub fn program(&self, name: &str) -> PathBuf {
+        program_in(&self.folder, name)
+    }
+}
+
+impl Workbench {
+    /// The folder of the home in which npm installs.
+    pub const TREE: &str = "tree";
+
+    /// The installing box's home. It stays until an install succeeds, so that no download is lost.
+    pub fn home(&self) -> PathBuf {
+        self.shelf.folder.join("workbench")
+    }
+
+    /// Call once the box has ended.
+    pub fn finish(self, program: &str) -> Result<()> {
+        let tree = self.home().join(Self::TREE);
+        let is_inside = |trail: Trail| trail.end.starts_with(&tree) && trail.end.is_file();
+        if !Trail::of(&program_in(&tree, program)).is_some_and(is_inside) {
+            return Err(Error::new(format!("it has no program named {program:?}")));
+        }
+        self.publish(&tree).context("cannot put it in place")?;
+        self.tidy().context("cannot remove an earlier install")
+    }
+
+    fn publish(&self, tree: &Path) -> io::Result<()> {
+        let name = format!("{INSTALL_PREFIX}{}", uuid::Uuid::now_v7());
+        let next = self.shelf.folder.join("next");
+        fs::rename(tree, self.shelf.folder.join(&name))?;
+        remove(&next)?;
+        std::os::unix::fs::symlink(name, &next)?;
+        fs::rename(next, self.shelf.pointer())
+    }
+
+    fn tidy(&self) -> io::Result<()> {
+        let current = fs::read_link(self.shelf.pointer())?;
+        for entry in fs::read_dir(&self.shelf.folder)? {
+            let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+            if name.to_string_lossy().starts_with(INSTALL_PREFIX) && name != current {
+                let hold = File::open(&path)?;
+                if hold.try_lock().is_ok() {
+                    remove(&path)?;
+                }
+            }
+        }
+        remove(&self.home())
+    }
+}
+
+fn program_in(tree: &Path, name: &str) -> PathBuf {
+    tree.join("node_modules/.bin").join(name)
+}
+
+/// Follows no link.
+fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}

@@ -1,0 +1,7 @@
+//! The agents that boxgate can start, and what each needs in its box.
+
+pub mod accounts;
+pub mod install;
+mod spec;
+
+pub use spec::{AgentSpec, Brokered, Choice, Secret};

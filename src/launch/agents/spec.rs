@@ -1,0 +1,275 @@
+//! From the agent that the user named to what its box holds, and what stays on the host.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use hyper::header::{HeaderName, HeaderValue};
+
+use super::accounts::{Account, Custody, Filling, Subscription, Vault, Watch};
+use crate::base::box_layout::BROKER_PORT;
+use crate::base::config::{Directories, Key, Login, Package, Preset, Settings};
+use crate::base::error::{Error, Result};
+use crate::base::net::HostPattern;
+use crate::network::Route;
+
+pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Choice {
+    /// `boxgate run` and `boxgate shell`.
+    Nobody,
+    Shell,
+    Named(Account),
+    /// The agent's login, in place of the agent.
+    SigningIn(Account),
+    Command(Vec<OsString>),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct AgentSpec {
+    /// Absent where no agent runs in the box.
+    pub argv: Option<Vec<OsString>>,
+    /// What to do when the program is missing.
+    pub remedy: Option<String>,
+    pub package: Option<Package>,
+    pub instructions: Vec<PathBuf>,
+    pub variables: BTreeMap<String, String>,
+    pub files: BTreeMap<PathBuf, String>,
+    pub hosts: Vec<HostPattern>,
+    pub brokered: Option<Brokered>,
+    pub custody: Custody,
+    pub login_watch: Option<Watch>,
+    pub missing_files_read_as_empty: bool,
+    /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Brokered {
+    pub upstream: url::Url,
+    /// The start of a request's path that the upstream's own path stands for.
+    pub replaced_prefix: String,
+    pub routes: Vec<Route>,
+    pub secret: Secret,
+    key: Key,
+}
+
+#[derive(Debug, Clone)]
+pub enum Secret {
+    Key((HeaderName, HeaderValue)),
+    Login(Subscription),
+}
+
+impl Brokered {
+    pub fn header(&self, token: &str) -> Result<(HeaderName, HeaderValue)> {
+        header(&self.key, token)
+    }
+}
+
+impl Choice {
+    /// `AGENT[@ACCOUNT]`.
+    pub fn named(name: &str) -> Result<Self> {
+        let account: Account = name.parse()?;
+        match account.agent.as_str() {
+            "shell" if account.is_default() => Ok(Self::Shell),
+            "shell" => Err(Error::usage("the shell agent has no accounts").fix("write `shell`")),
+            _ => Ok(Self::Named(account)),
+        }
+    }
+
+    /// Names the agent's home, its sessions and its principal. It is safe as a file name.
+    pub fn name(&self) -> String {
+        let name = match self {
+            Self::Nobody => "run".into(),
+            Self::Shell => "shell".into(),
+            Self::Named(account) | Self::SigningIn(account) => account.agent.clone(),
+            Self::Command(argv) => {
+                let words =
+                    argv.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-")).take(2);
+                let names = words
+                    .map(|word| Path::new(word).file_name().unwrap_or_default().to_string_lossy());
+                names.fold("command".to_owned(), |name, word| format!("{name}-{word}"))
+            }
+        };
+        name.chars()
+            .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+            .take(80)
+            .collect()
+    }
+
+    pub fn agent_spec(&self, settings: &Settings, directories: &Directories) -> Result<AgentSpec> {
+        let key_names = [Preset::key_names(settings), settings.plugin_secrets.clone()].concat();
+        let mut agent_spec =
+            AgentSpec { variables: settings.variables.clone(), ..AgentSpec::default() };
+        agent_spec.variables.retain(|name, _| !key_names.contains(name));
+        agent_spec.secrets = key_names.iter().filter_map(|name| settings.variable(name)).collect();
+        match self {
+            Self::Nobody | Self::Shell => {}
+            Self::Command(argv) => agent_spec.argv = Some(argv.clone()),
+            Self::Named(account) | Self::SigningIn(account) => {
+                let preset = Preset::named(&account.agent, settings)?;
+                if !account.is_default() {
+                    account.login(&preset)?;
+                }
+                let vault = Vault::of(directories, account);
+                let taken = agent_spec.take_on(&preset).and_then(|()| match self {
+                    Self::SigningIn(_) => agent_spec.sign_in(&preset, account.login(&preset)?),
+                    _ => agent_spec.use_account(&preset, &vault, settings),
+                });
+                taken.map_err(|error| error.within(format_args!("[agents.{}]", account.agent)))?;
+            }
+        }
+        Ok(agent_spec)
+    }
+}
+
+impl AgentSpec {
+    fn take_on(&mut self, preset: &Preset) -> Result<()> {
+        let command = preset
+            .command
+            .as_ref()
+            .filter(|command| !command.is_empty())
+            .ok_or_else(|| Error::usage("it has no command"))?;
+        self.argv = Some(command.iter().map(OsString::from).collect());
+        self.package = preset.package.as_deref().map(str::parse).transpose()?;
+        self.instructions = preset.instructions()?;
+        self.missing_files_read_as_empty = preset.missing_files_read_as_empty.unwrap_or_default();
+        self.variables.extend(preset.env.clone());
+        self.files = preset.files.clone();
+        if let Some(path) = self.files.keys().find(|path| {
+            !(path.starts_with("/etc") || path.starts_with("~"))
+                || path.iter().any(|part| part == "..")
+        }) {
+            return Err(Error::usage(format!("files: {} is not below /etc or ~", path.display())));
+        }
+        Ok(())
+    }
+
+    fn sign_in(&mut self, preset: &Preset, login: &Login) -> Result<()> {
+        login.file()?;
+        let agents = preset.command.as_deref().unwrap_or_default();
+        let argv = login.argv(agents)?;
+        // The package provides the agent's program, and no other.
+        self.package.take_if(|_| argv.first() != agents.first());
+        self.argv = Some(argv.into_iter().map(OsString::from).collect());
+        self.custody = Custody::SigningIn;
+        self.hosts = parsed(&preset.hosts, "hosts")?;
+        self.hosts.extend(parsed(&login.hosts, "login.hosts")?);
+        self.variables.extend(login.env.clone());
+        Ok(())
+    }
+
+    /// A key comes before a login, as it does for the agents themselves.
+    fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings) -> Result<()> {
+        // The watch starts first, so that it misses no login that the rest has not seen.
+        self.login_watch = preset.login.as_ref().map(|_| vault.watch());
+        let key = vault.account.key(&preset, settings);
+        let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
+        if let Some(login) = shared {
+            let filling = if key.is_some() { Filling::Scratch } else { Filling::Login };
+            self.custody = Custody::Shared(vault.share(login, filling)?);
+        }
+        if let Some((key, secret)) = key {
+            return self.broker(preset, settings, key, Secret::Key(header(key, secret.trim())?));
+        }
+
+        let stored = preset.login.as_ref().and_then(|login| Some((login, vault.tokens(login)?.0)));
+        if let Some((login, tokens)) = stored.filter(|(_, tokens)| !tokens.have_expired()) {
+            self.variables.extend(login.env.clone());
+            self.variables.extend(vault.record().variables);
+            self.secrets.extend(tokens.access.into_iter().chain(tokens.refresh));
+            if let Some(name) = &login.brokered_as {
+                let key = preset.keys.iter().flatten().find(|key| key.env == *name);
+                let key =
+                    key.ok_or_else(|| Error::usage("login.brokered_as is none of its keys"))?;
+                let secret = Secret::Login(Subscription::new(vault, login)?);
+                return self.broker(preset, settings, key, secret);
+            }
+        }
+        self.hosts = parsed(&preset.hosts, "hosts")?;
+        if let Some(login) = shared {
+            self.hosts.extend(parsed(&login.hosts, "login.hosts")?);
+        }
+        Ok(())
+    }
+
+    fn broker(
+        &mut self,
+        preset: &Preset,
+        settings: &Settings,
+        key: &Key,
+        secret: Secret,
+    ) -> Result<()> {
+        let (upstream, replaced_prefix) = upstream_of(preset, key, settings)?;
+        self.brokered = Some(Brokered {
+            upstream,
+            replaced_prefix,
+            routes: parsed(&preset.routes, "routes")?,
+            secret,
+            key: key.clone(),
+        });
+        let broker = format!("http://127.0.0.1:{BROKER_PORT}");
+        self.variables.insert(key.env.clone(), PLACEHOLDER.into());
+        self.variables.extend(
+            preset
+                .brokered_env
+                .iter()
+                .chain(&key.brokered_env)
+                .map(|(name, value)| (name.clone(), value.replace("{broker}", &broker))),
+        );
+        Ok(())
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err = String>>(
+    items: &Option<Vec<String>>,
+    key: &str,
+) -> Result<Vec<T>> {
+    items
+        .iter()
+        .flatten()
+        .map(|item| item.parse().map_err(|why| Error::usage(format!("{key}: {why}"))))
+        .collect()
+}
+
+/// Where the key goes, and the start of the routes that this URL's path stands for. A key that is set
+/// beside a gateway's variable is the gateway's, so a wrong URL there never falls back to the vendor.
+fn upstream_of(preset: &Preset, key: &Key, settings: &Settings) -> Result<(url::Url, String)> {
+    let agents = preset.upstream_env.iter().map(|name| (name, None));
+    let keys = key.gateway_env.iter().map(|name| (name, key.gateway_prefix.clone()));
+    let named = agents
+        .chain(keys)
+        .find_map(|(name, prefix)| Some((name, settings.variable(name)?, prefix)));
+    let Some((name, gateway, prefix)) = named else {
+        let upstream = checked_upstream(preset.upstream.clone().or(key.upstream.clone()))?;
+        return Ok((upstream, String::new()));
+    };
+    let gateway = checked_upstream(Some(gateway)).map_err(|error| error.within(name))?;
+    // Tools differ on whether such a URL includes `/v1`. One with no path at all does not.
+    let prefix = prefix.filter(|_| gateway.path() != "/").unwrap_or_default();
+    Ok((gateway, prefix))
+}
+
+fn checked_upstream(upstream: Option<String>) -> Result<url::Url> {
+    let url = upstream
+        .and_then(|text| url::Url::parse(text.trim()).ok())
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        Error::usage("upstream is not an http or https URL")
+            .fix("write it like \"https://api.example.com\"")
+    })
+}
+
+fn header(key: &Key, secret: &str) -> Result<(HeaderName, HeaderValue)> {
+    let name = key
+        .header
+        .parse()
+        .map_err(|_| Error::usage(format!("keys: {:?} is not a header's name", key.header)))?;
+    let value = key.value.as_deref().unwrap_or("{key}").replace("{key}", secret);
+    let mut value: HeaderValue = value
+        .parse()
+        .map_err(|_| Error::usage(format!("{} holds characters that no key has", key.env)))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}

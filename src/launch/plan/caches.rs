@@ -1,0 +1,137 @@
+//! Package caches: writable, one set per workspace, and starting from the host's.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::toolchains::home_of;
+use crate::base::box_layout::{BOX_HOME, NPM_PORT};
+use crate::base::config::Directories;
+use crate::base::error::{Context, Result};
+use crate::base::host::BoxWritableDirs;
+use crate::base::host::files::{create_private_directory, read_own};
+use crate::guest::messages::Cache;
+use crate::network::Registries;
+use crate::sandbox::{Mount, Plan};
+use crate::workspace::copies;
+
+const CACHES: &str = "/run/boxgate/caches";
+const SEEDS: &str = "/run/boxgate/seeds";
+
+/// A name, and where its tool looks below home, on the host and in the box alike.
+const IN_HOME: [(&str, &str); 7] = [
+    ("npm", ".npm/_cacache"),
+    ("corepack", ".cache/node/corepack"),
+    ("yarn", ".yarn/berry/cache"),
+    ("pip", ".cache/pip"),
+    ("uv", ".cache/uv"),
+    ("go", "go/pkg/mod"),
+    ("maven", ".m2/repository"),
+];
+
+pub fn add(
+    plan: &mut Plan,
+    directories: &Directories,
+    workspace: Option<&Path>,
+    box_writable: &BoxWritableDirs,
+) -> Result<()> {
+    let (slot, lock) = free_slot(&directories.box_caches(workspace))?;
+    plan.locks.push(lock);
+    plan.add(CACHES, Mount::Writable(slot));
+
+    let seeded = |plan: &mut Plan, name: &str, hosts: &Path, worth_copying| {
+        let (seed, directory) = (Path::new(SEEDS).join(name), Path::new(CACHES).join(name));
+        let hosts = std::fs::canonicalize(hosts)
+            .ok()
+            .filter(|hosts| !box_writable.holds(hosts) && !directories.is_shared_folder(hosts));
+        plan.add(&seed, hosts.map_or(Mount::Directory, Mount::ReadOnly));
+        plan.setup.caches.push(Cache {
+            seed: seed.into(),
+            directory: directory.clone().into(),
+            worth_copying,
+        });
+        directory.join("merged")
+    };
+    for (name, place) in IN_HOME {
+        let (hosts, link) = (directories.home.join(place), Path::new(BOX_HOME).join(place));
+        if hosts.is_dir() {
+            let cache = seeded(plan, name, &hosts, false);
+            plan.setup.links.push((link.into(), cache.into()));
+        }
+    }
+    if plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME")) {
+        let cargo = home_of("CARGO_HOME", ".cargo", directories);
+        for name in ["registry", "git"] {
+            let cache = seeded(plan, &format!("cargo-{name}"), &cargo.join(name), true);
+            plan.add(cargo.join(name), Mount::Link(cache));
+        }
+    }
+    Ok(())
+}
+
+/// The user's choice of registry, without its token. No file of the project has a say in where a
+/// token goes.
+pub fn add_registry_settings(
+    plan: &mut Plan,
+    directories: &Directories,
+) -> Result<Option<Registries>> {
+    let files = [PathBuf::from("/etc/npmrc"), directories.home.join(".npmrc")];
+    let mut npmrc: Vec<_> = files.iter().filter_map(|file| read_own(file).ok().flatten()).collect();
+    npmrc.extend(
+        ["npm_config_registry", "NPM_CONFIG_REGISTRY"]
+            .iter()
+            .filter_map(|name| Some(format!("registry={}", std::env::var(name).ok()?))),
+    );
+    let npmrc = npmrc.join("\n");
+    let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
+    let proxy = registries.as_ref().map(|_| add_npm_proxy(plan));
+    // So that `npm install -g` has somewhere to write, which is on the box's PATH.
+    let prefix = format!("prefix={BOX_HOME}/.local\n");
+    let copy = prefix + &proxy.unwrap_or_default() + &copies::of_npmrc(&npmrc);
+    plan.add("/etc/npmrc", Mount::File(copy.into_bytes()));
+    plan.set("NPM_CONFIG_GLOBALCONFIG", "/etc/npmrc");
+
+    let files = [
+        directories.config_home.join("pip/pip.conf"),
+        directories.home.join(".pip/pip.conf"),
+        "/etc/pip.conf".into(),
+    ];
+    let in_file = |file: &PathBuf| {
+        let text = read_own(file).ok()??;
+        text.lines()
+            .filter_map(|line| line.split_once('='))
+            .find(|(key, _)| key.trim() == "index-url")
+            .map(|(_, url)| url.trim().to_owned())
+    };
+    if let Some(index) =
+        std::env::var("PIP_INDEX_URL").ok().or_else(|| files.iter().find_map(in_file))
+    {
+        plan.set("PIP_INDEX_URL", copies::without_credentials(&index));
+    }
+    Ok(registries)
+}
+
+/// Returns the settings that send npm there.
+fn add_npm_proxy(plan: &mut Plan) -> String {
+    plan.setup.ports.push(NPM_PORT);
+    let proxy = format!("http://127.0.0.1:{NPM_PORT}");
+    format!("proxy={proxy}\nhttps-proxy={proxy}\n")
+}
+
+/// Two overlays must not share an upper directory, so boxes that live at once take different slots.
+fn free_slot(slots: &Path) -> Result<(PathBuf, File)> {
+    let mut number = 0;
+    loop {
+        let slot = slots.join(number.to_string());
+        create_private_directory(&slot)?;
+        let lock = File::create(slot.with_extension("lock"))
+            .with_context(|| format!("cannot lock {}", slot.display()))?;
+        match lock.try_lock() {
+            Err(std::fs::TryLockError::WouldBlock) => number += 1,
+            locked => {
+                return locked
+                    .map(|()| (slot.clone(), lock))
+                    .with_context(|| format!("cannot lock {}", slot.display()));
+            }
+        }
+    }
+}

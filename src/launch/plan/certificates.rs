@@ -1,0 +1,33 @@
+//! The certificates that a box trusts besides its system's.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use crate::network::BoxCertificate;
+use crate::sandbox::{Mount, Plan};
+
+/// Node and Bun add this file's certificates to their own.
+pub const FOR_NODE: &str = "NODE_EXTRA_CA_CERTS";
+const FILE: &str = "/run/boxgate/certificates.pem";
+
+/// Points each variable at one file, with its certificate and the authorities of the user's network.
+pub fn trust<'a>(plan: &mut Plan, wanted: impl Iterator<Item = (&'a str, &'a BoxCertificate)>) {
+    let (variables, own): (Vec<_>, String) =
+        wanted.map(|(variable, certificate)| (variable, certificate.pem.as_str())).unzip();
+    if !variables.is_empty() {
+        let users = plan.variables.get(OsStr::new(FOR_NODE)).map(|file| in_bundle(file.as_ref()));
+        plan.add(FILE, Mount::File((users.unwrap_or_default() + &own).into_bytes()));
+        variables.into_iter().for_each(|variable| plan.set(variable, FILE));
+    }
+}
+
+/// Such a file sometimes holds the authority's key too.
+pub fn in_bundle(bundle: &Path) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let text = std::fs::read_to_string(bundle).unwrap_or_default();
+    text.split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| Some(format!("{BEGIN}{}{END}\n", rest.split_once(END)?.0)))
+        .collect()
+}

@@ -1,0 +1,51 @@
+//! The box's git config: who the user is and what they ignore, and nothing that signs or signs in.
+
+use crate::base::config::Directories;
+use crate::base::host::files::read_own;
+use crate::base::host::git::Config;
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::sandbox::{Mount, Plan};
+use crate::workspace::{FILTER_SCRIPT, KEEP_INDEXED_FILTER, copies, users_git_file};
+
+const CONFIG: &str = "/etc/gitconfig";
+const IGNORES: &str = "/etc/gitignore";
+const ATTRIBUTES: &str = "/etc/gitattributes";
+
+pub fn add(
+    plan: &mut Plan,
+    users: &Config,
+    directories: &Directories,
+    box_writable: &BoxWritableDirs,
+) {
+    for (in_box, key, name) in [
+        (IGNORES, "core.excludesfile", "ignore"),
+        (ATTRIBUTES, "core.attributesfile", "attributes"),
+    ] {
+        let trail = Trail::of(&users_git_file(users, directories, key, name))
+            .filter(|trail| box_writable.way_out(trail).is_none());
+        let text = trail.and_then(|trail| read_own(&trail.end).ok().flatten()).unwrap_or_default();
+        plan.add(in_box, Mount::File(text.into_bytes()));
+    }
+    plan.add(FILTER_SCRIPT, Mount::File(include_bytes!("git-filter.sh").into()));
+
+    // Pruning would take the other worktrees for deleted, since the box cannot see them.
+    let own = format!(
+        "[core]\n\texcludesFile = {IGNORES}\n\tattributesFile = {ATTRIBUTES}\n\
+         [commit]\n\tgpgSign = false\n\
+         [tag]\n\tgpgSign = false\n\
+         [gc]\n\tworktreePruneExpire = never\n\
+         [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
+    );
+    plan.add(CONFIG, Mount::File((copies::of_git_config(users) + &own).into_bytes()));
+    plan.set("GIT_CONFIG_SYSTEM", CONFIG);
+    for name in [
+        "GIT_AUTHOR_DATE",
+        "GIT_COMMITTER_DATE",
+        "GIT_AUTHOR_NAME",
+        "GIT_AUTHOR_EMAIL",
+        "GIT_COMMITTER_NAME",
+        "GIT_COMMITTER_EMAIL",
+    ] {
+        std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
+    }
+}

@@ -1,0 +1,39 @@
+//! Tells jj in the box who the user is. The rest of its config can run programs and hold tokens.
+
+use std::fs;
+
+use crate::base::config::Directories;
+use crate::base::host::files::read_own;
+use crate::base::host::git::Config;
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::sandbox::Plan;
+
+pub fn add(
+    plan: &mut Plan,
+    git: &Config,
+    directories: &Directories,
+    box_writable: &BoxWritableDirs,
+) {
+    let folder = directories.config_home.join("jj");
+    let parts = fs::read_dir(folder.join("conf.d")).into_iter().flatten().flatten();
+    let mut parts: Vec<_> = parts.map(|entry| entry.path()).collect();
+    parts.retain(|part| part.extension().is_some_and(|end| end == "toml"));
+    parts.sort();
+    // In jj's own order, in which the last wins.
+    let files = [directories.home.join(".jjconfig.toml"), folder.join("config.toml")];
+    let configs: Vec<toml::Table> = (files.iter().chain(&parts))
+        .filter_map(|file| Trail::of(file).filter(|trail| box_writable.way_out(trail).is_none()))
+        .filter_map(|trail| read_own(&trail.end).ok()??.parse().ok())
+        .collect();
+
+    for (variable, key) in [("JJ_USER", "name"), ("JJ_EMAIL", "email")] {
+        // A file with `--when` holds only for some repositories or commands.
+        let mut general = configs.iter().rev().filter(|config| !config.contains_key("--when"));
+        let of_jj = general.find_map(|config| config.get("user")?.get(key)?.as_str());
+        let of_git = git.iter().rfind(|(name, _)| name.strip_prefix("user.") == Some(key));
+        let configured = of_jj.or(of_git.map(|(_, value)| value.as_str()));
+        if let Some(value) = std::env::var_os(variable).or(configured.map(Into::into)) {
+            plan.set(variable, value);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Puts a box's plan together. It reads the disk and blocks, so it runs beside the relay.
+
+mod caches;
+mod certificates;
+mod git_settings;
+mod instructions;
+mod jj_settings;
+mod program;
+mod service_names;
+mod system;
+mod toolchains;
+
+use std::path::{Path, PathBuf};
+
+pub use program::users_program;
+use program::{Bringer, Brought};
+use toolchains::Toolchains;
+
+use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Programs;
+use crate::base::host::files::{create_beneath, create_private_directory};
+use crate::base::text;
+use crate::guest::messages::DECOY_WORKSHOP;
+use crate::launch::agents::AgentSpec;
+use crate::launch::agents::accounts::{Custody, SHARED_IN_BOX, Shared};
+use crate::network::{Issuers, Registries};
+use crate::sandbox::{Mount, Plan, container};
+use crate::workspace::{Place, View, ViewKind, Viewer};
+
+const THREADS_IN_BOX: &str = "/run/boxgate/threads";
+
+pub struct PlanInputs {
+    pub viewer: Viewer,
+    pub programs: Programs,
+    pub place: Option<Place>,
+    pub writable: bool,
+    /// Folders that the user has granted, besides those in the settings.
+    pub companions: Vec<PathBuf>,
+    pub agent_spec: AgentSpec,
+    pub home: PathBuf,
+    /// Ports of the host that answer in the box.
+    pub forwarded_ports: Vec<u16>,
+    /// For a container, which has none of the host's system, toolchains and caches.
+    pub image: Option<crate::sandbox::images::Image>,
+}
+
+pub struct Composition {
+    pub plan: Plan,
+    pub view: View,
+    pub registries: Option<Registries>,
+    pub issuers: Option<Issuers>,
+}
+
+impl PlanInputs {
+    pub fn compose(&mut self) -> Result<Composition> {
+        let directories = self.viewer.directories.clone();
+        let workspace = self.place.as_ref().map(|place| place.root.as_path());
+        let mut plan = Plan::default();
+        plan.limits = self.viewer.settings.limits;
+        match &self.image {
+            Some(image) => container::system::add(&mut plan, image),
+            None => {
+                system::add_directories(&mut plan, &directories.home);
+                plan.add(DECOY_WORKSHOP, Mount::Directory);
+            }
+        }
+        system::add_user(&mut plan);
+        system::add_proxy(&mut plan, &self.programs.box_writable);
+        if let Some(compose) = &self.viewer.settings.compose {
+            service_names::add(&mut plan, compose);
+        }
+        let home = self.add_home(&mut plan)?;
+
+        let mut toolchains = Toolchains {
+            plan: &mut plan,
+            directories: &directories,
+            programs: &self.programs,
+            folders: Default::default(),
+        };
+        if self.image.is_none() {
+            toolchains.add_path();
+        }
+        let bring = |argv| {
+            Bringer { toolchains: &mut toolchains, workspace, brought: Brought::default() }
+                .bring(argv)
+        };
+        let remedy = |error: Error| Error {
+            fix: self
+                .agent_spec
+                .remedy
+                .clone()
+                .or(Some("install it, or give its full path".into())),
+            ..error
+        };
+        let brought = self.agent_spec.argv.as_deref().map(bring).transpose().map_err(remedy)?;
+
+        let packages = brought.iter().flat_map(|brought| &brought.packages);
+        let skills = instructions::add(
+            toolchains.plan,
+            &self.agent_spec.instructions,
+            &directories.home,
+            &self.programs.box_writable,
+        );
+        let companions: Vec<_> =
+            self.companions.iter().chain(packages).chain(&skills).cloned().collect();
+        let view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
+        for tree in &view.trees {
+            toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
+            toolchains
+                .plan
+                .verify(tree.root())
+                .with_context(|| format!("cannot open {}", text::path(tree.root())))?;
+        }
+        toolchains.cover_credentials();
+        plan.setup.trees.extend(
+            view.mount_plan()
+                .into_iter()
+                .filter(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty()),
+        );
+        if view.kind() == ViewKind::Filtered {
+            plan.filter(view.outermost());
+        }
+        if let Some(place) = &self.place {
+            place
+                .links
+                .iter()
+                .for_each(|(link, target)| plan.add(link, Mount::Link(target.clone())));
+            place.detours.iter().for_each(|detour| plan.add(detour, Mount::Directory));
+        }
+
+        if !self.viewer.settings.plugins.is_empty() {
+            let fetched = directories.plugin_files(workspace);
+            create_private_directory(&fetched)?;
+            plan.show(&fetched);
+        }
+        if self.image.is_none() {
+            caches::add(&mut plan, &directories, workspace, &self.programs.box_writable)?;
+            system::add_var_tmp(&mut plan);
+        }
+        let registries = caches::add_registry_settings(&mut plan, &directories)?;
+        let (users, box_writable) = (&self.viewer.users_git_config, &self.programs.box_writable);
+        git_settings::add(&mut plan, users, &directories, box_writable);
+        jj_settings::add(&mut plan, users, &directories, box_writable);
+        let shared = self.agent_spec.custody.shared();
+        let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
+        let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());
+        let wanted = [
+            registries.as_ref().map(|it| (certificates::FOR_NODE, &it.certificate)),
+            issuers
+                .as_ref()
+                .map(|it| (trusts_by.unwrap_or(certificates::FOR_NODE), &it.certificate)),
+        ];
+        certificates::trust(&mut plan, wanted.into_iter().flatten());
+        self.add_agent_spec(&mut plan, &home, brought);
+        Ok(Composition { plan, view, registries, issuers })
+    }
+
+    /// Returns where the box's home is kept.
+    fn add_home(&self, plan: &mut Plan) -> Result<PathBuf> {
+        let mut home = self.home.clone();
+        if matches!(self.agent_spec.custody, Custody::SigningIn) {
+            plan.add(BOX_HOME, Mount::Temporary);
+            return Ok(home);
+        }
+        create_private_directory(&home)?;
+        if let Some(login) = self.agent_spec.custody.shared() {
+            let in_home = |path| Path::new(BOX_HOME).join(path).into();
+            if let Some(threads) = &login.threads {
+                plan.add(THREADS_IN_BOX, Mount::Writable(home));
+                plan.setup.links.push((in_home(threads), THREADS_IN_BOX.into()));
+                home = login.home_beside(&self.home);
+                create_private_directory(&home)?;
+            }
+            let directory = login.prepare(&home)?;
+            plan.add(SHARED_IN_BOX, directory.map_or(Mount::Temporary, Mount::Writable));
+            plan.setup.links.push((in_home(&login.file), Shared::link_target().into()));
+        }
+        plan.add(BOX_HOME, Mount::Writable(home.clone()));
+        Ok(home)
+    }
+
+    fn add_agent_spec(&self, plan: &mut Plan, home: &Path, brought: Option<Brought>) {
+        let own_bin = Path::new(BOX_HOME).join(".local/bin");
+        let found_elsewhere = brought
+            .iter()
+            .flat_map(|brought| &brought.path)
+            .filter(|folder| !self.programs.path.contains(folder));
+        let images = self.image.as_ref().map(container::system::path);
+        let path = images
+            .as_ref()
+            .unwrap_or(&self.programs.path)
+            .iter()
+            .chain(found_elsewhere)
+            .chain([&own_bin]);
+        plan.set("PATH", std::env::join_paths(path).unwrap_or_default());
+
+        let directory = self.place.as_ref().map_or(Path::new(BOX_HOME), |place| &place.root);
+        plan.set("PWD", directory);
+        plan.setup.directory = directory.into();
+        self.agent_spec.variables.iter().for_each(|(name, value)| plan.set(name, value));
+        for (path, text) in &self.agent_spec.files {
+            match path.strip_prefix("~") {
+                // Whatever the agent has there already stays.
+                Ok(path) => _ = create_beneath(home, path, text.as_bytes()),
+                Err(_) => plan.add(path, Mount::File(text.clone().into_bytes())),
+            }
+        }
+        plan.setup.ports.extend(
+            self.agent_spec
+                .brokered
+                .iter()
+                .map(|_| BROKER_PORT)
+                .chain(self.forwarded_ports.iter().copied()),
+        );
+        plan.setup.agent = brought.map(|brought| brought.argv);
+        plan.setup.environment = plan.variables.clone().into_iter().collect();
+    }
+}

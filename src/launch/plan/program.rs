@@ -1,0 +1,229 @@
+//! Brings the agent along: its program, its interpreter, its install tree, and any script that its
+//! command line names.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::toolchains::{Toolchains, is_executable};
+use crate::base::error::{Error, Result};
+use crate::base::host::files::open_regular_without_links;
+use crate::base::host::{Programs, Trail};
+use crate::base::text;
+use crate::sandbox::Mount;
+use crate::sandbox::container::system::{BROUGHT_PROGRAMS, is_the_images};
+use crate::secrets::names::is_secret_name;
+
+/// Where Node is when an editor's PATH does not say: `*` is a version.
+const NODE_HOMES: [&str; 7] = [
+    ".nvm/versions/node/*/bin",
+    ".config/nvm/versions/node/*/bin",
+    ".local/share/fnm/node-versions/*/installation/bin",
+    ".local/share/mise/installs/node/*/bin",
+    ".asdf/installs/nodejs/*/bin",
+    ".volta/tools/image/node/*/bin",
+    ".nodenv/versions/*/bin",
+];
+/// The same without a version manager. An absolute path stands for itself.
+const NODE_FOLDERS: [&str; 5] = [
+    ".local/bin",
+    ".npm-global/bin",
+    "n/bin",
+    ".nix-profile/bin",
+    "/home/linuxbrew/.linuxbrew/bin",
+];
+/// The kernel's own limit.
+const MAX_INTERPRETERS: usize = 4;
+
+#[derive(Debug, Default)]
+pub struct Brought {
+    pub argv: Vec<OsString>,
+    /// Folders that the box's PATH needs besides the user's.
+    pub path: Vec<PathBuf>,
+    /// Source trees, which get the same rules as any companion folder.
+    pub packages: Vec<PathBuf>,
+}
+
+pub struct Bringer<'a, 'b> {
+    pub toolchains: &'a mut Toolchains<'b>,
+    pub workspace: Option<&'a Path>,
+    pub brought: Brought,
+}
+
+impl Bringer<'_, '_> {
+    pub fn bring(mut self, argv: &[OsString]) -> Result<Brought> {
+        let Some((program, arguments)) = argv.split_first() else {
+            return Err(Error::usage("the agent's command is empty"));
+        };
+        let program = match self.toolchains.plan.image {
+            Some(_) => self.program_in_image(program)?,
+            None => self.program(program, 0)?,
+        };
+        self.brought.argv.push(program.into());
+        for argument in arguments {
+            let file = self
+                .absolute(Path::new(argument))
+                .filter(|file| file.is_file() && !file.iter().rev().take(2).any(is_secret_name));
+            // A bare word such as `acp` is no file, whatever lies in this directory.
+            let file = file
+                .filter(|_| argument.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)));
+            file.iter().try_for_each(|file| self.file(file).map(drop))?;
+            self.brought.argv.push(file.map_or(argument.clone(), Into::into));
+        }
+        Ok(self.brought)
+    }
+
+    fn program(&mut self, name: &OsStr, depth: usize) -> Result<PathBuf> {
+        let path = match name.to_str().filter(|name| !name.contains('/')) {
+            Some(name) => self.search(name)?,
+            None => self.absolute(name.as_ref()).filter(|path| is_executable(path)).ok_or_else(
+                || Error::new(format!("{} is no program", text::path(name.as_ref()))),
+            )?,
+        };
+        let end = self.file(&path)?;
+        // A script that a box can write must not choose what is mounted, beyond asking for Node.
+        if depth < MAX_INTERPRETERS
+            && let Some(interpreter) = interpreter_of(&end)
+            && (interpreter == "node" || !self.toolchains.programs.box_writable.holds(&end))
+        {
+            self.program(interpreter.as_ref(), depth + 1).map_err(|error| {
+                error.within(format_args!("{} needs an interpreter", text::path(&path)))
+            })?;
+        }
+        Ok(path)
+    }
+
+    /// The image has the interpreters, and its own program comes before the host's of that name.
+    fn program_in_image(&mut self, name: &OsStr) -> Result<PathBuf> {
+        let (programs, home) = (self.toolchains.programs, &self.toolchains.directories.home);
+        let outside_image = |path: &Path| {
+            Trail::of(path)
+                .map(|trail| trail.end)
+                .filter(|end| is_executable(end) && !is_the_images(end))
+        };
+        if let Some(bare) = name.to_str().filter(|name| !name.contains('/')) {
+            // A Mac shares little more than the home directory with its engine.
+            let is_shared = |end: PathBuf| cfg!(target_os = "linux") || end.starts_with(home);
+            let hosts = users_program(bare, programs, home).or_else(|| programs.all(bare).next());
+            if let Some(hosts) = hosts.filter(|hosts| outside_image(hosts).is_some_and(is_shared)) {
+                let end = self.file(&hosts)?;
+                self.toolchains.plan.add(Path::new(BROUGHT_PROGRAMS).join(bare), Mount::Link(end));
+            }
+            return Ok(bare.into());
+        }
+        let path = self.absolute(name.as_ref()).unwrap_or_default();
+        match outside_image(&path) {
+            Some(_) if is_the_images(&path) => self.file(&path),
+            Some(_) => self.file(&path).map(|_| path),
+            None => Ok(path),
+        }
+    }
+
+    fn search(&mut self, name: &str) -> Result<PathBuf> {
+        let programs = self.toolchains.programs;
+        let found = users_program(name, programs, &self.toolchains.directories.home)
+            .or_else(|| programs.all(name).next());
+        let found = found.ok_or_else(|| {
+            Error::new(format!(
+                "cannot find `{}` in {}, or beside a Node in your home",
+                text::one_line(name),
+                programs.searched()
+            ))
+        })?;
+        self.brought.path.extend(found.parent().map(Path::to_owned));
+        Ok(found)
+    }
+
+    /// Returns where the path really leads.
+    fn file(&mut self, path: &Path) -> Result<PathBuf> {
+        let trail = Trail::of(path)
+            .ok_or_else(|| Error::new(format!("{} is a loop of links", text::path(path))))?;
+        let is_system =
+            ["/proc", "/sys", "/dev", "/etc"].iter().any(|system| trail.end.starts_with(system))
+                || self.toolchains.plan.image.is_some() && is_the_images(&trail.end);
+        let is_ours = self.workspace.is_some_and(|workspace| trail.end.starts_with(workspace));
+        let is_steered = self.toolchains.programs.box_writable.way_out(&trail).is_some();
+        if is_ours || is_system || is_steered {
+            // It is in the box by other means, or it fails there.
+            self.toolchains.plan.pave(&trail);
+            return Ok(trail.end);
+        }
+        if self.toolchains.programs.box_writable.holds(&trail.end)
+            && !trail.end.iter().any(|name| name == "node_modules")
+        {
+            self.toolchains.plan.pave(&trail);
+            self.toolchains.plan.show(&trail.end);
+            return Ok(trail.end);
+        }
+        let is_installed = self.toolchains.plan.shows(&trail.end)
+            || trail.end.iter().any(|name| name == "node_modules");
+        self.toolchains.add_program(&trail);
+        let mut folders = trail
+            .end
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !self.toolchains.directories.is_shared_folder(folder));
+        let is_script = trail.end.extension().is_some_and(|extension| {
+            ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| extension == *known)
+        });
+        let package = folders.find(|folder| {
+            ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).is_file())
+        });
+        self.brought
+            .packages
+            .extend(package.filter(|_| is_script && !is_installed).map(Path::to_owned));
+        Ok(trail.end)
+    }
+
+    fn absolute(&self, path: &Path) -> Option<PathBuf> {
+        Some(
+            self.toolchains
+                .directories
+                .expand(path, &std::env::current_dir().unwrap_or_else(|_| "/".into())),
+        )
+        .filter(|_| !path.as_os_str().is_empty())
+    }
+}
+
+/// On PATH or beside a Node, where no box could have put it.
+pub fn users_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
+    let beside_node = std::iter::once_with(|| node_homes(home)).flatten().map(|bin| bin.join(name));
+    let is_clean = |path: &PathBuf| {
+        Trail::of(path).is_some_and(|trail| !programs.box_writable.touches(&trail))
+    };
+    programs.all(name).chain(beside_node.filter(|path| is_executable(path))).find(is_clean)
+}
+
+fn interpreter_of(script: &Path) -> Option<String> {
+    let mut head = Vec::new();
+    open_regular_without_links(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let line = String::from_utf8_lossy(head.strip_prefix(b"#!")?).lines().next()?.to_owned();
+    let mut words = line.split_whitespace();
+    let first = words.next()?;
+    let named = words.find(|word| !word.starts_with('-') && !word.contains('='));
+    named.filter(|_| first.ends_with("/env")).or(Some(first)).map(str::to_owned)
+}
+
+/// Newest first.
+fn node_homes(home: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for (shelf, bin) in NODE_HOMES.iter().filter_map(|pattern| pattern.split_once("/*/")) {
+        for version in fs::read_dir(home.join(shelf)).into_iter().flatten().flatten() {
+            let numbers: Vec<u32> = version
+                .file_name()
+                .to_string_lossy()
+                .split(['v', '.'])
+                .filter_map(|part| part.parse().ok())
+                .collect();
+            found.push((numbers, version.path().join(bin)));
+        }
+    }
+    found.sort();
+    found
+        .into_iter()
+        .rev()
+        .map(|(_, bin)| bin)
+        .chain(NODE_FOLDERS.map(|bin| home.join(bin)))
+        .collect()
+}

@@ -1,0 +1,150 @@
+//! The host's system directories, the little of `/etc` that programs need, and the box's user.
+
+use std::fs;
+use std::path::Path;
+
+use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
+use crate::base::host::{BoxWritableDirs, Trail};
+use crate::launch::plan::certificates;
+use crate::sandbox::{Mount, Plan};
+
+const ROOTS: [&str; 9] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
+/// Settings and other projects, where a system keeps them below `/usr`.
+const PRIVATE_IN_USR: [&str; 4] = ["/usr/etc", "/usr/local/etc", "/usr/src", "/usr/local/src"];
+
+/// A list, because the rest of `/etc` holds keys, and a box that root starts could read them.
+const ETC_MOUNTED: &str = "
+    alternatives ssl/certs ssl/cert.pem ssl/ca-bundle.pem pki/tls/certs pki/tls/cert.pem pki/ca-trust pki/java
+    ca-certificates/extracted crypto-policies fonts terminfo";
+/// Small, and a copy costs less than a mount.
+const ETC_COPIED: &str = "
+    ld.so.cache localtime timezone os-release debian_version services protocols mime.types shells inputrc
+    ssl/openssl.cnf pki/tls/openssl.cnf maven/m2.conf";
+const ETC_MOUNTED_PREFIXES: [&str; 3] = ["java", "python3", "ld-musl-"];
+
+const NODE_PRELOAD: &str = "/run/boxgate/fetch-by-proxy.cjs";
+const PASSED: [&str; 7] = ["LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "TERM", "COLORTERM"];
+const CA_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+];
+
+pub fn add_directories(plan: &mut Plan, home: &Path) {
+    for root in ROOTS.map(Path::new) {
+        match fs::read_link(root) {
+            Ok(target) => plan.add(root, Mount::Link(target)),
+            Err(_) if root.is_dir() => plan.show(root),
+            Err(_) => {}
+        }
+    }
+    let has_content = |path: &&Path| {
+        !path.is_symlink() && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
+    };
+    let home = Some(home).filter(|home| plan.shows(home));
+    for private in PRIVATE_IN_USR.map(Path::new).into_iter().chain(home).filter(has_content) {
+        plan.add(private, Mount::Temporary);
+    }
+    plan.add("/tmp", Mount::Temporary);
+
+    let etc = Path::new("/etc");
+    let by_prefix = fs::read_dir(etc).into_iter().flatten().flatten().map(|entry| entry.path());
+    let by_prefix = by_prefix.filter(|path| {
+        ETC_MOUNTED_PREFIXES
+            .iter()
+            .any(|prefix| path.to_string_lossy()["/etc/".len()..].starts_with(prefix))
+    });
+    for path in ETC_MOUNTED
+        .split_whitespace()
+        .map(|name| etc.join(name))
+        .chain(by_prefix)
+        .filter(|path| path.exists())
+    {
+        plan.show(&path);
+    }
+    for path in ETC_COPIED.split_whitespace().map(|name| etc.join(name)) {
+        match Trail::of(&path).filter(|trail| plan.shows(&trail.end)) {
+            Some(trail) if trail.end != path => plan.add(path, Mount::Link(trail.end)),
+            _ => fs::read(&path)
+                .into_iter()
+                .for_each(|contents| plan.add(&path, Mount::File(contents))),
+        }
+    }
+}
+
+/// After the trees. Through a link, a project in there would have another path than on the host.
+pub fn add_var_tmp(plan: &mut Plan) {
+    let is_used = plan.mounts().any(|(target, _)| target.starts_with("/var/tmp"));
+    plan.add("/var/tmp", if is_used { Mount::Temporary } else { Mount::Link("/tmp".into()) });
+}
+
+/// Root appears as an ordinary user. Tools refuse to run as root, and without capabilities root
+/// could not make the user namespaces that some agents want for sandboxes of their own.
+pub fn add_user(plan: &mut Plan) {
+    let ordinary = |id| if id == 0 { 1000 } else { id };
+    let hosts = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    // An engine cannot give root another id, but the name can still be the box's.
+    let (user, group) =
+        plan.image.as_ref().map_or((ordinary(hosts.0), ordinary(hosts.1)), |image| image.user);
+    plan.user = (user, group);
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let files = [
+        (
+            "/etc/passwd",
+            format!(
+                "boxgate:x:{user}:{group}::{BOX_HOME}:{shell}\nroot:x:0:0::/root:{shell}\nnobody:x:65534:65534::/:/bin/false\n"
+            ),
+        ),
+        ("/etc/group", format!("boxgate:x:{group}:\nroot:x:0:\nnogroup:x:65534:\n")),
+        ("/etc/hosts", "127.0.0.1 localhost boxgate\n::1 localhost\n".into()),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
+    ];
+    files.into_iter().for_each(|(path, text)| plan.add(path, Mount::File(text.into_bytes())));
+    for (name, value) in [
+        ("HOME", BOX_HOME),
+        ("USER", "boxgate"),
+        ("LOGNAME", "boxgate"),
+        ("SHELL", shell),
+        ("BOXGATE", "1"),
+    ] {
+        plan.set(name, value);
+    }
+    for name in PASSED {
+        std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
+    }
+}
+
+pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
+    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+    for (name, value) in [
+        ("HTTP_PROXY", proxy.as_str()),
+        ("HTTPS_PROXY", &proxy),
+        ("NO_PROXY", "localhost,127.0.0.1,::1"),
+    ] {
+        plan.set(name, value);
+        plan.set(&name.to_lowercase(), value);
+    }
+    plan.set("NODE_USE_ENV_PROXY", "1");
+    plan.add(NODE_PRELOAD, Mount::File(include_bytes!("fetch-by-proxy.cjs").into()));
+    plan.set("NODE_OPTIONS", format!("--require {NODE_PRELOAD}"));
+    plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
+
+    // A company's proxy comes with its own authority, and each tool has its own variable for that.
+    for name in CA_VARIABLES {
+        let file = std::env::var_os(name).or_else(|| std::env::var_os(CA_VARIABLES[0]));
+        if let Some(trail) = file
+            .and_then(|file| Trail::of(file.as_ref()))
+            .filter(|trail| trail.end.is_file() && !box_writable.touches(trail))
+        {
+            if !plan.shows(&trail.end) {
+                plan.add(&trail.end, Mount::File(certificates::in_bundle(&trail.end).into_bytes()));
+            }
+            plan.set(name, &trail.end);
+        }
+    }
+}

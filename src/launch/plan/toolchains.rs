@@ -1,0 +1,329 @@
+//! Brings what is on the user's PATH into the box: each toolchain's own folder, read-only and
+//! without its credential files.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::base::config::Directories;
+use crate::base::host::files::read_own;
+use crate::base::host::{Programs, Trail};
+use crate::guest::messages::{Cover, Covers, Decoy};
+use crate::sandbox::{Mount, Plan};
+use crate::secrets::names::is_secret_name;
+use crate::workspace::copies;
+
+/// Version managers whose shims need their whole folder: the variable that names it, and where it
+/// is below home otherwise. The box has another home, so it always gets the variable.
+const MANAGERS: [(&str, &str); 12] = [
+    ("PYENV_ROOT", ".pyenv"),
+    ("RBENV_ROOT", ".rbenv"),
+    ("NODENV_ROOT", ".nodenv"),
+    ("GOENV_ROOT", ".goenv"),
+    ("ASDF_DATA_DIR", ".asdf"),
+    ("VOLTA_HOME", ".volta"),
+    ("MISE_DATA_DIR", ".local/share/mise"),
+    ("PNPM_HOME", ".local/share/pnpm"),
+    ("SDKMAN_CANDIDATES_DIR", ".sdkman/candidates"),
+    ("OPAMROOT", ".opam"),
+    ("ELAN_HOME", ".elan"),
+    ("HOMEBREW_PREFIX", "/home/linuxbrew/.linuxbrew"),
+];
+/// A `bin` folder with one of these is part of an installation, and needs the folders beside it.
+const RUNTIMES: [&str; 15] = [
+    "node", "python3", "python", "conda", "ruby", "go", "java", "mvn", "gradle", "rustc", "gcc",
+    "clang", "cmake", "php", "perl",
+];
+const SELECTORS: [&str; 9] = [
+    "RUSTUP_TOOLCHAIN",
+    "PYENV_VERSION",
+    "RBENV_VERSION",
+    "NODENV_VERSION",
+    "JAVA_HOME",
+    "GOROOT",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "LOCALE_ARCHIVE",
+];
+const CREDENTIAL_FILES: [&str; 6] =
+    ["npmrc", "pip.conf", ".condarc", "condarc", "settings.xml", "gemrc"];
+/// Below these, each folder is an installation with credential files of its own.
+const VERSION_SHELVES: [&str; 4] = ["versions", "installs", "envs", "image"];
+
+pub struct Toolchains<'a> {
+    pub plan: &'a mut Plan,
+    pub directories: &'a Directories,
+    pub programs: &'a Programs,
+    pub folders: BTreeSet<PathBuf>,
+}
+
+impl Toolchains<'_> {
+    pub fn add_path(&mut self) {
+        for entry in &self.programs.path {
+            let Some(trail) = Trail::of(entry)
+                .filter(|trail| trail.end.is_dir() && self.programs.is_trusted(entry))
+            else {
+                continue;
+            };
+            self.add_bin(&trail.end);
+            if self.plan.shows(&trail.end) {
+                self.plan.pave(&trail);
+            }
+        }
+        // A distribution keeps rustup's proxies in `/usr/bin`.
+        let cargos = home_of("CARGO_HOME", ".cargo", self.directories).join("bin");
+        if !self.plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME"))
+            && cargos
+                .parent()
+                .is_some_and(|home| home.is_dir() && !self.directories.is_shared_folder(home))
+            && self.programs.is_trusted(&cargos)
+            && self.programs.find("cargo").is_some()
+        {
+            self.add_rust(&cargos);
+        }
+        // A project's virtual environment links to these, and no PATH entry names them.
+        let pythons = home_of("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", self.directories);
+        if pythons.is_dir()
+            && self.programs.is_trusted(&pythons)
+            && !self.directories.is_shared_folder(&pythons)
+        {
+            self.add_folder(&pythons);
+        }
+        for name in SELECTORS {
+            std::env::var_os(name).into_iter().for_each(|value| self.plan.set(name, value));
+        }
+    }
+
+    fn add_bin(&mut self, bin: &Path) {
+        if self.add_installation_of(bin)
+            || bin.starts_with("/usr") && !bin.starts_with("/usr/local")
+            || bin.starts_with("/nix/store")
+        {
+            return;
+        }
+        // A folder of loose programs, unless it is more than that.
+        if self.directories.is_shared_folder(bin)
+            || bin.join(".git").exists()
+            || bin.starts_with("/etc")
+        {
+            return;
+        }
+        self.add_folder(bin);
+        let links = fs::read_dir(bin)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        for trail in links.filter_map(|entry| Trail::of(&entry.path())) {
+            if !self.plan.shows(&trail.end)
+                && is_executable(&trail.end)
+                && !self.programs.box_writable.touches(&trail)
+            {
+                self.add_program(&trail);
+            }
+        }
+        if bin == self.directories.home.join(".local/bin") {
+            self.add_users_python_packages();
+        }
+    }
+
+    /// The program, and the installation that it is part of, if any.
+    pub fn add_program(&mut self, trail: &Trail) {
+        self.plan.pave(trail);
+        // A virtual environment's interpreter is a link out of it.
+        let folders = trail
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .chain([&trail.end])
+            .filter_map(|path| path.parent());
+        if self.plan.image.is_none() {
+            folders.for_each(|folder| _ = self.add_installation_of(folder));
+        }
+        if let Some(packages) =
+            trail.end.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+        {
+            self.add_folder(packages);
+        }
+        self.plan.show(&trail.end);
+    }
+
+    fn add_installation_of(&mut self, bin: &Path) -> bool {
+        if bin == home_of("CARGO_HOME", ".cargo", self.directories).join("bin") {
+            self.add_rust(bin);
+            return true;
+        }
+        for (variable, default) in MANAGERS {
+            let folder = home_of(variable, default, self.directories);
+            if bin.starts_with(&folder) && !self.directories.is_shared_folder(&folder) {
+                self.add_manager(variable, &folder);
+                return true;
+            }
+        }
+        let Some(prefix) = bin.parent().filter(|_| bin.ends_with("bin") && !self.plan.shows(bin))
+        else {
+            return false;
+        };
+        let is_installation = RUNTIMES.iter().any(|runtime| bin.join(runtime).exists())
+            && ["lib", "pyvenv.cfg"].iter().any(|name| prefix.join(name).exists());
+        if !is_installation
+            || self.directories.is_shared_folder(prefix)
+            || prefix.join(".git").exists()
+        {
+            return false;
+        }
+        self.add_folder(prefix);
+        if prefix.join("pyvenv.cfg").exists()
+            && let Some(python) = Trail::of(&bin.join("python")).filter(|python| {
+                !self.programs.box_writable.touches(python) && is_executable(&python.end)
+            })
+        {
+            self.add_program(&python);
+        }
+        true
+    }
+
+    fn add_manager(&mut self, variable: &str, folder: &Path) {
+        if !self.add_folder(folder) {
+            return;
+        }
+        self.plan.set(variable, folder);
+        let versions = self.directories.home.join(".tool-versions");
+        if let Ok(Some(text)) = read_own(&versions) {
+            self.plan.add(&versions, Mount::File(text.into_bytes()));
+            self.plan.setup.links.push((
+                Path::new(crate::base::box_layout::BOX_HOME).join(".tool-versions").into(),
+                versions.into(),
+            ));
+        }
+        if variable == "MISE_DATA_DIR" {
+            // Its `[env]` table is where people keep keys.
+            let config =
+                read_own(&self.directories.config_home.join("mise/config.toml")).ok().flatten();
+            let mut config: toml::Table =
+                config.and_then(|text| text.parse().ok()).unwrap_or_default();
+            config.retain(|section, _| section == "tools");
+            self.plan.add("/etc/mise/config.toml", Mount::File(config.to_string().into_bytes()));
+            self.plan.set("MISE_TRUSTED_CONFIG_PATHS", "/");
+        }
+    }
+
+    /// Cargo's home keeps its real path, or host and box would rebuild each other's `target`.
+    fn add_rust(&mut self, bin: &Path) {
+        let (cargo, rustup) =
+            (bin.parent().unwrap_or(bin), home_of("RUSTUP_HOME", ".rustup", self.directories));
+        self.plan.add(cargo, Mount::Temporary);
+        self.plan.set("CARGO_HOME", cargo);
+        self.plan
+            .set("CARGO_INSTALL_ROOT", Path::new(crate::base::box_layout::BOX_HOME).join(".local"));
+        if bin.is_dir() {
+            self.add_folder(bin);
+        }
+        if rustup.is_dir()
+            && !self.directories.is_shared_folder(&rustup)
+            && !self.programs.box_writable.holds(&rustup)
+        {
+            self.add_folder(&rustup);
+            self.plan.set("RUSTUP_HOME", &rustup);
+        }
+        let config = ["config.toml", "config"]
+            .iter()
+            .find_map(|name| read_own(&cargo.join(name)).ok().flatten());
+        if let Some(copy) = config.and_then(|text| copies::of_cargo_config(&text)) {
+            self.plan.add(cargo.join("config.toml"), Mount::File(copy.into_bytes()));
+        }
+    }
+
+    /// What `pip install --user` put beside `~/.local/bin`.
+    fn add_users_python_packages(&mut self) {
+        let libraries =
+            fs::read_dir(self.directories.home.join(".local/lib")).into_iter().flatten().flatten();
+        for library in libraries.filter(|entry| {
+            entry.file_name().to_string_lossy().starts_with("python") && !entry.path().is_symlink()
+        }) {
+            self.add_folder(&library.path());
+            self.plan.set("PYTHONUSERBASE", self.directories.home.join(".local"));
+        }
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> bool {
+        let is_new = !self.plan.shows(folder) && self.folders.insert(folder.to_owned());
+        if is_new {
+            self.plan.show(folder);
+        }
+        is_new
+    }
+
+    /// Call once the trees are in the plan: what lies in one is covered by its own rules.
+    pub fn cover_credentials(self) {
+        for folder in &self.folders {
+            if self.plan.is_in_tree(folder) || folder.ends_with("node_modules") {
+                continue;
+            }
+            let mut covers = Vec::new();
+            find_credentials(folder, folder, 0, &mut covers);
+            let own = self
+                .directories
+                .own()
+                .into_iter()
+                .filter(|own| own.is_dir())
+                .filter_map(|own| own.strip_prefix(folder).ok());
+            covers.extend(own.map(|own| (own.into(), Cover::Directory(Vec::new()))));
+            if !covers.is_empty() {
+                self.plan.setup.trees.push(Covers {
+                    root: folder.into(),
+                    covers,
+                    ..Covers::default()
+                });
+            }
+        }
+    }
+}
+
+/// Looks only where tools keep settings. A full walk would cost more than the rest of the launch.
+fn find_credentials(
+    root: &Path,
+    folder: &Path,
+    shelf_levels: u8,
+    covers: &mut Vec<(std::ffi::OsString, Cover)>,
+) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (Ok(kind), name, path) = (entry.file_type(), entry.file_name(), entry.path()) else {
+            continue;
+        };
+        let is_named = |names: &[&str]| names.iter().any(|known| name == *known);
+        let is_secret = !kind.is_symlink()
+            && (is_named(&CREDENTIAL_FILES) || is_secret_name(&name))
+            && !is_executable(&path);
+        if is_secret {
+            let cover = if kind.is_dir() {
+                Cover::Directory(Vec::new())
+            } else {
+                Cover::File(Decoy::File { contents: Vec::new(), executable: false })
+            };
+            covers.push((path.strip_prefix(root).unwrap_or(&path).into(), cover));
+        } else if kind.is_dir() && is_named(&VERSION_SHELVES) {
+            find_credentials(
+                root,
+                &path,
+                if name == "versions" || name == "envs" { 1 } else { 2 },
+                covers,
+            );
+        } else if kind.is_dir() && (shelf_levels > 0 || is_named(&["etc", "conf"])) {
+            find_credentials(root, &path, shelf_levels.saturating_sub(1), covers);
+        }
+    }
+}
+
+pub fn home_of(variable: &str, default: &str, directories: &Directories) -> PathBuf {
+    let folder =
+        std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = folder.unwrap_or_else(|| directories.home.join(default));
+    fs::canonicalize(&folder).unwrap_or(folder)
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    fs::metadata(path)
+        .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+}

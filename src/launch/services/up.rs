@@ -1,0 +1,174 @@
+//! Makes a stack match its file, and changes nothing that does already.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::body_full;
+use bollard::models::{ContainerCreateBody, VolumeCreateRequest};
+use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions};
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+
+use super::specs::{self, DOORS, NETWORK};
+use super::{Container, DIGEST_LABEL, Stack, copies, failed};
+use crate::base::config::compose::{COMPOSE_FILE, Compose};
+use crate::base::config::{Containment, Directories, digest};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::create_private_directory;
+use crate::gate::BoxContext;
+use crate::sandbox::engine::Kind;
+use crate::sandbox::images::{Builder, image_of_guest};
+
+/// How often, and how far apart, to ask again for a port that is taken.
+const PORT_TRIES: (u32, Duration) = (4, Duration::from_millis(500));
+
+/// Returns once every service is healthy.
+pub async fn up(context: &BoxContext) -> Result<()> {
+    let (Some(compose), Some(workspace)) = (&context.settings.compose, &context.workspace) else {
+        return Ok(());
+    };
+    if context.settings.containment > Containment::default() {
+        let what = "the settings demand hardware containment, and services share the host's kernel";
+        return Err(Error::new(what).fix(format!("remove {COMPOSE_FILE}, or lower `containment`")));
+    }
+    let (services, view, root) =
+        (compose.services.clone(), context.view.clone(), workspace.clone());
+    let copy_all = move || services.iter().map(|it| copies::archive(it, &view, &root)).collect();
+    let copies: Result<Vec<_>> =
+        spawn_blocking(copy_all).await.context("cannot read the project")?;
+    let copies = copies?;
+    let stacks = Stack::all(workspace, context.settings.backend, &context.directories.home).await?;
+    let _alone =
+        wait_for_others(&context.directories.state.join("services"), &stacks[0].name).await?;
+    // They stay on the engine that has them, also when another one has come up since.
+    for stack in &stacks {
+        let existing = stack.containers().await?;
+        if !existing.is_empty() {
+            return stack.up(compose, copies, existing, &context.directories).await;
+        }
+    }
+    stacks[0].up(compose, copies, Vec::new(), &context.directories).await
+}
+
+async fn wait_for_others(folder: &Path, name: &str) -> Result<File> {
+    create_private_directory(folder)?;
+    let path = folder.join(name);
+    let lock = move || File::create(path).and_then(|file| file.lock().map(|()| file));
+    let locked = tokio::task::spawn_blocking(lock).await.map_err(std::io::Error::other);
+    locked.flatten().context("cannot lock the project's services")
+}
+
+impl Stack {
+    async fn up(
+        &self,
+        compose: &Compose,
+        copies: Vec<Option<Bytes>>,
+        mut existing: Vec<Container>,
+        directories: &Directories,
+    ) -> Result<()> {
+        let mut images = Vec::new();
+        for service in &compose.services {
+            images.push(self.engine.pull_if_missing(&service.image).await?);
+        }
+        let guest = Builder { engine: &self.engine, directories }.guest().await?;
+        let guest = image_of_guest(&self.engine, &guest).await?;
+        let network = self.network_spec(compose, &guest);
+
+        // No container can outlive the network that it has joined.
+        let (holder, network_digest) = (self.container(NETWORK), digest_of(&network, None));
+        let keeps_network = existing
+            .iter()
+            .any(|it| it.name == holder && it.is_running && it.digest == network_digest);
+        let parts = compose.services.iter().map(|service| service.name.as_str());
+        let wanted: Vec<_> =
+            parts.chain([NETWORK, DOORS]).map(|part| self.container(part)).collect();
+        existing.sort_by_key(|container| container.name == holder);
+        for old in existing.extract_if(.., |it| !keeps_network || !wanted.contains(&it.name)) {
+            self.remove(&old).await?;
+        }
+
+        let network = self.ensure(NETWORK, network, None, &existing).await?;
+        if compose.ports().next().is_some() {
+            let doors = self.ensure(DOORS, self.doors_spec(compose, &guest), None, &existing).await;
+            let fix =
+                format!("if a port is taken, choose another in {COMPOSE_FILE}, as in 15432:5432");
+            doors.map_err(|error| error.within("cannot publish the services' ports").fix(fix))?;
+        }
+        for ((service, image), copy) in compose.services.iter().zip(images).zip(copies) {
+            let config = image.config.unwrap_or_default();
+            let (id, volumes) = (image.id.unwrap_or_default(), config.volumes.unwrap_or_default());
+            let mut spec = self.service_spec(service, &id, &volumes, &network);
+            if self.engine.kind == Kind::Podman {
+                let holder = self.engine.client.inspect_container(&network, None).await;
+                let hosts = holder.map_err(failed("inspect a container"))?.hosts_path;
+                specs::adapt_to_podman(&mut spec, service, &hosts.unwrap_or_default());
+            }
+            let started = async {
+                let id = self.ensure(&service.name, spec, copy, &existing).await?;
+                self.await_health(service, config.healthcheck, &id, &network).await
+            };
+            started.await.map_err(|error| error.within(format!("the service {}", service.name)))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the id of a running container that was made from exactly this.
+    async fn ensure(
+        &self,
+        part: &str,
+        mut spec: ContainerCreateBody,
+        copy: Option<Bytes>,
+        existing: &[Container],
+    ) -> Result<String> {
+        let (client, name) = (&self.engine.client, self.container(part));
+        let digest = digest_of(&spec, copy.as_ref());
+        match existing.iter().find(|container| container.name == name) {
+            Some(same) if same.is_running && same.digest == digest => return Ok(same.id.clone()),
+            Some(other) => self.remove(other).await?,
+            None => {}
+        }
+        if ![NETWORK, DOORS].contains(&part) {
+            tracing::info!("starting the service {part}");
+        }
+        // Made here, because a volume that the engine makes by itself has no label.
+        let binds = spec.host_config.iter().flat_map(|host| host.binds.iter().flatten());
+        for bind in binds.filter(|bind| bind.starts_with(&self.name)) {
+            let name = bind.split(':').next().map(str::to_owned);
+            let volume =
+                VolumeCreateRequest { name, labels: Some(self.labels()), ..Default::default() };
+            client.create_volume(volume).await.map_err(failed("create a volume"))?;
+        }
+        spec.labels.insert(self.labels()).insert(DIGEST_LABEL.into(), digest);
+        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+        let created = client.create_container(Some(options), spec).await;
+        let id = created.map_err(failed("create a container"))?.id;
+        if let Some(copy) = copy {
+            let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+            let upload = client.upload_to_container(&id, Some(options), body_full(copy));
+            upload.await.map_err(failed("copy files in"))?;
+        }
+        self.start(&id).await.map(|()| id)
+    }
+
+    /// Podman's monitor of a container holds its ports, and can outlast its removal by a moment.
+    async fn start(&self, id: &str) -> Result<()> {
+        let (mut tries, pause) = PORT_TRIES;
+        loop {
+            let started = self.engine.client.start_container(id, None).await;
+            match started.map_err(failed("start a container")) {
+                Err(error) if error.what.contains("address already in use") && tries > 0 => {
+                    tries -= 1
+                }
+                started => return started,
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+fn digest_of(spec: &ContainerCreateBody, copy: Option<&Bytes>) -> String {
+    let mut spec = serde_json::json!({ "spec": spec, "copy": copy.map(|copy| digest(copy)) });
+    spec.sort_all_objects();
+    digest(spec.to_string().as_bytes())
+}

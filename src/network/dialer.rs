@@ -1,0 +1,190 @@
+//! Opens connections from the host, directly or through the host's own proxy.
+
+use std::any::Any;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use hyper::Uri;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::chain::{Chain, HostProxy};
+use super::tls::Tls;
+use crate::base::error::{Context, Error, Result};
+use crate::base::net::{Destination, Host, LOOPBACK};
+
+/// For each of resolving, connecting and a TLS handshake.
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an address has before the next is tried beside it, as in RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Any {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Any> Duplex for S {}
+pub(super) type Stream = Box<dyn Duplex>;
+
+/// The socket, unless TLS or a buffer stands before it.
+pub(super) fn bare_socket(stream: &Stream) -> Option<&TcpStream> {
+    (&**stream as &dyn Any).downcast_ref()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    fn parse(name: &str) -> Result<Self, String> {
+        match name {
+            "http" => Ok(Self::Http),
+            "https" => Ok(Self::Https),
+            _ => Err("the URL must start with http:// or https://".to_owned()),
+        }
+    }
+
+    fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Endpoint {
+    pub scheme: Scheme,
+    pub to: Destination,
+}
+
+impl Endpoint {
+    pub fn from_url(url: &Url) -> Result<Self, String> {
+        Ok(Self { scheme: Scheme::parse(url.scheme())?, to: Destination::from_url(url)? })
+    }
+
+    pub fn from_uri(uri: &Uri) -> Result<Self, String> {
+        let scheme = Scheme::parse(uri.scheme_str().unwrap_or_default())?;
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        let host_and_port = authority.rsplit_once('@').map_or(authority, |(_user, rest)| rest);
+        Ok(Self { scheme, to: Destination::parse(host_and_port, scheme.default_port())? })
+    }
+
+    /// As in a Host header.
+    pub fn authority(&self) -> String {
+        if self.to.port == self.scheme.default_port() {
+            self.to.host.to_string()
+        } else {
+            self.to.to_string()
+        }
+    }
+}
+
+pub struct Dialer {
+    chain: Chain,
+    tls: Tls,
+}
+
+/// How an endpoint is reached. Dialling resolves its name no second time.
+#[derive(Clone)]
+pub(super) enum Way {
+    Direct(Vec<SocketAddr>),
+    Chained(HostProxy),
+}
+
+impl Dialer {
+    pub fn from_env(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        Ok(Self { chain: Chain::from_env(&lookup)?, tls: Tls::from_env(&lookup) })
+    }
+
+    pub(super) async fn find(&self, target: &Endpoint) -> Result<Way> {
+        match self.chain.proxy_for(target) {
+            Some(proxy) => Ok(Way::Chained(proxy.clone())),
+            None => resolve(&target.to).await.map(Way::Direct),
+        }
+    }
+
+    /// A connection whose bytes arrive at `to` as they are.
+    pub(super) async fn tunnel(&self, to: &Destination, way: &Way) -> Result<Stream> {
+        match way {
+            Way::Direct(addresses) => connect(to, addresses).await,
+            Way::Chained(proxy) => in_time(to, proxy.tunnel(self.reach(proxy).await?, to)).await,
+        }
+    }
+
+    /// A connection that takes HTTP requests for `target`.
+    pub(super) async fn open(&self, target: &Endpoint, way: &Way) -> Result<Stream> {
+        match way.forwarding_proxy(target) {
+            Some(proxy) => self.reach(proxy).await,
+            None => self.speak(target, self.tunnel(&target.to, way).await?).await,
+        }
+    }
+
+    async fn reach(&self, proxy: &HostProxy) -> Result<Stream> {
+        let at = &proxy.endpoint;
+        let stream =
+            async { self.speak(at, connect(&at.to, &resolve(&at.to).await?).await?).await };
+        stream.await.map_err(|error| error.within("the host's proxy"))
+    }
+
+    async fn speak(&self, target: &Endpoint, stream: Stream) -> Result<Stream> {
+        match target.scheme {
+            Scheme::Http => Ok(stream),
+            Scheme::Https => in_time(&target.to, self.tls.secure(stream, &target.to.host)).await,
+        }
+    }
+}
+
+impl Way {
+    /// The proxy that takes the requests themselves: most refuse a tunnel to port 80.
+    pub fn forwarding_proxy(&self, target: &Endpoint) -> Option<&HostProxy> {
+        match self {
+            Self::Chained(proxy) if target.scheme == Scheme::Http => Some(proxy),
+            _ => None,
+        }
+    }
+}
+
+pub(super) async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
+    match &to.host {
+        Host::Address(address) => Ok(vec![SocketAddr::new(*address, to.port)]),
+        Host::Name(name) if !to.host.is_loopback() => {
+            let lookup = async {
+                let found = tokio::net::lookup_host((name.as_str(), to.port)).await;
+                found.with_context(|| format!("cannot resolve {}", to.host))
+            };
+            Ok(in_time(to, lookup).await?.collect())
+        }
+        _ => Ok(LOOPBACK.map(|address| SocketAddr::new(address, to.port)).into()),
+    }
+}
+
+/// The first address to answer wins, so a dead IPv6 route costs a moment and not a timeout.
+pub(super) async fn connect(to: &Destination, addresses: &[SocketAddr]) -> Result<Stream> {
+    let race = async {
+        let mut waiting = addresses.iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut first_failure = None;
+        loop {
+            attempts.extend(waiting.next().map(TcpStream::connect));
+            tokio::select! {
+                attempt = attempts.next() => match attempt {
+                    Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+                    Some(Err(failure)) => first_failure = first_failure.or(Some(failure)),
+                    None => return Err(first_failure.unwrap_or(std::io::ErrorKind::AddrNotAvailable.into())),
+                },
+                () = sleep(HEAD_START) => {}
+            }
+        }
+    };
+    let socket = async { race.await.with_context(|| format!("cannot connect to {to}")) };
+    Ok(Box::new(in_time(to, socket).await?))
+}
+
+async fn in_time<T>(to: &Destination, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let late =
+        |_| Error::new(format!("cannot reach {to}: no answer in {} s", STEP_TIMEOUT.as_secs()));
+    timeout(STEP_TIMEOUT, step).await.map_err(late)?
+}

@@ -1,0 +1,110 @@
+//! Ends the box's TLS to a few chosen servers here, so that their requests can be read.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hyper::body::Incoming;
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsAcceptor;
+
+use super::dialer::{Duplex, Endpoint, Scheme, Stream, Way};
+use super::http::{self, Body, ClientEof, Refusal};
+use super::proxy::Proxy;
+use super::tls;
+use crate::base::error::{Context, Result};
+use crate::base::net::Destination;
+
+/// It lasts as long as one box. It is no authority, and so vouches for no other host.
+pub struct BoxCertificate {
+    acceptor: TlsAcceptor,
+    /// For the box to trust.
+    pub pem: String,
+}
+
+pub(super) trait Interceptor {
+    fn certificate(&self) -> &BoxCertificate;
+
+    fn at(&self, to: &Destination) -> Option<&Endpoint>;
+
+    /// `way` keeps the gate's decision for as long as one tunnel lasts.
+    async fn pass_on(
+        &self,
+        proxy: &Proxy,
+        target: &Endpoint,
+        way: &OnceCell<Way>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal>;
+}
+
+impl BoxCertificate {
+    /// OpenSSL looks a trusted certificate up by its name, so each of a box's has its own `purpose`.
+    pub(super) fn new(purpose: &str, hosts: impl Iterator<Item = String>) -> Result<Self> {
+        let doing = &format!("cannot make a certificate for {purpose}");
+        let hosts: Vec<_> = hosts.map(|host| host.replace(['[', ']'], "")).collect();
+        let mut details = rcgen::CertificateParams::new(hosts).context(doing)?;
+        let name = format!("boxgate, for {purpose} in one box");
+        details.distinguished_name.push(rcgen::DnType::CommonName, name);
+        let key = rcgen::KeyPair::generate().context(doing)?;
+        let der = details.self_signed(&key).context(doing)?.der().clone();
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+        let config = ServerConfig::builder_with_provider(tls::provider())
+            .with_safe_default_protocol_versions()
+            .context(doing)?
+            .with_no_client_auth()
+            .with_single_cert(vec![der.clone()], key.into())
+            .context(doing)?;
+        // 48 bytes make the 64 characters of a line.
+        let lines: String = der.chunks(48).map(|bytes| STANDARD.encode(bytes) + "\n").collect();
+        let pem = format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n");
+        Ok(Self { acceptor: Arc::new(config).into(), pem })
+    }
+}
+
+/// A proxy like any other, but for the servers that `interceptor` stands in for.
+pub(super) async fn serve(stream: impl Duplex, proxy: Proxy, interceptor: &impl Interceptor) {
+    let opened = Cell::new(None);
+    let answer = async |request: Request<Incoming>| {
+        if request.method() != Method::CONNECT {
+            let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
+            return interceptor.pass_on(&proxy, &target, &OnceCell::new(), request).await;
+        }
+        let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
+        let Some(target) = interceptor.at(&to) else { return proxy.connect(request).await };
+        opened.set(Some((hyper::upgrade::on(request), target)));
+        Ok(Response::new(http::whole("")))
+    };
+    proxy.serve(stream, answer).await;
+
+    let Some((client, target)) = opened.take() else { return proxy.finish().await };
+    if let Ok(client) = client.await {
+        stand_in(TokioIo::new(client), &proxy, interceptor, target).await;
+    }
+}
+
+pub(super) async fn stand_in(
+    client: impl Duplex,
+    proxy: &Proxy,
+    interceptor: &impl Interceptor,
+    target: &Endpoint,
+) {
+    let client: Stream = match target.scheme {
+        Scheme::Http => Box::new(client),
+        Scheme::Https => match interceptor.certificate().acceptor.accept(client).await {
+            Ok(client) => Box::new(client),
+            Err(cause) => {
+                return tracing::warn!("the box's TLS to {} failed: {cause}", target.to);
+            }
+        },
+    };
+    let way = OnceCell::new();
+    http::serve(client, ClientEof::StillListening, async |request| {
+        interceptor.pass_on(proxy, target, &way, request).await
+    })
+    .await;
+}

@@ -1,0 +1,132 @@
+//! Stands between agents that hold a login and its issuer, so that no refresh token reaches it twice.
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use http_body_util::{BodyExt, Either, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::dialer::{Endpoint, Way};
+use super::http::{self, Body, Refusal};
+use super::intercept::{self, BoxCertificate, Interceptor};
+use super::proxy::Proxy;
+use super::upstream::Upstream;
+use super::{Admit, Dialer};
+use crate::base::error::{Context, Error, Result};
+use crate::base::net::Destination;
+
+const MAX_BODY: usize = 64 << 10;
+/// Every other box of the account may be waiting for this answer.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Issuers {
+    targets: Vec<Endpoint>,
+    pub certificate: BoxCertificate,
+}
+
+/// An issuer's status and body.
+pub type Issued = (u16, Vec<u8>);
+
+pub trait Ledger {
+    /// Runs `spend`, unless `token` has been spent at `issuer`: then it answers with what came of that.
+    fn spend_once(
+        &self,
+        issuer: String,
+        token: String,
+        spend: LocalBoxFuture<'static, Result<Issued>>,
+    ) -> LocalBoxFuture<'_, Result<Issued>>;
+}
+
+struct Desk<'a> {
+    issuers: &'a Issuers,
+    ledger: &'a dyn Ledger,
+}
+
+impl Issuers {
+    /// `None` if there are none.
+    pub fn at(urls: &[Url]) -> Result<Option<Self>> {
+        if urls.is_empty() {
+            return Ok(None);
+        }
+        let targets = urls.iter().map(Endpoint::from_url).collect::<Result<Vec<_>, _>>();
+        let targets = targets.map_err(|why| Error::usage(why).within("login.issuers"))?;
+        let hosts = targets.iter().map(|target| target.to.host.to_string());
+        Ok(Some(Self { certificate: BoxCertificate::new("a login's issuer", hosts)?, targets }))
+    }
+}
+
+pub async fn serve_proxy_with_issuers(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    socket: Option<OwnedFd>,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    issuers: Rc<Issuers>,
+    ledger: Rc<dyn Ledger>,
+) {
+    let desk = Desk { issuers: &issuers, ledger: &*ledger };
+    intercept::serve(stream, Proxy::new(gate, dialer).on(socket), &desk).await;
+}
+
+impl Interceptor for Desk<'_> {
+    fn certificate(&self) -> &BoxCertificate {
+        &self.issuers.certificate
+    }
+
+    fn at(&self, to: &Destination) -> Option<&Endpoint> {
+        self.issuers.targets.iter().find(|target| target.to == *to)
+    }
+
+    async fn pass_on(
+        &self,
+        proxy: &Proxy,
+        target: &Endpoint,
+        way: &OnceCell<Way>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        if request.method() != Method::POST || !self.issuers.targets.contains(target) {
+            return proxy.forward_to(target, request.map(Either::Left)).await;
+        }
+        let (mut head, body) = request.into_parts();
+        let body = whole(body).await.map_err(|error| Refusal::Malformed(error.what))?;
+        let Some(token) = refresh_token_in(&body) else {
+            return proxy.forward_to(target, Request::from_parts(head, http::whole(body))).await;
+        };
+        let way = way.get_or_try_init(|| proxy.admitted_way(target)).await?.clone();
+        http::remove_hop_by_hop(&mut head.headers);
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let (dialer, to) = (proxy.dialer.clone(), target.clone());
+        let spend = async move {
+            let request = Request::from_parts(head, http::whole(body));
+            let response = Upstream::default().send(&dialer, &to, &way, request).await?;
+            Ok((response.status().as_u16(), whole(response.into_body()).await?.into()))
+        };
+        let spend = async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
+        let (status, answer) =
+            self.ledger.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
+        let mut response = Response::new(http::whole(answer));
+        *response.status_mut() = StatusCode::from_u16(status).context("no token came")?;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Ok(response)
+    }
+}
+
+async fn whole(body: Incoming) -> Result<Bytes> {
+    let unread = |cause| Error::new(format!("cannot read a message about the login: {cause}"));
+    Ok(Limited::new(body, MAX_BODY).collect().await.map_err(unread)?.to_bytes())
+}
+
+/// OAuth asks for a form, and many clients send JSON.
+fn refresh_token_in(body: &[u8]) -> Option<String> {
+    let fields = serde_json::from_slice(body)
+        .unwrap_or_else(|_| url::form_urlencoded::parse(body).collect::<Value>());
+    let token = fields["refresh_token"].as_str()?;
+    (fields["grant_type"] == "refresh_token").then(|| token.to_owned())
+}

@@ -1,0 +1,37 @@
+//! The host side of everything that leaves the box over the network.
+//!
+//! Nothing here holds policy: the proxy asks an [`Admit`], and the broker a [`Credential`].
+
+mod broker;
+mod chain;
+mod dialer;
+mod download;
+mod echo;
+mod fetch;
+pub mod http;
+mod intercept;
+mod issuers;
+mod post;
+mod proxy;
+mod registry;
+mod remote;
+mod route;
+mod splice;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod tunnel;
+mod upstream;
+
+pub use broker::{Broker, Credential, serve_broker};
+pub use dialer::Dialer;
+pub use echo::Secrets;
+pub use fetch::fetch;
+pub use intercept::BoxCertificate;
+pub use issuers::{Issued, Issuers, Ledger, serve_proxy_with_issuers};
+pub use post::post;
+pub use proxy::{Admit, serve_proxy, serve_proxy_on};
+pub use registry::{Registries, serve_npm_proxy, serve_registry_port};
+pub use remote::{Mailboxes, Remote, Transport, Usher, serve_remotes};
+pub use route::Route;
+pub use tunnel::forward_port;

@@ -1,0 +1,124 @@
+//! A proxy for npm alone, which adds the user's tokens to reads from private registries.
+//!
+//! npm goes on using the registries' real URLs, so none of boxgate's ends up in a lock file. For
+//! that, TLS to a registry ends here, under a certificate that lasts as long as the box.
+
+mod npmrc;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::{Method, Request, Response};
+use npmrc::Token;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OnceCell;
+
+use super::dialer::{Endpoint, Way};
+use super::echo::Secrets;
+use super::http::{self, Body, Refusal};
+use super::intercept::{self, BoxCertificate, Interceptor};
+use super::proxy::Proxy;
+use super::{Admit, Dialer};
+use crate::base::error::{Context, Result};
+use crate::base::net::Destination;
+
+const KEPT_HEADERS: [&str; 7] = [
+    "accept",
+    "accept-encoding",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "if-none-match",
+    "user-agent",
+];
+
+pub struct Registries {
+    tokens: Vec<Token>,
+    pub certificate: BoxCertificate,
+}
+
+impl Registries {
+    /// `None` if the user's settings hold no token.
+    pub fn of(npmrc: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+        let tokens = npmrc::tokens(npmrc, lookup);
+        if tokens.is_empty() {
+            return Ok(None);
+        }
+        let hosts = tokens.iter().map(|token| token.target.to.host.to_string());
+        // Through a proxy, npm checks a registry that has only an IP address against this name.
+        let hosts = hosts.chain(["localhost".to_owned()]);
+        Ok(Some(Self { certificate: BoxCertificate::new("the npm registries", hosts)?, tokens }))
+    }
+
+    pub fn has_loopback_port(&self, port: u16) -> bool {
+        self.on_loopback(port).is_some()
+    }
+
+    fn on_loopback(&self, port: u16) -> Option<&Endpoint> {
+        let mut targets = self.tokens.iter().map(|token| &token.target);
+        targets.find(|target| target.to.host.is_loopback() && target.to.port == port)
+    }
+
+    fn header_for(&self, target: &Endpoint, method: &Method, path: &str) -> Option<&HeaderValue> {
+        let covers =
+            |token: &&Token| token.target == *target && token.covers(method.as_str(), path);
+        self.tokens.iter().find(covers).map(|token| &token.header)
+    }
+}
+
+/// The gate decides as for any connection. What no token covers goes on as it came.
+pub async fn serve_npm_proxy(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    registries: Rc<Registries>,
+) {
+    intercept::serve(stream, Proxy::new(gate, dialer), &*registries).await;
+}
+
+/// npm takes no proxy to `localhost`, so a registry there is met at its forwarded port.
+pub async fn serve_registry_port(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    port: u16,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    registries: Rc<Registries>,
+) {
+    if let Some(target) = registries.on_loopback(port) {
+        intercept::stand_in(stream, &Proxy::new(gate, dialer), &*registries, target).await;
+    }
+}
+
+impl Interceptor for Registries {
+    fn certificate(&self) -> &BoxCertificate {
+        &self.certificate
+    }
+
+    fn at(&self, to: &Destination) -> Option<&Endpoint> {
+        self.tokens.iter().map(|token| &token.target).find(|target| target.to == *to)
+    }
+
+    async fn pass_on(
+        &self,
+        proxy: &Proxy,
+        target: &Endpoint,
+        way: &OnceCell<Way>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let Some(header) = self.header_for(target, request.method(), request.uri().path()) else {
+            return proxy.forward_to(target, request.map(Either::Left)).await;
+        };
+        let way = way.get_or_try_init(|| proxy.admitted_way(target)).await?;
+        // A query or another header could turn a read into something else.
+        *request.uri_mut() = request.uri().path().parse().context("cannot address the request")?;
+        http::remove_hop_by_hop(request.headers_mut());
+        http::remove_headers(request.headers_mut(), |name| !KEPT_HEADERS.contains(&name));
+        request.headers_mut().insert(AUTHORIZATION, header.clone());
+        let response = proxy.upstream.send(&proxy.dialer, target, way, request.map(Either::Left));
+        Ok(Secrets::new([header].into_iter()).keep_out_of(response.await?).await)
+    }
+}

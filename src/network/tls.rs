@@ -1,0 +1,93 @@
+//! TLS toward servers, trusting what the host trusts.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+
+use super::dialer::Stream;
+use crate::base::error::{Context, Error, Result};
+use crate::base::net::Host;
+
+pub(super) struct Tls {
+    roots: Roots,
+    /// Made at first use: reading the system's certificates would slow every start.
+    connector: OnceCell<TlsConnector>,
+}
+
+#[derive(Clone)]
+struct Roots {
+    instead_of_system: Option<PathBuf>,
+    extra: Option<PathBuf>,
+}
+
+impl Tls {
+    pub fn from_env(lookup: &impl Fn(&str) -> Option<String>) -> Self {
+        let path = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let roots =
+            Roots { instead_of_system: path("SSL_CERT_FILE"), extra: path("NODE_EXTRA_CA_CERTS") };
+        Self { roots, connector: OnceCell::new() }
+    }
+
+    pub async fn secure(&self, stream: Stream, host: &Host) -> Result<Stream> {
+        let doing = format!("TLS with {host} failed");
+        let name = match host {
+            Host::Address(address) => ServerName::from(*address),
+            name => ServerName::try_from(name.to_string()).context(&doing)?,
+        };
+        let connector = self.connector.get_or_try_init(|| async {
+            let roots = self.roots.clone();
+            tokio::task::spawn_blocking(move || roots.connector()).await.context(&doing)?
+        });
+        let stream = connector.await?.connect(name, stream).await.map_err(|cause| {
+            let error = Error::new(format!("{doing}: {cause}"));
+            match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(
+                    rustls::CertificateError::UnknownIssuer,
+                )) => error
+                    .fix("if your network has its own CA, name its file in NODE_EXTRA_CA_CERTS"),
+                _ => error,
+            }
+        })?;
+        Ok(Box::new(stream))
+    }
+}
+
+impl Roots {
+    fn connector(&self) -> Result<TlsConnector> {
+        let base = match &self.instead_of_system {
+            Some(file) => load_certs_from_paths(Some(file), None),
+            None => load_native_certs(),
+        };
+        let mut store = RootCertStore::empty();
+        for loaded in [base, load_certs_from_paths(self.extra.as_deref(), None)] {
+            for error in loaded.errors {
+                tracing::warn!("cannot load CA certificates: {error}");
+            }
+            store.add_parsable_certificates(loaded.certs);
+        }
+        if store.is_empty() {
+            return Err(Error::new("found no CA certificates")
+                .fix("install the ca-certificates package, or name a bundle in SSL_CERT_FILE"));
+        }
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .context("cannot set up TLS")?
+            .with_root_certificates(store)
+            .with_no_client_auth();
+        Ok(Arc::new(config).into())
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
+)]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}

@@ -1,0 +1,169 @@
+//! Which lines of a text hold a secret, and of what kind.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+
+use crate::secrets::randomness::{is_placeholder, looks_random, same_word};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    /// A value without quotes is a reference.
+    Code,
+    Other,
+}
+
+/// In each, the group is the part that the provider draws at random.
+const TOKENS: [(&str, &str); 23] = [
+    ("Anthropic key", r"sk-ant-[a-z]{2,8}\d\d-([\w-]{40,})"),
+    ("OpenRouter key", r"sk-or-v1-([0-9a-f]{64})"),
+    ("OpenAI key", r"sk-(?:proj|svcacct|admin)-([\w-]{40,})"),
+    ("OpenAI key", r"sk-([[:alnum:]]{48})"),
+    ("xAI key", r"xai-([[:alnum:]]{60,})"),
+    ("Google API key", r"AIza([\w-]{35})"),
+    ("Google OAuth secret", r"GOCSPX-([\w-]{28})"),
+    ("AWS access key", r"A[KS]IA([A-Z0-9]{16})"),
+    ("Azure storage key", r"AccountKey=([[:alnum:]+/]{86})=="),
+    ("DigitalOcean token", r"do[opr]_v1_([0-9a-f]{64})"),
+    ("GitHub token", r"gh[opusr]_([[:alnum:]]{36,})"),
+    ("GitHub token", r"github_pat_(\w{60,})"),
+    ("GitLab token", r"gl(?:pat|dt|rt|ptt)-([\w-]{20,})"),
+    ("npm token", r"npm_([[:alnum:]]{36})"),
+    ("PyPI token", r"pypi-AgE([\w-]{50,})"),
+    ("Hugging Face token", r"hf_([[:alpha:]]{34})"),
+    ("Slack token", r"xox[abprs]-(?:\d{6,}-){1,3}([[:alnum:]]{20,})"),
+    ("Slack webhook", r"hooks\.slack\.com/services/T\w+/B\w+/([[:alnum:]]{24})"),
+    ("Stripe key", r"[rs]k_live_([[:alnum:]]{20,})"),
+    ("SendGrid key", r"SG\.([\w-]{22}\.[\w-]{43})"),
+    ("Vault token", r"hv[bs]\.([\w-]{24,})"),
+    ("private key", r"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
+    ("JSON web token", r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.([\w-]{40,})"),
+];
+
+/// The header alone is all over code that reads keys, so the first line of a body must follow.
+const PRIVATE_KEY: &str = r#"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\s"'`+,\\*/#]|\\[nr]|[A-Za-z-]{4,12}: [^\n\\]{1,80})*[[:alnum:]+/]{60}|PuTTY-User-Key-File-\d: [^\n]+\nEncryption: "#;
+const URL_PASSWORD: &str = r#"://[\w.%+-]{0,64}:([\w.%+~!*=-]{12,200})@[\w\[]"#;
+const HEADER: &str = r"(?:Bearer|Basic) ([\w+/=.~-]{20,})";
+/// A name, perhaps a type, an operator, perhaps a quote, the value, and what ends it.
+const ASSIGNMENT: &str = r#"(?i:secret|token|pass|pwd|key|credential|auth)[\w.-]{0,30}\\?["'`]?\]?[ \t]*(?::[ \t]*[\w&' ]{1,16}=|:=|=>|[:=>])[ \t]*[br]?\\?(["'`]?)([\w+/=.~!@#$%^&*-]{20,})(.?)"#;
+
+const SECRET_WORDS: &str = "secret secrets token password passwd pass passphrase pwd credential
+    credentials auth apikey secretkey accesskey privatekey authtoken accesstoken apitoken";
+/// `key` alone is what every map and cache has.
+const KINDS_OF_KEY: &str = "api access account admin app auth client consumer deploy encryption
+    hmac jwt license master priv private service session shared signing subscription";
+const HARMLESS_WORDS: &str = "public pub publishable example sample dummy fake test mock expected
+    next page pagination continuation idempotency request change lock hashed";
+const HARMLESS_ENDINGS: &str = "id ids name names path file url uri arn endpoint type hash digest
+    sha checksum fingerprint address version prefix pattern regex chars header env var";
+
+struct Patterns {
+    tokens: Regex,
+    private_key: Regex,
+    url_password: Regex,
+    header: Regex,
+    assignment: Regex,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let compile = |patterns: &[&str]| {
+        let bytes = syntax::Config::new().unicode(false).utf8(false);
+        Regex::builder().syntax(bytes).build_many(patterns).expect("the patterns are valid")
+    };
+    Patterns {
+        tokens: compile(&TOKENS.map(|(_, shape)| shape)),
+        private_key: compile(&[PRIVATE_KEY]),
+        url_password: compile(&[URL_PASSWORD]),
+        header: compile(&[HEADER]),
+        assignment: compile(&[ASSIGNMENT]),
+    }
+});
+
+/// One kind for each line, the most specific. Lines count from 1.
+pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str> {
+    let patterns = &*PATTERNS;
+    let mut found: Vec<_> = known_tokens(text).map(|(span, kind)| (span.start, kind)).collect();
+    found.extend(patterns.private_key.find_iter(text).map(|hit| (hit.start(), "private key")));
+    let by_context =
+        [(&patterns.url_password, "password in a URL"), (&patterns.header, "authorization header")];
+    for (pattern, kind) in by_context {
+        let values = pattern.captures_iter(text).filter_map(|hit| hit.get_group(1));
+        found.extend(values.filter(|it| looks_random(&text[*it])).map(|it| (it.start, kind)));
+    }
+    for hit in patterns.assignment.captures_iter(text) {
+        let [Some(whole), Some(quote), Some(value), Some(end)] =
+            [0, 1, 2, 3].map(|group| hit.get_group(group))
+        else {
+            continue;
+        };
+        if is_literal(&text[quote], &text[end], language)
+            && is_secret_name(name_around(text, whole.start))
+            && looks_random(&text[value])
+        {
+            found.push((whole.start, "random value with a secret's name"));
+        }
+    }
+    let breaks: Vec<_> =
+        if found.is_empty() { Vec::new() } else { memchr::memchr_iter(b'\n', text).collect() };
+    let line = |at| breaks.partition_point(|&line_end| line_end < at) + 1;
+    found.into_iter().rev().map(|(at, kind)| (line(at), kind)).collect()
+}
+
+/// Those that have a provider's own shape, each with its kind.
+pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
+    PATTERNS.tokens.captures_iter(text).filter_map(|hit| {
+        let (whole, random) = hit.get_match().zip(hit.get_group(1))?;
+        (stands_alone(text, whole.range()) && !is_placeholder(&text[random]))
+            .then(|| (whole.range(), TOKENS[whole.pattern().as_usize()].0))
+    })
+}
+
+pub fn has_private_key(text: &[u8]) -> bool {
+    PATTERNS.private_key.is_match(text)
+}
+
+/// Not a stretch of some longer run of base64.
+fn stands_alone(text: &[u8], span: Range<usize>) -> bool {
+    let joins_before = match text[..span.start] {
+        [.., b'\\', b'n' | b't'] => false,
+        [.., last] => last.is_ascii_alphanumeric() || last == b'+',
+        [] => false,
+    };
+    !joins_before && !text.get(span.end).is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'+')
+}
+
+fn is_literal(quote: &[u8], end: &[u8], language: Language) -> bool {
+    match (quote, end) {
+        ([], _) if language == Language::Code => false,
+        ([], end) => !matches!(end, b"(" | b"[" | b"{" | b":"),
+        (quote, end) => end == quote || end == b"\\",
+    }
+}
+
+fn name_around(text: &[u8], at: usize) -> &[u8] {
+    let in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_.-".contains(byte);
+    let before = text[..at].iter().rev().take(60).take_while(in_name).count();
+    &text[at - before..at + text[at..].iter().take_while(in_name).count()]
+}
+
+fn is_secret_name(name: &[u8]) -> bool {
+    let words: Vec<_> =
+        name.chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic()).collect();
+    let is_in = |list: &str, word: &[u8]| {
+        list.split_whitespace().any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
+    };
+    // `STRIPE_KEY` is spelled as variables of the environment are.
+    let is_variable = name.ends_with(b"_KEY") && !name.iter().any(u8::is_ascii_lowercase);
+    // What makes a request safe to repeat.
+    let is_nonce = matches!(words[..], [.., a, b] if is_in("client", a) && is_in("token", b));
+    let is_key = |pair: &[&[u8]]| is_in(KINDS_OF_KEY, pair[0]) && is_in("key", pair[1]);
+    (is_variable
+        || words.iter().any(|word| is_in(SECRET_WORDS, word))
+        || words.windows(2).any(is_key))
+        && !is_nonce
+        && !words.iter().any(|word| is_in(HARMLESS_WORDS, word))
+        && !words.last().is_some_and(|word| is_in(HARMLESS_ENDINGS, word))
+}

@@ -1,0 +1,209 @@
+//! Where the tokens are in a text. It needs no parser, so JSON, YAML, TOML, comments, command lines
+//! and a file that is half written are all searched alike.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
+
+use crate::secrets::detect::{has_private_key, known_tokens};
+use crate::secrets::randomness::{looks_random, same_word};
+
+/// The last word of a secret's name ends in one of these.
+const SECRET_ENDS: &str =
+    "token secret password passwd passphrase credential credentials apikey authorization cookie";
+/// So does it in these, if it is the whole word.
+const SECRET_WORDS: &str = "pass pat auth dsn bearer";
+/// What follows a name that ends in one of these looks random, and is public.
+const PUBLIC_WORDS: &str = "id uuid guid hash sha commit rev ref digest path file version";
+/// Words that switch something on or off, or come before a token.
+const PLAIN_VALUES: &str = "true false null none yes no on off bearer basic token oauth";
+
+struct Patterns {
+    name: Regex,
+    /// Between a name and its value. Some lists spell it `"name": "A", "value": "b"`.
+    assignment: Regex,
+    /// Between a flag and its value, on a command line or in a list of arguments.
+    argument: Regex,
+    /// In each, the group is the token.
+    by_context: Regex,
+    /// To a variable, or to something that the editor asks for.
+    reference: Regex,
+    long_word: Regex,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let compile = |patterns: &[&str]| {
+        let bytes = syntax::Config::new().unicode(false).utf8(false);
+        Regex::builder().syntax(bytes).build_many(patterns).expect("the patterns are valid")
+    };
+    Patterns {
+        name: compile(&[r"[\w.-]+"]),
+        assignment: compile(&[
+            r#"\\?["']?(?:,?\s*"?value"?)?[ \t]*[:=](?:\s*/\*[^*]*\*/)?(?:\s*(\\?["'])|[ \t]*)"#,
+        ]),
+        argument: compile(&[r#"["']?(?:,\s*|\s+-[ \t]+|[ \t]+)(\\?["'])?"#]),
+        by_context: compile(&[
+            r#"://[^\s/:@"']*:([^\s/"']+)@"#,
+            r"(?i:Bearer) +([\w+/=.~-]{8,})",
+            r"Basic +([[:alnum:]+/]{15,}=*)",
+            r#"[?&](?:key|sig|code)=([\w%.~+-]+)"#,
+        ]),
+        reference: compile(&[
+            r"\$\{\w+(?::[\w.][\w.:-]*|:?\?[^}]*|:?-)?\}",
+            r"\$[A-Z_][A-Z0-9_]*\b",
+            r"\$?\{\{[^}]*\}\}",
+            r"\{(?:env|file):[^}]*\}",
+        ]),
+        long_word: compile(&[r"[\w+-]{20,}"]),
+    }
+});
+
+/// In order, and apart from each other. `None` if the text has a secret whose end is unknown.
+pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
+    // Zero bytes are what UTF-16 looks like from here.
+    if text.contains('\0') || has_private_key(text.as_bytes()) {
+        return None;
+    }
+    let patterns = &*PATTERNS;
+    let mut found: Vec<_> = known_tokens(text.as_bytes()).map(|(span, _)| span).collect();
+    let by_context = patterns.by_context.captures_iter(text).filter_map(|hit| hit.get_group(1));
+    found.extend(by_context.map(|span| span.range()).filter(|at| !is_plain(&text[at.clone()])));
+
+    let (mut before, mut judged) = ("", 0);
+    for name in patterns.name.find_iter(text.as_bytes()).map(|hit| hit.range()) {
+        let spelled = &text[name.clone()];
+        if name.start >= judged && is_secret_name(spelled) && !text[..name.start].ends_with("${") {
+            let value = value_after(text, name.clone());
+            judged = value.as_ref().map_or(judged, |value| value.end);
+            found.extend(value.filter(|value| !is_plain(&text[value.clone()])));
+        }
+        let is_public = words(before).last().is_some_and(|word| is_listed(PUBLIC_WORDS, word));
+        if !is_public {
+            let long = patterns.long_word.find_iter(Input::new(text).range(name));
+            found.extend(
+                long.map(|hit| hit.range()).filter(|at| looks_random(text[at.clone()].as_bytes())),
+            );
+        }
+        before = spelled;
+    }
+
+    found.sort_by_key(|span| span.start);
+    found.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    Some(found)
+}
+
+fn words(name: &str) -> Vec<String> {
+    let chunks = name.as_bytes().chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic());
+    chunks.map(|word| String::from_utf8_lossy(word).to_lowercase()).collect()
+}
+
+fn is_listed(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| word.eq_ignore_ascii_case(listed))
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let words = words(name);
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    match words[..] {
+        [.., "public" | "publishable" | "sort" | "cache" | "project", "key"] => false,
+        [.., _, "key" | "pwd"] | [.., "secret", "key", _] | [.., "connection", "string"] => true,
+        ["key"] => name.starts_with("--"),
+        [.., last] => {
+            is_listed(SECRET_WORDS, last)
+                || SECRET_ENDS.split_whitespace().any(|end| last.ends_with(end))
+        }
+        [] => false,
+    }
+}
+
+/// Whether nothing is left of a value once its references and its plain words are taken away.
+fn is_plain(value: &str) -> bool {
+    let (mut rest, mut end) = (String::new(), 0);
+    for reference in PATTERNS.reference.find_iter(value) {
+        rest.extend([&value[end..reference.start()], " "]);
+        end = reference.end();
+    }
+    rest += &value[end..];
+    rest.split(|character: char| !character.is_alphanumeric())
+        .all(|word| word.is_empty() || is_listed(PLAIN_VALUES, word))
+}
+
+/// Without its quotes. `None` if the name has no value, or has a list or a table.
+fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
+    let follows = |pattern: &Regex| {
+        let mut groups = pattern.create_captures();
+        pattern.captures(Input::new(text).range(name.end..).anchored(Anchored::Yes), &mut groups);
+        Some((groups.get_match()?.end(), groups.get_group(1).map(|quote| &text[quote.range()])))
+    };
+    let is_flag = text[name.clone()].starts_with('-');
+    let (start, quote) = follows(&PATTERNS.assignment)
+        .or_else(|| is_flag.then(|| follows(&PATTERNS.argument)).flatten())?;
+    let line_start = text[..name.start].rfind('\n').map_or(0, |at| at + 1);
+    let (line_before, rest) = (&text[line_start..start], &text[start..]);
+    let line = &rest[..rest.find(['\r', '\n']).unwrap_or(rest.len())];
+    if is_flag && line.starts_with("--") {
+        return None;
+    }
+    let is_in_string = |quote: char| {
+        let escaped = line_before.matches(&format!("\\{quote}")).count();
+        (line_before.matches(quote).count() - escaped) % 2 == 1
+    };
+    let length = match quote {
+        // TOML's string of several lines.
+        Some(quote) if rest.starts_with(&quote.repeat(2)) => {
+            let inside = &rest[2 * quote.len()..];
+            let start = text.len() - inside.len();
+            return Some(start..start + inside.find(&quote.repeat(3)).unwrap_or(inside.len()));
+        }
+        Some(quote) => until_closed(rest, quote),
+        None if line_before.matches("\\\"").count() % 2 == 1 => until_closed(line, "\\\""),
+        None if is_in_string('"') => until_closed(line, "\""),
+        None if is_in_string('\'') => until_closed(line, "'"),
+        None if line.starts_with(['{', '[']) => return None,
+        None if line.is_empty() || line.starts_with(['|', '>']) => {
+            return block_below(text, line_before, start + line.len(), line.is_empty());
+        }
+        // In JSON, a value without quotes is one word.
+        None if text[name.end..].starts_with('"') => {
+            line.find([',', '}', ']', ' ']).unwrap_or(line.len())
+        }
+        None => line.trim_end().len(),
+    };
+    Some(start..start + length)
+}
+
+/// The length of a string's contents. One that is never closed takes all that is left.
+fn until_closed(rest: &str, quote: &str) -> usize {
+    let mut characters = rest.char_indices();
+    while let Some((at, character)) = characters.next() {
+        // YAML doubles a single quote that does not end the string.
+        if quote == "'" && rest[at..].starts_with("''") {
+            characters.next();
+        } else if rest[at..].starts_with(quote) {
+            return at;
+        } else if character == '\\' && quote != "'" {
+            characters.next();
+        }
+    }
+    rest.len()
+}
+
+/// YAML's value on the lines after `from`, which are indented deeper than its name's `line`.
+fn block_below(text: &str, line: &str, from: usize, may_be_table: bool) -> Option<Range<usize>> {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let lines = text[from..].split_inclusive('\n');
+    let inside = lines.take_while(|it| it.trim().is_empty() || indent(it) > indent(line));
+    let block = &text[from..from + inside.map(str::len).sum::<usize>()];
+    let first = block.split_whitespace().next()?;
+    let is_table = may_be_table && (first.ends_with(':') || first.starts_with(['-', '{', '[']));
+    (!is_table).then(|| from + indent(block)..from + block.trim_end().len())
+}

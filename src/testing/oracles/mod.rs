@@ -1,0 +1,10 @@
+//! Properties that must hold for any input. The seeded tests and the fuzz targets both check them.
+
+pub mod compose;
+pub mod ignore;
+pub mod images;
+pub mod link;
+pub mod proxy;
+pub mod relay;
+pub mod shell;
+pub mod wire;

@@ -1,0 +1,45 @@
+//! What holds for the stages of any text. Nothing is run; `bash_tests` does that with tame lines.
+
+use crate::base::shell::{Rule, Split, Stage, grant_pattern, split, unwrap_script};
+
+pub fn check(input: &[u8]) {
+    let Ok(text) = str::from_utf8(input) else { return };
+    assert!(unwrap_script(text).len() <= text.len());
+    if let Ok(rule) = text.parse::<Rule>() {
+        assert_eq!(rule.to_string().parse(), Ok(rule));
+    }
+    assert!(!is_denied(text, "absent program") || text.to_lowercase().contains("sent"));
+    let Split::Stages(stages) = split(text) else { return };
+    assert!(!stages.is_empty());
+    for stage in &stages {
+        patterns_read_back(stage);
+        has_the_words_of_another_lexer(stage);
+        if let Some(Ok(rule)) = stage.canonical_program().map(|name| name.parse()) {
+            assert!(stage.is_denied_by(&rule), "{rule}");
+        }
+    }
+    // No text may swallow the command that follows it, or it would pass under the text's grant.
+    if let Split::Stages(stages) = split(&format!("{text}\n\nlast")) {
+        assert_eq!(stages.last().unwrap().words.last().unwrap(), "last");
+    }
+}
+
+pub fn is_denied(text: &str, rule: &str) -> bool {
+    let (Split::Stages(seen) | Split::Opaque { seen, .. }) = split(text) else { return false };
+    seen.iter().any(|stage| stage.is_denied_by(&rule.parse().unwrap()))
+}
+
+fn patterns_read_back(stage: &Stage) {
+    assert!(stage.covering_patterns().contains(&stage.always_pattern()));
+    for pattern in stage.covering_patterns() {
+        assert_eq!(grant_pattern(&pattern), Ok(pattern));
+    }
+}
+
+/// That one knows quotes and nothing else.
+fn has_the_words_of_another_lexer(stage: &Stage) {
+    if !stage.source.contains(['<', '>', '(', '\n']) {
+        let words = [&stage.assignments[..], &stage.words].concat();
+        assert_eq!(shlex::split(&stage.source), Some(words), "{:?}", stage.source);
+    }
+}

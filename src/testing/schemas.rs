@@ -1,0 +1,15 @@
+//! Keeps the files in `schemas/` true to the types. `make schemas` writes them anew.
+
+use crate::base::config::SettingsFile;
+
+#[test]
+fn the_schemas_are_those_of_the_types() {
+    for (name, schema) in [
+        ("settings", schemars::schema_for!(SettingsFile)),
+        ("plugin-manifest", schemars::schema_for!(crate::plugins::manifest::format::ManifestFile)),
+        ("audit-record", schemars::schema_for!(crate::base::store::AuditRecord)),
+    ] {
+        let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        crate::testing::assert_generated(&format!("schemas/{name}.schema.json"), &generated);
+    }
+}

@@ -1,0 +1,270 @@
+//! Finds the entries of which the box gets more than the rules allow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, FileType};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::{MountWatcher, SAVE_TAKES};
+use crate::base::host::files::{changed_at, has_changed, open_without_links};
+use crate::guest::messages::{Cover, Decoy};
+use crate::secrets::names::is_source_code;
+use crate::workspace::Access;
+use crate::workspace::git_directories::is_set_aside;
+use crate::workspace::link_escapes::leads_astray;
+use crate::workspace::rules::Lineage;
+use crate::workspace::survey::Found;
+use crate::workspace::view::Tree;
+use crate::workspace::walk::is_worth_entering;
+
+#[derive(Debug, PartialEq)]
+pub enum Sighting {
+    /// The kernel drops a mount when the host replaces what it sits on.
+    Replaced,
+    Secret(Cover),
+    /// Source code in a directory that is merely named `secrets` or `credentials`.
+    Module,
+    /// A file or link. An empty folder is obeyed by nobody.
+    Protected,
+    Repository,
+    /// A link by which the host's writes would escape the rules.
+    Astray,
+    /// A link with a hidden name, or a folder that cannot be listed.
+    Unmountable,
+}
+
+type Sightings = BTreeMap<PathBuf, Sighting>;
+
+/// Why an entry is looked at.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Arrival,
+    InNewDirectory,
+    Walk,
+}
+
+struct Directory {
+    path: PathBuf,
+    /// Entered.
+    lineage: Lineage,
+    /// What the mounts give the box of an entry that has no cover of its own.
+    mounted: Access,
+    occasion: Occasion,
+}
+
+struct Look<'a> {
+    mount_watcher: &'a mut MountWatcher,
+    tree: &'a Tree,
+    unlisted: Vec<Directory>,
+    sightings: &'a mut Sightings,
+}
+
+impl MountWatcher {
+    pub(super) fn look_at(&mut self, arrived: BTreeSet<PathBuf>) -> Sightings {
+        let (view, mut sightings) = (self.view.clone(), Sightings::new());
+        for path in arrived {
+            let Some((parent, tree)) = path.parent().zip(view.tree_of(&path)) else { continue };
+            // The box may have put a link in a parent's place by now.
+            let (Ok(_), Ok(metadata)) = (open_without_links(parent), path.symlink_metadata())
+            else {
+                continue;
+            };
+            if let Some(parent) = self.directory(tree, parent, Occasion::Arrival) {
+                let mut look = Look {
+                    mount_watcher: self,
+                    tree,
+                    unlisted: Vec::new(),
+                    sightings: &mut sightings,
+                };
+                look.judge(&parent, &path, metadata.file_type());
+                look.finish();
+            }
+        }
+        sightings
+    }
+
+    pub(super) fn look_everywhere(&mut self) -> Sightings {
+        let (view, mut sightings, began) = (self.view.clone(), Sightings::new(), SystemTime::now());
+        for tree in &view.trees {
+            let unlisted = self.directory(tree, tree.root(), Occasion::Walk).into_iter().collect();
+            Look { mount_watcher: self, tree, unlisted, sightings: &mut sightings }.finish();
+        }
+        self.last_walk = began;
+        sightings
+    }
+
+    /// `None` if the box sees nothing of it.
+    fn directory(&self, tree: &Tree, path: &Path, occasion: Occasion) -> Option<Directory> {
+        let mut above = path.ancestors().take_while(|it| it.starts_with(tree.root()));
+        let mounted = match above.find_map(|it| self.covers.get(it)) {
+            _ if !path.starts_with(tree.root()) => return None,
+            None | Some(Cover::Writable) if tree.writable => Access::Visible,
+            None | Some(Cover::Writable | Cover::ReadOnly) => Access::ReadOnly,
+            Some(_) => return None,
+        };
+        let lineage = tree.survey.rules.entered(path);
+        Some(Directory { path: path.to_owned(), lineage, mounted, occasion })
+    }
+}
+
+impl Look<'_> {
+    fn finish(mut self) {
+        while let Some(directory) = self.unlisted.pop() {
+            // Armed before the listing, so that no change falls between the two.
+            self.mount_watcher.events.take_if(|events| !events.watch(&directory.path));
+            match fs::read_dir(&directory.path) {
+                Ok(entries) => {
+                    let rules = &self.tree.survey.rules;
+                    let skips = directory.occasion == Occasion::Walk;
+                    for entry in entries.flatten() {
+                        let Ok(kind) = entry.file_type() else { continue };
+                        let path = entry.path();
+                        if !(skips
+                            && kind.is_file()
+                            && rules.is_ordinary(&directory.lineage, &path))
+                        {
+                            self.judge(&directory, &path, kind);
+                        }
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.sightings.insert(directory.path, Sighting::Unmountable);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn judge(&mut self, parent: &Directory, path: &Path, kind: FileType) {
+        let survey = &self.tree.survey;
+        let lineage = survey.rules.step(&parent.lineage, path, kind.is_dir());
+        self.forget_cover_if_long_gone(path);
+        let is_covered = self.mount_watcher.covers.contains_key(path);
+        let is_known_repository = || {
+            lineage.in_dependencies
+                || survey.repositories.contains_key(&parent.path)
+                || survey.rules.git_directories.contains(path)
+                || survey.found.contains_key(path)
+        };
+        let sighting = match (lineage.access(), survey.found.get(path)) {
+            _ if is_covered => self.is_replaced(parent, path).then_some(Sighting::Replaced),
+            _ if path.ends_with(".git") && !is_known_repository() => {
+                self.sightings.insert(path.to_owned(), Sighting::Repository);
+                return;
+            }
+            // It is renamed or removed in a moment.
+            _ if parent.lineage.is_git_directory
+                && path.extension().is_some_and(|it| it == "lock") =>
+            {
+                None
+            }
+            (_, Some(Found::OpenDirectory)) if kind.is_dir() => None,
+            (_, Some(Found::Link)) if kind.is_symlink() && parent.occasion == Occasion::Walk => {
+                None
+            }
+            (Access::Hidden, _) if kind.is_symlink() => Some(Sighting::Unmountable),
+            (Access::Hidden, _) if lineage.is_only_suspect() && kind.is_dir() => None,
+            (Access::Hidden, _) if lineage.is_only_suspect() && is_source_code(path) => {
+                Some(Sighting::Module)
+            }
+            (Access::Hidden, _) if kind.is_dir() => {
+                Some(Sighting::Secret(Cover::Directory(Vec::new())))
+            }
+            (Access::Hidden, _) => Some(Sighting::Secret(empty_file())),
+            // The user's own link, which is pinned.
+            (_, Some(Found::Link)) if kind.is_symlink() => None,
+            (access, _)
+                if kind.is_symlink()
+                    && access <= parent.mounted
+                    && self.is_astray(parent, path) =>
+            {
+                Some(Sighting::Astray)
+            }
+            _ if kind.is_file()
+                && parent.occasion != Occasion::Walk
+                && self.is_link_to_secret(path) =>
+            {
+                Some(Sighting::Secret(empty_file()))
+            }
+            (access, _) if access > parent.mounted && !kind.is_dir() && !is_set_aside(path) => {
+                Some(Sighting::Protected)
+            }
+            _ => None,
+        };
+        let is_open = kind.is_dir()
+            && !matches!(sighting, Some(Sighting::Secret(_)))
+            && (is_worth_entering(&survey.rules, path, &parent.lineage, &lineage, false)
+                || may_hold_links(&parent.lineage, &lineage, path))
+            && self.mount_watcher.view.tree_of(path).is_some_and(|tree| tree.root() != path);
+        if is_open {
+            let is_new = parent.occasion != Occasion::Walk;
+            let occasion = if is_new { Occasion::InNewDirectory } else { Occasion::Walk };
+            self.unlisted.extend(self.mount_watcher.directory(self.tree, path, occasion));
+        }
+        self.sightings.extend(sighting.map(|sighting| (path.to_owned(), sighting)));
+    }
+
+    fn is_astray(&self, parent: &Directory, link: &Path) -> bool {
+        let trees = &self.mount_watcher.view.trees;
+        // The clock alone cannot tell a link made just before the launch from one made just after.
+        let is_as_surveyed = || {
+            let both = self.tree.survey.link_times.get(link).zip(link.symlink_metadata().ok());
+            both.is_some_and(|(surveyed, now)| *surveyed == changed_at(&now))
+        };
+        let is_new = parent.occasion != Occasion::Walk
+            || (has_changed(link, self.mount_watcher.last_walk) == Some(true) && !is_as_surveyed());
+        let tree = trees.iter().position(|tree| tree.root() == self.tree.root());
+        let found = tree.filter(|_| is_new && !is_set_aside(link)).zip(fs::read_link(link).ok());
+        found.is_some_and(|(tree, to)| leads_astray((trees, tree), &parent.lineage, link, &to))
+    }
+
+    /// Once the user has removed a protected file, the box can create one in its place.
+    fn forget_cover_if_long_gone(&mut self, path: &Path) {
+        if self.mount_watcher.removed.remove(path).is_some_and(|when| when.elapsed() > SAVE_TAKES) {
+            self.mount_watcher.covers.remove(path);
+        }
+    }
+
+    fn is_replaced(&mut self, parent: &Directory, path: &Path) -> bool {
+        let (mount_watcher, Ok(metadata)) = (&mut *self.mount_watcher, path.symlink_metadata())
+        else {
+            return false;
+        };
+        let before = mount_watcher.inodes.insert(path.to_owned(), metadata.ino());
+        if matches!(mount_watcher.covers.get(path), Some(Cover::File(_))) {
+            mount_watcher.secrets.insert(metadata.ino(), path.to_owned());
+        }
+        // The pins on its parents are gone too.
+        mount_watcher.needs_new_box |= parent.occasion == Occasion::InNewDirectory;
+        // A file system can hand out the same inode again.
+        let is_recent =
+            metadata.is_file() && has_changed(path, mount_watcher.last_walk) == Some(true);
+        parent.occasion != Occasion::Walk
+            || is_recent
+            || before.is_some_and(|it| it != metadata.ino())
+    }
+
+    fn is_link_to_secret(&self, path: &Path) -> bool {
+        let identity = |path: &Path| {
+            let metadata = path.symlink_metadata().ok().filter(|it| it.nlink() > 1)?;
+            Some((metadata.dev(), metadata.ino()))
+        };
+        // The secret may have been replaced since, and its inode handed to another file.
+        let secret = |file: (u64, u64)| {
+            self.mount_watcher.secrets.get(&file.1).filter(|it| identity(it) == Some(file))
+        };
+        !self.mount_watcher.secrets.is_empty() && identity(path).and_then(secret).is_some()
+    }
+}
+
+/// No rule applies in git's logs and refs, but git writes through a link there.
+fn may_hold_links(parent: &Lineage, own: &Lineage, directory: &Path) -> bool {
+    let is_bulk = directory.ends_with("objects") || directory.ends_with("lfs");
+    parent.in_git_storage && !is_bulk && !own.is_secret()
+}
+
+pub fn empty_file() -> Cover {
+    Cover::File(Decoy::File { contents: Vec::new(), executable: false })
+}

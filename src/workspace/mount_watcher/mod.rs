@@ -1,0 +1,270 @@
+//! Keeps the mounts true to the rules while the tree changes under a running box.
+//!
+//! The kernel does not say who made a file. What takes the place of a cover is the host's, since a
+//! box cannot replace a mount point. What is new counts as the box's during a turn, and as the
+//! user's between turns.
+
+mod events;
+mod look;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use events::{Event, Events};
+use look::Sighting;
+use report::Report;
+
+use super::git_directories::{move_aside, remove_planted};
+use super::view::Role;
+use super::{Access, View};
+use crate::guest::messages::{Cover, Decoy};
+use crate::secrets::names::IGNORE_FILES;
+
+/// Past this, the end of the turn walks the whole tree instead.
+const MAX_WAITING: usize = 10_000;
+/// Some editors save by removing a file and making it anew.
+const SAVE_TAKES: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    BetweenTurns,
+    InTurn,
+}
+
+/// Mounts covers in the running box. Returns whether all are in place.
+pub type Coverer = Box<dyn Fn(&[(PathBuf, Cover)]) -> bool + Send>;
+
+pub struct MountWatcher {
+    view: Arc<View>,
+    coverer: Coverer,
+    /// Without it, each edge of a turn walks the tree.
+    events: Option<Events>,
+    phase: Phase,
+    covers: BTreeMap<PathBuf, Cover>,
+    /// What each cover sat on when it was last seen.
+    inodes: HashMap<PathBuf, u64>,
+    /// The hidden files by their inodes, by which a new hard link is known.
+    secrets: HashMap<u64, PathBuf>,
+    removed: HashMap<PathBuf, Instant>,
+    /// The `.git` of each repository that the rules do not know.
+    repositories: BTreeSet<PathBuf>,
+    /// To be judged when the turn ends, if they are still there.
+    waiting: BTreeSet<PathBuf>,
+    last_walk: SystemTime,
+    must_walk: bool,
+    has_missed_some: bool,
+    needs_new_box: bool,
+    to_cover: Vec<(PathBuf, Cover)>,
+    report: Report,
+}
+
+/// Whose work a new file is taken for.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    User,
+    /// It may still be using the file.
+    WorkingBox,
+    FinishedBox,
+}
+
+impl MountWatcher {
+    /// It looks at nothing yet. `surveyed` is when the look that made `view` began.
+    pub fn new(view: Arc<View>, surveyed: SystemTime, phase: Phase, coverer: Coverer) -> Self {
+        Self {
+            view,
+            coverer,
+            events: None,
+            phase,
+            covers: BTreeMap::new(),
+            inodes: HashMap::new(),
+            secrets: HashMap::new(),
+            removed: HashMap::new(),
+            repositories: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            last_walk: surveyed,
+            must_walk: true,
+            has_missed_some: false,
+            needs_new_box: false,
+            to_cover: Vec::new(),
+            report: Report::default(),
+        }
+    }
+
+    /// Returns what becomes readable whenever `catch_up` has work.
+    pub fn take_post(&mut self) -> Option<OwnedFd> {
+        for tree in self.view.mount_plan() {
+            let root = PathBuf::from(tree.root);
+            self.covers.extend(tree.covers.into_iter().map(|(path, it)| (root.join(path), it)));
+        }
+        self.events = Events::new();
+        self.events.as_ref()?.doorbell()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.events.is_some()
+    }
+
+    /// Whether `catch_up` and `enter` would return at once.
+    pub fn is_quiet(&self) -> bool {
+        self.events.as_ref().is_some_and(Events::is_quiet)
+            && self.waiting.is_empty()
+            && !(self.must_walk || self.has_missed_some)
+    }
+
+    /// Whether only a new survey can make the mounts right again.
+    pub fn needs_new_box(&self) -> bool {
+        self.needs_new_box
+    }
+
+    /// In Markdown.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.report).notices(&self.view)
+    }
+
+    pub fn catch_up(&mut self) {
+        self.look_around(self.author());
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        let is_end = self.phase == Phase::InTurn && phase == Phase::BetweenTurns;
+        self.must_walk |= is_end && std::mem::take(&mut self.has_missed_some);
+        self.look_around(if is_end { Author::FinishedBox } else { self.author() });
+        self.phase = phase;
+    }
+
+    fn author(&self) -> Author {
+        if self.phase == Phase::InTurn { Author::WorkingBox } else { Author::User }
+    }
+
+    fn look_around(&mut self, author: Author) {
+        let mut arrived = BTreeSet::new();
+        for event in self.events.as_mut().map(Events::take).unwrap_or_default() {
+            match event {
+                Event::Arrived(path) => _ = arrived.insert(path),
+                Event::Left(path) if self.covers.get(&path) == Some(&Cover::ReadOnly) => {
+                    self.removed.insert(path, Instant::now());
+                }
+                Event::Left(_) => {}
+                Event::Overflow => self.must_walk = true,
+            }
+        }
+        let walks = std::mem::take(&mut self.must_walk) || self.events.is_none();
+        if walks || arrived.iter().any(|path| ["HEAD", "refs"].iter().any(|it| path.ends_with(it)))
+        {
+            let workspaces =
+                self.view.trees.iter().filter(|it| it.role == Role::Workspace && it.writable);
+            self.report.warnings.extend(workspaces.filter_map(|it| remove_planted(it.root())));
+        }
+        if author == Author::FinishedBox {
+            arrived.append(&mut self.waiting);
+        }
+        let mut sightings = self.look_at(arrived);
+        if walks {
+            sightings.append(&mut self.look_everywhere());
+        }
+        // What lies in a new repository is judged by that.
+        for (path, _) in sightings.iter().filter(|(_, it)| **it == Sighting::Repository) {
+            if author != Author::WorkingBox && self.repositories.insert(path.clone()) {
+                self.needs_new_box |= author == Author::User;
+                self.report.repositories.extend((author != Author::User).then(|| path.clone()));
+            }
+        }
+        sightings.into_iter().for_each(|(path, sighting)| self.act(path, sighting, author));
+        let covers = std::mem::take(&mut self.to_cover);
+        self.needs_new_box |= !covers.is_empty() && !(self.coverer)(&covers);
+    }
+
+    fn act(&mut self, path: PathBuf, sighting: Sighting, author: Author) {
+        let can_write = self.view.tree_of(&path).is_some_and(|tree| tree.writable);
+        let author = if can_write { author } else { Author::User };
+        match (sighting, author) {
+            (Sighting::Replaced, _) => self.cover_again(path),
+            (Sighting::Module, Author::User) => {
+                self.act(path, Sighting::Secret(look::empty_file()), author)
+            }
+            // The agent is still at work on it, and may yet add it to git.
+            (Sighting::Module, _) => {}
+            (Sighting::Astray, Author::User) => self.report.astray.push(path),
+            (Sighting::Astray, _) => self.set_aside(path),
+            (Sighting::Protected, _) if path.ends_with("commondir") => self.set_aside(path),
+            (Sighting::Protected, Author::WorkingBox) if self.is_obeyed_at_once(&path) => {
+                self.set_aside(path);
+            }
+            (_, Author::WorkingBox) if self.waiting.len() < MAX_WAITING => {
+                self.waiting.insert(path);
+            }
+            (_, Author::WorkingBox) => self.has_missed_some = true,
+            (Sighting::Repository, _) => {}
+            (Sighting::Unmountable, _) => self.needs_new_box = true,
+            (Sighting::Secret(cover), _) => {
+                self.report.hidden.push(path.clone());
+                self.cover_new(path, cover);
+            }
+            (Sighting::Protected, Author::FinishedBox) if !is_ignore_file(&path) => {
+                let in_new_repository =
+                    |git: &PathBuf| git.parent().is_some_and(|top| path.starts_with(top));
+                if self.is_obeyed_at_once(&path) || !self.repositories.iter().any(in_new_repository)
+                {
+                    self.set_aside(path);
+                }
+            }
+            (Sighting::Protected, _) => {
+                self.report.protected.push(path.clone());
+                self.cover_new(path, Cover::ReadOnly);
+            }
+        }
+    }
+
+    /// Editors and git read the top of a project all the time. Deeper down, a build or a test may
+    /// make such a file and remove it again.
+    fn is_obeyed_at_once(&self, path: &Path) -> bool {
+        let Some(tree) = self.view.tree_of(path).filter(|_| !is_ignore_file(path)) else {
+            return false;
+        };
+        let is_protected = |it: &&Path| {
+            self.view.decide(it, *it != path).is_some_and(|it| it.access == Access::ReadOnly)
+        };
+        let holder = path.ancestors().take_while(is_protected).last().and_then(Path::parent);
+        holder.is_some_and(|holder| {
+            holder == tree.root()
+                || tree.survey.repositories.contains_key(holder)
+                || tree.survey.rules.git_directories.contains(holder)
+        })
+    }
+
+    fn set_aside(&mut self, path: PathBuf) {
+        match move_aside(&path) {
+            Ok(aside) => self.report.moved.push(aside),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            Err(_) => self.report.stuck.push(path),
+        }
+    }
+
+    fn cover_again(&mut self, path: PathBuf) {
+        let Some(cover) = self.covers.get(&path).cloned() else { return };
+        // Any other cover shows something of what it sat on, and is out of date.
+        self.needs_new_box |= match &cover {
+            Cover::File(Decoy::File { contents, .. }) => !contents.is_empty(),
+            cover => *cover != Cover::ReadOnly,
+        };
+        self.to_cover.push((path, cover));
+    }
+
+    /// The next box also pins its parents, and tells its git of it.
+    fn cover_new(&mut self, path: PathBuf, cover: Cover) {
+        self.needs_new_box = true;
+        self.covers.insert(path.clone(), cover.clone());
+        self.to_cover.push((path, cover));
+    }
+}
+
+/// It can only hide more, and moving the user's own would show what they meant to hide.
+fn is_ignore_file(path: &Path) -> bool {
+    IGNORE_FILES.iter().any(|name| path.ends_with(name))
+}
