@@ -8,10 +8,9 @@ use hyper::body::Incoming;
 use hyper::header::{ACCEPT_ENCODING, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, Uri};
 use percent_encoding::percent_decode_str;
-use tokio::io::{AsyncRead, AsyncWrite};
 use url::Url;
 
-use super::dialer::Endpoint;
+use super::dialer::{Duplex, Endpoint};
 use super::echo::Secrets;
 use super::http::{self, Body, ClientEof, Refusal};
 use super::route::PlainPath;
@@ -53,10 +52,7 @@ pub trait Credential {
     fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>>;
 }
 
-pub async fn serve_broker<S>(stream: S, broker: Rc<Broker>)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>) {
     let upstream = Upstream::default();
     // An agent cancels by hanging up, and a model that is left running costs money.
     http::serve(stream, ClientEof::Cancels, async |request| {
@@ -89,9 +85,8 @@ impl Broker {
             value.set_sensitive(true);
             head.headers.insert(name, value);
         }
-        let way = self.dialer.find(&target).await?;
         let request = Request::from_parts(head, Either::Left(body));
-        let response = upstream.send(&self.dialer, &target, &way, request).await?;
+        let response = upstream.resolve_and_send(&self.dialer, &target, request).await?;
         Ok(secrets.keep_out_of(response).await)
     }
 

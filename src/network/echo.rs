@@ -1,11 +1,11 @@
 //! Keeps a credential out of the box when the upstream repeats it.
 
-use http_body_util::{BodyExt, Either, Limited};
+use http_body_util::Either;
 use hyper::Response;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 
-use super::http::{Body, remove_headers, whole};
+use super::http::{Body, read_body, remove_headers, whole};
 
 const MAX_ERROR_BODY: usize = 1024 * 1024;
 /// Anything shorter turns up by chance.
@@ -20,13 +20,17 @@ pub struct Secrets(Vec<Vec<u8>>);
 impl Secrets {
     pub(super) fn new<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> Self {
         let mut secrets = Self::default();
-        values.for_each(|value| secrets.add(value));
+        for value in values {
+            secrets.add(value);
+        }
         secrets
     }
 
     pub fn of_tokens(tokens: impl Iterator<Item = Vec<u8>>) -> Self {
         let mut secrets = Self::default();
-        tokens.for_each(|token| secrets.add_token(&token));
+        for token in tokens {
+            secrets.add_token(&token);
+        }
         secrets
     }
 
@@ -70,14 +74,13 @@ impl Secrets {
         }
         let is_plain =
             head.headers.get_all(header::CONTENT_ENCODING).iter().all(|name| name == "identity");
-        let body =
-            match Limited::new(body, MAX_ERROR_BODY).collect().await.map(|body| body.to_bytes()) {
-                Ok(bytes) if is_plain || bytes.is_empty() => whole(self.masked(&bytes)),
-                _ => {
-                    remove_headers(&mut head.headers, |name| name.starts_with("content-"));
-                    whole(WITHHELD)
-                }
-            };
+        let body = match read_body(body, MAX_ERROR_BODY).await {
+            Ok(bytes) if is_plain || bytes.is_empty() => whole(self.masked(&bytes)),
+            _ => {
+                remove_headers(&mut head.headers, |name| name.starts_with("content-"));
+                whole(WITHHELD)
+            }
+        };
         Response::from_parts(head, body)
     }
 

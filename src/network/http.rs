@@ -2,13 +2,14 @@
 
 use std::convert::Infallible;
 
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
+use url::{Position, Url};
 
 use super::dialer::Duplex;
 use crate::base::denial::Denial;
@@ -20,9 +21,27 @@ const HOP_BY_HOP: [&str; 7] =
     ["connection", "expect", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"];
 
 pub type Body = Either<Incoming, Full<Bytes>>;
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
     Either::Right(Full::new(bytes.into()))
+}
+
+/// Reads a body into memory. Fails if it has more than `limit` bytes.
+pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
+    Ok(Limited::new(body, limit).collect().await?.to_bytes())
+}
+
+pub fn json_response(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(whole(body));
+    *response.status_mut() = status;
+    let json = HeaderValue::from_static("application/json");
+    response.headers_mut().insert(header::CONTENT_TYPE, json);
+    response
+}
+
+pub fn path_and_query(url: &Url) -> &str {
+    &url[Position::BeforePath..Position::AfterQuery]
 }
 
 /// Why boxgate answers a request itself.
@@ -61,11 +80,7 @@ impl Refusal {
 }
 
 fn reply(status: StatusCode, reason: &str, body: &Value) -> Response<Body> {
-    let mut response = Response::new(whole(format!("{body}\n")));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let mut response = json_response(status, format!("{body}\n"));
     // Of a refused CONNECT, clients show the status line at most.
     let printable = reason.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' });
     let phrase: String = "boxgate: ".chars().chain(printable).take(MAX_REASON_PHRASE).collect();
@@ -88,7 +103,7 @@ pub async fn serve<B>(
     eof: ClientEof,
     answer: impl AsyncFn(Request<Incoming>) -> Result<Response<B>, Refusal>,
 ) where
-    B: hyper::body::Body<Data = Bytes, Error = Box<dyn std::error::Error + Send + Sync>> + 'static,
+    B: hyper::body::Body<Data = Bytes, Error = BodyError> + 'static,
 {
     let service = hyper::service::service_fn(|request| async {
         Ok::<_, Infallible>(match answer(request).await {

@@ -30,16 +30,32 @@ pub struct BoxCertificate {
 pub(super) trait Interceptor {
     fn certificate(&self) -> &BoxCertificate;
 
-    fn at(&self, to: &Destination) -> Option<&Endpoint>;
+    /// The server at `to`, if its connections are intercepted.
+    fn target_at(&self, to: &Destination) -> Option<&Endpoint>;
 
-    /// `way` keeps the gate's decision for as long as one tunnel lasts.
-    async fn pass_on(
+    async fn answer(
         &self,
-        proxy: &Proxy,
-        target: &Endpoint,
-        way: &OnceCell<Way>,
+        server: &Intercepted<'_>,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal>;
+}
+
+/// The real server that an intercepted request is meant for.
+pub(super) struct Intercepted<'a> {
+    pub proxy: &'a Proxy,
+    pub target: &'a Endpoint,
+    way: OnceCell<Way>,
+}
+
+impl<'a> Intercepted<'a> {
+    fn new(proxy: &'a Proxy, target: &'a Endpoint) -> Self {
+        Self { proxy, target, way: OnceCell::new() }
+    }
+
+    /// Asks the gate. As in any tunnel, its permission holds until the connection ends.
+    pub async fn admit(&self) -> Result<&Way, Refusal> {
+        self.way.get_or_try_init(|| self.proxy.admitted_way(self.target)).await
+    }
 }
 
 impl BoxCertificate {
@@ -72,10 +88,10 @@ pub(super) async fn serve(stream: impl Duplex, proxy: Proxy, interceptor: &impl 
     let answer = async |request: Request<Incoming>| {
         if request.method() != Method::CONNECT {
             let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
-            return interceptor.pass_on(&proxy, &target, &OnceCell::new(), request).await;
+            return interceptor.answer(&Intercepted::new(&proxy, &target), request).await;
         }
         let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
-        let Some(target) = interceptor.at(&to) else { return proxy.connect(request).await };
+        let Some(target) = interceptor.target_at(&to) else { return proxy.connect(request).await };
         opened.set(Some((hyper::upgrade::on(request), target)));
         Ok(Response::new(http::whole("")))
     };
@@ -102,9 +118,7 @@ pub(super) async fn stand_in(
             }
         },
     };
-    let way = OnceCell::new();
-    http::serve(client, ClientEof::StillListening, async |request| {
-        interceptor.pass_on(proxy, target, &way, request).await
-    })
-    .await;
+    let server = Intercepted::new(proxy, target);
+    let answer = async |request| interceptor.answer(&server, request).await;
+    http::serve(client, ClientEof::StillListening, answer).await;
 }

@@ -5,18 +5,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use http_body_util::{BodyExt, Either, Limited};
+use http_body_util::Either;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OnceCell;
 use url::Url;
 
-use super::dialer::{Endpoint, Way};
+use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, Refusal};
-use super::intercept::{self, BoxCertificate, Interceptor};
+use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
 use super::proxy::Proxy;
 use super::upstream::Upstream;
 use super::{Admit, Dialer};
@@ -64,7 +62,7 @@ impl Issuers {
 }
 
 pub async fn serve_proxy_with_issuers(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: impl Duplex,
     socket: Option<OwnedFd>,
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
@@ -72,7 +70,7 @@ pub async fn serve_proxy_with_issuers(
     ledger: Rc<dyn Ledger>,
 ) {
     let desk = Desk { issuers: &issuers, ledger: &*ledger };
-    intercept::serve(stream, Proxy::new(gate, dialer).on(socket), &desk).await;
+    intercept::serve(stream, Proxy::new(gate, dialer).with_socket(socket), &desk).await;
 }
 
 impl Interceptor for Desk<'_> {
@@ -80,47 +78,43 @@ impl Interceptor for Desk<'_> {
         &self.issuers.certificate
     }
 
-    fn at(&self, to: &Destination) -> Option<&Endpoint> {
+    fn target_at(&self, to: &Destination) -> Option<&Endpoint> {
         self.issuers.targets.iter().find(|target| target.to == *to)
     }
 
-    async fn pass_on(
+    async fn answer(
         &self,
-        proxy: &Proxy,
-        target: &Endpoint,
-        way: &OnceCell<Way>,
+        server: &Intercepted<'_>,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
+        let Intercepted { proxy, target, .. } = *server;
         if request.method() != Method::POST || !self.issuers.targets.contains(target) {
             return proxy.forward_to(target, request.map(Either::Left)).await;
         }
         let (mut head, body) = request.into_parts();
-        let body = whole(body).await.map_err(|error| Refusal::Malformed(error.what))?;
+        let body = read_message(body).await.map_err(|error| Refusal::Malformed(error.what))?;
         let Some(token) = refresh_token_in(&body) else {
             return proxy.forward_to(target, Request::from_parts(head, http::whole(body))).await;
         };
-        let way = way.get_or_try_init(|| proxy.admitted_way(target)).await?.clone();
+        let way = server.admit().await?.clone();
         http::remove_hop_by_hop(&mut head.headers);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (dialer, to) = (proxy.dialer.clone(), target.clone());
         let spend = async move {
             let request = Request::from_parts(head, http::whole(body));
             let response = Upstream::default().send(&dialer, &to, &way, request).await?;
-            Ok((response.status().as_u16(), whole(response.into_body()).await?.into()))
+            Ok((response.status().as_u16(), read_message(response.into_body()).await?.into()))
         };
         let spend = async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
         let (status, answer) =
             self.ledger.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
-        let mut response = Response::new(http::whole(answer));
-        *response.status_mut() = StatusCode::from_u16(status).context("no token came")?;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok(response)
+        Ok(http::json_response(StatusCode::from_u16(status).context("no token came")?, answer))
     }
 }
 
-async fn whole(body: Incoming) -> Result<Bytes> {
+async fn read_message(body: Incoming) -> Result<Bytes> {
     let unread = |cause| Error::new(format!("cannot read a message about the login: {cause}"));
-    Ok(Limited::new(body, MAX_BODY).collect().await.map_err(unread)?.to_bytes())
+    http::read_body(body, MAX_BODY).await.map_err(unread)
 }
 
 /// OAuth asks for a form, and many clients send JSON.

@@ -12,7 +12,6 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 use super::dialer::{Duplex, Endpoint, Scheme, Stream, Way};
@@ -38,26 +37,24 @@ pub trait Admit {
     ) -> Result<(), Denial>;
 }
 
-pub async fn serve_proxy<S>(stream: S, gate: Rc<dyn Admit>, dialer: Rc<Dialer>)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+pub async fn serve_proxy(stream: impl Duplex, gate: Rc<dyn Admit>, dialer: Rc<Dialer>) {
     serve_proxy_on(stream, None, gate, dialer).await;
 }
 
 /// `socket` is another descriptor of `stream`, if that is a plain socket.
-pub async fn serve_proxy_on<S>(
-    stream: S,
+pub async fn serve_proxy_on(
+    stream: impl Duplex,
     socket: Option<OwnedFd>,
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
-) where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let proxy = Proxy::new(gate, dialer).on(socket);
+) {
+    let proxy = Proxy::new(gate, dialer).with_socket(socket);
     let answer = async |request: Request<Incoming>| match *request.method() {
         Method::CONNECT => proxy.connect(request).await,
-        _ => proxy.forward(request).await,
+        _ => {
+            let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
+            proxy.forward_to(&target, request.map(Either::Left)).await
+        }
     };
     proxy.serve(stream, answer).await;
     proxy.finish().await;
@@ -86,7 +83,7 @@ impl Proxy {
         Self { gate, dialer, upstream, tunnel, clients_socket, hand_over }
     }
 
-    pub fn on(self, clients_socket: Option<OwnedFd>) -> Self {
+    pub fn with_socket(self, clients_socket: Option<OwnedFd>) -> Self {
         Self { clients_socket: clients_socket.into(), ..self }
     }
 
@@ -130,17 +127,9 @@ impl Proxy {
         let target = Endpoint { scheme: Scheme::Https, to };
         let way = self.admitted_way(&target).await?;
         let server = self.dialer.tunnel(&target.to, &way).await?;
-        self.tunnel.set(Some(Tunnel {
-            client: hyper::upgrade::on(request),
-            server,
-            to: target.to,
-        }));
+        let client = hyper::upgrade::on(request);
+        self.tunnel.set(Some(Tunnel { client, server, to: target.to }));
         Ok(Response::new(http::whole("")))
-    }
-
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
-        let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
-        self.forward_to(&target, request.map(Either::Left)).await
     }
 
     pub async fn forward_to(
@@ -203,5 +192,8 @@ fn passing(
             Err(denial) => first_denial = first_denial.or(Some(denial)),
         }
     }
-    first_denial.filter(|_| passed.is_empty()).map_or(Ok(passed), Err)
+    match first_denial {
+        Some(denial) if passed.is_empty() => Err(denial),
+        _ => Ok(passed),
+    }
 }

@@ -6,15 +6,14 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Limited, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
-use tokio::io::{AsyncRead, AsyncWrite};
-use url::{Position, Url};
+use url::Url;
 
 use super::Dialer;
-use super::dialer::Endpoint;
+use super::dialer::{Duplex, Endpoint};
 use super::echo::Secrets;
 use super::http::{self, Body, ClientEof, Refusal, whole};
 use super::upstream::Upstream;
@@ -27,7 +26,7 @@ const EVENT_STREAM: &str = "text/event-stream";
 const MAX_OPENING_BYTES: usize = 16 << 10;
 const MAX_MAILBOXES: usize = 256;
 
-type AnyBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+type AnyBody = UnsyncBoxBody<Bytes, http::BodyError>;
 
 #[derive(Debug, PartialEq)]
 pub struct Remote {
@@ -58,7 +57,7 @@ pub trait Usher {
 }
 
 pub async fn serve_remotes<U: Usher>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: impl Duplex,
     dialer: &Dialer,
     find: impl Fn(&str) -> Option<U>,
 ) {
@@ -122,8 +121,8 @@ impl<U: Usher> Visit<'_, U> {
         self.usher.admit(&self.remote.target.to).await?;
         let mut message = String::new();
         if head.method == Method::POST {
-            let sent = Limited::new(body, MAX_MESSAGE_BYTES).collect().await;
-            let sent = sent.map_err(|why| Refusal::Malformed(why.to_string()))?.to_bytes();
+            let sent = http::read_body(body, MAX_MESSAGE_BYTES).await;
+            let sent = sent.map_err(|why| Refusal::Malformed(why.to_string()))?;
             match self.usher.screen(&sent).await {
                 Ok(screened) => message = screened,
                 Err(answer) => return Ok(self.in_servers_place(answer)),
@@ -177,14 +176,13 @@ impl<U: Usher> Visit<'_, U> {
         headers.extend(self.remote.headers.clone());
         let mut request = Request::builder()
             .method(method)
-            .uri(&url[Position::BeforePath..Position::AfterQuery])
+            .uri(http::path_and_query(url))
             .body(whole(message))
             .context("cannot address the request")?;
         *request.headers_mut() = headers;
 
         let target = &self.remote.target;
-        let way = self.dialer.find(target).await?;
-        let response = self.upstream.send(self.dialer, target, &way, request).await?;
+        let response = self.upstream.resolve_and_send(self.dialer, target, request).await?;
         let mut response = Secrets::new(self.remote.headers.values()).keep_out_of(response).await;
         // A redirect or an error page could spell out the URL. The protocol's own errors come as 400.
         response.headers_mut().remove(header::LOCATION);
@@ -197,13 +195,11 @@ impl<U: Usher> Visit<'_, U> {
 
     /// An SSE client takes answers only from its stream, but fails a call whose POST is refused.
     fn in_servers_place(&self, answer: String) -> Response<AnyBody> {
-        let mut response = Response::new(whole(answer).boxed_unsync());
-        let json = HeaderValue::from_static("application/json");
-        response.headers_mut().insert(header::CONTENT_TYPE, json);
-        if self.remote.transport == Transport::Sse {
-            *response.status_mut() = StatusCode::FORBIDDEN;
-        }
-        response
+        let status = match self.remote.transport {
+            Transport::Sse => StatusCode::FORBIDDEN,
+            Transport::Streamable => StatusCode::OK,
+        };
+        http::json_response(status, answer).map(BodyExt::boxed_unsync)
     }
 
     async fn with_own_mailbox(&self, response: Response<Body>) -> Result<Response<AnyBody>> {

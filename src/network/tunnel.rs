@@ -15,10 +15,7 @@ const COPY_BUFFER: usize = 256 * 1024;
 const MAX_CLIENT_HELLO: usize = 64 * 1024;
 
 /// Joins `stream` to a port of the host's loopback. It asks no gate.
-pub async fn forward_port<S>(stream: S, port: u16)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+pub async fn forward_port(stream: impl Duplex, port: u16) {
     let to = Destination { host: Host::Localhost, port };
     match async { dialer::connect(&to, &dialer::resolve(&to).await?).await }.await {
         Ok(server) => join(stream, server, &to, None).await,

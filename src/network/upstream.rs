@@ -34,6 +34,16 @@ pub(super) struct Reclaimed {
 }
 
 impl Upstream {
+    /// Like `send`, to any address that `target` resolves to. The caller must trust `target`.
+    pub async fn resolve_and_send(
+        &self,
+        dialer: &Dialer,
+        target: &Endpoint,
+        request: Request<Body>,
+    ) -> Result<Response<Incoming>> {
+        self.send(dialer, target, &dialer.find(target).await?, request).await
+    }
+
     /// Sends `request` to `target`, whatever host the request itself names.
     pub async fn send(
         &self,

@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use super::areas::CACHE_TAG;
 use super::contents::Contents;
 use super::disk::{self, FileKey, Status};
-use super::git::{self, GitFile};
+use super::git::GitFile;
 use super::plan::{How, Step};
 use super::record::{ContentId, Node, Record, Time, Version};
 use super::recorder::{Recorder, Terms};
@@ -23,6 +23,8 @@ use crate::workspace::Action;
 /// A long copy is recorded piece by piece, so that it still counts as pending when a kill ends it.
 const PIECE_BYTES: u64 = 8 << 20;
 const OWNERS_RIGHTS: u32 = 0o700;
+
+type Phase<'a> = fn(&mut Applier<'a>, &Path, &Step) -> io::Result<()>;
 
 #[derive(Debug, Default)]
 pub struct Outcome {
@@ -70,16 +72,14 @@ impl<'a> Applier<'a> {
     }
 
     pub fn run(&mut self, steps: BTreeMap<PathBuf, Step>, sources: HashMap<ContentId, PathBuf>) {
-        let planned: Vec<_> =
-            steps.iter().map(|(path, step)| (path.clone(), step.clone())).collect();
+        let planned = steps.clone();
         (self.steps, self.sources) = (steps, sources);
-        let paths = || planned.iter().map(|(path, _)| path.as_path());
-        paths().for_each(|path| self.attempt(path, Self::make_free_folder));
-        paths().for_each(|path| self.attempt(path, Self::move_back));
-        paths().for_each(|path| self.attempt(path, Self::save_source));
-        paths().rev().for_each(|path| self.attempt(path, Self::clear));
-        paths().for_each(|path| self.attempt(path, Self::overwrite));
-        paths().for_each(|path| self.attempt(path, Self::put_back));
+        self.run_phase(planned.keys(), Self::make_free_folder);
+        self.run_phase(planned.keys(), Self::move_back);
+        self.run_phase(planned.keys(), Self::save_source);
+        self.run_phase(planned.keys().rev(), Self::clear);
+        self.run_phase(planned.keys(), Self::overwrite);
+        self.run_phase(planned.keys(), Self::put_back);
         for (path, step) in planned.iter().rev() {
             if !self.outcome.failed.contains_key(path) && !self.outcome.left_alone.contains(path) {
                 self.finish(path, step).unwrap_or_else(|error| self.fail(path, &error));
@@ -87,9 +87,12 @@ impl<'a> Applier<'a> {
         }
     }
 
-    fn attempt(&mut self, path: &Path, phase: fn(&mut Self, &Path, &Step) -> io::Result<()>) {
-        if let Some(step) = self.steps.get(path).cloned() {
-            phase(self, path, &step).unwrap_or_else(|error| self.fail(path, &error));
+    /// Runs `phase` on each of `paths` whose step has neither finished nor failed.
+    fn run_phase<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>, phase: Phase<'a>) {
+        for path in paths {
+            if let Some(step) = self.steps.get(path).cloned() {
+                phase(self, path, &step).unwrap_or_else(|error| self.fail(path, &error));
+            }
         }
     }
 
@@ -152,8 +155,8 @@ impl<'a> Applier<'a> {
         let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode) else {
             return Ok(());
         };
-        let (copy, found) =
-            (self.contents.history.copy_of(version.id), self.check(&source, leaving));
+        let copy = self.contents.history.copy_of(version.id);
+        let found = self.check(&source, leaving);
         let save = |found: Status| {
             // Only the file itself is still joined to its other names when it comes back.
             let draft = copy.with_extension("link");
@@ -240,13 +243,13 @@ impl<'a> Applier<'a> {
         };
         // A later attempt to merge this file would need the copy again.
         is_original
-            && !git::is_mergeable(&self.recorder.record.git_directories, path)
+            && !self.recorder.record.is_mergeable(path)
             && self.record(Action::Replace(path), rename).is_ok()
     }
 
     /// Renaming a draft never writes through a link, hard or soft.
     fn replace_by_draft(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let draft = match git::classify(&self.recorder.record.git_directories, path) {
+        let draft = match self.recorder.record.git_file(path) {
             // This is git's own lock, so neither overwrites what the other is writing.
             Some((_, GitFile::Ref(_) | GitFile::PackedRefs | GitFile::Index)) => {
                 path.with_added_extension("lock")
@@ -310,10 +313,11 @@ impl<'a> Applier<'a> {
                 Ok(())
             })?;
         }
-        self.record(Action::Attributes(draft), || match step.how {
-            How::Merge(_) => disk::set_mode(draft, mode),
-            _ => disk::set_modified(draft, version.modified)
-                .and_then(|()| disk::set_mode(draft, mode)),
+        self.record(Action::Attributes(draft), || {
+            if !matches!(step.how, How::Merge(_)) {
+                disk::set_modified(draft, version.modified)?;
+            }
+            disk::set_mode(draft, mode)
         })
     }
 
@@ -331,7 +335,7 @@ impl<'a> Applier<'a> {
     /// its output for current.
     fn finish(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         let now = Status::of(path)?.node;
-        let is_gits = git::classify(&self.recorder.record.git_directories, path).is_some();
+        let is_gits = self.recorder.record.git_file(path).is_some();
         if let Some(version) = now.version().filter(|_| step.from.version().is_some())
             && step.to.version().is_some()
             && step.how != How::SetMode

@@ -50,12 +50,13 @@ impl Copies {
         let left = left.ok_or_else(|| io::Error::other("the turn has used up undo.budget_mib"))?;
         // An open file can still be written.
         let link = || may_link && !kernel::may_be_open(path) && disk::link_out(path, &copy).is_ok();
-        let is_linked = match version.size > SMALL_BYTES && link() {
-            true => true,
-            false => disk::copy_out(path, &copy)
-                .map(|()| false)
-                .or_else(|error| link().then_some(true).ok_or(error))?,
-        };
+        let mut is_linked = version.size > SMALL_BYTES && link();
+        if !is_linked && let Err(error) = disk::copy_out(path, &copy) {
+            if !link() {
+                return Err(error);
+            }
+            is_linked = true;
+        }
         self.room = left;
         self.kept.insert(version.id, size);
         Ok(is_linked)

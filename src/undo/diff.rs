@@ -9,10 +9,11 @@ use similar::TextDiff;
 
 use super::checkpoint::Scope;
 use super::contents::Contents;
+use super::history::History;
 use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
 use super::tracker::Tracker;
-use super::{git, losses, turns};
+use super::{losses, turns};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::secrets::names::is_secret_name;
@@ -35,8 +36,8 @@ pub struct Difference {
 impl Tracker {
     /// For the terminal. Without a number, it is of the latest turn that is not undone.
     pub fn diff(&self, number: Option<u64>, scope: Option<&dyn Scope>) -> Result<String> {
-        let (_lock, history, doing) =
-            (self.open(scope)?, &self.history, "cannot read the undo history");
+        let _lock = self.open(scope)?;
+        let (history, doing) = (&self.history, "cannot read the undo history");
         let all = turns::turns(history).context(doing)?;
         let turn = match number {
             Some(number) => turns::numbered(all, number)?,
@@ -51,21 +52,16 @@ impl Tracker {
         for change in later.iter().flat_map(|record| &record.changes) {
             versions.entry(change.path.as_path()).or_default().push(&change.before);
         }
-        let (record, contents) = (
-            turns::load(history, turn.number).context(doing)?,
-            Contents::new(history).context(doing)?,
-        );
+        let record = turns::load(history, turn.number).context(doing)?;
+        let contents = Contents::new(history).context(doing)?;
         // What a turn wrote has a copy only once a later turn or an undo has replaced it.
         let read = |path: &Path, node: &Node| {
-            let mut later = versions
-                .get(path)
-                .into_iter()
-                .flatten()
-                .filter(|it| contents.are_same(path, it, node));
-            contents.read(path, node).or_else(|| later.find_map(|it| contents.read(path, it)))
+            let later = versions.get(path).into_iter().flatten();
+            let mut same = later.filter(|it| contents.are_same(path, it, node));
+            contents.read(path, node).or_else(|| same.find_map(|it| contents.read(path, it)))
         };
         let mut out = format!("Changes of {}\n", turn.header.name(turn.number, Style::Plain));
-        write_changes(&mut out, &record, &history.workspace, read);
+        write_changes(&mut out, &record, history, read);
         Ok(out)
     }
 
@@ -100,7 +96,7 @@ impl Tracker {
         let is_file = |node: &Node| *node != Node::Absent && !node.is_directory();
         let mut difference = Difference::default();
         for (path, (was, is)) in all.iter().filter(|(path, _)| !ignored.contains(*path)) {
-            let path = path.strip_prefix(&self.history.workspace).unwrap_or(path).to_owned();
+            let path = self.history.relative(path).to_owned();
             match (is_file(was), is_file(is)) {
                 (_, true) => difference.changed.push(path),
                 (true, false) => difference.deleted.push(path),
@@ -114,22 +110,18 @@ impl Tracker {
 fn write_changes(
     out: &mut String,
     record: &Record,
-    workspace: &Path,
+    history: &History,
     read: impl Fn(&Path, &Node) -> Option<Option<Vec<u8>>>,
 ) {
-    let name = |path: &Path| text::path(path.strip_prefix(workspace).unwrap_or(path));
+    let name = |path: &Path| text::path(history.relative(path));
     for RefChange { git_directory, name: reference, before, after } in record.net_refs() {
         let [before, after] =
             [before, after].map(|it| text::one_line(it.as_deref().unwrap_or("nothing")));
-        _ = writeln!(
-            out,
-            "{} in {}: {before} -> {after}",
-            text::path(&reference),
-            name(&git_directory)
-        );
+        let (reference, directory) = (text::path(&reference), name(&git_directory));
+        _ = writeln!(out, "{reference} in {directory}: {before} -> {after}");
     }
     let mut changes = record.net_changes();
-    changes.retain(|change| git::classify(&record.git_directories, &change.path).is_none());
+    changes.retain(|change| record.git_file(&change.path).is_none());
     let gone = changes.iter().filter(|it| it.after == Node::Absent);
     let origins: BTreeMap<_, _> = gone.filter_map(|it| Some((it.before.id()?, &it.path))).collect();
     let arrived: BTreeSet<_> = changes.iter().filter_map(|it| it.after.id()).collect();
@@ -150,10 +142,8 @@ fn write_changes(
             Some(version) if version.size > MAX_SHOWN_BYTES => Err("it is large"),
             Some(_) => {
                 let bytes = read(path, node).flatten().ok_or("there is no copy of that version")?;
-                String::from_utf8(bytes)
-                    .ok()
-                    .filter(|it| !it.contains('\0'))
-                    .ok_or("it is not text")
+                let text = String::from_utf8(bytes).ok().filter(|it| !it.contains('\0'));
+                text.ok_or("it is not text")
             }
             None => Ok(String::new()),
         };

@@ -11,7 +11,8 @@ use crate::secrets::names::DEPENDENCY_TREES;
 pub struct Files {
     known: HashMap<FileKey, Known>,
     /// The names of each file that had several when the project was last walked, and that time.
-    linked: (HashMap<FileKey, Vec<PathBuf>>, Time),
+    linked: HashMap<FileKey, Vec<PathBuf>>,
+    last_walk: Time,
     next_id: ContentId,
 }
 
@@ -29,7 +30,7 @@ struct Known {
 
 impl Files {
     pub fn new(next_id: ContentId) -> Self {
-        Self { known: HashMap::new(), linked: Default::default(), next_id }
+        Self { known: HashMap::new(), linked: HashMap::new(), last_walk: 0, next_id }
     }
 
     pub fn new_id(&mut self) -> ContentId {
@@ -110,11 +111,11 @@ impl Files {
             let known = self.known.get_mut(&file.key);
             let is_first =
                 known.is_none_or(|it| !std::mem::replace(&mut it.has_been_searched_for, true));
-            if is_first && file.changed + disk::CLOCK_LAG >= self.linked.1 {
+            if is_first && file.changed + disk::CLOCK_LAG >= self.last_walk {
                 let began = disk::now();
-                self.linked = (find_linked(roots)?, began);
+                (self.linked, self.last_walk) = (find_linked(roots)?, began);
             }
-            let found = self.linked.0.get(&file.key).into_iter().flatten();
+            let found = self.linked.get(&file.key).into_iter().flatten();
             names.extend(found.filter(is_other).cloned());
         }
         Ok(names)

@@ -60,6 +60,11 @@ impl History {
         self.directory.join(name)
     }
 
+    /// `path` relative to the workspace, or unchanged if it lies outside.
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.workspace).unwrap_or(path)
+    }
+
     /// Also creates the folder, and migrates an older one.
     pub fn lock(&self) -> Result<Lock> {
         let doing = || format!("cannot open the undo history in {}", self.directory.display());
@@ -151,7 +156,7 @@ impl History {
             let Some(file) = unless_missing(File::open(self.file(number)))? else { continue };
             let mut bytes = Vec::new();
             file.take(MAX_HEADER_BYTES).read_to_end(&mut bytes)?;
-            if let Some(Entry::Header { header }) = Entry::next(&mut &*bytes) {
+            if let Some(Entry::Header(header)) = Entry::next(&mut &*bytes) {
                 headers.push((number, header));
             }
         }

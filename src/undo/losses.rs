@@ -1,6 +1,6 @@
 //! What a turn removed that `git status` would not show, so that the user hears of it in time.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::git::refs::STASH;
@@ -31,7 +31,7 @@ pub struct Losses {
 
 pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     let (mut losses, changes) = (Losses::default(), record.net_changes());
-    let near = |path: &Path| path.strip_prefix(&history.workspace).unwrap_or(path).to_owned();
+    let near = |path: &Path| history.relative(path).to_owned();
     let surviving: HashSet<_> = record.changes.iter().filter_map(|it| it.after.id()).collect();
     let is_removed = |it: &Change| {
         it.after == Node::Absent && it.before.id().is_some_and(|id| !surviving.contains(&id))
@@ -42,11 +42,12 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     let (mut has_removed_objects, mut has_repacked) = (false, false);
     for change in &changes {
         let lost_lines = || reflog::lacking(&read(&change.before), &read(&change.after)).len();
-        match git::classify(&record.git_directories, &change.path) {
+        match record.git_file(&change.path) {
             None if is_removed(change) => files.push(change.path.clone()),
             Some((directory, GitFile::Ref(name))) if name == "HEAD" && is_removed(change) => {
-                destroyed
-                    .extend((git::common_directory(directory) == directory).then_some(directory));
+                if git::common_directory(directory) == directory {
+                    destroyed.insert(directory);
+                }
             }
             Some((_, GitFile::Reflog(name))) if name == STASH => losses.stashes += lost_lines(),
             Some((_, GitFile::Reflog(name))) if name == "HEAD" => {
@@ -74,7 +75,7 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
 
 /// If git cannot say, no file counts as ignored.
 pub fn ignored(git: &Git, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
-    let mut by_work_tree = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let mut by_work_tree = BTreeMap::<_, Vec<_>>::new();
     let mut last: Option<(PathBuf, Option<PathBuf>)> = None;
     files.sort();
     for file in files {
@@ -129,21 +130,17 @@ impl Losses {
         let mut parts = Vec::new();
         for (one, many, names) in named.into_iter().filter(|it| !it.2.is_empty()) {
             let quoted: Vec<_> = names.iter().map(|name| style.quote(name)).collect();
-            parts.push(format!(
-                "{} {}",
-                if names.len() == 1 { one } else { many },
-                text::some_of(&quoted, MAX_NAMED)
-            ));
+            let kind = if names.len() == 1 { one } else { many };
+            parts.push(format!("{kind} {}", text::some_of(&quoted, MAX_NAMED)));
         }
         match self.stashes {
             0 => {}
             1 => parts.push("a stash".into()),
             count => parts.push(format!("{count} stashes")),
         }
-        parts.extend(
-            self.has_lost_history
-                .then(|| "history that git kept (reflog entries or objects)".into()),
-        );
+        if self.has_lost_history {
+            parts.push("history that git kept (reflog entries or objects)".into());
+        }
         (!parts.is_empty())
             .then(|| format!("The box removed {}. `{command}` takes that back.", parts.join("; ")))
     }

@@ -40,12 +40,8 @@ impl Tracker {
         roots: Vec<PathBuf>,
         questions: UnboundedSender<NoRoom>,
     ) -> Arc<dyn Observer> {
-        Arc::new(BoxObserver {
-            tracker: self.clone(),
-            roots,
-            questions,
-            last_found: Mutex::default(),
-        })
+        let tracker = self.clone();
+        Arc::new(BoxObserver { tracker, roots, questions, last_found: Mutex::default() })
     }
 }
 
@@ -101,7 +97,8 @@ impl BoxObserver {
     fn record(
         &self,
         recording: &mut Recording,
-        (turn, may_lose): (&Turn, bool),
+        turn: &Turn,
+        may_lose: bool,
         action: Action,
         act: &mut dyn FnMut(),
     ) -> Result<(), Unkept> {
@@ -138,11 +135,8 @@ impl BoxObserver {
         }
         self.tracker.has_changes.store(true, Relaxed);
         recorder.note_areas(&areas.git_directories, &areas.rebuildable);
-        recorder.record(
-            &action,
-            &Terms { roots: &self.roots, may_lose, moves_out_of_sight },
-            act,
-        )?;
+        let terms = Terms { roots: &self.roots, may_lose, moves_out_of_sight };
+        recorder.record(&action, &terms, act)?;
         areas.note(&action);
         Ok(())
     }
@@ -160,8 +154,8 @@ impl Observer for BoxObserver {
             recording.last_change = disk::now();
             return Ok(());
         };
-        let consent = turn.consent.as_ref().map(|consent| consent.get().copied());
-        if consent == Some(None) {
+        let answer = turn.consent.as_ref().and_then(|consent| consent.get().copied());
+        if turn.consent.is_some() && answer.is_none() {
             return Err(Refusal::Asking);
         }
         self.tracker.move_on(&mut recording, &turn);
@@ -169,12 +163,11 @@ impl Observer for BoxObserver {
         if recording.recorder.is_none() {
             self.relevant(&mut recording, action);
         }
-        let recorded =
-            self.record(&mut recording, (&turn, consent == Some(Some(true))), action, act);
+        let recorded = self.record(&mut recording, &turn, answer == Some(true), action, act);
         recording.last_change = disk::now();
         match recorded {
             Ok(()) => Ok(()),
-            Err(_) if consent.is_some() => Err(Refusal::NoRoom),
+            Err(_) if answer.is_some() => Err(Refusal::NoRoom),
             Err(Unkept { path, error }) => {
                 let consent = lock(&self.tracker.turn).consent.insert(Arc::default()).clone();
                 _ = self.questions.send(NoRoom { path, why: error.to_string(), consent });
@@ -194,7 +187,9 @@ impl Observer for BoxObserver {
             let mut found = None;
             for root in &self.roots {
                 _ = disk::walk(root, |path, status| {
-                    found = found.take().or_else(|| (status.key == file).then(|| path.to_owned()));
+                    if found.is_none() && status.key == file {
+                        found = Some(path.to_owned());
+                    }
                     found.is_none()
                 });
             }

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::codec::{Codec, enums, structs, take};
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use super::codec::{encode, read_name, write_name};
 
 /// Nanoseconds since 1970.
 pub type Time = u64;
@@ -19,7 +21,7 @@ pub const CONTENT_ID_BITS: u32 = 36;
 /// The id of what is on the disk just now, and in no record.
 pub const ON_DISK: ContentId = 0;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Version {
     pub id: ContentId,
     pub inode: u64,
@@ -29,7 +31,7 @@ pub struct Version {
 }
 
 /// What is at a path.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Node {
     Absent,
     File {
@@ -37,6 +39,7 @@ pub enum Node {
         mode: u32,
     },
     Link {
+        #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
         target: PathBuf,
     },
     Directory {
@@ -56,23 +59,26 @@ pub enum Node {
 
 /// The box turned `before` into `after`, and nobody else touched the path in between. A path has
 /// several changes in one record if somebody did.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Change {
+    #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
     pub path: PathBuf,
     pub before: Node,
     pub after: Node,
 }
 
 /// The same for the value of a ref, whichever file git keeps it in.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct RefChange {
+    #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
     pub git_directory: PathBuf,
+    #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
     pub name: PathBuf,
     pub before: Option<String>,
     pub after: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Kind {
     #[default]
     Turn,
@@ -90,7 +96,7 @@ pub enum Kind {
 }
 
 /// How the user knows a turn. Turns that overlap share a record, and so a label.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Label {
     pub began: Time,
     pub agent: String,
@@ -99,7 +105,7 @@ pub struct Label {
     pub sessions: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Header {
     pub kind: Kind,
     pub label: Label,
@@ -128,48 +134,14 @@ pub struct Record {
     pub retimed: BTreeMap<Time, Time>,
 }
 
+#[derive(Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub enum Entry {
-    Header { header: Header },
+    Header(Header),
     Change { index: u32, change: Change },
     Ref { index: u32, change: RefChange },
-    GitDirectory { path: PathBuf },
-    Rebuildable { path: PathBuf },
+    GitDirectory(#[borsh(serialize_with = "write_name", deserialize_with = "read_name")] PathBuf),
+    Rebuildable(#[borsh(serialize_with = "write_name", deserialize_with = "read_name")] PathBuf),
     Retimed { new: Time, old: Time },
-}
-
-structs! {
-    Version { id, inode, size, modified, hash }
-    Change { path, before, after }
-    RefChange { git_directory, name, before, after }
-    Label { began, agent, prompts, sessions }
-    Header { kind, label, ended, bytes, is_sealed, is_complete }
-}
-
-enums! {
-    Node {
-        0 => Absent {}
-        1 => File { version, mode }
-        2 => Link { target }
-        3 => Directory { mode }
-        4 => Special { mode }
-        5 => Pending { until }
-        6 => Unknown {}
-    }
-    Kind {
-        0 => Turn {}
-        1 => BetweenTurns {}
-        2 => UnfinishedTurn {}
-        3 => Undo { of }
-        4 => Redo { of }
-    }
-    Entry {
-        0 => Header { header }
-        1 => Change { index, change }
-        2 => Ref { index, change }
-        3 => GitDirectory { path }
-        4 => Rebuildable { path }
-        5 => Retimed { new, old }
-    }
 }
 
 impl Node {
@@ -227,14 +199,13 @@ impl Kind {
 
 impl Entry {
     pub fn append_to(&self, out: &mut Vec<u8>) {
-        let bytes = self.encode();
-        (bytes.len() as u32).put(out);
-        out.extend(bytes);
+        // Encoding the bytes once more puts their length in front of them.
+        out.extend(encode(&encode(self)));
     }
 
     pub fn next(input: &mut &[u8]) -> Option<Self> {
-        let length = take::<u32>(input)? as usize;
-        Self::decode(input.split_off(..length)?)
+        let length = u32::deserialize(input).ok()? as usize;
+        borsh::from_slice(input.split_off(..length)?).ok()
     }
 }
 
@@ -247,15 +218,15 @@ impl Record {
                 None => all.push(item),
             }
         }
-        let Entry::Header { header } = Entry::next(&mut bytes)? else { return None };
+        let Entry::Header(header) = Entry::next(&mut bytes)? else { return None };
         let mut record = Self { number, header, ..Self::default() };
         while let Some(entry) = Entry::next(&mut bytes) {
             match entry {
-                Entry::Header { header } => record.header = header,
+                Entry::Header(header) => record.header = header,
                 Entry::Change { index, change } => set(&mut record.changes, index, change),
                 Entry::Ref { index, change } => set(&mut record.refs, index, change),
-                Entry::GitDirectory { path } => _ = record.git_directories.insert(path),
-                Entry::Rebuildable { path } => _ = record.rebuildable.insert(path),
+                Entry::GitDirectory(path) => _ = record.git_directories.insert(path),
+                Entry::Rebuildable(path) => _ = record.rebuildable.insert(path),
                 Entry::Retimed { new, old } => _ = record.retimed.insert(new, old),
             }
         }
@@ -265,21 +236,25 @@ impl Record {
     pub fn to_bytes(&self) -> Vec<u8> {
         let changes = (0..).zip(self.changes.iter().cloned());
         let refs = (0..).zip(self.refs.iter().cloned());
-        let entries = std::iter::once(Entry::Header { header: self.header.clone() })
+        let entries = std::iter::once(Entry::Header(self.header.clone()))
             .chain(changes.map(|(index, change)| Entry::Change { index, change }))
             .chain(refs.map(|(index, change)| Entry::Ref { index, change }))
-            .chain(self.git_directories.iter().cloned().map(|path| Entry::GitDirectory { path }))
-            .chain(self.rebuildable.iter().cloned().map(|path| Entry::Rebuildable { path }))
+            .chain(self.git_directories.iter().cloned().map(Entry::GitDirectory))
+            .chain(self.rebuildable.iter().cloned().map(Entry::Rebuildable))
             .chain(self.retimed.iter().map(|(&new, &old)| Entry::Retimed { new, old }));
         let mut bytes = Vec::new();
-        entries.for_each(|entry| entry.append_to(&mut bytes));
+        for entry in entries {
+            entry.append_to(&mut bytes);
+        }
         bytes
     }
 
     /// Each path's changes, oldest first.
     pub fn by_path(&self) -> BTreeMap<&Path, Vec<&Change>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
-        self.changes.iter().for_each(|change| all.entry(&*change.path).or_default().push(change));
+        for change in &self.changes {
+            all.entry(&*change.path).or_default().push(change);
+        }
         all
     }
 

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use super::copies::Copies;
 use super::disk::{self, FileKey, Status};
 use super::files::Files;
+use super::git::GitFile;
 use super::git::refs::{self, PACKED_REFS, Packed, RefFiles};
-use super::git::{self, GitFile};
 use super::history::History;
 use super::journal::Journal;
 use super::record::{Change, Entry, Header, Node, Record, RefChange, Time};
@@ -98,20 +98,20 @@ impl Recorder {
 
     pub fn set_header(&mut self, header: Header) {
         self.record.header = header.clone();
-        self.journal.add(Entry::Header { header });
+        self.journal.add(Entry::Header(header));
     }
 
     pub fn note_areas(&mut self, git: &BTreeSet<PathBuf>, rebuildable: &BTreeSet<PathBuf>) {
         if git.len() != self.record.git_directories.len() {
             for path in git - &self.record.git_directories {
                 self.record.git_directories.insert(path.clone());
-                self.journal.add(Entry::GitDirectory { path });
+                self.journal.add(Entry::GitDirectory(path));
             }
         }
         if rebuildable.len() != self.record.rebuildable.len() {
             for path in rebuildable - &self.record.rebuildable {
                 self.record.rebuildable.insert(path.clone());
-                self.journal.add(Entry::Rebuildable { path });
+                self.journal.add(Entry::Rebuildable(path));
             }
         }
     }
@@ -134,18 +134,20 @@ impl Recorder {
             Err(_) if terms.may_lose => return Ok(act()),
             items => items.map_err(unkept)?,
         };
-        let prepared = self.keep(&mut items, terms.may_lose).and_then(|()| {
-            self.write_pending(&items)
-                .or_else(|error| terms.may_lose.then_some(()).ok_or(unkept(error)))
-        });
+        let prepared =
+            self.keep(&mut items, terms.may_lose).and_then(|()| match self.write_pending(&items) {
+                Err(error) if !terms.may_lose => Err(unkept(error)),
+                _ => Ok(()),
+            });
         let result = prepared.map(|()| {
             let paths = items.iter().map(|item| item.path.as_path());
             let affected = refs::affected_by(&self.record.git_directories, paths);
             let before: Vec<_> = affected.iter().map(|it| self.read_refs(it)).collect();
             let result = act();
             for (before, affected) in before.iter().zip(&affected) {
-                let changes = before.changes_to(&self.read_refs(affected), affected.0);
-                changes.into_iter().for_each(|change| self.add_ref_change(change));
+                for change in before.changes_to(&self.read_refs(affected), affected.0) {
+                    self.add_ref_change(change);
+                }
             }
             result
         });
@@ -161,7 +163,7 @@ impl Recorder {
         while let Some((path, mut effect)) = waiting.get(next).cloned() {
             let status = self.files.look(&path, &HashMap::new())?;
             let is_shared = status.links > 1 && status.node.version().is_some();
-            let is_object = git::is_object(&self.record.git_directories, &path);
+            let is_object = self.record.is_git_object(&path);
             // What happens under one name of a file happens under all. Undo also needs those to
             // join a removed name to them again.
             if is_shared && !is_object && next < given {
@@ -236,8 +238,7 @@ impl Recorder {
 
     /// Whether it is an object of a repository that was there before this record.
     fn is_lasting_object(&self, path: &Path) -> bool {
-        let Some((directory, GitFile::Object)) = git::classify(&self.record.git_directories, path)
-        else {
+        let Some((directory, GitFile::Object)) = self.record.git_file(path) else {
             return false;
         };
         self.latest.get(directory).is_none_or(|it| self.record.changes[*it].before != Node::Absent)
@@ -314,9 +315,7 @@ impl Recorder {
                 self.write_result(item.index);
             }
         }
-        for item in
-            items.iter().filter(|it| git::is_mergeable(&self.record.git_directories, &it.path))
-        {
+        for item in items.iter().filter(|it| self.record.is_mergeable(&it.path)) {
             if let Some(version) = self.record.changes[item.index].after.version() {
                 // Without the box's version, undo leaves the file alone if the user changes it too.
                 _ = self.copies.keep(&item.path, version, false);
@@ -354,8 +353,8 @@ impl Recorder {
     }
 
     fn add_ref_change(&mut self, change: RefChange) {
-        let (key, refs) =
-            ((change.git_directory.clone(), change.name.clone()), &mut self.record.refs);
+        let key = (change.git_directory.clone(), change.name.clone());
+        let refs = &mut self.record.refs;
         let index = match self.latest_ref.get(&key) {
             Some(&index) if refs[index].after == change.before => {
                 refs[index].after = change.after;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::checkpoint::Scope;
 use super::disk;
-use super::git::{self, GitFile, refs};
+use super::git::{GitFile, refs};
 use super::plan::Step;
 use super::record::{Header, Kind, Label, Node, Record, RefChange};
 use super::tracker::Tracker;
-use super::turns::{self, Proposal, Undone};
+use super::turns::{self, Proposal, Turn, Undone};
 use crate::base::error::{Context, Result};
 use crate::base::quote::code_span;
 use crate::base::text;
@@ -96,8 +96,7 @@ impl Namer<'_> {
     }
 
     fn is_gits(&self, path: &Path) -> bool {
-        let directories = &self.record.git_directories;
-        directories.contains(path) || git::classify(directories, path).is_some()
+        self.record.git_directories.contains(path) || self.record.git_file(path).is_some()
     }
 
     /// Leaves out git's files. A folder with several of the paths in it stands for them all.
@@ -117,11 +116,12 @@ impl Namer<'_> {
     }
 
     fn ref_name(&self, name: &Path) -> String {
-        let kinds = [("refs/heads", "the branch "), ("refs/tags", "the tag "), ("", "")];
-        let (short, kind) = kinds
-            .iter()
-            .find_map(|(prefix, kind)| Some((name.strip_prefix(prefix).ok()?, *kind)))
-            .unwrap_or((name, ""));
+        let (kind, short) = match (name.strip_prefix("refs/heads"), name.strip_prefix("refs/tags"))
+        {
+            (Ok(branch), _) => ("the branch ", branch),
+            (_, Ok(tag)) => ("the tag ", tag),
+            _ => ("", name),
+        };
         format!("{kind}{}", self.style.quote(&short.to_string_lossy()))
     }
 
@@ -135,9 +135,7 @@ impl Namer<'_> {
         for change in refs.iter().filter(|change| change.name != Path::new(refs::STASH)) {
             parts.entry(&change.git_directory).or_default().0.push(self.ref_name(&change.name));
         }
-        for (directory, file) in
-            paths.into_iter().filter_map(|it| git::classify(&self.record.git_directories, it))
-        {
+        for (directory, file) in paths.into_iter().filter_map(|it| self.record.git_file(it)) {
             let part = match file {
                 GitFile::Index => Some("the index"),
                 GitFile::Reflog(name) if name == refs::STASH => Some("the stashes"),
@@ -164,7 +162,7 @@ impl Namer<'_> {
 
     /// Git's files count too, except for those that it rewrites in passing, such as `FETCH_HEAD`.
     fn notable<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
-        let is_notable = |path: &&PathBuf| match git::classify(&self.record.git_directories, path) {
+        let is_notable = |path: &&PathBuf| match self.record.git_file(path) {
             Some((_, GitFile::Other(name))) => {
                 !name.starts_with("objects")
                     && name.as_os_str().as_encoded_bytes().iter().any(u8::is_ascii_lowercase)
@@ -202,18 +200,15 @@ impl Proposal {
         let paths = |is_meant: fn(&Step) -> bool| {
             namer.files(plan.steps.iter().filter(|(_, step)| is_meant(step)).map(|(path, _)| path))
         };
-        [
-            namer
-                .sentence("Restores", paths(|it| it.from != Node::Absent && it.to != Node::Absent)),
+        let restored = paths(|it| it.from != Node::Absent && it.to != Node::Absent);
+        let changes = [
+            namer.sentence("Restores", restored),
             namer.sentence("Brings back", paths(|it| it.from == Node::Absent)),
             namer.sentence("Deletes", paths(|it| it.to == Node::Absent)),
             namer.sentence("Resets", namer.git_state(plan.steps.keys(), &plan.refs)),
-        ]
-        .into_iter()
-        .flatten()
-        .chain(self.describe_what_stays(&namer))
-        .chain(self.warning())
-        .collect()
+        ];
+        let stays = self.describe_what_stays(&namer);
+        changes.into_iter().flatten().chain(stays).chain(self.warning()).collect()
     }
 
     fn warning(&self) -> Option<String> {
@@ -232,16 +227,13 @@ impl Proposal {
         let mut changed = namer.notable(plan.conflicts.keys());
         changed.extend(plan.refs_left.iter().map(earlier));
         changed.extend(plan.repositories_left.iter().map(|path| namer.path(path)));
-        [
+        let rebuildable = namer.files(&plan.rebuildable);
+        let sentences = [
             namer.sentence("Left alone, because of later changes", changed),
             namer.sentence("Left alone, because there is no copy", namer.notable(&plan.not_kept)),
-            namer.sentence(
-                "Left alone, because a tool rebuilds them",
-                namer.files(&plan.rebuildable),
-            ),
-        ]
-        .into_iter()
-        .flatten()
+            namer.sentence("Left alone, because a tool rebuilds them", rebuildable),
+        ];
+        sentences.into_iter().flatten()
     }
 }
 
@@ -263,15 +255,13 @@ impl Undone {
             true => format!("`{command}` reverses this."),
             false => "Remove the cause, and ask again to finish.".to_owned(),
         };
+        let left_alone = namer.notable(&outcome.left_alone);
         let verb = if turn.is_undone { "Redid" } else { "Took back" };
         std::iter::once(format!("{verb} {}.", turn.header.name(turn.number, style)))
             .chain(namer.sentence("Changed", all))
             .chain(self.done.warning())
             .chain(self.done.describe_what_stays(&namer))
-            .chain(namer.sentence(
-                "Left alone, because they changed meanwhile",
-                namer.notable(&outcome.left_alone),
-            ))
+            .chain(namer.sentence("Left alone, because they changed meanwhile", left_alone))
             .chain(namer.sentence("The earlier versions are kept in", earlier.collect()))
             .chain(namer.sentence("Failed", failed.collect()))
             .chain([next])
@@ -287,16 +277,16 @@ impl Tracker {
         for turn in turns::turns(&self.history).context(doing)? {
             let record = turns::load(&self.history, turn.number).context(doing)?;
             let changed = describe_changes(&record, &self.history.workspace, style, 3);
-            let (header, state) = (&turn.header, if turn.is_undone { " (undone)" } else { "" });
+            let Turn { number, header, is_undone, .. } = turn;
+            let state = if is_undone { " (undone)" } else { "" };
             let (time, agent, prompts) =
                 (header.time(), style.quote(header.agent()), header.prompts(style));
             lines.push(match style {
-                Style::Plain => format!(
-                    "{:>4}  {time}  {agent}  {prompts}{state}\n      {changed}",
-                    turn.number
-                ),
+                Style::Plain => {
+                    format!("{number:>4}  {time}  {agent}  {prompts}{state}\n      {changed}")
+                }
                 Style::Markdown => {
-                    format!("- **{}** {time}, {agent}, {prompts}{state}: {changed}", turn.number)
+                    format!("- **{number}** {time}, {agent}, {prompts}{state}: {changed}")
                 }
             });
         }

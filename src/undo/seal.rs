@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{self, Status};
 use super::git::refs::{self, RefFiles};
-use super::git::{self, GitFile, Scratch, index};
+use super::git::{GitFile, Scratch, index};
 use super::history::History;
 use super::record::{Change, ContentId, Hash, Node, Record, RefChange, Version};
 use crate::base::host::git::Git;
@@ -24,13 +24,13 @@ pub fn fingerprint(history: &History, record: &mut Record) {
         let Some(version) = after.version().filter(|it| !old.contains(&it.id)) else { continue };
         let is_there = || Status::of(path).is_ok_and(|status| status.is_still(after));
         let copy = history.copy_of(version.id);
-        if git::is_mergeable(&record.git_directories, path) && !copy.exists() && is_there() {
+        if record.is_mergeable(path) && !copy.exists() && is_there() {
             _ = disk::copy_out(path, &copy);
         }
         let cost = disk::footprint(version.size);
         if version.hash.is_some()
             || cost > MAX_HASHED_FILE_BYTES.min(room)
-            || git::is_object(&record.git_directories, path)
+            || record.is_git_object(path)
         {
             continue;
         }
@@ -56,7 +56,7 @@ pub fn is_idle(history: &History, git: &Git, record: &Record) -> bool {
     let mut indexes = Vec::new();
     for change in &record.changes {
         let is_new = change.before == Node::Absent;
-        match git::classify(&record.git_directories, &change.path) {
+        match record.git_file(&change.path) {
             // An identical file in place of a hard link has parted it from its other names.
             _ if change.is_void() && !has_parted(record, change) => {}
             Some((_, GitFile::Object)) if is_new => {}

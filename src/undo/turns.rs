@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::apply::{Applier, Outcome};
-use super::checkpoint::Scope;
+use super::checkpoint::{Occasion, Scope};
 use super::contents::Contents;
 use super::disk::{self, SECOND};
 use super::history::History;
@@ -17,7 +17,7 @@ use super::plan::Plan;
 use super::record::{Header, Kind, Record, Time};
 use super::recorder::Recorder;
 use super::tracker::{Tracker, lock};
-use super::{earlier, git, notes, seal};
+use super::{earlier, notes, seal};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 
@@ -75,7 +75,7 @@ impl Tracker {
     pub(super) fn open(&self, scope: Option<&dyn Scope>) -> Result<super::history::Lock> {
         let held = self.history.lock()?;
         seal::recover(&self.history, &self.git).context("cannot read the undo history")?;
-        lock(&self.checkpoints).file_open_turn(scope, self.budget())?;
+        lock(&self.checkpoints).catch_up_if_in_turn(Occasion::BeforeUndo, scope, self.budget())?;
         Ok(held)
     }
 
@@ -112,8 +112,9 @@ impl Tracker {
                 false => Err(Error::new(format!("turn {number} is {state}"))),
             };
         }
-        let is_own =
-            |turn: &Turn| choice.session.iter().all(|it| turn.header.label.sessions.contains(it));
+        let is_own = |turn: &Turn| {
+            choice.session.as_ref().is_none_or(|it| turn.header.label.sessions.contains(it))
+        };
         turns.retain(|turn| is_fit(turn) && is_own(turn));
         turns.sort_by_key(|turn| std::cmp::Reverse(turn.latest));
         Ok(turns)
@@ -139,7 +140,7 @@ impl Tracker {
         let undone = self.reverse(turn).context("cannot finish the undo");
         let undone =
             undone.map_err(|error| error.fix("remove the cause, and ask for the undo again"))?;
-        lock(&self.checkpoints).disown_changes(scope, self.budget())?;
+        lock(&self.checkpoints).catch_up_if_in_turn(Occasion::AfterUndo, scope, self.budget())?;
         Ok(undone)
     }
 
@@ -157,16 +158,15 @@ impl Tracker {
 
         // Objects go first. Only then can git say whether all that the refs need is there.
         let mut done = self.plan(turn.clone(), &contents)?;
-        let objects = done.plan.steps.iter().filter(|(path, step)| {
-            step.to.version().is_some() && git::is_object(&record.git_directories, path)
-        });
+        let restored = done.plan.steps.iter().filter(|(_, step)| step.to.version().is_some());
+        let objects = restored.filter(|(path, _)| record.is_git_object(path));
         let needed: BTreeSet<_> = objects.flat_map(|(path, _)| path.ancestors()).collect();
-        let first = done.plan.steps.iter().filter(|(path, _)| needed.contains(path.as_path()));
-        let first: BTreeMap<_, _> =
-            first.map(|(path, step)| (path.clone(), step.clone())).collect();
+        let step_of = |path: &Path| Some((path.to_owned(), done.plan.steps.get(path)?.clone()));
+        let first: BTreeMap<_, _> = needed.into_iter().filter_map(step_of).collect();
         let is_moved = first
             .values()
-            .any(|it| it.to.id().is_some_and(|id| done.plan.sources.contains_key(&id)));
+            .filter_map(|it| it.to.id())
+            .any(|id| done.plan.sources.contains_key(&id));
         if !first.is_empty() && !is_moved {
             applier.run(first, Default::default());
             if let Some((_, why)) = applier.outcome.failed.first_key_value() {

@@ -116,6 +116,6 @@ impl fmt::Display for HostPattern {
             Hosts::One(host) => write!(f, "{host}")?,
             Hosts::Under(domain) => write!(f, "*.{}", domain.as_str())?,
         }
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }

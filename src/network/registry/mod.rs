@@ -14,13 +14,11 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Method, Request, Response};
 use npmrc::Token;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OnceCell;
 
-use super::dialer::{Endpoint, Way};
+use super::dialer::{Duplex, Endpoint};
 use super::echo::Secrets;
 use super::http::{self, Body, Refusal};
-use super::intercept::{self, BoxCertificate, Interceptor};
+use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
 use super::proxy::Proxy;
 use super::{Admit, Dialer};
 use crate::base::error::{Context, Result};
@@ -72,7 +70,7 @@ impl Registries {
 
 /// The gate decides as for any connection. What no token covers goes on as it came.
 pub async fn serve_npm_proxy(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: impl Duplex,
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
     registries: Rc<Registries>,
@@ -82,7 +80,7 @@ pub async fn serve_npm_proxy(
 
 /// npm takes no proxy to `localhost`, so a registry there is met at its forwarded port.
 pub async fn serve_registry_port(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    stream: impl Duplex,
     port: u16,
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
@@ -98,21 +96,20 @@ impl Interceptor for Registries {
         &self.certificate
     }
 
-    fn at(&self, to: &Destination) -> Option<&Endpoint> {
+    fn target_at(&self, to: &Destination) -> Option<&Endpoint> {
         self.tokens.iter().map(|token| &token.target).find(|target| target.to == *to)
     }
 
-    async fn pass_on(
+    async fn answer(
         &self,
-        proxy: &Proxy,
-        target: &Endpoint,
-        way: &OnceCell<Way>,
+        server: &Intercepted<'_>,
         mut request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
+        let Intercepted { proxy, target, .. } = *server;
         let Some(header) = self.header_for(target, request.method(), request.uri().path()) else {
             return proxy.forward_to(target, request.map(Either::Left)).await;
         };
-        let way = way.get_or_try_init(|| proxy.admitted_way(target)).await?;
+        let way = server.admit().await?;
         // A query or another header could turn a read into something else.
         *request.uri_mut() = request.uri().path().parse().context("cannot address the request")?;
         http::remove_hop_by_hop(request.headers_mut());

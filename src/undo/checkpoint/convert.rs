@@ -56,11 +56,8 @@ fn add_other_names(differences: &mut Vec<Difference>, before: &Snapshot, after: 
             if identity(side).is_some_and(|it| changed.contains(&it))
                 && earlier().is_some_and(|earlier| earlier.node == entry.node)
             {
-                differences.push(Difference {
-                    path: directory.join(&entry.name),
-                    before: side,
-                    after: side,
-                });
+                let path = directory.join(&entry.name);
+                differences.push(Difference { path, before: side, after: side });
             }
         }
     }
@@ -92,12 +89,10 @@ pub fn changes(objects: &Objects, number: u64, differences: &[Difference]) -> Ve
     let (mut ids, mut next_id) = (HashMap::new(), number << CONTENT_ID_BITS);
     let mut node = |path: &Path, (node, stamp): Side| {
         let (size, modified, hash, mode) = match node {
-            snapshot::Node::File { content, mode } => (
-                content.size,
-                stamp.map_or_else(disk::now, |it| it.modified),
-                Some(content.hash),
-                mode,
-            ),
+            snapshot::Node::File { content, mode } => {
+                let modified = stamp.map_or_else(disk::now, |it| it.modified);
+                (content.size, modified, Some(content.hash), mode)
+            }
             snapshot::Node::TooLarge { size, modified, mode } => (size, modified, None, mode),
             snapshot::Node::Unsaved { size: size @ 1.., modified } => (size, modified, None, 0o600),
             snapshot::Node::Link { target } => return link(objects, path, target),
@@ -121,9 +116,7 @@ pub fn changes(objects: &Objects, number: u64, differences: &[Difference]) -> Ve
 
 fn link(objects: &Objects, path: &Path, target: Content) -> Node {
     let on_disk = fs::read_link(path).map(|target| target.into_os_string().into_vec());
-    let found = [fs::read(objects.path(target)), on_disk]
-        .into_iter()
-        .flatten()
-        .find(|it| sha256(it) == target.hash);
+    let candidates = [fs::read(objects.path(target)), on_disk];
+    let found = candidates.into_iter().flatten().find(|it| sha256(it) == target.hash);
     found.map_or(Node::Unknown, |bytes| Node::Link { target: OsString::from_vec(bytes).into() })
 }

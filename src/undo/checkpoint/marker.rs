@@ -8,7 +8,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use crate::undo::codec::{Codec, take};
+use borsh::BorshDeserialize;
+
+use crate::undo::codec::encode;
 use crate::undo::disk::{self, unless_missing};
 use crate::undo::history::{History, create_private};
 use crate::undo::record::Label;
@@ -36,7 +38,7 @@ impl Marker {
     }
 
     pub fn set(&mut self, open_turn: Option<&Label>) -> io::Result<()> {
-        let bytes = open_turn.map_or(vec![IDLE], |label| [vec![IN_TURN], label.encode()].concat());
+        let bytes = open_turn.map_or(vec![IDLE], |label| encode(&(IN_TURN, label)));
         self.file.write_all_at(&bytes, 0)?;
         self.is_in_turn = open_turn.is_some();
         Ok(())
@@ -61,8 +63,9 @@ fn all(history: &History) -> io::Result<Vec<PathBuf>> {
 pub fn open_turn(history: &History) -> io::Result<Option<Label>> {
     for path in all(history)? {
         if let Some([IN_TURN, label @ ..]) = unless_missing(fs::read(path))?.as_deref() {
-            let unlabelled = || Label { began: disk::now(), ..Label::default() };
-            return Ok(Some(take(&mut &*label).unwrap_or_else(unlabelled)));
+            // The end of an earlier, longer label may follow this one.
+            let unlabelled = |_| Label { began: disk::now(), ..Label::default() };
+            return Ok(Some(Label::deserialize(&mut &*label).unwrap_or_else(unlabelled)));
         }
     }
     Ok(None)

@@ -7,36 +7,36 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
+use borsh::BorshDeserialize;
+
 use super::snapshot::{Difference, Node, Snapshot};
 use super::{SNAPSHOT, convert};
-use crate::undo::codec::{Codec, structs};
+use crate::undo::codec::read_name;
 use crate::undo::disk::unless_missing;
 use crate::undo::history::{History, create_private, numbers_in, write_whole};
 use crate::undo::record::{Header, Kind, Label, Time};
 
+#[derive(BorshDeserialize)]
 struct OldChange {
+    #[borsh(deserialize_with = "read_name")]
     path: PathBuf,
     before: Node,
     after: Node,
 }
 
+#[derive(BorshDeserialize)]
 struct OldRecord {
     kind: u8,
     changes: Vec<OldChange>,
-}
-
-structs! {
-    OldChange { path, before, after }
-    OldRecord { kind, changes }
 }
 
 pub fn migrate(history: &History) -> io::Result<()> {
     let old = history.path("history");
     for number in numbers_in(&old)? {
         let file = old.join(number.to_string());
-        let (kind, changes) = match OldRecord::decode(&fs::read(&file)?) {
-            Some(OldRecord { kind: 0, changes }) => (Kind::Turn, changes),
-            Some(OldRecord { kind: 1, changes }) => (Kind::UnfinishedTurn, changes),
+        let (kind, changes) = match borsh::from_slice(&fs::read(&file)?) {
+            Ok(OldRecord { kind: 0, changes }) => (Kind::Turn, changes),
+            Ok(OldRecord { kind: 1, changes }) => (Kind::UnfinishedTurn, changes),
             // It is damaged, or only accounts for the copies of an undo.
             _ => continue,
         };

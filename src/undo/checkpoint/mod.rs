@@ -9,7 +9,7 @@ mod marker;
 mod migration;
 mod objects;
 mod scope;
-mod snapshot;
+pub(super) mod snapshot;
 mod walk;
 mod watch;
 
@@ -25,7 +25,6 @@ use snapshot::Snapshot;
 use walk::Walk;
 use watch::Watch;
 
-use super::codec::Codec;
 use super::disk::unless_missing;
 use super::history::{History, write_whole};
 use super::record::{Change, Header, Kind, Label, Record};
@@ -38,10 +37,12 @@ const MAX_ENTRIES: u64 = 1_000_000;
 
 /// Why the project is walked, which decides whose work the changes are.
 #[derive(Clone, Copy, PartialEq)]
-enum Occasion<'a> {
+pub enum Occasion<'a> {
     BeforeTurn,
     AfterTurn(&'a Label),
+    /// The changes so far become a record, so that they can be undone.
     BeforeUndo,
+    /// The undo's own changes must not count as the open turn's.
     AfterUndo,
     /// No more checkpoints will follow, so nothing is copied.
     Last,
@@ -108,14 +109,14 @@ impl Checkpoints {
 
     fn reach(
         &mut self,
-        edge: Occasion,
+        occasion: Occasion,
         open_turn: Option<&Label>,
         scope: &dyn Scope,
         budget: u64,
     ) -> Result<(Option<Record>, Vec<PathBuf>)> {
         let reached = self.history.lock().and_then(|_lock| {
             let mut take = || -> io::Result<_> {
-                let found = self.catch_up(edge, scope, budget)?;
+                let found = self.catch_up(occasion, scope, budget)?;
                 if let Some(earlier) = &mut self.marker {
                     earlier.set(None)?;
                 }
@@ -128,18 +129,8 @@ impl Checkpoints {
         reached.inspect_err(|_| self.marker = None)
     }
 
-    /// Before an undo: makes a record of a turn that is open, or whose process has died. The caller
-    /// has the history's lock.
-    pub fn file_open_turn(&mut self, scope: Option<&dyn Scope>, budget: u64) -> Result<()> {
-        self.catch_up_if_in_turn(Occasion::BeforeUndo, scope, budget)
-    }
-
-    /// After an undo: keeps its changes out of a turn that is open. The caller has the history's lock.
-    pub fn disown_changes(&mut self, scope: Option<&dyn Scope>, budget: u64) -> Result<()> {
-        self.catch_up_if_in_turn(Occasion::AfterUndo, scope, budget)
-    }
-
-    fn catch_up_if_in_turn(
+    /// Updates the snapshot if a turn is open, or its process has died. The caller holds the history's lock.
+    pub fn catch_up_if_in_turn(
         &mut self,
         occasion: Occasion,
         scope: Option<&dyn Scope>,

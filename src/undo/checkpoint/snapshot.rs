@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use crate::undo::codec::{Codec, enums, structs, take};
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use crate::undo::codec::{encode, read_name, write_name};
 use crate::undo::disk::{SECOND, footprint};
 use crate::undo::record::{Hash, Time};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Content {
     pub hash: Hash,
     pub size: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub enum Node {
     Absent,
     File {
@@ -60,7 +63,7 @@ impl Node {
 }
 
 /// The part of a file's status that a write disturbs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
@@ -78,8 +81,9 @@ impl Stamp {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Entry {
+    #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
     pub name: OsString,
     pub node: Node,
     /// While the file has this stamp, `node` still describes it.
@@ -104,40 +108,18 @@ pub struct Difference {
     pub after: Side,
 }
 
-structs! {
-    Content { hash, size }
-    Stamp { inode, size, modified, changed }
-    Entry { name, node, stamp }
-}
-
-enums! {
-    Node {
-        0 => Absent {}
-        1 => File { content, mode }
-        2 => Link { target }
-        3 => Directory { mode }
-        4 => Unsaved { size, modified }
-        5 => Excluded {}
-        6 => TooLarge { size, modified, mode }
-    }
-}
-
-impl Codec for Snapshot {
-    fn put(&self, out: &mut Vec<u8>) {
-        (self.0.len() as u32).put(out);
-        for (directory, listing) in &self.0 {
-            directory.put(out);
-            listing.put(out);
-        }
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let listings = (0..take::<u32>(input)?).map(|_| Some((take(input)?, take(input)?)));
-        listings.collect::<Option<_>>().map(Self)
-    }
-}
-
 impl Snapshot {
+    pub fn encode(&self) -> Vec<u8> {
+        let listings = self.0.iter().map(|(path, listing)| (path.as_os_str().as_bytes(), listing));
+        encode(&listings.collect::<Vec<_>>())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let listings: Vec<(Vec<u8>, Vec<Entry>)> = borsh::from_slice(bytes).ok()?;
+        let with_path = |(path, listing)| (OsString::from_vec(path).into(), listing);
+        Some(Self(listings.into_iter().map(with_path).collect()))
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
         self.0.values().flatten().map(|entry| entry.node)
     }
@@ -157,7 +139,9 @@ impl Snapshot {
 
     pub fn differences(&self, later: &Self, roots: &[PathBuf]) -> Vec<Difference> {
         let (mut all, directory) = (Vec::new(), Node::Directory { mode: 0 });
-        roots.iter().for_each(|root| self.compare(later, root, directory, directory, &mut all));
+        for root in roots {
+            self.compare(later, root, directory, directory, &mut all);
+        }
         all
     }
 

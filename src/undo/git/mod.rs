@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 pub use scratch::Scratch;
 
+use super::record::Record;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum GitFile<'a> {
     /// Git never changes such a file, and anything may refer to it, so undo never removes one.
@@ -49,13 +51,19 @@ pub fn classify<'a>(
     Some((directory, file))
 }
 
-pub fn is_object(git_directories: &BTreeSet<PathBuf>, path: &Path) -> bool {
-    matches!(classify(git_directories, path), Some((_, GitFile::Object)))
-}
+impl Record {
+    pub fn git_file<'a>(&self, path: &'a Path) -> Option<(&'a Path, GitFile<'a>)> {
+        classify(&self.git_directories, path)
+    }
 
-/// Whether undo may have to merge this file, which takes the box's version as well.
-pub fn is_mergeable(git_directories: &BTreeSet<PathBuf>, path: &Path) -> bool {
-    matches!(classify(git_directories, path), Some((_, GitFile::Index | GitFile::Reflog(_))))
+    pub fn is_git_object(&self, path: &Path) -> bool {
+        matches!(self.git_file(path), Some((_, GitFile::Object)))
+    }
+
+    /// Whether undo may have to merge this file, which needs a copy of the box's version as well.
+    pub fn is_mergeable(&self, path: &Path) -> bool {
+        matches!(self.git_file(path), Some((_, GitFile::Index | GitFile::Reflog(_))))
+    }
 }
 
 /// The directory that has the objects and the branches. A linked worktree's own has neither.

@@ -27,7 +27,9 @@ fn without<'a, 'b>(
     others: impl Iterator<Item = &'b [u8]>,
 ) -> Vec<&'a [u8]> {
     let mut counts = HashMap::<Vec<u8>, usize>::new();
-    others.for_each(|line| *counts.entry(identity(line).to_vec()).or_default() += 1);
+    for line in others {
+        *counts.entry(identity(line).to_vec()).or_default() += 1;
+    }
     let is_lacking = |line: &&[u8]| match counts.get_mut(identity(line)) {
         Some(count @ 1..) => {
             *count -= 1;

@@ -34,9 +34,9 @@ impl<'a> Scratch<'a> {
             Err(_) => fs::create_dir(own.join("objects"))?,
         }
         for name in disk::list(git_directory).unwrap_or_default() {
-            let is_shared_index = name.as_encoded_bytes().starts_with(b"sharedindex.");
-            if let Some(bytes) = is_shared_index.then(|| disk::read(&git_directory.join(&name))) {
-                fs::write(own.join(name), bytes.unwrap_or_default())?;
+            if name.as_encoded_bytes().starts_with(b"sharedindex.") {
+                let bytes = disk::read(&git_directory.join(&name)).unwrap_or_default();
+                fs::write(own.join(name), bytes)?;
             }
         }
         let is_partial = config.iter().any(|(key, _)| key.ends_with(".promisor"));
@@ -71,21 +71,16 @@ impl<'a> Scratch<'a> {
         let asked: String = objects.iter().flat_map(|name| [name, "\n"]).collect();
         let answers = self.run(&["cat-file", "--batch-check"], asked.as_bytes())?;
         let answers = String::from_utf8_lossy(&answers);
-        Ok(answers
-            .lines()
-            .filter_map(|line| line.strip_suffix(" missing"))
-            .map(Into::into)
-            .collect())
+        let missing = answers.lines().filter_map(|line| line.strip_suffix(" missing"));
+        Ok(missing.map(Into::into).collect())
     }
 
     pub fn lacks_parent(&self, commit: &str) -> bool {
         let read = || self.run(&["cat-file", "commit", commit], b"").ok();
         let text = super::is_object_name(commit).then(read).flatten().unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
-        let parents = text
-            .lines()
-            .take_while(|line| !line.is_empty())
-            .filter_map(|it| it.strip_prefix("parent "));
+        let headers = text.lines().take_while(|line| !line.is_empty());
+        let parents = headers.filter_map(|it| it.strip_prefix("parent "));
         self.missing(parents).is_ok_and(|missing| !missing.is_empty())
     }
 

@@ -1,12 +1,13 @@
 //! The parts of a plan that concern several paths at once: folders, and files that only work together.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use super::{How, Planner, Step};
 use crate::undo::disk::{self, Status};
-use crate::undo::git::{self, GitFile};
+use crate::undo::git::GitFile;
 use crate::undo::record::Node;
 
 /// SQLite keeps a database in its file and in these beside it.
@@ -31,9 +32,7 @@ impl Planner<'_> {
                 }
                 disk::walk(folder, |path, status| {
                     is_boxs &= status.changed <= self.record.header.ended;
-                    let step =
-                        Step { from: status.node.clone(), to: Node::Absent, how: How::Replace };
-                    steps.push((path.to_owned(), step));
+                    steps.push((path.to_owned(), Step::removal(status.node.clone())));
                     is_boxs
                 })?;
             }
@@ -60,11 +59,8 @@ impl Planner<'_> {
     pub(super) fn keep_sets_together(&mut self) {
         let left = self.plan.conflicts.keys().chain(&self.plan.not_kept);
         let mut broken: HashSet<_> = left.map(|path| self.set_of(path)).collect();
-        let with_company = self
-            .changes
-            .keys()
-            .filter_map(|path| Some(self.set_of(path)).filter(|set| set != path));
-        broken = &broken & &with_company.collect();
+        let set_if_shared = |path: &&Path| Some(self.set_of(path)).filter(|set| set != path);
+        broken = &broken & &self.changes.keys().filter_map(set_if_shared).collect();
         // Such a log is newer than the turn, and was written for the database as it is now.
         let has_new_log = |path: &&PathBuf| {
             let log = path.with_file_name(log_name(path));
@@ -83,8 +79,7 @@ impl Planner<'_> {
 
     /// The path that stands for the set of files to which this one belongs.
     fn set_of(&self, path: &Path) -> PathBuf {
-        if let Some((directory, GitFile::Other(inner))) =
-            git::classify(&self.record.git_directories, path)
+        if let Some((directory, GitFile::Other(inner))) = self.record.git_file(path)
             && let Some(set) = GIT_SETS.iter().find(|set| inner.starts_with(set))
         {
             return directory.join(set);
@@ -155,8 +150,7 @@ impl Planner<'_> {
         let has = |name: &str| self.planned(&folder.join(name)) != Node::Absent;
         let is_newer = |name: &str| {
             let path = folder.join(name);
-            !self.plan.steps.contains_key(&path)
-                && Status::of(&path).is_ok_and(|it| it.changed > self.record.header.label.began)
+            !self.plan.steps.contains_key(&path) && self.changed_since_turn_began(&path)
         };
         REPOSITORY_MARKERS.iter().any(|name| path.ends_with(name))
             && self.plan.steps[path].from == Node::Absent
@@ -196,8 +190,7 @@ fn log_name(database: &Path) -> std::ffi::OsString {
     name
 }
 
-fn below(steps: &std::collections::BTreeMap<PathBuf, Step>, top: &Path) -> BTreeSet<PathBuf> {
-    let after =
-        steps.range::<Path, _>((std::ops::Bound::Excluded(top), std::ops::Bound::Unbounded));
+fn below(steps: &BTreeMap<PathBuf, Step>, top: &Path) -> BTreeSet<PathBuf> {
+    let after = steps.range::<Path, _>((Excluded(top), Unbounded));
     after.map(|(path, _)| path).take_while(|path| path.starts_with(top)).cloned().collect()
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::{How, Planner, Step};
-use crate::undo::disk::{self, Status};
+use crate::undo::disk;
 use crate::undo::git::{self, GitFile, Scratch, index, reflog};
 use crate::undo::record::{Change, Node, ON_DISK, Version};
 
@@ -21,7 +21,7 @@ impl<'a> Planner<'a> {
             };
             let files =
                 self.changes.keys().copied().filter(|path| is_open(path)).filter_map(|path| {
-                    let (of, file) = git::classify(&self.record.git_directories, path)?;
+                    let (of, file) = self.record.git_file(path)?;
                     (of == directory && matches!(file, GitFile::Index | GitFile::Reflog(_)))
                         .then_some((path, file))
                 });
@@ -81,7 +81,9 @@ impl<'a> Planner<'a> {
         let missing = self.missing(scratch, arriving.iter().flat_map(blobs));
         let lost: Vec<_> =
             arriving.iter().filter(|it| blobs(it).any(|it| missing.contains(it))).collect();
-        lost.iter().for_each(|name| index::copy_entry(&mut wanted, &now, name));
+        for name in &lost {
+            index::copy_entry(&mut wanted, &now, name);
+        }
 
         let is_exact = lost.is_empty() && !self.plan.conflicts.contains_key(path);
         if wanted.is_empty() && self.was_made(path) {
@@ -89,10 +91,8 @@ impl<'a> Planner<'a> {
         } else if wanted == now && (bytes.is_some() || !is_exact) {
             self.write_merged(path, bytes);
         } else if !is_exact {
-            self.write_merged(
-                path,
-                Some(index::rewrite(scratch, bytes.as_deref(), &now, &wanted)?),
-            );
+            let merged = index::rewrite(scratch, bytes.as_deref(), &now, &wanted)?;
+            self.write_merged(path, Some(merged));
         }
         if !lost.is_empty() {
             self.plan.not_kept.insert(path.to_owned());
@@ -134,12 +134,12 @@ impl<'a> Planner<'a> {
     pub(super) fn write_merged(&mut self, path: &Path, bytes: Option<Vec<u8>>) {
         self.plan.conflicts.remove(path);
         self.plan.steps.remove(path);
-        let from = Status::of(path).map_or(Node::Unknown, |status| status.node);
+        let from = self.planned(path);
         if disk::read(path) == bytes {
             return;
         }
         let step = match bytes {
-            None => Step { from, to: Node::Absent, how: How::Replace },
+            None => Step::removal(from),
             Some(bytes) => {
                 let size = bytes.len() as u64;
                 let version = Version { id: ON_DISK, inode: 0, size, modified: 0, hash: None };

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Planner;
-use crate::undo::disk::{self, Status};
+use crate::undo::disk;
 use crate::undo::git::refs::{self, PACKED_REFS, RefFiles, STASH};
 use crate::undo::git::{Scratch, reflog};
 use crate::undo::record::RefChange;
@@ -121,22 +121,17 @@ impl Planner<'_> {
         };
         let is_linked = crate::undo::git::common_directory(directory) != directory;
         let would_dangle = !is_linked && exists(present(head)) && !exists(planned(head));
-        let has_users_commit = present(head)
-            .as_deref()
-            .and_then(refs::target_of)
-            .is_some_and(|it| left.contains_key(it));
-        if present(head).is_some()
-            && present(head) != planned(head)
-            && (would_dangle || has_users_commit)
-        {
+        let now_head = present(head);
+        let branch = now_head.as_deref().and_then(refs::target_of);
+        let has_users_commit = branch.is_some_and(|it| left.contains_key(it));
+        if now_head.is_some() && now_head != planned(head) && (would_dangle || has_users_commit) {
             names.push(head.to_owned());
         }
 
         let linked = disk::list(&directory.join("worktrees")).unwrap_or_default();
         let linked = linked.into_iter().map(|name| directory.join("worktrees").join(name));
         for file in linked.chain([directory.to_owned()]).map(|directory| directory.join(head)) {
-            let was_switched =
-                Status::of(&file).is_ok_and(|it| it.changed > self.record.header.label.began);
+            let was_switched = self.changed_since_turn_began(&file);
             let stays = self.planned_bytes(&file) == disk::read(&file);
             let value = disk::read(&file).filter(|_| was_switched && stays).unwrap_or_default();
             if let Some(branch) = str::from_utf8(&value).ok().and_then(refs::target_of)

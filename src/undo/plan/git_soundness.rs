@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{How, Planner, Step};
+use super::{Planner, Step};
 use crate::undo::disk::{self, Status};
-use crate::undo::git::{self, GitFile};
-use crate::undo::record::Node;
+use crate::undo::git::GitFile;
 
 /// While one of these is in a git directory, a command waits there to be continued.
 const OPERATIONS: [&str; 6] =
@@ -28,8 +27,7 @@ impl Planner<'_> {
     /// A new file with an object's name, which git cannot read, is no object.
     fn remove_false_objects(&mut self, directory: &Path) -> io::Result<()> {
         let is_new_object = |path: &&Path| {
-            git::classify(&self.record.git_directories, path) == Some((directory, GitFile::Object))
-                && self.was_made(path)
+            self.record.git_file(path) == Some((directory, GitFile::Object)) && self.was_made(path)
         };
         let loose = |path: &Path| {
             let name =
@@ -45,7 +43,7 @@ impl Planner<'_> {
         let unreadable =
             self.missing(&self.scratch(directory)?, new.iter().map(|it| it.0.as_str()));
         for (_, path, from) in new.into_iter().filter(|it| unreadable.contains(&it.0)) {
-            self.plan.steps.insert(path, Step { from, to: Node::Absent, how: How::Replace });
+            self.plan.steps.insert(path, Step::removal(from));
         }
         Ok(())
     }
@@ -76,7 +74,7 @@ impl Planner<'_> {
             let [head, index] = ["HEAD", "index"].map(|name| directory.join(name));
             let is_users = |state: PathBuf| match self.changes.contains_key(state.as_path()) {
                 false => {
-                    Status::of(&state).is_ok_and(|it| it.changed > self.record.header.label.began)
+                    self.changed_since_turn_began(&state)
                         && [&head, &index].iter().any(|it| self.plan.steps.contains_key(*it))
                 }
                 true => {
@@ -85,11 +83,8 @@ impl Planner<'_> {
                         || conflicts.any(|it| *it == head || it.starts_with(&state))
                 }
             };
-            OPERATIONS
-                .iter()
-                .map(|name| directory.join(name))
-                .filter(|it| disk::exists(it))
-                .any(is_users)
+            let states = OPERATIONS.iter().map(|name| directory.join(name));
+            states.filter(|it| disk::exists(it)).any(is_users)
         };
         self.plan.busy_repository = self.record.git_directories.iter().find(is_busy).cloned();
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use super::contents::Contents;
 use super::disk::{self, Status};
-use super::git::{self, GitFile};
+use super::git::GitFile;
 use super::record::{Change, ContentId, Node, Record, RefChange};
 use crate::base::host::git::Git;
 
@@ -45,6 +45,12 @@ pub struct Step {
     pub how: How,
 }
 
+impl Step {
+    fn removal(from: Node) -> Self {
+        Self { from, to: Node::Absent, how: How::Replace }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum How {
     Replace,
@@ -70,15 +76,9 @@ pub(super) struct Planner<'a> {
 impl Plan {
     pub fn new(record: &Record, contents: &Contents, git: &Git) -> io::Result<Self> {
         let (plan, changes) = (Self::default(), record.by_path());
-        let mut planner = Planner {
-            plan,
-            record,
-            changes,
-            contents,
-            git,
-            lacks_objects: false,
-            contested_indexes: HashSet::new(),
-        };
+        let (lacks_objects, contested_indexes) = (false, HashSet::new());
+        let mut planner =
+            Planner { plan, record, changes, contents, git, lacks_objects, contested_indexes };
         planner.take_back_paths()?;
         planner.merge_git_files()?;
         planner.keep_objects_sound()?;
@@ -105,7 +105,9 @@ impl Plan {
 impl Planner<'_> {
     fn take_back_paths(&mut self) -> io::Result<()> {
         let mut counts = HashMap::<_, usize>::new();
-        self.changes.keys().for_each(|path| *counts.entry(lowercase(path)).or_default() += 1);
+        for path in self.changes.keys() {
+            *counts.entry(lowercase(path)).or_default() += 1;
+        }
         let twins: HashSet<_> = counts.into_iter().filter(|it| it.1 > 1).map(|it| it.0).collect();
         let mut unchanged = Vec::new();
         for (path, changes) in self.changes.clone() {
@@ -129,7 +131,9 @@ impl Planner<'_> {
                 self.plan.steps.insert(path.to_owned(), step);
             }
         }
-        unchanged.into_iter().for_each(|(path, step)| self.keep_or_rejoin(path, step));
+        for (path, step) in unchanged {
+            self.keep_or_rejoin(path, step);
+        }
 
         let is_lost = |step: &Step| match step.to.version() {
             _ if step.how == How::SetMode => false,
@@ -139,15 +143,14 @@ impl Planner<'_> {
         let lost = self.plan.steps.iter().filter(|(_, step)| is_lost(step));
         self.plan.not_kept = lost.map(|(path, _)| path.clone()).collect();
         self.plan.steps.retain(|path, _| !self.plan.not_kept.contains(path));
-        let is_object = |path: &PathBuf| git::is_object(&self.record.git_directories, path);
         let mut restored = self.plan.steps.iter().filter(|(_, step)| step.to != Node::Absent);
-        self.lacks_objects = restored.any(|(path, _)| is_object(path));
+        self.lacks_objects = restored.any(|(path, _)| self.record.is_git_object(path));
         Ok(())
     }
 
     /// What `path` should hold, and how it gets that.
     fn take_back(&mut self, path: &Path, now: &Node, changes: &[&Change]) -> (Node, How) {
-        let is_object = match git::classify(&self.record.git_directories, path) {
+        let is_object = match self.record.git_file(path) {
             Some((directory, GitFile::Object)) => !self.was_made(directory),
             _ => false,
         };
@@ -203,6 +206,10 @@ impl Planner<'_> {
     /// Whether nothing was there before the turn.
     fn was_made(&self, path: &Path) -> bool {
         self.changes.get(path).is_some_and(|changes| changes[0].before == Node::Absent)
+    }
+
+    fn changed_since_turn_began(&self, path: &Path) -> bool {
+        Status::of(path).is_ok_and(|status| status.changed > self.record.header.label.began)
     }
 
     /// What will be at `path` after the undo.

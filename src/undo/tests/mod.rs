@@ -3,6 +3,7 @@
 mod checkpoints;
 mod formats;
 mod kills;
+mod stored;
 mod undoing;
 
 use std::fs;
