@@ -1,4 +1,4 @@
-//! Adds a credential on the host to requests that the box makes without it.
+//! A reverse proxy that adds a credential to the box's requests, so that the box never holds it.
 
 use std::rc::Rc;
 
@@ -11,8 +11,8 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
-use super::echo::Secrets;
 use super::http::{self, Body, ClientEof, Refusal};
+use super::redact::Secrets;
 use super::route::PlainPath;
 use super::upstream::Upstream;
 use super::{Dialer, Route};
@@ -31,14 +31,15 @@ const STRIPPED_HEADERS: [&str; 7] = [
 ];
 const STRIPPED_HEADER_FAMILIES: [&str; 5] =
     ["proxy-", "x-forwarded-", "x-http-method", "x-original-", "x-rewrite-"];
-/// Letters only, so that `$key`, `api_key` and `apiKey` are all found.
+/// Names are compared by their letters only, so that `$key`, `api_key` and `apiKey` all match.
 const STRIPPED_PARAMETERS: [&str; 6] =
     ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
 
 pub struct Broker {
-    /// Its path goes before each request's. Routes match the request's path alone.
+    /// The server's URL, whose path is put before each request's. Routes match the request's path
+    /// alone.
     pub upstream: Url,
-    /// This start of a request's path is dropped, because the upstream's path stands for it.
+    /// This prefix is dropped from a request's path, because the upstream's path replaces it.
     pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub credential: Rc<dyn Credential>,
@@ -87,7 +88,7 @@ impl Broker {
         }
         let request = Request::from_parts(head, Either::Left(body));
         let response = upstream.resolve_and_send(&self.dialer, &target, request).await?;
-        Ok(secrets.keep_out_of(response).await)
+        Ok(secrets.redact(response).await)
     }
 
     fn serves(&self, method: &Method, uri: &Uri) -> bool {

@@ -12,22 +12,22 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::chain::{Chain, HostProxy};
+use super::host_proxy::{HostProxy, ProxySettings};
 use super::tls::Tls;
 use crate::base::error::{Context, Error, Result};
 use crate::base::net::{Destination, Host, LOOPBACK};
 
-/// For each of resolving, connecting and a TLS handshake.
+/// The time limit for each step: resolving, connecting and the TLS handshake.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long an address has before the next is tried beside it, as in RFC 8305.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// How long one address is tried before the next is tried in parallel, as in RFC 8305.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Any {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + Any> Duplex for S {}
 pub(super) type Stream = Box<dyn Duplex>;
 
-/// The socket, unless TLS or a buffer stands before it.
-pub(super) fn bare_socket(stream: &Stream) -> Option<&TcpStream> {
+/// The stream's TCP socket, unless TLS or a buffer wraps it.
+pub(super) fn tcp_socket(stream: &Stream) -> Option<&TcpStream> {
     (&**stream as &dyn Any).downcast_ref()
 }
 
@@ -72,7 +72,7 @@ impl Endpoint {
         Ok(Self { scheme, to: Destination::parse(host_and_port, scheme.default_port())? })
     }
 
-    /// As in a Host header.
+    /// The value for a Host header, which leaves out a default port.
     pub fn authority(&self) -> String {
         if self.to.port == self.scheme.default_port() {
             self.to.host.to_string()
@@ -83,65 +83,70 @@ impl Endpoint {
 }
 
 pub struct Dialer {
-    chain: Chain,
+    proxies: ProxySettings,
     tls: Tls,
 }
 
-/// How an endpoint is reached. Dialling resolves its name no second time.
+/// Where to connect for an endpoint. The name is resolved only once, so the addresses that the gate
+/// judged are the ones that are dialled.
 #[derive(Clone)]
-pub(super) enum Way {
+pub(super) enum NextHop {
     Direct(Vec<SocketAddr>),
-    Chained(HostProxy),
+    Proxy(HostProxy),
 }
 
 impl Dialer {
     pub fn from_env(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        Ok(Self { chain: Chain::from_env(&lookup)?, tls: Tls::from_env(&lookup) })
+        Ok(Self { proxies: ProxySettings::from_env(&lookup)?, tls: Tls::from_env(&lookup) })
     }
 
-    pub(super) async fn find(&self, target: &Endpoint) -> Result<Way> {
-        match self.chain.proxy_for(target) {
-            Some(proxy) => Ok(Way::Chained(proxy.clone())),
-            None => resolve(&target.to).await.map(Way::Direct),
+    pub(super) async fn next_hop(&self, target: &Endpoint) -> Result<NextHop> {
+        match self.proxies.proxy_for(target) {
+            Some(proxy) => Ok(NextHop::Proxy(proxy.clone())),
+            None => resolve(&target.to).await.map(NextHop::Direct),
         }
     }
 
-    /// A connection whose bytes arrive at `to` as they are.
-    pub(super) async fn tunnel(&self, to: &Destination, way: &Way) -> Result<Stream> {
-        match way {
-            Way::Direct(addresses) => connect(to, addresses).await,
-            Way::Chained(proxy) => in_time(to, proxy.tunnel(self.reach(proxy).await?, to)).await,
+    /// Opens a connection that carries raw bytes to `to`.
+    pub(super) async fn tunnel(&self, to: &Destination, hop: &NextHop) -> Result<Stream> {
+        match hop {
+            NextHop::Direct(addresses) => connect(to, addresses).await,
+            NextHop::Proxy(proxy) => {
+                with_timeout(to, proxy.tunnel(self.connect_to_proxy(proxy).await?, to)).await
+            }
         }
     }
 
-    /// A connection that takes HTTP requests for `target`.
-    pub(super) async fn open(&self, target: &Endpoint, way: &Way) -> Result<Stream> {
-        match way.forwarding_proxy(target) {
-            Some(proxy) => self.reach(proxy).await,
-            None => self.speak(target, self.tunnel(&target.to, way).await?).await,
+    /// Opens a connection that takes HTTP requests for `target`.
+    pub(super) async fn open(&self, target: &Endpoint, hop: &NextHop) -> Result<Stream> {
+        match hop.forwarding_proxy(target) {
+            Some(proxy) => self.connect_to_proxy(proxy).await,
+            None => self.add_tls(target, self.tunnel(&target.to, hop).await?).await,
         }
     }
 
-    async fn reach(&self, proxy: &HostProxy) -> Result<Stream> {
+    async fn connect_to_proxy(&self, proxy: &HostProxy) -> Result<Stream> {
         let at = &proxy.endpoint;
         let stream =
-            async { self.speak(at, connect(&at.to, &resolve(&at.to).await?).await?).await };
+            async { self.add_tls(at, connect(&at.to, &resolve(&at.to).await?).await?).await };
         stream.await.map_err(|error| error.within("the host's proxy"))
     }
 
-    async fn speak(&self, target: &Endpoint, stream: Stream) -> Result<Stream> {
+    async fn add_tls(&self, target: &Endpoint, stream: Stream) -> Result<Stream> {
         match target.scheme {
             Scheme::Http => Ok(stream),
-            Scheme::Https => in_time(&target.to, self.tls.secure(stream, &target.to.host)).await,
+            Scheme::Https => {
+                with_timeout(&target.to, self.tls.secure(stream, &target.to.host)).await
+            }
         }
     }
 }
 
-impl Way {
-    /// The proxy that takes the requests themselves: most refuse a tunnel to port 80.
+impl NextHop {
+    /// The proxy to send plain HTTP requests to directly, since most refuse a tunnel to port 80.
     pub fn forwarding_proxy(&self, target: &Endpoint) -> Option<&HostProxy> {
         match self {
-            Self::Chained(proxy) if target.scheme == Scheme::Http => Some(proxy),
+            Self::Proxy(proxy) if target.scheme == Scheme::Http => Some(proxy),
             _ => None,
         }
     }
@@ -155,7 +160,7 @@ pub(super) async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
                 let found = tokio::net::lookup_host((name.as_str(), to.port)).await;
                 found.with_context(|| format!("cannot resolve {}", to.host))
             };
-            Ok(in_time(to, lookup).await?.collect())
+            Ok(with_timeout(to, lookup).await?.collect())
         }
         _ => Ok(LOOPBACK.map(|address| SocketAddr::new(address, to.port)).into()),
     }
@@ -175,15 +180,15 @@ pub(super) async fn connect(to: &Destination, addresses: &[SocketAddr]) -> Resul
                     Some(Err(failure)) => first_failure = first_failure.or(Some(failure)),
                     None => return Err(first_failure.unwrap_or(std::io::ErrorKind::AddrNotAvailable.into())),
                 },
-                () = sleep(HEAD_START) => {}
+                () = sleep(ATTEMPT_DELAY) => {}
             }
         }
     };
     let socket = async { race.await.with_context(|| format!("cannot connect to {to}")) };
-    Ok(Box::new(in_time(to, socket).await?))
+    Ok(Box::new(with_timeout(to, socket).await?))
 }
 
-async fn in_time<T>(to: &Destination, step: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(to: &Destination, step: impl Future<Output = Result<T>>) -> Result<T> {
     let late =
         |_| Error::new(format!("cannot reach {to}: no answer in {} s", STEP_TIMEOUT.as_secs()));
     timeout(STEP_TIMEOUT, step).await.map_err(late)?

@@ -1,4 +1,4 @@
-//! Writes a long plain answer to the box without hyper, which would copy every byte twice.
+//! Sends a long plain HTTP response to the box without hyper, which would copy every byte twice.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
 
 use super::dialer;
-use super::splice::{self, WORTH_SPLICING};
+use super::splice::{self, MIN_SPLICE_BYTES};
 use super::upstream::Reclaimed;
 
 pub(super) struct Download {
@@ -21,13 +21,14 @@ pub(super) struct Download {
     pub rest: Option<Reclaimed>,
 }
 
-/// A body of unknown length is framed, so it has to be read.
+/// A body of unknown length does not qualify, because its chunks have to be parsed.
 pub(super) fn length_if_long(response: &Response<Incoming>) -> Option<u64> {
-    response.body().size_hint().exact().filter(|&length| length >= WORTH_SPLICING)
+    response.body().size_hint().exact().filter(|&length| length >= MIN_SPLICE_BYTES)
 }
 
 impl Download {
-    /// It is the connection's last answer. If the server stops short, so does this.
+    /// Sends the response and ends the connection. If the server stops short, the body is cut short
+    /// too.
     pub async fn deliver(self, client: OwnedFd) -> io::Result<()> {
         let mut client = TcpStream::from_std(client.into())?;
         let (head, mut body) = self.response.into_parts();
@@ -39,13 +40,13 @@ impl Download {
         }
         if let Some(Reclaimed { read_ahead, stream }) = self.rest {
             left -= copy(&mut read_ahead.take(left), &mut client).await?;
-            if let Some(server) = dialer::bare_socket(&stream) {
-                left -= splice::carry(server, &client, left).await?;
+            if let Some(server) = dialer::tcp_socket(&stream) {
+                left -= splice::transfer(server, &client, left).await?;
             }
             copy(&mut stream.take(left), &mut client).await?;
         }
         client.shutdown().await?;
-        // To close with further requests unread would reset the connection, and lose the last bytes.
+        // Closing with requests unread would reset the connection, and lose the body's last bytes.
         copy(&mut client, &mut sink()).await.map(drop)
     }
 }

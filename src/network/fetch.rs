@@ -27,15 +27,15 @@ pub async fn fetch(
 ) -> Result<Response<Incoming>> {
     let target = Endpoint::from_url(url).map_err(Error::new)?;
     *request.uri_mut() = path_and_query(url).parse().context("cannot address the request")?;
-    let way = match gate.map(|gate| Proxy::new(gate, dialer.clone())) {
-        None => dialer.find(&target).await?,
-        Some(proxy) => proxy.admitted_way(&target).await.map_err(|refusal| match refusal {
+    let hop = match gate.map(|gate| Proxy::new(gate, dialer.clone())) {
+        None => dialer.next_hop(&target).await?,
+        Some(proxy) => proxy.admit_and_resolve(&target).await.map_err(|refusal| match refusal {
             Refusal::Malformed(what) => Error::new(what),
             Refusal::Denied(denial) => Error::new(denial.envelope().to_string()),
             Refusal::Failed(error) => error,
         })?,
     };
-    Upstream::default().send(dialer, &target, &way, request.map(whole)).await
+    Upstream::default().send(dialer, &target, &hop, request.map(whole)).await
 }
 
 /// Sends a request of boxgate's own, which no gate judges. Returns the answer's status and body.

@@ -1,4 +1,4 @@
-//! The near side of one HTTP hop: serving a connection from the box.
+//! Serves HTTP to the box, and has the helpers for messages that all the proxies share.
 
 use std::convert::Infallible;
 
@@ -81,7 +81,7 @@ impl Refusal {
 
 fn reply(status: StatusCode, reason: &str, body: &Value) -> Response<Body> {
     let mut response = json_response(status, format!("{body}\n"));
-    // Of a refused CONNECT, clients show the status line at most.
+    // When a CONNECT is refused, clients show at most the status line, so the reason goes there.
     let printable = reason.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' });
     let phrase: String = "boxgate: ".chars().chain(printable).take(MAX_REASON_PHRASE).collect();
     if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
@@ -131,7 +131,7 @@ pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) 
 }
 
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    // The next hop is framed anew, and must not be told a length that this one ignored.
+    // The body is framed anew for the next hop, which must not get a length that this hop ignored.
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }

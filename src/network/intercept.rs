@@ -1,4 +1,5 @@
-//! Ends the box's TLS to a few chosen servers here, so that their requests can be read.
+//! Terminates the box's TLS to a few chosen servers, so that their requests can be read and
+//! changed.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -13,17 +14,18 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsAcceptor;
 
-use super::dialer::{Duplex, Endpoint, Scheme, Stream, Way};
+use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
 use super::http::{self, Body, ClientEof, Refusal};
 use super::proxy::Proxy;
 use super::tls;
 use crate::base::error::{Context, Result};
 use crate::base::net::Destination;
 
-/// It lasts as long as one box. It is no authority, and so vouches for no other host.
+/// A self-signed certificate that lasts as long as one box. It is no CA, so it vouches for no other
+/// host.
 pub struct BoxCertificate {
     acceptor: TlsAcceptor,
-    /// For the box to trust.
+    /// The certificate in the form that the box is given to trust.
     pub pem: String,
 }
 
@@ -44,22 +46,23 @@ pub(super) trait Interceptor {
 pub(super) struct Intercepted<'a> {
     pub proxy: &'a Proxy,
     pub target: &'a Endpoint,
-    way: OnceCell<Way>,
+    hop: OnceCell<NextHop>,
 }
 
 impl<'a> Intercepted<'a> {
     fn new(proxy: &'a Proxy, target: &'a Endpoint) -> Self {
-        Self { proxy, target, way: OnceCell::new() }
+        Self { proxy, target, hop: OnceCell::new() }
     }
 
     /// Asks the gate. As in any tunnel, its permission holds until the connection ends.
-    pub async fn admit(&self) -> Result<&Way, Refusal> {
-        self.way.get_or_try_init(|| self.proxy.admitted_way(self.target)).await
+    pub async fn admit(&self) -> Result<&NextHop, Refusal> {
+        self.hop.get_or_try_init(|| self.proxy.admit_and_resolve(self.target)).await
     }
 }
 
 impl BoxCertificate {
-    /// OpenSSL looks a trusted certificate up by its name, so each of a box's has its own `purpose`.
+    /// OpenSSL finds a trusted certificate by name, so each one in a box needs a different
+    /// `purpose`.
     pub(super) fn new(purpose: &str, hosts: impl Iterator<Item = String>) -> Result<Self> {
         let doing = &format!("cannot make a certificate for {purpose}");
         let hosts: Vec<_> = hosts.map(|host| host.replace(['[', ']'], "")).collect();
@@ -82,7 +85,7 @@ impl BoxCertificate {
     }
 }
 
-/// A proxy like any other, but for the servers that `interceptor` stands in for.
+/// Serves like the ordinary proxy, but hands the requests for its servers to `interceptor`.
 pub(super) async fn serve(stream: impl Duplex, proxy: Proxy, interceptor: &impl Interceptor) {
     let opened = Cell::new(None);
     let answer = async |request: Request<Incoming>| {
@@ -99,11 +102,11 @@ pub(super) async fn serve(stream: impl Duplex, proxy: Proxy, interceptor: &impl 
 
     let Some((client, target)) = opened.take() else { return proxy.finish().await };
     if let Ok(client) = client.await {
-        stand_in(TokioIo::new(client), &proxy, interceptor, target).await;
+        serve_as_target(TokioIo::new(client), &proxy, interceptor, target).await;
     }
 }
 
-pub(super) async fn stand_in(
+pub(super) async fn serve_as_target(
     client: impl Duplex,
     proxy: &Proxy,
     interceptor: &impl Interceptor,

@@ -1,4 +1,4 @@
-//! Stands between agents that hold a login and its issuer, so that no refresh token reaches it twice.
+//! Intercepts agents' OAuth refreshes, so that no refresh token is sent to its issuer twice.
 
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -30,11 +30,12 @@ pub struct Issuers {
     pub certificate: BoxCertificate,
 }
 
-/// An issuer's status and body.
+/// The status and body of an issuer's response.
 pub type Issued = (u16, Vec<u8>);
 
 pub trait Ledger {
-    /// Runs `spend`, unless `token` has been spent at `issuer`: then it answers with what came of that.
+    /// Runs `spend`, unless `token` was already spent at `issuer`. Then it returns the tokens from
+    /// that.
     fn spend_once(
         &self,
         issuer: String,
@@ -43,13 +44,13 @@ pub trait Ledger {
     ) -> LocalBoxFuture<'_, Result<Issued>>;
 }
 
-struct Desk<'a> {
+struct RefreshInterceptor<'a> {
     issuers: &'a Issuers,
-    ledger: &'a dyn Ledger,
+    refreshes: &'a dyn Ledger,
 }
 
 impl Issuers {
-    /// `None` if there are none.
+    /// `None` if `urls` is empty.
     pub fn at(urls: &[Url]) -> Result<Option<Self>> {
         if urls.is_empty() {
             return Ok(None);
@@ -67,13 +68,13 @@ pub async fn serve_proxy_with_issuers(
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
     issuers: Rc<Issuers>,
-    ledger: Rc<dyn Ledger>,
+    refreshes: Rc<dyn Ledger>,
 ) {
-    let desk = Desk { issuers: &issuers, ledger: &*ledger };
-    intercept::serve(stream, Proxy::new(gate, dialer).with_socket(socket), &desk).await;
+    let interceptor = RefreshInterceptor { issuers: &issuers, refreshes: &*refreshes };
+    intercept::serve(stream, Proxy::new(gate, dialer).with_socket(socket), &interceptor).await;
 }
 
-impl Interceptor for Desk<'_> {
+impl Interceptor for RefreshInterceptor<'_> {
     fn certificate(&self) -> &BoxCertificate {
         &self.issuers.certificate
     }
@@ -96,18 +97,18 @@ impl Interceptor for Desk<'_> {
         let Some(token) = refresh_token_in(&body) else {
             return proxy.forward_to(target, Request::from_parts(head, http::whole(body))).await;
         };
-        let way = server.admit().await?.clone();
+        let hop = server.admit().await?.clone();
         http::remove_hop_by_hop(&mut head.headers);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (dialer, to) = (proxy.dialer.clone(), target.clone());
         let spend = async move {
             let request = Request::from_parts(head, http::whole(body));
-            let response = Upstream::default().send(&dialer, &to, &way, request).await?;
+            let response = Upstream::default().send(&dialer, &to, &hop, request).await?;
             Ok((response.status().as_u16(), read_message(response.into_body()).await?.into()))
         };
         let spend = async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
         let (status, answer) =
-            self.ledger.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
+            self.refreshes.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
         Ok(http::json_response(StatusCode::from_u16(status).context("no token came")?, answer))
     }
 }
@@ -117,7 +118,7 @@ async fn read_message(body: Incoming) -> Result<Bytes> {
     http::read_body(body, MAX_BODY).await.map_err(unread)
 }
 
-/// OAuth asks for a form, and many clients send JSON.
+/// Reads a form, which OAuth specifies, or JSON, which many clients send.
 fn refresh_token_in(body: &[u8]) -> Option<String> {
     let fields = serde_json::from_slice(body)
         .unwrap_or_else(|_| url::form_urlencoded::parse(body).collect::<Value>());

@@ -1,17 +1,17 @@
 //! The host side of everything that leaves the box over the network.
 //!
-//! Nothing here holds policy: the proxy asks an [`Admit`], and the broker a [`Credential`].
+//! Nothing here holds policy: the proxy asks an [`Admit`], and the broker asks a [`Credential`].
 
 mod broker;
-mod chain;
 mod dialer;
 mod download;
-mod echo;
 mod fetch;
+mod host_proxy;
 pub mod http;
 mod intercept;
 mod issuers;
 mod proxy;
+mod redact;
 mod registry;
 mod remote;
 mod route;
@@ -24,11 +24,11 @@ mod upstream;
 
 pub use broker::{Broker, Credential, serve_broker};
 pub use dialer::Dialer;
-pub use echo::Secrets;
 pub use fetch::{fetch, post};
 pub use intercept::BoxCertificate;
 pub use issuers::{Issued, Issuers, Ledger, serve_proxy_with_issuers};
 pub use proxy::{Admit, serve_proxy, serve_proxy_on};
+pub use redact::Secrets;
 pub use registry::{Registries, serve_npm_proxy, serve_registry_port};
 pub use remote::{Mailboxes, Remote, Transport, Usher, serve_remotes};
 pub use route::Route;

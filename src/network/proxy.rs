@@ -1,4 +1,4 @@
-//! The HTTP proxy that is the box's way out.
+//! The HTTP proxy through which the box reaches the network.
 
 use std::cell::Cell;
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 
-use super::dialer::{Duplex, Endpoint, Scheme, Stream, Way};
+use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
 use super::download::{self, Download};
 use super::http::{self, Body, ClientEof, Refusal};
 use super::upstream::Upstream;
@@ -23,11 +23,12 @@ use crate::base::denial::Denial;
 use crate::base::error::Error;
 use crate::base::net::{AddressClass, Destination, Host, Reach};
 
+/// The gate, as the proxy sees it.
 pub trait Admit {
-    /// May wait for minutes while the user is asked.
+    /// Decides whether the box may connect. May wait for minutes while the user is asked.
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>>;
 
-    /// Has the last word on each address of an admitted destination.
+    /// Decides on each address that an admitted destination resolves to.
     fn admit_address(
         &self,
         to: &Destination,
@@ -41,7 +42,7 @@ pub async fn serve_proxy(stream: impl Duplex, gate: Rc<dyn Admit>, dialer: Rc<Di
     serve_proxy_on(stream, None, gate, dialer).await;
 }
 
-/// `socket` is another descriptor of `stream`, if that is a plain socket.
+/// `socket` is a duplicate descriptor of `stream`, if that is a plain socket. It allows splicing.
 pub async fn serve_proxy_on(
     stream: impl Duplex,
     socket: Option<OwnedFd>,
@@ -65,12 +66,13 @@ pub(super) struct Proxy {
     pub dialer: Rc<Dialer>,
     pub upstream: Upstream,
     tunnel: Cell<Option<Tunnel>>,
-    clients_socket: Cell<Option<OwnedFd>>,
-    /// Only during the first request: later, hyper may hold bytes that a download would overtake.
-    hand_over: Cell<Option<oneshot::Sender<Download>>>,
+    client_socket: Cell<Option<OwnedFd>>,
+    /// Hands a long response to `serve` for splicing. It is set only during the first request:
+    /// later, hyper may still hold earlier bytes, which the download would overtake.
+    download_sender: Cell<Option<oneshot::Sender<Download>>>,
 }
 
-/// Opens once the answer to its CONNECT is written.
+/// A tunnel that starts once the response to its CONNECT is written.
 struct Tunnel {
     client: OnUpgrade,
     server: Stream,
@@ -79,12 +81,12 @@ struct Tunnel {
 
 impl Proxy {
     pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>) -> Self {
-        let (upstream, tunnel, clients_socket, hand_over) = Default::default();
-        Self { gate, dialer, upstream, tunnel, clients_socket, hand_over }
+        let (upstream, tunnel, client_socket, download_sender) = Default::default();
+        Self { gate, dialer, upstream, tunnel, client_socket, download_sender }
     }
 
-    pub fn with_socket(self, clients_socket: Option<OwnedFd>) -> Self {
-        Self { clients_socket: clients_socket.into(), ..self }
+    pub fn with_socket(self, client_socket: Option<OwnedFd>) -> Self {
+        Self { client_socket: client_socket.into(), ..self }
     }
 
     /// Answers requests until the connection ends, becomes a tunnel or has carried a long download.
@@ -93,18 +95,19 @@ impl Proxy {
         stream: impl Duplex,
         answer: impl AsyncFn(Request<Incoming>) -> Result<Response<Body>, Refusal>,
     ) {
-        let (hand_over, handed_over) = oneshot::channel();
-        let socket = self.clients_socket.take();
-        self.hand_over.set(socket.is_some().then_some(hand_over));
-        // It outlives a download, since `stream` is what the box's connections are counted by.
+        let (download_sender, download_receiver) = oneshot::channel();
+        let socket = self.client_socket.take();
+        self.download_sender.set(socket.is_some().then_some(download_sender));
+        // `serving` outlives a download, because it owns `stream`, which counts as one of the box's
+        // connections.
         let serving = pin!(http::serve(stream, ClientEof::StillListening, async |request| {
             let answer = answer(request).await;
-            self.hand_over.take();
+            self.download_sender.take();
             answer
         }));
         tokio::select! {
-            () = serving => self.clients_socket.set(socket),
-            Ok(download) = handed_over => if let Some(socket) = socket
+            () = serving => self.client_socket.set(socket),
+            Ok(download) = download_receiver => if let Some(socket) = socket
                 && let Err(cause) = download.deliver(socket).await
             {
                 tracing::debug!("a download broke: {cause}");
@@ -118,15 +121,15 @@ impl Proxy {
         if let Some(Tunnel { client, server, to }) = self.tunnel.take()
             && let Ok(client) = client.await
         {
-            tunnel::join(TokioIo::new(client), server, &to, self.clients_socket.take()).await;
+            tunnel::join(TokioIo::new(client), server, &to, self.client_socket.take()).await;
         }
     }
 
     pub async fn connect(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
         let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
         let target = Endpoint { scheme: Scheme::Https, to };
-        let way = self.admitted_way(&target).await?;
-        let server = self.dialer.tunnel(&target.to, &way).await?;
+        let hop = self.admit_and_resolve(&target).await?;
+        let server = self.dialer.tunnel(&target.to, &hop).await?;
         let client = hyper::upgrade::on(request);
         self.tunnel.set(Some(Tunnel { client, server, to: target.to }));
         Ok(Response::new(http::whole("")))
@@ -137,15 +140,15 @@ impl Proxy {
         target: &Endpoint,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        // The host's own proxy could answer with the request, and its password in that.
+        // The host's own proxy could echo the request, including that proxy's password.
         if request.method().as_str().eq_ignore_ascii_case("TRACE") {
             return Err(Refusal::Malformed("TRACE is not passed on".to_owned()));
         }
-        let way = self.admitted_way(target).await?;
+        let hop = self.admit_and_resolve(target).await?;
         http::remove_hop_by_hop(request.headers_mut());
-        // An upload may go on while its answer comes, and hyper has to carry that.
+        // An upload may continue while the response arrives, which only hyper can handle.
         let is_plain_fetch = target.scheme == Scheme::Http && request.body().is_end_stream();
-        let response = self.upstream.send(&self.dialer, target, &way, request).await?;
+        let response = self.upstream.send(&self.dialer, target, &hop, request).await?;
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             let error = Error::new(format!("the host's proxy answered {}", response.status()));
             return Err(error
@@ -153,32 +156,38 @@ impl Proxy {
                 .into());
         }
         if let Some(length) = download::length_if_long(&response).filter(|_| is_plain_fetch)
-            && let Some(hand_over) = self.hand_over.take()
+            && let Some(download_sender) = self.download_sender.take()
         {
-            _ = hand_over.send(Download { response, length, rest: self.upstream.reclaim().await });
+            _ = download_sender.send(Download {
+                response,
+                length,
+                rest: self.upstream.reclaim().await,
+            });
             return std::future::pending().await;
         }
         Ok(response.map(Either::Left))
     }
 
-    /// The gate comes before the resolver, since a look-up alone can carry data out.
-    pub async fn admitted_way(&self, target: &Endpoint) -> Result<Way, Refusal> {
+    /// Asks the gate, then resolves the name. The order matters: a DNS query alone can leak data.
+    pub async fn admit_and_resolve(&self, target: &Endpoint) -> Result<NextHop, Refusal> {
         let to = &target.to;
         let reach = self.gate.admit(to.clone()).await?;
-        let mut way = self.dialer.find(target).await?;
-        match (&mut way, &to.host) {
-            (Way::Direct(addresses), _) => *addresses = passing(&*self.gate, to, reach, addresses)?,
-            (Way::Chained(_), Host::Address(address)) => {
+        let mut hop = self.dialer.next_hop(target).await?;
+        match (&mut hop, &to.host) {
+            (NextHop::Direct(addresses), _) => {
+                *addresses = admitted_addresses(&*self.gate, to, reach, addresses)?
+            }
+            (NextHop::Proxy(_), Host::Address(address)) => {
                 self.gate.admit_address(to, to, reach, AddressClass::of(*address))?;
             }
-            (Way::Chained(_), _) => {}
+            (NextHop::Proxy(_), _) => {}
         }
-        Ok(way)
+        Ok(hop)
     }
 }
 
 /// The addresses that the gate passes, or its first denial if it passes none.
-fn passing(
+fn admitted_addresses(
     gate: &dyn Admit,
     to: &Destination,
     reach: Reach,

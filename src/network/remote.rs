@@ -1,5 +1,5 @@
-//! Fronts MCP servers that speak HTTP. The box knows each by a number alone: its URL, which may hold
-//! a token too, and its headers stay on the host.
+//! A reverse proxy for MCP servers that speak HTTP. The box knows each server only by a number. The
+//! server's headers and its URL, which may hold a token too, stay on the host.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,8 +14,8 @@ use url::Url;
 
 use super::Dialer;
 use super::dialer::{Duplex, Endpoint};
-use super::echo::Secrets;
 use super::http::{self, Body, ClientEof, Refusal, whole};
+use super::redact::Secrets;
 use super::upstream::Upstream;
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
@@ -24,7 +24,7 @@ use crate::base::net::Destination;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const MAX_OPENING_BYTES: usize = 16 << 10;
-const MAX_MAILBOXES: usize = 256;
+const MAX_SSE_ENDPOINTS: usize = 256;
 
 type AnyBody = UnsyncBoxBody<Bytes, http::BodyError>;
 
@@ -39,42 +39,42 @@ pub struct Remote {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Transport {
     Streamable,
-    /// The first event of its stream says where messages go.
+    /// The server's first event names the URL to post messages to.
     Sse,
 }
 
-/// Where an SSE server has said that each stream's messages go.
+/// The URLs that an SSE server has named for messages, by the number that the box knows each by.
 #[derive(Default)]
 pub struct Mailboxes(RefCell<BTreeMap<u64, Url>>);
 
-/// Stands between one box and one server.
+/// The policy for one box's use of one server.
 pub trait Usher {
     fn remote(&self) -> Option<(&Remote, &Mailboxes)>;
     async fn admit(&self, to: &Destination) -> Result<(), Denial>;
-    /// The message as the server may have it, or the answer in its place.
+    /// Returns the message to send to the server, or else the answer to give in the server's place.
     async fn screen(&self, message: &[u8]) -> Result<String, String>;
     fn report(&self, failure: &Error);
 }
 
-pub async fn serve_remotes<U: Usher>(
+pub async fn serve_remotes<P: Usher>(
     stream: impl Duplex,
     dialer: &Dialer,
-    find: impl Fn(&str) -> Option<U>,
+    find: impl Fn(&str) -> Option<P>,
 ) {
     let upstream = Upstream::default();
     http::serve(stream, ClientEof::Cancels, async |request| {
         let path = request.uri().path().trim_start_matches('/').to_owned();
-        let (number, mailbox) = path.split_once('/').unwrap_or((&path, ""));
-        let usher = find(number);
-        let Some((usher, (remote, mailboxes))) =
-            usher.as_ref().and_then(|usher| Some((usher, usher.remote()?)))
+        let (number, endpoint_id) = path.split_once('/').unwrap_or((&path, ""));
+        let policy = find(number);
+        let Some((policy, (remote, endpoints))) =
+            policy.as_ref().and_then(|policy| Some((policy, policy.remote()?)))
         else {
-            return Ok(bare(StatusCode::NOT_FOUND));
+            return Ok(empty_response(StatusCode::NOT_FOUND));
         };
-        let visit = Visit { usher, remote, mailboxes, number, dialer, upstream: &upstream };
-        let answer = visit.answer(request, mailbox).await;
+        let exchange = Exchange { policy, remote, endpoints, number, dialer, upstream: &upstream };
+        let answer = exchange.answer(request, endpoint_id).await;
         if let Err(Refusal::Failed(error)) = &answer {
-            usher.report(error);
+            policy.report(error);
         }
         answer
     })
@@ -99,33 +99,33 @@ impl Remote {
     }
 }
 
-struct Visit<'a, U> {
-    usher: &'a U,
+struct Exchange<'a, P> {
+    policy: &'a P,
     remote: &'a Remote,
-    mailboxes: &'a Mailboxes,
+    endpoints: &'a Mailboxes,
     number: &'a str,
     dialer: &'a Dialer,
     upstream: &'a Upstream,
 }
 
-impl<U: Usher> Visit<'_, U> {
+impl<P: Usher> Exchange<'_, P> {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        mailbox: &str,
+        endpoint_id: &str,
     ) -> Result<Response<AnyBody>, Refusal> {
         let (head, body) = request.into_parts();
-        let Some(url) = self.url_for(&head.method, mailbox) else {
-            return Ok(bare(StatusCode::METHOD_NOT_ALLOWED));
+        let Some(url) = self.url_for(&head.method, endpoint_id) else {
+            return Ok(empty_response(StatusCode::METHOD_NOT_ALLOWED));
         };
-        self.usher.admit(&self.remote.target.to).await?;
+        self.policy.admit(&self.remote.target.to).await?;
         let mut message = String::new();
         if head.method == Method::POST {
             let sent = http::read_body(body, MAX_MESSAGE_BYTES).await;
             let sent = sent.map_err(|why| Refusal::Malformed(why.to_string()))?;
-            match self.usher.screen(&sent).await {
+            match self.policy.screen(&sent).await {
                 Ok(screened) => message = screened,
-                Err(answer) => return Ok(self.in_servers_place(answer)),
+                Err(answer) => return Ok(self.answer_for_server(answer)),
             }
         }
 
@@ -141,22 +141,24 @@ impl<U: Usher> Visit<'_, U> {
         // Clients probe for newer versions of the protocol, and older servers answer that with 400.
         if is_opening && !status.is_success() && status != StatusCode::BAD_REQUEST {
             let failure = Error::new(format!("{target} answered {status}"));
-            self.usher.report(&failure.fix("check its URL in the editor"));
+            self.policy.report(&failure.fix("check its URL in the editor"));
         }
         match (head.method == Method::GET && status.is_success(), self.remote.transport) {
             // The URL may come from a repository, and must not make a page of the host readable.
-            (true, _) if !is_event_stream(&response) => Ok(bare(StatusCode::METHOD_NOT_ALLOWED)),
-            (true, Transport::Sse) => Ok(self.with_own_mailbox(response).await?),
+            (true, _) if !is_event_stream(&response) => {
+                Ok(empty_response(StatusCode::METHOD_NOT_ALLOWED))
+            }
+            (true, Transport::Sse) => Ok(self.rewrite_endpoint(response).await?),
             _ => Ok(response.map(BodyExt::boxed_unsync)),
         }
     }
 
-    fn url_for(&self, method: &Method, mailbox: &str) -> Option<Url> {
-        match (self.remote.transport, method, mailbox) {
+    fn url_for(&self, method: &Method, endpoint_id: &str) -> Option<Url> {
+        match (self.remote.transport, method, endpoint_id) {
             (Transport::Streamable, &Method::GET | &Method::POST | &Method::DELETE, "")
             | (Transport::Sse, &Method::GET, "") => Some(self.remote.url.clone()),
             (Transport::Sse, &Method::POST, _) => {
-                self.mailboxes.0.borrow().get(&mailbox.parse().ok()?).cloned()
+                self.endpoints.0.borrow().get(&endpoint_id.parse().ok()?).cloned()
             }
             _ => None,
         }
@@ -183,7 +185,7 @@ impl<U: Usher> Visit<'_, U> {
 
         let target = &self.remote.target;
         let response = self.upstream.resolve_and_send(self.dialer, target, request).await?;
-        let mut response = Secrets::new(self.remote.headers.values()).keep_out_of(response).await;
+        let mut response = Secrets::new(self.remote.headers.values()).redact(response).await;
         // A redirect or an error page could spell out the URL. The protocol's own errors come as 400.
         response.headers_mut().remove(header::LOCATION);
         if !response.status().is_success() && response.status() != StatusCode::BAD_REQUEST {
@@ -193,8 +195,9 @@ impl<U: Usher> Visit<'_, U> {
         Ok(response)
     }
 
-    /// An SSE client takes answers only from its stream, but fails a call whose POST is refused.
-    fn in_servers_place(&self, answer: String) -> Response<AnyBody> {
+    /// Answers for the server. An SSE client reads answers only from its stream, but fails a call
+    /// whose POST is refused, so it gets a 403.
+    fn answer_for_server(&self, answer: String) -> Response<AnyBody> {
         let status = match self.remote.transport {
             Transport::Sse => StatusCode::FORBIDDEN,
             Transport::Streamable => StatusCode::OK,
@@ -202,7 +205,8 @@ impl<U: Usher> Visit<'_, U> {
         http::json_response(status, answer).map(BodyExt::boxed_unsync)
     }
 
-    async fn with_own_mailbox(&self, response: Response<Body>) -> Result<Response<AnyBody>> {
+    /// Replaces the URL in the stream's first event, which may hold a token, with a local path.
+    async fn rewrite_endpoint(&self, response: Response<Body>) -> Result<Response<AnyBody>> {
         let unusable = || {
             Error::new("its event stream names no address of its own for messages")
                 .fix("check in the editor that it is an SSE server")
@@ -220,13 +224,13 @@ impl<U: Usher> Visit<'_, U> {
         let url = self.remote.url.join(&String::from_utf8_lossy(address)).ok();
         let url = url.filter(|url| url.origin() == self.remote.url.origin());
 
-        let mut mailboxes = self.mailboxes.0.borrow_mut();
-        let mailbox = mailboxes.last_key_value().map_or(0, |(last, _)| last + 1);
-        mailboxes.insert(mailbox, url.ok_or_else(unusable)?);
-        if mailboxes.len() > MAX_MAILBOXES {
-            mailboxes.pop_first();
+        let mut endpoints = self.endpoints.0.borrow_mut();
+        let endpoint_id = endpoints.last_key_value().map_or(0, |(last, _)| last + 1);
+        endpoints.insert(endpoint_id, url.ok_or_else(unusable)?);
+        if endpoints.len() > MAX_SSE_ENDPOINTS {
+            endpoints.pop_first();
         }
-        let event = format!("event: endpoint\ndata: /{}/{mailbox}\n", self.number);
+        let event = format!("event: endpoint\ndata: /{}/{endpoint_id}\n", self.number);
         let first = Frame::data(Bytes::from([event.as_bytes(), rest].concat()));
         head.headers.remove(header::CONTENT_LENGTH);
         let frames = stream::iter([first]).map(Ok).chain(http_body_util::BodyStream::new(body));
@@ -248,7 +252,7 @@ fn is_event_stream(response: &Response<Body>) -> bool {
     kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
 }
 
-fn bare(status: StatusCode) -> Response<AnyBody> {
+fn empty_response(status: StatusCode) -> Response<AnyBody> {
     let mut response = Response::new(whole("").boxed_unsync());
     *response.status_mut() = status;
     response

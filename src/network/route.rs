@@ -90,7 +90,7 @@ impl TryFrom<String> for Route {
     }
 }
 
-/// The segments of a path that stays where it points, however a server decodes or tidies it.
+/// The segments of a path that means the same however a server decodes or normalises it.
 pub(super) struct PlainPath<'a>(Vec<&'a str>);
 
 impl<'a> PlainPath<'a> {

@@ -16,7 +16,7 @@ use crate::base::net::Host;
 
 pub(super) struct Tls {
     roots: Roots,
-    /// Made at first use: reading the system's certificates would slow every start.
+    /// Created on first use, since reading the system's certificates would slow every start.
     connector: OnceCell<TlsConnector>,
 }
 

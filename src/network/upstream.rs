@@ -1,4 +1,4 @@
-//! The far side of one HTTP hop: passing requests on to a server.
+//! Sends HTTP requests on to a server.
 
 use std::cell::Cell;
 
@@ -9,11 +9,11 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::dialer::{Dialer, Endpoint, Stream, Way};
+use super::dialer::{Dialer, Endpoint, NextHop, Stream};
 use super::http::{Body, remove_hop_by_hop};
 use crate::base::error::{Context, Result};
 
-/// It serves one client connection, and keeps its last connection for the next request.
+/// The server side of one client connection. It keeps its last connection for the next request.
 #[derive(Default)]
 pub(super) struct Upstream {
     last: Cell<Option<Connection>>,
@@ -41,7 +41,7 @@ impl Upstream {
         target: &Endpoint,
         request: Request<Body>,
     ) -> Result<Response<Incoming>> {
-        self.send(dialer, target, &dialer.find(target).await?, request).await
+        self.send(dialer, target, &dialer.next_hop(target).await?, request).await
     }
 
     /// Sends `request` to `target`, whatever host the request itself names.
@@ -49,11 +49,11 @@ impl Upstream {
         &self,
         dialer: &Dialer,
         target: &Endpoint,
-        way: &Way,
+        hop: &NextHop,
         request: Request<Body>,
     ) -> Result<Response<Incoming>> {
         let doing = format!("no answer from {}", target.to);
-        let mut request = addressed(request, target, way)?;
+        let mut request = address_to(request, target, hop)?;
         if let Some(mut idle) = self.last.take().filter(|idle| idle.target == *target)
             && idle.sender.ready().await.is_ok()
         {
@@ -66,13 +66,14 @@ impl Upstream {
                 },
             }
         }
-        let stream = dialer.open(target, way).await?;
+        let stream = dialer.open(target, hop).await?;
         let mut fresh = Connection::start(target, stream).await.context(&doing)?;
         let response = fresh.sender.send_request(request).await.context(&doing)?;
         Ok(self.answered(fresh, response))
     }
 
-    /// The last answer's body ends where this goes on. `None` if the connection is over.
+    /// Takes the connection back from hyper. The last response's body ends early, and its remaining
+    /// bytes come from the result. `None` if the connection has closed.
     pub async fn reclaim(&self) -> Option<Reclaimed> {
         let Connection { stop, task, sender: _open, .. } = self.last.take()?;
         stop.send(()).ok()?;
@@ -106,7 +107,7 @@ impl Connection {
     }
 }
 
-fn addressed(request: Request<Body>, target: &Endpoint, way: &Way) -> Result<Request<Body>> {
+fn address_to(request: Request<Body>, target: &Endpoint, hop: &NextHop) -> Result<Request<Body>> {
     const DOING: &str = "cannot address the request";
     let (mut head, body) = request.into_parts();
     let authority = target.authority();
@@ -114,7 +115,7 @@ fn addressed(request: Request<Body>, target: &Endpoint, way: &Way) -> Result<Req
     if let Some(query) = head.uri.query() {
         uri = format!("{uri}?{query}");
     }
-    if let Some(proxy) = way.forwarding_proxy(target) {
+    if let Some(proxy) = hop.forwarding_proxy(target) {
         uri = format!("http://{authority}{uri}");
         if let Some(authorization) = &proxy.authorization {
             head.headers.insert(header::PROXY_AUTHORIZATION, authorization.clone());

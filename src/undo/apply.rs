@@ -1,5 +1,5 @@
-//! Carries a plan out. Every change goes through a recorder, so that the undo can be undone, and can
-//! be taken up again after a kill. A path that has changed since the plan was made is left alone.
+//! Carries out a plan. Every change is recorded, so the undo can itself be undone, or resumed after
+//! a kill. A path that has changed since the plan was made is left alone.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -13,16 +13,16 @@ use super::areas::CACHE_TAG;
 use super::contents::Contents;
 use super::disk::{self, FileKey, Status};
 use super::git::GitFile;
-use super::plan::{How, Step};
+use super::plan::{Method, Step};
 use super::record::{ContentId, Node, Record, Time, Version};
-use super::recorder::{Recorder, Terms};
+use super::recorder::{RecordOptions, Recorder};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::kernel::open_no_links;
 use crate::workspace::Action;
 
-/// A long copy is recorded piece by piece, so that it still counts as pending when a kill ends it.
-const PIECE_BYTES: u64 = 8 << 20;
-const OWNERS_RIGHTS: u32 = 0o700;
+/// A long copy is recorded in chunks, so that it still counts as pending if a kill interrupts it.
+const CHUNK_BYTES: u64 = 8 << 20;
+const OWNER_RWX: u32 = 0o700;
 
 type Phase<'a> = fn(&mut Applier<'a>, &Path, &Step) -> io::Result<()>;
 
@@ -30,7 +30,7 @@ type Phase<'a> = fn(&mut Applier<'a>, &Path, &Step) -> io::Result<()>;
 pub struct Outcome {
     /// The paths that changed after the plan was made.
     pub left_alone: BTreeSet<PathBuf>,
-    /// With the reason.
+    /// The paths that could not be restored, each with its error.
     pub failed: BTreeMap<PathBuf, String>,
 }
 
@@ -41,7 +41,7 @@ pub struct Applier<'a> {
     roots: [PathBuf; 1],
     steps: BTreeMap<PathBuf, Step>,
     sources: HashMap<ContentId, PathBuf>,
-    /// The files that have got their old contents back under one of their names.
+    /// The hard-linked files whose old contents are already back, through one of their names.
     overwritten: HashSet<FileKey>,
     last_time: Time,
 }
@@ -54,18 +54,19 @@ impl<'a> Applier<'a> {
     }
 
     fn record<T>(&mut self, action: Action, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let terms = Terms { roots: &self.roots, ..Terms::default() };
-        self.recorder.record(&action, &terms, act).map_err(|unkept| unkept.error)?
+        let options = RecordOptions { roots: &self.roots, ..RecordOptions::default() };
+        self.recorder.record(&action, &options, act).map_err(|failure| failure.error)?
     }
 
-    /// Lets the owner into each folder above the record's paths. The next plan sets the modes back.
-    pub fn open_folders(&mut self, record: &Record) -> io::Result<()> {
+    /// Gives the owner access to each folder that holds a recorded path. The next plan restores the
+    /// modes.
+    pub fn unlock_folders(&mut self, record: &Record) -> io::Result<()> {
         let folders = record.changes.iter().flat_map(|change| change.path.parent());
         for folder in folders.collect::<BTreeSet<_>>() {
             if let Ok(Status { node: Node::Directory { mode }, .. }) = Status::of(folder)
-                && mode & OWNERS_RIGHTS != OWNERS_RIGHTS
+                && mode & OWNER_RWX != OWNER_RWX
             {
-                self.set_mode(folder, mode | OWNERS_RIGHTS)?;
+                self.set_mode(folder, mode | OWNER_RWX)?;
             }
         }
         Ok(())
@@ -79,7 +80,7 @@ impl<'a> Applier<'a> {
         self.run_phase(planned.keys(), Self::save_source);
         self.run_phase(planned.keys().rev(), Self::clear);
         self.run_phase(planned.keys(), Self::overwrite);
-        self.run_phase(planned.keys(), Self::put_back);
+        self.run_phase(planned.keys(), Self::restore);
         for (path, step) in planned.iter().rev() {
             if !self.outcome.failed.contains_key(path) && !self.outcome.left_alone.contains(path) {
                 self.finish(path, step).unwrap_or_else(|error| self.fail(path, &error));
@@ -119,21 +120,24 @@ impl<'a> Applier<'a> {
         !disk::exists(path) && path.parent().is_some_and(is_folder)
     }
 
-    /// So that moved files can go straight back, before the folders that they are in are removed.
+    /// Creates a folder whose name is free. This comes first, so that moved files can be renamed
+    /// back before the folders that now hold them are removed.
     fn make_free_folder(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         if step.to.is_directory() && Self::is_free(path) {
-            self.put_back(path, step)
+            self.restore(path, step)
         } else {
             Ok(())
         }
     }
 
-    /// Renames a moved file back, if its old name is free. That frees a name in turn.
+    /// Renames a moved file back if its old name is free, then does the same for the name that
+    /// frees.
     fn move_back(&mut self, path: &Path, _: &Step) -> io::Result<()> {
         let mut path = path.to_owned();
         while let Some(id) = self.steps.get(&path).and_then(|step| step.to.id())
             && let Some(source) = self.sources.get(&id).cloned()
-            && let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode)
+            && let Some(leaving) =
+                self.steps.get(&source).filter(|step| step.method != Method::SetMode)
             && Self::is_free(&path)
             && self.check(&source, leaving).is_ok()
             && self.rename(&source, &path).is_ok()
@@ -146,33 +150,36 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// Contents that are only in a file which is about to go are copied first, as after a swap.
+    /// Backs up needed contents whose only file is about to be replaced, as after two files
+    /// swapped.
     fn save_source(&mut self, _: &Path, step: &Step) -> io::Result<()> {
-        let Some(version) = step.to.version().filter(|_| step.how != How::SetMode) else {
+        let Some(version) = step.to.version().filter(|_| step.method != Method::SetMode) else {
             return Ok(());
         };
         let Some(source) = self.sources.get(&version.id).cloned() else { return Ok(()) };
-        let Some(leaving) = self.steps.get(&source).filter(|step| step.how != How::SetMode) else {
+        let Some(leaving) = self.steps.get(&source).filter(|step| step.method != Method::SetMode)
+        else {
             return Ok(());
         };
         let copy = self.contents.history.copy_of(version.id);
         let found = self.check(&source, leaving);
         let save = |found: Status| {
-            // Only the file itself is still joined to its other names when it comes back.
-            let draft = copy.with_extension("link");
+            // A hard link stays joined to the file's other names when it comes back. A copy would
+            // not.
+            let temp = copy.with_extension("link");
             let link =
-                || disk::link_out(&source, &draft).and_then(|()| std::fs::rename(&draft, &copy));
+                || disk::link_out(&source, &temp).and_then(|()| std::fs::rename(&temp, &copy));
             let is_saved =
                 found.links > 1 && link().is_ok() || self.contents.copy(version).is_some();
             if is_saved { Ok(()) } else { disk::copy_out(&source, &copy) }
         };
-        // The source must stay too, if that fails.
+        // If the backup fails, the source must be left in place too.
         found.and_then(save).inspect_err(|error| self.fail(&source, error))?;
         self.sources.remove(&version.id);
         Ok(())
     }
 
-    /// Removes what is in the way. A file or link that another replaces goes in that same step.
+    /// Removes what is in the way. A file or link that another replaces is left for `restore`.
     fn clear(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         let is_in_the_way =
             step.to == Node::Absent || step.from.is_directory() != step.to.is_directory();
@@ -184,8 +191,9 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
+    /// Writes the old contents into a hard-linked file in place, so that all its names get them.
     fn overwrite(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let Some(version) = step.to.version().filter(|_| step.how == How::Overwrite) else {
+        let Some(version) = step.to.version().filter(|_| step.method == Method::Overwrite) else {
             return Ok(());
         };
         let now = self.check(path, step)?;
@@ -210,21 +218,22 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    fn put_back(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+    fn restore(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         if step.to != Node::Absent {
             self.check(path, step)?;
         }
-        match (&step.to, &step.how) {
-            (Node::Absent, _) | (_, How::SetMode) => {}
+        match (&step.to, &step.method) {
+            (Node::Absent, _) | (_, Method::SetMode) => {}
             (Node::Directory { mode }, _) => {
-                let ((parent, name), mode) = (disk::parent(path)?, mode | OWNERS_RIGHTS);
+                let ((parent, name), mode) = (disk::parent(path)?, mode | OWNER_RWX);
                 let mode = Mode::from_raw_mode(mode as fs::RawMode);
                 self.record(Action::Create(path), || Ok(fs::mkdirat(parent, name, mode)?))?;
             }
-            _ if self.return_original(path, step) => {}
-            _ => self.replace_by_draft(path, step)?,
+            _ if self.restore_linked(path, step) => {}
+            _ => self.replace_via_temp(path, step)?,
         }
-        if let Some(id) = step.to.id().filter(|_| !matches!(step.how, How::Merge(_) | How::SetMode))
+        if let Some(id) =
+            step.to.id().filter(|_| !matches!(step.method, Method::Merge(_) | Method::SetMode))
         {
             self.sources.insert(id, path.to_owned());
         }
@@ -232,8 +241,9 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// A file that was kept by a link comes back itself, which needs no room. Returns whether it did.
-    fn return_original(&mut self, path: &Path, step: &Step) -> bool {
+    /// Renames back a file that was kept by a hard link, which needs no space. Returns whether it
+    /// did.
+    fn restore_linked(&mut self, path: &Path, step: &Step) -> bool {
         let Some(version) = step.to.version() else { return false };
         let kept = self.contents.history.copy_of(version.id);
         let is_original = Status::of(&kept).is_ok_and(|it| it.key.1 == version.inode);
@@ -247,77 +257,80 @@ impl<'a> Applier<'a> {
             && self.record(Action::Replace(path), rename).is_ok()
     }
 
-    /// Renaming a draft never writes through a link, hard or soft.
-    fn replace_by_draft(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let draft = match self.recorder.record.git_file(path) {
-            // This is git's own lock, so neither overwrites what the other is writing.
+    /// Writes a temporary file and renames it, which never writes through a hard or symbolic link.
+    fn replace_via_temp(&mut self, path: &Path, step: &Step) -> io::Result<()> {
+        let temp = match self.recorder.record.git_file(path) {
+            // This is git's own lock file, so undo and git cannot overwrite each other's work.
             Some((_, GitFile::Ref(_) | GitFile::PackedRefs | GitFile::Index)) => {
                 path.with_added_extension("lock")
             }
-            // The filtered view keeps a box out of a new file with this ending.
+            // The filtered view keeps the box out of a new file whose name ends like this.
             _ => path.with_file_name(format!(".boxgate-{}.tmp", uuid::Uuid::now_v7().simple())),
         };
-        if disk::exists(&draft) {
+        if disk::exists(&temp) {
             return Err(io::Error::other("git has locked it"));
         }
-        let placed = self.write_draft(&draft, step).and_then(|()| {
+        let placed = self.write_temp(&temp, step).and_then(|()| {
             self.check(path, step)?;
-            self.rename(&draft, path)
+            self.rename(&temp, path)
         });
         placed.inspect_err(|error| {
-            if error.kind() != ErrorKind::AlreadyExists && self.remove(&draft, false).is_err() {
-                // The disk is too full to record even that.
-                _ = disk::parent(&draft)
+            if error.kind() != ErrorKind::AlreadyExists && self.remove(&temp, false).is_err() {
+                // The disk is too full even to record the removal.
+                _ = disk::parent(&temp)
                     .map(|(parent, name)| fs::unlinkat(parent, name, AtFlags::empty()));
             }
         })
     }
 
-    fn write_draft(&mut self, draft: &Path, step: &Step) -> io::Result<()> {
-        let (parent, name) = disk::parent(draft)?;
+    fn write_temp(&mut self, temp: &Path, step: &Step) -> io::Result<()> {
+        let (parent, name) = disk::parent(temp)?;
         let (version, mode) = match &step.to {
             Node::File { version, mode } => (*version, *mode),
             Node::Link { target } => {
                 return self
-                    .record(Action::Create(draft), || Ok(fs::symlinkat(target, parent, name)?));
+                    .record(Action::Create(temp), || Ok(fs::symlinkat(target, parent, name)?));
             }
             #[cfg(target_os = "linux")]
             Node::Special { mode } => {
                 let (kind, mode) = (fs::FileType::from_raw_mode(*mode), Mode::from_raw_mode(*mode));
-                return self.record(Action::Create(draft), || {
+                return self.record(Action::Create(temp), || {
                     Ok(fs::mknodat(parent, name, kind, mode, 0)?)
                 });
             }
             _ => return Err(ErrorKind::Unsupported.into()),
         };
-        let source =
-            self.sources.get(&version.id).cloned().filter(|_| !matches!(step.how, How::Merge(_)));
+        let source = self
+            .sources
+            .get(&version.id)
+            .cloned()
+            .filter(|_| !matches!(step.method, Method::Merge(_)));
         if let Some(from) = &source {
             let (folder, linked) = disk::parent(from)?;
             let link = || Ok(fs::linkat(folder, linked, &parent, name, AtFlags::empty())?);
-            if self.record(Action::Link { from, to: draft }, link).is_ok() {
+            if self.record(Action::Link { from, to: temp }, link).is_ok() {
                 return Ok(());
             }
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || Ok(File::from(fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?));
-        let file = self.record(Action::Create(draft), create)?;
-        if let How::Merge(bytes) = &step.how {
-            self.fill(draft, &file, bytes.as_slice())?;
+        let file = self.record(Action::Create(temp), create)?;
+        if let Method::Merge(bytes) = &step.method {
+            self.fill(temp, &file, bytes.as_slice())?;
         } else {
             let source = source
                 .map_or_else(|| self.open_copy(version), |it| open_regular_without_links(&it))?;
-            self.fill(draft, &file, &source)?;
-            self.record(Action::Attributes(draft), || {
+            self.fill(temp, &file, &source)?;
+            self.record(Action::Attributes(temp), || {
                 disk::copy_extended_attributes(&source, &file);
                 Ok(())
             })?;
         }
-        self.record(Action::Attributes(draft), || {
-            if !matches!(step.how, How::Merge(_)) {
-                disk::set_modified(draft, version.modified)?;
+        self.record(Action::Attributes(temp), || {
+            if !matches!(step.method, Method::Merge(_)) {
+                disk::set_modified(temp, version.modified)?;
             }
-            disk::set_mode(draft, mode)
+            disk::set_mode(temp, mode)
         })
     }
 
@@ -326,30 +339,32 @@ impl<'a> Applier<'a> {
     }
 
     fn fill(&mut self, path: &Path, mut file: &File, mut source: impl Read) -> io::Result<()> {
-        let mut piece = || io::copy(&mut source.by_ref().take(PIECE_BYTES), &mut file);
-        while self.record(Action::Write(path), &mut piece)? == PIECE_BYTES {}
+        let mut chunk = || io::copy(&mut source.by_ref().take(CHUNK_BYTES), &mut file);
+        while self.record(Action::Write(path), &mut chunk)? == CHUNK_BYTES {}
         Ok(())
     }
 
-    /// Sets the mode. A file that replaces other contents also gets a new time, or a build would take
-    /// its output for current.
+    /// Sets the mode. A file that replaces other contents also gets a new mtime, or build tools
+    /// would think that their output is up to date.
     fn finish(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         let now = Status::of(path)?.node;
-        let is_gits = self.recorder.record.git_file(path).is_some();
+        let is_git_path = self.recorder.record.git_file(path).is_some();
         if let Some(version) = now.version().filter(|_| step.from.version().is_some())
             && step.to.version().is_some()
-            && step.how != How::SetMode
-            && !is_gits
+            && step.method != Method::SetMode
+            && !is_git_path
         {
             self.last_time = disk::now().max(self.last_time + 1);
             let (time, retimed) = (self.last_time, &self.recorder.record.retimed);
             let first = retimed.get(&version.modified).copied();
-            self.recorder
-                .note_new_time(time, first.unwrap_or(self.contents.first_time(version.modified)));
+            self.recorder.note_new_time(
+                time,
+                first.unwrap_or(self.contents.original_time(version.modified)),
+            );
             self.record(Action::Attributes(path), || disk::set_modified(path, time))?;
         }
-        // A tag that came back along with the rest of its folder would pass for one that was there
-        // first, and put that folder beyond undo. This makes it the newest entry.
+        // A cache tag that is older than the rest of its folder marks the folder as rebuildable,
+        // and so beyond undo. Setting the mode again makes a restored tag the newest entry.
         if let Some(mode) = now.mode().filter(|_| path.ends_with(CACHE_TAG)) {
             std::thread::sleep(Duration::from_nanos(2 * disk::CLOCK_LAG));
             self.set_mode(path, mode)?;

@@ -1,5 +1,6 @@
-//! Finds the two kinds of folder that undo treats apart: git directories, and those that a tool can
-//! rebuild. The box can make any name, so a name alone must not put existing data beyond undo.
+//! Finds the two kinds of folder that undo treats specially: git directories, and those that a tool
+//! can rebuild. The box can create any name, so a name alone must not put existing data beyond
+//! undo.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -17,7 +18,7 @@ const BESIDE_CACHE_TAG: [&str; 3] = [CACHE_TAG, ".gitignore", "README.md"];
 const MAX_NOTE_BYTES: u64 = 1024;
 /// A folder named `target` is build output only beside one of these.
 const BUILD_FILES: [&str; 2] = ["Cargo.toml", "pom.xml"];
-/// What Cargo and Maven make first in there.
+/// The first entries that Cargo and Maven create in `target`.
 const FIRST_OUTPUT: [&str; 7] = [
     CACHE_TAG,
     ".rustc_info.json",
@@ -27,7 +28,7 @@ const FIRST_OUTPUT: [&str; 7] = [
     "generated-sources",
     "maven-status",
 ];
-/// A folder with a new entry of one of these names may have become another kind.
+/// Creating one of these names can change the kind of the folder that holds it.
 const MARKERS: [&str; 5] = [CACHE_TAG, "HEAD", "objects", "refs", "commondir"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,9 +53,9 @@ impl Areas {
         Self { git, known, last_rebuildable: None, git_directories, rebuildable }
     }
 
-    /// Looks at each folder from `root` down to `path`. Returns whether a tool can rebuild one.
+    /// Whether a tool can rebuild one of the folders between `root` and `path`.
     pub fn is_in_rebuildable(&mut self, root: &Path, path: &Path) -> bool {
-        // A build or an install makes thousands of changes in one folder.
+        // A shortcut, since a build or an install makes thousands of changes below one folder.
         let rest = self.last_rebuildable.as_ref().and_then(|it| {
             path.as_os_str().as_encoded_bytes().strip_prefix(it.as_os_str().as_encoded_bytes())
         });
@@ -67,7 +68,7 @@ impl Areas {
         for folder in above.into_iter().rev() {
             let area = match self.known.get(folder) {
                 Some(area) => *area,
-                None => self.learn(folder, !is_in_git && folder != root),
+                None => self.classify(folder, !is_in_git && folder != root),
             };
             match area {
                 Area::Plain => {}
@@ -81,7 +82,7 @@ impl Areas {
         false
     }
 
-    fn learn(&mut self, folder: &Path, may_be_rebuildable: bool) -> Area {
+    fn classify(&mut self, folder: &Path, may_be_rebuildable: bool) -> Area {
         let area = if is_git_directory(folder, |name| disk::exists(&folder.join(name))) {
             self.git_directories.insert(folder.to_owned());
             Area::Git
@@ -128,20 +129,21 @@ pub fn is_git_directory(folder: &Path, has: impl Fn(&str) -> bool) -> bool {
 }
 
 pub fn looks_rebuildable(folder: &Path) -> bool {
-    let is_by_name =
-        has_rebuildable_name(folder) && (!folder.ends_with("target") || was_born_as_output(folder));
-    is_by_name || was_born_a_cache(folder)
+    let is_by_name = has_rebuildable_name(folder)
+        && (!folder.ends_with("target") || was_created_as_output(folder));
+    is_by_name || was_created_as_cache(folder)
 }
 
-/// The box can put a build file beside any folder, but cannot make an entry that came first.
-/// Giving such an entry another name needs the user's consent.
-fn was_born_as_output(folder: &Path) -> bool {
-    let born =
+/// Whether the folder's oldest entry is build output. The box can put a build file beside any
+/// folder, but cannot backdate an entry, and needs the user's consent to give an old one such a
+/// name.
+fn was_created_as_output(folder: &Path) -> bool {
+    let created =
         |name: &OsString| folder.join(name).symlink_metadata().and_then(|it| it.created()).ok();
     let is_output =
-        |name: &OsString| FIRST_OUTPUT.iter().any(|it| name == *it) && born(name).is_some();
+        |name: &OsString| FIRST_OUTPUT.iter().any(|it| name == *it) && created(name).is_some();
     disk::list(folder).is_ok_and(|names| {
-        names.iter().min_by_key(|name| (born(name), !is_output(name))).is_none_or(is_output)
+        names.iter().min_by_key(|name| (created(name), !is_output(name))).is_none_or(is_output)
     })
 }
 
@@ -155,7 +157,7 @@ pub fn may_become_rebuildable(root: &Path, path: &Path) -> bool {
         && path.ancestors().take_while(|it| *it != root).any(has_sign)
 }
 
-/// Whether an old entry with this new name could make its folder pass for build output.
+/// Whether renaming an old entry to `path` could make its folder pass for build output.
 pub fn is_sign_of_output(path: &Path) -> bool {
     path.parent().is_some_and(|folder| folder.ends_with("target"))
         && FIRST_OUTPUT.iter().any(|name| path.ends_with(name))
@@ -167,20 +169,21 @@ fn has_rebuildable_name(folder: &Path) -> bool {
         || folder.ends_with("target") && BUILD_FILES.iter().any(is_beside)
 }
 
-/// A tag that came after the folder's other entries says nothing about those.
-fn was_born_a_cache(folder: &Path) -> bool {
+/// Whether the cache tag is older than the folder's contents. A later tag proves nothing about
+/// them.
+fn was_created_as_cache(folder: &Path) -> bool {
     let Ok(tag) = folder.join(CACHE_TAG).symlink_metadata() else { return false };
     let is_younger = |name: &OsStr| {
         folder.join(name).symlink_metadata().is_ok_and(|entry| {
             let is_a_note = entry.is_file() && entry.len() <= MAX_NOTE_BYTES;
             is_a_note && BESIDE_CACHE_TAG.iter().any(|it| name == *it)
-                || entry.created().is_ok_and(|born| born >= changed_at(&tag))
+                || entry.created().is_ok_and(|created| created >= changed_at(&tag))
         })
     };
     disk::list(folder).is_ok_and(|names| names.iter().all(|name| is_younger(name)))
 }
 
-/// Whether git tracks a file in there. If git cannot say, it counts as tracked.
+/// Whether git tracks a file in the folder. If git cannot say, the folder counts as tracked.
 pub fn is_tracked(git: &Git, folder: &Path) -> bool {
     let has_entries = || disk::list(folder).map_or(true, |names| !names.is_empty());
     work_tree_of(folder).is_some_and(|work_tree| {

@@ -1,4 +1,4 @@
-//! Finds the contents that records speak of, and tells whether two versions are the same.
+//! Finds the contents of recorded file versions, and tells whether two versions are the same.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,7 +10,7 @@ use super::record::{Hash, Node, ON_DISK, Time, Version};
 
 pub struct Contents<'a> {
     pub history: &'a History,
-    /// From every undo's record.
+    /// The `Record::retimed` maps of all undos, merged.
     retimed: BTreeMap<Time, Time>,
 }
 
@@ -25,22 +25,22 @@ impl<'a> Contents<'a> {
         Ok(Self { history, retimed })
     }
 
-    /// The time that a file had before any undo gave it a new one.
-    pub fn first_time(&self, time: Time) -> Time {
+    /// The mtime that a file had before any undo gave it a new one.
+    pub fn original_time(&self, time: Time) -> Time {
         self.retimed.get(&time).copied().unwrap_or(time)
     }
 
-    /// The kept copy, if there is a sound one. Copies are not synced, so a power cut can damage them.
+    /// The version's copy, if it is intact. Copies are not synced, so a power cut can damage them.
     pub fn copy(&self, version: Version) -> Option<PathBuf> {
         let copy = self.history.copy_of(version.id);
         let kept = Status::of(&copy).ok()?.node.version()?;
-        // A process of the host that has the original open can still write to it.
+        // A file kept by a hard link may change size, if a host process still has it open.
         let is_whole = kept.size == version.size || kept.inode == version.inode;
         (is_whole && version.hash.is_none_or(|hash| disk::hash(&copy).ok() == Some(hash)))
             .then_some(copy)
     }
 
-    /// The bytes of a node at `path`. The outer `None` says that they are not to be had.
+    /// The bytes of a node at `path`: `Some(None)` if it is absent, `None` if they are unavailable.
     pub fn read(&self, path: &Path, node: &Node) -> Option<Option<Vec<u8>>> {
         match node {
             Node::Absent => Some(None),
@@ -54,10 +54,10 @@ impl<'a> Contents<'a> {
         }
     }
 
-    /// Modes aside. `path` is where a node is that comes from the disk.
+    /// Compares two nodes, ignoring modes. A version with the id `ON_DISK` is read from `path`.
     pub fn are_same(&self, path: &Path, one: &Node, other: &Node) -> bool {
         let (Some(one), Some(other)) = (one.version(), other.version()) else {
-            return one.clone().with_mode(other.mode()).is_surely(other);
+            return one.clone().with_mode(other.mode()).is_same_as(other);
         };
         let source = |it: Version| match it.id {
             ON_DISK => path.to_owned(),
@@ -71,7 +71,7 @@ impl<'a> Contents<'a> {
         }
         match (can_hash(one) && can_hash(other)).then(|| hash(one).zip(hash(other))).flatten() {
             Some((one, other)) => one == other,
-            None => self.first_time(one.modified) == self.first_time(other.modified),
+            None => self.original_time(one.modified) == self.original_time(other.modified),
         }
     }
 }

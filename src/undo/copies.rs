@@ -11,15 +11,15 @@ use crate::base::host::kernel;
 
 /// What one record may spend on copies that undo needs only if the user changes the same file too.
 const SPARE_BYTES: u64 = 16 << 20;
-/// Editors and dev servers watch single source files, and would not hear of the removal of one that
-/// lives on under another name. So a file up to this size is copied, if it can be.
+/// A file up to this size is copied rather than hard-linked, if possible. Editors and dev servers
+/// watch single source files, and get no removal event for a file that still has another name.
 const SMALL_BYTES: u64 = 64 << 10;
 
 pub struct Copies {
     history: History,
     /// The contents that some path had before the box changed it.
     needed: HashSet<ContentId>,
-    /// With the room that each takes.
+    /// The contents that have a copy, each with the disk space that it takes.
     kept: HashMap<ContentId, u64>,
     room: u64,
     spare: u64,
@@ -39,8 +39,8 @@ impl Copies {
         self.needed.contains(&id) && !self.kept.contains_key(&id)
     }
 
-    /// `may_link` says that the file is about to lose its last name. Returns whether it was kept by a
-    /// link, which takes no time and no more room.
+    /// Backs up a version. `may_link` says that the file is about to lose its last name. Returns
+    /// whether the backup is a hard link, which costs neither time nor disk space.
     pub fn keep(&mut self, path: &Path, version: Version, may_link: bool) -> io::Result<bool> {
         if self.kept.contains_key(&version.id) {
             return Ok(false);
@@ -48,7 +48,7 @@ impl Copies {
         let (size, copy) = (footprint(version.size), self.history.copy_of(version.id));
         let left = self.room.checked_sub(size);
         let left = left.ok_or_else(|| io::Error::other("the turn has used up undo.budget_mib"))?;
-        // An open file can still be written.
+        // An open file can still be written, which would change a linked backup.
         let link = || may_link && !kernel::may_be_open(path) && disk::link_out(path, &copy).is_ok();
         let mut is_linked = version.size > SMALL_BYTES && link();
         if !is_linked && let Err(error) = disk::copy_out(path, &copy) {
@@ -62,10 +62,10 @@ impl Copies {
         Ok(is_linked)
     }
 
-    /// Takes room for a copy that is not essential. Returns whether there was any.
+    /// Reserves space for an optional copy. Returns whether there was enough.
     pub fn can_spare(&mut self, size: u64) -> bool {
         let left = self.spare.checked_sub(footprint(size).max(footprint(1)));
-        // It must not be the reason why an essential copy finds no room.
+        // An optional copy must never take the space that an essential one needs.
         left.filter(|_| self.room >= 2 * SPARE_BYTES).map(|left| self.spare = left).is_some()
     }
 

@@ -19,22 +19,22 @@ use crate::base::text;
 use crate::secrets::names::is_secret_name;
 
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
-/// Past this, the diff is correct but not the shortest.
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+/// After this time the search stops, and the diff is correct but not the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How the project stood at some moment of the open turn.
 pub struct Baseline(Vec<Change>);
 
-/// Files and links, relative to the workspace. What git ignores is left out.
+/// Changed files and links, relative to the workspace. What git ignores is left out.
 #[derive(Debug, Default)]
 pub struct Difference {
-    /// New ones too.
+    /// Includes new files.
     pub changed: Vec<PathBuf>,
     pub deleted: Vec<PathBuf>,
 }
 
 impl Tracker {
-    /// For the terminal. Without a number, it is of the latest turn that is not undone.
+    /// A turn's diff, for the terminal. The default is the latest turn that is not undone.
     pub fn diff(&self, number: Option<u64>, scope: Option<&dyn Scope>) -> Result<String> {
         let _lock = self.open(scope)?;
         let (history, doing) = (&self.history, "cannot read the undo history");
@@ -149,7 +149,7 @@ fn write_changes(
         };
         match text(before).and_then(|old| Ok((old, text(after)?))) {
             Ok((old, new)) => {
-                let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
+                let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&old, &new);
                 let (a, b) = (format!("a/{}", name(path)), format!("b/{}", name(path)));
                 out.push_str(&text::printable(&diff.unified_diff().header(&a, &b).to_string()));
             }

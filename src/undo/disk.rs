@@ -1,4 +1,4 @@
-//! Reaches into a project that a box may be changing meanwhile: follows no link, waits on no FIFO.
+//! File calls for a project that a box may be changing. None follows a link or waits on a FIFO.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
@@ -16,9 +16,9 @@ use crate::base::host::files::{open_regular_without_links, open_without_links};
 use crate::base::host::kernel::open_no_links;
 
 pub const SECOND: Time = 1_000_000_000;
-/// How far a file's time can lag behind the clock.
+/// How far a file's timestamps can lag behind the system clock.
 pub const CLOCK_LAG: Time = SECOND / 100;
-/// For the files of git's that are read into memory.
+/// Limits the files that `read` loads into memory.
 const MAX_READ_BYTES: u64 = 256 << 20;
 
 /// A device and an inode.
@@ -37,7 +37,7 @@ pub struct Status {
 impl Status {
     pub const ABSENT: Self = Self { node: Node::Absent, key: (0, 0), links: 0, changed: 0 };
 
-    /// `Absent` too if a file or a link stands where a folder above it should be.
+    /// The node is also `Absent` if one of the path's parents is not a real directory.
     pub fn of(path: &Path) -> io::Result<Self> {
         match parent(path).and_then(|(parent, name)| Self::at(parent, name)) {
             Err(error) if is_gone(&error) => Ok(Self::ABSENT),
@@ -83,7 +83,7 @@ impl Status {
         }
     }
 
-    /// Whether it is still what an earlier look found, its mode aside.
+    /// Whether the path still holds `earlier`, ignoring its mode.
     pub fn is_still(&self, earlier: &Node) -> bool {
         let stamp = |it: Version| (it.inode, it.size, it.modified);
         match (self.node.version(), earlier.version()) {
@@ -102,7 +102,7 @@ pub fn footprint(size: u64) -> u64 {
     size.div_ceil(4096).saturating_mul(4096)
 }
 
-/// The folder that holds `path`, and its name in there.
+/// Opens the folder that holds `path`. Also returns the last component.
 pub fn parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
     Ok((open_without_links(parent)?, name))
@@ -117,7 +117,7 @@ pub fn is_gone(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 
-/// The trouble lies with this one path, and not with the machine.
+/// Whether the error concerns only this path, unlike a full disk or a lack of descriptors.
 pub fn is_out_of_reach(error: &io::Error) -> bool {
     use Errno as E;
     let ours = [E::ACCESS, E::PERM, E::NAMETOOLONG, E::NXIO, E::INVAL, E::AGAIN, E::OPNOTSUPP];
@@ -147,7 +147,7 @@ pub fn list(directory: &Path) -> io::Result<Vec<OsString>> {
     names(open_directory(directory)?)?.collect()
 }
 
-/// Calls `visit` for all that is below `top`. It answers whether to enter a directory.
+/// Calls `visit` for everything below `top`. `visit` returns whether to enter a directory.
 pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Status) -> bool) -> io::Result<()> {
     let mut waiting = vec![top.to_owned()];
     while let Some(path) = waiting.pop() {
@@ -191,21 +191,21 @@ pub fn hash(path: &Path) -> io::Result<Hash> {
 /// gets its name only once it is whole.
 pub fn copy_out(source: &Path, copy: &Path) -> io::Result<()> {
     let source = open_regular_without_links(source)?;
-    let mut draft =
+    let mut temp =
         tempfile::NamedTempFile::with_prefix_in("draft-", copy.parent().unwrap_or(copy))?;
     // The file may grow for as long as it is read.
     let size = source.metadata()?.len();
-    io::copy(&mut (&source).take(size), draft.as_file_mut())?;
-    copy_extended_attributes(&source, draft.as_file());
-    Ok(draft.persist(copy).map(drop)?)
+    io::copy(&mut (&source).take(size), temp.as_file_mut())?;
+    copy_extended_attributes(&source, temp.as_file());
+    Ok(temp.persist(copy).map(drop)?)
 }
 
-/// As far as both file systems have them, and the user may set them.
+/// Skips the attributes that the target's file system lacks, or that the user may not set.
 pub fn copy_extended_attributes(from: &File, to: &File) {
     let mut names = [0u8; 4096];
     let listed = fs::flistxattr(from, &mut names[..]).unwrap_or(0);
     for name in names[..listed].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
-        // Linux allows no larger one.
+        // Linux allows no larger value.
         let mut value = vec![0u8; 64 << 10];
         if let Ok(length) = fs::fgetxattr(from, name, &mut value[..]) {
             _ = fs::fsetxattr(to, name, &value[..length], fs::XattrFlags::empty());

@@ -1,4 +1,4 @@
-//! The files that one record has met: which contents each holds, and under which names.
+//! Tracks the files that one record has touched: the id of each one's contents, and its hard links.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -8,27 +8,27 @@ use super::disk::{self, FileKey, Status};
 use super::record::{ContentId, Node, Time};
 use crate::secrets::names::DEPENDENCY_TREES;
 
-pub struct Files {
-    known: HashMap<FileKey, Known>,
-    /// The names of each file that had several when the project was last walked, and that time.
+pub struct FileTable {
+    known: HashMap<FileKey, KnownFile>,
+    /// The names of each file that had several at `last_walk`.
     linked: HashMap<FileKey, Vec<PathBuf>>,
     last_walk: Time,
     next_id: ContentId,
 }
 
-struct Known {
+struct KnownFile {
     id: ContentId,
-    /// The size, mtime and ctime that it had when it was last seen. Others mean that someone else has
-    /// changed it.
+    /// The size, mtime and ctime when last seen. A difference means that someone else changed the
+    /// file.
     stamp: (u64, Time, Time),
-    /// Some may lead elsewhere by now.
+    /// Every name that the file was seen under. Some may belong to other files by now.
     names: BTreeSet<PathBuf>,
     has_listed_names: bool,
-    /// Since somebody else last changed it, which may have given it another name.
-    has_been_searched_for: bool,
+    /// Reset when someone else changes the file, since that may have given it another name.
+    was_searched: bool,
 }
 
-impl Files {
+impl FileTable {
     pub fn new(next_id: ContentId) -> Self {
         Self { known: HashMap::new(), linked: HashMap::new(), last_walk: 0, next_id }
     }
@@ -38,30 +38,30 @@ impl Files {
         self.next_id - 1
     }
 
-    /// Looks at a path, and gives a file there the id of its contents. `vouched` has the ids of the
-    /// files that the box has just changed, whose stamps are therefore new.
-    pub fn look(
+    /// Reads a path's status, and gives a file there the id of its contents. `known_ids` has the
+    /// ids of the files that the box has just changed, whose stamps are expected to differ.
+    pub fn identify(
         &mut self,
         path: &Path,
-        vouched: &HashMap<FileKey, ContentId>,
+        known_ids: &HashMap<FileKey, ContentId>,
     ) -> io::Result<Status> {
         let mut status = Status::of(path)?;
         let Node::File { version, .. } = &mut status.node else { return Ok(status) };
         let stamp = (version.size, version.modified, status.changed);
         let unchanged = self.known.get(&status.key).filter(|known| known.stamp == stamp);
-        let id = vouched.get(&status.key).copied().or(unchanged.map(|known| known.id));
+        let id = known_ids.get(&status.key).copied().or(unchanged.map(|known| known.id));
         version.id = id.unwrap_or_else(|| self.new_id());
-        let new = || Known {
+        let new = || KnownFile {
             id: version.id,
             stamp,
             names: BTreeSet::new(),
             has_listed_names: false,
-            has_been_searched_for: false,
+            was_searched: false,
         };
         let known = self.known.entry(status.key).or_insert_with(new);
         (known.id, known.stamp) = (version.id, stamp);
         if id.is_none() {
-            (known.has_listed_names, known.has_been_searched_for) = (false, false);
+            (known.has_listed_names, known.was_searched) = (false, false);
         }
         if !known.names.contains(path) {
             known.names.insert(path.to_owned());
@@ -73,16 +73,16 @@ impl Files {
         self.known.get(&key).into_iter().flat_map(|known| &known.names)
     }
 
-    /// Once a file has lost all its names, its inode can go to another.
+    /// Forgets the file along with its last name, because its inode number can then be reused.
     pub fn forget_name(&mut self, key: FileKey, path: &Path) {
-        let is_last = |known: &mut Known| known.names.remove(path) && known.names.is_empty();
+        let is_last = |known: &mut KnownFile| known.names.remove(path) && known.names.is_empty();
         if self.known.get_mut(&key).is_some_and(is_last) {
             self.known.remove(&key);
         }
     }
 
-    /// As `other_names` the first time. After that it gives only one, which is enough to follow the
-    /// file, so that removing many names takes linear time.
+    /// Like `other_names` on the first call for a file. Later calls return only one name, which is
+    /// enough to follow the file, so that removing many hard links takes linear time.
     pub fn surviving_names(
         &mut self,
         path: &Path,
@@ -97,8 +97,8 @@ impl Files {
         Ok(other.into_iter().cloned().collect())
     }
 
-    /// The file's other names below `roots`. No call lists them, so this may walk the project. One
-    /// walk serves for all files that are older than it.
+    /// The file's other hard links below `roots`. No system call lists them, so this may walk the
+    /// project. One walk serves for all files that have not changed since.
     pub fn other_names(
         &mut self,
         path: &Path,
@@ -109,8 +109,7 @@ impl Files {
         let mut names: BTreeSet<_> = self.names(file.key).filter(is_other).cloned().collect();
         if names.len() as u64 + 1 < file.links {
             let known = self.known.get_mut(&file.key);
-            let is_first =
-                known.is_none_or(|it| !std::mem::replace(&mut it.has_been_searched_for, true));
+            let is_first = known.is_none_or(|it| !std::mem::replace(&mut it.was_searched, true));
             if is_first && file.changed + disk::CLOCK_LAG >= self.last_walk {
                 let began = disk::now();
                 (self.linked, self.last_walk) = (find_linked(roots)?, began);

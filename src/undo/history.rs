@@ -31,7 +31,7 @@ pub struct History {
     pub workspace: PathBuf,
 }
 
-/// Held until it is dropped.
+/// A file lock, held until it is dropped.
 pub struct Lock(File);
 
 impl Lock {
@@ -65,7 +65,7 @@ impl History {
         path.strip_prefix(&self.workspace).unwrap_or(path)
     }
 
-    /// Also creates the folder, and migrates an older one.
+    /// Locks the history. Creates its folder first, and migrates an older format.
     pub fn lock(&self) -> Result<Lock> {
         let doing = || format!("cannot open the undo history in {}", self.directory.display());
         let open = || -> io::Result<_> {
@@ -88,7 +88,7 @@ impl History {
         Ok(lock)
     }
 
-    /// Makes the folder ready for a new record. It waits for the lock only if there is work to do.
+    /// Readies the folder for a new record. Waits for the lock only to create or migrate it.
     pub fn prepare(&self) -> Result<()> {
         match self.format() {
             Ok(format) if format == FORMAT => Ok(()),
@@ -115,7 +115,7 @@ impl History {
         numbers_in(&self.path("turns"))
     }
 
-    /// The folder of a new record, which counts as live for as long as the lock is held.
+    /// Creates a new record's folder. The record counts as live while the returned lock is held.
     pub fn new_folder(&self) -> io::Result<(u64, Lock)> {
         let mut number = self.numbers()?.first().map_or(1, |newest| newest + 1);
         loop {
@@ -130,7 +130,7 @@ impl History {
         }
     }
 
-    /// `None` while a process adds to that record.
+    /// Locks a record. `None` while a process is still adding to it.
     pub fn lock_if_abandoned(&self, number: u64) -> Option<Lock> {
         Lock::if_free(&self.folder(number).join("lock"))
     }
@@ -143,13 +143,13 @@ impl History {
         self.folder(number).join("closed")
     }
 
-    /// `None` if it is missing or damaged.
+    /// `None` if the record is missing or its header is damaged.
     pub fn load(&self, number: u64) -> io::Result<Option<Record>> {
         let bytes = unless_missing(fs::read(self.file(number)))?;
         Ok(bytes.and_then(|bytes| Record::parse(number, &bytes)))
     }
 
-    /// Newest first. A record that is not sealed may have a later header further on.
+    /// Each record's first header, newest record first. An unsealed record may hold a later header.
     pub fn headers(&self) -> io::Result<Vec<(u64, Header)>> {
         let mut headers = Vec::new();
         for number in self.numbers()? {
@@ -163,7 +163,7 @@ impl History {
         Ok(headers)
     }
 
-    /// Writes a record whole, with its size on the disk. Returns the file's length.
+    /// Writes a record atomically, and updates its `header.bytes`. Returns the file's length.
     pub fn save(&self, record: &mut Record) -> io::Result<u64> {
         let entries = fs::read_dir(self.folder(record.number))?.flatten();
         let copies = entries.filter(|it| it.file_name() != "record").flat_map(|it| it.metadata());
@@ -173,7 +173,7 @@ impl History {
         write_whole(&self.file(record.number), &bytes).map(|()| bytes.len() as u64)
     }
 
-    /// The record goes first, so that a kill leaves none that lacks its copies.
+    /// Removes the record's file before its copies, so that a kill leaves no record without them.
     pub fn remove(&self, number: u64) -> io::Result<()> {
         unless_missing(fs::remove_file(self.file(number)))?;
         unless_missing(fs::remove_dir_all(self.folder(number))).map(drop)
@@ -201,7 +201,7 @@ impl History {
         Ok(())
     }
 
-    /// Prunes, unless another process is at work here. It will then prune by itself.
+    /// Prunes, unless another process holds the lock. That process will prune instead.
     pub fn prune_if_free(&self, budget: u64) -> io::Result<()> {
         Lock::if_free(&self.path("lock")).map_or(Ok(()), |_lock| self.prune(budget))
     }
@@ -217,11 +217,11 @@ pub fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
     Ok(numbers)
 }
 
-/// Readers get the old contents or the new. The next write replaces a draft that a kill has left.
+/// Replaces a file atomically. The next write reuses a temporary file that a kill has left.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let written = File::create(&draft).and_then(|mut file| file.write_all(bytes));
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    let temp = path.with_extension("draft");
+    let written = File::create(&temp).and_then(|mut file| file.write_all(bytes));
+    written.and_then(|()| fs::rename(&temp, path)).inspect_err(|_| _ = fs::remove_file(&temp))
 }
 
 pub fn create_private(directory: &Path) -> io::Result<()> {

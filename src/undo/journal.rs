@@ -7,15 +7,15 @@ use std::os::unix::fs::FileExt;
 use super::history::{History, Lock};
 use super::record::{Entry, Record};
 
-/// Most entries are soon replaced by later ones. Past this, and twice its first size, the file is
-/// written anew without those.
+/// Most entries are soon superseded. Once the file exceeds twice its compact length by this much,
+/// it is rewritten without them.
 const WORTH_COMPACTING: u64 = 16 << 20;
 
 pub struct Journal {
     file: File,
     length: u64,
     compact_length: u64,
-    /// What the file does not have yet. It stays here while the disk is full.
+    /// Encoded entries that are not in the file yet. They stay here while the disk is full.
     unwritten: Vec<u8>,
     _live: Lock,
 }
@@ -33,7 +33,7 @@ impl Journal {
         entry.append_to(&mut self.unwritten);
     }
 
-    /// The next attempt overwrites what a failed one has left.
+    /// Writes at the known length, so that a retry overwrites what a failed write has left.
     pub fn flush(&mut self) -> io::Result<()> {
         self.file.write_all_at(&self.unwritten, self.length)?;
         self.length += self.unwritten.len() as u64;
@@ -41,7 +41,7 @@ impl Journal {
         Ok(())
     }
 
-    pub fn is_bloated(&self) -> bool {
+    pub fn needs_compacting(&self) -> bool {
         self.length > WORTH_COMPACTING + 2 * self.compact_length
     }
 

@@ -1,4 +1,4 @@
-//! What a turn removed that `git status` would not show, so that the user hears of it in time.
+//! Finds what a turn removed that `git status` would not show, so that the user is told in time.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -13,12 +13,12 @@ use crate::base::host::git::Git;
 use crate::base::text;
 
 const MAX_NAMED: usize = 5;
-/// Each costs a run of git.
+/// Each comparison runs git.
 const MAX_COMPARED_BRANCHES: usize = 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Losses {
-    /// Paths are relative to the workspace, where they lie in it.
+    /// Paths here and in `ignored` are relative to the workspace, if they lie in it.
     repositories: BTreeSet<PathBuf>,
     branches: Vec<String>,
     tags: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Losses {
 
 pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     let (mut losses, changes) = (Losses::default(), record.net_changes());
-    let near = |path: &Path| history.relative(path).to_owned();
+    let relative = |path: &Path| history.relative(path).to_owned();
     let surviving: HashSet<_> = record.changes.iter().filter_map(|it| it.after.id()).collect();
     let is_removed = |it: &Change| {
         it.after == Node::Absent && it.before.id().is_some_and(|id| !surviving.contains(&id))
@@ -63,17 +63,18 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     }
     losses.has_lost_history |= has_removed_objects && !has_repacked;
     let is_inner = |it: &&Path| it.ancestors().skip(1).any(|above| destroyed.contains(above));
-    losses.repositories = destroyed.iter().copied().filter(|it| !is_inner(it)).map(near).collect();
+    losses.repositories =
+        destroyed.iter().copied().filter(|it| !is_inner(it)).map(relative).collect();
     if losses.repositories.is_empty() {
         losses.note_refs(git, &history.folder(record.number), &record.net_refs());
     } else {
         (losses.stashes, losses.has_lost_history) = (0, false);
     }
-    losses.ignored = ignored(git, files).iter().map(|path| near(path)).collect();
+    losses.ignored = ignored(git, files).iter().map(|path| relative(path)).collect();
     losses
 }
 
-/// If git cannot say, no file counts as ignored.
+/// Those of `files` that git ignores. If git cannot say, no file counts as ignored.
 pub fn ignored(git: &Git, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut by_work_tree = BTreeMap::<_, Vec<_>>::new();
     let mut last: Option<(PathBuf, Option<PathBuf>)> = None;
@@ -99,7 +100,7 @@ impl Losses {
             let short =
                 |prefix| Some(name.strip_prefix(prefix).ok()?.to_string_lossy().into_owned());
             match (before, after, short("refs/heads")) {
-                // It was renamed.
+                // A new ref has the same value, so this ref was only renamed.
                 (_, None, _) if new.contains(before) => {}
                 (_, None, Some(branch)) => self.branches.push(branch),
                 (_, None, None) => self.tags.extend(short("refs/tags")),

@@ -1,4 +1,4 @@
-//! Tells agents of undos, whichever process made them and however long ago.
+//! Tells agents about undos, whichever process made them and however long ago.
 
 use std::{fs, io};
 
@@ -21,7 +21,7 @@ impl Tracker {
         fs::read_to_string(self.history.path(name)).ok().and_then(|it| it.parse().ok()).unwrap_or(0)
     }
 
-    /// Whether `take_notes` has anything to do. In a project with no undo it costs one system call.
+    /// Whether `take_notes` has work to do. In a project with no undo this costs one system call.
     pub fn has_notes_for(&self, session: &str) -> bool {
         let last = self.number_in(LAST_UNDO);
         last > 0 && last > self.number_in(&told(session))

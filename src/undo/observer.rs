@@ -1,5 +1,5 @@
-//! Takes one box's changes from the filtered view: picks those that count, has them recorded, and
-//! stops one that cannot be.
+//! Receives one box's changes from the filtered view. Picks those that undo covers and has them
+//! recorded. A change that cannot be recorded waits for the user's consent.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,11 +10,12 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::areas;
 use super::disk::{self, FileKey, Status};
 use super::record::{Header, Label};
-use super::recorder::{Terms, Unkept};
+use super::recorder::{BackupError, RecordOptions};
 use super::tracker::{Recording, Tracker, Turn, lock};
 use crate::workspace::{Action, Observer, Refusal};
 
-/// A call of the box that waits, because undo cannot keep what it would destroy. Dropping this says no.
+/// A question for the user: a call of the box waits, because undo cannot back up what it would
+/// destroy. Dropping this refuses the call.
 pub struct NoRoom {
     pub path: PathBuf,
     pub why: String,
@@ -34,7 +35,7 @@ impl Drop for NoRoom {
 }
 
 impl Tracker {
-    /// For one box, which may write below `roots`.
+    /// The observer for one box, which may write below `roots`.
     pub fn observer(
         self: &Arc<Self>,
         roots: Vec<PathBuf>,
@@ -50,7 +51,7 @@ struct BoxObserver {
     /// Outermost first.
     roots: Vec<PathBuf>,
     questions: UnboundedSender<NoRoom>,
-    /// The last answer of `name_of`, which takes a walk.
+    /// Caches the last result of `name_of`, which has to walk the project.
     last_found: Mutex<Option<(FileKey, Option<PathBuf>)>>,
 }
 
@@ -68,7 +69,7 @@ impl BoxObserver {
     }
 
     /// Whether `from` gets a name under which its later removal might go unrecorded.
-    fn leaves_sight(&self, recording: &mut Recording, from: &Path, to: &Path) -> bool {
+    fn may_go_unrecorded(&self, recording: &mut Recording, from: &Path, to: &Path) -> bool {
         self.root_of(to).is_some_and(|root| areas::may_become_rebuildable(root, to))
             && !areas::looks_rebuildable(from)
             && !self.root_of(from).is_some_and(|root| recording.areas.is_in_rebuildable(root, from))
@@ -86,7 +87,7 @@ impl BoxObserver {
                 (is_recorded(from) | is_recorded(to)).then_some(action)
             }
             _ if is_recorded(action.path()) => Some(action),
-            // Another of its names may be one that counts.
+            // The file may have a hard link in a recorded folder.
             Action::Write(path) | Action::Truncate(path) if self.root_of(path).is_some() => {
                 Status::of(path).is_ok_and(|status| status.links > 1).then_some(action)
             }
@@ -98,30 +99,30 @@ impl BoxObserver {
         &self,
         recording: &mut Recording,
         turn: &Turn,
-        may_lose: bool,
+        allow_loss: bool,
         action: Action,
         act: &mut dyn FnMut(),
-    ) -> Result<(), Unkept> {
+    ) -> Result<(), BackupError> {
         let new_names = match action {
             Action::Rename { from, to } | Action::Link { from, to } => vec![(from, to)],
             Action::Exchange(one, other) => vec![(one, other), (other, one)],
             _ => Vec::new(),
         };
-        let mut moves_out_of_sight = false;
+        let mut may_go_unrecorded = false;
         for (from, to) in new_names {
-            moves_out_of_sight |= self.leaves_sight(recording, from, to);
-            if !may_lose && areas::is_sign_of_output(to) && self.is_recorded(recording, to) {
+            may_go_unrecorded |= self.may_go_unrecorded(recording, from, to);
+            if !allow_loss && areas::is_sign_of_output(to) && self.is_recorded(recording, to) {
                 let error = std::io::Error::other("its folder would then pass for build output");
-                return Err(Unkept { path: to.to_owned(), error });
+                return Err(BackupError { path: to.to_owned(), error });
             }
         }
         if recording.recorder.is_none() {
             match self.tracker.open_record(recording, turn) {
                 Ok(recorder) => recording.recorder = Some(recorder),
-                Err(_) if may_lose => {}
+                Err(_) if allow_loss => {}
                 Err(error) => {
                     let error = std::io::Error::other(error.what);
-                    return Err(Unkept { path: action.path().to_owned(), error });
+                    return Err(BackupError { path: action.path().to_owned(), error });
                 }
             }
         }
@@ -135,8 +136,8 @@ impl BoxObserver {
         }
         self.tracker.has_changes.store(true, Relaxed);
         recorder.note_areas(&areas.git_directories, &areas.rebuildable);
-        let terms = Terms { roots: &self.roots, may_lose, moves_out_of_sight };
-        recorder.record(&action, &terms, act)?;
+        let options = RecordOptions { roots: &self.roots, allow_loss, may_go_unrecorded };
+        recorder.record(&action, &options, act)?;
         areas.note(&action);
         Ok(())
     }
@@ -147,7 +148,7 @@ impl Observer for BoxObserver {
         let mut recording = lock(&self.tracker.recording);
         let turn = lock(&self.tracker.turn).clone();
         if recording.serial != turn.serial {
-            self.tracker.move_on(&mut recording, &turn);
+            self.tracker.rotate_record(&mut recording, &turn);
         }
         let Some(action) = self.relevant(&mut recording, action) else {
             act();
@@ -158,8 +159,8 @@ impl Observer for BoxObserver {
         if turn.consent.is_some() && answer.is_none() {
             return Err(Refusal::Asking);
         }
-        self.tracker.move_on(&mut recording, &turn);
-        // A new record has forgotten the folders' kinds.
+        self.tracker.rotate_record(&mut recording, &turn);
+        // Rotating the record forgets the folders' kinds, so classify this action's folders again.
         if recording.recorder.is_none() {
             self.relevant(&mut recording, action);
         }
@@ -168,7 +169,7 @@ impl Observer for BoxObserver {
         match recorded {
             Ok(()) => Ok(()),
             Err(_) if answer.is_some() => Err(Refusal::NoRoom),
-            Err(Unkept { path, error }) => {
+            Err(BackupError { path, error }) => {
                 let consent = lock(&self.tracker.turn).consent.insert(Arc::default()).clone();
                 _ = self.questions.send(NoRoom { path, why: error.to_string(), consent });
                 Err(Refusal::Asking)

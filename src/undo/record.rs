@@ -1,4 +1,4 @@
-//! What one turn changed, and the file that says so.
+//! A record of what one turn changed, and its file format.
 //!
 //! The file is a list of entries, each after its length. While a box runs, entries are only appended,
 //! so a kill can damage none but the last. A later entry replaces an earlier one with the same index.
@@ -14,11 +14,11 @@ use super::codec::{encode, read_name, write_name};
 pub type Time = u64;
 pub type Hash = [u8; 32];
 
-/// Names one version of a file's contents. Hard links share it, and so do both ends of a move.
-/// The upper bits are the number of the record that keeps the copy.
+/// Identifies one version of a file's contents. Hard links share an id, and so do both ends of a
+/// move. The upper bits are the number of the record that keeps the copy.
 pub type ContentId = u64;
 pub const CONTENT_ID_BITS: u32 = 36;
-/// The id of what is on the disk just now, and in no record.
+/// The id of contents that were just found on the disk, and belong to no record.
 pub const ON_DISK: ContentId = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -49,11 +49,11 @@ pub enum Node {
     Special {
         mode: u32,
     },
-    /// The box was changing it. What is there is the box's work, unless it changed after `until`.
+    /// The box was changing the path. Its state is the box's work, unless it changed after `until`.
     Pending {
         until: Time,
     },
-    /// Equal to nothing, so undo leaves such a path alone.
+    /// Matches no state, not even itself, so undo leaves such a path alone.
     Unknown,
 }
 
@@ -67,7 +67,7 @@ pub struct Change {
     pub after: Node,
 }
 
-/// The same for the value of a ref, whichever file git keeps it in.
+/// Like `Change`, for the value of a git ref, whether it is loose or packed.
 #[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct RefChange {
     #[borsh(serialize_with = "write_name", deserialize_with = "read_name")]
@@ -95,7 +95,7 @@ pub enum Kind {
     },
 }
 
-/// How the user knows a turn. Turns that overlap share a record, and so a label.
+/// How a turn is shown to the user. Turns that overlap share a record, and so a label.
 #[derive(Debug, Clone, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Label {
     pub began: Time,
@@ -109,11 +109,11 @@ pub struct Label {
 pub struct Header {
     pub kind: Kind,
     pub label: Label,
-    /// What changed in a rebuildable folder up to this time was the box's work. Zero if that is not known.
+    /// Changes in rebuildable folders up to this time are the box's work. Zero if that is unknown.
     pub ended: Time,
     /// What the record takes on the disk.
     pub bytes: u64,
-    /// Nothing in it is pending, and nothing more will be added.
+    /// No change is pending, and no more will be added.
     pub is_sealed: bool,
     /// For an undo or a redo: it ran to its end.
     pub is_complete: bool,
@@ -123,14 +123,14 @@ pub struct Header {
 pub struct Record {
     pub number: u64,
     pub header: Header,
-    /// Paths are absolute. Those of one path are in the order in which they happened.
+    /// Paths are absolute. The changes to one path are in the order in which they happened.
     pub changes: Vec<Change>,
     pub refs: Vec<RefChange>,
     pub git_directories: BTreeSet<PathBuf>,
     /// The folders in which changes went unrecorded, because a tool can rebuild them.
     pub rebuildable: BTreeSet<PathBuf>,
-    /// An undo gives a restored file a new time, so that builds notice it. This maps the new time to
-    /// the one by which older records know the file.
+    /// An undo gives a restored file a new mtime, so that builds notice it. This maps the new mtime
+    /// to the old one, by which older records know the file.
     pub retimed: BTreeMap<Time, Time>,
 }
 
@@ -172,8 +172,8 @@ impl Node {
         self
     }
 
-    /// Whether both are known to be the same, with no look at the disk.
-    pub fn is_surely(&self, other: &Self) -> bool {
+    /// Whether the nodes are known to be the same, without reading the disk.
+    pub fn is_same_as(&self, other: &Self) -> bool {
         match (self.version(), other.version()) {
             (Some(ours), Some(theirs)) => {
                 self.mode() == other.mode()
@@ -185,8 +185,8 @@ impl Node {
 }
 
 impl Change {
-    pub fn is_void(&self) -> bool {
-        self.before.is_surely(&self.after)
+    pub fn is_noop(&self) -> bool {
+        self.before.is_same_as(&self.after)
     }
 }
 
@@ -210,7 +210,7 @@ impl Entry {
 }
 
 impl Record {
-    /// Reads up to the first entry that is not whole. `None` if that is the header.
+    /// Reads up to the first torn or damaged entry. `None` if that is the header.
     pub fn parse(number: u64, mut bytes: &[u8]) -> Option<Self> {
         fn set<T>(all: &mut Vec<T>, index: u32, item: T) {
             match all.get_mut(index as usize) {
@@ -265,11 +265,11 @@ impl Record {
             before: changes[0].before.clone(),
             after: changes[changes.len() - 1].after.clone(),
         };
-        let real = |(_, changes): &(&Path, Vec<&Change>)| changes.iter().any(|it| !it.is_void());
-        self.by_path().into_iter().filter(real).map(net).filter(|it| !it.is_void()).collect()
+        let real = |(_, changes): &(&Path, Vec<&Change>)| changes.iter().any(|it| !it.is_noop());
+        self.by_path().into_iter().filter(real).map(net).filter(|it| !it.is_noop()).collect()
     }
 
-    /// The same for refs.
+    /// Like `net_changes`, for refs.
     pub fn net_refs(&self) -> Vec<RefChange> {
         let mut all = BTreeMap::new();
         for change in &self.refs {
@@ -279,7 +279,7 @@ impl Record {
         all.into_values().filter(|change| change.before != change.after).collect()
     }
 
-    /// One higher than any id that it has.
+    /// An id above every id in this record.
     pub fn next_id(&self) -> ContentId {
         let ids = self.changes.iter().flat_map(|it| [it.before.id(), it.after.id()]).flatten();
         ids.max().unwrap_or(self.number << CONTENT_ID_BITS) + 1

@@ -1,8 +1,8 @@
 //! Adds changes to one record as they happen.
 //!
-//! Each change has three steps: keep what it will destroy, write down that it is pending, and make it.
-//! Its result is written down afterwards. So after a kill at any moment, the record knows every path
-//! that may have changed, and has what that path held.
+//! Each change has three steps: back up what it will destroy, journal it as pending, and make it.
+//! Its result is journalled afterwards. So after a kill at any moment, the record lists every path
+//! that may have changed, and has that path's old contents.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::copies::Copies;
 use super::disk::{self, FileKey, Status};
-use super::files::Files;
+use super::files::FileTable;
 use super::git::GitFile;
 use super::git::refs::{self, PACKED_REFS, Packed, RefFiles};
 use super::history::History;
@@ -22,32 +22,32 @@ use crate::workspace::Action;
 
 /// Bounds a record's memory.
 const MAX_CHANGES: usize = 1_000_000;
-/// How often a file of any size is copied again because the host wrote it in between.
+/// How many times a file is backed up again, whatever its size, after the host wrote it in between.
 const COPIED_ALTERNATIONS: usize = 3;
 
 /// Why a change would be beyond undo.
 #[derive(Debug)]
-pub struct Unkept {
+pub struct BackupError {
     pub path: PathBuf,
     pub error: io::Error,
 }
 
-/// What an action does to the contents at one path, from the most harmless on.
+/// What an action does to the contents at one path, ordered from least to most destructive.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Effect {
     None,
-    /// They get another name, or lose one of several.
+    /// The contents get another name, or lose one of several.
     Move,
     Remove {
         may_link: bool,
     },
-    /// Part of them is overwritten, or added to.
+    /// The contents are partly overwritten, or appended to.
     Write,
     Truncate,
 }
 
 /// One path of the action that is under way.
-struct Item {
+struct Target {
     path: PathBuf,
     effect: Effect,
     before: Status,
@@ -59,26 +59,31 @@ pub struct Recorder {
     pub record: Record,
     history: History,
     journal: Journal,
-    files: Files,
+    files: FileTable,
     copies: Copies,
     /// The index of each path's latest change, and of each ref's.
     latest: HashMap<PathBuf, usize>,
     latest_ref: HashMap<(PathBuf, PathBuf), usize>,
     alternations: HashMap<PathBuf, usize>,
     /// How long a change counts as pending. Writes within that time need no entry of their own.
-    patience: Time,
+    pending_for: Time,
     /// The changes that the journal has as pending, and until when.
     pending: HashMap<usize, Time>,
     packed: HashMap<PathBuf, (Status, Arc<Packed>)>,
 }
 
 impl Recorder {
-    pub fn new(history: &History, header: Header, budget: u64, patience: Time) -> io::Result<Self> {
+    pub fn new(
+        history: &History,
+        header: Header,
+        budget: u64,
+        pending_for: Time,
+    ) -> io::Result<Self> {
         let mut record = Record { header, ..Record::default() };
         let journal = Journal::create(history, &mut record)?;
         let (latest, latest_ref, alternations, pending, packed) = Default::default();
         Ok(Self {
-            files: Files::new(record.next_id()),
+            files: FileTable::new(record.next_id()),
             copies: Copies::new(history.clone(), budget),
             history: history.clone(),
             record,
@@ -86,7 +91,7 @@ impl Recorder {
             latest,
             latest_ref,
             alternations,
-            patience,
+            pending_for,
             pending,
             packed,
         })
@@ -116,31 +121,33 @@ impl Recorder {
         }
     }
 
-    /// It reaches the disk with the next change.
+    /// The entry reaches the disk with the next change.
     pub fn note_new_time(&mut self, new: Time, old: Time) {
         self.record.retimed.insert(new, old);
         self.journal.add(Entry::Retimed { new, old });
     }
 
-    /// Runs `act`, unless that would be beyond undo and `terms` do not allow it.
+    /// Runs `act` and records it. Refuses if undo could not take it back, unless `options` allow
+    /// that.
     pub fn record<T>(
         &mut self,
         action: &Action,
-        terms: &Terms,
+        options: &RecordOptions,
         act: impl FnOnce() -> T,
-    ) -> Result<T, Unkept> {
-        let unkept = |error| Unkept { path: action.path().to_owned(), error };
-        let mut items = match self.items(action, terms) {
-            Err(_) if terms.may_lose => return Ok(act()),
-            items => items.map_err(unkept)?,
+    ) -> Result<T, BackupError> {
+        let failure = |error| BackupError { path: action.path().to_owned(), error };
+        let mut targets = match self.targets(action, options) {
+            Err(_) if options.allow_loss => return Ok(act()),
+            targets => targets.map_err(failure)?,
         };
-        let prepared =
-            self.keep(&mut items, terms.may_lose).and_then(|()| match self.write_pending(&items) {
-                Err(error) if !terms.may_lose => Err(unkept(error)),
+        let prepared = self.keep(&mut targets, options.allow_loss).and_then(|()| {
+            match self.write_pending(&targets) {
+                Err(error) if !options.allow_loss => Err(failure(error)),
                 _ => Ok(()),
-            });
+            }
+        });
         let result = prepared.map(|()| {
-            let paths = items.iter().map(|item| item.path.as_path());
+            let paths = targets.iter().map(|target| target.path.as_path());
             let affected = refs::affected_by(&self.record.git_directories, paths);
             let before: Vec<_> = affected.iter().map(|it| self.read_refs(it)).collect();
             let result = act();
@@ -151,35 +158,35 @@ impl Recorder {
             }
             result
         });
-        self.write_results(&items, result.is_ok());
+        self.write_results(&targets, result.is_ok());
         result
     }
 
-    fn items(&mut self, action: &Action, terms: &Terms) -> io::Result<Vec<Item>> {
+    fn targets(&mut self, action: &Action, options: &RecordOptions) -> io::Result<Vec<Target>> {
         let mut found = BTreeMap::<PathBuf, (Effect, Status)>::new();
-        let mut waiting = effects(action, terms)?;
+        let mut waiting = effects(action, options)?;
         let given = waiting.len();
         let mut next = 0;
         while let Some((path, mut effect)) = waiting.get(next).cloned() {
-            let status = self.files.look(&path, &HashMap::new())?;
+            let status = self.files.identify(&path, &HashMap::new())?;
             let is_shared = status.links > 1 && status.node.version().is_some();
             let is_object = self.record.is_git_object(&path);
-            // What happens under one name of a file happens under all. Undo also needs those to
-            // join a removed name to them again.
+            // A change through one hard link affects all of them. Undo also needs the other names
+            // to link a removed name to them again.
             if is_shared && !is_object && next < given {
                 let others = match effect {
                     Effect::Remove { .. } => {
-                        self.files.surviving_names(&path, &status, terms.roots)?
+                        self.files.surviving_names(&path, &status, options.roots)?
                     }
                     Effect::None | Effect::Move if !matches!(action, Action::Attributes(_)) => {
                         BTreeSet::new()
                     }
-                    _ => self.files.other_names(&path, &status, terms.roots)?,
+                    _ => self.files.other_names(&path, &status, options.roots)?,
                 };
                 let on_others = if effect >= Effect::Write { effect } else { Effect::None };
                 if let Effect::Remove { may_link } = &mut effect {
                     *may_link = false;
-                    if !others.is_empty() && !terms.moves_out_of_sight {
+                    if !others.is_empty() && !options.may_go_unrecorded {
                         effect = Effect::Move;
                     }
                 }
@@ -193,14 +200,14 @@ impl Recorder {
         if self.record.changes.len() + found.len() > MAX_CHANGES {
             return Err(io::Error::other("the turn has changed a million paths"));
         }
-        let item = |(path, (effect, before)): (PathBuf, (Effect, Status))| {
+        let target = |(path, (effect, before)): (PathBuf, (Effect, Status))| {
             let index = self.change_to_extend(&path, effect, &before.node);
-            Item { path, effect, before, index, is_kept_by_link: false }
+            Target { path, effect, before, index, is_kept_by_link: false }
         };
-        Ok(found.into_iter().map(item).collect())
+        Ok(found.into_iter().map(target).collect())
     }
 
-    /// The path's latest change, if it is still as that left it, and else a new one.
+    /// The index of the path's latest change, or of a new one if the path has changed since.
     fn change_to_extend(&mut self, path: &Path, effect: Effect, now: &Node) -> usize {
         let latest = self.latest.get(path).map(|index| (*index, &self.record.changes[*index]));
         let mut before = now.clone();
@@ -209,13 +216,13 @@ impl Recorder {
             Some((_, change))
                 if matches!(effect, Effect::Move | Effect::Remove { .. })
                     && change.before == Node::Absent
-                    && self.is_lasting_object(path) => {}
-            Some((index, change)) if change.after.is_surely(now) => return index,
+                    && self.is_object_of_old_repository(path) => {}
+            Some((index, change)) if change.after.is_same_as(now) => return index,
             Some((index, change)) if effect == Effect::Write && change.before == Node::Unknown => {
                 return index;
             }
-            // The host and the box alternate in writing this file, as with a shared database. A copy
-            // each time would cost too much, and could not part their changes anyway.
+            // The host and the box take turns writing this file, as with a shared database. A copy
+            // each time would cost too much, and could not separate their changes anyway.
             Some(_) if effect == Effect::Write => {
                 let times = self.alternations.entry(path.to_owned()).or_default();
                 *times += 1;
@@ -236,43 +243,43 @@ impl Recorder {
         index
     }
 
-    /// Whether it is an object of a repository that was there before this record.
-    fn is_lasting_object(&self, path: &Path) -> bool {
+    /// Whether `path` is an object in a repository that existed before this record.
+    fn is_object_of_old_repository(&self, path: &Path) -> bool {
         let Some((directory, GitFile::Object)) = self.record.git_file(path) else {
             return false;
         };
         self.latest.get(directory).is_none_or(|it| self.record.changes[*it].before != Node::Absent)
     }
 
-    fn keep(&mut self, items: &mut [Item], may_lose: bool) -> Result<(), Unkept> {
-        for item in items {
-            let version = item.before.node.version().filter(|it| self.copies.lacks(it.id));
+    fn keep(&mut self, targets: &mut [Target], allow_loss: bool) -> Result<(), BackupError> {
+        for target in targets {
+            let version = target.before.node.version().filter(|it| self.copies.lacks(it.id));
             let Some(version) = version else { continue };
-            let may_link = match item.effect {
+            let may_link = match target.effect {
                 Effect::None => continue,
                 Effect::Move => {
                     if self.copies.can_spare(version.size) {
-                        _ = self.copies.keep(&item.path, version, false);
+                        _ = self.copies.keep(&target.path, version, false);
                     }
                     continue;
                 }
                 Effect::Remove { may_link } => may_link,
                 Effect::Write | Effect::Truncate => false,
             };
-            match self.copies.keep(&item.path, version, may_link) {
-                Ok(is_linked) => item.is_kept_by_link = is_linked,
-                Err(_) if may_lose => {}
-                Err(error) => return Err(Unkept { path: item.path.clone(), error }),
+            match self.copies.keep(&target.path, version, may_link) {
+                Ok(is_linked) => target.is_kept_by_link = is_linked,
+                Err(_) if allow_loss => {}
+                Err(error) => return Err(BackupError { path: target.path.clone(), error }),
             }
         }
         Ok(())
     }
 
-    fn write_pending(&mut self, items: &[Item]) -> io::Result<()> {
+    fn write_pending(&mut self, targets: &[Target]) -> io::Result<()> {
         let now = disk::now();
-        for &Item { index, .. } in items {
-            if self.pending.get(&index).is_none_or(|until| *until < now + self.patience / 2) {
-                let until = now + self.patience;
+        for &Target { index, .. } in targets {
+            if self.pending.get(&index).is_none_or(|until| *until < now + self.pending_for / 2) {
+                let until = now + self.pending_for;
                 let change =
                     Change { after: Node::Pending { until }, ..self.record.changes[index].clone() };
                 self.journal.add(Entry::Change { index: index as u32, change });
@@ -282,48 +289,50 @@ impl Recorder {
         self.journal.flush()
     }
 
-    fn write_results(&mut self, items: &[Item], has_acted: bool) {
-        let mut vouched = HashMap::new();
-        for item in items {
-            let Some(id) = item.before.node.id() else { continue };
-            if item.effect >= Effect::Write && has_acted {
-                vouched.insert(item.before.key, self.files.new_id());
+    fn write_results(&mut self, targets: &[Target], has_acted: bool) {
+        let mut known_ids = HashMap::new();
+        for target in targets {
+            let Some(id) = target.before.node.id() else { continue };
+            if target.effect >= Effect::Write && has_acted {
+                known_ids.insert(target.before.key, self.files.new_id());
             } else {
-                vouched.entry(item.before.key).or_insert(id);
+                known_ids.entry(target.before.key).or_insert(id);
             }
         }
-        for item in items {
-            let after = self.files.look(&item.path, &vouched);
+        for target in targets {
+            let after = self.files.identify(&target.path, &known_ids);
             let after = after.unwrap_or(Status { node: Node::Unknown, ..Status::ABSENT });
-            if let Some(id) = item.before.node.id() {
-                if after.key != item.before.key {
-                    self.files.forget_name(item.before.key, &item.path);
-                } else if item.is_kept_by_link {
-                    // The removal failed, and a link to a file that is still in use is no copy.
+            if let Some(id) = target.before.node.id() {
+                if after.key != target.before.key {
+                    self.files.forget_name(target.before.key, &target.path);
+                } else if target.is_kept_by_link {
+                    // The removal failed, and a hard link to a file that is still in use is no
+                    // backup.
                     self.copies.discard(id);
                 }
                 if after.node.id() != Some(id) {
                     self.copies.discard_unless_needed(id);
                 }
             }
-            let change = &mut self.record.changes[item.index];
+            let change = &mut self.record.changes[target.index];
             if change.before != Node::Unknown {
                 change.after = after.node;
             }
-            // More writes are likely to follow. Closing the file ends them.
-            if item.effect < Effect::Write || !has_acted {
-                self.write_result(item.index);
+            // After a write, more are likely, so the change stays pending until the file is closed.
+            if target.effect < Effect::Write || !has_acted {
+                self.write_result(target.index);
             }
         }
-        for item in items.iter().filter(|it| self.record.is_mergeable(&it.path)) {
-            if let Some(version) = self.record.changes[item.index].after.version() {
-                // Without the box's version, undo leaves the file alone if the user changes it too.
-                _ = self.copies.keep(&item.path, version, false);
+        for target in targets.iter().filter(|it| self.record.is_mergeable(&it.path)) {
+            if let Some(version) = self.record.changes[target.index].after.version() {
+                // Merging needs the box's version. Without it, undo leaves a file that both
+                // changed.
+                _ = self.copies.keep(&target.path, version, false);
             }
         }
-        // What does not fit now goes out with the next entry, and until then counts as pending.
+        // If the disk is full, the results go out with the next entry, and stay pending until then.
         _ = self.journal.flush();
-        if self.journal.is_bloated() {
+        if self.journal.needs_compacting() {
             _ = self.compact();
         }
     }
@@ -369,15 +378,15 @@ impl Recorder {
         self.journal.add(Entry::Ref { index: index as u32, change: refs[index].clone() });
     }
 
-    /// Writes the record anew, without the files that came and went.
+    /// Rewrites the record, without the files that were created and removed again.
     fn compact(&mut self) -> io::Result<()> {
         let all = std::mem::take(&mut self.record.changes);
-        let is_lasting = |it: &&Change| {
+        let is_kept = |it: &&Change| {
             it.before != Node::Absent
                 || it.after != Node::Absent
                 || self.record.rebuildable.contains(&it.path)
         };
-        self.record.changes = all.iter().filter(is_lasting).cloned().collect();
+        self.record.changes = all.iter().filter(is_kept).cloned().collect();
         let rewritten = self.journal.rewrite(&self.history, &mut self.record);
         rewritten.inspect_err(|_| self.record.changes = all)?;
         let paths = self.record.changes.iter().map(|change| change.path.clone());
@@ -386,29 +395,29 @@ impl Recorder {
         Ok(())
     }
 
-    /// Brings the record's file up to date, as at a turn's end. More can be added unless it is sealed.
+    /// Brings the record's file up to date, as at a turn's end. More changes can still be added.
     pub fn save(&mut self) -> io::Result<()> {
-        seal::fingerprint(&self.history, &mut self.record);
+        seal::hash_new_files(&self.history, &mut self.record);
         self.compact()
     }
 }
 
 /// How one action is recorded.
 #[derive(Default)]
-pub struct Terms<'a> {
+pub struct RecordOptions<'a> {
     /// The folders in which a file may have other names.
     pub roots: &'a [PathBuf],
-    /// The user has agreed to go on without what cannot be kept.
-    pub may_lose: bool,
+    /// The user has agreed to go on even if a backup fails.
+    pub allow_loss: bool,
     /// A file gets a name where later changes may go unrecorded, so it has to be copied now.
-    pub moves_out_of_sight: bool,
+    pub may_go_unrecorded: bool,
 }
 
-fn effects(action: &Action, terms: &Terms) -> io::Result<Vec<(PathBuf, Effect)>> {
+fn effects(action: &Action, options: &RecordOptions) -> io::Result<Vec<(PathBuf, Effect)>> {
     let removal = Effect::Remove { may_link: true };
     let one = |path: &Path, effect| (path.to_owned(), effect);
     let effect =
-        if terms.moves_out_of_sight { Effect::Remove { may_link: false } } else { Effect::Move };
+        if options.may_go_unrecorded { Effect::Remove { may_link: false } } else { Effect::Move };
     let moving = |from: &Path, to: &Path| {
         let mut all = vec![one(from, effect), one(to, Effect::None)];
         disk::walk(from, |path, _| {
@@ -423,7 +432,7 @@ fn effects(action: &Action, terms: &Terms) -> io::Result<Vec<(PathBuf, Effect)>>
         Action::Replace(path) => vec![one(path, removal)],
         Action::Write(path) => vec![one(path, Effect::Write)],
         Action::Truncate(path) => vec![one(path, Effect::Truncate)],
-        Action::Link { from, to } if terms.moves_out_of_sight => moving(from, to)?,
+        Action::Link { from, to } if options.may_go_unrecorded => moving(from, to)?,
         Action::Link { from, to } => vec![one(from, Effect::None), one(to, Effect::None)],
         Action::Rename { from, to } => [moving(from, to)?, vec![one(to, removal)]].concat(),
         Action::Exchange(one, other) => [moving(one, other)?, moving(other, one)?].concat(),

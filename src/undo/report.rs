@@ -1,4 +1,4 @@
-//! Words turns, plans and their outcomes for the user. The box chose the names, so all are quoted.
+//! Describes turns, plans and outcomes to the user. The box chose the names, so all are quoted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use super::git::{GitFile, refs};
 use super::plan::Step;
 use super::record::{Header, Kind, Label, Node, Record, RefChange};
 use super::tracker::Tracker;
-use super::turns::{self, Proposal, Turn, Undone};
+use super::turns::{self, Proposal, Turn, UndoResult};
 use crate::base::error::{Context, Result};
 use crate::base::quote::code_span;
 use crate::base::text;
@@ -32,7 +32,7 @@ impl Style {
 }
 
 impl Label {
-    /// For a turn that begins now.
+    /// The label of a turn that begins now.
     pub fn new(agent: String, prompt: &str, session: Option<String>) -> Self {
         let mut words = String::new();
         for word in prompt.split_whitespace() {
@@ -82,26 +82,27 @@ impl Header {
 }
 
 /// Names paths as the user knows them. Git's own files are named by what they stand for.
-struct Namer<'a> {
+struct PathNamer<'a> {
     record: &'a Record,
     workspace: &'a Path,
     style: Style,
-    most: usize,
+    limit: usize,
 }
 
-impl Namer<'_> {
+impl PathNamer<'_> {
     fn path(&self, path: &Path) -> String {
-        let near = path.strip_prefix(self.workspace).ok().filter(|it| !it.as_os_str().is_empty());
-        self.style.quote(&near.unwrap_or(path).to_string_lossy())
+        let relative =
+            path.strip_prefix(self.workspace).ok().filter(|it| !it.as_os_str().is_empty());
+        self.style.quote(&relative.unwrap_or(path).to_string_lossy())
     }
 
-    fn is_gits(&self, path: &Path) -> bool {
+    fn is_git_path(&self, path: &Path) -> bool {
         self.record.git_directories.contains(path) || self.record.git_file(path).is_some()
     }
 
-    /// Leaves out git's files. A folder with several of the paths in it stands for them all.
+    /// Names the paths, except git's files. A listed folder stands for all the paths in it.
     fn files<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
-        let paths: Vec<_> = paths.into_iter().filter(|path| !self.is_gits(path)).collect();
+        let paths: Vec<_> = paths.into_iter().filter(|path| !self.is_git_path(path)).collect();
         let (mut names, mut rest) = (Vec::new(), &paths[..]);
         while let [top, ..] = rest {
             let tree;
@@ -125,7 +126,7 @@ impl Namer<'_> {
         format!("{kind}{}", self.style.quote(&short.to_string_lossy()))
     }
 
-    /// For each git directory, the parts of its state that these paths and refs are.
+    /// For each git directory, names the parts of its state that these paths and refs belong to.
     fn git_state<'p>(
         &self,
         paths: impl IntoIterator<Item = &'p PathBuf>,
@@ -146,7 +147,7 @@ impl Namer<'_> {
             parts.entry(directory).or_default().1.extend(part);
         }
         let describe = |(directory, (refs, others)): (&Path, (Vec<String>, BTreeSet<&str>))| {
-            let refs = (!refs.is_empty()).then(|| text::some_of(&refs, self.most));
+            let refs = (!refs.is_empty()).then(|| text::some_of(&refs, self.limit));
             let parts: Vec<_> = refs.iter().map(String::as_str).chain(others).collect();
             match parts[..] {
                 [] => format!("git's state in {}", self.path(directory)),
@@ -157,10 +158,11 @@ impl Namer<'_> {
     }
 
     fn sentence(&self, what: &str, names: Vec<String>) -> Option<String> {
-        (!names.is_empty()).then(|| format!("{what}: {}.", text::some_of(&names, self.most)))
+        (!names.is_empty()).then(|| format!("{what}: {}.", text::some_of(&names, self.limit)))
     }
 
-    /// Git's files count too, except for those that it rewrites in passing, such as `FETCH_HEAD`.
+    /// Names the paths, including git's, except those that git rewrites in passing, like
+    /// `FETCH_HEAD`.
     fn notable<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
         let is_notable = |path: &&PathBuf| match self.record.git_file(path) {
             Some((_, GitFile::Other(name))) => {
@@ -174,19 +176,19 @@ impl Namer<'_> {
 }
 
 /// What a record changed, as a list.
-pub fn describe_changes(record: &Record, workspace: &Path, style: Style, most: usize) -> String {
-    let namer = Namer { record, workspace, style, most };
+pub fn describe_changes(record: &Record, workspace: &Path, style: Style, limit: usize) -> String {
+    let namer = PathNamer { record, workspace, style, limit };
     let paths: Vec<_> = record.net_changes().into_iter().map(|change| change.path).collect();
     let files = namer.files(&paths);
-    let files = (!files.is_empty()).then(|| text::some_of(&files, most));
+    let files = (!files.is_empty()).then(|| text::some_of(&files, limit));
     let parts: Vec<_> =
         files.into_iter().chain(namer.git_state(&paths, &record.net_refs())).collect();
     if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
 }
 
 impl Proposal {
-    fn namer(&self, style: Style, most: usize) -> Namer<'_> {
-        Namer { record: &self.record, workspace: &self.workspace, style, most }
+    fn namer(&self, style: Style, limit: usize) -> PathNamer<'_> {
+        PathNamer { record: &self.record, workspace: &self.workspace, style, limit }
     }
 
     pub fn question(&self, style: Style) -> String {
@@ -194,11 +196,11 @@ impl Proposal {
         format!("{verb} {}?", self.turn.header.name(self.turn.number, style))
     }
 
-    /// One sentence for each kind of change, with at most `most` names in each.
-    pub fn describe(&self, style: Style, most: usize) -> Vec<String> {
-        let (namer, plan) = (self.namer(style, most), &self.plan);
-        let paths = |is_meant: fn(&Step) -> bool| {
-            namer.files(plan.steps.iter().filter(|(_, step)| is_meant(step)).map(|(path, _)| path))
+    /// One sentence for each kind of change, with at most `limit` names in each.
+    pub fn describe(&self, style: Style, limit: usize) -> Vec<String> {
+        let (namer, plan) = (self.namer(style, limit), &self.plan);
+        let paths = |is_wanted: fn(&Step) -> bool| {
+            namer.files(plan.steps.iter().filter(|(_, step)| is_wanted(step)).map(|(path, _)| path))
         };
         let restored = paths(|it| it.from != Node::Absent && it.to != Node::Absent);
         let changes = [
@@ -216,7 +218,7 @@ impl Proposal {
         (self.turn.header.kind == Kind::UnfinishedTurn).then(|| warning.to_owned())
     }
 
-    fn describe_what_stays(&self, namer: &Namer) -> impl Iterator<Item = String> {
+    fn describe_what_stays(&self, namer: &PathNamer) -> impl Iterator<Item = String> {
         let plan = &self.plan;
         let earlier = |change: &RefChange| match &change.before {
             Some(value) => {
@@ -237,11 +239,11 @@ impl Proposal {
     }
 }
 
-impl Undone {
+impl UndoResult {
     /// `command` is how the user reverses this again.
-    pub fn describe(&self, style: Style, most: usize, command: &str) -> Vec<String> {
+    pub fn describe(&self, style: Style, limit: usize, command: &str) -> Vec<String> {
         let (Proposal { turn, plan, .. }, outcome) = (&self.done, &self.outcome);
-        let namer = self.done.namer(style, most);
+        let namer = self.done.namer(style, limit);
         let is_done = |path: &&PathBuf| {
             !outcome.failed.contains_key(*path) && !outcome.left_alone.contains(*path)
         };

@@ -16,8 +16,8 @@ use crate::base::host::git::Git;
 const MAX_HASHED_FILE_BYTES: u64 = 1 << 20;
 const MAX_HASHED_BYTES: u64 = 32 << 20;
 
-/// Hashes what the box wrote, where it is still there.
-pub fn fingerprint(history: &History, record: &mut Record) {
+/// Hashes the files that the box wrote, if they are still unchanged on the disk.
+pub fn hash_new_files(history: &History, record: &mut Record) {
     let old: BTreeSet<_> = record.changes.iter().filter_map(|change| change.before.id()).collect();
     let (mut room, mut hashes) = (MAX_HASHED_BYTES, HashMap::<ContentId, Hash>::new());
     for Change { path, before, after } in &record.changes {
@@ -52,13 +52,13 @@ pub fn fingerprint(history: &History, record: &mut Record) {
 }
 
 /// Whether undo would have nothing to take back. `git status`, for one, rewrites the index.
-pub fn is_idle(history: &History, git: &Git, record: &Record) -> bool {
+pub fn has_no_effect(history: &History, git: &Git, record: &Record) -> bool {
     let mut indexes = Vec::new();
     for change in &record.changes {
         let is_new = change.before == Node::Absent;
         match record.git_file(&change.path) {
-            // An identical file in place of a hard link has parted it from its other names.
-            _ if change.is_void() && !has_parted(record, change) => {}
+            // Replacing a hard link with an identical file is a change, since it breaks the link.
+            _ if change.is_noop() && !breaks_hard_link(record, change) => {}
             Some((_, GitFile::Object)) if is_new => {}
             Some((_, GitFile::Other(inner)))
                 if is_new && change.after.is_directory() && inner.starts_with("objects") => {}
@@ -77,16 +77,16 @@ pub fn is_idle(history: &History, git: &Git, record: &Record) -> bool {
     })
 }
 
-fn has_parted(record: &Record, change: &Change) -> bool {
+fn breaks_hard_link(record: &Record, change: &Change) -> bool {
     let inode = |node: &Node| node.version().map(|it| it.inode);
-    // A record with more changes than this is not worth the search, and is simply kept.
+    // A larger record is not worth searching, and is simply kept.
     const MAX_SEARCHED: usize = 1000;
     inode(&change.before) != inode(&change.after)
         && (record.changes.len() > MAX_SEARCHED
             || record.changes.iter().any(|other| other.after.id() == change.before.id()))
 }
 
-/// Finds out from the disk how the changes ended that a record has as pending.
+/// Reads the outcome of each pending change from the disk.
 pub fn resolve_pending(history: &History, record: &mut Record) {
     let stamp = |it: &Version| (it.inode, it.size, it.modified);
     let versions = record.changes.iter().flat_map(|it| [it.before.version(), it.after.version()]);
@@ -94,8 +94,8 @@ pub fn resolve_pending(history: &History, record: &mut Record) {
     let (mut next_id, mut resolved) = (record.next_id(), Vec::new());
     for change in &mut record.changes {
         let Node::Pending { until } = change.after else { continue };
-        let is_boxs = |now: &Status| now.changed <= until || now.node.is_directory();
-        let now = Status::of(&change.path).ok().filter(is_boxs);
+        let is_box_work = |now: &Status| now.changed <= until || now.node.is_directory();
+        let now = Status::of(&change.path).ok().filter(is_box_work);
         change.after = now.map_or(Node::Unknown, |now| now.node);
         if let Node::File { version, .. } = &mut change.after {
             version.id = *ids.entry(stamp(version)).or_insert(next_id);
@@ -116,7 +116,7 @@ pub fn resolve_pending(history: &History, record: &mut Record) {
     }
 }
 
-/// How the refs that `paths` bear on differ between the start of the record and the disk.
+/// How the refs that `paths` affect have changed between the record's start and now.
 pub fn ref_changes(history: &History, record: &Record, paths: &[PathBuf]) -> Vec<RefChange> {
     let mut all = Vec::new();
     let (directories, by_path) = (&record.git_directories, record.by_path());
@@ -133,8 +133,8 @@ pub fn ref_changes(history: &History, record: &Record, paths: &[PathBuf]) -> Vec
         let changes = before.changes_to(&RefFiles::read(directory, names, disk::read), directory);
         let has_packed = paths.contains(&directory.join(refs::PACKED_REFS));
         let given: BTreeSet<_> = paths.iter().collect();
-        let is_meant = |it: &RefChange| has_packed || given.contains(&directory.join(&it.name));
-        all.extend(changes.into_iter().filter(is_meant));
+        let is_wanted = |it: &RefChange| has_packed || given.contains(&directory.join(&it.name));
+        all.extend(changes.into_iter().filter(is_wanted));
     }
     all
 }
@@ -151,7 +151,7 @@ pub fn recover(history: &History, git: &Git) -> io::Result<()> {
     Ok(())
 }
 
-/// A kill can come between keeping a file by a link and removing its name.
+/// Drops backups that are hard links to live files, as a kill just before a removal leaves them.
 fn drop_links_to_live_files(history: &History, record: &Record) {
     for change in record.changes.iter().filter(|it| it.before.id() == it.after.id()) {
         let Some(copy) = change.before.id().map(|id| history.copy_of(id)) else { continue };
@@ -164,8 +164,8 @@ fn drop_links_to_live_files(history: &History, record: &Record) {
 
 /// Writes a record for good, or removes it if it has nothing to take back. Returns whether it stays.
 pub fn seal(history: &History, git: &Git, record: &mut Record) -> io::Result<bool> {
-    fingerprint(history, record);
-    if record.header.kind.reverses().is_none() && is_idle(history, git, record) {
+    hash_new_files(history, record);
+    if record.header.kind.reverses().is_none() && has_no_effect(history, git, record) {
         return history.remove(record.number).map(|()| false);
     }
     record.header.is_sealed = true;

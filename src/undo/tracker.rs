@@ -1,5 +1,5 @@
-//! One process's recording for one project. Its boxes all report here, so a peer's changes join
-//! those of the turn that started it.
+//! One process's recording for one project. All the process's boxes report here, so a peer's
+//! changes join those of the turn that started the peer.
 //!
 //! A record begins with a turn's first change, and stays open until the next turn changes something.
 //! What a box does between turns therefore goes with the turn that came before.
@@ -20,14 +20,15 @@ use super::seal;
 use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 
-/// Short, because after a kill a pending change also claims what the user did within this time.
-const PATIENCE: Time = SECOND / 10;
+/// How long a change stays pending. It is short because, after a kill, the user's edits within this
+/// time are taken for the box's.
+const PENDING_FOR: Time = SECOND / 10;
 const MAX_OVERLAPPING_PROMPTS: usize = 20;
 
 pub struct Tracker {
     pub(super) history: History,
     pub(super) git: Git,
-    /// Never held for long, so the relay's thread can take it.
+    /// This lock is never held for long, so the relay's thread can take it.
     pub(super) turn: Mutex<Turn>,
     pub(super) recording: Mutex<Recording>,
     pub(super) checkpoints: Mutex<Checkpoints>,
@@ -36,22 +37,22 @@ pub struct Tracker {
 
 #[derive(Default, Clone)]
 pub(super) struct Turn {
-    /// Counts turns. Those that overlap are one.
+    /// Counts turns. Overlapping turns count as one.
     pub serial: u64,
     pub label: Arc<Label>,
     pub is_open: bool,
     budget: u64,
-    /// Whether to go on without what cannot be kept. It is empty while the user is being asked.
+    /// The user's answer to going on without a backup. `None` until asked, and empty while asking.
     pub consent: Option<Arc<OnceLock<bool>>>,
 }
 
 pub(super) struct Recording {
-    /// The turn that the rest is for.
+    /// The `Turn::serial` that the other fields belong to.
     pub serial: u64,
     pub recorder: Option<Recorder>,
     pub areas: Areas,
     pub last_change: Time,
-    /// The host has written into a rebuildable folder too, where nothing tells whose a file is.
+    /// The host has also written into a rebuildable folder, whose files then have no known author.
     pub shares_rebuildable: bool,
     has_recovered: bool,
 }
@@ -67,7 +68,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Tracker {
-    /// It touches no file until something changes. `budget` is in bytes.
+    /// Touches no file until something changes. `budget` is in bytes.
     pub fn new(directory: PathBuf, workspace: PathBuf, git: Git, budget: u64) -> Self {
         let history = History { directory, workspace };
         let areas = Areas::new(git.clone());
@@ -97,7 +98,7 @@ impl Tracker {
         lock(&self.turn).budget
     }
 
-    /// If a turn is open already, this one joins it. It never waits.
+    /// Opens a turn, or joins the turn that is already open. Never blocks.
     pub fn begin_turn(&self, label: Label) {
         let mut turn = lock(&self.turn);
         if !turn.is_open {
@@ -110,7 +111,7 @@ impl Tracker {
         }
     }
 
-    /// It never waits. Call `settle` next if `has_changes`.
+    /// Never blocks. Call `settle` next if `has_changes` is true.
     pub fn end_turn(&self) {
         let mut turn = lock(&self.turn);
         (turn.is_open, turn.consent) = (false, None);
@@ -136,7 +137,7 @@ impl Tracker {
         }
         let saved = recorder.save();
         let losses = is_this_turns.then(|| losses::of(&self.history, &self.git, &recorder.record));
-        if seal::is_idle(&self.history, &self.git, &recorder.record) {
+        if seal::has_no_effect(&self.history, &self.git, &recorder.record) {
             self.close_record(&mut recording);
         }
         if let Err(error) = saved.and_then(|()| self.history.prune_if_free(turn.budget)) {
@@ -145,7 +146,8 @@ impl Tracker {
         losses.unwrap_or_default()
     }
 
-    /// For when a box has ended. During a turn another box may still be at work, and this does nothing.
+    /// Seals the record after a box has ended. Does nothing during a turn, as another box may be at
+    /// work.
     pub fn close(&self) {
         let mut recording = lock(&self.recording);
         if !lock(&self.turn).is_open {
@@ -156,18 +158,19 @@ impl Tracker {
     fn close_record(&self, recording: &mut Recording) {
         let Some(mut recorder) = recording.recorder.take() else { return };
         recorder.record.header.ended = recording.ended();
-        // The next process seals it from its journal.
+        // If this fails, the next process seals the record from its journal.
         if let Err(error) = seal::seal(&self.history, &self.git, &mut recorder.record) {
             tracing::warn!("cannot finish the record for undo: {error}");
         }
     }
 
-    /// Whether a turn's edge calls for `checkpoint`. It never waits for the disk.
+    /// Whether a turn's start or end needs a checkpoint. Never waits for the disk.
     pub fn needs_checkpoint(&self) -> bool {
         self.checkpoints.try_lock().map_or(true, |checkpoints| !checkpoints.is_quiet())
     }
 
-    /// Stands in for a checkpoint if nothing has changed since the last. Returns whether it did.
+    /// Skips the checkpoint if nothing has changed since the last one. Returns whether it was
+    /// skipped.
     pub fn skip_checkpoint(&self) -> bool {
         let label = self.open_label();
         self.checkpoints.try_lock().is_ok_and(|mut it| it.skip(label.as_deref()))
@@ -190,7 +193,7 @@ impl Tracker {
         self.history.path(super::checkpoint::SNAPSHOT).exists()
     }
 
-    /// Files what such a box left unfinished, before another changes anything, and frees that copy.
+    /// Records that box's unfinished turn before a new box changes anything, and deletes the copy.
     pub fn retire_checkpoint(&self, scope: &dyn Scope) -> Result<()> {
         lock(&self.checkpoints).retire(scope, self.budget())
     }
@@ -210,12 +213,12 @@ impl Tracker {
         let Some(recorder) = recording.recorder.as_mut().filter(|_| is_this_turns) else {
             return Ok(Vec::new());
         };
-        seal::fingerprint(&self.history, &mut recorder.record);
+        seal::hash_new_files(&self.history, &mut recorder.record);
         Ok(recorder.record.net_changes())
     }
 
     /// Closes the record if it is an earlier turn's, or if it is being undone.
-    pub(super) fn move_on(&self, recording: &mut Recording, turn: &Turn) {
+    pub(super) fn rotate_record(&self, recording: &mut Recording, turn: &Turn) {
         let is_closed = |it: &Recorder| self.history.closed_marker(it.record.number).exists();
         if recording.serial != turn.serial || recording.recorder.as_ref().is_some_and(is_closed) {
             self.close_record(recording);
@@ -235,6 +238,7 @@ impl Tracker {
             seal::recover(&self.history, &self.git)
                 .unwrap_or_else(|error| tracing::warn!("cannot seal an earlier record: {error}"));
         }
-        Recorder::new(&self.history, header, turn.budget, PATIENCE).context("cannot begin a record")
+        Recorder::new(&self.history, header, turn.budget, PENDING_FOR)
+            .context("cannot begin a record")
     }
 }

@@ -1,4 +1,4 @@
-//! Which turn an undo is for, and the undo from start to end.
+//! Chooses the turn to undo or redo, and runs that from start to end.
 //!
 //! A record is taken back at most once. After a turn, its undo and a redo, it is the redo's record
 //! that the next undo takes back.
@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::apply::{Applier, Outcome};
-use super::checkpoint::{Occasion, Scope};
+use super::checkpoint::{Scope, Trigger};
 use super::contents::Contents;
 use super::disk::{self, SECOND};
 use super::history::History;
@@ -17,12 +17,12 @@ use super::plan::Plan;
 use super::record::{Header, Kind, Record, Time};
 use super::recorder::Recorder;
 use super::tracker::{Tracker, lock};
-use super::{earlier, notes, seal};
+use super::{conflicts, notes, seal};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 
-/// Long enough to copy one piece of a file on a slow disk.
-const PATIENCE: Time = 5 * SECOND;
+/// How long a change stays pending: long enough to copy one chunk of a file on a slow disk.
+const PENDING_FOR: Time = 5 * SECOND;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Direction {
@@ -34,9 +34,9 @@ pub enum Direction {
 #[derive(Debug, Clone, Default)]
 pub struct Choice {
     pub direction: Direction,
-    /// As the list shows it. Without one, it is the latest that has anything to take back.
+    /// The turn's number in the list. The default is the latest turn with anything to take back.
     pub turn: Option<u64>,
-    /// Only this thread's turns count.
+    /// If set, only this session's turns count.
     pub session: Option<String>,
 }
 
@@ -57,25 +57,25 @@ pub struct Proposal {
     pub(super) workspace: PathBuf,
 }
 
-pub struct Undone {
+pub struct UndoResult {
     pub(super) done: Proposal,
     pub(super) outcome: Outcome,
-    /// The folder with the versions that could not go back.
+    /// The folder with the versions that could not be restored.
     pub(super) earlier: Option<PathBuf>,
 }
 
-impl Undone {
+impl UndoResult {
     pub fn is_complete(&self) -> bool {
         self.outcome.failed.is_empty() && self.outcome.left_alone.is_empty()
     }
 }
 
 impl Tracker {
-    /// Takes the lock, and files what killed processes have left.
+    /// Locks the history, and finishes the records that killed processes have left.
     pub(super) fn open(&self, scope: Option<&dyn Scope>) -> Result<super::history::Lock> {
         let held = self.history.lock()?;
         seal::recover(&self.history, &self.git).context("cannot read the undo history")?;
-        lock(&self.checkpoints).catch_up_if_in_turn(Occasion::BeforeUndo, scope, self.budget())?;
+        lock(&self.checkpoints).update_if_in_turn(Trigger::BeforeUndo, scope, self.budget())?;
         Ok(held)
     }
 
@@ -103,11 +103,11 @@ impl Tracker {
 
     fn candidates(&self, choice: &Choice) -> Result<Vec<Turn>> {
         let mut turns = turns(&self.history).context("cannot read the undo history")?;
-        let is_fit = |turn: &Turn| turn.is_undone == (choice.direction == Direction::Redo);
+        let is_eligible = |turn: &Turn| turn.is_undone == (choice.direction == Direction::Redo);
         if let Some(number) = choice.turn {
             let turn = numbered(turns, number)?;
             let state = if turn.is_undone { "undone already" } else { "not undone" };
-            return match is_fit(&turn) {
+            return match is_eligible(&turn) {
                 true => Ok(vec![turn]),
                 false => Err(Error::new(format!("turn {number} is {state}"))),
             };
@@ -115,7 +115,7 @@ impl Tracker {
         let is_own = |turn: &Turn| {
             choice.session.as_ref().is_none_or(|it| turn.header.label.sessions.contains(it))
         };
-        turns.retain(|turn| is_fit(turn) && is_own(turn));
+        turns.retain(|turn| is_eligible(turn) && is_own(turn));
         turns.sort_by_key(|turn| std::cmp::Reverse(turn.latest));
         Ok(turns)
     }
@@ -126,8 +126,9 @@ impl Tracker {
         Ok(Proposal { turn, record, plan, workspace: self.history.workspace.clone() })
     }
 
-    /// The plan is made anew, since the box or the user may have gone on while the user was asked.
-    pub fn carry_out(&self, proposal: &Proposal, scope: Option<&dyn Scope>) -> Result<Undone> {
+    /// Plans again before acting, since the project may have changed while the user was being
+    /// asked.
+    pub fn carry_out(&self, proposal: &Proposal, scope: Option<&dyn Scope>) -> Result<UndoResult> {
         let _lock = self.open(scope)?;
         let turn = &proposal.turn;
         let is_same = |it: &Turn| {
@@ -140,23 +141,23 @@ impl Tracker {
         let undone = self.reverse(turn).context("cannot finish the undo");
         let undone =
             undone.map_err(|error| error.fix("remove the cause, and ask for the undo again"))?;
-        lock(&self.checkpoints).catch_up_if_in_turn(Occasion::AfterUndo, scope, self.budget())?;
+        lock(&self.checkpoints).update_if_in_turn(Trigger::AfterUndo, scope, self.budget())?;
         Ok(undone)
     }
 
-    fn reverse(&self, turn: &Turn) -> io::Result<Undone> {
+    fn reverse(&self, turn: &Turn) -> io::Result<UndoResult> {
         let (history, of) = (&self.history, turn.latest);
         File::create(history.closed_marker(of))?;
         let kind = if turn.is_undone { Kind::Redo { of } } else { Kind::Undo { of } };
         let label = super::Label { began: disk::now(), ..turn.header.label.clone() };
         let header = Header { kind, label, ..Header::default() };
         let (record, contents) = (load_to_reverse(history, of)?, Contents::new(history)?);
-        let mut recorder = Recorder::new(history, header, u64::MAX, PATIENCE)?;
+        let mut recorder = Recorder::new(history, header, u64::MAX, PENDING_FOR)?;
         recorder.note_areas(&record.git_directories, &BTreeSet::new());
         let mut applier = Applier::new(recorder, &contents);
-        applier.open_folders(&record)?;
+        applier.unlock_folders(&record)?;
 
-        // Objects go first. Only then can git say whether all that the refs need is there.
+        // Git's objects are restored first. Only then can git say whether the refs' targets exist.
         let mut done = self.plan(turn.clone(), &contents)?;
         let restored = done.plan.steps.iter().filter(|(_, step)| step.to.version().is_some());
         let objects = restored.filter(|(path, _)| record.is_git_object(path));
@@ -172,20 +173,20 @@ impl Tracker {
             if let Some((_, why)) = applier.outcome.failed.first_key_value() {
                 return Err(io::Error::other(format!("cannot restore git's objects: {why}")));
             }
-            applier.open_folders(&record)?;
+            applier.unlock_folders(&record)?;
             done = self.plan(turn.clone(), &contents)?;
         }
         if done.plan.busy_repository.is_some() {
             return Err(io::Error::other("you have begun a merge or rebase meanwhile"));
         }
-        let earlier = earlier::save(&done.plan, &contents, applier.recorder.record.number)?;
+        let earlier = conflicts::save(&done.plan, &contents, applier.recorder.record.number)?;
         applier.run(done.plan.steps.clone(), done.plan.sources.clone());
 
         let Applier { mut recorder, outcome, .. } = applier;
         recorder.record.header.is_complete = outcome.failed.is_empty();
         seal::seal(history, &self.git, &mut recorder.record)?;
         notes::announce(history, recorder.record.number)?;
-        Ok(Undone { done, outcome, earlier })
+        Ok(UndoResult { done, outcome, earlier })
     }
 }
 
@@ -225,8 +226,9 @@ pub fn load(history: &History, number: u64) -> io::Result<Record> {
     Ok(record)
 }
 
-/// A record, joined with the undos that were cut short: those of which it is the last, and those of
-/// itself. Taking back all of them completes the work, wherever it stopped.
+/// Loads a record joined with related undos that were cut short: earlier attempts at the undo that
+/// it records, and attempts to undo it. Taking back all of them completes the work, wherever it
+/// stopped.
 fn load_to_reverse(history: &History, number: u64) -> io::Result<Record> {
     let own = load(history, number)?;
     let mut joined = Record { number, header: own.header.clone(), ..Record::default() };

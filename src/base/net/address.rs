@@ -1,4 +1,4 @@
-//! Where an IP address leads.
+//! Classifies IP addresses as public, loopback, private, link-local or reserved.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,4 +1,5 @@
-//! Hosts and ports in the one spelling in which they are judged, shown and dialled.
+//! Hosts and ports in canonical form, so that the gate, the dialog and the dialer mean the same
+//! host.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,7 +11,7 @@ use crate::base::net::AddressClass;
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
-/// IDNA takes more than linear time, so longer text never reaches it.
+/// IDNA conversion takes more than linear time, so longer text is rejected before it.
 const MAX_SPELLING: usize = 4 * MAX_NAME;
 
 pub const LOOPBACK: [IpAddr; 2] =
@@ -48,7 +49,7 @@ impl DomainName {
 }
 
 impl Host {
-    /// Whether it means this machine, as far as can be told without a resolver.
+    /// Whether the host is this machine, as far as can be told without a resolver.
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Localhost => true,

@@ -12,6 +12,6 @@ pub use pattern::HostPattern;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     PublicOnly,
-    /// The user's settings name this very host, so it may be or resolve to a local address.
+    /// The user's settings name this exact host, so it may be or resolve to a local address.
     Named,
 }

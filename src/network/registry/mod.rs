@@ -1,7 +1,8 @@
 //! A proxy for npm alone, which adds the user's tokens to reads from private registries.
 //!
-//! npm goes on using the registries' real URLs, so none of boxgate's ends up in a lock file. For
-//! that, TLS to a registry ends here, under a certificate that lasts as long as the box.
+//! npm still uses the registries' real URLs, so no URL of boxgate's ends up in a lock file. To
+//! allow that, TLS to a registry is terminated here, with a certificate that lasts as long as the
+//! box.
 
 mod npmrc;
 #[cfg(test)]
@@ -16,10 +17,10 @@ use hyper::{Method, Request, Response};
 use npmrc::Token;
 
 use super::dialer::{Duplex, Endpoint};
-use super::echo::Secrets;
 use super::http::{self, Body, Refusal};
 use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
 use super::proxy::Proxy;
+use super::redact::Secrets;
 use super::{Admit, Dialer};
 use crate::base::error::{Context, Result};
 use crate::base::net::Destination;
@@ -68,7 +69,7 @@ impl Registries {
     }
 }
 
-/// The gate decides as for any connection. What no token covers goes on as it came.
+/// The gate decides as for any connection. A request that no token covers is forwarded unchanged.
 pub async fn serve_npm_proxy(
     stream: impl Duplex,
     gate: Rc<dyn Admit>,
@@ -78,7 +79,8 @@ pub async fn serve_npm_proxy(
     intercept::serve(stream, Proxy::new(gate, dialer), &*registries).await;
 }
 
-/// npm takes no proxy to `localhost`, so a registry there is met at its forwarded port.
+/// npm bypasses its proxy for `localhost`, so a registry there is intercepted at its forwarded
+/// port.
 pub async fn serve_registry_port(
     stream: impl Duplex,
     port: u16,
@@ -87,7 +89,7 @@ pub async fn serve_registry_port(
     registries: Rc<Registries>,
 ) {
     if let Some(target) = registries.on_loopback(port) {
-        intercept::stand_in(stream, &Proxy::new(gate, dialer), &*registries, target).await;
+        intercept::serve_as_target(stream, &Proxy::new(gate, dialer), &*registries, target).await;
     }
 }
 
@@ -109,13 +111,13 @@ impl Interceptor for Registries {
         let Some(header) = self.header_for(target, request.method(), request.uri().path()) else {
             return proxy.forward_to(target, request.map(Either::Left)).await;
         };
-        let way = server.admit().await?;
+        let hop = server.admit().await?;
         // A query or another header could turn a read into something else.
         *request.uri_mut() = request.uri().path().parse().context("cannot address the request")?;
         http::remove_hop_by_hop(request.headers_mut());
         http::remove_headers(request.headers_mut(), |name| !KEPT_HEADERS.contains(&name));
         request.headers_mut().insert(AUTHORIZATION, header.clone());
-        let response = proxy.upstream.send(&proxy.dialer, target, way, request.map(Either::Left));
-        Ok(Secrets::new([header].into_iter()).keep_out_of(response.await?).await)
+        let response = proxy.upstream.send(&proxy.dialer, target, hop, request.map(Either::Left));
+        Ok(Secrets::new([header].into_iter()).redact(response.await?).await)
     }
 }

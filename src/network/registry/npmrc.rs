@@ -11,7 +11,7 @@ use url::{Position, Url};
 use crate::network::dialer::Endpoint;
 use crate::network::route::PlainPath;
 
-/// They take the list of packages as a POST, and change nothing.
+/// The audit endpoints take the list of packages in a POST, but change nothing.
 const AUDITS: [&str; 2] = ["-/npm/v1/security/advisories/bulk", "-/npm/v1/security/audits/quick"];
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub struct Token {
     roots: Vec<String>,
 }
 
-/// Longest path first, as npm picks them. A line with an unset variable counts for nothing.
+/// Sorted with the longest path first, as npm picks them. A line with an unset variable is ignored.
 pub fn tokens(npmrc: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Vec<Token> {
     let setting = |line: &str| {
         let (key, value) = line.split_once('=')?;
@@ -38,7 +38,7 @@ pub fn tokens(npmrc: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Vec<Token
 
     let token = |key: &String| {
         let (place, _) = key.rsplit_once(':').filter(|_| key.starts_with("//"))?;
-        // The key has no scheme. A token travels unencrypted only where the user's registry does.
+        // The key has no scheme. A token goes over plain HTTP only if the user's registry URL does.
         let plain = as_folder(&format!("http:{place}"))?;
         let is_plain = registries.iter().any(|registry| registry.origin() == plain.origin());
         let url = if is_plain { plain } else { as_folder(&format!("https:{place}"))? };
@@ -56,7 +56,7 @@ pub fn tokens(npmrc: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Vec<Token
 }
 
 impl Token {
-    /// A list of shapes, because one token often opens the whole API of its host.
+    /// Allows only package reads and audits, because one token often opens its host's whole API.
     pub fn covers(&self, method: &str, path: &str) -> bool {
         let mut rests = self.roots.iter().filter_map(|root| path.strip_prefix(root));
         PlainPath::new(path).is_some()

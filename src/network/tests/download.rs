@@ -10,7 +10,7 @@ use crate::network::serve_proxy_on;
 
 const LENGTH: usize = 5_000_000;
 
-/// No stretch of it repeats, so a lost or doubled piece shows.
+/// A body in which nothing repeats, so that a lost or doubled piece shows.
 fn long_body() -> String {
     (0..LENGTH / 8).map(|index| format!("{index:08}")).collect()
 }
@@ -27,7 +27,7 @@ fn get(at: &str) -> String {
 async fn client_of(allowed: &[&str]) -> TcpStream {
     let (listener, address) = Listener::start().await;
     let client = TcpSocket::new_v4().unwrap();
-    // So that the proxy is done while the last bytes still wait on its side.
+    // A small buffer makes the proxy finish while the last bytes still wait on its side.
     client.set_recv_buffer_size(64 << 10).unwrap();
     let client = client.connect(address).await.unwrap();
     let stream = listener.accept().await;

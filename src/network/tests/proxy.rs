@@ -108,26 +108,26 @@ fn what_is_no_proxy_request_is_refused() {
 #[test]
 fn the_hosts_proxy_gets_only_what_the_gate_admitted() {
     run(async {
-        let chain = Server::start(OK).await;
-        let url = format!("http://me:p%40ss@{}", chain.address);
+        let host_proxy = Server::start(OK).await;
+        let url = format!("http://me:p%40ss@{}", host_proxy.address);
         let gate = Gate::new(Reach::PublicOnly, &["a.test:80", "192.0.2.1:80"]);
         let mut client = gate.proxy(&[("HTTP_PROXY", &url)]);
         for (host, status) in [("b.test", 403), ("192.0.2.1", 403), ("A.test.", 200)] {
             assert_eq!(ask(&mut client, &format!("GET http://{host}/x")).await.status, status);
         }
         let expected = "GET http://a.test/x HTTP/1.1\r\nHost: a.test\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n";
-        assert_eq!(chain.only_request(), expected.to_lowercase());
+        assert_eq!(host_proxy.only_request(), expected.to_lowercase());
     });
 }
 
 #[test]
 fn a_tunnel_goes_through_the_hosts_proxy() {
     run(async {
-        let (chain, at) = Listener::start().await;
+        let (host_proxy, at) = Listener::start().await;
         let gate = Gate::new(Reach::PublicOnly, &["a.test:22"]);
         let mut client = gate.proxy(&[("https_proxy", &format!("me:p%40ss@{at}"))]);
         client.write_all(b"CONNECT a.test:22 HTTP/1.1\r\n\r\n").await.unwrap();
-        let mut far = chain.accept().await;
+        let mut far = host_proxy.accept().await;
         let (head, _) = read_message(&mut far).await.unwrap();
         assert!(
             head.starts_with("CONNECT a.test:22 ") && head.contains("Basic bWU6cEBzcw=="),
@@ -142,11 +142,11 @@ fn a_tunnel_goes_through_the_hosts_proxy() {
 #[test]
 fn a_refusal_by_the_hosts_proxy_is_named() {
     run(async {
-        let chain = Server::start("HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n").await;
+        let host_proxy = Server::start("HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n").await;
         let gate = Gate::new(Reach::PublicOnly, &["a.test:80"]);
         for line in ["CONNECT a.test:80", "GET http://a.test/"] {
             let answer =
-                ask(&mut gate.proxy(&[("ALL_PROXY", &chain.address.to_string())]), line).await;
+                ask(&mut gate.proxy(&[("ALL_PROXY", &host_proxy.address.to_string())]), line).await;
             assert!(
                 answer.status == 502 && answer.body.contains("answered 407"),
                 "{}",

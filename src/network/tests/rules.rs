@@ -6,8 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::support::try_dialer;
 use crate::base::net::{AddressClass, Destination, HostPattern};
-use crate::network::chain::Chain;
 use crate::network::dialer::Endpoint;
+use crate::network::host_proxy::ProxySettings;
 use crate::network::route::PlainPath;
 use crate::network::*;
 
@@ -169,7 +169,7 @@ fn the_environment_decides_what_is_chained() {
         ("10.0.0.0/8", "https://10.1.2.3", None),
         ("*", "https://10.1.2.3", None),
     ] {
-        let chain = Chain::from_env(&|name| match name {
+        let settings = ProxySettings::from_env(&|name| match name {
             "https_proxy" | "http_proxy" => Some(String::new()),
             "HTTPS_PROXY" => Some("secure.test:3128".into()),
             "ALL_PROXY" => Some("http://any.test/".into()),
@@ -177,7 +177,7 @@ fn the_environment_decides_what_is_chained() {
             _ => None,
         });
         let target = Endpoint::from_url(&url.parse().unwrap()).unwrap();
-        let proxy = chain.unwrap().proxy_for(&target).map(|proxy| proxy.endpoint.to.to_string());
+        let proxy = settings.unwrap().proxy_for(&target).map(|proxy| proxy.endpoint.to.to_string());
         assert_eq!(proxy.as_deref(), expected, "{no_proxy}: {url}");
     }
     let error =

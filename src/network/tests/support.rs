@@ -1,4 +1,5 @@
-//! Servers on loopback, a gate that keeps notes, and a client that sends exact bytes.
+//! Servers on loopback, a gate that logs the addresses it judges, and a client that sends exact
+//! bytes.
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -94,7 +95,7 @@ impl Listener {
 /// Gives every request the same answer.
 pub struct Server {
     pub address: SocketAddr,
-    /// Each with its head in lower case.
+    /// The requests received, each with its head in lower case.
     pub requests: RefCell<Vec<String>>,
     pub connections: Cell<usize>,
 }

@@ -1,7 +1,8 @@
-//! Whatever a client sends the proxy, only what the gate has admitted goes on, and to that host.
+//! Checks that, whatever a client sends, the proxy forwards only admitted requests, to their own
+//! host.
 //!
-//! One made-up host is admitted, and reached through a host's proxy that runs here. So no name is
-//! resolved, and no other address dialled.
+//! One made-up host is admitted, and is reached through a fake host proxy that runs here. So no
+//! name is resolved, and no other address is dialled.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -30,11 +31,11 @@ pub fn denial(subject: &str) -> Denial {
     }
 }
 
-/// Each admission is good for one request.
+/// A gate that counts its admissions. Each one allows one request at the next hop.
 #[derive(Default)]
-struct Turnstile(Cell<usize>);
+struct CountingGate(Cell<usize>);
 
-impl Admit for Turnstile {
+impl Admit for CountingGate {
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
         let shown = to.to_string();
         assert_eq!(shown.parse(), Ok(to), "the dialog would show another host");
@@ -56,8 +57,8 @@ impl Admit for Turnstile {
     }
 }
 
-impl Turnstile {
-    fn pass(&self, request: &Request<Incoming>) {
+impl CountingGate {
+    fn check_request(&self, request: &Request<Incoming>) {
         self.0.update(|open| open.checked_sub(1).expect("a request that the gate never saw"));
         let headers = request.headers();
         let host = if request.method() == Method::CONNECT { ADMITTED } else { "a.test" };
@@ -75,13 +76,13 @@ pub fn check(input: &[u8]) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let next_hop = listener.local_addr().unwrap().to_string();
         let dialer = Dialer::from_env(|name| (name == "ALL_PROXY").then(|| next_hop.clone()));
-        let gate = Rc::<Turnstile>::default();
+        let gate = Rc::<CountingGate>::default();
         let (mut client, stream) = tokio::io::duplex(1 << 20);
         client.write_all(input).await.unwrap();
         client.shutdown().await.unwrap();
         tokio::select! {
             () = serve_proxy(stream, gate.clone(), dialer.unwrap().into()) => {}
-            () = be_next_hop(&listener, &gate) => {}
+            () = serve_next_hop(&listener, &gate) => {}
         }
         let mut answers = Vec::new();
         client.read_to_end(&mut answers).await.unwrap();
@@ -91,15 +92,15 @@ pub fn check(input: &[u8]) {
     });
 }
 
-async fn be_next_hop(listener: &TcpListener, gate: &Turnstile) {
+async fn serve_next_hop(listener: &TcpListener, gate: &CountingGate) {
     let connections = futures_util::stream::unfold((), |()| async {
         Some((listener.accept().await.unwrap().0, ()))
     });
     futures_util::StreamExt::for_each_concurrent(connections, None, |stream| {
-        // Or thousands of runs a second would use up the ports.
+        // Without this, thousands of runs a second would use up the ports.
         stream.set_zero_linger().unwrap();
         http::serve(stream, ClientEof::StillListening, async |request: Request<Incoming>| {
-            gate.pass(&request);
+            gate.check_request(&request);
             _ = request.into_body().collect().await;
             Ok(Response::new(http::whole("")))
         })

@@ -15,7 +15,7 @@ use crate::undo::record::{CONTENT_ID_BITS, Change, Header, Node, Record, Version
 use crate::undo::{areas, disk, seal};
 
 /// Adds a record to the history, unless it would have nothing to take back.
-pub fn file(
+pub fn add_record(
     history: &History,
     git: &Git,
     header: Header,
@@ -32,12 +32,12 @@ pub fn file(
         let mut record = record(history, number, header, &differences)?;
         let folders: BTreeSet<_> =
             differences.iter().flat_map(|it| it.path.ancestors().skip(1)).collect();
-        let is_gits = |folder: &&Path| {
+        let is_git_path = |folder: &&Path| {
             [before, after]
                 .iter()
                 .any(|it| areas::is_git_directory(folder, |name| it.has(folder, name)))
         };
-        record.git_directories = folders.into_iter().filter(is_gits).map(Into::into).collect();
+        record.git_directories = folders.into_iter().filter(is_git_path).map(Into::into).collect();
         let paths: Vec<_> = differences.iter().map(|it| it.path.clone()).collect();
         record.refs = seal::ref_changes(history, &record, &paths);
         Ok(seal::seal(history, git, &mut record)?.then_some(record))
@@ -45,7 +45,7 @@ pub fn file(
     write().inspect_err(|_| _ = history.remove(number))
 }
 
-/// Undo needs a file's remaining names to join a removed one to them again.
+/// Adds the unchanged hard links of changed files, so that undo can link a restored name to them.
 fn add_other_names(differences: &mut Vec<Difference>, before: &Snapshot, after: &Snapshot) {
     let identity = |(node, stamp): Side| Some((node, stamp?.inode));
     let changed: HashSet<_> = differences.iter().filter_map(|it| identity(it.before)).collect();
@@ -63,7 +63,7 @@ fn add_other_names(differences: &mut Vec<Difference>, before: &Snapshot, after: 
     }
 }
 
-/// Also gives the record's folder its own link to each earlier version.
+/// Builds a record, and links each earlier version's contents into the record's folder.
 pub fn record(
     history: &History,
     number: u64,

@@ -1,4 +1,4 @@
-//! Tells other processes, and those after a kill, which turn is open.
+//! Tells other processes, including those that start after a kill, which turn is open.
 //!
 //! Each `Checkpoints` owns a file and holds a lock on it while it lives. The file's first byte says
 //! whether a turn is open, and that turn's label follows.
@@ -26,7 +26,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// Needs the history's lock, or the file could be taken for abandoned before it is locked.
+    /// The caller holds the history's lock, or the new file could be removed as abandoned.
     pub fn create(history: &History, open_turn: Option<&Label>) -> io::Result<Self> {
         create_private(&history.path(FOLDER))?;
         let (file, path) =

@@ -1,7 +1,7 @@
-//! Brings a history of format 1 up to date. A kill leaves it at format 1, and the next try goes on.
+//! Converts a history from format 1. A kill leaves it at format 1, and the next attempt resumes.
 //!
-//! That format has a file `history/N` for each turn, with its contents in `objects/`, and paths that are
-//! relative to the workspace. The copies that its undos left in `undone/` stay where they are.
+//! Format 1 has a file `history/N` for each turn, with contents in `objects/` and paths relative to
+//! the workspace. The copies that its undos left in `undone/` stay where they are.
 
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
@@ -37,7 +37,7 @@ pub fn migrate(history: &History) -> io::Result<()> {
         let (kind, changes) = match borsh::from_slice(&fs::read(&file)?) {
             Ok(OldRecord { kind: 0, changes }) => (Kind::Turn, changes),
             Ok(OldRecord { kind: 1, changes }) => (Kind::UnfinishedTurn, changes),
-            // It is damaged, or only accounts for the copies of an undo.
+            // The record is damaged, or only lists the copies that an undo made.
             _ => continue,
         };
         let began = file.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();

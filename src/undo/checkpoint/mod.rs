@@ -1,8 +1,8 @@
 //! For boxes without the filtered view: compares the project before and after each turn.
 //!
-//! The history holds one snapshot, the project as any process last saw it. Whoever walks next compares
-//! the two states: the difference becomes a record if a turn was open in between, and is the user's
-//! own work if none was.
+//! The history holds one snapshot: the project as it was at the last walk, by any process. The next
+//! walk's differences become a record if a turn was open in between, and are otherwise the user's
+//! work.
 
 mod convert;
 mod marker;
@@ -32,12 +32,12 @@ use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 
 pub const SNAPSHOT: &str = "snapshot";
-/// Names in one snapshot, which bounds memory.
+/// The most names in one snapshot. This bounds memory.
 const MAX_ENTRIES: u64 = 1_000_000;
 
 /// Why the project is walked, which decides whose work the changes are.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion<'a> {
+pub enum Trigger<'a> {
     BeforeTurn,
     AfterTurn(&'a Label),
     /// The changes so far become a record, so that they can be undone.
@@ -53,12 +53,14 @@ pub struct Checkpoints {
     git: Git,
     pub(super) max_entries: u64,
     watch: Option<Watch>,
-    /// Watching failed once. Trying again would only starve the editor of watches at each turn.
+    /// Watching has failed. Trying again at each turn would only use up the editor's inotify
+    /// watches.
     unwatchable: bool,
-    /// Present only while the stored snapshot can be vouched for.
+    /// `None` until a checkpoint succeeds, and after one fails: the stored snapshot may then be
+    /// stale.
     marker: Option<Marker>,
-    /// The project has too many entries, which each further walk would only find again.
-    is_off: bool,
+    /// The project has too many entries, so no more checkpoints are taken.
+    is_disabled: bool,
     reported: HashSet<PathBuf>,
 }
 
@@ -71,17 +73,19 @@ impl Checkpoints {
             watch: None,
             unwatchable: false,
             marker: None,
-            is_off: false,
+            is_disabled: false,
             reported: HashSet::new(),
         }
     }
 
     /// True if nothing has changed since the last checkpoint, or if there are to be no more.
     pub fn is_quiet(&self) -> bool {
-        self.is_off || self.marker.is_some() && self.watch.as_ref().is_some_and(Watch::is_quiet)
+        self.is_disabled
+            || self.marker.is_some() && self.watch.as_ref().is_some_and(Watch::is_quiet)
     }
 
-    /// If all is quiet, only notes on disk which turn is open now, for whoever comes after a kill.
+    /// If nothing has changed, only writes the open turn to the marker. Returns whether that
+    /// sufficed.
     pub fn skip(&mut self, open_turn: Option<&Label>) -> bool {
         self.is_quiet() && self.marker.as_mut().is_none_or(|marker| marker.set(open_turn).is_ok())
     }
@@ -93,7 +97,8 @@ impl Checkpoints {
         label: &Label,
         budget: u64,
     ) -> Result<Vec<PathBuf>> {
-        let (_, mut too_large) = self.reach(Occasion::BeforeTurn, Some(label), scope, budget)?;
+        let (_, mut too_large) =
+            self.checkpoint(Trigger::BeforeTurn, Some(label), scope, budget)?;
         too_large.retain(|path| self.reported.insert(path.clone()));
         Ok(too_large)
     }
@@ -104,19 +109,19 @@ impl Checkpoints {
         label: &Label,
         budget: u64,
     ) -> Result<Option<Record>> {
-        Ok(self.reach(Occasion::AfterTurn(label), None, scope, budget)?.0)
+        Ok(self.checkpoint(Trigger::AfterTurn(label), None, scope, budget)?.0)
     }
 
-    fn reach(
+    fn checkpoint(
         &mut self,
-        occasion: Occasion,
+        trigger: Trigger,
         open_turn: Option<&Label>,
         scope: &dyn Scope,
         budget: u64,
     ) -> Result<(Option<Record>, Vec<PathBuf>)> {
-        let reached = self.history.lock().and_then(|_lock| {
+        let result = self.history.lock().and_then(|_lock| {
             let mut take = || -> io::Result<_> {
-                let found = self.catch_up(occasion, scope, budget)?;
+                let found = self.update(trigger, scope, budget)?;
                 if let Some(earlier) = &mut self.marker {
                     earlier.set(None)?;
                 }
@@ -126,18 +131,18 @@ impl Checkpoints {
             take().context("cannot take a checkpoint of the project")
         });
         // An open turn's marker stays on disk, as it would after a kill.
-        reached.inspect_err(|_| self.marker = None)
+        result.inspect_err(|_| self.marker = None)
     }
 
     /// Updates the snapshot if a turn is open, or its process has died. The caller holds the history's lock.
-    pub fn catch_up_if_in_turn(
+    pub fn update_if_in_turn(
         &mut self,
-        occasion: Occasion,
+        trigger: Trigger,
         scope: Option<&dyn Scope>,
         budget: u64,
     ) -> Result<()> {
         let mut work = || match (scope, marker::open_turn(&self.history)?) {
-            (Some(scope), Some(_)) => self.catch_up(occasion, scope, budget).map(drop),
+            (Some(scope), Some(_)) => self.update(trigger, scope, budget).map(drop),
             _ => Ok(()),
         };
         work().context("cannot compare the project with its checkpoint")
@@ -150,7 +155,7 @@ impl Checkpoints {
         if marker::is_any_live(&self.history).unwrap_or(true) {
             return Ok(());
         }
-        self.catch_up_if_in_turn(Occasion::Last, Some(scope), budget)?;
+        self.update_if_in_turn(Trigger::Last, Some(scope), budget)?;
         let remove = || {
             unless_missing(fs::remove_file(self.history.path(SNAPSHOT)))?;
             Objects::open(&self.history)?.retain(&Snapshot::default())
@@ -158,7 +163,7 @@ impl Checkpoints {
         remove().context("cannot remove the old checkpoint")
     }
 
-    /// What differs from the stored snapshot, which stays as it is.
+    /// How the project differs from the stored snapshot, which is not updated.
     pub fn changes_so_far(&self, scope: &dyn Scope) -> Result<Vec<Change>> {
         let _lock = self.history.lock()?;
         let compare = || -> io::Result<_> {
@@ -178,15 +183,16 @@ impl Checkpoints {
         Ok(bytes.and_then(|bytes| Snapshot::decode(&bytes)).unwrap_or_default())
     }
 
-    /// Walks the project and files what changed. Also returns the files left out for their size.
-    fn catch_up(
+    /// Walks the project and records a turn's changes. Also returns the files left out for their
+    /// size.
+    fn update(
         &mut self,
-        occasion: Occasion,
+        trigger: Trigger,
         scope: &dyn Scope,
         budget: u64,
     ) -> io::Result<(Option<Record>, Vec<PathBuf>)> {
-        let watch = match occasion {
-            Occasion::BeforeTurn | Occasion::AfterTurn(_) if !self.unwatchable => {
+        let watch = match trigger {
+            Trigger::BeforeTurn | Trigger::AfterTurn(_) if !self.unwatchable => {
                 self.watch = self.watch.take().or_else(Watch::new).and_then(Watch::reset);
                 self.watch.as_ref()
             }
@@ -194,28 +200,31 @@ impl Checkpoints {
         };
         let (history, git, max_entries) = (&self.history, &self.git, self.max_entries);
         let (objects, previous) = (Objects::open(history)?, self.snapshot()?);
-        let copied = (occasion != Occasion::Last).then_some(budget);
+        let copied = (trigger != Trigger::Last).then_some(budget);
         let walked = Walk { objects: &objects, scope, git, watch, budget: copied, max_entries }
             .run(&previous);
         self.unwatchable |= self.watch.take_if(|watch| watch.has_failed()).is_some();
-        let (snapshot, too_large) =
-            walked.inspect_err(|error| self.is_off = error.kind() == walk::TOO_MANY_ENTRIES)?;
+        let (snapshot, too_large) = walked
+            .inspect_err(|error| self.is_disabled = error.kind() == walk::TOO_MANY_ENTRIES)?;
 
-        // Asked after the walk, since another process opens its turn without taking the lock.
-        let turn = match occasion {
-            Occasion::AfterUndo => None,
-            Occasion::AfterTurn(label) if self.marker.is_some() => {
-                Some((Kind::Turn, label.clone()))
-            }
-            Occasion::AfterTurn(label) => Some((Kind::UnfinishedTurn, label.clone())),
+        // Markers are read after the walk, since another process can open a turn without the lock.
+        let turn = match trigger {
+            Trigger::AfterUndo => None,
+            Trigger::AfterTurn(label) if self.marker.is_some() => Some((Kind::Turn, label.clone())),
+            Trigger::AfterTurn(label) => Some((Kind::UnfinishedTurn, label.clone())),
             _ => marker::open_turn(history)?.map(|label| (Kind::UnfinishedTurn, label)),
         };
         let mut record = None;
         if snapshot != previous {
             if let Some((kind, label)) = turn {
                 let header = Header { kind, label, ..Header::default() };
-                record =
-                    convert::file(history, git, header, (&previous, &snapshot), &scope.roots())?;
+                record = convert::add_record(
+                    history,
+                    git,
+                    header,
+                    (&previous, &snapshot),
+                    &scope.roots(),
+                )?;
             }
             write_whole(&history.path(SNAPSHOT), &snapshot.encode())?;
         }

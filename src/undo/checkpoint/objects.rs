@@ -1,4 +1,4 @@
-//! The contents of the snapshot's files, each under its hash. Records link to those that they need.
+//! Stores the contents of the snapshot's files by hash. Records hard-link those that they need.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -27,22 +27,22 @@ impl Objects {
     /// Copies at most `size` bytes, by reflink where the disk can.
     pub fn save_file(&self, source: &Path, size: u64) -> io::Result<Content> {
         // `retain` removes what a kill leaves half written.
-        let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+        let mut temp = tempfile::NamedTempFile::new_in(&self.0)?;
         let size =
-            io::copy(&mut open_regular_without_links(source)?.take(size), draft.as_file_mut())?;
-        let content = Content { hash: disk::hash(draft.path())?, size };
-        self.keep(draft, content)
+            io::copy(&mut open_regular_without_links(source)?.take(size), temp.as_file_mut())?;
+        let content = Content { hash: disk::hash(temp.path())?, size };
+        self.keep(temp, content)
     }
 
     pub fn save_bytes(&self, bytes: &[u8]) -> io::Result<Content> {
-        let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
-        draft.write_all(bytes)?;
-        self.keep(draft, Content { hash: sha256(bytes), size: bytes.len() as u64 })
+        let mut temp = tempfile::NamedTempFile::new_in(&self.0)?;
+        temp.write_all(bytes)?;
+        self.keep(temp, Content { hash: sha256(bytes), size: bytes.len() as u64 })
     }
 
-    fn keep(&self, draft: tempfile::NamedTempFile, content: Content) -> io::Result<Content> {
+    fn keep(&self, temp: tempfile::NamedTempFile, content: Content) -> io::Result<Content> {
         if !fs::metadata(self.path(content)).is_ok_and(|it| it.len() == content.size) {
-            draft.persist(self.path(content))?;
+            temp.persist(self.path(content))?;
         }
         Ok(content)
     }

@@ -1,4 +1,4 @@
-//! What checkpoints look at, which is what a box can change.
+//! The part of the project that a box can change, and that checkpoints therefore cover.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use crate::workspace::{Access, View};
 
 pub trait Scope: Send + Sync {
-    /// None lies in another.
+    /// The folders to walk. No root lies inside another.
     fn roots(&self) -> Vec<PathBuf>;
     fn access(&self, path: &Path, is_directory: bool) -> Access;
-    /// A quick test for the files in `directory`. What passes it is visible.
+    /// A fast test for files in `directory`. `true` means visible, and `false` that `access` must
+    /// decide.
     fn surely_visible_in(&self, _directory: &Path) -> Box<dyn Fn(&Path) -> bool + '_> {
         Box::new(|_| false)
     }

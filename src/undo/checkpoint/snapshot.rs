@@ -30,14 +30,14 @@ pub enum Node {
     Directory {
         mode: u32,
     },
-    /// Unreadable, or a FIFO or the like. The fields only tell that it changed.
+    /// An unreadable or special file. The fields serve only to detect a change.
     Unsaved {
         size: u64,
         modified: Time,
     },
     /// Rebuildable or out of scope. Listed so that it does not look new once a rule stops matching.
     Excluded,
-    /// There was no room for it.
+    /// A file whose copy did not fit the budget or the disk.
     TooLarge {
         size: u64,
         modified: Time,
@@ -62,7 +62,7 @@ impl Node {
     }
 }
 
-/// The part of a file's status that a write disturbs.
+/// The fields of a file's status that a write changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Stamp {
     pub inode: u64,
@@ -73,8 +73,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// While a second write could still land in the same tick of the file system's clock, this gives
-    /// a stamp that no file has, so that the next walk reads the file again.
+    /// A second write in the same tick of the file system's clock would not change the stamp. So a
+    /// recent stamp is replaced by one that matches no file, and the next walk reads the file
+    /// again.
     pub fn settled(self, now: Time) -> Self {
         let tick = if self.changed.is_multiple_of(SECOND) { 2 * SECOND } else { SECOND / 20 };
         if self.changed.saturating_add(tick) < now { self } else { Self { changed: 0, ..self } }
@@ -99,7 +100,7 @@ pub fn find<'a>(listing: &'a [Entry], name: &OsStr) -> Option<&'a Entry> {
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Snapshot(pub HashMap<PathBuf, Vec<Entry>>);
 
-/// One end of a difference.
+/// A path's state before or after a change.
 pub type Side = (Node, Option<Stamp>);
 
 pub struct Difference {
@@ -128,7 +129,7 @@ impl Snapshot {
         self.0.get(directory).is_some_and(|listing| find(listing, name.as_ref()).is_some())
     }
 
-    /// Equal but for stamps.
+    /// Whether the snapshots are equal apart from their stamps.
     pub fn same_contents(&self, other: &Self) -> bool {
         let same = |ours: &[Entry], theirs: &[Entry]| {
             ours.iter().map(|entry| entry.node).eq(theirs.iter().map(|entry| entry.node))

@@ -1,4 +1,5 @@
-//! The index, as entries. Even `git status` rewrites the file, so its bytes say little.
+//! Reads and writes git's index as entries. Even `git status` rewrites the file, so its bytes
+//! cannot be compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -41,7 +42,7 @@ pub fn blobs(entry: &[String]) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The bytes of an index that is like `index`, which has the entries `now`, but has those `wanted`.
+/// Changes the entries of `index` from `now` to `wanted`, and returns the new file's bytes.
 pub fn rewrite(
     git: &Scratch,
     index: Option<&[u8]>,
@@ -65,7 +66,7 @@ pub fn rewrite(
             }
         }
     }
-    // Git does not say why it fails, so the room for its draft is tried out first.
+    // Git does not report a full disk, so first check that two indexes would fit.
     git.set_index(Some(&[index.unwrap_or_default(); 2].concat()))?;
     git.set_index(index)?;
     let update = ["update-index", "--no-split-index", "--force-write-index", "-z", "--index-info"];

@@ -1,5 +1,5 @@
-//! Git's state. It is recorded as files like any other, but several of those files hold many things
-//! at once, so taking back the box's share needs to know their formats.
+//! Git's file formats. Git's files are recorded like any other, but one file can hold changes by
+//! both the box and the user, and undo must separate them.
 
 pub mod index;
 pub mod reflog;
@@ -20,13 +20,13 @@ pub enum GitFile<'a> {
     /// `HEAD`, or a loose ref.
     Ref(&'a Path),
     PackedRefs,
-    /// With the name of its ref.
+    /// Holds the name of the reflog's ref.
     Reflog(&'a Path),
     Index,
     Other(&'a Path),
 }
 
-/// The innermost of `git_directories` that holds `path`, and what the file is to it.
+/// The innermost of `git_directories` that holds `path`, and the file's role in it.
 pub fn classify<'a>(
     git_directories: &BTreeSet<PathBuf>,
     path: &'a Path,
@@ -72,7 +72,7 @@ pub fn common_directory(git_directory: &Path) -> &Path {
     worktrees.and_then(Path::parent).unwrap_or(git_directory)
 }
 
-/// Whether it can be the name of an object. All zeros stands for none.
+/// Whether `text` is an object id. All zeros means "no object", and does not count.
 pub fn is_object_name(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && is_hex(text) && text.bytes().any(|byte| byte != b'0')
 }

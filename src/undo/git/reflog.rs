@@ -6,8 +6,8 @@ pub fn lines(log: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     log.split_inclusive(|byte| *byte == b'\n')
 }
 
-/// Dropping an entry rewrites the first field of the next, and may add a tab to an empty reason. So
-/// neither is part of an entry's identity.
+/// The part of a line that identifies its entry. Dropping an entry rewrites the first field of the
+/// next, and may add a tab to an empty reason, so neither counts.
 fn identity(line: &[u8]) -> &[u8] {
     line[memchr::memchr(b' ', line).unwrap_or(0)..].trim_ascii_end()
 }
@@ -17,7 +17,7 @@ pub fn objects(line: &[u8]) -> impl Iterator<Item = &str> {
     line.splitn(3, |byte| *byte == b' ').take(2).filter_map(|field| str::from_utf8(field).ok())
 }
 
-/// The lines of `log` that `other` lacks. A line can be there twice, if both came in one second.
+/// The lines of `log` that `other` lacks. Repeats count, as one second can see two equal entries.
 pub fn lacking<'a>(log: &'a [u8], other: &[u8]) -> Vec<&'a [u8]> {
     without(lines(log), lines(other))
 }
@@ -50,16 +50,16 @@ pub fn take_back(before: &[u8], after: &[u8], now: &[u8]) -> Vec<u8> {
 
 /// Drops the entries that lead to a missing object. Git finds `stash@{1}` in the first field of the
 /// entry after it, so each entry is also made to start where the one before it ends.
-pub fn mend(log: &[u8], missing: &BTreeSet<String>) -> Vec<u8> {
-    let (mut mended, mut previous) = (Vec::new(), None);
+pub fn repair(log: &[u8], missing: &BTreeSet<String>) -> Vec<u8> {
+    let (mut repaired, mut previous) = (Vec::new(), None);
     for line in lines(log) {
         let [old, new] = objects(line).collect::<Vec<_>>()[..] else { continue };
         if !missing.contains(new) {
             let none = "0".repeat(old.len());
             let start =
                 previous.replace(new).unwrap_or(if missing.contains(old) { &none } else { old });
-            mended.extend([start.as_bytes(), &line[old.len()..]].concat());
+            repaired.extend([start.as_bytes(), &line[old.len()..]].concat());
         }
     }
-    mended
+    repaired
 }

@@ -14,7 +14,7 @@ use crate::undo::record::RefChange;
 pub const PACKED_REFS: &str = "packed-refs";
 pub const STASH: &str = "refs/stash";
 
-/// By name. A value is the name of an object, or `ref: ` and the name of another ref.
+/// Ref values by name. A value is an object id, or `ref: ` and the name of another ref.
 pub type Packed = BTreeMap<PathBuf, String>;
 
 /// Some of a repository's refs at one moment.
@@ -45,15 +45,15 @@ impl RefFiles {
         Self::new(git_directory, names, Arc::new(packed), read)
     }
 
-    /// A loose file that is not among its names is taken to be as it is on the disk now.
+    /// A loose ref that was not among the given `names` is read from the disk now.
     pub fn value(&self, git_directory: &Path, name: &Path) -> Option<String> {
         let on_disk = || disk::read(&git_directory.join(name)).map(value);
         let loose = self.loose.get(name).cloned().unwrap_or_else(on_disk);
         loose.or_else(|| self.packed.get(name).cloned())
     }
 
-    /// The names that cannot be refs together with this one, as `a` and `a/b` cannot.
-    pub fn rivals(&self, git_directory: &Path, name: &Path) -> Vec<PathBuf> {
+    /// The ref names that cannot exist together with `name`, as `a` and `a/b` cannot.
+    pub fn clashing_names(&self, git_directory: &Path, name: &Path) -> Vec<PathBuf> {
         let packed = self.packed.range(name.to_owned()..).map(|(name, _)| name);
         let mut names: Vec<_> = packed.take_while(|it| it.starts_with(name)).cloned().collect();
         names.extend(name.ancestors().map(Path::to_owned));
@@ -81,7 +81,7 @@ impl RefFiles {
     }
 }
 
-/// The git directories whose refs these paths bear on, each with the names of the loose ones.
+/// The git directories whose refs these paths affect, each with the affected loose refs.
 pub fn affected_by<'a>(
     git_directories: &BTreeSet<PathBuf>,
     paths: impl IntoIterator<Item = &'a Path>,
@@ -115,7 +115,8 @@ pub fn parse_packed(bytes: &[u8]) -> Packed {
     refs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// The box can write this file, and undo makes paths of the names in it.
+/// Accepts only plain ref names, because the box can write this file and undo turns them into
+/// paths.
 fn packed_line(line: &[u8]) -> Option<(&Path, &str)> {
     let (value, name) = line.split_at(memchr::memchr(b' ', line)?);
     let (value, name) = (str::from_utf8(value).ok()?, name.trim_ascii());
@@ -128,7 +129,7 @@ fn packed_line(line: &[u8]) -> Option<(&Path, &str)> {
 pub fn remove_packed(bytes: &[u8], names: &BTreeSet<PathBuf>) -> Vec<u8> {
     let mut is_removed = false;
     let stays = |line: &&[u8]| {
-        // Such a line says what the tag on the line before it points at.
+        // A `^` line gives the target of the tag on the line before, and goes with that tag.
         if !line.starts_with(b"^") {
             is_removed = packed_line(line).is_some_and(|(name, _)| names.contains(name));
         }

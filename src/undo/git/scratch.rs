@@ -1,5 +1,5 @@
-//! A throwaway repository with a real one's objects. Git can be asked in it whatever the box has done
-//! to the real one, and finds no config, hook or filter there.
+//! A throwaway repository that shares a real one's objects. Git is safe to run in it whatever the
+//! box has done to the real one, because it finds no config, hook or filter there.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
@@ -17,7 +17,7 @@ pub struct Scratch<'a> {
 }
 
 impl<'a> Scratch<'a> {
-    /// It lies in `folder`, which is a record's, so that pruning removes what a kill leaves.
+    /// `folder` should be a record's folder, so that pruning removes what a kill leaves behind.
     pub fn new(git: &'a Git, git_directory: &Path, folder: &Path) -> io::Result<Self> {
         let work_tree = tempfile::TempDir::with_prefix_in("git-", folder)?;
         let (own, common) = (work_tree.path().join(".git"), super::common_directory(git_directory));

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
-use super::{How, Planner, Step};
+use super::{Method, Planner, Step};
 use crate::undo::disk::{self, Status};
 use crate::undo::git::GitFile;
 use crate::undo::record::Node;
@@ -19,49 +19,50 @@ const REPOSITORY_MARKERS: [&str; 4] = ["HEAD", "objects", "refs", "commondir"];
 const MODE_OF_NEW_FOLDER: u32 = 0o755;
 
 impl Planner<'_> {
-    /// A rebuildable folder that the box made goes, unless something in it is newer than the turn.
+    /// Removes each rebuildable folder that the box created, unless it has changed since the turn.
     pub(super) fn remove_rebuildable(&mut self) -> io::Result<()> {
         for folder in &self.record.rebuildable {
-            let (mut steps, mut is_boxs) = (Vec::new(), self.was_made(folder));
-            if is_boxs {
-                // What the box made in there unrecorded, and then moved out, was not there before.
+            let (mut steps, mut is_box_work) = (Vec::new(), self.was_created(folder));
+            if is_box_work {
+                // Files that the box created here unrecorded and then moved out must not be
+                // restored.
                 for path in below(&self.plan.steps, folder) {
                     if self.plan.steps[&path].from == Node::Absent {
                         self.plan.steps.remove(&path);
                     }
                 }
                 disk::walk(folder, |path, status| {
-                    is_boxs &= status.changed <= self.record.header.ended;
+                    is_box_work &= status.changed <= self.record.header.ended;
                     steps.push((path.to_owned(), Step::removal(status.node.clone())));
-                    is_boxs
+                    is_box_work
                 })?;
             }
-            if is_boxs {
+            if is_box_work {
                 steps.retain(|(path, _)| !self.changes.contains_key(path.as_path()));
                 self.plan.steps.extend(steps);
                 continue;
             }
-            let is_empty_shell =
+            let would_be_empty =
                 self.plan.steps.get(folder).is_some_and(|it| it.from == Node::Absent)
                     && below(&self.plan.steps, folder).is_empty();
-            if is_empty_shell {
-                // Tools would take it for a finished install.
+            if would_be_empty {
+                // Tools would mistake the empty folder for a finished install.
                 self.plan.steps.remove(folder);
             }
-            if disk::exists(folder) || !self.was_made(folder) {
+            if disk::exists(folder) || !self.was_created(folder) {
                 self.plan.rebuildable.insert(folder.clone());
             }
         }
         Ok(())
     }
 
-    /// If one file of a set stays, all do. Half of each version would be a corrupt whole.
+    /// If one file of a set stays, all do, because a mix of two versions would be corrupt.
     pub(super) fn keep_sets_together(&mut self) {
         let left = self.plan.conflicts.keys().chain(&self.plan.not_kept);
         let mut broken: HashSet<_> = left.map(|path| self.set_of(path)).collect();
         let set_if_shared = |path: &&Path| Some(self.set_of(path)).filter(|set| set != path);
         broken = &broken & &self.changes.keys().filter_map(set_if_shared).collect();
-        // Such a log is newer than the turn, and was written for the database as it is now.
+        // A write-ahead log from after the turn began belongs to the database as it is now.
         let has_new_log = |path: &&PathBuf| {
             let log = path.with_file_name(log_name(path));
             let is_new = |it: Status| {
@@ -89,7 +90,7 @@ impl Planner<'_> {
         database.map_or_else(|| path.to_owned(), |database| path.with_file_name(database))
     }
 
-    /// A folder goes only if all in it does, and what comes back needs the folders above it.
+    /// Keeps each folder that will not be empty, and adds the parents that restored paths need.
     pub(super) fn fit_folders(&mut self) {
         let paths: Vec<_> = self.plan.steps.keys().cloned().collect();
         let mut occupied = HashSet::new();
@@ -107,23 +108,24 @@ impl Planner<'_> {
                 occupied.extend(path.parent().map(Path::to_owned));
             }
         }
-        let mut sound = HashSet::new();
+        let mut checked = HashSet::new();
         for path in &paths {
             let arrives = self.plan.steps.get(path).is_some_and(|step| step.to != Node::Absent);
             if arrives
-                && (!self.provide_folders(path, &mut sound) || self.would_arm_repository(path))
+                && (!self.plan_parents(path, &mut checked) || self.would_complete_repository(path))
             {
                 self.leave(path);
             }
         }
     }
 
-    /// Returns `false` if something else is in a folder's place.
-    fn provide_folders(&mut self, path: &Path, sound: &mut HashSet<PathBuf>) -> bool {
-        let Some(parent) = path.parent().filter(|parent| !sound.contains(*parent)) else {
+    /// Plans the missing parents of `path`. Returns `false` if something else is in a parent's
+    /// place.
+    fn plan_parents(&mut self, path: &Path, checked: &mut HashSet<PathBuf>) -> bool {
+        let Some(parent) = path.parent().filter(|parent| !checked.contains(*parent)) else {
             return true;
         };
-        if !self.provide_folders(parent, sound) {
+        if !self.plan_parents(parent, checked) {
             return false;
         }
         match self.planned(parent) {
@@ -132,18 +134,21 @@ impl Planner<'_> {
                 let from = self.plan.steps.remove(parent).map_or(Node::Absent, |step| step.from);
                 let to = Node::Directory { mode: MODE_OF_NEW_FOLDER };
                 if !from.is_directory() {
-                    self.plan.steps.insert(parent.to_owned(), Step { from, to, how: How::Replace });
+                    self.plan
+                        .steps
+                        .insert(parent.to_owned(), Step { from, to, method: Method::Replace });
                 }
             }
             _ => return false,
         }
-        sound.insert(parent.to_owned());
+        checked.insert(parent.to_owned());
         true
     }
 
-    /// Git obeys the config and hooks of any folder that looks like a repository. A box may not make
-    /// one, and must not get one by leaving its parts to an undo.
-    fn would_arm_repository(&self, path: &Path) -> bool {
+    /// Whether restoring `path` would turn its folder into a repository with a newer config or
+    /// hooks, which git would obey. A box may not create a repository, and must not get one through
+    /// an undo.
+    fn would_complete_repository(&self, path: &Path) -> bool {
         let Some(folder) = path.parent().filter(|it| !it.iter().any(|part| part == ".git")) else {
             return false;
         };
@@ -158,15 +163,16 @@ impl Planner<'_> {
             && ["config", "hooks", "commondir"].into_iter().any(is_newer)
     }
 
-    /// A repository that the box made goes whole or not at all. So does a work tree made with it.
+    /// A repository that the box created is removed whole or not at all, together with its new work
+    /// tree.
     pub(super) fn keep_repositories_whole(&mut self) {
         for directory in &self.record.git_directories {
             let pointer = disk::read(&directory.join("gitdir")).unwrap_or_default();
             let pointer = directory.join(String::from_utf8_lossy(&pointer).trim());
             let work_tree =
-                pointer.parent().filter(|it| pointer.ends_with(".git") && self.was_made(it));
+                pointer.parent().filter(|it| pointer.ends_with(".git") && self.was_created(it));
             let mut parts = work_tree.into_iter().chain([directory.as_path()]);
-            if !self.was_made(directory)
+            if !self.was_created(directory)
                 || !disk::exists(directory)
                 || !parts.any(|it| self.planned(it).is_directory())
             {

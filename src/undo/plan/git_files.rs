@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use super::{How, Planner, Step};
+use super::{Method, Planner, Step};
 use crate::undo::disk;
 use crate::undo::git::{self, GitFile, Scratch, index, reflog};
 use crate::undo::record::{Change, Node, ON_DISK, Version};
@@ -12,11 +12,11 @@ use crate::undo::record::{Change, Node, ON_DISK, Version};
 const MODE_OF_NEW_FILE: u32 = 0o644;
 
 impl<'a> Planner<'a> {
-    /// If git cannot read a file, as when the box has overwritten it, the plan for it stays as it is.
+    /// A file that git cannot read, as when the box has overwritten it, keeps its earlier plan.
     pub(super) fn merge_git_files(&mut self) -> io::Result<()> {
         for directory in &self.record.git_directories {
             let is_open = |path: &Path| {
-                self.plan.steps.get(path).is_some_and(|step| step.how != How::SetMode)
+                self.plan.steps.get(path).is_some_and(|step| step.method != Method::SetMode)
                     || self.plan.conflicts.contains_key(path)
             };
             let files =
@@ -45,7 +45,8 @@ impl<'a> Planner<'a> {
         Scratch::new(self.git, git_directory, &self.contents.history.folder(self.record.number))
     }
 
-    /// The user's `git gc` may have removed what only the turn's record still refers to.
+    /// Finds missing objects: the user's `git gc` may have removed those that only the record
+    /// names.
     pub(super) fn missing<'o>(
         &self,
         scratch: &Scratch,
@@ -66,13 +67,13 @@ impl<'a> Planner<'a> {
         let bytes = disk::read(path);
         let now = index::entries(scratch, bytes.as_deref())?;
         let (mut wanted, changes) = (now.clone(), &self.changes[path]);
-        for Change { before, after, .. } in changes.iter().rev().filter(|it| !it.is_void()) {
+        for Change { before, after, .. } in changes.iter().rev().filter(|it| !it.is_noop()) {
             let (before, after) = (entries(before)?, entries(after)?);
             for name in index::differing(&before, &after) {
                 if wanted.get(name) == after.get(name) {
                     index::copy_entry(&mut wanted, &before, name);
                 } else {
-                    self.contested_indexes.insert(path.to_owned());
+                    self.conflicting_indexes.insert(path.to_owned());
                 }
             }
         }
@@ -86,7 +87,7 @@ impl<'a> Planner<'a> {
         }
 
         let is_exact = lost.is_empty() && !self.plan.conflicts.contains_key(path);
-        if wanted.is_empty() && self.was_made(path) {
+        if wanted.is_empty() && self.was_created(path) {
             self.write_merged(path, None);
         } else if wanted == now && (bytes.is_some() || !is_exact) {
             self.write_merged(path, bytes);
@@ -106,7 +107,7 @@ impl<'a> Planner<'a> {
             let now = disk::read(path).unwrap_or_default();
             let mut wanted = now.clone();
             for Change { before, after, .. } in
-                self.changes[path].iter().rev().filter(|it| !it.is_void())
+                self.changes[path].iter().rev().filter(|it| !it.is_noop())
             {
                 wanted = reflog::take_back(&read(before)?, &read(after)?, &wanted);
             }
@@ -119,18 +120,20 @@ impl<'a> Planner<'a> {
             let has_missing =
                 reflog::lines(wanted).flat_map(reflog::objects).any(|it| missing.contains(it));
             if has_missing || self.plan.conflicts.contains_key(*path) {
-                let mended = reflog::mend(wanted, &missing);
-                if path.ends_with(git::refs::STASH) && !reflog::lacking(wanted, &mended).is_empty()
+                let repaired = reflog::repair(wanted, &missing);
+                if path.ends_with(git::refs::STASH)
+                    && !reflog::lacking(wanted, &repaired).is_empty()
                 {
                     self.plan.not_kept.insert(path.to_path_buf());
                 }
-                let is_gone = mended.is_empty() && (self.was_made(path) || !disk::exists(path));
-                self.write_merged(path, (!is_gone).then_some(mended));
+                let is_gone =
+                    repaired.is_empty() && (self.was_created(path) || !disk::exists(path));
+                self.write_merged(path, (!is_gone).then_some(repaired));
             }
         }
     }
 
-    /// Plans that a file of git's gets these bytes, or is removed, in place of any earlier plan for it.
+    /// Replaces the plan for a git file: it gets these bytes, or with `None` is removed.
     pub(super) fn write_merged(&mut self, path: &Path, bytes: Option<Vec<u8>>) {
         self.plan.conflicts.remove(path);
         self.plan.steps.remove(path);
@@ -144,7 +147,7 @@ impl<'a> Planner<'a> {
                 let size = bytes.len() as u64;
                 let version = Version { id: ON_DISK, inode: 0, size, modified: 0, hash: None };
                 let mode = from.version().and(from.mode()).unwrap_or(MODE_OF_NEW_FILE);
-                Step { from, to: Node::File { version, mode }, how: How::Merge(bytes) }
+                Step { from, to: Node::File { version, mode }, method: Method::Merge(bytes) }
             }
         };
         self.plan.steps.insert(path.to_owned(), step);
@@ -153,13 +156,13 @@ impl<'a> Planner<'a> {
     /// The bytes that a file will have after the undo.
     pub(super) fn planned_bytes(&self, path: &Path) -> Option<Vec<u8>> {
         match self.plan.steps.get(path) {
-            Some(Step { how: How::Merge(bytes), .. }) => Some(bytes.clone()),
-            Some(Step { to, how: How::Replace | How::Overwrite, .. }) => {
+            Some(Step { method: Method::Merge(bytes), .. }) => Some(bytes.clone()),
+            Some(Step { to, method: Method::Replace | Method::Overwrite, .. }) => {
                 let version = to.version()?;
                 let source = self.plan.sources.get(&version.id).cloned();
                 disk::read(&self.contents.copy(version).or(source)?)
             }
-            Some(Step { how: How::SetMode, .. }) | None => disk::read(path),
+            Some(Step { method: Method::SetMode, .. }) | None => disk::read(path),
         }
     }
 }

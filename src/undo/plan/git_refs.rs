@@ -1,5 +1,5 @@
-//! Gives each ref the value that it should have. Taking back the files mostly does that already, but
-//! not once the user's git has packed refs, or has changed one that the box had packed.
+//! Gives each ref the value that it should have. Restoring the files mostly does that already, but
+//! not once the user's git has packed refs, or has changed a ref that the box had packed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -22,7 +22,7 @@ impl Planner<'_> {
             affected.entry(change.git_directory.clone()).or_default().insert(change.name.clone());
         }
         for (directory, names) in affected {
-            if !self.was_made(&directory) && self.planned(&directory).is_directory() {
+            if !self.was_created(&directory) && self.planned(&directory).is_directory() {
                 self.correct_refs_in(&self.scratch(&directory)?, &directory, &names);
             }
         }
@@ -82,8 +82,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The list of stashes is a reflog, whose last entry the ref must name. `None` unless the turn
-    /// changed that list.
+    /// The value that `refs/stash` must get: the last entry of its reflog, which is the list of
+    /// stashes. `None` unless the turn changed that list.
     fn latest_stash(&self, directory: &Path) -> Option<Option<String>> {
         let log = directory.join("logs").join(STASH);
         self.changes.contains_key(log.as_path()).then(|| {
@@ -108,11 +108,11 @@ impl Planner<'_> {
         let arriving: Vec<_> =
             changing.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
         let missing = self.missing(scratch, arriving.iter().map(|it| it.1));
-        let is_barred = |(name, value): &&(&PathBuf, &str)| {
+        let is_invalid = |(name, value): &&(&PathBuf, &str)| {
             missing.contains(*value)
-                || now.rivals(directory, name).iter().any(|it| planned(it).is_some())
+                || now.clashing_names(directory, name).iter().any(|it| planned(it).is_some())
         };
-        let mut names: Vec<_> = arriving.iter().filter(is_barred).map(|it| it.0.clone()).collect();
+        let mut names: Vec<_> = arriving.iter().filter(is_invalid).map(|it| it.0.clone()).collect();
 
         let head = Path::new("HEAD");
         let exists = |head: Option<String>| {
@@ -123,8 +123,8 @@ impl Planner<'_> {
         let would_dangle = !is_linked && exists(present(head)) && !exists(planned(head));
         let now_head = present(head);
         let branch = now_head.as_deref().and_then(refs::target_of);
-        let has_users_commit = branch.is_some_and(|it| left.contains_key(it));
-        if now_head.is_some() && now_head != planned(head) && (would_dangle || has_users_commit) {
+        let has_user_commit = branch.is_some_and(|it| left.contains_key(it));
+        if now_head.is_some() && now_head != planned(head) && (would_dangle || has_user_commit) {
             names.push(head.to_owned());
         }
 

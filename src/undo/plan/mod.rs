@@ -1,10 +1,10 @@
-//! Works out what an undo does. Each path's changes are taken back from the last to the first, as
-//! far as the path is still as the box left it. Where it is not, somebody else's version stays.
+//! Works out what an undo does. Each path's changes are taken back from last to first, as long as
+//! the path is still as the box left it. Otherwise the other writer's version stays.
 
 mod folders;
 mod git_files;
+mod git_integrity;
 mod git_refs;
-mod git_soundness;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
@@ -21,13 +21,13 @@ pub struct Plan {
     pub steps: BTreeMap<PathBuf, Step>,
     /// The paths that somebody else has changed too, each with what the box had replaced there.
     pub conflicts: BTreeMap<PathBuf, Vec<Node>>,
-    /// The paths whose earlier contents are not to be had.
+    /// The paths whose earlier contents have no copy.
     pub not_kept: BTreeSet<PathBuf>,
-    /// Where the project still has some contents, after a move or as a hard link.
+    /// Where the project itself still holds old contents, after a move or as a hard link.
     pub sources: HashMap<ContentId, PathBuf>,
-    /// From each ref's value now to the one that it gets.
+    /// The refs that change, each from its current value to its new one.
     pub refs: Vec<RefChange>,
-    /// The refs that stay, each from the value that it had before the turn.
+    /// The refs that are left alone. `before` is the value from before the turn.
     pub refs_left: Vec<RefChange>,
     /// The repositories that the box made and the user has worked in, which stay whole.
     pub repositories_left: BTreeSet<PathBuf>,
@@ -39,25 +39,25 @@ pub struct Plan {
 
 #[derive(Debug, Clone)]
 pub struct Step {
-    /// As it is on the disk.
+    /// What is on the disk now.
     pub from: Node,
     pub to: Node,
-    pub how: How,
+    pub method: Method,
 }
 
 impl Step {
     fn removal(from: Node) -> Self {
-        Self { from, to: Node::Absent, how: How::Replace }
+        Self { from, to: Node::Absent, method: Method::Replace }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum How {
+pub enum Method {
     Replace,
     /// The box wrote into the file, so any other names that it has need the old contents too.
     Overwrite,
     SetMode,
-    /// A file of git's with the user's changes and without the box's.
+    /// New bytes for a git file, with the user's changes and without the box's.
     Merge(Vec<u8>),
 }
 
@@ -70,18 +70,18 @@ pub(super) struct Planner<'a> {
     /// Objects are yet to be restored, so it is too early to ask which are missing.
     lacks_objects: bool,
     /// The index files in which the user has changed an entry that the box had changed.
-    contested_indexes: HashSet<PathBuf>,
+    conflicting_indexes: HashSet<PathBuf>,
 }
 
 impl Plan {
     pub fn new(record: &Record, contents: &Contents, git: &Git) -> io::Result<Self> {
         let (plan, changes) = (Self::default(), record.by_path());
-        let (lacks_objects, contested_indexes) = (false, HashSet::new());
+        let (lacks_objects, conflicting_indexes) = (false, HashSet::new());
         let mut planner =
-            Planner { plan, record, changes, contents, git, lacks_objects, contested_indexes };
+            Planner { plan, record, changes, contents, git, lacks_objects, conflicting_indexes };
         planner.take_back_paths()?;
         planner.merge_git_files()?;
-        planner.keep_objects_sound()?;
+        planner.keep_objects_valid()?;
         planner.find_busy_repository();
         planner.remove_rebuildable()?;
         planner.keep_sets_together();
@@ -89,7 +89,7 @@ impl Plan {
         planner.keep_repositories_whole();
         planner.correct_refs()?;
         planner.fit_folders();
-        planner.keep_sole_holders();
+        planner.keep_only_copies();
         Ok(planner.plan)
     }
 
@@ -108,35 +108,40 @@ impl Planner<'_> {
         for path in self.changes.keys() {
             *counts.entry(lowercase(path)).or_default() += 1;
         }
-        let twins: HashSet<_> = counts.into_iter().filter(|it| it.1 > 1).map(|it| it.0).collect();
+        let case_clashes: HashSet<_> =
+            counts.into_iter().filter(|it| it.1 > 1).map(|it| it.0).collect();
         let mut unchanged = Vec::new();
         for (path, changes) in self.changes.clone() {
             let now = match Status::of(path) {
-                // The box may have locked a folder. The undo opens it, and then looks again.
+                // The box may have made a folder unreadable. The undo fixes that, and plans again.
                 Err(error) if disk::is_out_of_reach(&error) => {
                     changes[changes.len() - 1].after.clone()
                 }
-                Ok(_) if twins.contains(&lowercase(path)) && !has_exactly(path) => Node::Absent,
+                Ok(_)
+                    if case_clashes.contains(&lowercase(path)) && !exists_with_exact_case(path) =>
+                {
+                    Node::Absent
+                }
                 status => status?.node,
             };
-            let (wanted, how) = self.take_back(path, &now, &changes);
-            let how = match self.contents.are_same(path, &now, &wanted) {
-                true => How::SetMode,
-                false => how,
+            let (wanted, method) = self.take_back(path, &now, &changes);
+            let method = match self.contents.are_same(path, &now, &wanted) {
+                true => Method::SetMode,
+                false => method,
             };
-            let step = Step { from: now, to: wanted, how };
-            if step.how == How::SetMode {
+            let step = Step { from: now, to: wanted, method };
+            if step.method == Method::SetMode {
                 unchanged.push((path, step));
             } else {
                 self.plan.steps.insert(path.to_owned(), step);
             }
         }
         for (path, step) in unchanged {
-            self.keep_or_rejoin(path, step);
+            self.keep_or_relink(path, step);
         }
 
         let is_lost = |step: &Step| match step.to.version() {
-            _ if step.how == How::SetMode => false,
+            _ if step.method == Method::SetMode => false,
             Some(it) => !self.plan.sources.contains_key(&it.id) && self.contents.copy(it).is_none(),
             None => step.to == Node::Unknown,
         };
@@ -149,16 +154,16 @@ impl Planner<'_> {
     }
 
     /// What `path` should hold, and how it gets that.
-    fn take_back(&mut self, path: &Path, now: &Node, changes: &[&Change]) -> (Node, How) {
+    fn take_back(&mut self, path: &Path, now: &Node, changes: &[&Change]) -> (Node, Method) {
         let is_object = match self.record.git_file(path) {
-            Some((directory, GitFile::Object)) => !self.was_made(directory),
+            Some((directory, GitFile::Object)) => !self.was_created(directory),
             _ => false,
         };
-        let (mut state, mut is_on_disk, mut how) = (now.clone(), true, How::Overwrite);
+        let (mut state, mut is_on_disk, mut method) = (now.clone(), true, Method::Overwrite);
         for change in changes.iter().rev().filter(|it| !is_object || it.before != Node::Absent) {
             let Change { before, after, .. } = change;
-            let has_same_contents = before.clone().with_mode(after.mode()).is_surely(after);
-            // A mode that somebody else has set since is theirs.
+            let has_same_contents = before.clone().with_mode(after.mode()).is_same_as(after);
+            // A mode that somebody else has set since the change is kept.
             let is_same_kind = std::mem::discriminant(&state) == std::mem::discriminant(before);
             let own_mode = state.mode().filter(|mode| is_same_kind && Some(*mode) != after.mode());
             if self.contents.are_same(path, &state, after) {
@@ -167,44 +172,46 @@ impl Planner<'_> {
                 }
                 let inode = |node: &Node| node.version().map(|it| it.inode).filter(|it| *it != 0);
                 if inode(before).is_none() || inode(before) != inode(after) {
-                    how = How::Replace;
+                    method = Method::Replace;
                 }
                 is_on_disk &= before.id() == after.id();
                 state = before.clone().with_mode(own_mode);
             } else if self.contents.are_same(path, &state, before) {
                 state = before.clone().with_mode(own_mode);
             } else if is_object && state != Node::Absent {
-                // The user's git has written it again, or has only renewed its time.
+                // The user's git has rewritten the object or refreshed its mtime, which is no
+                // conflict.
             } else if !has_same_contents {
                 self.plan.conflicts.entry(path.to_owned()).or_default().insert(0, before.clone());
             } else if is_same_kind && own_mode.is_none() {
                 state = state.with_mode(before.mode());
             }
         }
-        (state, how)
+        (state, method)
     }
 
-    /// For a path that has the right contents. It may still need its mode, or its other names.
-    fn keep_or_rejoin(&mut self, path: &Path, mut step: Step) {
+    /// Plans for a path that has the right contents, but may need its mode or its hard links back.
+    fn keep_or_relink(&mut self, path: &Path, mut step: Step) {
         if let Some(id) = step.to.id().filter(|id| *id != super::record::ON_DISK) {
             let source = self.plan.sources.entry(id).or_insert_with(|| path.to_owned());
             let key = |path: &Path| Status::of(path).ok().map(|status| status.key);
-            let is_parted = source != path && key(source) != key(path);
-            let is_leaving = self.plan.steps.get(source).is_some_and(|it| it.how != How::SetMode);
-            match (is_parted, is_leaving) {
-                (true, false) => step.how = How::Replace,
-                // A name that stays is the better one to join others to.
+            let is_unlinked = source != path && key(source) != key(path);
+            let is_leaving =
+                self.plan.steps.get(source).is_some_and(|it| it.method != Method::SetMode);
+            match (is_unlinked, is_leaving) {
+                (true, false) => step.method = Method::Replace,
+                // A name that stays in place is the better source for hard links.
                 (false, true) => path.clone_into(source),
                 _ => {}
             }
         }
-        if step.how != How::SetMode || step.from.mode() != step.to.mode() {
+        if step.method != Method::SetMode || step.from.mode() != step.to.mode() {
             self.plan.steps.insert(path.to_owned(), step);
         }
     }
 
-    /// Whether nothing was there before the turn.
-    fn was_made(&self, path: &Path) -> bool {
+    /// Whether the path was absent before the turn.
+    fn was_created(&self, path: &Path) -> bool {
         self.changes.get(path).is_some_and(|changes| changes[0].before == Node::Absent)
     }
 
@@ -220,16 +227,17 @@ impl Planner<'_> {
         }
     }
 
-    /// Gives a step up, because of what somebody else has done.
+    /// Drops a path's step because of somebody else's change, and notes the conflict.
     fn leave(&mut self, path: &Path) {
         let Some(step) = self.plan.steps.remove(path) else { return };
-        if step.how != How::SetMode && !(step.from.is_directory() && step.to == Node::Absent) {
+        if step.method != Method::SetMode && !(step.from.is_directory() && step.to == Node::Absent)
+        {
             self.plan.conflicts.entry(path.to_owned()).or_default().push(step.to);
         }
     }
 
-    /// A moved file cannot go back to a name that is taken, and has no copy. So it stays where it is.
-    fn keep_sole_holders(&mut self) {
+    /// Leaves a moved file in place if its old name is taken and no copy of it exists.
+    fn keep_only_copies(&mut self) {
         let versions = self.plan.conflicts.values().flatten().filter_map(Node::version);
         let uncopied = versions.filter(|version| self.contents.copy(*version).is_none());
         let holders: Vec<_> =
@@ -247,8 +255,8 @@ fn lowercase(path: &Path) -> String {
     path.to_string_lossy().to_lowercase()
 }
 
-/// Where letter case is ignored, a look-up still finds `a` after a rename to `A`.
-fn has_exactly(path: &Path) -> bool {
+/// Checks the exact spelling: on a case-insensitive disk, `a` is still found after a rename to `A`.
+fn exists_with_exact_case(path: &Path) -> bool {
     path.ancestors().filter_map(|it| it.parent().zip(it.file_name())).all(|(parent, name)| {
         disk::list(parent).map_or(true, |names| names.iter().any(|it| it == name))
     })

@@ -34,7 +34,7 @@ fn a_record_that_was_cut_short_gives_its_whole_entries() {
 
 fn log(entries: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let lines = entries.into_iter().map(|it| format!("{:040} {it:040} who when\twhy\n", 0));
-    reflog::mend(lines.collect::<String>().as_bytes(), &BTreeSet::new())
+    reflog::repair(lines.collect::<String>().as_bytes(), &BTreeSet::new())
 }
 
 proptest! {
@@ -49,7 +49,7 @@ proptest! {
         let after = with(|made, dropped| made < 2 && dropped != 1);
         let now = with(|made, dropped| dropped == 0 || made == 2 && dropped == 1);
         let expected = with(|made, dropped| made != 1 && dropped != 2);
-        let merged = reflog::mend(&reflog::take_back(&before, &after, &now), &BTreeSet::new());
+        let merged = reflog::repair(&reflog::take_back(&before, &after, &now), &BTreeSet::new());
         let from_second_field = |log: &[u8]| log.get(40..).map(<[u8]>::to_vec);
         prop_assert_eq!(from_second_field(&merged), from_second_field(&expected));
     }

@@ -1,4 +1,4 @@
-//! A process that dies just before or just after a change. A panic stands for the kill.
+//! Recovery from a kill just before or just after a change. A panic stands for the kill.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 

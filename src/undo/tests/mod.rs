@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::record::Node;
-use super::turns::{Proposal, Undone};
+use super::turns::{Proposal, UndoResult};
 use super::{Choice, Label, Scope, Tracker};
 use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
@@ -56,7 +56,7 @@ impl Project {
         self.scratch.path().join("history")
     }
 
-    /// As a new process would have it.
+    /// A tracker as a new process would open it.
     fn open(&self) -> Arc<Tracker> {
         let git = Git::new(&Programs::new(BoxWritableDirs(Vec::new())), self.scratch.path());
         Arc::new(Tracker::new(self.history(), self.root(), git, 1 << 30))
@@ -117,11 +117,11 @@ impl Project {
         self.open().propose(&Choice::default(), Some(self)).unwrap()
     }
 
-    fn carry_out(&self, proposal: &Proposal) -> Undone {
+    fn carry_out(&self, proposal: &Proposal) -> UndoResult {
         self.open().carry_out(proposal, Some(self)).unwrap()
     }
 
-    fn undo(&self) -> Undone {
+    fn undo(&self) -> UndoResult {
         self.carry_out(&self.propose().unwrap())
     }
 

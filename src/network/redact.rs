@@ -1,4 +1,4 @@
-//! Keeps a credential out of the box when the upstream repeats it.
+//! Redacts a credential from responses, in case the upstream server repeats it.
 
 use http_body_util::Either;
 use hyper::Response;
@@ -8,7 +8,7 @@ use hyper::header::{self, HeaderValue};
 use super::http::{Body, read_body, remove_headers, whole};
 
 const MAX_ERROR_BODY: usize = 1024 * 1024;
-/// Anything shorter turns up by chance.
+/// A shorter string would turn up by chance.
 const MIN_SECRET: usize = 6;
 const WITHHELD: &str =
     "boxgate withheld the body of this error: it could not be checked for the key\n";
@@ -63,10 +63,11 @@ impl Secrets {
         }
     }
 
-    /// A successful body streams untouched: it is the user's code, or a package with a checksum.
-    pub(super) async fn keep_out_of(&self, response: Response<Incoming>) -> Response<Body> {
+    /// Redacts headers and error bodies. A successful body streams untouched: it is the user's
+    /// code, or a package with a checksum.
+    pub(super) async fn redact(&self, response: Response<Incoming>) -> Response<Body> {
         let (mut head, body) = response.into_parts();
-        // The upstream's own reason phrase travels here.
+        // The extensions hold the upstream's reason phrase, which could repeat the credential.
         head.extensions.clear();
         self.keep_out_of_headers(&mut head.headers);
         if head.status.is_success() {
@@ -84,7 +85,7 @@ impl Secrets {
         Response::from_parts(head, body)
     }
 
-    /// Of the same length, so that Content-Length stays true.
+    /// Replaces each secret with as many asterisks, so that Content-Length stays true.
     pub fn masked(&self, text: &[u8]) -> Vec<u8> {
         let mut masked = text.to_vec();
         for secret in &self.0 {

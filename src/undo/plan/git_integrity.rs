@@ -1,4 +1,4 @@
-//! Keeps an undo from leaving a repository broken, though each file would be as it was.
+//! Keeps a repository valid where restoring each file on its own would break it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,20 +14,21 @@ const OPERATIONS: [&str; 6] =
 
 impl Planner<'_> {
     /// The objects that the box added stay, so they must not fail `git fsck`.
-    pub(super) fn keep_objects_sound(&mut self) -> io::Result<()> {
+    pub(super) fn keep_objects_valid(&mut self) -> io::Result<()> {
         for directory in &self.record.git_directories {
-            if !self.was_made(directory) {
-                self.remove_false_objects(directory)?;
+            if !self.was_created(directory) {
+                self.remove_invalid_objects(directory)?;
                 self.keep_shallow_commits(directory)?;
             }
         }
         Ok(())
     }
 
-    /// A new file with an object's name, which git cannot read, is no object.
-    fn remove_false_objects(&mut self, directory: &Path) -> io::Result<()> {
+    /// Removes new files that are named like objects but that git cannot read.
+    fn remove_invalid_objects(&mut self, directory: &Path) -> io::Result<()> {
         let is_new_object = |path: &&Path| {
-            self.record.git_file(path) == Some((directory, GitFile::Object)) && self.was_made(path)
+            self.record.git_file(path) == Some((directory, GitFile::Object))
+                && self.was_created(path)
         };
         let loose = |path: &Path| {
             let name =
@@ -48,7 +49,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// The file `shallow` lists the commits whose parents were not fetched.
+    /// Keeps the commits whose parents are still missing listed in the file `shallow`.
     fn keep_shallow_commits(&mut self, directory: &Path) -> io::Result<()> {
         let path = directory.join("shallow");
         if !self.plan.steps.contains_key(&path) {
@@ -67,24 +68,24 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Changing the checkout under the user's merge or rebase would spoil its result without a sign.
-    /// One that the box began is the user's once they have gone on with it.
+    /// Finds a merge or rebase of the user's, which the undo would silently corrupt. An operation
+    /// that the box began counts as the user's once the user has continued it.
     pub(super) fn find_busy_repository(&mut self) {
         let is_busy = |directory: &&PathBuf| {
             let [head, index] = ["HEAD", "index"].map(|name| directory.join(name));
-            let is_users = |state: PathBuf| match self.changes.contains_key(state.as_path()) {
+            let is_user_work = |state: PathBuf| match self.changes.contains_key(state.as_path()) {
                 false => {
                     self.changed_since_turn_began(&state)
                         && [&head, &index].iter().any(|it| self.plan.steps.contains_key(*it))
                 }
                 true => {
                     let mut conflicts = self.plan.conflicts.keys();
-                    self.contested_indexes.contains(&index)
+                    self.conflicting_indexes.contains(&index)
                         || conflicts.any(|it| *it == head || it.starts_with(&state))
                 }
             };
             let states = OPERATIONS.iter().map(|name| directory.join(name));
-            states.filter(|it| disk::exists(it)).any(is_users)
+            states.filter(|it| disk::exists(it)).any(is_user_work)
         };
         self.plan.busy_repository = self.record.git_directories.iter().find(is_busy).cloned();
     }

@@ -1,4 +1,4 @@
-//! The host's own proxy: which destinations go through it, and asking it for a tunnel.
+//! The host's own HTTP proxy: which destinations go through it, and how to open a tunnel there.
 
 use http_body_util::Empty;
 use hyper::body::Bytes;
@@ -11,7 +11,7 @@ use super::dialer::{Endpoint, Scheme, Stream};
 use crate::base::error::{Context, Error, Result};
 use crate::base::net::{Destination, HostPattern};
 
-pub(super) struct Chain {
+pub(super) struct ProxySettings {
     http: Option<HostProxy>,
     https: Option<HostProxy>,
     exempt: NoProxy,
@@ -23,7 +23,7 @@ pub(super) struct HostProxy {
     pub authorization: Option<HeaderValue>,
 }
 
-impl Chain {
+impl ProxySettings {
     pub fn from_env(lookup: &impl Fn(&str) -> Option<String>) -> Result<Self> {
         let first_set = |names: &[&'static str]| {
             let mut values =
@@ -67,7 +67,7 @@ impl HostProxy {
         Some(Self { endpoint, authorization: parsed.basic_auth().cloned() })
     }
 
-    /// Turns a connection to this proxy into one to `to`.
+    /// Sends CONNECT on a connection to this proxy, and returns the tunnel to `to`.
     pub async fn tunnel(&self, stream: Stream, to: &Destination) -> Result<Stream> {
         let doing = format!("the host's proxy at {} opened no tunnel", self.endpoint.to);
         let mut request = Request::connect(to.to_string()).header(HOST, to.to_string());
@@ -96,7 +96,7 @@ struct NoProxy {
 
 impl NoProxy {
     fn parse(list: &str) -> Self {
-        // The matcher's `*` leaves addresses out.
+        // The matcher's `*` does not cover IP addresses.
         let list = if list == "*" { "*,0.0.0.0/0,::/0" } else { list };
         Self {
             others: Matcher::builder().all("proxy").no(list).build(),

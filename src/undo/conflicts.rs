@@ -10,14 +10,15 @@ use super::history::create_private;
 use super::plan::Plan;
 use super::record::Node;
 
-/// Returns their folder in the record `undo`, if there are any. A link becomes a file that holds its target.
+/// Returns the folder of the saved files, inside the record `undo`, if there are any. A symbolic
+/// link is saved as a file that holds its target.
 pub fn save(plan: &Plan, contents: &Contents, undo: u64) -> io::Result<Option<PathBuf>> {
     let folder = contents.history.folder(undo).join("earlier");
     for (path, versions) in &plan.conflicts {
-        let near =
+        let relative =
             path.strip_prefix(&contents.history.workspace).or_else(|_| path.strip_prefix("/"));
-        let near = near.unwrap_or(path);
-        let place = || free_place(&folder, near);
+        let relative = relative.unwrap_or(path);
+        let place = || free_place(&folder, relative);
         for node in versions {
             let leaving =
                 || plan.sources.get(&node.id()?).filter(|it| plan.steps.contains_key(*it)).cloned();
@@ -33,8 +34,8 @@ pub fn save(plan: &Plan, contents: &Contents, undo: u64) -> io::Result<Option<Pa
     Ok(folder.exists().then_some(folder))
 }
 
-/// A path can have several versions, and can have been a file in one and a folder in another. Those
-/// that find their place taken go into numbered subfolders.
+/// Finds an unused name for `path` in `folder`. A path can have several versions, and be a file in
+/// one and a folder in another. Versions whose name is taken go into numbered subfolders.
 fn free_place(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut place = folder.join(path);
     for number in 1.. {
