@@ -36,8 +36,7 @@ const STRIPPED_PARAMETERS: [&str; 6] =
     ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
 
 pub struct Broker {
-    /// The server's URL, whose path is put before each request's. Routes match the request's path
-    /// alone.
+    /// This URL's path is put before each request's. Routes match the request's path alone.
     pub upstream: Url,
     /// This prefix is dropped from a request's path, because the upstream's path replaces it.
     pub replaced_prefix: String,

@@ -112,7 +112,7 @@ impl Dialer {
         match hop {
             NextHop::Direct(addresses) => connect(to, addresses).await,
             NextHop::Proxy(proxy) => {
-                with_timeout(to, proxy.tunnel(self.connect_to_proxy(proxy).await?, to)).await
+                timed(to, proxy.tunnel(self.connect_to_proxy(proxy).await?, to)).await
             }
         }
     }
@@ -135,9 +135,7 @@ impl Dialer {
     async fn add_tls(&self, target: &Endpoint, stream: Stream) -> Result<Stream> {
         match target.scheme {
             Scheme::Http => Ok(stream),
-            Scheme::Https => {
-                with_timeout(&target.to, self.tls.secure(stream, &target.to.host)).await
-            }
+            Scheme::Https => timed(&target.to, self.tls.secure(stream, &target.to.host)).await,
         }
     }
 }
@@ -160,7 +158,7 @@ pub(super) async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
                 let found = tokio::net::lookup_host((name.as_str(), to.port)).await;
                 found.with_context(|| format!("cannot resolve {}", to.host))
             };
-            Ok(with_timeout(to, lookup).await?.collect())
+            Ok(timed(to, lookup).await?.collect())
         }
         _ => Ok(LOOPBACK.map(|address| SocketAddr::new(address, to.port)).into()),
     }
@@ -185,10 +183,10 @@ pub(super) async fn connect(to: &Destination, addresses: &[SocketAddr]) -> Resul
         }
     };
     let socket = async { race.await.with_context(|| format!("cannot connect to {to}")) };
-    Ok(Box::new(with_timeout(to, socket).await?))
+    Ok(Box::new(timed(to, socket).await?))
 }
 
-async fn with_timeout<T>(to: &Destination, step: impl Future<Output = Result<T>>) -> Result<T> {
+async fn timed<T>(to: &Destination, step: impl Future<Output = Result<T>>) -> Result<T> {
     let late =
         |_| Error::new(format!("cannot reach {to}: no answer in {} s", STEP_TIMEOUT.as_secs()));
     timeout(STEP_TIMEOUT, step).await.map_err(late)?

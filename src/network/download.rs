@@ -27,8 +27,7 @@ pub(super) fn length_if_long(response: &Response<Incoming>) -> Option<u64> {
 }
 
 impl Download {
-    /// Sends the response and ends the connection. If the server stops short, the body is cut short
-    /// too.
+    /// Sends the response and ends the connection. If the server stops short, so does the body.
     pub async fn deliver(self, client: OwnedFd) -> io::Result<()> {
         let mut client = TcpStream::from_std(client.into())?;
         let (head, mut body) = self.response.into_parts();

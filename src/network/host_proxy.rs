@@ -35,13 +35,10 @@ impl ProxySettings {
                 return Ok(None);
             };
             // The value stays out of the message: it may hold a password.
-            HostProxy::parse(&url).map(Some).ok_or_else(|| {
-                Error::usage(format!("{name} is not the URL of an HTTP or HTTPS proxy")).fix(
-                    format!(
-                        "set {upper} to a URL like http://proxy.example.com:3128, or unset {name}"
-                    ),
-                )
-            })
+            let what = format!("{name} is not the URL of an HTTP or HTTPS proxy");
+            let fix =
+                format!("set {upper} to a URL like http://proxy.example.com:3128, or unset {name}");
+            HostProxy::parse(&url).map(Some).ok_or_else(|| Error::usage(what).fix(fix))
         };
         Ok(Self {
             http: proxy("http_proxy", "HTTP_PROXY")?,

@@ -1,5 +1,4 @@
-//! Terminates the box's TLS to a few chosen servers, so that their requests can be read and
-//! changed.
+//! Terminates the box's TLS to chosen servers, so that their requests can be read and changed.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -21,8 +20,7 @@ use super::tls;
 use crate::base::error::{Context, Result};
 use crate::base::net::Destination;
 
-/// A self-signed certificate that lasts as long as one box. It is no CA, so it vouches for no other
-/// host.
+/// A self-signed certificate for one box. It is no CA, so it vouches for no other host.
 pub struct BoxCertificate {
     acceptor: TlsAcceptor,
     /// The certificate in the form that the box is given to trust.
@@ -61,8 +59,7 @@ impl<'a> Intercepted<'a> {
 }
 
 impl BoxCertificate {
-    /// OpenSSL finds a trusted certificate by name, so each one in a box needs a different
-    /// `purpose`.
+    /// OpenSSL finds a trusted certificate by name, so each one in a box needs its own `purpose`.
     pub(super) fn new(purpose: &str, hosts: impl Iterator<Item = String>) -> Result<Self> {
         let doing = &format!("cannot make a certificate for {purpose}");
         let hosts: Vec<_> = hosts.map(|host| host.replace(['[', ']'], "")).collect();

@@ -34,8 +34,7 @@ pub struct Issuers {
 pub type Issued = (u16, Vec<u8>);
 
 pub trait Ledger {
-    /// Runs `spend`, unless `token` was already spent at `issuer`. Then it returns the tokens from
-    /// that.
+    /// Runs `spend`, unless `token` was already spent at `issuer`. Then returns those new tokens.
     fn spend_once(
         &self,
         issuer: String,

@@ -98,8 +98,7 @@ impl Proxy {
         let (download_sender, download_receiver) = oneshot::channel();
         let socket = self.client_socket.take();
         self.download_sender.set(socket.is_some().then_some(download_sender));
-        // `serving` outlives a download, because it owns `stream`, which counts as one of the box's
-        // connections.
+        // This outlives a download, because the box's connections are counted by `stream`.
         let serving = pin!(http::serve(stream, ClientEof::StillListening, async |request| {
             let answer = answer(request).await;
             self.download_sender.take();
@@ -158,11 +157,8 @@ impl Proxy {
         if let Some(length) = download::length_if_long(&response).filter(|_| is_plain_fetch)
             && let Some(download_sender) = self.download_sender.take()
         {
-            _ = download_sender.send(Download {
-                response,
-                length,
-                rest: self.upstream.reclaim().await,
-            });
+            let rest = self.upstream.reclaim().await;
+            _ = download_sender.send(Download { response, length, rest });
             return std::future::pending().await;
         }
         Ok(response.map(Either::Left))
@@ -174,9 +170,7 @@ impl Proxy {
         let reach = self.gate.admit(to.clone()).await?;
         let mut hop = self.dialer.next_hop(target).await?;
         match (&mut hop, &to.host) {
-            (NextHop::Direct(addresses), _) => {
-                *addresses = admitted_addresses(&*self.gate, to, reach, addresses)?
-            }
+            (NextHop::Direct(addresses), _) => *addresses = self.admitted(to, reach, addresses)?,
             (NextHop::Proxy(_), Host::Address(address)) => {
                 self.gate.admit_address(to, to, reach, AddressClass::of(*address))?;
             }
@@ -184,25 +178,26 @@ impl Proxy {
         }
         Ok(hop)
     }
-}
 
-/// The addresses that the gate passes, or its first denial if it passes none.
-fn admitted_addresses(
-    gate: &dyn Admit,
-    to: &Destination,
-    reach: Reach,
-    addresses: &[SocketAddr],
-) -> Result<Vec<SocketAddr>, Denial> {
-    let mut passed = Vec::new();
-    let mut first_denial = None;
-    for &address in addresses {
-        match gate.admit_address(to, &address.into(), reach, AddressClass::of(address.ip())) {
-            Ok(()) => passed.push(address),
-            Err(denial) => first_denial = first_denial.or(Some(denial)),
+    /// The addresses that the gate passes, or its first denial if it passes none.
+    fn admitted(
+        &self,
+        to: &Destination,
+        reach: Reach,
+        addresses: &[SocketAddr],
+    ) -> Result<Vec<SocketAddr>, Denial> {
+        let mut passed = Vec::new();
+        let mut first_denial = None;
+        for &address in addresses {
+            let class = AddressClass::of(address.ip());
+            match self.gate.admit_address(to, &address.into(), reach, class) {
+                Ok(()) => passed.push(address),
+                Err(denial) => first_denial = first_denial.or(Some(denial)),
+            }
         }
-    }
-    match first_denial {
-        Some(denial) if passed.is_empty() => Err(denial),
-        _ => Ok(passed),
+        match first_denial {
+            Some(denial) if passed.is_empty() => Err(denial),
+            _ => Ok(passed),
+        }
     }
 }

@@ -69,7 +69,7 @@ pub async fn serve_remotes<P: Usher>(
         let Some((policy, (remote, endpoints))) =
             policy.as_ref().and_then(|policy| Some((policy, policy.remote()?)))
         else {
-            return Ok(empty_response(StatusCode::NOT_FOUND));
+            return Ok(empty(StatusCode::NOT_FOUND));
         };
         let exchange = Exchange { policy, remote, endpoints, number, dialer, upstream: &upstream };
         let answer = exchange.answer(request, endpoint_id).await;
@@ -116,7 +116,7 @@ impl<P: Usher> Exchange<'_, P> {
     ) -> Result<Response<AnyBody>, Refusal> {
         let (head, body) = request.into_parts();
         let Some(url) = self.url_for(&head.method, endpoint_id) else {
-            return Ok(empty_response(StatusCode::METHOD_NOT_ALLOWED));
+            return Ok(empty(StatusCode::METHOD_NOT_ALLOWED));
         };
         self.policy.admit(&self.remote.target.to).await?;
         let mut message = String::new();
@@ -145,9 +145,7 @@ impl<P: Usher> Exchange<'_, P> {
         }
         match (head.method == Method::GET && status.is_success(), self.remote.transport) {
             // The URL may come from a repository, and must not make a page of the host readable.
-            (true, _) if !is_event_stream(&response) => {
-                Ok(empty_response(StatusCode::METHOD_NOT_ALLOWED))
-            }
+            (true, _) if !is_event_stream(&response) => Ok(empty(StatusCode::METHOD_NOT_ALLOWED)),
             (true, Transport::Sse) => Ok(self.rewrite_endpoint(response).await?),
             _ => Ok(response.map(BodyExt::boxed_unsync)),
         }
@@ -252,7 +250,7 @@ fn is_event_stream(response: &Response<Body>) -> bool {
     kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
 }
 
-fn empty_response(status: StatusCode) -> Response<AnyBody> {
+fn empty(status: StatusCode) -> Response<AnyBody> {
     let mut response = Response::new(whole("").boxed_unsync());
     *response.status_mut() = status;
     response

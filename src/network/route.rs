@@ -59,15 +59,10 @@ impl FromStr for Route {
         let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
             return Err(wrong("write a method and a path"));
         };
-        let method = match METHODS.iter().find(|known| known.as_str().eq_ignore_ascii_case(method))
-        {
-            None if method != "*" => {
-                return Err(wrong(
-                    "the method is GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS or *",
-                ));
-            }
-            known => known.cloned(),
-        };
+        let known = METHODS.iter().find(|known| known.as_str().eq_ignore_ascii_case(method));
+        if known.is_none() && method != "*" {
+            return Err(wrong("the method is GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS or *"));
+        }
         let PlainPath(parts) = PlainPath::new(path)
             .ok_or_else(|| wrong("the path starts with / and has no .., // or query"))?;
         let segments = parts.iter().enumerate().map(|(index, &part)| match part {
@@ -78,7 +73,7 @@ impl FromStr for Route {
             }
             _ => Ok(Segment::Exactly(part.to_owned())),
         });
-        Ok(Self { method, segments: segments.collect::<Result<_, _>>()? })
+        Ok(Self { method: known.cloned(), segments: segments.collect::<Result<_, _>>()? })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
@@ -47,9 +47,7 @@ impl Tls {
         let stream = connector.await?.connect(name, stream).await.map_err(|cause| {
             let error = Error::new(format!("{doing}: {cause}"));
             match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(
-                    rustls::CertificateError::UnknownIssuer,
-                )) => error
+                Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => error
                     .fix("if your network has its own CA, name its file in NODE_EXTRA_CA_CERTS"),
                 _ => error,
             }

@@ -58,8 +58,7 @@ impl<'a> Applier<'a> {
         self.recorder.record(&action, &options, act).map_err(|failure| failure.error)?
     }
 
-    /// Gives the owner access to each folder that holds a recorded path. The next plan restores the
-    /// modes.
+    /// Gives the owner access to the recorded paths' folders. The next plan restores the modes.
     pub fn unlock_folders(&mut self, record: &Record) -> io::Result<()> {
         let folders = record.changes.iter().flat_map(|change| change.path.parent());
         for folder in folders.collect::<BTreeSet<_>>() {
@@ -115,6 +114,11 @@ impl<'a> Applier<'a> {
         }
     }
 
+    /// The step for `path`, if it replaces or removes the contents there.
+    fn replacing_step(&self, path: &Path) -> Option<&Step> {
+        self.steps.get(path).filter(|step| step.method != Method::SetMode)
+    }
+
     fn is_free(path: &Path) -> bool {
         let is_folder = |path| Status::of(path).is_ok_and(|status| status.node.is_directory());
         !disk::exists(path) && path.parent().is_some_and(is_folder)
@@ -124,20 +128,17 @@ impl<'a> Applier<'a> {
     /// back before the folders that now hold them are removed.
     fn make_free_folder(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         if step.to.is_directory() && Self::is_free(path) {
-            self.restore(path, step)
-        } else {
-            Ok(())
+            self.restore(path, step)?;
         }
+        Ok(())
     }
 
-    /// Renames a moved file back if its old name is free, then does the same for the name that
-    /// frees.
+    /// Renames a moved file back if its old name is free, then repeats that for the freed name.
     fn move_back(&mut self, path: &Path, _: &Step) -> io::Result<()> {
         let mut path = path.to_owned();
         while let Some(id) = self.steps.get(&path).and_then(|step| step.to.id())
             && let Some(source) = self.sources.get(&id).cloned()
-            && let Some(leaving) =
-                self.steps.get(&source).filter(|step| step.method != Method::SetMode)
+            && let Some(leaving) = self.replacing_step(&source)
             && Self::is_free(&path)
             && self.check(&source, leaving).is_ok()
             && self.rename(&source, &path).is_ok()
@@ -150,22 +151,19 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// Backs up needed contents whose only file is about to be replaced, as after two files
-    /// swapped.
+    /// Backs up needed contents whose only file is about to be replaced, as after a swap.
     fn save_source(&mut self, _: &Path, step: &Step) -> io::Result<()> {
         let Some(version) = step.to.version().filter(|_| step.method != Method::SetMode) else {
             return Ok(());
         };
         let Some(source) = self.sources.get(&version.id).cloned() else { return Ok(()) };
-        let Some(leaving) = self.steps.get(&source).filter(|step| step.method != Method::SetMode)
-        else {
+        let Some(leaving) = self.replacing_step(&source) else {
             return Ok(());
         };
         let copy = self.contents.history.copy_of(version.id);
         let found = self.check(&source, leaving);
         let save = |found: Status| {
-            // A hard link stays joined to the file's other names when it comes back. A copy would
-            // not.
+            // Unlike a copy, a hard link is still joined to the file's other names.
             let temp = copy.with_extension("link");
             let link =
                 || disk::link_out(&source, &temp).and_then(|()| std::fs::rename(&temp, &copy));
@@ -232,17 +230,14 @@ impl<'a> Applier<'a> {
             _ if self.restore_linked(path, step) => {}
             _ => self.replace_via_temp(path, step)?,
         }
-        if let Some(id) =
-            step.to.id().filter(|_| !matches!(step.method, Method::Merge(_) | Method::SetMode))
-        {
+        if let (Some(id), Method::Replace | Method::Overwrite) = (step.to.id(), &step.method) {
             self.sources.insert(id, path.to_owned());
         }
         self.steps.remove(path);
         Ok(())
     }
 
-    /// Renames back a file that was kept by a hard link, which needs no space. Returns whether it
-    /// did.
+    /// Renames back a file kept by a hard link, which needs no space. Returns whether it did.
     fn restore_linked(&mut self, path: &Path, step: &Step) -> bool {
         let Some(version) = step.to.version() else { return false };
         let kept = self.contents.history.copy_of(version.id);
@@ -300,11 +295,8 @@ impl<'a> Applier<'a> {
             }
             _ => return Err(ErrorKind::Unsupported.into()),
         };
-        let source = self
-            .sources
-            .get(&version.id)
-            .cloned()
-            .filter(|_| !matches!(step.method, Method::Merge(_)));
+        let is_merge = matches!(step.method, Method::Merge(_));
+        let source = self.sources.get(&version.id).filter(|_| !is_merge).cloned();
         if let Some(from) = &source {
             let (folder, linked) = disk::parent(from)?;
             let link = || Ok(fs::linkat(folder, linked, &parent, name, AtFlags::empty())?);
@@ -327,7 +319,7 @@ impl<'a> Applier<'a> {
             })?;
         }
         self.record(Action::Attributes(temp), || {
-            if !matches!(step.method, Method::Merge(_)) {
+            if !is_merge {
                 disk::set_modified(temp, version.modified)?;
             }
             disk::set_mode(temp, mode)
@@ -357,10 +349,8 @@ impl<'a> Applier<'a> {
             self.last_time = disk::now().max(self.last_time + 1);
             let (time, retimed) = (self.last_time, &self.recorder.record.retimed);
             let first = retimed.get(&version.modified).copied();
-            self.recorder.note_new_time(
-                time,
-                first.unwrap_or(self.contents.original_time(version.modified)),
-            );
+            let original = first.unwrap_or(self.contents.original_time(version.modified));
+            self.recorder.note_new_time(time, original);
             self.record(Action::Attributes(path), || disk::set_modified(path, time))?;
         }
         // A cache tag that is older than the rest of its folder marks the folder as rebuildable,

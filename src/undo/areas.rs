@@ -1,6 +1,5 @@
 //! Finds the two kinds of folder that undo treats specially: git directories, and those that a tool
-//! can rebuild. The box can create any name, so a name alone must not put existing data beyond
-//! undo.
+//! can rebuild. The box can create any name, so names alone must not put data beyond undo.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -135,8 +134,7 @@ pub fn looks_rebuildable(folder: &Path) -> bool {
 }
 
 /// Whether the folder's oldest entry is build output. The box can put a build file beside any
-/// folder, but cannot backdate an entry, and needs the user's consent to give an old one such a
-/// name.
+/// folder, but cannot backdate an entry, and needs consent to give an old entry such a name.
 fn was_created_as_output(folder: &Path) -> bool {
     let created =
         |name: &OsString| folder.join(name).symlink_metadata().and_then(|it| it.created()).ok();
@@ -169,8 +167,7 @@ fn has_rebuildable_name(folder: &Path) -> bool {
         || folder.ends_with("target") && BUILD_FILES.iter().any(is_beside)
 }
 
-/// Whether the cache tag is older than the folder's contents. A later tag proves nothing about
-/// them.
+/// Whether the cache tag is older than the folder's contents. A later tag proves nothing.
 fn was_created_as_cache(folder: &Path) -> bool {
     let Ok(tag) = folder.join(CACHE_TAG).symlink_metadata() else { return false };
     let is_younger = |name: &OsStr| {

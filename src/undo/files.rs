@@ -18,8 +18,7 @@ pub struct FileTable {
 
 struct KnownFile {
     id: ContentId,
-    /// The size, mtime and ctime when last seen. A difference means that someone else changed the
-    /// file.
+    /// The size, mtime and ctime when last seen. They differ once someone else changes the file.
     stamp: (u64, Time, Time),
     /// Every name that the file was seen under. Some may belong to other files by now.
     names: BTreeSet<PathBuf>,

@@ -45,9 +45,8 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
         match record.git_file(&change.path) {
             None if is_removed(change) => files.push(change.path.clone()),
             Some((directory, GitFile::Ref(name))) if name == "HEAD" && is_removed(change) => {
-                if git::common_directory(directory) == directory {
-                    destroyed.insert(directory);
-                }
+                let is_main = git::common_directory(directory) == directory;
+                destroyed.extend(is_main.then_some(directory));
             }
             Some((_, GitFile::Reflog(name))) if name == STASH => losses.stashes += lost_lines(),
             Some((_, GitFile::Reflog(name))) if name == "HEAD" => {

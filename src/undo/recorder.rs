@@ -66,19 +66,14 @@ pub struct Recorder {
     latest_ref: HashMap<(PathBuf, PathBuf), usize>,
     alternations: HashMap<PathBuf, usize>,
     /// How long a change counts as pending. Writes within that time need no entry of their own.
-    pending_for: Time,
+    window: Time,
     /// The changes that the journal has as pending, and until when.
     pending: HashMap<usize, Time>,
     packed: HashMap<PathBuf, (Status, Arc<Packed>)>,
 }
 
 impl Recorder {
-    pub fn new(
-        history: &History,
-        header: Header,
-        budget: u64,
-        pending_for: Time,
-    ) -> io::Result<Self> {
+    pub fn new(history: &History, header: Header, budget: u64, window: Time) -> io::Result<Self> {
         let mut record = Record { header, ..Record::default() };
         let journal = Journal::create(history, &mut record)?;
         let (latest, latest_ref, alternations, pending, packed) = Default::default();
@@ -91,7 +86,7 @@ impl Recorder {
             latest,
             latest_ref,
             alternations,
-            pending_for,
+            window,
             pending,
             packed,
         })
@@ -127,8 +122,7 @@ impl Recorder {
         self.journal.add(Entry::Retimed { new, old });
     }
 
-    /// Runs `act` and records it. Refuses if undo could not take it back, unless `options` allow
-    /// that.
+    /// Runs `act` and records it. Refuses if undo could not take it back, unless loss is allowed.
     pub fn record<T>(
         &mut self,
         action: &Action,
@@ -140,12 +134,13 @@ impl Recorder {
             Err(_) if options.allow_loss => return Ok(act()),
             targets => targets.map_err(failure)?,
         };
-        let prepared = self.keep(&mut targets, options.allow_loss).and_then(|()| {
-            match self.write_pending(&targets) {
-                Err(error) if !options.allow_loss => Err(failure(error)),
-                _ => Ok(()),
-            }
-        });
+        let mut prepared = self.keep(&mut targets, options.allow_loss);
+        if prepared.is_ok()
+            && let Err(error) = self.write_pending(&targets)
+            && !options.allow_loss
+        {
+            prepared = Err(failure(error));
+        }
         let result = prepared.map(|()| {
             let paths = targets.iter().map(|target| target.path.as_path());
             let affected = refs::affected_by(&self.record.git_directories, paths);
@@ -278,8 +273,8 @@ impl Recorder {
     fn write_pending(&mut self, targets: &[Target]) -> io::Result<()> {
         let now = disk::now();
         for &Target { index, .. } in targets {
-            if self.pending.get(&index).is_none_or(|until| *until < now + self.pending_for / 2) {
-                let until = now + self.pending_for;
+            if self.pending.get(&index).is_none_or(|until| *until < now + self.window / 2) {
+                let until = now + self.window;
                 let change =
                     Change { after: Node::Pending { until }, ..self.record.changes[index].clone() };
                 self.journal.add(Entry::Change { index: index as u32, change });
@@ -306,8 +301,7 @@ impl Recorder {
                 if after.key != target.before.key {
                     self.files.forget_name(target.before.key, &target.path);
                 } else if target.is_kept_by_link {
-                    // The removal failed, and a hard link to a file that is still in use is no
-                    // backup.
+                    // The removal failed, and a hard link to a live file is no backup.
                     self.copies.discard(id);
                 }
                 if after.node.id() != Some(id) {
@@ -325,8 +319,7 @@ impl Recorder {
         }
         for target in targets.iter().filter(|it| self.record.is_mergeable(&it.path)) {
             if let Some(version) = self.record.changes[target.index].after.version() {
-                // Merging needs the box's version. Without it, undo leaves a file that both
-                // changed.
+                // Merging needs the box's version. Without it, undo leaves a contested file.
                 _ = self.copies.keep(&target.path, version, false);
             }
         }

@@ -161,8 +161,7 @@ impl PathNamer<'_> {
         (!names.is_empty()).then(|| format!("{what}: {}.", text::some_of(&names, self.limit)))
     }
 
-    /// Names the paths, including git's, except those that git rewrites in passing, like
-    /// `FETCH_HEAD`.
+    /// Names the paths, except the files that git rewrites in passing, like `FETCH_HEAD`.
     fn notable<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<String> {
         let is_notable = |path: &&PathBuf| match self.record.git_file(path) {
             Some((_, GitFile::Other(name))) => {

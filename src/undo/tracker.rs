@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::areas::Areas;
-use super::checkpoint::{Checkpoints, Scope};
+use super::checkpoint::{Checkpoints, Scope, Trigger};
 use super::disk::{self, SECOND};
 use super::history::History;
 use super::losses::{self, Losses};
@@ -22,7 +22,7 @@ use crate::base::host::git::Git;
 
 /// How long a change stays pending. It is short because, after a kill, the user's edits within this
 /// time are taken for the box's.
-const PENDING_FOR: Time = SECOND / 10;
+const PENDING_WINDOW: Time = SECOND / 10;
 const MAX_OVERLAPPING_PROMPTS: usize = 20;
 
 pub struct Tracker {
@@ -146,8 +146,7 @@ impl Tracker {
         losses.unwrap_or_default()
     }
 
-    /// Seals the record after a box has ended. Does nothing during a turn, as another box may be at
-    /// work.
+    /// Seals the record when a box ends. Does nothing during a turn, as another box may be at work.
     pub fn close(&self) {
         let mut recording = lock(&self.recording);
         if !lock(&self.turn).is_open {
@@ -169,22 +168,27 @@ impl Tracker {
         self.checkpoints.try_lock().map_or(true, |checkpoints| !checkpoints.is_quiet())
     }
 
-    /// Skips the checkpoint if nothing has changed since the last one. Returns whether it was
-    /// skipped.
+    /// Skips the checkpoint if nothing has changed since the last one. Returns whether it did.
     pub fn skip_checkpoint(&self) -> bool {
-        let label = self.open_label();
-        self.checkpoints.try_lock().is_ok_and(|mut it| it.skip(label.as_deref()))
+        let turn = lock(&self.turn).clone();
+        let open_turn = turn.is_open.then_some(&*turn.label);
+        self.checkpoints.try_lock().is_ok_and(|mut it| it.skip(open_turn))
     }
 
     /// Returns the files that were left out for their size, each only once.
     pub fn checkpoint_before_turn(&self, scope: &dyn Scope) -> Result<Vec<PathBuf>> {
         let turn = lock(&self.turn).clone();
-        lock(&self.checkpoints).before_turn(scope, &turn.label, turn.budget)
+        let mut checkpoints = lock(&self.checkpoints);
+        let trigger = Trigger::BeforeTurn(&turn.label);
+        let (_, mut too_large) = checkpoints.take(trigger, scope, turn.budget)?;
+        too_large.retain(|path| checkpoints.reported.insert(path.clone()));
+        Ok(too_large)
     }
 
     pub fn checkpoint_after_turn(&self, scope: &dyn Scope) -> Result<Losses> {
         let turn = lock(&self.turn).clone();
-        let record = lock(&self.checkpoints).after_turn(scope, &turn.label, turn.budget)?;
+        let trigger = Trigger::AfterTurn(&turn.label);
+        let (record, _) = lock(&self.checkpoints).take(trigger, scope, turn.budget)?;
         Ok(record.map(|record| losses::of(&self.history, &self.git, &record)).unwrap_or_default())
     }
 
@@ -196,11 +200,6 @@ impl Tracker {
     /// Records that box's unfinished turn before a new box changes anything, and deletes the copy.
     pub fn retire_checkpoint(&self, scope: &dyn Scope) -> Result<()> {
         lock(&self.checkpoints).retire(scope, self.budget())
-    }
-
-    fn open_label(&self) -> Option<Arc<Label>> {
-        let turn = lock(&self.turn);
-        turn.is_open.then(|| turn.label.clone())
     }
 
     /// What the open turn has changed until now. `scope` is for a box that has no filtered view.
@@ -238,7 +237,7 @@ impl Tracker {
             seal::recover(&self.history, &self.git)
                 .unwrap_or_else(|error| tracing::warn!("cannot seal an earlier record: {error}"));
         }
-        Recorder::new(&self.history, header, turn.budget, PENDING_FOR)
+        Recorder::new(&self.history, header, turn.budget, PENDING_WINDOW)
             .context("cannot begin a record")
     }
 }

@@ -22,7 +22,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 
 /// How long a change stays pending: long enough to copy one chunk of a file on a slow disk.
-const PENDING_FOR: Time = 5 * SECOND;
+const PENDING_WINDOW: Time = 5 * SECOND;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Direction {
@@ -126,8 +126,7 @@ impl Tracker {
         Ok(Proposal { turn, record, plan, workspace: self.history.workspace.clone() })
     }
 
-    /// Plans again before acting, since the project may have changed while the user was being
-    /// asked.
+    /// Plans again before acting, since the project may have changed while the user was asked.
     pub fn carry_out(&self, proposal: &Proposal, scope: Option<&dyn Scope>) -> Result<UndoResult> {
         let _lock = self.open(scope)?;
         let turn = &proposal.turn;
@@ -152,7 +151,7 @@ impl Tracker {
         let label = super::Label { began: disk::now(), ..turn.header.label.clone() };
         let header = Header { kind, label, ..Header::default() };
         let (record, contents) = (load_to_reverse(history, of)?, Contents::new(history)?);
-        let mut recorder = Recorder::new(history, header, u64::MAX, PENDING_FOR)?;
+        let mut recorder = Recorder::new(history, header, u64::MAX, PENDING_WINDOW)?;
         recorder.note_areas(&record.git_directories, &BTreeSet::new());
         let mut applier = Applier::new(recorder, &contents);
         applier.unlock_folders(&record)?;
@@ -227,8 +226,7 @@ pub fn load(history: &History, number: u64) -> io::Result<Record> {
 }
 
 /// Loads a record joined with related undos that were cut short: earlier attempts at the undo that
-/// it records, and attempts to undo it. Taking back all of them completes the work, wherever it
-/// stopped.
+/// it records, and attempts to undo it. Taking back all of them completes the interrupted work.
 fn load_to_reverse(history: &History, number: u64) -> io::Result<Record> {
     let own = load(history, number)?;
     let mut joined = Record { number, header: own.header.clone(), ..Record::default() };

@@ -1,5 +1,4 @@
-//! Hosts and ports in canonical form, so that the gate, the dialog and the dialer mean the same
-//! host.
+//! Hosts and ports in canonical form, so that gate, dialog and dialer mean the same host.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

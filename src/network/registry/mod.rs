@@ -1,8 +1,7 @@
 //! A proxy for npm alone, which adds the user's tokens to reads from private registries.
 //!
 //! npm still uses the registries' real URLs, so no URL of boxgate's ends up in a lock file. To
-//! allow that, TLS to a registry is terminated here, with a certificate that lasts as long as the
-//! box.
+//! allow that, TLS to a registry is terminated here, with a certificate made for the one box.
 
 mod npmrc;
 #[cfg(test)]
@@ -79,8 +78,7 @@ pub async fn serve_npm_proxy(
     intercept::serve(stream, Proxy::new(gate, dialer), &*registries).await;
 }
 
-/// npm bypasses its proxy for `localhost`, so a registry there is intercepted at its forwarded
-/// port.
+/// npm bypasses its proxy for `localhost`, so a registry there is served at its forwarded port.
 pub async fn serve_registry_port(
     stream: impl Duplex,
     port: u16,

@@ -207,11 +207,8 @@ fn post_returns_any_status_and_caps_the_answer() {
             let answer = post(&dialer(&[]), &url, "application/json", b"{}".into()).await;
             assert_eq!(answer.ok(), fits.then(|| (400, body.into_bytes())));
             let seen = server.only_request();
-            assert!(
-                seen.starts_with("post /token?a ")
-                    && seen.contains("application/json")
-                    && seen.ends_with("{}")
-            );
+            assert!(seen.starts_with("post /token?a ") && seen.ends_with("{}"));
+            assert!(seen.contains("application/json"));
         }
     });
 }

@@ -13,10 +13,8 @@ fn a_plain_request_arrives_with_the_judged_host_and_no_hop_headers() {
             "POST http://{at}/a?b=c HTTP/1.1\r\nHost: other.test\r\nConnection: x-hop\r\nX-Hop: 1\r\n\
              Proxy-Authorization: x\r\nContent-Length: 2\r\n\r\nhi"
         );
-        assert_eq!(
-            send(&mut Gate::new(Reach::Named, &[&at]).proxy(&[]), &request).await.body,
-            "hello"
-        );
+        let mut client = Gate::new(Reach::Named, &[&at]).proxy(&[]);
+        assert_eq!(send(&mut client, &request).await.body, "hello");
         assert_eq!(
             server.only_request(),
             format!("post /a?b=c http/1.1\r\nhost: {at}\r\ncontent-length: 2\r\n\r\nhi")
@@ -63,10 +61,8 @@ fn an_admitted_name_is_dialled_only_at_an_address_that_passed() {
         let at = format!("app.localhost:{}", server.address.port());
         for (reach, status, connections) in [(Reach::PublicOnly, 403, 0), (Reach::Named, 200, 1)] {
             let gate = Gate::new(reach, &[&at]);
-            assert_eq!(
-                ask(&mut gate.proxy(&[]), &format!("GET http://{at}/")).await.status,
-                status
-            );
+            let answer = ask(&mut gate.proxy(&[]), &format!("GET http://{at}/")).await;
+            assert_eq!(answer.status, status);
             assert_eq!(gate.addresses.take(), ["127.0.0.1 loopback", "[::1] loopback"]);
             assert_eq!(server.connections.get(), connections);
         }
@@ -92,11 +88,8 @@ fn what_is_no_proxy_request_is_refused() {
         let at = Server::start(OK).await.address.to_string();
         let gate = Gate::new(Reach::Named, &[&at]);
         for line in ["GET /", "GET ftp://AT/", "CONNECT user@AT", "CONNECT /", "TRACE http://AT/"] {
-            assert_eq!(
-                ask(&mut gate.proxy(&[]), &line.replace("AT", &at)).await.status,
-                400,
-                "{line}"
-            );
+            let answer = ask(&mut gate.proxy(&[]), &line.replace("AT", &at)).await;
+            assert_eq!(answer.status, 400, "{line}");
         }
         for (size, status) in [(30_000, 200), (100_000, 431)] {
             let request = format!("GET http://{at}/ HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(size));
@@ -147,11 +140,8 @@ fn a_refusal_by_the_hosts_proxy_is_named() {
         for line in ["CONNECT a.test:80", "GET http://a.test/"] {
             let answer =
                 ask(&mut gate.proxy(&[("ALL_PROXY", &host_proxy.address.to_string())]), line).await;
-            assert!(
-                answer.status == 502 && answer.body.contains("answered 407"),
-                "{}",
-                answer.body
-            );
+            assert_eq!(answer.status, 502);
+            assert!(answer.body.contains("answered 407"), "{}", answer.body);
         }
     });
 }

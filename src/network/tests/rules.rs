@@ -65,11 +65,8 @@ fn addresses_are_classed_by_where_they_lead() {
             assert_eq!(AddressClass::of(address.parse().unwrap()).to_string(), class, "{address}");
         }
     }
-    assert!(
-        ["localhost", "a.localhost", "10.1", "0", "[fe80::1]"]
-            .iter()
-            .all(|text| to(text).is_local())
-    );
+    let local = ["localhost", "a.localhost", "10.1", "0", "[fe80::1]"];
+    assert!(local.iter().all(|text| to(text).is_local()));
     assert!(!["localhost.test", "notlocalhost", "8.8.8.8"].iter().any(|text| to(text).is_local()));
 }
 
@@ -84,10 +81,8 @@ fn a_pattern_matches_what_it_names_and_no_neighbour() {
         ("127.1:80", "localhost:80", "127.0.0.2:80"),
         ("10.0.0.5", "[::ffff:a00:5]", "10.0.0.50"),
     ] {
-        assert!(
-            pattern(rule).matches(&to(matching)) && !pattern(rule).matches(&to(other)),
-            "{rule}"
-        );
+        assert!(pattern(rule).matches(&to(matching)), "{rule}");
+        assert!(!pattern(rule).matches(&to(other)), "{rule}");
     }
     let covering = ["a.b.c:1", "a.b.c", "*.b.c:1", "*.b.c", "*.c:1", "*.c"];
     assert_eq!(to("a.b.c:1").covering_patterns(), covering);

@@ -1,5 +1,4 @@
-//! Servers on loopback, a gate that logs the addresses it judges, and a client that sends exact
-//! bytes.
+//! Servers on loopback, a gate that logs addresses, and a client that sends exact bytes.
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;

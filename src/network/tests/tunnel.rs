@@ -13,10 +13,8 @@ async fn tunnel(early: &str) -> (DuplexStream, TcpStream) {
     let (listener, address) = Listener::start().await;
     let at = format!("app.localhost:{}", address.port());
     let mut client = Gate::new(Reach::Named, &[&at]).proxy(&[]);
-    assert_eq!(
-        send(&mut client, &format!("CONNECT {at} HTTP/1.1\r\n\r\n{early}")).await.status,
-        200
-    );
+    let request = format!("CONNECT {at} HTTP/1.1\r\n\r\n{early}");
+    assert_eq!(send(&mut client, &request).await.status, 200);
     (client, listener.accept().await)
 }
 

@@ -1,5 +1,4 @@
-//! Checks that, whatever a client sends, the proxy forwards only admitted requests, to their own
-//! host.
+//! Whatever a client sends, the proxy forwards only admitted requests, to their own host.
 //!
 //! One made-up host is admitted, and is reached through a fake host proxy that runs here. So no
 //! name is resolved, and no other address is dialled.

@@ -1,8 +1,7 @@
 //! For boxes without the filtered view: compares the project before and after each turn.
 //!
 //! The history holds one snapshot: the project as it was at the last walk, by any process. The next
-//! walk's differences become a record if a turn was open in between, and are otherwise the user's
-//! work.
+//! walk's differences become a record if a turn was open in between, and otherwise are the user's.
 
 mod convert;
 mod marker;
@@ -38,7 +37,7 @@ const MAX_ENTRIES: u64 = 1_000_000;
 /// Why the project is walked, which decides whose work the changes are.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Trigger<'a> {
-    BeforeTurn,
+    BeforeTurn(&'a Label),
     AfterTurn(&'a Label),
     /// The changes so far become a record, so that they can be undone.
     BeforeUndo,
@@ -53,15 +52,14 @@ pub struct Checkpoints {
     git: Git,
     pub(super) max_entries: u64,
     watch: Option<Watch>,
-    /// Watching has failed. Trying again at each turn would only use up the editor's inotify
-    /// watches.
+    /// Watching has failed. Retrying at each turn would use up the editor's inotify watches.
     unwatchable: bool,
-    /// `None` until a checkpoint succeeds, and after one fails: the stored snapshot may then be
-    /// stale.
+    /// `None` until a checkpoint succeeds, and after one fails: the snapshot may then be stale.
     marker: Option<Marker>,
     /// The project has too many entries, so no more checkpoints are taken.
     is_disabled: bool,
-    reported: HashSet<PathBuf>,
+    /// The oversized files that the user has been told about.
+    pub(super) reported: HashSet<PathBuf>,
 }
 
 impl Checkpoints {
@@ -84,41 +82,20 @@ impl Checkpoints {
             || self.marker.is_some() && self.watch.as_ref().is_some_and(Watch::is_quiet)
     }
 
-    /// If nothing has changed, only writes the open turn to the marker. Returns whether that
-    /// sufficed.
+    /// If nothing has changed, only writes the open turn to the marker. Returns whether it did.
     pub fn skip(&mut self, open_turn: Option<&Label>) -> bool {
         self.is_quiet() && self.marker.as_mut().is_none_or(|marker| marker.set(open_turn).is_ok())
     }
 
-    /// Returns the files that were left out for their size, each only once.
-    pub fn before_turn(
-        &mut self,
-        scope: &dyn Scope,
-        label: &Label,
-        budget: u64,
-    ) -> Result<Vec<PathBuf>> {
-        let (_, mut too_large) =
-            self.checkpoint(Trigger::BeforeTurn, Some(label), scope, budget)?;
-        too_large.retain(|path| self.reported.insert(path.clone()));
-        Ok(too_large)
-    }
-
-    pub fn after_turn(
-        &mut self,
-        scope: &dyn Scope,
-        label: &Label,
-        budget: u64,
-    ) -> Result<Option<Record>> {
-        Ok(self.checkpoint(Trigger::AfterTurn(label), None, scope, budget)?.0)
-    }
-
-    fn checkpoint(
+    /// Takes the checkpoint at a turn's start or end. Returns the record, if one was added, and the
+    /// files that were left out for their size.
+    pub fn take(
         &mut self,
         trigger: Trigger,
-        open_turn: Option<&Label>,
         scope: &dyn Scope,
         budget: u64,
     ) -> Result<(Option<Record>, Vec<PathBuf>)> {
+        let open_turn = if let Trigger::BeforeTurn(label) = trigger { Some(label) } else { None };
         let result = self.history.lock().and_then(|_lock| {
             let mut take = || -> io::Result<_> {
                 let found = self.update(trigger, scope, budget)?;
@@ -134,7 +111,7 @@ impl Checkpoints {
         result.inspect_err(|_| self.marker = None)
     }
 
-    /// Updates the snapshot if a turn is open, or its process has died. The caller holds the history's lock.
+    /// Updates the snapshot if a marker shows an open turn. The caller holds the history's lock.
     pub fn update_if_in_turn(
         &mut self,
         trigger: Trigger,
@@ -183,8 +160,7 @@ impl Checkpoints {
         Ok(bytes.and_then(|bytes| Snapshot::decode(&bytes)).unwrap_or_default())
     }
 
-    /// Walks the project and records a turn's changes. Also returns the files left out for their
-    /// size.
+    /// Walks the project and records a turn's changes. Also returns the oversized files.
     fn update(
         &mut self,
         trigger: Trigger,
@@ -192,7 +168,7 @@ impl Checkpoints {
         budget: u64,
     ) -> io::Result<(Option<Record>, Vec<PathBuf>)> {
         let watch = match trigger {
-            Trigger::BeforeTurn | Trigger::AfterTurn(_) if !self.unwatchable => {
+            Trigger::BeforeTurn(_) | Trigger::AfterTurn(_) if !self.unwatchable => {
                 self.watch = self.watch.take().or_else(Watch::new).and_then(Watch::reset);
                 self.watch.as_ref()
             }
@@ -218,13 +194,8 @@ impl Checkpoints {
         if snapshot != previous {
             if let Some((kind, label)) = turn {
                 let header = Header { kind, label, ..Header::default() };
-                record = convert::add_record(
-                    history,
-                    git,
-                    header,
-                    (&previous, &snapshot),
-                    &scope.roots(),
-                )?;
+                let snapshots = (&previous, &snapshot);
+                record = convert::add_record(history, git, header, snapshots, &scope.roots())?;
             }
             write_whole(&history.path(SNAPSHOT), &snapshot.encode())?;
         }

@@ -9,8 +9,7 @@ pub trait Scope: Send + Sync {
     /// The folders to walk. No root lies inside another.
     fn roots(&self) -> Vec<PathBuf>;
     fn access(&self, path: &Path, is_directory: bool) -> Access;
-    /// A fast test for files in `directory`. `true` means visible, and `false` that `access` must
-    /// decide.
+    /// A fast test for files in `directory`. `true` means visible, and `false` means unknown.
     fn surely_visible_in(&self, _directory: &Path) -> Box<dyn Fn(&Path) -> bool + '_> {
         Box::new(|_| false)
     }

@@ -74,8 +74,7 @@ pub struct Stamp {
 
 impl Stamp {
     /// A second write in the same tick of the file system's clock would not change the stamp. So a
-    /// recent stamp is replaced by one that matches no file, and the next walk reads the file
-    /// again.
+    /// recent stamp is replaced by one that matches no file, and the next walk rereads the file.
     pub fn settled(self, now: Time) -> Self {
         let tick = if self.changed.is_multiple_of(SECOND) { 2 * SECOND } else { SECOND / 20 };
         if self.changed.saturating_add(tick) < now { self } else { Self { changed: 0, ..self } }

@@ -1,5 +1,4 @@
-//! Reads and writes git's index as entries. Even `git status` rewrites the file, so its bytes
-//! cannot be compared.
+//! Git's index is compared by its entries, because even `git status` changes the file's bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

@@ -115,8 +115,7 @@ pub fn parse_packed(bytes: &[u8]) -> Packed {
     refs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// Accepts only plain ref names, because the box can write this file and undo turns them into
-/// paths.
+/// Accepts only plain ref names, because the box can write them and undo uses them as paths.
 fn packed_line(line: &[u8]) -> Option<(&Path, &str)> {
     let (value, name) = line.split_at(memchr::memchr(b' ', line)?);
     let (value, name) = (str::from_utf8(value).ok()?, name.trim_ascii());

@@ -24,8 +24,7 @@ impl Planner<'_> {
         for folder in &self.record.rebuildable {
             let (mut steps, mut is_box_work) = (Vec::new(), self.was_created(folder));
             if is_box_work {
-                // Files that the box created here unrecorded and then moved out must not be
-                // restored.
+                // A file that the box created here and then moved out must not be restored.
                 for path in below(&self.plan.steps, folder) {
                     if self.plan.steps[&path].from == Node::Absent {
                         self.plan.steps.remove(&path);
@@ -64,7 +63,8 @@ impl Planner<'_> {
         broken = &broken & &self.changes.keys().filter_map(set_if_shared).collect();
         // A write-ahead log from after the turn began belongs to the database as it is now.
         let has_new_log = |path: &&PathBuf| {
-            let log = path.with_file_name(log_name(path));
+            let mut log = path.to_path_buf();
+            log.as_mut_os_string().push("-wal");
             let is_new = |it: Status| {
                 it.changed > self.record.header.label.began
                     && it.node.version().is_some_and(|it| it.size > 0)
@@ -119,8 +119,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Plans the missing parents of `path`. Returns `false` if something else is in a parent's
-    /// place.
+    /// Plans the missing parents of `path`. Returns `false` if something else is in the way.
     fn plan_parents(&mut self, path: &Path, checked: &mut HashSet<PathBuf>) -> bool {
         let Some(parent) = path.parent().filter(|parent| !checked.contains(*parent)) else {
             return true;
@@ -134,9 +133,8 @@ impl Planner<'_> {
                 let from = self.plan.steps.remove(parent).map_or(Node::Absent, |step| step.from);
                 let to = Node::Directory { mode: MODE_OF_NEW_FOLDER };
                 if !from.is_directory() {
-                    self.plan
-                        .steps
-                        .insert(parent.to_owned(), Step { from, to, method: Method::Replace });
+                    let step = Step { from, to, method: Method::Replace };
+                    self.plan.steps.insert(parent.to_owned(), step);
                 }
             }
             _ => return false,
@@ -146,8 +144,7 @@ impl Planner<'_> {
     }
 
     /// Whether restoring `path` would turn its folder into a repository with a newer config or
-    /// hooks, which git would obey. A box may not create a repository, and must not get one through
-    /// an undo.
+    /// hooks, which git would obey. A box may not create a repository, even through an undo.
     fn would_complete_repository(&self, path: &Path) -> bool {
         let Some(folder) = path.parent().filter(|it| !it.iter().any(|part| part == ".git")) else {
             return false;
@@ -163,8 +160,7 @@ impl Planner<'_> {
             && ["config", "hooks", "commondir"].into_iter().any(is_newer)
     }
 
-    /// A repository that the box created is removed whole or not at all, together with its new work
-    /// tree.
+    /// A repository that the box created is removed whole or not at all, with its new work tree.
     pub(super) fn keep_repositories_whole(&mut self) {
         for directory in &self.record.git_directories {
             let pointer = disk::read(&directory.join("gitdir")).unwrap_or_default();
@@ -188,12 +184,6 @@ impl Planner<'_> {
             self.plan.repositories_left.insert(work_tree.unwrap_or(directory).to_owned());
         }
     }
-}
-
-fn log_name(database: &Path) -> std::ffi::OsString {
-    let mut name = database.file_name().unwrap_or_default().to_owned();
-    name.push(DATABASE_ENDINGS[0]);
-    name
 }
 
 fn below(steps: &BTreeMap<PathBuf, Step>, top: &Path) -> BTreeSet<PathBuf> {

@@ -45,8 +45,7 @@ impl<'a> Planner<'a> {
         Scratch::new(self.git, git_directory, &self.contents.history.folder(self.record.number))
     }
 
-    /// Finds missing objects: the user's `git gc` may have removed those that only the record
-    /// names.
+    /// The user's `git gc` may have removed objects that only the record uses.
     pub(super) fn missing<'o>(
         &self,
         scratch: &Scratch,

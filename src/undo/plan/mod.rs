@@ -108,8 +108,7 @@ impl Planner<'_> {
         for path in self.changes.keys() {
             *counts.entry(lowercase(path)).or_default() += 1;
         }
-        let case_clashes: HashSet<_> =
-            counts.into_iter().filter(|it| it.1 > 1).map(|it| it.0).collect();
+        let is_other_case = |path| counts[&lowercase(path)] > 1 && !exists_with_exact_case(path);
         let mut unchanged = Vec::new();
         for (path, changes) in self.changes.clone() {
             let now = match Status::of(path) {
@@ -117,18 +116,12 @@ impl Planner<'_> {
                 Err(error) if disk::is_out_of_reach(&error) => {
                     changes[changes.len() - 1].after.clone()
                 }
-                Ok(_)
-                    if case_clashes.contains(&lowercase(path)) && !exists_with_exact_case(path) =>
-                {
-                    Node::Absent
-                }
+                Ok(_) if is_other_case(path) => Node::Absent,
                 status => status?.node,
             };
             let (wanted, method) = self.take_back(path, &now, &changes);
-            let method = match self.contents.are_same(path, &now, &wanted) {
-                true => Method::SetMode,
-                false => method,
-            };
+            let is_same = self.contents.are_same(path, &now, &wanted);
+            let method = if is_same { Method::SetMode } else { method };
             let step = Step { from: now, to: wanted, method };
             if step.method == Method::SetMode {
                 unchanged.push((path, step));
@@ -179,8 +172,7 @@ impl Planner<'_> {
             } else if self.contents.are_same(path, &state, before) {
                 state = before.clone().with_mode(own_mode);
             } else if is_object && state != Node::Absent {
-                // The user's git has rewritten the object or refreshed its mtime, which is no
-                // conflict.
+                // The user's git has only rewritten the object or refreshed its mtime.
             } else if !has_same_contents {
                 self.plan.conflicts.entry(path.to_owned()).or_default().insert(0, before.clone());
             } else if is_same_kind && own_mode.is_none() {

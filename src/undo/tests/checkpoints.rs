@@ -9,7 +9,7 @@ fn what_is_hidden_is_neither_copied_nor_touched() {
     p.write("vault/a", "private");
     p.hide("vault");
     p.turn(|| {
-        ["open", "during", "vault/a"].iter().for_each(|file| p.write(file, "new"));
+        p.write_each(&["open", "during", "vault/a"], "new");
         p.hide("during");
     });
     assert_eq!(p.summary(), "~open");
@@ -43,12 +43,12 @@ fn sees_an_edit_that_keeps_size_and_modification_time() {
 #[test]
 fn a_file_past_the_budget_is_reported_once_and_can_only_be_moved_back() {
     let p = Project::with(&["grows", "small"]);
-    ["large", "moved"].iter().for_each(|file| p.write(file, &"x".repeat(20_000)));
+    p.write_each(&["large", "moved"], &"x".repeat(20_000));
     let tracker = p.open();
     tracker.set_budget(3 * 4096);
     assert_eq!(p.start(&tracker), [p.path("large"), p.path("moved")]);
     p.write("grows", &"y".repeat(20_000));
-    ["large", "small"].iter().for_each(|file| p.write(file, "new"));
+    p.write_each(&["large", "small"], "new");
     fs::rename(p.path("moved"), p.path("there")).unwrap();
     p.end(&tracker);
     assert_eq!(p.summary(), "~grows +moved ~small -there ?large");
@@ -105,7 +105,9 @@ fn a_turn_that_never_ended_can_be_undone_with_a_warning() {
     for quiet_turns_first in 0..3 {
         let p = Project::with(&["a", "b"]);
         let killed = p.open();
-        (0..quiet_turns_first).for_each(|_| p.turn_of(&killed, || {}));
+        for _ in 0..quiet_turns_first {
+            p.turn_of(&killed, || {});
+        }
         p.start(&killed);
         p.write("a", "new");
         drop(killed);

@@ -40,7 +40,7 @@ impl Project {
         let scratch = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
         let project = Self { scratch, hidden: Mutex::default() };
         fs::create_dir(project.root()).unwrap();
-        files.iter().for_each(|file| project.write(file, "old"));
+        project.write_each(files, "old");
         project
     }
 
@@ -69,6 +69,12 @@ impl Project {
     fn write(&self, path: impl AsRef<Path>, text: &str) {
         fs::create_dir_all(self.path(&path).parent().unwrap()).unwrap();
         fs::write(self.path(path), text).unwrap();
+    }
+
+    fn write_each(&self, paths: &[&str], text: &str) {
+        for path in paths {
+            self.write(path, text);
+        }
     }
 
     fn read(&self, path: impl AsRef<Path>) -> String {
@@ -133,11 +139,8 @@ impl Project {
             (_, Node::Absent) => ('-', path),
             _ => ('~', path),
         });
-        let left = plan
-            .conflicts
-            .keys()
-            .map(|it| ('!', it))
-            .chain(plan.not_kept.iter().map(|it| ('?', it)));
+        let conflicts = plan.conflicts.keys().map(|it| ('!', it));
+        let left = conflicts.chain(plan.not_kept.iter().map(|it| ('?', it)));
         let named = steps.chain(left).map(|(mark, path)| {
             format!("{mark}{}", path.strip_prefix(self.root()).unwrap().display())
         });
@@ -163,11 +166,8 @@ impl Project {
         let look = |path: &Path, _: &_| {
             let metadata = path.symlink_metadata().unwrap();
             let file = metadata.is_file().then(|| (metadata.nlink(), fs::read(path).unwrap()));
-            all.push(format!(
-                "{path:?} {:o} {:?} {file:?}",
-                metadata.mode(),
-                path.read_link().ok()
-            ));
+            let target = path.read_link().ok();
+            all.push(format!("{path:?} {:o} {target:?} {file:?}", metadata.mode()));
             true
         };
         super::disk::walk(&self.root(), look).unwrap();

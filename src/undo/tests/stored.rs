@@ -20,15 +20,9 @@ fn entries() -> Vec<Entry> {
     let (prompts, sessions) = (vec!["één".into(), "two".into()], vec!["session".into()]);
     let label = Label { began: 1, agent: "agent".into(), prompts, sessions };
     let [undo, redo] = [Kind::Undo { of: 2 }, Kind::Redo { of: 3 }];
-    let headers =
-        [Kind::Turn, Kind::BetweenTurns, Kind::UnfinishedTurn, undo, redo].map(|kind| Header {
-            kind,
-            label: label.clone(),
-            ended: 4,
-            bytes: 5,
-            is_sealed: true,
-            is_complete: false,
-        });
+    let kinds = [Kind::Turn, Kind::BetweenTurns, Kind::UnfinishedTurn, undo, redo];
+    let header = Header { label, ended: 4, bytes: 5, is_sealed: true, ..Header::default() };
+    let headers = kinds.map(|kind| Header { kind, ..header.clone() });
     let version = Version { id: 6, inode: 7, size: 8, modified: 9, hash: Some([10; 32]) };
     let changes = [
         (Node::Absent, Node::File { version, mode: 0o644 }),

@@ -10,18 +10,16 @@ use crate::undo::Direction;
 fn leaves_what_the_user_edited_after_the_turn_or_while_being_asked() {
     let p = Project::with(&["a", "b", "c", "d"]);
     p.turn(|| {
-        ["a", "b", "c", "new/e"].iter().for_each(|file| p.write(file, "agent"));
+        p.write_each(&["a", "b", "c", "new/e"], "agent");
         p.remove("d");
     });
     p.write("a", "user");
     assert_eq!(p.summary(), "~b ~c +d -new -new/e !a");
     let proposal = p.propose().unwrap();
-    ["b", "d", "new/f"].iter().for_each(|file| p.write(file, "user"));
+    p.write_each(&["b", "d", "new/f"], "user");
     p.carry_out(&proposal);
-    assert_eq!(
-        ["a", "b", "d", "new/f", "c"].map(|it| p.read(it)),
-        ["user", "user", "user", "user", "old"]
-    );
+    let contents = ["a", "b", "d", "new/f", "c"].map(|it| p.read(it));
+    assert_eq!(contents, ["user", "user", "user", "user", "old"]);
 }
 
 #[test]
@@ -29,7 +27,9 @@ fn a_mode_and_contents_are_changes_of_their_own() {
     let p = Project::with(&["a", "b"]);
     let set_mode =
         |path, mode| fs::set_permissions(p.path(path), fs::Permissions::from_mode(mode)).unwrap();
-    ["a", "b"].into_iter().for_each(|path| set_mode(path, 0o644));
+    for path in ["a", "b"] {
+        set_mode(path, 0o644);
+    }
     p.turn(|| {
         p.write("a", "agent");
         set_mode("b", 0o777);
@@ -55,9 +55,9 @@ fn takes_back_a_rename_that_changes_only_letter_case() {
     let p = Project::with(&["dir/file", "file"]);
     let before = p.contents();
     p.turn(|| {
-        ["dir", "file"]
-            .iter()
-            .for_each(|it| fs::rename(p.path(it), p.path(it.to_uppercase())).unwrap())
+        for name in ["dir", "file"] {
+            fs::rename(p.path(name), p.path(name.to_uppercase())).unwrap();
+        }
     });
     p.undo();
     assert_eq!(p.contents(), before);
@@ -78,8 +78,10 @@ fn a_proposal_serves_once() {
 fn a_damaged_copy_is_never_restored() {
     let p = Project::with(&["a"]);
     p.write("b", "intact");
-    p.turn(|| ["a", "b"].iter().for_each(|file| p.write(file, "new")));
-    p.copies_of("old").iter().for_each(|copy| fs::write(copy, "bad").unwrap());
+    p.turn(|| p.write_each(&["a", "b"], "new"));
+    for copy in p.copies_of("old") {
+        fs::write(copy, "bad").unwrap();
+    }
     assert_eq!(p.summary(), "~b ?a");
 }
 
@@ -105,9 +107,10 @@ fn neither_reads_nor_writes_through_links() {
 #[cfg(target_os = "linux")]
 fn never_waits_on_a_fifo() {
     let p = Project::with(&["a", ".git/HEAD"]);
-    let fifo = |it| rustix::fs::mkfifoat(rustix::fs::CWD, p.path(it), 0o600.into()).unwrap();
-    [".git/config", ".git/packed-refs", ".git/index"].into_iter().for_each(fifo);
-    p.turn(|| ["a", ".git/HEAD"].iter().for_each(|file| p.write(file, "new")));
+    for name in [".git/config", ".git/packed-refs", ".git/index"] {
+        rustix::fs::mkfifoat(rustix::fs::CWD, p.path(name), 0o600.into()).unwrap();
+    }
+    p.turn(|| p.write_each(&["a", ".git/HEAD"], "new"));
     assert_eq!(p.summary(), "~.git/HEAD ~a");
 }
 
