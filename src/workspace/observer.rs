@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
     allow(dead_code, reason = "only the filtered view makes them all")
 )]
 pub enum Action<'a> {
-    /// It fails if the name exists.
+    /// The creation fails if the name exists.
     Create(&'a Path),
     /// Removes what is there, and may put something else in its place.
     Replace(&'a Path),
@@ -29,7 +29,18 @@ pub enum Action<'a> {
 }
 
 impl<'a> Action<'a> {
-    /// The path at which most is at stake.
+    /// The old path of a file that gets another name.
+    #[cfg(target_os = "linux")]
+    pub fn source(&self) -> Option<&'a Path> {
+        match *self {
+            Self::Link { from, .. } | Self::Rename { from, .. } | Self::Exchange(from, _) => {
+                Some(from)
+            }
+            _ => None,
+        }
+    }
+
+    /// The path whose file the action creates, changes or replaces.
     pub fn path(&self) -> &'a Path {
         match *self {
             Self::Create(path)
@@ -50,13 +61,15 @@ pub enum Refusal {
     NoRoom,
 }
 
+/// Undo's side of the view. The view calls it without the state lock, so any method may block.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the filtered view calls it"))]
 pub trait Observer: Send + Sync {
-    /// Calls `act` once, unless it refuses.
+    /// Keeps what the action will destroy and calls `act` once, or else refuses. `act` may fail, or
+    /// change nothing.
     fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal>;
-    /// Whether changes to a file that has only this name are of no interest.
+    /// Whether changes to a file that has only this name go unrecorded.
     fn ignores(&self, path: &Path) -> bool;
-    /// A name that leads to this file, for when the one by which it was opened is gone.
+    /// A name that leads to this file, for when the name by which it was opened is gone.
     fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf>;
     /// A program outside the box has made or written this file.
     fn note_host_change(&self, path: &Path);

@@ -14,7 +14,7 @@ use rustix::io::{Errno, Result};
 /// Seconds and nanoseconds.
 pub type Time = (i64, u32);
 
-/// File systems give a freed inode number to the next file, so its birth counts too.
+/// File systems give a freed inode number to the next file, so the birth time is part of this.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub device: u64,
@@ -42,7 +42,7 @@ impl Stat {
         Self::at(file, "")
     }
 
-    /// Of the link itself, if it is one.
+    /// Does not follow a link.
     pub fn at(directory: impl AsFd, name: impl AsRef<OsStr>) -> Result<Self> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
@@ -72,11 +72,15 @@ impl Stat {
         }
     }
 
-    /// For what is on no disk.
-    pub fn imagined(kind: FileType, inode: u64) -> Self {
+    /// For a file that the view makes up.
+    pub fn synthetic(kind: FileType, inode: u64) -> Self {
         let identity = Identity { device: u64::MAX, inode, born: (0, 0) };
         let mode = kind.as_raw_mode() | if kind == FileType::Directory { 0o755 } else { 0o644 };
         Self { identity, mode, links: 1, ..Self::default() }
+    }
+
+    pub fn is_synthetic(&self) -> bool {
+        self.identity.device == u64::MAX
     }
 
     pub fn kind(&self) -> FileType {
@@ -95,7 +99,7 @@ impl Stat {
         self.kind() == FileType::Symlink
     }
 
-    /// `None` within the tick of its last change, since another change could get the same time.
+    /// `None` within the clock tick of the last change, since another change could get the same time.
     /// On some file systems a tick lasts up to two seconds.
     pub fn stamp(&self) -> Option<Stamp> {
         let tick = Duration::from_secs(if self.changed.1 == 0 { 2 } else { 0 });
@@ -110,7 +114,7 @@ impl Stat {
 /// `path` is below `directory`, or absolute.
 pub fn open(directory: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Result<OwnedFd> {
     let path = Some(path.as_ref()).filter(|path| !path.as_os_str().is_empty());
-    // Something else may have a FIFO or a terminal there by now.
+    // The path may lead to a FIFO or a terminal by now.
     let careful = if flags.contains(OFlags::PATH) {
         flags
     } else {
@@ -125,6 +129,11 @@ pub fn open(directory: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> Resu
         Mode::empty(),
         bounds | ResolveFlags::NO_SYMLINKS,
     )
+}
+
+/// The host's file at an absolute path, whatever the box holds there.
+pub fn stat_path(path: &Path) -> Option<Stat> {
+    open(fs::CWD, path, OFlags::PATH).and_then(Stat::of).ok()
 }
 
 /// All of a file, if it has no more than `most` bytes.
@@ -149,7 +158,7 @@ pub fn list(directory: impl AsFd) -> Result<Vec<(OsString, FileType)>> {
     Ok(entries)
 }
 
-/// Some file systems do not say it in their listings.
+/// Some file systems do not give an entry's kind in their listings.
 pub fn kind_of(directory: impl AsFd, name: &OsStr, listed: FileType) -> FileType {
     match listed {
         FileType::Unknown => Stat::at(directory, name).map_or(listed, |stat| stat.kind()),
@@ -157,21 +166,21 @@ pub fn kind_of(directory: impl AsFd, name: &OsStr, listed: FileType) -> FileType
     }
 }
 
-/// Names exactly this file, for the calls that take no descriptor.
-pub fn pinned(file: &impl AsFd) -> String {
+/// A path that leads to exactly this file, for the calls that take no descriptor.
+pub fn proc_path(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
 /// Where an open file is now, however it has been moved.
 pub fn path_of(file: impl AsFd) -> Option<PathBuf> {
-    std::fs::read_link(pinned(&file)).ok()
+    std::fs::read_link(proc_path(&file)).ok()
 }
 
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
-/// Whether inotify sees every change there.
+/// Whether inotify sees every change on the file system of this path.
 pub fn is_local(path: impl AsRef<Path>) -> bool {
     fs::statfs(path.as_ref()).is_ok_and(|found| crate::base::host::kernel::is_local(&found))
 }
@@ -182,8 +191,25 @@ pub fn age(time: Time) -> Duration {
     since_1970(now()).saturating_sub(since_1970(time))
 }
 
-/// By the clock that stamps files, which lags the precise one by up to a tick.
+/// The time by the clock that stamps files, which lags the precise clock by up to a tick.
 pub fn now() -> Time {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
     (now.tv_sec, now.tv_nsec as u32)
+}
+
+/// Drops a file's setuid and setgid bits, so that a program that the box made does not run with the
+/// user's rights for somebody else.
+pub fn permissions(mode: u32, is_directory: bool) -> Mode {
+    Mode::from_raw_mode(mode & if is_directory { 0o7777 } else { 0o1777 })
+}
+
+/// Creates a file for writing. Fails if the name exists.
+pub fn create(directory: impl AsFd, name: &str, mode: Mode) -> Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    fs::openat(directory, name, flags, mode).map(File::from)
+}
+
+/// Opens the same file again, with other access.
+pub fn reopen(file: impl AsFd, access: OFlags) -> Result<OwnedFd> {
+    fs::open(proc_path(&file), access | OFlags::CLOEXEC, Mode::empty())
 }

@@ -2,37 +2,22 @@
 //!
 //! The guest mounts it in the box's own namespaces and hands the device to the threads here, so the
 //! host has no mount. Where the guest may not, `sandbox/host_mount.rs` gets the device instead.
+//!
+//! From the top down: `fuse` decodes each request, `server` runs it under the right lock, and a
+//! handler in `requests` answers it. The handlers work on `state`, which joins five owners: `inodes`,
+//! `policy`, `stand_ins`, `open_files` and `feed`.
 
-mod admission;
-mod backlog;
-mod changes;
 mod disk;
-mod drafts;
-mod echoes;
-mod files;
-mod git_config;
-mod handles;
-mod held;
-mod judging;
-mod kernel;
-mod live;
-mod locks;
-mod mappings;
-mod moves;
-mod names;
-mod nodes;
-mod pages;
-mod pins;
-mod recording;
-mod replies;
+mod feed;
+mod fuse;
+mod inodes;
+mod open_files;
+mod outcome;
+mod policy;
 mod requests;
-mod review;
+mod server;
 mod stand_ins;
 mod state;
-mod surveys;
-mod threads;
-mod waiting;
-mod worktrees;
 
 #[cfg(test)]
 mod tests;
@@ -43,13 +28,16 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
-use surveys::{Surveys, WithheldPaths};
+use server::{Live, Shared, WithheldPaths};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Observer, View, ViewKind, Viewer};
 use crate::base::error::{Context, Result};
 
 const DEVICE: &str = "/dev/fuse";
+
+/// Messages for the user, in plain text.
+type Notices = UnboundedSender<String>;
 
 pub fn check_device() -> Result<()> {
     let opened = std::fs::File::options().read(true).write(true).open(DEVICE);
@@ -59,28 +47,24 @@ pub fn check_device() -> Result<()> {
     })
 }
 
-/// Starts the survey and the server, which lasts until the box ends or never gets the descriptors
-/// that this returns. `user` is who the user is for whoever mounts the view. `record` stores a
-/// change of what stays hidden. `notices` are for the user, in plain text. `observer` is for a
-/// box that can write.
+/// Starts the survey and the server. The server lasts until the box ends, or until the descriptors
+/// that this returns are dropped unsent. `user` holds the user's ids in the namespace that mounts the
+/// view. `record` stores a change of what stays hidden. `observer` is for a box that can write.
 pub fn serve(
     view: &View,
     viewer: Viewer,
     user: (u32, u32),
-    notices: UnboundedSender<String>,
+    notices: Notices,
     observer: Option<Arc<dyn Observer>>,
     record: impl Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send + 'static,
 ) -> Result<Vec<OwnedFd>> {
     let start = || -> io::Result<_> {
         let device = rustix::fs::open(DEVICE, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let (ours, guests) = UnixStream::pair()?;
-        let git = viewer.git.clone();
-        let held = viewer.directories.held(view.workspace()).join(uuid::Uuid::now_v7().to_string());
-        let surveys = Surveys::begin(view, viewer, Box::new(record))?;
-        let mut state = state::State::new(view, surveys, git, user, notices, held, ours)?;
-        state.observer = observer;
-        let live = threads::start(state)?;
-        _ = view.server.set(Box::new(live));
+        let (shared, workers) =
+            Shared::new(view, viewer, notices, observer, Box::new(record), ours)?;
+        shared.start(workers, user)?;
+        _ = view.server.set(Box::new(Live::new(shared)));
         Ok(vec![device, guests.into()])
     };
     start().context("cannot start the filtered view")

@@ -4,12 +4,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use rustix::fs::FileType;
 
-use super::admission::descend;
-use super::backlog::{Backlog, Urgency};
 use super::disk::{Identity, Stat};
-use super::git_config::{Key, classify};
-use super::locks::{Lock, Records};
-use super::nodes::{Nodes, TOP};
+use super::feed::{ReplayQueue, Urgency};
+use super::inodes::{InodeTable, TOP};
+use super::open_files::{Lock, Records};
+use super::policy::descend;
+use super::policy::git_config::{Key, classify};
 use crate::guest::messages::FsEvent;
 
 #[test]
@@ -38,52 +38,52 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_backlog_holds_each_name_once_by_urgency_and_ends_on_its_last_change(
+    fn a_replay_queue_holds_each_name_once_by_urgency_and_ends_on_its_last_change(
         changes in prop::collection::vec((0..5u64, 0..3usize, 0..2usize), 0..200)
     ) {
         let kinds: [&[FsEvent]; 3] =
             [&[FsEvent::RemoveFile], &[FsEvent::MakeFile, FsEvent::Touch], &[FsEvent::MakeDirectory]];
         let urgencies = [Urgency::Stale, Urgency::ForWatchers];
-        let mut backlog = Backlog::default();
+        let mut queue = ReplayQueue::default();
         for (parent, kind, urgency) in &changes {
-            backlog.add((*parent, "name".into()), kinds[*kind], urgencies[*urgency]);
+            queue.add((*parent, "name".into()), kinds[*kind], urgencies[*urgency]);
         }
-        let (ticket, mut taken) = (backlog.ticket(), Vec::new());
-        while let Some(echo) = backlog.take() {
-            let is_urgent = changes.iter().any(|change| (change.0, change.2) == (echo.1.0, 0));
-            prop_assert_eq!(backlog.has_served(ticket), !is_urgent);
-            taken.push(echo);
+        let (ticket, mut taken) = (queue.ticket(), Vec::new());
+        while let Some(replay) = queue.take() {
+            let is_urgent = changes.iter().any(|change| (change.0, change.2) == (replay.1.0, 0));
+            prop_assert_eq!(queue.has_served(ticket), !is_urgent);
+            taken.push(replay);
         }
-        prop_assert!(backlog.has_served(ticket));
+        prop_assert!(queue.has_served(ticket));
         let mut ranks = Vec::new();
-        for echoes in taken.chunk_by(|one, next| one.1 == next.1) {
-            let own = || changes.iter().enumerate().filter(|(_, change)| change.0 == echoes[0].1.0);
-            let motions: Vec<_> = echoes.iter().map(|echo| echo.0).collect();
-            prop_assert!(motions.len() <= 4 && motions.ends_with(kinds[own().next_back().unwrap().1.1]));
+        for replays in taken.chunk_by(|one, next| one.1 == next.1) {
+            let own = || changes.iter().enumerate().filter(|(_, change)| change.0 == replays[0].1.0);
+            let events: Vec<_> = replays.iter().map(|replay| replay.0).collect();
+            prop_assert!(events.len() <= 4 && events.ends_with(kinds[own().next_back().unwrap().1.1]));
             ranks.push(own().map(|(arrival, change)| (change.2, arrival)).min());
         }
         prop_assert!(ranks.is_sorted_by(|one, next| one < next));
-        prop_assert!(changes.iter().all(|change| taken.iter().any(|echo| echo.1.0 == change.0)));
+        prop_assert!(changes.iter().all(|change| taken.iter().any(|replay| replay.1.0 == change.0)));
     }
 
     #[test]
-    fn a_number_means_one_file_for_as_long_as_the_kernel_knows_it(
+    fn an_id_means_one_file_for_as_long_as_the_kernel_knows_it(
         steps in prop::collection::vec((10..13u64, 0..3usize, any::<prop::sample::Index>()), 0..200)
     ) {
-        let (mut nodes, mut births, mut known) = (Nodes::new(0), [0; 13], Vec::new());
+        let (mut nodes, mut births, mut known) = (InodeTable::new(0), [0; 13], Vec::new());
         for (inode, step, pick) in steps {
             if step == 0 && !known.is_empty() {
-                let (number, _) = known.swap_remove(pick.index(known.len()));
-                nodes.forget(number, 1);
+                let (id, _) = known.swap_remove(pick.index(known.len()));
+                nodes.forget(id, 1);
                 continue;
             }
             births[inode as usize] += i64::from(step == 1);
             let identity = Identity { device: 0, inode, born: (births[inode as usize], 0) };
-            let stat = Stat { identity, ..Stat::imagined(FileType::RegularFile, 0) };
-            let number = nodes.learn(TOP, "name".as_ref(), stat);
-            prop_assert!(known.iter().all(|other| (other.0 == number) == (other.1 == identity)));
-            prop_assert_eq!(nodes.get(number).unwrap().inode.unwrap_or(number), inode);
-            known.push((number, identity));
+            let stat = Stat { identity, ..Stat::synthetic(FileType::RegularFile, 0) };
+            let id = nodes.add_lookup(TOP, "name".as_ref(), stat);
+            prop_assert!(known.iter().all(|other| (other.0 == id) == (other.1 == identity)));
+            prop_assert_eq!(nodes.get(id).unwrap().inode.unwrap_or(id), inode);
+            known.push((id, identity));
         }
     }
 
@@ -100,7 +100,7 @@ proptest! {
             let is_blocked = others.flat_map(|other| bytes[other][range.clone()].to_vec()).any(|held| {
                 ![held, kind].contains(&libc::F_UNLCK) && [held, kind].contains(&libc::F_WRLCK)
             });
-            prop_assert_eq!(records.in_the_way(lock).next().is_some(), is_blocked);
+            prop_assert_eq!(records.conflicts(lock).next().is_some(), is_blocked);
             if !is_blocked {
                 records.set(lock);
                 bytes[owner as usize][range].fill(kind);

@@ -1,0 +1,47 @@
+//! An editor writes a secret under a harmless name before it renames it, and no rule can know that
+//! file for a secret. So the box waits to open a file that the host has just made.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use regex_lite::Regex;
+
+use crate::workspace::filtered::inodes::Name;
+
+const ORDINARY_LIFE: Duration = Duration::from_millis(200);
+/// A save can take this long on a busy disk, and the box seldom wants a file with such a name.
+pub const TEMPORARY_LIFE: Duration = Duration::from_secs(10);
+/// What Rust's, Python's and GLib's libraries, `mktemp`, `sed -i` and Chromium name their files.
+const TEMPORARY: &str = r"^\.tmp|\.tmp(\.[0-9a-f.]+)?$|^tmp(\w{8}|\.\w{10})$|^sed[[:alnum:]]{6}$|^\.goutputstream-|\.crswap$";
+
+/// The names that count as drafts, each with the time at which that ends.
+#[derive(Default)]
+pub struct Drafts(HashMap<Name, Instant>);
+
+impl Drafts {
+    pub fn add(&mut self, name: Name, age: Duration) {
+        let (now, left) = (Instant::now(), life(&name.1).saturating_sub(age));
+        if self.0.len() % 1024 == 1023 {
+            self.0.retain(|_, until| *until > now);
+        }
+        if !left.is_zero() {
+            self.0.insert(name, now + left);
+        }
+    }
+
+    /// Returns whether the name was still a draft.
+    pub fn remove(&mut self, name: &Name) -> bool {
+        self.0.remove(name).is_some_and(|until| until > Instant::now())
+    }
+
+    pub fn contains(&self, name: &Name) -> bool {
+        self.0.get(name).is_some_and(|until| *until > Instant::now())
+    }
+}
+
+pub fn life(name: &OsStr) -> Duration {
+    static NAMES: LazyLock<Regex> = LazyLock::new(|| Regex::new(TEMPORARY).expect("it is valid"));
+    if NAMES.is_match(&name.to_string_lossy()) { TEMPORARY_LIFE } else { ORDINARY_LIFE }
+}

@@ -1,0 +1,498 @@
+//! Hands each FUSE request to its handler. The kernel does without the requests that are missing here.
+
+mod replies;
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::SystemTime;
+
+use fuser::*;
+pub use replies::UserAndGroup;
+use replies::{empty, error};
+use rustix::fs::{self, AtFlags, OFlags};
+
+use super::open_files::Lock;
+use super::outcome::Halt;
+use super::requests::attributes::{self, NewAttributes};
+use super::requests::{io, listing, locking, lookup, names, open, rename, replay};
+use super::server::Runner;
+
+pub struct Dispatcher {
+    runner: Runner,
+    /// The guest's thread that replays the host's changes.
+    replay_thread: u32,
+    owner: UserAndGroup,
+    can_skip_opendir: bool,
+}
+
+impl Dispatcher {
+    pub fn new(runner: Runner, replay_thread: u32, owner: UserAndGroup) -> Self {
+        Self { runner, replay_thread, owner, can_skip_opendir: false }
+    }
+
+    fn is_replay(&self, request: &Request) -> bool {
+        request.pid() == self.replay_thread
+    }
+
+    fn make(
+        &self,
+        request: &Request,
+        (parent, name): (INodeNo, &OsStr),
+        mode: u32,
+        target: &Path,
+        reply: ReplyEntry,
+    ) {
+        let (name, target, is_replay) =
+            (name.to_owned(), target.to_owned(), self.is_replay(request));
+        let kind = fs::FileType::from_raw_mode(mode);
+        self.runner.run(
+            request.request_id(),
+            replies::entry(reply, self.owner),
+            move |attempt, _| match is_replay {
+                true => attempt.query(|state| replay::make(state, parent.0, &name, kind)),
+                false => attempt.mutate(|it| names::make_node(it, parent.0, &name, mode, &target)),
+            },
+        );
+    }
+
+    fn remove(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        flags: AtFlags,
+        reply: ReplyEmpty,
+    ) {
+        let (name, is_replay) = (name.to_owned(), self.is_replay(request));
+        self.runner.run(request.request_id(), empty(reply), move |attempt, _| match is_replay {
+            true => attempt.query(|state| replay::remove(state, parent.0, &name)),
+            false => attempt.mutate(|it| names::remove(it, parent.0, &name, flags)),
+        });
+    }
+
+    fn lock(&self, request: &Request, lock: Lock, waits: bool, reply: ReplyEmpty) {
+        let (id, runner, mut step) =
+            (request.request_id(), self.runner.clone(), locking::Step::Begun);
+        let reply = move |result: rustix::io::Result<()>| {
+            if result.is_err() {
+                _ = runner.now(|state| state.files.stop_waiting(id.0));
+            }
+            empty(reply)(result)
+        };
+        // A close returns before its release arrives here, so a refusal gets a second try.
+        let mut is_second_try = false;
+        self.runner.query(id, reply, move |state| {
+            match locking::lock(state, lock, waits.then_some(id.0), &mut step) {
+                Err(Halt::Blocked) if !waits => match std::mem::replace(&mut is_second_try, true) {
+                    false => Err(Halt::Soon),
+                    true => Err(rustix::io::Errno::AGAIN.into()),
+                },
+                other => other,
+            }
+        });
+    }
+}
+
+fn open_flags(flags: i32) -> OFlags {
+    OFlags::from_bits_retain(flags.cast_unsigned())
+}
+
+impl Filesystem for Dispatcher {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        // No write-back cache: with one, the kernel would trust its own sizes over the host's. No
+        // cache of links' targets: a write would follow a link that the host has since changed.
+        let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
+            | InitFlags::FUSE_AUTO_INVAL_DATA
+            | InitFlags::FUSE_FLOCK_LOCKS
+            | InitFlags::FUSE_POSIX_LOCKS
+            | InitFlags::FUSE_PARALLEL_DIROPS;
+        _ = config.add_capabilities(wanted & config.capabilities());
+        _ = config.set_max_write(1 << 20);
+        self.can_skip_opendir = config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
+        Ok(())
+    }
+
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        self.runner.interrupt(request);
+        Ok(())
+    }
+
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let look_up = if self.is_replay(request) { replay::look_up } else { lookup::look_up };
+        let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
+        self.runner
+            .query(request.request_id(), reply, move |state| look_up(state, parent.0, &name));
+    }
+
+    fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
+        _ = self.runner.now(|state| lookup::forget(state, node.0, lookups));
+    }
+
+    fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let reply = replies::attributes(reply, self.owner);
+        self.runner
+            .query(request.request_id(), reply, move |state| lookup::attributes(state, node.0));
+    }
+
+    fn setattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        mode: Option<u32>,
+        user: Option<u32>,
+        group: Option<u32>,
+        size: Option<u64>,
+        accessed: Option<TimeOrNow>,
+        modified: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        handle: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        let (id, reply) = (request.request_id(), replies::attributes(reply, self.owner));
+        if self.is_replay(request) {
+            return self.runner.query(id, reply, move |state| replay::touch(state, node.0));
+        }
+        let [accessed, modified] = [accessed, modified].map(|time| time.map(replies::timespec));
+        let changes_owner =
+            user.is_some_and(|it| it != self.owner.0) || group.is_some_and(|it| it != self.owner.1);
+        let (new, handle) = (
+            NewAttributes { mode, changes_owner, size, accessed, modified },
+            handle.map(|it| it.0),
+        );
+        self.runner.mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
+    }
+
+    fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        let reply = replies::data(reply);
+        self.runner
+            .query(request.request_id(), reply, move |state| lookup::read_link(state, node.0));
+    }
+
+    fn mknod(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.make(request, (parent, name), mode, Path::new(""), reply);
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.make(request, (parent, name), mode | libc::S_IFDIR, Path::new(""), reply);
+    }
+
+    fn symlink(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.make(request, (parent, name), libc::S_IFLNK, target, reply);
+    }
+
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.remove(request, parent, name, AtFlags::empty(), reply);
+    }
+
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.remove(request, parent, name, AtFlags::REMOVEDIR, reply);
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let (name, new_name) = (name.to_owned(), new_name.to_owned());
+        let flags = fs::RenameFlags::from_bits_retain(flags.bits());
+        self.runner.mutate(request.request_id(), empty(reply), move |it| {
+            rename::rename(it, (parent.0, &name), (new_parent.0, &new_name), flags)
+        });
+    }
+
+    fn link(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
+        self.runner.mutate(request.request_id(), reply, move |it| {
+            names::link(it, node.0, parent.0, &name)
+        });
+    }
+
+    fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        if self.is_replay(request) {
+            _ = self.runner.now(|state| replay::open(state, node.0));
+            // No handle has this number. Without `KEEP_CACHE` the kernel drops the file's pages.
+            return reply.opened(FileHandle(0), FopenFlags::FOPEN_NOFLUSH);
+        }
+        let (flags, reply) = (open_flags(flags.0), replies::opened(reply));
+        self.runner.run(request.request_id(), reply, move |it, _| open::open(it, node.0, flags));
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        flags: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        let (name, reply) = (name.to_owned(), replies::created(reply, self.owner));
+        self.runner.mutate(request.request_id(), reply, move |it| {
+            open::create(it, (parent.0, &name), mode, open_flags(flags))
+        });
+    }
+
+    fn read(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let mut read = io::Read::new(handle.0, offset, size as usize);
+        self.runner.run(request.request_id(), replies::data(reply), move |it, _| read.run(it));
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: &[u8],
+        origin: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let is_from_mapping = origin.contains(WriteFlags::FUSE_WRITE_CACHE);
+        // An append ignores the offset, since the host may have appended since the kernel got the size.
+        let appends = flags.0 & libc::O_APPEND != 0 && !is_from_mapping;
+        let write = io::Write { handle: handle.0, offset, appends, is_from_mapping };
+        let reply = |result: rustix::io::Result<usize>| match result {
+            Ok(written) => reply.written(written as u32),
+            Err(errno) => reply.error(error(errno)),
+        };
+        let outcome = self.runner.attempt(false, |it| it.mutate(|it| io::write(it, write, data)));
+        // Only a write that has to wait needs its own copy of the data.
+        let data = if outcome.is_ok() { Vec::new() } else { data.to_vec() };
+        self.runner.finish(request.request_id(), reply, outcome, move |attempt, _| {
+            attempt.mutate(|it| io::write(it, write, &data))
+        });
+    }
+
+    fn fallocate(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        length: u64,
+        mode: i32,
+        reply: ReplyEmpty,
+    ) {
+        let flags = fs::FallocateFlags::from_bits_retain(mode.cast_unsigned());
+        self.runner.mutate(request.request_id(), empty(reply), move |it| {
+            io::allocate(it, handle.0, flags, offset, length)
+        });
+    }
+
+    fn flush(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        self.runner.run(request.request_id(), empty(reply), move |it, _| {
+            open::flush(it, handle.0, owner.0)
+        });
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        empty(reply)(self.runner.now(|state| open::release(state, handle.0)));
+    }
+
+    fn fsync(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        only_data: bool,
+        reply: ReplyEmpty,
+    ) {
+        let sync = if only_data { fs::fdatasync } else { fs::fsync };
+        let file = self.runner.now(|state| state.files.file(handle.0));
+        empty(reply)(file.and_then(|file| file.map_or(Ok(()), sync)));
+    }
+
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.runner.run(request.request_id(), empty(reply), move |attempt, _| {
+            Ok(fs::fsync(attempt.query(|state| state.reach(node.0, OFlags::DIRECTORY))?.1)?)
+        });
+    }
+
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        // After `ENOSYS`, the kernel never sends this request again, and caches each listing.
+        match self.can_skip_opendir {
+            true => reply.error(Errno::ENOSYS),
+            false => reply.opened(FileHandle(0), FopenFlags::empty()),
+        }
+    }
+
+    fn readdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        reply: ReplyDirectory,
+    ) {
+        self.runner.run(request.request_id(), reply, move |attempt, reply| {
+            let mut add = |inode, next, kind, name: &OsStr| {
+                reply.add(INodeNo(inode), next, replies::kind(kind), name)
+            };
+            attempt.query(|state| listing::list(state, node.0, offset, &mut add))
+        });
+    }
+
+    fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
+        let wanted = fs::Access::from_bits_retain(wanted.bits().cast_unsigned());
+        self.runner.query(request.request_id(), empty(reply), move |state| {
+            lookup::check_access(state, node.0, wanted)
+        });
+    }
+
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        let reply = |result: rustix::io::Result<fs::StatVfs>| match result {
+            Ok(it) => {
+                let [block, name, fragment] =
+                    [it.f_bsize, it.f_namemax, it.f_frsize].map(|size| size as u32);
+                let (files, free) = (it.f_files, it.f_ffree);
+                reply.statfs(
+                    it.f_blocks,
+                    it.f_bfree,
+                    it.f_bavail,
+                    files,
+                    free,
+                    block,
+                    name,
+                    fragment,
+                )
+            }
+            Err(errno) => reply.error(error(errno)),
+        };
+        self.runner.run(request.request_id(), reply, move |attempt, _| {
+            Ok(fs::fstatvfs(attempt.query(|state| state.reach(node.0, OFlags::PATH))?.1)?)
+        });
+    }
+
+    fn getlk(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
+        start: u64,
+        end: u64,
+        kind: i32,
+        process: u32,
+        reply: ReplyLock,
+    ) {
+        let lock = Lock { handle, owner, process, kind, range: Some((start, end)) };
+        match self.runner.now(|state| state.files.test_lock(lock)).flatten() {
+            Ok(held) => reply.locked(held.bytes().0, held.bytes().1, held.kind, held.process),
+            Err(errno) => reply.error(error(errno)),
+        }
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
+        start: u64,
+        end: u64,
+        kind: i32,
+        process: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let lock = Lock { handle, owner, process, kind, range: Some((start, end)) };
+        self.lock(request, lock, waits, reply);
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        FileHandle(handle): FileHandle,
+        LockOwner(owner): LockOwner,
+        kind: i32,
+        process: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.lock(request, Lock { handle, owner, process, kind, range: None }, waits, reply);
+    }
+}

@@ -1,0 +1,224 @@
+//! The files that the box has open, with their locks and shared memory.
+
+mod locks;
+mod mappings;
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use locks::Lock;
+use locks::Locks;
+#[cfg(test)]
+pub use locks::Records;
+pub use mappings::is_mapped_on_host;
+use rustix::fs::{self, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::Notices;
+use super::disk::{self, Identity, Stamp};
+use super::inodes::NodeId;
+
+/// The limit for all handles on stand-ins, each of which has a copy of its own.
+const MAX_STAND_IN_BYTES: usize = 64 << 20;
+
+pub struct OpenFiles {
+    all: HashMap<u64, Handle>,
+    by_file: HashMap<Identity, Vec<u64>>,
+    last: u64,
+    stand_in_bytes: usize,
+    /// Keeps a box from taking the descriptors that the rest of boxgate needs.
+    max_handles: usize,
+    locks: Locks,
+    /// The files of shared memory that the box has to itself, each with a lock against the host.
+    reserved: HashMap<Identity, OwnedFd>,
+    /// Files that no process of the host had mapped, and until when that is assumed to hold.
+    unmapped: HashMap<Identity, Instant>,
+    /// Files that undo ignores, until a link or a rename may have given one of them another name.
+    unrecorded: HashSet<Identity>,
+    notices: Notices,
+}
+
+pub struct Handle {
+    pub node: NodeId,
+    pub identity: Identity,
+    pub source: Source,
+    pub may_write: bool,
+    /// The path, if the file is one of git's pointers, whose contents are checked at each write.
+    pub pointer: Option<PathBuf>,
+    /// The file's stamp when it was opened.
+    pub stamp: Option<Stamp>,
+    /// The file is a settings file that becomes hidden when the user puts a token in it.
+    pub may_hold_token: bool,
+}
+
+/// A `_pin` keeps another file from reusing the inode, which would fail every call on this handle.
+pub enum Source {
+    Disk(Arc<File>),
+    StandIn {
+        bytes: Vec<u8>,
+        _pin: Option<OwnedFd>,
+    },
+    /// The file has become hidden.
+    Revoked {
+        _pin: Arc<File>,
+    },
+}
+
+impl Source {
+    fn bytes(&self) -> usize {
+        if let Self::StandIn { bytes, .. } = self { bytes.capacity() } else { 0 }
+    }
+}
+
+impl OpenFiles {
+    pub fn new(notices: Notices) -> Self {
+        let max_handles = crate::base::host::kernel::allow_many_descriptors() as usize / 4;
+        let (all, by_file, locks, reserved, unmapped, unrecorded) = Default::default();
+        let (last, stand_in_bytes) = (0, 0);
+        Self {
+            all,
+            by_file,
+            last,
+            stand_in_bytes,
+            max_handles,
+            locks,
+            reserved,
+            unmapped,
+            unrecorded,
+            notices,
+        }
+    }
+
+    pub fn close_all(&mut self) {
+        *self = Self::new(self.notices.clone());
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        let is_full =
+            self.all.len() >= self.max_handles || self.stand_in_bytes >= MAX_STAND_IN_BYTES;
+        if is_full { Err(Errno::NFILE) } else { Ok(()) }
+    }
+
+    pub fn add(&mut self, handle: Handle) -> u64 {
+        self.last += 1;
+        self.insert(self.last, handle);
+        self.last
+    }
+
+    fn insert(&mut self, number: u64, handle: Handle) {
+        self.stand_in_bytes += handle.source.bytes();
+        self.by_file.entry(handle.identity).or_default().push(number);
+        self.all.insert(number, handle);
+    }
+
+    /// Makes a handle lead to a copy of its file. If the copy cannot be opened, the handle is revoked.
+    pub fn redirect(&mut self, number: u64, identity: Identity, copy: &OwnedFd) {
+        let Ok(original) = self.get(number).map(|handle| handle.identity) else { return };
+        self.locks.release(original, number);
+        let Some(file) = self.file(number) else { return };
+        let Some(handle) = self.remove(number) else { return };
+        let reopened =
+            fs::fcntl_getfl(&*file).and_then(|flags| disk::reopen(copy, flags & OFlags::RWMODE));
+        let source = match reopened {
+            Ok(copy) => Source::Disk(Arc::new(copy.into())),
+            Err(_) => Source::Revoked { _pin: file },
+        };
+        self.insert(number, Handle { identity, source, stamp: None, ..handle });
+    }
+
+    pub fn get(&self, number: u64) -> Result<&Handle> {
+        self.all.get(&number).ok_or(Errno::BADF)
+    }
+
+    /// The handle and its file, unless the handle may not write, or has lost that right.
+    pub fn writable(&self, number: u64) -> Result<(&Handle, Arc<File>)> {
+        match self.get(number)? {
+            open @ Handle { source: Source::Disk(file), may_write: true, .. } => {
+                Ok((open, file.clone()))
+            }
+            _ => Err(Errno::ROFS),
+        }
+    }
+
+    pub fn release_locks(&mut self, identity: Identity, owner: u64) {
+        self.locks.flush(identity, owner);
+    }
+
+    pub fn close(&mut self, number: u64) -> Option<Handle> {
+        let handle = self.remove(number)?;
+        self.locks.release(handle.identity, number);
+        if !self.by_file.contains_key(&handle.identity) {
+            self.reserved.remove(&handle.identity);
+            self.unmapped.remove(&handle.identity);
+            self.unrecorded.remove(&handle.identity);
+        }
+        Some(handle)
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Handle> {
+        let handle = self.all.remove(&number)?;
+        self.stand_in_bytes -= handle.source.bytes();
+        let others = self.by_file.entry(handle.identity).or_default();
+        others.retain(|other| *other != number);
+        if others.is_empty() {
+            self.by_file.remove(&handle.identity);
+        }
+        Some(handle)
+    }
+
+    pub fn file(&self, handle: u64) -> Option<Arc<File>> {
+        match &self.all.get(&handle)?.source {
+            Source::Disk(file) => Some(file.clone()),
+            _ => None,
+        }
+    }
+
+    /// Each file on the disk that is open.
+    pub fn files(&self) -> Vec<(Identity, Arc<File>)> {
+        let any = |handles: &Vec<u64>| handles.iter().find_map(|handle| self.file(*handle));
+        self.by_file.iter().filter_map(|(file, handles)| Some((*file, any(handles)?))).collect()
+    }
+
+    pub fn watch_for_tokens(&mut self, number: u64) {
+        self.all.entry(number).and_modify(|handle| handle.may_hold_token = true);
+    }
+
+    pub fn is_unrecorded(&self, identity: Identity) -> bool {
+        self.unrecorded.contains(&identity)
+    }
+
+    pub fn mark_unrecorded(&mut self, identity: Identity) {
+        self.unrecorded.insert(identity);
+    }
+
+    pub fn clear_unrecorded(&mut self) {
+        self.unrecorded.clear();
+    }
+
+    pub fn writers(&self, identity: Identity) -> usize {
+        let handles = self.by_file.get(&identity).into_iter().flatten();
+        handles.filter(|handle| self.all[*handle].may_write).count()
+    }
+
+    fn each_of(&mut self, identity: Identity, mut change: impl FnMut(&mut Handle)) {
+        for handle in self.by_file.get(&identity).into_iter().flatten() {
+            self.all.entry(*handle).and_modify(&mut change);
+        }
+    }
+
+    pub fn revoke(&mut self, identity: Identity) {
+        self.each_of(identity, |handle| {
+            if let Source::Disk(file) = &handle.source {
+                handle.source = Source::Revoked { _pin: file.clone() };
+            }
+        });
+    }
+
+    pub fn stop_writing(&mut self, identity: Identity) {
+        self.each_of(identity, |handle| handle.may_write = false);
+    }
+}

@@ -1,0 +1,236 @@
+//! Requests that open and close files.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::fs::{self, OFlags};
+use rustix::io::Errno;
+
+use super::lookup::{self, EntryReply};
+use super::{held, io, names};
+use crate::workspace::filtered::disk::{self, Stat};
+use crate::workspace::filtered::inodes::NodeId;
+use crate::workspace::filtered::open_files::{Handle, Source};
+use crate::workspace::filtered::outcome::{Halt, Outcome, catch_refusal};
+use crate::workspace::filtered::policy::{Entry, New};
+use crate::workspace::filtered::server::{Attempt, Mutation};
+use crate::workspace::filtered::stand_ins::is_git_notes;
+use crate::workspace::filtered::state::State;
+use crate::workspace::tokens;
+
+pub struct Opened {
+    pub handle: u64,
+    pub caching: Caching,
+}
+
+/// What the kernel does with its cached pages of a file that is opened.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caching {
+    Keep,
+    Drop,
+    /// Reads and writes bypass the kernel's pages, and a shared mapping fails.
+    Never,
+}
+
+/// The flags with which the view opens the host's file. It appends and truncates by separate calls.
+fn host_flags(flags: OFlags) -> OFlags {
+    flags & (OFlags::RWMODE | OFlags::SYNC | OFlags::DSYNC)
+}
+
+fn writes(flags: OFlags) -> bool {
+    flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+}
+
+pub fn open(attempt: &Attempt, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+    match writes(flags) {
+        true => attempt.mutate(|mutation| open_to_write(mutation, id, flags)),
+        false => attempt.query(|state| open_to_read(state, id, flags)),
+    }
+}
+
+fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+    if let Some(bytes) = lookup::synthetic_contents(state, id)? {
+        if state.inodes.path(id).is_some_and(|path| is_git_notes(&path)) {
+            state.stand_ins.mark_announced();
+        }
+        return add_handle(state, id, Source::StandIn { bytes, _pin: None }, Caching::Never, None);
+    }
+    let (entry, reached) = match catch_refusal(reach_file(state, id))? {
+        // There was no such file at some moment of this call. A writer gets `STALE` instead, since it
+        // may want to create the file.
+        Err(Errno::STALE) if state.pins.is_vacated(id) => Err(Errno::NOENT),
+        other => other,
+    }?;
+    let Some(bytes) = state.stand_ins.contents(&state.policy, &entry)? else {
+        return open_on_disk(state, id, (&entry, &reached), flags, true);
+    };
+    if is_git_notes(&entry.path) {
+        state.stand_ins.mark_announced();
+    } else if state.stand_ins.is_unreadable(&state.policy, &entry)? {
+        return Err(Errno::ACCESS.into());
+    }
+    state.stand_ins.note_served(&bytes);
+    add_handle(state, id, Source::StandIn { bytes, _pin: Some(reached) }, Caching::Never, None)
+}
+
+fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+    if lookup::synthetic_contents(mutation, id)?.is_some() {
+        return Err(Errno::ROFS.into());
+    }
+    let reach_writable = |mutation: &mut Mutation| {
+        let reached = reach_file(mutation, id)?;
+        let reached = held::copy_up(mutation, id, reached)?;
+        mutation.policy.may_write(&reached.0).map(|()| reached)
+    };
+    let (mut entry, mut reached) = reach_writable(mutation)?;
+    let mut may_map = true;
+    if mutation.files.needs_mapping_search(&entry, &reached, flags) {
+        may_map = !io::is_mapped_on_host(mutation, entry.stat.identity, &reached);
+        // The search released the state lock, and the file has no handle yet that could be revoked.
+        (entry, reached) = reach_writable(mutation)?;
+    }
+    // The handle comes first, so that it is revoked if the file becomes hidden during the truncation.
+    let opened = open_on_disk(mutation, id, (&entry, &reached), flags, may_map)?;
+    if flags.contains(OFlags::TRUNC) {
+        io::truncate(mutation, id, (&entry, &reached), 0)
+            .inspect_err(|_| release(mutation, opened.handle))?;
+    }
+    Ok(opened)
+}
+
+fn reach_file(state: &mut State, id: NodeId) -> Outcome<(Entry, OwnedFd)> {
+    let (entry, reached) = state.reach_vetted(id)?;
+    if !entry.stat.is_file() {
+        Err(Errno::STALE.into())
+    } else if !entry.is_hidden() && state.may_be_a_draft(id) {
+        Err(Halt::Soon)
+    } else {
+        Ok((entry, reached))
+    }
+}
+
+fn open_on_disk(
+    state: &mut State,
+    id: NodeId,
+    (entry, reached): (&Entry, &OwnedFd),
+    flags: OFlags,
+    may_map: bool,
+) -> Outcome<Opened> {
+    state.files.check_room()?;
+    let may_map = may_map && state.files.may_map(entry, reached, flags);
+    let source = Source::Disk(Arc::new(disk::reopen(reached, host_flags(flags))?.into()));
+    let known = state.inodes.get(id)?.stat;
+    state.inodes.set_stat(id, entry.stat);
+    if known.stamp().is_none() || !entry.stat.is_unchanged_since(&known) {
+        state.feed.invalidate_attributes(id);
+    }
+    let is_cached = state.inodes.has_current_pages(id, &entry.stat) && !is_git_notes(&entry.path);
+    let caching = match (may_map, is_cached) {
+        (false, _) => Caching::Never,
+        (true, true) => Caching::Keep,
+        (true, false) => Caching::Drop,
+    };
+    let opened = add_handle(state, id, source, caching, writes(flags).then_some(entry))?;
+    if !entry.is_held && entry.lineage.is_open_to_tokens() && tokens::may_hold_one(&entry.path) {
+        state.files.watch_for_tokens(opened.handle);
+    }
+    Ok(opened)
+}
+
+pub fn create(
+    mutation: &mut Mutation,
+    name: (NodeId, &OsStr),
+    mode: u32,
+    flags: OFlags,
+) -> Outcome<(EntryReply, Opened)> {
+    mutation.files.check_room()?;
+    let access = host_flags(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let create = |directory: &OwnedFd, name: &OsStr| {
+        let file = fs::openat(directory, name, access, disk::permissions(mode, false))?;
+        Stat::of(&file).map(|stat| (file, stat))
+    };
+    let open = |state: &mut State, reply: EntryReply, entry: Entry, file: OwnedFd| {
+        let caching =
+            if state.files.may_map(&entry, &file, flags) { Caching::Drop } else { Caching::Never };
+        let opened = add_handle(
+            state,
+            reply.id,
+            Source::Disk(Arc::new(file.into())),
+            caching,
+            Some(&entry),
+        )?;
+        state.files.note_created(entry.stat.identity);
+        Ok((reply, opened, entry))
+    };
+    let (reply, opened, entry) =
+        match catch_refusal(names::make(mutation, name, New::File, create, open))? {
+            // The host was quicker. The kernel will look the name up again, and open the host's file.
+            Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => Err(Errno::STALE),
+            other => other,
+        }?;
+    // Installs and builds write thousands of new files that undo ignores. This spares each write to
+    // such a file the search for its path.
+    if mutation.with_undo(|undo| undo.ignores(&entry.path)) == Some(true) {
+        mutation.files.mark_unrecorded(entry.stat.identity);
+    }
+    Ok((reply, opened))
+}
+
+/// `written` is the file's entry, if the handle may write.
+fn add_handle(
+    state: &mut State,
+    node: NodeId,
+    source: Source,
+    caching: Caching,
+    written: Option<&Entry>,
+) -> Outcome<Opened> {
+    if matches!(source, Source::StandIn { .. }) {
+        state.files.check_room()?;
+    }
+    let known = state.inodes.get(node)?.stat;
+    let handle = state.files.add(Handle {
+        node,
+        identity: known.identity,
+        source,
+        may_write: written.is_some(),
+        pointer: written.and_then(Entry::pointer_path),
+        stamp: known.stamp().filter(|_| caching != Caching::Never),
+        may_hold_token: false,
+    });
+    state.inodes.add_handle(node, handle);
+    Ok(Opened { handle, caching })
+}
+
+/// A process closes one descriptor. Unlike `release`, this comes before the process's call returns.
+pub fn flush(attempt: &Attempt, handle: u64, owner: u64) -> Outcome<()> {
+    let close = |state: &mut State| {
+        if let Ok(&Handle { node, identity, stamp, .. }) = state.files.get(handle) {
+            state.files.release_locks(identity, owner);
+            state.inodes.note_dropped_pages(node, stamp);
+        }
+    };
+    // Only a descriptor that could write has to wait for undo.
+    let written = attempt.query(|state| {
+        let written = state.files.get(handle).ok().filter(|it| it.may_write).map(|it| it.identity);
+        if written.is_none() {
+            close(state);
+        }
+        Ok(written)
+    })?;
+    let Some(file) = written else { return Ok(()) };
+    attempt.mutate(|mutation| {
+        mutation.with_undo(|undo| undo.note_closed(file.device, file.inode));
+        close(mutation);
+        Ok(())
+    })
+}
+
+pub fn release(state: &mut State, handle: u64) {
+    let Some(Handle { node, identity, .. }) = state.files.close(handle) else { return };
+    state.inodes.remove_handle(node, handle);
+    let Ok(node) = state.inodes.get(node) else { return };
+    if node.is_removed && node.handles.is_empty() && node.stat.identity == identity {
+        state.policy.own_mut().remove(identity);
+    }
+}

@@ -1,0 +1,222 @@
+//! What the view knows from git. Git never runs under the state lock: a request that lacks an answer
+//! halts with a `GitQuery`, and runs again once the answer is in the cache.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::base::host::git::{Config, Git, Tracked, TrackedFiles};
+use crate::workspace::filtered::disk::{self, Stat};
+use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
+use crate::workspace::filtered::policy::{Entry, Policy};
+use crate::workspace::git_directories::git_directory_of;
+use crate::workspace::rules::Lineage;
+use crate::workspace::stand_in::StandIn;
+use crate::workspace::view::Tree;
+
+/// The limit for all blobs in the cache.
+const MAX_BLOB_BYTES: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct GitCache {
+    /// By work tree, each keyed by its index file.
+    indexes: HashMap<PathBuf, Cached<Option<Stat>, TrackedFiles>>,
+    /// By path, each keyed by its file. `None` matches no file.
+    configs: HashMap<PathBuf, Cached<Option<Stat>, Config>>,
+    /// By path, each keyed by the name of its blob, and by whether later requests may use it too.
+    blobs: HashMap<PathBuf, Cached<(String, bool), Arc<StandIn>>>,
+    /// The hidden files that the box has seen as tracked, each as it then was on the disk.
+    seen_tracked: HashMap<PathBuf, Stat>,
+    /// The hidden files that an index has shown as unchanged, each as it then was, with its blob.
+    known_blobs: HashMap<PathBuf, (Stat, String)>,
+}
+
+struct Cached<K, V> {
+    key: K,
+    value: V,
+    asked: Instant,
+}
+
+pub enum GitQuery {
+    Index { work_tree: PathBuf, file: Option<Stat> },
+    Config { path: PathBuf, file: Stat },
+    Blob { trees: Arc<Vec<Tree>>, tree: usize, path: PathBuf, lineage: Lineage, tracked: Tracked },
+}
+
+/// Stores git's answer. It is called under the state lock.
+pub type GitAnswer = Box<dyn FnOnce(&mut GitCache, &Policy)>;
+
+impl GitQuery {
+    fn halt<T>(self) -> Outcome<T> {
+        Err(Halt::Needs(SlowWork::Git(Box::new(self))))
+    }
+
+    pub fn run(self, git: &Git) -> GitAnswer {
+        let asked = Instant::now();
+        match self {
+            Self::Index { work_tree, file } => {
+                let index =
+                    Cached { key: file, value: git.tracked(&work_tree).unwrap_or_default(), asked };
+                Box::new(|cache, policy| cache.store_index(policy, work_tree, index))
+            }
+            Self::Config { path, file } => {
+                // Within one tick of the clock, a second change would look like none.
+                let key = (file.changed < disk::now()).then_some(file);
+                let config = Cached { key, value: git.config_in(&path).unwrap_or_default(), asked };
+                Box::new(|cache, _| _ = cache.configs.insert(path, config))
+            }
+            Self::Blob { trees, tree, path, lineage, tracked } => {
+                let survey = &trees[tree].survey;
+                let stand_in = StandIn::of((survey, git), &path, &lineage, Some(&tracked));
+                let is_reusable =
+                    matches!(stand_in, StandIn::Blob(_)) || survey.rules.reveals_blob(&path);
+                let blob =
+                    Cached { key: (tracked.object, is_reusable), value: stand_in.into(), asked };
+                Box::new(|cache, _| cache.store_blob(path, blob))
+            }
+        }
+    }
+}
+
+impl GitCache {
+    fn store_index(
+        &mut self,
+        policy: &Policy,
+        work_tree: PathBuf,
+        mut index: Cached<Option<Stat>, TrackedFiles>,
+    ) {
+        // After `git reset`, a file that only the dropped commit had must not turn into a file that
+        // git ignores, or the next commit would silently lack it.
+        let before = self.indexes.remove(&work_tree).map(|it| it.value).unwrap_or_default();
+        for (path, seen) in &self.seen_tracked {
+            if let Ok(below) = path.strip_prefix(&work_tree)
+                && !index.value.contains_key(below)
+                && let Some(tracked) = before.get(below)
+                && policy.stat_path(path).is_some_and(|now| now.is_unchanged_since(seen))
+            {
+                index.value.insert(below.to_owned(), Tracked { stat: None, ..tracked.clone() });
+            }
+        }
+        self.indexes.insert(work_tree, index);
+    }
+
+    fn store_blob(&mut self, path: PathBuf, blob: Cached<(String, bool), Arc<StandIn>>) {
+        if self.blobs.values().map(|blob| blob.value.size()).sum::<usize>() > MAX_BLOB_BYTES {
+            self.blobs.clear();
+        }
+        self.blobs.insert(path, blob);
+    }
+
+    /// The index of the repository that contains `path`, and the path as that index spells it.
+    fn index_of<'a>(
+        &self,
+        policy: &Policy,
+        path: &'a Path,
+    ) -> Outcome<Option<(&TrackedFiles, &'a Path)>> {
+        let Some((work_tree, _)) = policy.repository_of(path) else { return Ok(None) };
+        let Some(git_directory) = git_directory_of(work_tree) else { return Ok(None) };
+        let file = policy.stat_path(&git_directory.end.join("index"));
+        let is_unchanged = |read: &Option<Stat>| match (read, &file) {
+            (Some(read), Some(file)) => file.is_unchanged_since(read),
+            (read, file) => read == file,
+        };
+        match self.indexes.get(work_tree) {
+            Some(index) if is_unchanged(&index.key) || policy.is_fresh(index.asked) => {
+                Ok(path.strip_prefix(work_tree).ok().map(|below| (&index.value, below)))
+            }
+            _ => GitQuery::Index { work_tree: work_tree.clone(), file }.halt(),
+        }
+    }
+
+    pub fn tracked(&self, policy: &Policy, path: &Path) -> Outcome<Option<Tracked>> {
+        Ok(self.index_of(policy, path)?.and_then(|(index, path)| index.get(path).cloned()))
+    }
+
+    /// The paths at or below `path` that git tracks, relative to their work tree.
+    pub fn tracked_below(
+        &self,
+        policy: &Policy,
+        path: &Path,
+    ) -> Outcome<impl Iterator<Item = &PathBuf>> {
+        Ok(self.index_of(policy, path)?.into_iter().flat_map(|(index, top)| {
+            let paths = index.range(top.to_owned()..).map(|(path, _)| path);
+            paths.take_while(move |path| path.starts_with(top))
+        }))
+    }
+
+    /// Whether git tracks this path, or a path below it.
+    pub fn tracks_any(&self, policy: &Policy, path: &Path) -> Outcome<bool> {
+        Ok(self.tracked_below(policy, path)?.next().is_some())
+    }
+
+    /// The blob that a hidden file holds, if an index has said so and the file has not changed since.
+    /// Hashing the file would tell more, and let the box test its guesses at the user's edits.
+    pub fn known_blob(&mut self, policy: &Policy, path: &Path) -> Outcome<Option<String>> {
+        let Some(stat) = policy.stat_path(path).filter(|_| !policy.held().contains(path)) else {
+            return Ok(None);
+        };
+        if let Some(tracked) = self.tracked(policy, path)?.filter(|it| is_as_indexed(it, &stat)) {
+            self.seen_tracked.insert(path.to_owned(), stat);
+            self.known_blobs.insert(path.to_owned(), (stat, tracked.object));
+        }
+        let known = self.known_blobs.get(path).filter(|(then, _)| stat.is_unchanged_since(then));
+        Ok(known.map(|(_, blob)| blob.clone()))
+    }
+
+    pub fn forget_blob(&mut self, path: &Path) {
+        self.known_blobs.remove(path);
+    }
+
+    pub fn config(&self, policy: &Policy, entry: &Entry) -> Outcome<&Config> {
+        let is_unchanged = |read: Stat| entry.stat.is_unchanged_since(&read);
+        match self.configs.get(&entry.path) {
+            Some(config)
+                if config.key.is_some_and(is_unchanged) || policy.is_fresh(config.asked) =>
+            {
+                Ok(&config.value)
+            }
+            _ => GitQuery::Config { path: entry.path.clone(), file: entry.stat }.halt(),
+        }
+    }
+
+    /// The stand-in of a hidden file, and the file's entry in the index.
+    pub fn stand_in(
+        &mut self,
+        policy: &Policy,
+        git: &Git,
+        entry: &Entry,
+    ) -> Outcome<(Arc<StandIn>, Option<Tracked>)> {
+        let Entry { path, tree, lineage, .. } = entry;
+        let survey = &policy.trees()[*tree].survey;
+        let make = |tracked| Arc::new(StandIn::of((survey, git), path, lineage, tracked));
+        let Some(tracked) = self.tracked(policy, path)? else { return Ok((make(None), None)) };
+        self.seen_tracked.insert(path.clone(), entry.stat);
+        // These are the cases in which `StandIn::of` runs git.
+        let needs_blob = || {
+            survey.rules.reveals_blob(path)
+                || survey.repository_of(path).is_some_and(|(top, _)| top.join(".jj").is_dir())
+        };
+        let stand_in = match self.blobs.get(path) {
+            Some(Cached { key: (object, is_reusable), value, asked })
+                if *object == tracked.object && (*is_reusable || policy.is_fresh(*asked)) =>
+            {
+                value.clone()
+            }
+            _ if needs_blob() => {
+                let (trees, path, lineage) =
+                    (policy.trees().clone(), path.clone(), lineage.clone());
+                return GitQuery::Blob { trees, tree: *tree, path, lineage, tracked }.halt();
+            }
+            _ => make(Some(&tracked)),
+        };
+        Ok((stand_in, Some(tracked)))
+    }
+}
+
+pub fn is_as_indexed(tracked: &Tracked, stat: &Stat) -> bool {
+    tracked.stat.is_some_and(|indexed| {
+        (indexed.changed, indexed.modified, u64::from(indexed.size))
+            == (stat.changed, stat.modified, stat.size)
+    })
+}

@@ -1,0 +1,205 @@
+//! What the box gets in place of a file's contents, and the notes that keep its git from recording
+//! those stand-ins.
+
+mod git;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub use git::GitQuery;
+use git::{GitCache, is_as_indexed};
+
+use super::disk::{self, Stat};
+use super::outcome::{Halt, Outcome, SlowWork};
+use super::policy::{Entry, Policy, Scope};
+use crate::base::host::files::read_beneath;
+use crate::base::host::git::Git;
+use crate::workspace::mount_plan::{GIT_NOTES, GitNote, add_git_notes};
+use crate::workspace::stand_in::{NOTICE, StandIn};
+
+/// The times of a tracked file whose real times git must not record.
+const FALSE_TIME: disk::Time = (1, 0);
+
+pub struct StandIns {
+    /// Every hidden path that git must be told of, and whether it is a directory.
+    hidden: BTreeMap<PathBuf, bool>,
+    /// The hidden paths that were found since git last read its notes. Git would add them as empty
+    /// files, so opening them fails.
+    unannounced: HashSet<PathBuf>,
+    /// The start of each notice that the box has opened.
+    served: HashSet<&'static [u8]>,
+    /// When the view last tried to create each `info` folder.
+    info_attempts: HashMap<PathBuf, Instant>,
+    cache: GitCache,
+    git: Git,
+}
+
+/// Whether this is one of the files in git's `info` folder to which the view adds its notes.
+pub fn is_git_notes(path: &Path) -> bool {
+    GIT_NOTES.iter().any(|name| path.ends_with(name))
+        && path.parent().is_some_and(|parent| parent.ends_with("info"))
+}
+
+impl StandIns {
+    pub fn new(git: Git) -> Self {
+        let (hidden, unannounced, served, info_attempts, cache) = Default::default();
+        Self { hidden, unannounced, served, info_attempts, cache, git }
+    }
+
+    pub fn git(&mut self) -> &mut GitCache {
+        &mut self.cache
+    }
+
+    pub fn add_hidden(&mut self, path: PathBuf, is_directory: bool) {
+        if self.hidden.insert(path.clone(), is_directory).is_none() {
+            self.unannounced.insert(path);
+        }
+    }
+
+    pub fn remove_hidden(&mut self, path: &Path) {
+        self.hidden.remove(path);
+    }
+
+    pub fn mark_announced(&mut self) {
+        self.unannounced.clear();
+    }
+
+    pub fn note_served(&mut self, stand_in: &[u8]) {
+        let start = &NOTICE[..stand_in.len().min(NOTICE.len())];
+        if !start.is_empty() && stand_in.starts_with(start) {
+            self.served.insert(start);
+        }
+    }
+
+    pub fn starts_like_served_notice(&self, data: &[u8]) -> bool {
+        self.served.contains(&data[..data.len().min(NOTICE.len())])
+    }
+
+    /// `None` where the box gets the file itself.
+    pub fn contents(&mut self, policy: &Policy, entry: &Entry) -> Outcome<Option<Vec<u8>>> {
+        if !entry.stat.is_file() {
+            Ok(None)
+        } else if entry.is_hidden() {
+            Ok(Some(self.cache.stand_in(policy, &self.git, entry)?.0.bytes()))
+        } else if policy.is_git_config(entry) {
+            let config = self.cache.config(policy, entry)?;
+            Ok(Some(policy.trees()[entry.tree].survey.copy_of_config(&entry.path, config)))
+        } else {
+            self.git_notes(policy, &entry.path)
+        }
+    }
+
+    /// Whether opening the entry must fail, because its stand-in could end up in a commit.
+    pub fn is_unreadable(&mut self, policy: &Policy, entry: &Entry) -> Outcome<bool> {
+        Ok(entry.is_hidden()
+            && match *self.cache.stand_in(policy, &self.git, entry)?.0 {
+                StandIn::Unreadable => true,
+                StandIn::Notice(_) => self.unannounced.contains(&entry.path),
+                StandIn::Copy(_) | StandIn::Blob(_) => false,
+            })
+    }
+
+    /// The metadata that the box sees. Its size is that of the bytes that the box can read.
+    pub fn shown_stat(&mut self, policy: &Policy, entry: &Entry) -> Outcome<Stat> {
+        let stat = entry.stat;
+        let sized =
+            |size: usize| Stat { size: size as u64, blocks: size.div_ceil(512) as u64, ..stat };
+        if !(stat.is_file() && entry.is_hidden()) {
+            return Ok(self
+                .contents(policy, entry)?
+                .map_or(stat, |stand_in| sized(stand_in.len())));
+        }
+        let (stand_in, tracked) = self.cache.stand_in(policy, &self.git, entry)?;
+        Ok(match tracked {
+            // No program can read the file, so none can record its metadata for other contents.
+            _ if *stand_in == StandIn::Unreadable => stat,
+            // The user may have changed the file. Git's filter calls it clean, and the false times
+            // keep the host's git from believing that.
+            Some(tracked) if !is_as_indexed(&tracked, &stat) => {
+                Stat { modified: FALSE_TIME, changed: FALSE_TIME, ..sized(stand_in.size()) }
+            }
+            _ => sized(stand_in.size()),
+        })
+    }
+
+    /// A closed directory lists its tracked files, or git would record them as deleted.
+    pub fn is_listed(&self, policy: &Policy, scope: &Scope, entry: &Entry) -> Outcome<bool> {
+        Ok(!scope.is_closed || !entry.is_hidden() || self.cache.tracks_any(policy, &entry.path)?)
+    }
+
+    /// The file of git's `info` folder at this path, if there are hidden files to add to it.
+    pub fn git_notes(&mut self, policy: &Policy, path: &Path) -> Outcome<Option<Vec<u8>>> {
+        let info = path.parent().filter(|_| is_git_notes(path));
+        let Some((info, name)) = info.and_then(|info| Some((info, path.file_name()?.to_str()?)))
+        else {
+            return Ok(None);
+        };
+        let mut notes = Vec::new();
+        for (hidden, &is_directory) in &self.hidden {
+            let repository = policy.repository_of(hidden).filter(|it| info.parent() == Some(it.1));
+            let Some((work_tree, _)) = repository else { continue };
+            let note = |path: &Path, is_directory, is_tracked| {
+                Some(GitNote::new(path.strip_prefix(work_tree).ok()?, is_directory, is_tracked))
+            };
+            let files = match (self.cache.tracks_any(policy, hidden)?, is_directory) {
+                // Git is told of a tracked directory's files one by one. What the box adds to the
+                // directory is then an ordinary file to git, with its real filter and contents.
+                (true, true) => {
+                    let tracked = self.cache.tracked_below(policy, hidden)?;
+                    let tracked = tracked.map(|file| work_tree.join(file));
+                    tracked.filter(|file| is_hosts_or_held(policy, file)).collect()
+                }
+                (true, false) => vec![hidden.clone()],
+                (false, _) => {
+                    notes.extend(note(hidden, is_directory, false));
+                    continue;
+                }
+            };
+            for file in files {
+                let blob = self.cache.known_blob(policy, &file)?;
+                notes.extend(note(&file, false, true).map(|note| note.holding(blob)));
+            }
+        }
+        if notes.is_empty() {
+            return Ok(None);
+        }
+        let mut file =
+            read_beneath(info, name.as_ref()).ok().flatten().unwrap_or_default().into_bytes();
+        add_git_notes(name, &mut file, &notes);
+        Ok(Some(file))
+    }
+
+    /// For a git directory that has no `info` folder. Halts once to have the folder created, if there
+    /// are notes to put in it.
+    pub fn require_info(&mut self, policy: &Policy, git_directory: &Scope) -> Outcome<()> {
+        let info = git_directory.path.join("info");
+        if policy.trees()[git_directory.tree].writable
+            && !self.info_attempts.get(&info).is_some_and(|tried| policy.is_fresh(*tried))
+            && self.git_notes(policy, &info.join("exclude"))?.is_some()
+        {
+            return Err(Halt::Needs(SlowWork::CreateInfo(info)));
+        }
+        Ok(())
+    }
+
+    pub fn note_info_attempt(&mut self, info: PathBuf) {
+        self.info_attempts.insert(info, Instant::now());
+    }
+
+    /// Comes before the box replaces an index. After `git reset HEAD~`, the new index no longer says
+    /// what the hidden files hold, and the next commit would lack their changes.
+    pub fn learn_blobs(&mut self, policy: &Policy) -> Outcome<()> {
+        let repositories = policy.trees().iter().flat_map(|tree| tree.survey.repositories.values());
+        for common in repositories.collect::<HashSet<_>>() {
+            self.git_notes(policy, &common.join("info/attributes"))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_hosts_or_held(policy: &Policy, file: &Path) -> bool {
+    let is_hosts =
+        |stat: Stat| !policy.own().contains(&stat) || policy.has_host_changed_own(file, &stat);
+    policy.held().contains(file) || policy.stat_path(file).is_some_and(is_hosts)
+}
