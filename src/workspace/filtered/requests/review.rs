@@ -204,8 +204,8 @@ fn finish(mutation: &mut Mutation) {
     mutation.policy.note_reviewed();
 }
 
-/// `act` gets the folder of `path` on the host, and its name. The view takes the events of `act` for
-/// the host's, so `act` needs no state lock.
+/// `act` gets the folder of `path` on the host, and its name. The view takes the events of `act`
+/// for the host's, so `act` needs no state lock.
 fn replace(
     mutation: &mut Mutation,
     path: &Path,
@@ -222,10 +222,10 @@ fn replace(
     })
 }
 
-/// The new file is written from memory, so the box holds no descriptor of it.
+/// The new file is written from memory, so the box holds no descriptor that can change it.
 fn apply(mutation: &mut Mutation, change: &HeldChange) -> io::Result<()> {
     let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
-    Ok(replace(mutation, &change.path, |parent, name| {
+    replace(mutation, &change.path, |parent, name| {
         if change.before == Version::Directory {
             fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
         }
@@ -247,7 +247,13 @@ fn apply(mutation: &mut Mutation, change: &HeldChange) -> io::Result<()> {
         };
         let placed = drafted.and_then(|()| fs::renameat(parent, &draft, parent, name));
         placed.inspect_err(|_| _ = fs::unlinkat(parent, &draft, AtFlags::empty()))
-    })?)
+    })?;
+    // The box may have opened the draft meanwhile. That handle would escape the rules for the real
+    // name for as long as the path stays held.
+    if let Some(placed) = disk::stat_path(&change.path) {
+        mutation.files.revoke(placed.identity);
+    }
+    Ok(())
 }
 
 /// The box sees the host's version again.
