@@ -1,4 +1,4 @@
-//! In the filtered view's place, on systems that have no FUSE for it.
+//! Takes the filtered view's place on systems that have no FUSE for it.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;

@@ -99,8 +99,8 @@ impl Stat {
         self.kind() == FileType::Symlink
     }
 
-    /// `None` within the clock tick of the last change, since another change could get the same time.
-    /// On some file systems a tick lasts up to two seconds.
+    /// `None` within the clock tick of the last change, since another change could get the same
+    /// time. On some file systems a tick lasts up to two seconds.
     pub fn stamp(&self) -> Option<Stamp> {
         let tick = Duration::from_secs(if self.changed.1 == 0 { 2 } else { 0 });
         (age(self.changed) > tick).then_some((self.size, self.changed))

@@ -4,8 +4,8 @@
 //! host has no mount. Where the guest may not, `sandbox/host_mount.rs` gets the device instead.
 //!
 //! From the top down: `fuse` decodes each request, `server` runs it under the right lock, and a
-//! handler in `requests` answers it. The handlers work on `state`, which joins five owners: `inodes`,
-//! `policy`, `stand_ins`, `open_files` and `feed`.
+//! handler in `requests` answers it. The handlers work on `state`, which joins five owners:
+//! `inodes`, `policy`, `stand_ins`, `open_files` and `feed`.
 
 mod disk;
 mod feed;
@@ -48,8 +48,8 @@ pub fn check_device() -> Result<()> {
 }
 
 /// Starts the survey and the server. The server lasts until the box ends, or until the descriptors
-/// that this returns are dropped unsent. `user` holds the user's ids in the namespace that mounts the
-/// view. `record` stores a change of what stays hidden. `observer` is for a box that can write.
+/// that this returns are dropped unsent. `user` holds the user's ids in the namespace that mounts
+/// the view. `record` stores a change of what stays hidden. `observer` is for a box that can write.
 pub fn serve(
     view: &View,
     viewer: Viewer,

@@ -31,7 +31,8 @@ pub struct ReplayQueue {
 }
 
 impl ReplayQueue {
-    /// A replay is answered from the disk as it is by then, so only the last of equal changes is kept.
+    /// A replay is answered from the disk as it is by then, so only the last of equal changes is
+    /// kept.
     pub fn add(&mut self, name: Name, change: &'static [FsEvent], urgency: Urgency) {
         self.arrivals += 1;
         let latest = (urgency, self.arrivals);

@@ -1,4 +1,5 @@
-//! Hands each FUSE request to its handler. The kernel does without the requests that are missing here.
+//! Hands each FUSE request to its handler. The kernel does without the requests that are missing
+//! here.
 
 mod replies;
 
@@ -308,7 +309,8 @@ impl Filesystem for Dispatcher {
         reply: ReplyWrite,
     ) {
         let is_from_mapping = origin.contains(WriteFlags::FUSE_WRITE_CACHE);
-        // An append ignores the offset, since the host may have appended since the kernel got the size.
+        // An append ignores the offset, since the host may have appended since the kernel got the
+        // size.
         let appends = flags.0 & libc::O_APPEND != 0 && !is_from_mapping;
         let write = io::Write { handle: handle.0, offset, appends, is_from_mapping };
         let reply = |result: rustix::io::Result<usize>| match result {

@@ -97,8 +97,8 @@ impl EntryReply {
         if self.stat.is_file() && self.stat.links > 1 { Duration::ZERO } else { self.ttl() }
     }
 
-    /// In an entry, fuser sends the inode as the id. Where the two differ, the entry gets the id, and
-    /// the kernel must ask again for the real inode.
+    /// In an entry, fuser sends the inode as the id. Where the two differ, the entry gets the id,
+    /// and the kernel must ask again for the real inode.
     fn attributes_in_entry(&self, owner: UserAndGroup) -> (Duration, FileAttr) {
         let ttl = if self.inode.is_some() { Duration::ZERO } else { self.attribute_ttl() };
         (ttl, FileAttr { ino: INodeNo(self.id), ..self.attributes(owner) })

@@ -2,8 +2,8 @@
 //!
 //! A request carries an id and no path. An id therefore stands for one file under exactly these
 //! names, and the host's changes never alter them. Once one of the names leads elsewhere, requests
-//! for that id fail with `ESTALE`, and the kernel looks the path up again and gets a new id. A write
-//! thus cannot follow a file that the host has renamed, however old the kernel's cache is.
+//! for that id fail with `ESTALE`, and the kernel looks the path up again and gets a new id. A
+//! write thus cannot follow a file that the host has renamed, however old the kernel's cache is.
 //!
 //! An id never passes to another file while the kernel knows it. An `open` that was under way could
 //! otherwise truncate the file that has reused the inode of a deleted one.
@@ -104,13 +104,14 @@ impl InodeTable {
         self.get(id).is_ok_and(|node| !node.handles.is_empty())
     }
 
-    /// This goes by the file's change time, so it holds whether or not inotify has reported a change.
+    /// This goes by the file's change time, so it holds whether or not inotify has reported a
+    /// change.
     pub fn has_current_pages(&self, id: NodeId, stat: &Stat) -> bool {
         self.get(id).is_ok_and(|node| node.pages.is_some() && node.pages == stat.stamp())
     }
 
-    /// The kernel drops a file's pages only after the open has been answered, so call this only once
-    /// the opener has made another request.
+    /// The kernel drops a file's pages only after the open has been answered, so call this only
+    /// once the opener has made another request.
     pub fn note_dropped_pages(&mut self, id: NodeId, stamp: Option<Stamp>) {
         self.update(id, |node| node.pages = stamp);
     }

@@ -1,8 +1,8 @@
 //! Keeps a file that the host has just changed within reach, from a lookup to the open behind it.
 //!
 //! On the disk those two are one step. Here the host can replace the file between them, and the
-//! kernel repeats a call only once. The name of such a file is therefore not cached, which makes each
-//! call start with a lookup, and the call may then go on with the file that this lookup found.
+//! kernel repeats a call only once. The name of such a file is therefore not cached, which makes
+//! each call start with a lookup, and the call may then go on with the file that this lookup found.
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;

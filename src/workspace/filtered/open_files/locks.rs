@@ -1,8 +1,8 @@
 //! Locks are taken on the host's files, so that cargo or SQLite in the box and outside take turns.
 //!
 //! A record lock belongs to a process, and the host knows only boxgate's. Each owner in the box
-//! therefore gets an open file of its own, with open file description locks on it. The host's kernel
-//! cannot tell who holds or awaits such a lock, so the view keeps a table of that as well.
+//! therefore gets an open file of its own, with open file description locks on it. The host's
+//! kernel cannot tell who holds or awaits such a lock, so the view keeps a table of that as well.
 
 use std::collections::{HashMap, HashSet, hash_map};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -117,7 +117,8 @@ impl Locks {
         self.files.get(&file).into_iter().flat_map(move |locks| locks.records.conflicts(wanted))
     }
 
-    /// Whether the owner of a conflicting lock waits, through any number of others, for `lock`'s owner.
+    /// Whether the owner of a conflicting lock waits, through any number of others, for `lock`'s
+    /// owner.
     fn would_deadlock(&self, file: Identity, lock: Lock) -> bool {
         let (mut wanted_locks, mut seen) = (vec![(file, lock)], HashSet::new());
         while let Some((file, wanted)) = wanted_locks.pop() {

@@ -40,7 +40,8 @@ impl OpenFiles {
             && !self.is_known_unmapped(identity)
     }
 
-    /// Whether the box may map a file that it is opening. Locks a database's memory against the host.
+    /// Whether the box may map a file that it is opening. Locks a database's memory against the
+    /// host.
     pub fn may_map(&mut self, entry: &Entry, file: impl AsFd, flags: OFlags) -> bool {
         let (identity, is_for_writing) = (entry.stat.identity, flags.contains(OFlags::RDWR));
         let is_free = !is_database_memory(entry)
@@ -109,7 +110,8 @@ pub fn is_mapped_on_host(file: Identity, path: &Path) -> bool {
             listed == inode && !is_a_view(device, &read(process.path().join("mountinfo")))
         })
     };
-    // Root may read the maps of its own processes only with the capabilities that this thread gave up.
+    // Root may read the maps of its own processes only with the capabilities that this thread gave
+    // up.
     let Ok(usual) = capabilities(None) else { return false };
     _ = set_capabilities(None, CapabilitySets { effective: usual.permitted, ..usual });
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();

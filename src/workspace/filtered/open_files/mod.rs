@@ -109,34 +109,35 @@ impl OpenFiles {
         self.last
     }
 
-    fn insert(&mut self, number: u64, handle: Handle) {
+    fn insert(&mut self, id: u64, handle: Handle) {
         self.stand_in_bytes += handle.source.bytes();
-        self.by_file.entry(handle.identity).or_default().push(number);
-        self.all.insert(number, handle);
+        self.by_file.entry(handle.identity).or_default().push(id);
+        self.all.insert(id, handle);
     }
 
-    /// Makes a handle lead to a copy of its file. If the copy cannot be opened, the handle is revoked.
-    pub fn redirect(&mut self, number: u64, identity: Identity, copy: &OwnedFd) {
-        let Ok(original) = self.get(number).map(|handle| handle.identity) else { return };
-        self.locks.release(original, number);
-        let Some(file) = self.file(number) else { return };
-        let Some(handle) = self.remove(number) else { return };
+    /// Makes a handle lead to a copy of its file. If the copy cannot be opened, the handle is
+    /// revoked.
+    pub fn redirect(&mut self, id: u64, identity: Identity, copy: &OwnedFd) {
+        let Ok(original) = self.get(id).map(|handle| handle.identity) else { return };
+        self.locks.release(original, id);
+        let Some(file) = self.file(id) else { return };
+        let Some(handle) = self.remove(id) else { return };
         let reopened =
             fs::fcntl_getfl(&*file).and_then(|flags| disk::reopen(copy, flags & OFlags::RWMODE));
         let source = match reopened {
             Ok(copy) => Source::Disk(Arc::new(copy.into())),
             Err(_) => Source::Revoked { _pin: file },
         };
-        self.insert(number, Handle { identity, source, stamp: None, ..handle });
+        self.insert(id, Handle { identity, source, stamp: None, ..handle });
     }
 
-    pub fn get(&self, number: u64) -> Result<&Handle> {
-        self.all.get(&number).ok_or(Errno::BADF)
+    pub fn get(&self, id: u64) -> Result<&Handle> {
+        self.all.get(&id).ok_or(Errno::BADF)
     }
 
     /// The handle and its file, unless the handle may not write, or has lost that right.
-    pub fn writable(&self, number: u64) -> Result<(&Handle, Arc<File>)> {
-        match self.get(number)? {
+    pub fn writable(&self, id: u64) -> Result<(&Handle, Arc<File>)> {
+        match self.get(id)? {
             open @ Handle { source: Source::Disk(file), may_write: true, .. } => {
                 Ok((open, file.clone()))
             }
@@ -148,9 +149,9 @@ impl OpenFiles {
         self.locks.flush(identity, owner);
     }
 
-    pub fn close(&mut self, number: u64) -> Option<Handle> {
-        let handle = self.remove(number)?;
-        self.locks.release(handle.identity, number);
+    pub fn close(&mut self, id: u64) -> Option<Handle> {
+        let handle = self.remove(id)?;
+        self.locks.release(handle.identity, id);
         if !self.by_file.contains_key(&handle.identity) {
             self.reserved.remove(&handle.identity);
             self.unmapped.remove(&handle.identity);
@@ -159,11 +160,11 @@ impl OpenFiles {
         Some(handle)
     }
 
-    fn remove(&mut self, number: u64) -> Option<Handle> {
-        let handle = self.all.remove(&number)?;
+    fn remove(&mut self, id: u64) -> Option<Handle> {
+        let handle = self.all.remove(&id)?;
         self.stand_in_bytes -= handle.source.bytes();
         let others = self.by_file.entry(handle.identity).or_default();
-        others.retain(|other| *other != number);
+        others.retain(|other| *other != id);
         if others.is_empty() {
             self.by_file.remove(&handle.identity);
         }
@@ -183,8 +184,8 @@ impl OpenFiles {
         self.by_file.iter().filter_map(|(file, handles)| Some((*file, any(handles)?))).collect()
     }
 
-    pub fn watch_for_tokens(&mut self, number: u64) {
-        self.all.entry(number).and_modify(|handle| handle.may_hold_token = true);
+    pub fn watch_for_tokens(&mut self, id: u64) {
+        self.all.entry(id).and_modify(|handle| handle.may_hold_token = true);
     }
 
     pub fn is_unrecorded(&self, identity: Identity) -> bool {

@@ -50,7 +50,8 @@ pub enum Admitted {
 }
 
 impl Policy {
-    /// Whether the box may create this name. `is_tracked` says whether git tracks anything in `scope`.
+    /// Whether the box may create this name. `is_tracked` says whether git tracks anything in
+    /// `scope`.
     pub fn admit(
         &self,
         scope: &Scope,
@@ -161,8 +162,8 @@ impl Policy {
         if is_harmless { Ok(()) } else { Err(Errno::ROFS.into()) }
     }
 
-    /// Whether `target` is in the storage of a repository above the work tree, where the box can make
-    /// no link and swap no parent.
+    /// Whether `target` is in the storage of a repository above the work tree, where the box can
+    /// make no link and swap no parent.
     fn is_guarded_target(&self, work_tree: &Path, target: &Path) -> bool {
         let Some(target) = descend(work_tree, target) else { return false };
         let storage = work_tree.ancestors().skip(1).map(|above| above.join(".git"));
@@ -175,7 +176,8 @@ impl Policy {
         is_inside && matches!(opened, Ok(_) | Err(Errno::NOENT))
     }
 
-    /// Whether the box may change the entry's metadata or name. `may_write` decides on its contents.
+    /// Whether the box may change the entry's metadata or name. `may_write` decides on its
+    /// contents.
     pub fn may_change(&self, entry: &Entry) -> Outcome<()> {
         match entry.access() {
             _ if !self.trees[entry.tree].writable => Err(Errno::ROFS.into()),

@@ -9,7 +9,8 @@ use crate::base::host::git::Config;
 use crate::workspace::Access;
 use crate::workspace::survey::Found;
 
-/// The keys that the box may set freely, as `section.variable`. A subsection between them does not count.
+/// The keys that the box may set freely, as `section.variable`. A subsection between them does not
+/// count.
 const HARMLESS: &str = "
     core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase
     core.precomposeunicode core.symlinks core.autocrlf core.eol core.safecrlf core.whitespace
@@ -96,7 +97,8 @@ impl Policy {
     ) -> bool {
         match classify(key, values) {
             Key::Harmless => true,
-            // An editor fetches the user's remotes unasked, with the user's logins and past the gate.
+            // An editor fetches the user's remotes unasked, with the user's logins and past the
+            // gate.
             Key::Address => {
                 let remote = (path.to_owned(), key.to_owned());
                 let is_init_or_deinit =

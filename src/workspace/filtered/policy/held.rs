@@ -2,8 +2,8 @@
 //! of the host's files for the box alone, until a review settles them.
 //!
 //! A new directory is made on the disk at once, since nothing obeys an empty directory. It is held
-//! only where the host has a file in its way. Its version is then an empty directory, and each entry
-//! in it is held by itself.
+//! only where the host has a file in its way. Its version is then an empty directory, and each
+//! entry in it is held by itself.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,7 +24,8 @@ use crate::workspace::held::UNREVIEWED;
 const MAX_HELD_PATHS: usize = 20_000;
 const IN_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
-/// The table of held changes. It never writes to the disk: `HeldFolder` does, outside the state lock.
+/// The table of held changes. It never writes to the disk: `HeldFolder` does, outside the state
+/// lock.
 pub struct HeldFiles {
     location: PathBuf,
     folder: Option<Arc<HeldFolder>>,

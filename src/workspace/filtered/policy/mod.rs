@@ -1,5 +1,5 @@
-//! The policy: the rules for each path, and all that the view has learnt that bears on them. It goes
-//! by paths and files on the disk, and knows nothing of the kernel's ids or of inotify.
+//! The policy: the rules for each path, and all that the view has learnt that bears on them. It
+//! goes by paths and files on the disk, and knows nothing of the kernel's ids or of inotify.
 
 mod admission;
 pub mod git_config;
@@ -178,8 +178,8 @@ impl Policy {
         self.trees[self.tree_at(path).ok()?].survey.repository_of(path)
     }
 
-    /// Opens what the box sees at `path`. This goes by the whole path, so that nothing is reached in
-    /// a project folder that has been moved away.
+    /// Opens what the box sees at `path`. This goes by the whole path, so that nothing is reached
+    /// in a project folder that has been moved away.
     pub fn open_path(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
         self.tree_at(path)?;
         if path.components().any(|part| part == Component::ParentDir) {
@@ -296,8 +296,8 @@ impl Policy {
         }
     }
 
-    /// The box has created this file. Within one tick of the clock, a new file can have the identity
-    /// of a file that is gone, so whatever is known of that identity is dropped.
+    /// The box has created this file. Within one tick of the clock, a new file can have the
+    /// identity of a file that is gone, so whatever is known of that identity is dropped.
     pub fn note_created(&mut self, stat: &Stat, admitted: Admitted) {
         self.secrets.all().remove(&stat.identity);
         match admitted {

@@ -1,5 +1,6 @@
-//! When the trees must be surveyed, and what a survey does to the rules. The first survey runs while
-//! the agent starts. Another follows whenever the host changes something that a survey depends on.
+//! When the trees must be surveyed, and what a survey does to the rules. The first survey runs
+//! while the agent starts. Another follows whenever the host changes something that a survey
+//! depends on.
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
@@ -65,9 +66,9 @@ impl Policy {
         self.waiting_since = since;
     }
 
-    /// Whether work that began at `began` has seen all that the host did before the present request.
-    /// The request then uses the result even if the host has changed more since. It would otherwise
-    /// never be answered while the host keeps changing a file.
+    /// Whether work that began at `began` has seen all that the host did before the present
+    /// request. The request then uses the result even if the host has changed more since. It would
+    /// otherwise never be answered while the host keeps changing a file.
     pub fn is_fresh(&self, began: Instant) -> bool {
         self.waiting_since.is_some_and(|since| began >= since)
     }

@@ -76,8 +76,8 @@ fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcom
     )
 }
 
-/// For a file that has lost a name, so that reaching it failed with `errno`. If no outdated path can
-/// have led to the file, the call means this very file, as `fchmod` and `futimens` do.
+/// For a file that has lost a name, so that reaching it failed with `errno`. If no outdated path
+/// can have led to the file, the call means this very file, as `fchmod` and `futimens` do.
 fn reach_through_handle(
     state: &mut State,
     id: NodeId,

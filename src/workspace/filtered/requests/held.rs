@@ -22,7 +22,8 @@ pub struct Removal {
     pub secret: Option<HeldSecret>,
 }
 
-/// Checks that one more path may be held. Returns the folder, and a name in it for the path's version.
+/// Checks that one more path may be held. Returns the folder, and a name in it for the path's
+/// version.
 fn reserve(mutation: &mut Mutation, path: &Path) -> Outcome<(Arc<HeldFolder>, String)> {
     let root = mutation.policy.trees()[mutation.policy.tree_at(path)?].root().to_owned();
     let name = mutation.policy.held_mut().new_name(&root, path)?;
@@ -37,8 +38,8 @@ fn reserve(mutation: &mut Mutation, path: &Path) -> Outcome<(Arc<HeldFolder>, St
     Ok((folder, name))
 }
 
-/// Has `write` make a version of `paths[0]`, without the state lock, and then confirms the checks of
-/// all `paths`. Returns the version's name, and what `write` returned.
+/// Has `write` make a version of `paths[0]`, without the state lock, and then confirms the checks
+/// of all `paths`. Returns the version's name, and what `write` returned.
 pub fn new_version<T>(
     mutation: &mut Mutation,
     paths: &[&Path],
@@ -110,8 +111,8 @@ fn follow_copy(state: &mut State, id: NodeId, original: &Stat, path: &Path) -> O
     Ok(())
 }
 
-/// `None` if this entry is to be removed from the disk. A directory's removal is held if all that is
-/// left in it on the disk is what the box has removed.
+/// `None` if this entry is to be removed from the disk. A directory's removal is held if all that
+/// is left in it on the disk is what the box has removed.
 pub fn plan_removal(mutation: &mut Mutation, entry: &Entry) -> Outcome<Option<Removal>> {
     let State { policy, stand_ins, .. } = &mut **mutation;
     let (held, git, path) = (policy.held(), stand_ins.git(), &entry.path);

@@ -1,4 +1,5 @@
-//! Requests that read or change a file's contents. The disk is read and written without the state lock.
+//! Requests that read or change a file's contents. The disk is read and written without the state
+//! lock.
 
 use std::fs::File;
 use std::io::IoSlice;

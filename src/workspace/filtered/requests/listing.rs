@@ -12,10 +12,12 @@ use crate::workspace::filtered::outcome::{Halt, Outcome};
 use crate::workspace::filtered::state::{Directory, State};
 use crate::workspace::mount_plan::GIT_NOTES;
 
-/// The names that only the box has get offsets from here on, above those that file systems give out.
+/// The names that only the box has get offsets from here on, above those that file systems give
+/// out.
 const HELD_OFFSETS: u64 = 0x7fff_ffff_0000_0000;
 
-/// Takes an inode, the offset of the next entry, a kind and a name. Returns whether the reply is full.
+/// Takes an inode, the offset of the next entry, a kind and a name. Returns whether the reply is
+/// full.
 type Add<'a> = &'a mut dyn FnMut(u64, u64, FileType, &OsStr) -> bool;
 
 pub fn list(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()> {
@@ -49,7 +51,8 @@ fn list_all(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()>
         let is_dots = name == "." || name == "..";
         let mut identity = Identity { inode: entry.ino(), ..own };
         let mut kind = disk::kind_of(&opened, name, entry.file_type());
-        // A held file keeps its position, or a loop that edits each entry would meet the file again.
+        // A held file keeps its position, or a loop that edits each entry would meet the file
+        // again.
         let path = (has_held && !is_dots).then(|| scope.path.join(name));
         if let Some(path) = path.filter(|path| state.policy.held().contains(path)) {
             let Some(held) = state.policy.stat_path(&path) else { continue };

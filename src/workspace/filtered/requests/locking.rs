@@ -1,5 +1,5 @@
-//! Requests for file locks. Whoever gets a lock sees all that was written before, and whoever gives a
-//! lock up has written everything to the disk.
+//! Requests for file locks. Whoever gets a lock sees all that was written before, and whoever gives
+//! a lock up has written everything to the disk.
 
 use rustix::fs::OFlags;
 

@@ -1,5 +1,6 @@
 //! The handlers, which combine the state's owners to answer one request. They keep nothing between
-//! requests. A handler that takes `&mut State` leaves the disk as it is, and any other takes a `Mutation`.
+//! requests. A handler that takes `&mut State` leaves the disk as it is, and any other takes a
+//! `Mutation`.
 
 pub mod attributes;
 mod git_config;

@@ -72,8 +72,8 @@ pub(super) fn make<F, T>(
     })
 }
 
-/// The request has acted, and so cannot halt for git. The kernel never caches the metadata of a file
-/// that has a stand-in, so its next `stat` gets the right size.
+/// The request has acted, and so cannot halt for git. The kernel never caches the metadata of a
+/// file that has a stand-in, so its next `stat` gets the right size.
 fn introduce_new(state: &mut State, parent: NodeId, entry: &Entry) -> EntryReply {
     let shown = state.stand_ins.shown_stat(&state.policy, entry).unwrap_or(entry.stat);
     lookup::introduce(state, parent, entry, shown)
@@ -185,7 +185,8 @@ pub fn remove(
     if let Some(removal) = held::plan_removal(mutation, entry)? {
         mutation.policy.hold(&entry.path, None, removal.secret);
         release_name(mutation, parent, entry);
-        // The directory is still on the disk and may come back, but the kernel has marked its id as dead.
+        // The directory is still on the disk and may come back, but the kernel has marked its id as
+        // dead.
         if entry.stat.is_directory() {
             mutation.inodes.retire(entry.stat.identity);
         }

@@ -57,8 +57,8 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened>
         return add_handle(state, id, Source::StandIn { bytes, _pin: None }, Caching::Never, None);
     }
     let (entry, reached) = match catch_refusal(reach_file(state, id))? {
-        // There was no such file at some moment of this call. A writer gets `STALE` instead, since it
-        // may want to create the file.
+        // There was no such file at some moment of this call. A writer gets `STALE` instead, since
+        // it may want to create the file.
         Err(Errno::STALE) if state.pins.is_vacated(id) => Err(Errno::NOENT),
         other => other,
     }?;
@@ -90,7 +90,8 @@ fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<
         // The search released the state lock, and the file has no handle yet that could be revoked.
         (entry, reached) = reach_writable(mutation)?;
     }
-    // The handle comes first, so that it is revoked if the file becomes hidden during the truncation.
+    // The handle comes first, so that it is revoked if the file becomes hidden during the
+    // truncation.
     let opened = open_on_disk(mutation, id, (&entry, &reached), flags, may_map)?;
     if flags.contains(OFlags::TRUNC) {
         io::truncate(mutation, id, (&entry, &reached), 0)
@@ -165,7 +166,8 @@ pub fn create(
     };
     let (reply, opened, entry) =
         match catch_refusal(names::make(mutation, name, New::File, create, open))? {
-            // The host was quicker. The kernel will look the name up again, and open the host's file.
+            // The host was quicker. The kernel will look the name up again, and open the host's
+            // file.
             Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => Err(Errno::STALE),
             other => other,
         }?;

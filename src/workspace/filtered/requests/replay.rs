@@ -62,8 +62,8 @@ pub fn touch(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
     let known = state.inodes.get(id)?.stat;
     let reply = catch_refusal(lookup::attributes(state, id))?;
     let reply = reply.unwrap_or(EntryReply { id, stat: known, ..EntryReply::default() });
-    // The kernel drops a file's pages when it learns of a new time, but not from this kind of reply.
-    // The old time is therefore kept for the next `getattr` to correct.
+    // The kernel drops a file's pages when it learns of a new time, but not from this kind of
+    // reply. The old time is therefore kept for the next `getattr` to correct.
     let stat = Stat { modified: known.modified, ..reply.stat };
     Ok(EntryReply { stat, is_cacheable: false, ..reply })
 }

@@ -1,8 +1,9 @@
 //! The view's two locks, and the threads that share them.
 //!
 //! The state lock guards `State`, and is held only for table work and for single system calls on
-//! names and metadata. The mutation lock lets one thread at a time change the disk or survey it; see
-//! `mutation.rs`. A thread takes the mutation lock first, then undo's lock, then the state lock.
+//! names and metadata. The mutation lock lets one thread at a time change the disk or survey it;
+//! see `mutation.rs`. A thread takes the mutation lock first, then undo's lock, then the state
+//! lock.
 
 mod live;
 mod mutation;
@@ -115,7 +116,8 @@ impl Shared {
         Some(state)
     }
 
-    /// Waits until the guest has replayed the urgent changes up to this ticket. Returns whether it did.
+    /// Waits until the guest has replayed the urgent changes up to this ticket. Returns whether it
+    /// did.
     fn await_replay(&self, ticket: Ticket) -> bool {
         let Ok(state) = self.state.lock() else { return false };
         let is_pending =

@@ -2,9 +2,9 @@
 //! record it.
 //!
 //! A mutation holds the mutation lock from its first check to its last act, so nothing that the box
-//! does can come between them. It releases the state lock for all slow work, so lookups and reads go
-//! on. Those apply the host's changes meanwhile, and `confirm` starts the request again if one of
-//! these changes has outdated a check.
+//! does can come between them. It releases the state lock for all slow work, so lookups and reads
+//! go on. Those apply the host's changes meanwhile, and `confirm` starts the request again if one
+//! of these changes has outdated a check.
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
@@ -133,13 +133,13 @@ impl<'a> Mutation<'a> {
         }
     }
 
-    /// Creates, links, renames or removes a name. `act` makes the system call, updates the tables and
-    /// calls `skip_own_events`, all under the state lock.
+    /// Creates, links, renames or removes a name. `act` makes the system call, updates the tables
+    /// and calls `skip_own_events`, all under the state lock.
     ///
     /// That one call has to stay under the lock. A request between it and the update would get
-    /// `ESTALE` below a renamed directory, take a new file of the box's own for a secret, or reach a
-    /// secret through a rename that is about to be taken back. And inotify does not say who made a
-    /// change, so another thread could not tell this call's event from the host's.
+    /// `ESTALE` below a renamed directory, take a new file of the box's own for a secret, or reach
+    /// a secret through a rename that is about to be taken back. And inotify does not say who made
+    /// a change, so another thread could not tell this call's event from the host's.
     pub fn change_name<T>(
         &mut self,
         action: Action,
@@ -151,8 +151,9 @@ impl<'a> Mutation<'a> {
         })
     }
 
-    /// Changes the contents or the metadata of a file, wherever it is by now. Once undo has kept the
-    /// file, `prepare` repeats the checks under the state lock, and `write` runs without that lock.
+    /// Changes the contents or the metadata of a file, wherever it is by now. Once undo has kept
+    /// the file, `prepare` repeats the checks under the state lock, and `write` runs without that
+    /// lock.
     pub fn change_file<T>(
         &mut self,
         (id, identity, file): (NodeId, Identity, impl AsFd),
@@ -185,14 +186,16 @@ impl<'a> Mutation<'a> {
     ) -> Outcome<T> {
         self.feed.begin_own_write(target);
         let outcome = self.unlocked(write);
-        // A write that failed may have raised no event, so a skipped event may have been the host's.
+        // A write that failed may have raised no event, so a skipped event may have been the
+        // host's.
         if let Some(name) = self.feed.end_own_write().filter(|_| outcome.is_err()) {
             self.apply_change(name, EventFlags::MODIFY, 0);
         }
         outcome
     }
 
-    /// The path under which undo records a change to this file. A held file's is outside the project.
+    /// The path under which undo records a change to this file. A held file's is outside the
+    /// project.
     fn recorded_path(&mut self, file: impl AsFd, identity: Identity) -> Outcome<Option<PathBuf>> {
         if self.shared.observer.is_none() || self.files.is_unrecorded(identity) {
             return Ok(None);
@@ -224,8 +227,8 @@ impl<'a> Mutation<'a> {
         }
     }
 
-    /// Runs a step that changes nothing, and does on the spot whatever slow work the step needs. This
-    /// is for after an act, when the request can no longer start again.
+    /// Runs a step that changes nothing, and does on the spot whatever slow work the step needs.
+    /// This is for after an act, when the request can no longer start again.
     pub fn complete<T>(&mut self, mut step: impl FnMut(&mut State) -> Outcome<T>) -> Outcome<T> {
         loop {
             match step(self) {

@@ -1,5 +1,5 @@
-//! Runs a request until it has an answer. A request that has to wait moves to another thread, so that
-//! the FUSE threads stay free for the requests that do not.
+//! Runs a request until it has an answer. A request that has to wait moves to another thread, so
+//! that the FUSE threads stay free for the requests that do not.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -51,8 +51,8 @@ impl<'a> Attempt<'a> {
         work(&mut Mutation::begin(self.shared, self.waiting_since, self.may_wait)?)
     }
 
-    /// From here on, the request must see all that the host has done until now, and not only what the
-    /// host did before the request began to wait.
+    /// From here on, the request must see all that the host has done until now, and not only what
+    /// the host did before the request began to wait.
     pub fn restart_clock(&mut self) {
         self.waiting_since = None;
     }
@@ -84,8 +84,8 @@ impl<'a> Attempt<'a> {
 #[derive(Clone)]
 pub struct Runner {
     shared: Arc<Shared>,
-    /// The requests that have a thread of their own, and whether a signal has interrupted each. Until
-    /// a request is answered, not even SIGKILL ends its process.
+    /// The requests that have a thread of their own, and whether a signal has interrupted each.
+    /// Until a request is answered, not even SIGKILL ends its process.
     waiting: Arc<Mutex<HashMap<RequestId, Arc<AtomicBool>>>>,
 }
 
@@ -170,7 +170,8 @@ impl Runner {
         mut work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
     ) {
         let mut waiting = self.waiting();
-        // A request that waits for a replay may hold its file lock already, and waits only a moment.
+        // A request that waits for a replay may hold its file lock already, and waits only a
+        // moment.
         let most = if matches!(halt, Halt::Replay(_)) { 2 * MAX_WAITING } else { MAX_WAITING };
         if waiting.len() >= most {
             return reply.respond(Err(Errno::AGAIN));

@@ -25,7 +25,8 @@ const WATCHER_PAUSE: Duration = Duration::from_millis(1);
 /// `None` ends the worker.
 type Job = Option<Box<dyn FnOnce(&Shared) + Send>>;
 
-/// The jobs of one worker thread. It needs no limit, since each request in it blocks a thread of the box.
+/// The jobs of one worker thread. It needs no limit, since each request in it blocks a thread of
+/// the box.
 #[derive(Clone)]
 pub struct Queue(Sender<Job>);
 
@@ -100,8 +101,9 @@ fn lock(shared: &Shared) -> io::Result<MutexGuard<'_, State>> {
 }
 
 fn serve(shared: &Arc<Shared>, workers: Workers, owner: UserAndGroup) -> io::Result<()> {
-    // The threads below inherit the empty capabilities and umask. The host's kernel then checks rights
-    // as it would for the box, even if root started boxgate, and applies no umask but the box's.
+    // The threads below inherit the empty capabilities and umask. The host's kernel then checks
+    // rights as it would for the box, even if root started boxgate, and applies no umask but the
+    // box's.
     let mut sets = rustix::thread::capabilities(None)?;
     sets.effective = CapabilitySet::empty();
     rustix::thread::set_capabilities(None, sets)?;

@@ -1,5 +1,5 @@
-//! What the view knows from git. Git never runs under the state lock: a request that lacks an answer
-//! halts with a `GitQuery`, and runs again once the answer is in the cache.
+//! What the view knows from git. Git never runs under the state lock: a request that lacks an
+//! answer halts with a `GitQuery`, and runs again once the answer is in the cache.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -150,8 +150,9 @@ impl GitCache {
         Ok(self.tracked_below(policy, path)?.next().is_some())
     }
 
-    /// The blob that a hidden file holds, if an index has said so and the file has not changed since.
-    /// Hashing the file would tell more, and let the box test its guesses at the user's edits.
+    /// The blob that a hidden file holds, if an index has said so and the file has not changed
+    /// since. Hashing the file would tell more, and let the box test its guesses at the user's
+    /// edits.
     pub fn known_blob(&mut self, policy: &Policy, path: &Path) -> Outcome<Option<String>> {
         let Some(stat) = policy.stat_path(path).filter(|_| !policy.held().contains(path)) else {
             return Ok(None);

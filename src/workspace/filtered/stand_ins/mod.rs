@@ -170,8 +170,8 @@ impl StandIns {
         Ok(Some(file))
     }
 
-    /// For a git directory that has no `info` folder. Halts once to have the folder created, if there
-    /// are notes to put in it.
+    /// For a git directory that has no `info` folder. Halts once to have the folder created, if
+    /// there are notes to put in it.
     pub fn require_info(&mut self, policy: &Policy, git_directory: &Scope) -> Outcome<()> {
         let info = git_directory.path.join("info");
         if policy.trees()[git_directory.tree].writable
@@ -187,8 +187,8 @@ impl StandIns {
         self.info_attempts.insert(info, Instant::now());
     }
 
-    /// Comes before the box replaces an index. After `git reset HEAD~`, the new index no longer says
-    /// what the hidden files hold, and the next commit would lack their changes.
+    /// Comes before the box replaces an index. After `git reset HEAD~`, the new index no longer
+    /// says what the hidden files hold, and the next commit would lack their changes.
     pub fn learn_blobs(&mut self, policy: &Policy) -> Outcome<()> {
         let repositories = policy.trees().iter().flat_map(|tree| tree.survey.repositories.values());
         for common in repositories.collect::<HashSet<_>>() {

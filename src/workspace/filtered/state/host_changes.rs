@@ -30,8 +30,8 @@ impl State {
         self.skip_own_events(&[]);
     }
 
-    /// Reads the inotify queue after the box has changed these names, which its kernel knows already.
-    /// The state lock must have been held since before that change.
+    /// Reads the inotify queue after the box has changed these names, which its kernel knows
+    /// already. The state lock must have been held since before that change.
     pub fn skip_own_events(&mut self, names: &[(NodeId, &OsStr)]) {
         let Some(inotify) = self.feed.inotify() else { return };
         let (mut expected, mut has_moved) = (names.to_vec(), false);
@@ -105,8 +105,8 @@ impl State {
         if IGNORE_FILES.iter().any(|file| name.1 == *file) && !scope.lineage.in_dependencies {
             self.policy.note_new_ignore_file();
         }
-        // A directory can bring ignore files, links and repositories along, and so calls for a survey.
-        // Builds often move plain directories, which do not.
+        // A directory can bring ignore files, links and repositories along, and so calls for a
+        // survey. Builds often move plain directories, which do not.
         let is_leaving_plain = is_directory
             && flags.contains(EventFlags::MOVED_FROM)
             && self.policy.is_plain_directory(&scope, &path);
@@ -120,7 +120,8 @@ impl State {
         self.policy
             .request_survey_if(has_arrived || self.policy.affects_survey(&scope, &name.1, kind));
 
-        // Judging the file is what keeps a secret hidden under its next name, and revokes its handles.
+        // Judging the file is what keeps a secret hidden under its next name, and revokes its
+        // handles.
         let entry = stat.map(|stat| self.judge(&scope, &name.1, stat));
         if let Some(entry) = entry.as_ref().filter(|_| flags.intersects(APPEARED))
             && entry.access() == Access::ReadOnly
@@ -150,8 +151,9 @@ impl State {
         }
     }
 
-    /// Whether the kernel's old file for a name could decide a call. For most files the view is asked,
-    /// and answers `STALE`. But it is not asked to open a directory, and must answer for an open file.
+    /// Whether the kernel's old file for a name could decide a call. For most files the view is
+    /// asked, and answers `STALE`. But it is not asked to open a directory, and must answer for an
+    /// open file.
     fn would_mislead(&self, before: Option<NodeId>, now: Option<FileType>) -> bool {
         before.and_then(|id| self.inodes.get(id).ok()).is_some_and(|node| {
             node.stat.is_directory()
@@ -232,7 +234,8 @@ impl State {
         let trees = self.policy.trees().clone();
         for directory in trees.iter().flat_map(|tree| &tree.survey.rules.git_directories) {
             let Ok(opened) = self.policy.open_path(directory, OFlags::PATH) else { continue };
-            // The config's time is read after the watch is added, so that no change falls between them.
+            // The config's time is read after the watch is added, so that no change falls between
+            // them.
             let has_changed = self.feed.watch_git_directory(&opened)
                 && Stat::at(&opened, "config")
                     .is_ok_and(|it| self.policy.is_newer_than_survey(&it));
@@ -303,7 +306,8 @@ impl State {
     }
 }
 
-/// `kind` is that of the file which has the name now. `was_known` says that the kernel knew the name.
+/// `kind` is that of the file which has the name now. `was_known` says that the kernel knew the
+/// name.
 fn events_to_replay(
     kind: Option<FileType>,
     flags: EventFlags,

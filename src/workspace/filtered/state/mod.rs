@@ -1,5 +1,6 @@
 //! All that the view knows. Each owner keeps its own fields private. The methods of `State` are the
-//! steps that involve several owners: `resolve.rs` finds files, and `host_changes.rs` applies events.
+//! steps that involve several owners: `resolve.rs` finds files, and `host_changes.rs` applies
+//! events.
 
 mod host_changes;
 mod resolve;
