@@ -12,19 +12,13 @@ use serde_json::Value;
 use crate::base::config::Settings;
 use crate::base::denial::Denial;
 use crate::base::error::Error;
+use crate::base::jsonrpc::mcp;
+pub use crate::base::jsonrpc::mcp::Tool;
 use crate::gate::{Asker, BoxContext};
 use crate::launch::BoxGate;
 
 /// The server's name, and the line by which the bridge in the box asks for it.
-pub const SERVER: &str = "boxgate";
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Tool {
-    pub name: String,
-    pub description: String,
-    /// The JSON Schema of its arguments.
-    pub schema: Value,
-}
+pub const SERVER: &str = mcp::BOXGATE.name;
 
 /// What the model reads of a call that did not succeed.
 #[derive(Debug, Clone, PartialEq)]

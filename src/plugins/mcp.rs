@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::StreamExt;
+use futures_util::stream::LocalBoxStream;
+use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::process::{Child, ChildStdin};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::http::within;
 use super::installed::{MAX_TOOL_NAME, is_action_name};
@@ -23,7 +25,8 @@ use crate::base::config::{PluginEntry, namespace};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::process::Group;
 use crate::base::host::{Programs, process};
-use crate::base::jsonrpc::MAX_MESSAGE_BYTES;
+use crate::base::jsonrpc::mcp::{self, CallToolParams, Empty};
+use crate::base::jsonrpc::{LenientMessage, Outgoing, RpcError, text_lines};
 use crate::base::text;
 use crate::gate::BoxContext;
 
@@ -55,8 +58,8 @@ struct Launcher {
 }
 
 struct Server {
-    input: FramedWrite<ChildStdin, LinesCodec>,
-    output: FramedRead<ChildStdout, LinesCodec>,
+    input: ChildStdin,
+    output: LocalBoxStream<'static, String>,
     child: Child,
     _group: Group,
     credential: Credential,
@@ -131,7 +134,7 @@ impl McpPlugin {
         })
     }
 
-    async fn call_tool(&self, name: &str, params: &Value, call: &Call) -> Result<Value> {
+    async fn call_tool(&self, name: &str, arguments: &Value, call: &Call) -> Result<Value> {
         let mut idle = self.idle.lock().await;
         let fits = |server: &mut Server| {
             server.credential == call.credential && matches!(server.child.try_wait(), Ok(None))
@@ -143,8 +146,7 @@ impl McpPlugin {
                 self.launcher.launch(&call.credential).await?
             }
         };
-        let answer =
-            server.request("tools/call", json!({ "name": name, "arguments": params })).await;
+        let answer = server.request(mcp::CALL_TOOL, &CallToolParams { name, arguments }).await;
         *idle = Some(server);
         answer
     }
@@ -235,69 +237,65 @@ impl Launcher {
             _ = tokio::io::copy(lines.get_mut(), &mut tokio::io::sink()).await;
         });
         let mut server = Server {
-            input: FramedWrite::new(stdin, LinesCodec::new()),
-            output: FramedRead::new(stdout, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES)),
+            input: stdin,
+            output: text_lines(stdout).boxed_local(),
             child,
             _group: group,
             credential: credential.clone(),
             last_words,
             last_id: 0,
         };
-        let about = json!({ "name": "boxgate", "version": env!("CARGO_PKG_VERSION") });
-        let greeting =
-            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about });
-        server.request("initialize", greeting).await?;
-        server.send(json!({ "method": "notifications/initialized" })).await;
+        let params = mcp::InitializeParams {
+            protocol_version: "2025-06-18",
+            capabilities: Empty {},
+            client_info: mcp::BOXGATE,
+        };
+        server.request(mcp::INITIALIZE, &params).await?;
+        server.send(|outgoing| outgoing.notify_without_params(mcp::INITIALIZED)).await;
         Ok(server)
     }
 }
 
 impl Server {
     async fn list(&mut self) -> Result<Vec<Value>> {
-        let (mut tools, mut params) = (Vec::new(), json!({}));
+        let (mut tools, mut cursor) = (Vec::new(), None);
         while tools.len() <= MAX_TOOLS {
-            let page = self.request("tools/list", params).await?;
+            let page = self.request(mcp::LIST_TOOLS, &mcp::ListToolsParams { cursor }).await?;
             tools.extend(page["tools"].as_array().into_iter().flatten().cloned());
-            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(tools) };
-            params = json!({ "cursor": cursor });
+            let Some(next) = page["nextCursor"].as_str() else { return Ok(tools) };
+            cursor = Some(next.to_owned());
         }
         Err(Error::new(format!("its server has more than {MAX_TOOLS} tools")))
     }
 
-    /// A failure shows when the answer is read.
-    async fn send(&mut self, mut message: Value) {
-        message["jsonrpc"] = json!("2.0");
-        _ = self.input.send(message.to_string()).await;
+    /// Ignores a failed write, since reading the response then fails with a better message.
+    async fn send(&mut self, write: impl FnOnce(&mut Outgoing)) {
+        let mut outgoing = Outgoing::default();
+        write(&mut outgoing);
+        _ = outgoing.send_to(&mut self.input).await;
     }
 
-    async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
+    async fn request(&mut self, method: &str, params: &impl Serialize) -> Result<Value> {
         self.last_id += 1;
-        self.send(json!({ "id": self.last_id, "method": method, "params": params })).await;
-        let secrets = self.credential.secrets();
-        while let Some(Ok(line)) = self.output.next().await {
-            let Ok(message) = serde_json::from_slice::<Value>(&secrets.masked(line.as_bytes()))
-            else {
+        let (number, secrets) = (self.last_id, self.credential.secrets());
+        self.send(|outgoing| outgoing.request(number, method, params)).await;
+        while let Some(line) = self.output.next().await {
+            let Ok(message) = LenientMessage::parse(&secrets.masked(line.as_bytes())) else {
                 continue;
             };
-            match (message["method"].as_str(), &message["id"]) {
-                (None, id) if *id == self.last_id => {
-                    let said = |error: &Value| {
-                        text::shortened(error["message"].as_str().unwrap_or_default(), 1000)
-                    };
-                    return match message.get("error") {
-                        Some(error) => {
-                            Err(Error::new(format!("its server refused {method}: {}", said(error))))
-                        }
-                        None => Ok(message["result"].clone()),
-                    };
+            let Some(id) = message.id() else { continue };
+            let outcome = match message.method() {
+                None if id.number() == Some(number) => {
+                    return message.into_outcome().map_err(|error| {
+                        let reason = text::shortened(&error.message, 1000);
+                        Error::new(format!("its server refused {method}: {reason}"))
+                    });
                 }
-                (None, _) | (_, Value::Null) => {}
-                (Some("ping"), id) => self.send(json!({ "id": id, "result": {} })).await,
-                (Some(_), id) => {
-                    let error = json!({ "code": -32601, "message": "boxgate only calls tools" });
-                    self.send(json!({ "id": id, "error": error })).await;
-                }
-            }
+                None => continue,
+                Some(mcp::PING) => Ok(json!(Empty {})),
+                Some(_) => Err(RpcError::no_such_method("boxgate only calls tools")),
+            };
+            self.send(|outgoing| outgoing.respond(&id, outcome)).await;
         }
         // Time for its last words to arrive.
         _ = timeout(Duration::from_secs(1), self.child.wait()).await;

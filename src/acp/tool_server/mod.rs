@@ -1,22 +1,22 @@
 //! Speaks MCP on one connection from a box. Calls run side by side, and each is answered once.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{SinkExt, Stream, StreamExt};
+use futures_util::{Stream, StreamExt};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::io::AsyncWrite;
 use tokio::time::MissedTickBehavior;
-use tokio_util::codec::{FramedWrite, LinesCodec};
 
 use crate::base::error::Error;
-use crate::base::jsonrpc::RpcError;
+use crate::base::jsonrpc::mcp::{self, CallToolResult, Content, Empty, ProgressParams};
+use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 use crate::launch::BoxGate;
-use crate::launch::tools::{Failure, SERVER, Tool};
+use crate::launch::tools::{Failure, Tool};
 
 /// Newest first. Tools work alike in all of them.
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -25,13 +25,13 @@ const MAX_OPEN_CALLS: usize = 32;
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// The tools, as one box has them.
-pub(super) trait Bench {
+pub(super) trait ToolProvider {
     async fn instructions(&self) -> String;
     async fn list(&self) -> Vec<Tool>;
     async fn call(&self, name: &str, arguments: Value) -> Result<String, Failure>;
 }
 
-struct Open {
+struct OpenCall {
     abort: AbortHandle,
     progress_token: Value,
 }
@@ -41,94 +41,90 @@ pub async fn serve(
     to_box: impl AsyncWrite + Unpin,
     caller: Rc<BoxGate>,
 ) {
-    converse(from_box, to_box, &caller, HEARTBEAT).await;
+    serve_tools(from_box, to_box, &caller, HEARTBEAT).await;
 }
 
 /// Ends when the input has closed and every call is answered.
-pub(super) async fn converse(
+pub(super) async fn serve_tools(
     from_box: impl Stream<Item = String> + Unpin,
-    to_box: impl AsyncWrite + Unpin,
-    bench: &impl Bench,
+    mut to_box: impl AsyncWrite + Unpin,
+    provider: &impl ToolProvider,
     heartbeat: Duration,
 ) {
-    let (mut from_box, mut to_box) = (from_box.fuse(), FramedWrite::new(to_box, LinesCodec::new()));
-    let (mut running, mut open) = (FuturesUnordered::new(), HashMap::<String, Open>::new());
-    // The timer outlives each pass of the loop, so that other messages do not put a beat off.
+    let mut from_box = from_box.fuse();
+    let (mut running, mut open) = (FuturesUnordered::new(), BTreeMap::<Id, OpenCall>::new());
+    // The timer outlives each pass of the loop, so that other messages do not delay a heartbeat.
     let (mut beats, mut timer) = (0_u64, tokio::time::interval(heartbeat));
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let messages = tokio::select! {
-            Some(line) = from_box.next() => match serde_json::from_str::<Value>(&line) {
-                Ok(message) if message["method"] == "notifications/cancelled" => {
-                    let cancelled = open.remove(&message["params"]["requestId"].to_string());
-                    cancelled.into_iter().for_each(|call| call.abort.abort());
-                    continue;
-                }
-                Ok(message) if message["method"].is_string() && !message["id"].is_null() => {
-                    let key = message["id"].to_string();
-                    if open.len() >= MAX_OPEN_CALLS || open.contains_key(&key) {
+        let mut outgoing = Outgoing::default();
+        tokio::select! {
+            Some(line) = from_box.next() => match LenientMessage::parse(line.as_bytes()) {
+                Ok(message) => match (message.method(), message.id()) {
+                    (Some(mcp::CANCELLED), _) => {
+                        if let Some(call) = open.remove(&Id::of(&message.params()["requestId"])) {
+                            call.abort.abort();
+                        }
+                    }
+                    (Some(_), Some(id)) if open.len() >= MAX_OPEN_CALLS || open.contains_key(&id) => {
                         let why = format!("{MAX_OPEN_CALLS} calls are open, or one with this id");
-                        vec![response(&message["id"], Err(RpcError::internal(why)))]
-                    } else {
-                        let progress_token = message["params"]["_meta"]["progressToken"].clone();
-                        let (call, abort) = abortable(answer(bench, message));
+                        outgoing.respond(&id, Err(RpcError::internal(why)));
+                    }
+                    (Some(_), Some(id)) => {
+                        let progress_token = message.params()["_meta"]["progressToken"].clone();
+                        let (call, abort) = abortable(answer(provider, message));
                         if open.is_empty() {
                             timer.reset();
                         }
-                        open.insert(key, Open { abort, progress_token });
-                        running.push(call);
-                        continue;
+                        open.insert(id.clone(), OpenCall { abort, progress_token });
+                        running.push(async move { (id, call.await) });
                     }
-                }
-                Ok(Value::Object(_)) => continue,
-                _ if line.trim().is_empty() => continue,
-                _ => {
-                    let error = RpcError::invalid_params("not one JSON object");
-                    vec![response(&Value::Null, Err(RpcError { code: RpcError::UNPARSABLE, ..error }))]
-                }
+                    _ => {}
+                },
+                Err(_) if line.trim().is_empty() => {}
+                Err(error) => outgoing.respond(&Id::null(), Err(error)),
             },
-            Some(finished) = running.next() => {
-                let Ok(answer): Result<Value, _> = finished else { continue };
-                open.remove(&answer["id"].to_string());
-                vec![answer]
-            }
+            Some(finished) = running.next() => if let (id, Ok(outcome)) = finished {
+                open.remove(&id);
+                outgoing.respond(&id, outcome);
+            },
             _ = timer.tick(), if !open.is_empty() => {
                 beats += 1;
                 let tokens = open.values().map(|call| &call.progress_token);
-                tokens.filter(|token| !token.is_null()).map(|token| progress(token, beats)).collect()
+                for progress_token in tokens.filter(|token| !token.is_null()) {
+                    outgoing.notify(mcp::PROGRESS, &ProgressParams { progress_token, progress: beats });
+                }
             }
             else => return,
-        };
-        for message in messages {
-            if to_box.send(message.to_string()).await.is_err() {
-                return;
-            }
+        }
+        if outgoing.send_to(&mut to_box).await.is_err() {
+            return;
         }
     }
 }
 
-async fn answer(bench: &impl Bench, mut request: Value) -> Value {
-    let mut params = request.get_mut("params").map(Value::take).unwrap_or_default();
-    let outcome = match request["method"].as_str().unwrap_or_default() {
-        "initialize" => {
-            let wanted = VERSIONS.iter().find(|version| params["protocolVersion"] == **version);
-            Ok(json!({
-                "protocolVersion": wanted.unwrap_or(&VERSIONS[0]),
-                "capabilities": { "tools": {} },
-                "instructions": bench.instructions().await,
-                "serverInfo": { "name": SERVER, "version": env!("CARGO_PKG_VERSION") },
-            }))
+async fn answer(
+    provider: &impl ToolProvider,
+    mut request: LenientMessage,
+) -> Result<Value, RpcError> {
+    let mut params = request.tree["params"].take();
+    Ok(match request.method().unwrap_or_default() {
+        mcp::INITIALIZE => {
+            let wanted = VERSIONS.into_iter().find(|version| params["protocolVersion"] == *version);
+            json!(mcp::InitializeResult {
+                protocol_version: wanted.unwrap_or(VERSIONS[0]),
+                capabilities: mcp::ServerCapabilities { tools: Empty {} },
+                instructions: provider.instructions().await,
+                server_info: mcp::BOXGATE,
+            })
         }
-        "ping" => Ok(json!({})),
-        "tools/list" => {
-            let entry = |Tool { name, description, schema }| json!({ "name": name, "description": description, "inputSchema": schema });
-            Ok(json!({ "tools": bench.list().await.into_iter().map(entry).collect::<Vec<_>>() }))
-        }
-        "tools/call" => {
+        mcp::PING => json!(Empty {}),
+        mcp::LIST_TOOLS => json!(mcp::ListToolsResult { tools: provider.list().await }),
+        mcp::CALL_TOOL => {
             let arguments = params.get_mut("arguments").map(Value::take);
             let arguments = arguments.filter(|given| !given.is_null()).unwrap_or(json!({}));
-            let called = bench.call(params["name"].as_str().unwrap_or_default(), arguments).await;
-            // A model reads a tool's result, and often not an error.
+            let called =
+                provider.call(params["name"].as_str().unwrap_or_default(), arguments).await;
             let is_error = called.is_err();
             let mut text = called.unwrap_or_else(|failure| failure.to_string());
             // Gemini takes text that is JSON for structured content, and fails unless it is an object.
@@ -137,28 +133,13 @@ async fn answer(bench: &impl Bench, mut request: Value) -> Value {
             {
                 text.insert_str(0, "Result: ");
             }
-            Ok(json!({ "content": [{ "type": "text", "text": text }], "isError": is_error }))
+            json!(CallToolResult { content: [Content::Text { text }], is_error })
         }
-        _ => Err(RpcError::no_such_method("this server has only tools")),
-    };
-    response(&request["id"], outcome)
+        _ => return Err(RpcError::no_such_method("this server has only tools")),
+    })
 }
 
-fn response(id: &Value, outcome: Result<Value, RpcError>) -> Value {
-    match outcome {
-        Ok(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
-        Err(RpcError { code, message, .. }) => {
-            json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } })
-        }
-    }
-}
-
-fn progress(token: &Value, beats: u64) -> Value {
-    let params = json!({ "progressToken": token, "progress": beats });
-    json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params })
-}
-
-impl Bench for Rc<BoxGate> {
+impl ToolProvider for Rc<BoxGate> {
     async fn instructions(&self) -> String {
         self.app.tools.instructions(&self.context).await
     }

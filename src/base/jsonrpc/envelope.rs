@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
 
+use super::RpcError;
 use super::framing::Line;
-use super::outline::{Chunk, Key, Outline};
+use super::outline::{Chunk, CowStr, Outline};
 use super::skeleton::Skeleton;
-use crate::base::error::{Blame, Error};
 
 const MAX_ID_BYTES: usize = 500;
 const BYTES_PER_VALUE: usize = 128;
@@ -47,16 +46,14 @@ pub struct Malformed {
     pub is_response: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct RpcError {
-    pub code: i64,
-    pub message: String,
-    pub data: Option<Box<Value>>,
-}
-
 impl Id {
     pub fn null() -> Self {
         Self("null".into())
+    }
+
+    /// The id that a parsed message holds, in compact JSON.
+    pub fn of(value: &Value) -> Self {
+        Self(value.to_string())
     }
 
     pub fn text(&self) -> &str {
@@ -138,7 +135,7 @@ impl<'a> Message<'a> {
         };
         let session_text =
             outline.session.map(|session| session.get()).filter(|session| *session != "null");
-        let session = session_text.map(decoded).transpose()?;
+        let session = session_text.map(decode_session).transpose()?;
         let weight = text.len() + outline.values * BYTES_PER_VALUE;
         Ok(Self { text, kind, session, chunk: outline.chunk, weight, id_text, session_text })
     }
@@ -173,24 +170,14 @@ impl<'a> Message<'a> {
 
     pub fn outcome(&self) -> Result<Value, RpcError> {
         let mut value = self.value();
-        value.get_mut("result").map(Value::take).ok_or_else(|| RpcError {
-            code: value["error"]["code"].as_i64().unwrap_or(RpcError::INTERNAL),
-            message: value["error"]["message"]
-                .as_str()
-                .unwrap_or("an error without a message")
-                .to_owned(),
-            data: value["error"].get("data").cloned().map(Box::new),
-        })
+        let result = value.get_mut("result").map(Value::take);
+        result.ok_or_else(|| RpcError::received(&value["error"], "an error without a message"))
     }
 }
 
-fn decoded(string: &str) -> Result<Cow<'_, str>, RpcError> {
-    match string.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
-        _ => Key
-            .deserialize(&mut serde_json::Deserializer::from_str(string))
-            .map_err(|_| RpcError::invalid_params("sessionId is a string")),
-    }
+fn decode_session(json: &str) -> Result<Cow<'_, str>, RpcError> {
+    let decoded = serde_json::from_str(json).map(|CowStr(session)| session);
+    decoded.map_err(|_| RpcError::invalid_params("sessionId is a string"))
 }
 
 /// Mends two things in place, both valid JSON. Some readers end a line at a lone CR, and would find
@@ -236,60 +223,5 @@ impl Malformed {
                 && (top.get("result").is_some() || top.get("error").is_some())
         });
         Self { error, id, is_response }
-    }
-}
-
-impl RpcError {
-    pub const UNPARSABLE: i64 = -32700;
-    pub const INTERNAL: i64 = -32603;
-    /// Editors take this one as a call to sign in.
-    pub const SIGN_IN: i64 = -32000;
-
-    fn new(code: i64, message: impl ToString) -> Self {
-        Self { code, message: message.to_string(), data: None }
-    }
-
-    fn unparsable(why: impl std::fmt::Display) -> Self {
-        Self::new(Self::UNPARSABLE, format!("the line is not JSON: {why}"))
-    }
-
-    pub fn invalid_request(message: impl ToString) -> Self {
-        Self::new(-32600, message)
-    }
-
-    pub fn no_such_method(message: impl ToString) -> Self {
-        Self::new(-32601, message)
-    }
-
-    pub fn invalid_params(message: impl ToString) -> Self {
-        Self::new(-32602, message)
-    }
-
-    pub fn internal(message: impl ToString) -> Self {
-        Self::new(Self::INTERNAL, message)
-    }
-
-    pub fn not_found(message: impl ToString) -> Self {
-        Self::new(-32002, message)
-    }
-
-    pub fn cancelled() -> Self {
-        Self::new(-32800, "the request was cancelled")
-    }
-
-    pub fn with_data(self, data: Value) -> Self {
-        Self { data: Some(data.into()), ..self }
-    }
-}
-
-impl From<Error> for RpcError {
-    fn from(error: Error) -> Self {
-        let message = format!("boxgate: {error}");
-        let data = json!({ "_meta": { "boxgate": { "cause": error.what, "remedy": error.fix } } });
-        match error.blame {
-            Blame::Usage => Self::invalid_params(message),
-            Blame::Failure => Self::internal(message),
-        }
-        .with_data(data)
     }
 }

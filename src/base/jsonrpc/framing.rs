@@ -1,6 +1,8 @@
 //! Cuts a byte stream into lines, and lets an oversized one pass through without keeping it.
 
 use bytes::{Buf, BytesMut};
+use futures_util::{Stream, StreamExt};
+use tokio::io::AsyncRead;
 use tokio_util::codec::{Decoder, FramedRead};
 
 use super::skeleton::Skeleton;
@@ -21,6 +23,16 @@ pub struct Lines {
     /// How much of the buffer is known to hold no line end.
     searched: usize,
     discarding: Option<Skeleton>,
+}
+
+/// The lines of `input`, up to the first that is oversized, unreadable or not UTF-8.
+pub fn text_lines(input: impl AsyncRead + Unpin) -> impl Stream<Item = String> + Unpin {
+    FramedRead::new(input, Lines::new(MAX_MESSAGE_BYTES)).scan((), |(), line| {
+        std::future::ready(match line {
+            Ok(Line::Complete(bytes)) => str::from_utf8(&bytes).ok().map(str::to_owned),
+            _ => None,
+        })
+    })
 }
 
 impl Lines {

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -110,13 +111,15 @@ impl<'a> Visitor<'a> for Walk<'_, 'a> {
         let Self { outline, at } = self;
         outline.is_object |= at == At::Top;
         let first_key = outline.keys.len();
-        while let Some(key) = map.next_key_seed(Key)? {
+        while let Some(CowStr(key)) = map.next_key()? {
             let next = match (at, &*key) {
                 (At::Top, "id") => {
-                    map.next_value().map(|id| outline.id = Some(id)).map(|()| None)?
+                    outline.id = Some(map.next_value()?);
+                    None
                 }
                 (At::Params, "sessionId") => {
-                    map.next_value().map(|id| outline.session = Some(id)).map(|()| None)?
+                    outline.session = Some(map.next_value()?);
+                    None
                 }
                 (At::Top, name) => Some(outline.top_level(name)),
                 (At::Params, "update") => Some(At::Update),
@@ -198,28 +201,6 @@ impl Outline<'_> {
 }
 
 /// A string that is borrowed unless it holds an escape.
-pub struct Key;
-
-impl<'a> DeserializeSeed<'a> for Key {
-    type Value = Cow<'a, str>;
-
-    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl<'a> Visitor<'a> for Key {
-    type Value = Cow<'a, str>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Self::Value, E> {
-        Ok(text.into())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(text.to_owned().into())
-    }
-}
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct CowStr<'a>(#[serde(borrow)] pub Cow<'a, str>);

@@ -64,6 +64,20 @@ fn the_limit_is_exact_and_counts_no_line_end() {
     assert_eq!(kept, [true, false, true]);
 }
 
+#[test]
+fn each_kind_of_message_gets_its_envelope() {
+    let call = mcp::CallToolParams { name: "a", arguments: &json!({}) };
+    let mut outgoing = Outgoing::default();
+    outgoing.request(1, mcp::CALL_TOOL, &call);
+    outgoing.notify_without_params("n");
+    outgoing.respond(&Id::of(&json!("x")), Err(RpcError::internal("no")));
+    let expected = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{}}}
+{"jsonrpc":"2.0","method":"n"}
+{"jsonrpc":"2.0","id":"x","error":{"code":-32603,"message":"no"}}
+"#;
+    assert_eq!(str::from_utf8(outgoing.bytes()), Ok(expected));
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

@@ -1,6 +1,8 @@
 //! Lines on their way to one peer.
 
+use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Id, Message, RpcError};
 
@@ -8,6 +10,13 @@ use super::{Id, Message, RpcError};
 pub struct Outgoing(Vec<u8>);
 
 impl Outgoing {
+    /// The one message that `write` builds, without its line break.
+    pub fn text_of(write: impl FnOnce(&mut Self)) -> String {
+        let mut outgoing = Self::default();
+        write(&mut outgoing);
+        String::from_utf8_lossy(outgoing.0.trim_ascii_end()).into_owned()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -65,41 +74,56 @@ impl Outgoing {
         self.0.push(b'\n');
     }
 
-    pub fn request(&mut self, id: u64, method: &str, params: &Value) {
-        self.0.extend_from_slice(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"#).as_bytes());
-        self.call(method, params);
+    pub fn request(&mut self, id: u64, method: &str, params: &impl Serialize) {
+        self.begin(Some(&id.into())).member("method", &method).member("params", params).end();
     }
 
-    pub fn notify(&mut self, method: &str, params: &Value) {
-        self.0.extend_from_slice(br#"{"jsonrpc":"2.0","method":"#);
-        self.call(method, params);
+    pub fn notify(&mut self, method: &str, params: &impl Serialize) {
+        self.begin(None).member("method", &method).member("params", params).end();
+    }
+
+    pub fn notify_without_params(&mut self, method: &str) {
+        self.begin(None).member("method", &method).end();
     }
 
     pub fn respond(&mut self, id: &Id, outcome: Result<Value, RpcError>) {
-        let (key, value) = match outcome {
-            Ok(result) => ("result", result),
-            Err(RpcError { code, message, data: None }) => {
-                ("error", json!({ "code": code, "message": message }))
-            }
-            Err(RpcError { code, message, data }) => {
-                ("error", json!({ "code": code, "message": message, "data": data }))
-            }
-        };
-        self.0.extend_from_slice(
-            format!(r#"{{"jsonrpc":"2.0","id":{},"{key}":"#, id.text()).as_bytes(),
-        );
-        self.json(&value);
+        match outcome {
+            Ok(result) => self.begin(Some(id)).member("result", &result).end(),
+            Err(error) => self.begin(Some(id)).member("error", &error).end(),
+        }
+    }
+
+    /// Writes and flushes the lines. With no lines, it does not touch `peer`.
+    pub async fn send_to(&self, peer: &mut (impl AsyncWrite + Unpin)) -> std::io::Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        peer.write_all(&self.0).await?;
+        peer.flush().await
+    }
+
+    fn begin(&mut self, id: Option<&Id>) -> &mut Self {
+        self.0.extend_from_slice(br#"{"jsonrpc":"2.0""#);
+        if let Some(id) = id {
+            self.0.extend_from_slice(br#","id":"#);
+            self.0.extend_from_slice(id.text().as_bytes());
+        }
+        self
+    }
+
+    fn member(&mut self, key: &str, value: &impl Serialize) -> &mut Self {
+        for part in [",\"", key, "\":"] {
+            self.0.extend_from_slice(part.as_bytes());
+        }
+        self.json(value);
+        self
+    }
+
+    fn end(&mut self) {
         self.0.extend_from_slice(b"}\n");
     }
 
-    fn call(&mut self, method: &str, params: &Value) {
-        self.json(&json!(method));
-        self.0.extend_from_slice(br#","params":"#);
-        self.json(params);
-        self.0.extend_from_slice(b"}\n");
-    }
-
-    fn json(&mut self, value: &Value) {
+    fn json(&mut self, value: &impl Serialize) {
         serde_json::to_writer(&mut self.0, value).expect("a JSON value can be written to memory");
     }
 }

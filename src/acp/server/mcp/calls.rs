@@ -1,80 +1,77 @@
 //! Reads what the box sends to a server outside it. The server gets the value that was read here.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::base::denial::Denial;
-use crate::base::jsonrpc::RpcError;
+use crate::base::jsonrpc::mcp::{self, CALL_TOOL, CallToolResult, Content};
+use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 
-const TOOL_CALL: &str = "tools/call";
 /// An agent sends these as a session opens, when there is no turn to ask in. They act on nothing.
 const HOUSEKEEPING: [&str; 9] = [
-    "initialize",
+    mcp::INITIALIZE,
     "server/discover",
-    "ping",
+    mcp::PING,
     "logging/setLevel",
-    "tools/list",
+    mcp::LIST_TOOLS,
     "prompts/list",
     "resources/list",
     "resources/templates/list",
     "subscriptions/listen",
 ];
-/// Some parsers ignore letter case, and would take `Method` or `Name` over what the gate saw.
-const MESSAGE_KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
+/// Other parameters of a call are dropped, since a parser that ignores case could take `Name` in
+/// place of the `name` that the gate saw.
 const CALL_KEYS: [&str; 6] =
     ["name", "arguments", "_meta", "task", "inputResponses", "requestState"];
 
-pub struct Message(Value);
+pub struct Message(LenientMessage);
 
 impl Message {
-    /// The error is the answer for the box.
+    /// On failure, returns the response to send to the box.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(|_| {
-            let error = json!({ "code": RpcError::UNPARSABLE, "message": "not one JSON object" });
-            json!({ "jsonrpc": "2.0", "id": null, "error": error }).to_string()
-        })?;
-        fields.retain(|key, _| MESSAGE_KEYS.contains(&key.as_str()));
-        let mut message = Value::Object(fields);
-        let is_call = message["method"] == TOOL_CALL;
-        if let Some(Value::Object(params)) = message.get_mut("params") {
+        let mut message = LenientMessage::parse(bytes)
+            .map_err(|error| Outgoing::text_of(|out| out.respond(&Id::null(), Err(error))))?;
+        let is_call = message.method() == Some(CALL_TOOL);
+        let tree = &mut message.tree;
+        if let Some(Value::Object(params)) = tree.get_mut("params") {
             params.retain(|key, _| !is_call || CALL_KEYS.contains(&key.as_str()));
         }
-        // The gate shows the arguments of a tool or a prompt, and one may well be called `roots`.
-        let arguments = message.pointer_mut("/params/arguments").map(Value::take);
-        remove_roots(&mut message, "");
+        // Arguments stay whole: the gate shows them, and a tool may well have one named `roots`.
+        let arguments = tree.pointer_mut("/params/arguments").map(Value::take);
+        remove_roots(tree, "");
         if let Some(arguments) = arguments {
-            message["params"]["arguments"] = arguments;
+            tree["params"]["arguments"] = arguments;
         }
         Ok(Self(message))
     }
 
     /// The tool or the method, and its arguments, unless the message needs no decision.
     pub fn call(&self) -> Option<(String, String)> {
-        let (method, params) = (self.0.get("method")?, &self.0["params"]);
+        // A method that is not a string still needs a decision, so `method()` would not do.
+        let (method, params) = (self.0.tree.get("method")?, self.0.params());
         match (method.as_str(), params["name"].as_str()) {
             (Some(method), _) if HOUSEKEEPING.contains(&method) => None,
             (Some(method), _) if method.starts_with("notifications/") => None,
-            (Some(TOOL_CALL), Some(tool)) => {
+            (Some(CALL_TOOL), Some(tool)) => {
                 Some((tool.to_owned(), params.get("arguments").unwrap_or(&json!({})).to_string()))
             }
-            // No tool's name has parentheses, so no grant covers both.
+            // No tool's name has parentheses, so a grant for a tool never covers a method.
             (text, _) => Some((format!("({})", text.unwrap_or_default()), params.to_string())),
         }
     }
 
-    /// A model reads a tool's result, and often not an error.
+    /// The response to send to the box when the gate denies the call.
     pub fn refusal(&self, denial: &Denial) -> String {
-        let mut answer = json!({ "jsonrpc": "2.0", "id": self.0["id"] });
-        if self.0["method"] == TOOL_CALL {
-            let content = json!([{ "type": "text", "text": denial.envelope().to_string() }]);
-            answer["result"] = json!({ "content": content, "isError": true });
+        let outcome = if self.0.method() == Some(CALL_TOOL) {
+            let text = denial.envelope().to_string();
+            Ok(json!(CallToolResult { content: [Content::Text { text }], is_error: true }))
         } else {
-            answer["error"] = json!({ "code": RpcError::INTERNAL, "message": denial.reason, "data": denial.envelope() });
-        }
-        answer.to_string()
+            Err(RpcError::internal(&denial.reason).with_data(denial.envelope()))
+        };
+        Outgoing::text_of(|out| out.respond(&self.0.id().unwrap_or_else(Id::null), outcome))
     }
 
     pub fn text(&self) -> String {
-        self.0.to_string()
+        self.0.tree.to_string()
     }
 }
 
