@@ -7,6 +7,7 @@ mod backends;
 mod connections;
 mod delegation;
 mod dev_servers;
+pub mod fixed_answer;
 mod freshness;
 mod gone_projects;
 mod held;

@@ -1,7 +1,7 @@
 //! The tools that boxgate itself gives an agent, as one stdio MCP server named `boxgate`.
 //!
-//! A module supplies some by adding a [`Toolbox`] to its machine. Nothing is decided here: each
-//! toolbox takes its calls through the gate.
+//! A module supplies tools by adding a [`Toolbox`] to the `App`. Nothing is decided here: each
+//! toolbox takes its own calls through the gate.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -20,7 +20,7 @@ use crate::launch::BoxGate;
 /// The server's name, and the line by which the bridge in the box asks for it.
 pub const SERVER: &str = mcp::BOXGATE.name;
 
-/// What the model reads of a call that did not succeed.
+/// Why a call did not succeed. The model reads this as the call's result.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Failure {
     Denied(Denial),
@@ -28,23 +28,23 @@ pub enum Failure {
 }
 
 pub trait Toolbox {
-    /// Whether a box with these settings gets any tool. It is asked as each session opens.
+    /// Whether a box with these settings gets any tool. Called as each session opens.
     fn has_tools(&self, settings: &Settings) -> bool;
 
-    /// `prompter` is told of what is set up and cannot be offered.
+    /// `prompter` gets a notice about each tool that is configured but cannot be offered.
     fn tools<'a>(
         &'a self,
         context: &'a BoxContext,
         prompter: &'a dyn Asker,
     ) -> LocalBoxFuture<'a, Vec<Tool>>;
 
-    /// Added to each of the user's prompts.
+    /// Text to add to each of the user's prompts.
     fn briefing(&self, _settings: &Settings) -> Option<String> {
         None
     }
 
-    /// `name` is one of `tools`, and `arguments` are unchecked. `caller` has the box's scene, holder
-    /// and face, and passes requests through the gate. A cancelled call's future is dropped.
+    /// `name` is one of `tools`, and `arguments` are unchecked. `caller` describes the calling box,
+    /// and passes its requests through the gate. A cancelled call's future is dropped.
     fn call<'a>(
         &'a self,
         name: &'a str,
@@ -52,12 +52,12 @@ pub trait Toolbox {
         caller: &'a Rc<BoxGate>,
     ) -> LocalBoxFuture<'a, Result<String, Failure>>;
 
-    /// Paragraphs about its tools, which the agent gets as it connects.
+    /// Paragraphs about the tools, which the agent gets as it connects.
     fn instructions<'a>(&'a self, _context: &'a BoxContext) -> LocalBoxFuture<'a, Vec<String>> {
         Box::pin(async { Vec::new() })
     }
 
-    /// Every box has ended.
+    /// Called once every box has ended.
     fn shut_down(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {})
     }
@@ -90,7 +90,7 @@ impl Toolboxes {
         join_all(offered.map(|toolbox| toolbox.instructions(context))).await.concat().join("\n")
     }
 
-    /// Of two tools with one name, the earlier toolbox's stays.
+    /// If two tools have the same name, the one from the earlier toolbox wins.
     pub async fn list(
         &self,
         context: &BoxContext,

@@ -1,37 +1,36 @@
-//! What a plugin has done in a box, because it touches what a box wrote.
+//! Work that a plugin runs in a box of its own, because it touches files that a box wrote.
 
 use std::io::Cursor;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::LocalBoxFuture;
 
 use super::{Call, Effect};
 use crate::base::config::{Capabilities, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::gate::{Answer, Asker, Holder, Question};
+use crate::gate::{Answer, Holder};
 use crate::guest::messages::Streams;
 use crate::headless::SubRun;
 use crate::launch::agents::Choice;
-use crate::launch::{Delegation, Launched, Prompter};
+use crate::launch::fixed_answer::FixedAnswer;
+use crate::launch::{Delegation, Launched};
 use crate::sandbox::{Command, Event};
 use crate::workspace::Place;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A new box with the workspace read-only, no credentials and no way out.
-pub(super) struct Reader<'a> {
+/// A new box with the workspace read-only, no credentials and no network.
+pub(super) struct ReadOnlyBox<'a> {
     call: &'a Call,
     launched: Launched,
 }
 
-struct Deaf;
-
 impl Call {
-    /// Gives `agent` one turn in a box of its own, and returns its answer. It has no plugins, no
-    /// more capabilities than the caller, and can change the workspace only in an action that writes.
+    /// Gives `agent` one turn in a box of its own, and returns its answer. The agent has no
+    /// plugins, no more capabilities than the caller, and can change the workspace only in an
+    /// action that writes.
     pub async fn sub_run(&self, agent: &str, prompt: &str) -> Result<String> {
         let place = self.place()?;
         let caller = format!("plugin-{}", self.plugin);
@@ -49,7 +48,7 @@ impl Call {
         Ok(self.box_gate.app.sub_run(run).await?.answer)
     }
 
-    pub(super) async fn reader(&self) -> Result<Reader<'_>> {
+    pub(super) async fn read_only_box(&self) -> Result<ReadOnlyBox<'_>> {
         let place = self.place()?;
         let delegation = Delegation {
             caller: format!("plugin-{}", self.plugin),
@@ -58,8 +57,9 @@ impl Call {
             capabilities: Capabilities::default(),
         };
         let app = self.box_gate.app.deputy(Choice::Nobody, None, delegation);
-        let launched = app.launch(Some(&place), false, Holder::Box(0), Rc::new(Deaf)).await?;
-        Ok(Reader { call: self, launched })
+        let prompter = Rc::new(FixedAnswer(Answer::Nobody("this box only reads")));
+        let launched = app.launch(Some(&place), false, Holder::Box(0), prompter).await?;
+        Ok(ReadOnlyBox { call: self, launched })
     }
 
     fn place(&self) -> Result<Place> {
@@ -72,7 +72,7 @@ impl Call {
     }
 }
 
-impl Reader<'_> {
+impl ReadOnlyBox<'_> {
     /// The command's stdout, which is as untrusted as the workspace.
     pub async fn run(&self, argv: &[&str], input: Vec<u8>) -> Result<Vec<u8>> {
         let mut command = Command::new(argv.iter().map(Into::into).collect());
@@ -80,36 +80,22 @@ impl Reader<'_> {
         command.stdin = Some(Box::pin(Cursor::new(input)));
         command.timeout = Some(COMMAND_TIMEOUT);
         let mut events = std::pin::pin!(self.launched.running.runner.run(command));
-        let (mut output, mut complaint) = (Vec::new(), String::new());
+        let (mut output, mut last_error) = (Vec::new(), String::new());
         while let Some(event) = events.next().await {
             match event {
                 Event::Stdout(bytes) => output.extend(bytes),
                 Event::Stderr(bytes) => {
-                    complaint = text::shortened(String::from_utf8_lossy(&bytes).trim(), 500);
+                    last_error = text::shortened(String::from_utf8_lossy(&bytes).trim(), 500);
                 }
                 Event::Done(outcome) if outcome.exit_code == Some(0) => return Ok(output),
-                Event::Done(outcome) => complaint = outcome.error.unwrap_or(complaint),
+                Event::Done(outcome) => last_error = outcome.error.unwrap_or(last_error),
             }
             self.call.check_size(output.len() as u64)?;
         }
-        Err(Error::new(format!("{} failed in the box: {complaint}", argv[0])))
+        Err(Error::new(format!("{} failed in the box: {last_error}", argv[0])))
     }
 
     pub async fn close(self) {
         self.launched.running.stop().await;
-    }
-}
-
-impl Asker for Deaf {
-    fn ask(&self, _: Question) -> LocalBoxFuture<'_, Answer> {
-        Box::pin(async { Answer::Nobody("this box only reads") })
-    }
-
-    fn tell(&self, _: String) {}
-}
-
-impl Prompter for Deaf {
-    fn session(&self) -> Option<String> {
-        None
     }
 }

@@ -1,4 +1,4 @@
-//! What a plugin has for the length of one call.
+//! The context that a plugin gets for one call.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ pub struct Call {
     pub(super) plugin: String,
     pub(super) credential: Credential,
     pub(super) auth: Auth,
-    /// Only these get the token.
+    /// The only origins to which the token is sent.
     pub(super) origins: Vec<Origin>,
     pub(super) effect: Effect,
     pub(super) variables: BTreeMap<String, String>,
@@ -43,8 +43,8 @@ impl Call {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// Says which task this call changed. `boxgate watch` then takes that change for the agent's
-    /// own, and sends the task's later events to this session.
+    /// Records that this call changed `task`. `boxgate watch` then does not wake the agent for that
+    /// change, and sends the task's later events to this session.
     pub fn touched(&self, task: &str) {
         self.tasks.borrow_mut().push(task.to_lowercase());
     }

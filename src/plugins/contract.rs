@@ -11,23 +11,23 @@ use url::Url;
 use super::Call;
 use crate::base::error::Result;
 
-/// Work in progress. Everything runs on one thread, so it need not be `Send`, and must not block.
+/// A plugin's future. Everything runs on one thread, so it need not be `Send`, and must not block.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
-/// Acts on one outside system for the agent. boxgate checks the parameters, asks the gate, brokers
+/// Acts on one outside system for the agent. boxgate checks the parameters, asks the gate, supplies
 /// the credential and keeps the audit record.
 pub trait Plugin {
-    /// Its name, and what it needs.
+    /// The plugin's name, and what it needs.
     fn descriptor(&self) -> &Descriptor;
 
     /// Each becomes a tool named `PLUGIN_ACTION`, if its scope is granted.
     fn actions(&self) -> &[Action];
 
-    /// What the gate tells this use of the action apart by, such as a repository, or a public reply
-    /// from an internal note. "Always" covers one subject. With `None` it covers the whole action.
+    /// What this use of the action applies to, such as a repository, or a public reply as opposed
+    /// to an internal note. An "always" grant covers one subject, or with `None` the whole action.
     fn subject(&self, action: &str, params: &Value) -> Option<String>;
 
-    /// Does it, and returns what the model reads. `params` fit the action's schema.
+    /// Performs the action, and returns what the model reads. `params` fit the action's schema.
     fn execute<'a>(
         &'a self,
         action: &'a str,
@@ -52,7 +52,7 @@ pub trait Plugin {
         None
     }
 
-    /// For `boxgate plugin probe`, and for recognising the echo of its own actions.
+    /// For `boxgate plugin probe`, and for recognising events that the plugin itself caused.
     fn probe(&self) -> Option<&dyn Probe> {
         None
     }
@@ -67,7 +67,7 @@ pub trait Plugin {
         None
     }
 
-    /// Runs once, some time after its box has ended and before boxgate exits. It has a few seconds.
+    /// Runs once, between the end of the plugin's box and boxgate's exit. It has a few seconds.
     fn shut_down(&self) -> Pending<'_, ()> {
         Box::pin(async { Ok(()) })
     }
@@ -78,7 +78,7 @@ pub trait Plugin {
 pub struct Descriptor {
     /// Lower-case letters, digits and `-`.
     pub name: String,
-    /// For people.
+    /// The name that people see.
     pub label: String,
     /// Such as `code` or `ticketing`.
     pub category: String,
@@ -88,11 +88,11 @@ pub struct Descriptor {
     pub setup: String,
     /// Every scope that an action names.
     pub scopes: Vec<String>,
-    /// Whether it works without a token.
+    /// Whether the plugin works without a token.
     pub token: Need,
-    /// Whether it works without a `url` in the settings.
+    /// Whether the plugin works without a `url` in the settings.
     pub url: Need,
-    /// In place of a missing `url`.
+    /// Used if the settings have no `url`.
     pub default_url: Option<String>,
     /// How requests carry the token.
     pub auth: Auth,
@@ -132,7 +132,7 @@ pub struct Action {
     pub name: String,
     /// For the agent. A dialog shows its first sentence.
     pub description: String,
-    /// One of the descriptor's.
+    /// One of the descriptor's scopes.
     pub scope: String,
     /// Whether it changes anything.
     pub effect: Effect,
@@ -150,13 +150,13 @@ pub enum Effect {
 
 /// A read-only check of the credential.
 pub trait Probe {
-    /// As whom the token works, spelled as the system spells an event's sender.
+    /// The account that owns the token, spelled as the system spells an event's sender.
     fn identity<'a>(&'a self, call: &'a Call) -> Pending<'a, String>;
 }
 
-/// A read-only look for work.
+/// A read-only poll for open work.
 pub trait WorkCheck {
-    /// Such as `assigned`.
+    /// The kinds of work that can be polled, such as `assigned`.
     fn kinds(&self) -> Vec<String>;
 
     /// All open work of one kind.
@@ -166,7 +166,7 @@ pub trait WorkCheck {
 /// One piece of open work.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Work {
-    /// Names it, in any letter case, as events and [`Call::touched`] do.
+    /// The task's name, as events and [`Call::touched`] give it. Letter case is ignored.
     pub task: String,
     /// Changes whenever the agent should look again.
     pub signature: String,
@@ -174,12 +174,12 @@ pub struct Work {
     pub summary: String,
 }
 
-/// Turns deliveries into events. boxgate has verified each before this sees it.
+/// Turns deliveries into events. boxgate has already verified each delivery's signature.
 pub trait Webhook {
     /// Where a delivery's signature is.
     fn signature(&self) -> Signature;
 
-    /// `None` for what is of no interest.
+    /// `None` for a delivery that is of no interest.
     fn event(&self, delivery: &Delivery) -> Option<Event>;
 }
 
@@ -213,11 +213,11 @@ pub struct Event {
     pub id: Option<String>,
     /// As in [`Work`].
     pub task: String,
-    /// Who caused it. The probe's identity makes it an echo.
+    /// Who caused the event. It is skipped if that is the identity that the probe returns.
     pub sender: Option<String>,
     /// For the agent.
     pub summary: String,
-    /// Whether it can start a session.
+    /// Whether the event can start a session.
     pub wakes: Wakes,
 }
 

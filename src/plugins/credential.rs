@@ -17,11 +17,11 @@ use crate::base::net::Destination;
 use crate::gate::BoxContext;
 use crate::network::Secrets;
 
-/// A password manager may wait for a finger.
+/// Long, because a password manager may wait for the user's fingerprint.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_TOKEN_BYTES: u64 = 16 << 10;
 
-/// What one call has to reach its system with.
+/// The address and token with which one call reaches the plugin's system.
 #[derive(Clone, PartialEq)]
 pub struct Credential {
     /// From the settings, or the descriptor's default.
@@ -32,13 +32,13 @@ pub struct Credential {
     pub ca: Option<PathBuf>,
 }
 
-pub(super) struct Broker {
+pub(super) struct CredentialSource {
     pub url: Option<Url>,
     pub ca: Option<PathBuf>,
-    source: Source,
+    source: TokenSource,
 }
 
-enum Source {
+enum TokenSource {
     Known(Option<String>),
     Command(Vec<String>),
 }
@@ -53,7 +53,7 @@ impl Credential {
     }
 }
 
-impl Broker {
+impl CredentialSource {
     pub fn new(
         name: &str,
         entry: &PluginEntry,
@@ -62,26 +62,26 @@ impl Broker {
     ) -> Result<Self> {
         let variable = entry.token_variable(name);
         let source = match (&entry.token_command, context.settings.variable(&variable)) {
-            // To an MCP server, `token_env` also names where the token goes.
+            // For an MCP server, `token_env` also names the variable that passes it the token.
             (Some(_), _) if entry.token_env.is_some() && entry.mcp.is_none() => {
                 return Err(Error::usage("it has both token_env and token_command").fix("keep one"));
             }
-            (Some(argv), _) => Source::Command(argv.clone()),
+            (Some(argv), _) => TokenSource::Command(argv.clone()),
             (None, None) if needs.token == Need::Required || entry.token_env.is_some() => {
                 return Err(Error::usage(format!("the variable {variable} is not set"))
                     .fix("set it where boxgate starts or in env.file, or give a token_command"));
             }
-            (None, token) => Source::Known(token.as_deref().map(checked).transpose()?),
+            (None, token) => TokenSource::Known(token.as_deref().map(checked_token).transpose()?),
         };
         let given =
             entry.url.clone().or_else(|| context.settings.variable(&(namespace(name) + "URL")));
         let url =
-            given.as_ref().or(needs.default_url.as_ref()).map(|url| parse(url)).transpose()?;
+            given.as_ref().or(needs.default_url.as_ref()).map(|url| parse_url(url)).transpose()?;
         if url.is_none() && needs.url == Need::Required {
             return Err(Error::usage("it has no url").fix("set url in its table"));
         }
         let ca =
-            entry.ca.as_deref().map(|ca| super::registry::own_file(ca, context)).transpose()?;
+            entry.ca.as_deref().map(|ca| super::registry::trusted_file(ca, context)).transpose()?;
         Ok(Self { url, ca, source })
     }
 
@@ -89,13 +89,14 @@ impl Broker {
         Destination::from_url(self.url.as_ref()?).ok()
     }
 
-    pub async fn issue(&self, context: &BoxContext) -> Result<Credential> {
+    pub async fn fetch(&self, context: &BoxContext) -> Result<Credential> {
         let token = match &self.source {
-            Source::Known(token) => token.clone(),
-            Source::Command(argv) => {
-                let late = |_| Error::new("it did not end in time");
+            TokenSource::Known(token) => token.clone(),
+            TokenSource::Command(argv) => {
+                let timed_out = |_| Error::new("it did not end in time");
                 let printed = tokio::time::timeout(COMMAND_TIMEOUT, run(argv, context)).await;
-                let token = printed.map_err(late).flatten().and_then(|text| checked(&text));
+                let token =
+                    printed.map_err(timed_out).flatten().and_then(|text| checked_token(&text));
                 Some(token.map_err(|error| error.within("token_command"))?)
             }
         };
@@ -106,7 +107,7 @@ impl Broker {
 async fn run(argv: &[String], context: &BoxContext) -> Result<String> {
     let argv = argv.split_first().ok_or_else(|| Error::usage("it is empty"))?;
     let host = (&Programs::new(context.box_writable.clone()), &*context.directories.home);
-    // What it says on failure may hold the token, and would reach the agent or the editor's log.
+    // Its stderr may hold the token, and would reach the agent or the editor's log.
     let (mut child, _group) = process::spawn(argv, &[], host, |command| {
         command.stdin(Stdio::null()).stderr(Stdio::null());
     })?;
@@ -124,7 +125,7 @@ async fn run(argv: &[String], context: &BoxContext) -> Result<String> {
     }
 }
 
-fn checked(token: &str) -> Result<String> {
+fn checked_token(token: &str) -> Result<String> {
     let token = token.trim_start_matches('\u{feff}').trim();
     if token.is_empty() || !token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
         return Err(Error::usage("the token is not one line of printable ASCII")
@@ -133,8 +134,8 @@ fn checked(token: &str) -> Result<String> {
     Ok(token.to_owned())
 }
 
-/// The text is never quoted: it may hold a password.
-fn parse(text: &str) -> Result<Url> {
+/// The error never quotes `text`, which may hold a password.
+fn parse_url(text: &str) -> Result<Url> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && Destination::from_url(url).is_ok()

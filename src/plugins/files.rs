@@ -1,6 +1,6 @@
 //! Downloads and checkouts, which a box can read, and artifacts, which only the user can.
 //!
-//! No box can write any of these folders, so nothing here has to fear a planted link.
+//! No box can write any of these folders, so no box can have planted a symlink in them.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use ring::digest::{Context as Hasher, SHA256};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::http::Elsewhere;
+use super::http::CrossOrigin;
 use super::{Call, Request};
 use crate::base::config::digest;
 use crate::base::error::{Context, Error, Result};
@@ -22,19 +22,19 @@ const KEPT_ARTIFACTS: usize = 500;
 const MAX_NAME_BYTES: usize = 200;
 
 impl Call {
-    /// Saves the answer in a folder that the box can read, under the base name of `name`. Returns
-    /// what to tell the agent.
+    /// Saves the response's body in a folder that the box can read, under the base name of `name`.
+    /// Returns what to tell the agent.
     pub async fn download(&self, request: Request, name: &str) -> Result<String> {
-        let mut file = self.draft()?;
+        let mut file = self.staged_file()?;
         let sink = async |bytes: &[u8]| file.write_all(bytes).context("cannot save the download");
-        self.transfer(request, Elsewhere::ThroughGate, sink).await?.success()?;
+        self.transfer(request, CrossOrigin::ThroughGate, sink).await?.success()?;
         self.publish(file, name).await
     }
 
-    /// Like [`Call::download`], for content that is at hand.
+    /// Like [`Call::download`], for content that is already in memory.
     pub async fn save(&self, name: &str, content: &[u8]) -> Result<String> {
         self.check_size(content.len() as u64)?;
-        let mut file = self.draft()?;
+        let mut file = self.staged_file()?;
         file.write_all(&self.secrets.borrow().masked(content)).context("cannot save the file")?;
         self.publish(file, name).await
     }
@@ -57,8 +57,8 @@ impl Call {
         Ok(())
     }
 
-    /// A folder that the box can read, and that `fill` makes unless one of this name exists. The
-    /// least recently used others go. Returns what to tell the agent.
+    /// Provides a folder that the box can read, and removes the least recently used others. `fill`
+    /// writes its content, unless this name exists already. Returns what to tell the agent.
     pub async fn checkout(
         &self,
         name: &str,
@@ -67,41 +67,41 @@ impl Call {
         let checkouts = self.folder("checkouts")?;
         let folder = checkouts.join(base_name(&format!("{}-{name}", self.plugin)));
         if !folder.exists() {
-            let draft = TempDir::new_in(self.drafts()?).context("cannot make a folder")?;
-            fill(draft.path()).await?;
-            // Another call may have been quicker.
-            let moved = fs::rename(draft.path(), &folder);
-            moved
-                .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
-                .context("cannot keep the checkout")?;
+            let staged = TempDir::new_in(self.staging_folder()?).context("cannot make a folder")?;
+            fill(staged.path()).await?;
+            // A concurrent call may have made the same checkout first.
+            let moved = fs::rename(staged.path(), &folder);
+            if moved.is_err() && !folder.exists() {
+                moved.context("cannot keep the checkout")?;
+            }
         }
         let used = File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
         used.context("cannot open the checkout")?;
-        let mut told = format!("It is checked out, read-only, in {}.", folder.display());
+        let mut message = format!("It is checked out, read-only, in {}.", folder.display());
         let pruning =
             tokio::task::spawn_blocking(move || prune(&checkouts, KEPT_CHECKOUTS, &folder));
         for removed in pruning.await.context("cannot prune the checkouts")? {
-            told +=
+            message +=
                 &format!("\nRemoved to make room, as least recently used: {}", removed.display());
         }
-        Ok(told)
+        Ok(message)
     }
 
-    /// Out of the box's sight, and on the same file system as where it will go.
-    pub(super) fn draft(&self) -> Result<NamedTempFile> {
-        NamedTempFile::new_in(self.drafts()?).context("cannot make a file")
+    /// A file that no box can see, on the same file system as its final place.
+    pub(super) fn staged_file(&self) -> Result<NamedTempFile> {
+        NamedTempFile::new_in(self.staging_folder()?).context("cannot make a file")
     }
 
-    /// What a killed boxgate left there goes after a day.
-    fn drafts(&self) -> Result<PathBuf> {
-        let drafts = self.box_gate.context.directories.cache.join("plugin-drafts");
-        create_private_directory(&drafts)?;
-        let is_stale = |time: &SystemTime| time.elapsed().is_ok_and(|age| age.as_secs() > 86_400);
-        by_age(&drafts)
-            .iter()
-            .filter(|(time, _)| is_stale(time))
-            .for_each(|(_, path)| _ = remove(path));
-        Ok(drafts)
+    /// Also removes what is older than a day, which a killed boxgate must have left behind.
+    fn staging_folder(&self) -> Result<PathBuf> {
+        let folder = self.box_gate.context.directories.cache.join("plugin-drafts");
+        create_private_directory(&folder)?;
+        for (modified, path) in by_age(&folder) {
+            if modified.elapsed().is_ok_and(|age| age.as_secs() > 86_400) {
+                _ = remove(&path);
+            }
+        }
+        Ok(folder)
     }
 
     fn folder(&self, kind: &str) -> Result<PathBuf> {
@@ -112,9 +112,9 @@ impl Call {
 
     async fn publish(&self, file: NamedTempFile, name: &str) -> Result<String> {
         let (folder, name) = (self.folder("downloads")?, base_name(&self.masked(name)));
-        let placing = tokio::task::spawn_blocking(move || place(file, &folder, &name));
+        let persisting = tokio::task::spawn_blocking(move || persist_unique(file, &folder, &name));
         let path =
-            placing.await.context("cannot save the file")?.context("cannot save the file")?;
+            persisting.await.context("cannot save the file")?.context("cannot save the file")?;
         let size = path.metadata().map_err(|error| Error::new(error.to_string()))?.len();
         Ok(format!(
             "Saved {size} bytes as {}\nOpen it by that path with your own file tools. It is read-only; copy it to change it.",
@@ -123,11 +123,11 @@ impl Call {
     }
 }
 
-/// One harmless file name, whatever the system or the agent called it.
+/// Reduces a name from the system or the agent to one harmless file name.
 pub(super) fn base_name(name: &str) -> String {
     let last = name.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or_default();
-    let tame = |c: char| if c.is_alphanumeric() || "._-+@".contains(c) { c } else { '_' };
-    let name: String = last.chars().map(tame).collect();
+    let sanitize = |c: char| if c.is_alphanumeric() || "._-+@".contains(c) { c } else { '_' };
+    let name: String = last.chars().map(sanitize).collect();
     // The end is kept, for the sake of the extension.
     let name = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
     match name.trim_start_matches(['.', '-']) {
@@ -136,10 +136,14 @@ pub(super) fn base_name(name: &str) -> String {
     }
 }
 
-/// Under the first name that is free or holds the same content.
-pub(super) fn place(mut file: NamedTempFile, folder: &Path, name: &str) -> io::Result<PathBuf> {
+/// Stores `file` under the first numbered variant of `name` that is free or has the same content.
+pub(super) fn persist_unique(
+    mut file: NamedTempFile,
+    folder: &Path,
+    name: &str,
+) -> io::Result<PathBuf> {
     let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
-    let (size, content) = (file.as_file().metadata()?.len(), content_of(file.path())?);
+    let (size, content) = (file.as_file().metadata()?.len(), sha256_of(file.path())?);
     let mut path = folder.join(name);
     for counter in 2_u64.. {
         file = match file.persist_noclobber(&path) {
@@ -147,7 +151,7 @@ pub(super) fn place(mut file: NamedTempFile, folder: &Path, name: &str) -> io::R
             Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => taken.file,
             Err(failure) => return Err(failure.error),
         };
-        if path.metadata()?.len() == size && content_of(&path)? == content {
+        if path.metadata()?.len() == size && sha256_of(&path)? == content {
             break;
         }
         path = folder.join(format!("{stem}-{counter}{extension}"));
@@ -155,7 +159,7 @@ pub(super) fn place(mut file: NamedTempFile, folder: &Path, name: &str) -> io::R
     Ok(path)
 }
 
-fn content_of(path: &Path) -> io::Result<Vec<u8>> {
+fn sha256_of(path: &Path) -> io::Result<Vec<u8>> {
     let (mut file, mut hasher, mut buffer) =
         (File::open(path)?, Hasher::new(&SHA256), vec![0; 64 << 10]);
     while let read @ 1.. = file.read(&mut buffer)? {
@@ -164,7 +168,7 @@ fn content_of(path: &Path) -> io::Result<Vec<u8>> {
     Ok(hasher.finish().as_ref().to_vec())
 }
 
-/// Leaves `kept` entries, `current` among them, and returns those that went.
+/// Keeps `kept` entries, `current` and the newest others. Returns the paths that it removed.
 pub(super) fn prune(folder: &Path, kept: usize, current: &Path) -> Vec<PathBuf> {
     let others = by_age(folder).into_iter().map(|(_, path)| path).filter(|path| path != current);
     others.skip(kept - 1).filter(|path| remove(path).is_ok()).collect()

@@ -24,7 +24,8 @@ const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REPLY_BYTES: usize = 8 << 20;
 const MAX_REQUESTS: u32 = 100;
 const MAX_REDIRECTS: usize = 5;
-/// These decide where a request goes and ends, or would hide a token in its answer.
+/// Headers that a plugin cannot set. They decide where a request goes and ends, or could keep a
+/// token in the response from being masked.
 const RESERVED: [&str; 7] = [
     "host",
     "content-length",
@@ -37,14 +38,14 @@ const RESERVED: [&str; 7] = [
 
 /// Whether a redirect may lead away from the plugin's system.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Elsewhere {
+pub(super) enum CrossOrigin {
     Refused,
-    /// Without the token, and if the gate lets the box connect there.
+    /// Followed without the token, and only if the gate lets the box connect there.
     ThroughGate,
 }
 
 /// Records a request when dropped, so that one that is cancelled is recorded too.
-struct Recorder<'a> {
+struct RequestRecorder<'a> {
     call: &'a Call,
     method: String,
     url: String,
@@ -52,35 +53,35 @@ struct Recorder<'a> {
 }
 
 impl Call {
-    /// Sends a request to the plugin's own system, with the token. It has 30 s, and 8 MiB for its
-    /// answer. A redirect to another origin is an error.
+    /// Sends a request to the plugin's own system, with the token. The response may take 30 s and 8
+    /// MiB. A redirect to another origin is an error.
     pub async fn send(&self, request: Request) -> Result<Response> {
-        // A large upload, such as a push, is a transfer.
+        // A large upload, such as a push, gets as long as a download.
         let limit = if request.body.len() > 1 << 20 { TRANSFER_TIMEOUT } else { TIMEOUT };
-        within(limit, async {
-            let (head, body) = self.open(request, Elsewhere::Refused).await?;
-            self.complete(head, body).await
+        with_timeout(limit, async {
+            let (head, body) = self.open(request, CrossOrigin::Refused).await?;
+            self.with_body(head, body).await
         })
         .await
     }
 
-    /// Gives a successful answer's body to `sink`, up to the download limit. Any other answer keeps
-    /// its body.
+    /// Streams the body of a 2xx response to `sink`, up to the download limit. Any other response
+    /// is returned with its body.
     pub(super) async fn transfer(
         &self,
         request: Request,
-        elsewhere: Elsewhere,
+        redirects: CrossOrigin,
         mut sink: impl AsyncFnMut(&[u8]) -> Result<()>,
     ) -> Result<Response> {
-        within(TRANSFER_TIMEOUT, async {
-            let (head, body) = self.open(request, elsewhere).await?;
+        with_timeout(TRANSFER_TIMEOUT, async {
+            let (head, body) = self.open(request, redirects).await?;
             if !(200..300).contains(&head.status) {
-                return self.complete(head, body).await;
+                return self.with_body(head, body).await;
             }
             let announced = head.header("content-length").and_then(|length| length.parse().ok());
             self.check_size(announced.unwrap_or(0))?;
             let mut size = 0;
-            self.read(body, async |bytes| {
+            self.read_masked(body, async |bytes| {
                 size += bytes.len() as u64;
                 self.check_size(size)?;
                 sink(bytes).await
@@ -99,8 +100,8 @@ impl Call {
             .fix(format!("ask the user to raise max_download_mib in [plugins.{}]", self.plugin)))
     }
 
-    async fn complete(&self, mut head: Response, body: Incoming) -> Result<Response> {
-        self.read(body, async |bytes| {
+    async fn with_body(&self, mut head: Response, body: Incoming) -> Result<Response> {
+        self.read_masked(body, async |bytes| {
             head.body.extend(bytes);
             match head.body.len() {
                 ..=MAX_REPLY_BYTES => Ok(()),
@@ -111,8 +112,8 @@ impl Call {
         Ok(head)
     }
 
-    /// The end of each piece waits for the next, since a token may lie across both.
-    async fn read(
+    /// Masks the body. The end of each frame waits for the next, since a token may span both.
+    async fn read_masked(
         &self,
         mut body: Incoming,
         mut sink: impl AsyncFnMut(&[u8]) -> Result<()>,
@@ -129,7 +130,7 @@ impl Call {
         sink(&held).await
     }
 
-    async fn open(&self, request: Request, elsewhere: Elsewhere) -> Result<(Response, Incoming)> {
+    async fn open(&self, request: Request, redirects: CrossOrigin) -> Result<(Response, Incoming)> {
         let mut url = request.url(self.url()?)?;
         let mut method = self.method_of(&request)?;
         let (mut headers, mut body) = (headers_of(&request)?, request.body);
@@ -137,20 +138,21 @@ impl Call {
         for hop in 0..=MAX_REDIRECTS {
             let is_own = self.origins.contains(&url.origin());
             if !is_own {
-                if hop == 0 || elsewhere == Elsewhere::Refused || method != Method::GET {
+                if hop == 0 || redirects == CrossOrigin::Refused || method != Method::GET {
                     let origin = url.origin().ascii_serialization();
                     return Err(Error::new(format!(
                         "the request leads to {origin}, which is not the plugin's system"
                     ))
                     .fix("if the system has moved, ask the user to change the plugin's url"));
                 }
-                // For good: that origin could send the request back to any path of the system.
+                // The token stays off for later hops, since this origin could redirect to any path
+                // of the plugin's system.
                 (token, headers) = (None, HeaderMap::new());
             }
             let mut outgoing = hyper::Request::new(body.clone());
             (*outgoing.method_mut(), *outgoing.headers_mut()) = (method.clone(), headers.clone());
             outgoing.headers_mut().extend(token.clone());
-            let (head, incoming) = self.hop(&url, outgoing, is_own).await?;
+            let (head, incoming) = self.send_once(&url, outgoing, is_own).await?;
             let target = head.header("location").and_then(|target| url.join(target).ok());
             url = match (head.status, target) {
                 (301 | 307 | 308, Some(target)) => target,
@@ -166,7 +168,7 @@ impl Call {
         Err(Error::new(format!("the system redirected more than {MAX_REDIRECTS} times")))
     }
 
-    async fn hop(
+    async fn send_once(
         &self,
         url: &Url,
         mut request: hyper::Request<Bytes>,
@@ -190,7 +192,7 @@ impl Call {
         // A query can hold a secret, as a signed link does.
         let shown =
             url.origin().ascii_serialization() + &url[Position::BeforePath..Position::AfterPath];
-        let mut recorder = Recorder {
+        let mut recorder = RequestRecorder {
             call: self,
             method: request.method().to_string(),
             url: text::shortened(&self.masked(&shown), 500),
@@ -212,7 +214,7 @@ impl Call {
     }
 
     fn method_of(&self, request: &Request) -> Result<Method> {
-        let reads = self.effect == Effect::Reads && !request.is_query;
+        let reads = self.effect == Effect::Reads && !request.is_read_only;
         match request.method.as_str() {
             "POST" | "PUT" | "PATCH" | "DELETE" if reads => {
                 Err(Error::new(format!("an action that only reads cannot send {}", request.method)))
@@ -234,7 +236,7 @@ impl Call {
     }
 }
 
-impl Drop for Recorder<'_> {
+impl Drop for RequestRecorder<'_> {
     fn drop(&mut self) {
         let (method, url) = (std::mem::take(&mut self.method), std::mem::take(&mut self.url));
         self.call.trace(Trace::Request { method, url, status: self.status });
@@ -250,7 +252,7 @@ fn headers_of(request: &Request) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-/// The value is never quoted: it may be the token.
+/// The error never quotes the value, which may be the token.
 pub(super) fn header_of(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     let parsed = name.parse().ok().filter(|name: &HeaderName| !RESERVED.contains(&name.as_str()));
     let name =
@@ -261,10 +263,13 @@ pub(super) fn header_of(name: &str, value: &str) -> Result<(HeaderName, HeaderVa
     }
 }
 
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| {
+pub(super) async fn with_timeout<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let timed_out = |_| {
         Error::new(format!("no answer in {} s", limit.as_secs()))
             .fix("try again, but look first whether a write has happened all the same")
     };
-    tokio::time::timeout(limit, work).await.map_err(late)?
+    tokio::time::timeout(limit, work).await.map_err(timed_out)?
 }

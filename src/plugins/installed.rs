@@ -1,4 +1,4 @@
-//! A plugin with its settings, and the one path of its calls: schema, gate, broker, audit.
+//! A plugin with its settings, and the one path of its calls: schema, gate, credential, audit.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::credential::Broker;
+use super::credential::CredentialSource;
 use super::params::Schema;
-use super::{Action, Call, Descriptor, Effect, Plugin, Work};
+use super::{Action, Call, Effect, Plugin, Work};
 use crate::base::config::{PluginEntry, namespace};
 use crate::base::error::{Error, Result};
 use crate::base::store::Trace;
@@ -18,18 +18,19 @@ use crate::gate::{BoxContext, Decision, PluginUse, Purpose, Request};
 use crate::launch::BoxGate;
 use crate::launch::tools::Failure;
 use crate::network::Dialer;
+use crate::secrets::redact::redacted;
 
 const DEFAULT_DOWNLOAD_MIB: u64 = 100;
 const MAX_DOWNLOAD_MIB: u64 = 2048;
 const MAX_RESULT_CHARACTERS: usize = 60_000;
-/// Models take 64 characters, and agents put `mcp__boxgate__` in front.
+/// Models accept tool names of 64 characters, and agents put `mcp__boxgate__` in front.
 pub(super) const MAX_TOOL_NAME: usize = 50;
-const FAREWELL: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE: &str = "probe";
 const POLL: &str = "poll";
 
 pub struct Installed {
-    /// Its name in the settings, which may differ from its own.
+    /// The name in the settings, which may differ from the descriptor's.
     pub name: String,
     pub plugin: Box<dyn Plugin>,
     pub entry: PluginEntry,
@@ -39,14 +40,14 @@ pub struct Installed {
     pub variables: BTreeMap<String, String>,
     /// One for each action.
     schemas: Vec<Schema>,
-    broker: Broker,
+    credentials: CredentialSource,
     dialer: Rc<Dialer>,
 }
 
-pub struct Done {
+pub struct ActionOutput {
     /// For the model.
     pub text: String,
-    /// After an action that writes, the tasks that it says it changed.
+    /// The tasks that the action reported changing. `None` if the action only reads.
     pub touched: Option<Vec<String>>,
 }
 
@@ -61,11 +62,9 @@ impl Installed {
         let (secrets, prefix) = (&context.settings.plugin_secrets, namespace(name));
         let is_foreign = |name: &&String| !name.starts_with(&prefix) || secrets.contains(*name);
         if let Some(variable) = descriptor.variables.iter().find(is_foreign) {
-            return Err(Error::usage(format!(
-                "it may not read the variable {}",
-                text::one_line(variable)
-            ))
-            .fix(format!("a plugin reads only {prefix}*, and no token or webhook secret")));
+            let what = format!("it may not read the variable {}", text::one_line(variable));
+            let fix = format!("a plugin reads only {prefix}*, and no token or webhook secret");
+            return Err(Error::usage(what).fix(fix));
         }
         if !(1..=MAX_DOWNLOAD_MIB).contains(&entry.max_download_mib.unwrap_or(1)) {
             return Err(Error::usage(format!(
@@ -73,7 +72,7 @@ impl Installed {
             )));
         }
         let schema = |(nth, action): (usize, &Action)| {
-            check_action(name, action, descriptor, &plugin.actions()[..nth])
+            check_action(name, action, &descriptor.scopes, &plugin.actions()[..nth])
                 .and_then(|()| Schema::new(&action.params))
                 .map_err(|error| {
                     error.within(format_args!("the action {}", text::one_line(&action.name)))
@@ -85,8 +84,9 @@ impl Installed {
             (Some(fix), setup) if !setup.is_empty() => error.clone().fix(format!("{fix}. {setup}")),
             _ => error,
         };
-        let broker = Broker::new(name, entry, descriptor, context).map_err(with_setup)?;
-        let dialer = Dialer::from_env(|variable| match (variable, &broker.ca) {
+        let credentials =
+            CredentialSource::new(name, entry, descriptor, context).map_err(with_setup)?;
+        let dialer = Dialer::from_env(|variable| match (variable, &credentials.ca) {
             ("NODE_EXTRA_CA_CERTS", Some(ca)) => ca.to_str().map(str::to_owned),
             _ => std::env::var(variable).ok(),
         })?;
@@ -96,17 +96,17 @@ impl Installed {
         Ok(Self {
             name: name.into(),
             entry: entry.clone(),
-            scopes: chosen("scope", entry.scopes.as_ref(), &descriptor.scopes)?,
-            kinds: chosen("kind of work", entry.work.as_ref(), &kinds)?,
+            scopes: select_known("scope", entry.scopes.as_ref(), &descriptor.scopes)?,
+            kinds: select_known("kind of work", entry.work.as_ref(), &kinds)?,
             variables: descriptor.variables.iter().filter_map(value).collect(),
             schemas,
-            broker,
+            credentials,
             dialer: Rc::new(dialer),
             plugin,
         })
     }
 
-    /// The actions that the scopes and the capabilities leave.
+    /// The actions that both the scopes and the capabilities allow.
     pub fn granted<'a>(&'a self, context: &'a BoxContext) -> impl Iterator<Item = &'a Action> {
         self.plugin.actions().iter().filter(|action| {
             self.scopes.contains(&action.scope)
@@ -119,16 +119,13 @@ impl Installed {
         name: &str,
         params: Value,
         box_gate: &Rc<BoxGate>,
-    ) -> Result<Done, Failure> {
+    ) -> Result<ActionOutput, Failure> {
         let mut actions = self.plugin.actions().iter().zip(&self.schemas);
         let (action, schema) =
             actions.find(|(action, _)| action.name == name).ok_or_else(|| {
-                Error::usage(format!(
-                    "the plugin {} has no action {}",
-                    self.name,
-                    text::one_line(name)
-                ))
-                .fix("`boxgate plugin list` shows the actions")
+                let (plugin, name) = (&self.name, text::one_line(name));
+                Error::usage(format!("the plugin {plugin} has no action {name}"))
+                    .fix("`boxgate plugin list` shows the actions")
             })?;
         let params = schema.check(params)?;
         let writes = action.effect == Effect::Writes;
@@ -137,7 +134,7 @@ impl Installed {
             purpose: if writes { Purpose::Writes } else { Purpose::Reads },
             description: action.description.clone(),
             params: params.clone(),
-            ..self.check_named(name)
+            ..self.plugin_use(name)
         });
         if !self.scopes.contains(&action.scope) {
             let refusal = (
@@ -152,19 +149,19 @@ impl Installed {
         }
         self.through_gate(request, action.effect, box_gate, async |call| {
             let text = call.masked(&self.plugin.execute(name, &params, call).await?);
-            Ok(Done {
-                text: fitted(text, name, call).await,
+            Ok(ActionOutput {
+                text: shortened_or_saved(text, name, call).await,
                 touched: writes.then(|| call.tasks.take()),
             })
         })
         .await
     }
 
-    /// As whom the token works.
+    /// Returns the account that owns the token.
     pub async fn probe(&self, box_gate: &Rc<BoxGate>) -> Result<String, Failure> {
         let missing = || Error::usage(format!("the plugin {} has no probe", self.name));
         let probe = self.plugin.probe().ok_or_else(missing)?;
-        let request = Request::plugin(self.check_named(PROBE));
+        let request = Request::plugin(self.plugin_use(PROBE));
         let ask = async |call: &Call| Ok(call.masked(probe.identity(call).await?.trim()));
         self.through_gate(request, Effect::Reads, box_gate, ask).await
     }
@@ -172,38 +169,38 @@ impl Installed {
     pub async fn poll(&self, kind: &str, box_gate: &Rc<BoxGate>) -> Result<Vec<Work>, Failure> {
         let Some(check) = self.plugin.work_check() else { return Ok(Vec::new()) };
         let request =
-            Request::plugin(PluginUse { target: Some(kind.into()), ..self.check_named(POLL) });
+            Request::plugin(PluginUse { target: Some(kind.into()), ..self.plugin_use(POLL) });
         self.through_gate(request, Effect::Reads, box_gate, async |call| {
-            let tame = |work: Work| Work {
+            let masked = |work: Work| Work {
                 task: call.masked(&work.task).to_lowercase(),
                 signature: call.masked(&work.signature),
                 summary: call.masked(&work.summary),
             };
-            Ok(check.check(kind, call).await?.into_iter().map(tame).collect())
+            Ok(check.check(kind, call).await?.into_iter().map(masked).collect())
         })
         .await
     }
 
     pub async fn shut_down(&self) {
-        match tokio::time::timeout(FAREWELL, self.plugin.shut_down()).await {
+        match tokio::time::timeout(SHUTDOWN_TIMEOUT, self.plugin.shut_down()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!("the plugin {} did not clean up: {error}", self.name),
             Err(_) => tracing::warn!("the plugin {} did not clean up in time", self.name),
         }
     }
 
-    fn check_named(&self, action: &str) -> PluginUse {
+    fn plugin_use(&self, action: &str) -> PluginUse {
         PluginUse {
             action: format!("{}:{action}", self.name),
             target: None,
-            at: self.broker.destination(),
+            at: self.credentials.destination(),
             purpose: Purpose::Checks,
             description: String::new(),
             params: json!({}),
         }
     }
 
-    /// No token is fetched before the gate has said yes.
+    /// Asks the gate, and only then fetches the token and runs `work`.
     async fn through_gate<T>(
         &self,
         request: Request,
@@ -215,14 +212,11 @@ impl Installed {
         box_gate.pass(&request.recorded_as(record)).await?;
         let failed = |error: Error| {
             let error = error.within(&self.name);
-            let what = crate::secrets::redact::redacted(
-                &text::shortened(&error.what, 300),
-                &box_gate.context.secrets,
-            );
+            let what = redacted(&text::shortened(&error.what, 300), &box_gate.context.secrets);
             _ = box_gate.app.store.add_trace(record, Trace::Failure { error: what });
             error
         };
-        let credential = self.broker.issue(&box_gate.context).await.map_err(failed)?;
+        let credential = self.credentials.fetch(&box_gate.context).await.map_err(failed)?;
         let second = credential.url.as_ref().and_then(|url| self.plugin.second_origin(url));
         let call = Call {
             plugin: self.name.clone(),
@@ -248,8 +242,8 @@ impl Installed {
     }
 }
 
-/// What a model should not get whole becomes a file.
-async fn fitted(text: String, action: &str, call: &Call) -> String {
+/// Saves a result that is too long for a model as a file, and returns its start.
+async fn shortened_or_saved(text: String, action: &str, call: &Call) -> String {
     if text.chars().nth(MAX_RESULT_CHARACTERS).is_none() {
         return text;
     }
@@ -264,21 +258,26 @@ pub(super) fn is_action_name(name: &str) -> bool {
         && ![PROBE, POLL].contains(&name)
 }
 
-fn check_action(plugin: &str, action: &Action, of: &Descriptor, earlier: &[Action]) -> Result<()> {
+fn check_action(
+    plugin: &str,
+    action: &Action,
+    scopes: &[String],
+    earlier: &[Action],
+) -> Result<()> {
     Err(Error::usage(if !is_action_name(&action.name) {
         format!("its name must be letters, digits, `_` or `-`, and neither {PROBE} nor {POLL}")
     } else if plugin.len() + 1 + action.name.len() > MAX_TOOL_NAME {
         format!("with the plugin's, its name is longer than {MAX_TOOL_NAME} characters")
     } else if earlier.iter().any(|other| other.name == action.name) {
         "another has the same name".into()
-    } else if !of.scopes.contains(&action.scope) {
+    } else if !scopes.contains(&action.scope) {
         "its scope is not among the plugin's".into()
     } else {
         return Ok(());
     }))
 }
 
-fn chosen(what: &str, wanted: Option<&Vec<String>>, known: &[String]) -> Result<Vec<String>> {
+fn select_known(what: &str, wanted: Option<&Vec<String>>, known: &[String]) -> Result<Vec<String>> {
     let Some(wanted) = wanted else { return Ok(known.to_vec()) };
     let wanted: Vec<_> = wanted.iter().map(|name| name.trim().to_owned()).collect();
     match wanted.iter().find(|name| !known.contains(name)) {

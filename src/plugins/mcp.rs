@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::http::within;
+use super::http::with_timeout;
 use super::installed::{MAX_TOOL_NAME, is_action_name};
 use super::params::Schema;
 use super::{Action, Call, Credential, Descriptor, Effect, Need, Pending, Plugin};
@@ -30,11 +30,11 @@ use crate::base::jsonrpc::{LenientMessage, Outgoing, RpcError, text_lines};
 use crate::base::text;
 use crate::gate::BoxContext;
 
-/// Agents wait about 30 s for a list of tools, and the other plugins are in the same list.
+/// Agents wait about 30 s for the list of tools, and a slow server delays every plugin's tools.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_TOOLS: usize = 500;
-/// What any program needs, and nothing that holds another system's token.
+/// The variables that a server inherits: what any program needs, and no other system's token.
 const INHERITED: &str = "HOME USER LOGNAME LANG LC_ALL TZ TMPDIR SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
     HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy";
 
@@ -44,7 +44,7 @@ pub struct McpPlugin {
     /// The server's own name for each action.
     tools: Vec<String>,
     launcher: Launcher,
-    /// A call takes it out, so that a cancelled call ends the server with it.
+    /// A call takes the server out while it runs, so that cancelling the call ends the server.
     idle: Mutex<Option<Server>>,
 }
 
@@ -63,12 +63,12 @@ struct Server {
     child: Child,
     _group: Group,
     credential: Credential,
-    last_words: Rc<RefCell<String>>,
+    last_stderr_line: Rc<RefCell<String>>,
     last_id: u64,
 }
 
 impl McpPlugin {
-    pub fn needs(name: &str) -> Descriptor {
+    pub fn descriptor_for(name: &str) -> Descriptor {
         Descriptor {
             name: name.into(),
             label: name.into(),
@@ -107,7 +107,7 @@ impl McpPlugin {
             let mut server = launcher.launch(credential).await?;
             server.list().await.map(|listed| (listed, server))
         };
-        let (listed, server) = within(START_TIMEOUT, listing).await?;
+        let (listed, server) = with_timeout(START_TIMEOUT, listing).await?;
         let (mut actions, mut tools) = (Vec::<Action>::new(), Vec::new());
         for tool in &listed {
             let own_name = tool["name"].as_str().unwrap_or_default();
@@ -125,21 +125,16 @@ impl McpPlugin {
                 );
             }
         }
-        Ok(Self {
-            descriptor: Self::needs(name),
-            actions,
-            tools,
-            launcher,
-            idle: Some(server).into(),
-        })
+        let descriptor = Self::descriptor_for(name);
+        Ok(Self { descriptor, actions, tools, launcher, idle: Some(server).into() })
     }
 
     async fn call_tool(&self, name: &str, arguments: &Value, call: &Call) -> Result<Value> {
         let mut idle = self.idle.lock().await;
-        let fits = |server: &mut Server| {
+        let is_reusable = |server: &mut Server| {
             server.credential == call.credential && matches!(server.child.try_wait(), Ok(None))
         };
-        let mut server = match idle.take_if(fits) {
+        let mut server = match idle.take_if(is_reusable) {
             Some(server) => server,
             None => {
                 *idle = None;
@@ -172,20 +167,18 @@ impl Plugin for McpPlugin {
         call: &'a Call,
     ) -> Pending<'a, String> {
         Box::pin(async move {
-            let mut tools = self.actions.iter().zip(&self.tools);
-            let (_, tool) = tools
-                .find(|(it, _)| it.name == action)
-                .ok_or_else(|| Error::new("no such action"))?;
-            let result = within(CALL_TIMEOUT, self.call_tool(tool, params, call)).await?;
+            let index = self.actions.iter().position(|it| it.name == action);
+            let tool = &self.tools[index.ok_or_else(|| Error::new("no such action"))?];
+            let result = with_timeout(CALL_TIMEOUT, self.call_tool(tool, params, call)).await?;
             let mut texts = Vec::new();
             for item in result["content"].as_array().into_iter().flatten() {
-                texts.push(told_of(item, call).await?);
+                texts.push(content_text(item, call).await?);
             }
-            if texts.is_empty() {
-                texts
-                    .push(result.get("structuredContent").map_or("Done.".into(), Value::to_string));
-            }
-            let text = texts.join("\n");
+            let text = if texts.is_empty() {
+                result.get("structuredContent").map_or("Done.".into(), Value::to_string)
+            } else {
+                texts.join("\n")
+            };
             if result["isError"] == true { Err(Error::new(text)) } else { Ok(text) }
         })
     }
@@ -209,12 +202,9 @@ impl Launcher {
                     INHERITED.split(' ').filter_map(|name| Some((name, std::env::var_os(name)?)));
                 command.env_clear().envs(inherited).stderr(Stdio::piped());
                 let named = |suffix| format!("{}{suffix}", self.prefix);
-                command.envs(
-                    credential
-                        .url
-                        .iter()
-                        .map(|url| (named("URL"), url.as_str().trim_end_matches('/'))),
-                );
+                if let Some(url) = &credential.url {
+                    command.env(named("URL"), url.as_str().trim_end_matches('/'));
+                }
                 command.envs(credential.ca.iter().map(|ca| (named("CA"), ca)));
                 for name in [named("TOKEN"), self.token_variable.clone()] {
                     command.envs(credential.token.iter().map(|token| (&name, token)));
@@ -224,15 +214,14 @@ impl Launcher {
         let ((stdin, stdout), stderr) =
             pipes.ok_or_else(|| Error::new("its server has no pipes"))?;
 
-        // Its stderr may hold the token, so it does not go to the editor's log as it is.
-        let last_words = Rc::<RefCell<String>>::default();
-        let (kept, secrets) = (last_words.clone(), credential.secrets());
+        // The server's stderr may hold the token, so it is masked and kept from the editor's log.
+        let last_stderr_line = Rc::<RefCell<String>>::default();
+        let (kept, secrets) = (last_stderr_line.clone(), credential.secrets());
         tokio::task::spawn_local(async move {
             let mut lines = FramedRead::new(stderr, LinesCodec::new_with_max_length(64 << 10));
             while let Some(Ok(line)) = lines.next().await {
-                kept.replace(
-                    String::from_utf8_lossy(&secrets.masked(line.as_bytes())).into_owned(),
-                );
+                let masked = secrets.masked(line.as_bytes());
+                kept.replace(String::from_utf8_lossy(&masked).into_owned());
             }
             _ = tokio::io::copy(lines.get_mut(), &mut tokio::io::sink()).await;
         });
@@ -242,7 +231,7 @@ impl Launcher {
             child,
             _group: group,
             credential: credential.clone(),
-            last_words,
+            last_stderr_line,
             last_id: 0,
         };
         let params = mcp::InitializeParams {
@@ -297,12 +286,12 @@ impl Server {
             };
             self.send(|outgoing| outgoing.respond(&id, outcome)).await;
         }
-        // Time for its last words to arrive.
+        // Gives the server's last line of stderr time to arrive.
         _ = timeout(Duration::from_secs(1), self.child.wait()).await;
         _ = self.child.kill().await;
         tokio::task::yield_now().await;
-        let said = text::shortened(&text::one_line(&self.last_words.borrow()), 300);
-        Err(Error::new(format!("its server ended without an answer; it last printed `{said}`")))
+        let printed = text::shortened(&text::one_line(&self.last_stderr_line.borrow()), 300);
+        Err(Error::new(format!("its server ended without an answer; it last printed `{printed}`")))
     }
 }
 
@@ -318,8 +307,9 @@ fn action_of(tool: &Value, name: &str) -> Action {
     }
 }
 
-/// Pictures and sound become artifacts, and other binary content a file.
-async fn told_of(item: &Value, call: &Call) -> Result<String> {
+/// The text for one item of a tool's result. Images and audio become artifacts, and other binary
+/// content becomes a file.
+async fn content_text(item: &Value, call: &Call) -> Result<String> {
     let decoded = |data: &str| BASE64_STANDARD.decode(data).context("its server sent bad Base64");
     let resource = &item["resource"];
     if let Some(text) = item["text"].as_str().or(resource["text"].as_str()) {

@@ -1,7 +1,7 @@
 //! Plugins act on outside systems for the agent, on the host, one gated action at a time.
 //!
-//! Most need no Rust: see `docs/reference/plugins.md`. A compiled one implements [`Plugin`], and comes in a
-//! program of its own that calls [`main_with`](crate::main_with), as `examples/own_plugin.rs` does.
+//! Most need no Rust: see `docs/reference/plugins.md`. A compiled plugin implements [`Plugin`], and
+//! comes in a program that calls [`main_with`](crate::main_with), as `examples/own_plugin.rs` does.
 
 mod boxes;
 mod call;

@@ -23,11 +23,12 @@ impl Schema {
         let (mut compiler, mut compiled) = (Compiler::new(), Schemas::new());
         // With no scheme registered, a `$ref` can load no file and no URL.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let faulty = |error: CompileError| {
-            Error::usage(format!("its params are no JSON Schema: {}", flat(&format!("{error:#}"))))
+        let invalid = |error: CompileError| {
+            let reason = condensed(&format!("{error:#}"));
+            Error::usage(format!("its params are no JSON Schema: {reason}"))
         };
-        compiler.add_resource(LOCATION, schema.clone()).map_err(faulty)?;
-        let index = compiler.compile(LOCATION, &mut compiled).map_err(faulty)?;
+        compiler.add_resource(LOCATION, schema.clone()).map_err(invalid)?;
+        let index = compiler.compile(LOCATION, &mut compiled).map_err(invalid)?;
         let properties = schema["properties"].as_object().into_iter().flatten();
         let defaults = properties
             .filter(|(_, property)| !property["default"].is_null())
@@ -35,24 +36,23 @@ impl Schema {
         Ok(Self { compiled, index, defaults: defaults.collect() })
     }
 
-    /// With the defaults filled in, so that the gate and the dialog see what will be sent.
+    /// Returns `params` with defaults filled in, so that the gate and the dialog see what is sent.
     pub fn check(&self, mut params: Value) -> Result<Value> {
         if params.to_string().len() > MAX_BYTES {
             return Err(Error::usage("the parameters are larger than 1 MiB"));
         }
         if let Err(error) = self.compiled.validate(&params, self.index) {
             let causes: Vec<_> = error.causes.iter().take(5).map(ToString::to_string).collect();
-            return Err(Error::usage(format!(
-                "the parameters do not fit: {}",
-                flat(&causes.join("; "))
-            ))
-            .fix("follow the action's schema"));
+            let what = format!("the parameters do not fit: {}", condensed(&causes.join("; ")));
+            return Err(Error::usage(what).fix("follow the action's schema"));
         }
         if let Value::Object(given) = &mut params {
-            // Some models write 7.0, which is an integer to a schema and no ticket's number in a path.
+            // Some models write 7.0 for 7, which passes the schema but is no valid id in a path.
             for value in given.values_mut().filter(|value| value.is_f64()) {
                 let whole = value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15);
-                whole.into_iter().for_each(|whole| *value = json!(whole as i64));
+                if let Some(whole) = whole {
+                    *value = json!(whole as i64);
+                }
             }
             for (name, default) in &self.defaults {
                 given.entry(name).or_insert_with(|| default.clone());
@@ -62,7 +62,8 @@ impl Schema {
     }
 }
 
-/// Refuses what it does not name, unless it says otherwise: a misspelled parameter would be lost.
+/// Makes a schema refuse unknown parameters unless it says otherwise, so that a misspelled one is
+/// not silently lost.
 pub fn closed(schema: Option<Value>) -> Value {
     let mut schema = schema.unwrap_or(json!({ "type": "object", "properties": {} }));
     if let Value::Object(keywords) = &mut schema {
@@ -71,6 +72,11 @@ pub fn closed(schema: Option<Value>) -> Value {
     schema
 }
 
-fn flat(message: &str) -> String {
+/// The names of a schema's parameters.
+pub fn names(schema: &Value) -> Vec<&str> {
+    schema["properties"].as_object().into_iter().flatten().map(|(name, _)| &**name).collect()
+}
+
+fn condensed(message: &str) -> String {
     text::shortened(&message.split_whitespace().collect::<Vec<_>>().join(" "), 600)
 }

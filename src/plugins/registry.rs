@@ -1,11 +1,11 @@
-//! The plugins that one box has. This is the only list of them.
+//! Loads the plugins that the settings name, for one box.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use futures_util::future::join_all;
 
-use super::credential::Broker;
+use super::credential::CredentialSource;
 use super::github::GitHub;
 use super::installed::Installed;
 use super::manifest::Manifest;
@@ -18,7 +18,7 @@ use crate::base::host::Trail;
 use crate::base::text;
 use crate::gate::BoxContext;
 
-/// Makes a compiled plugin. It is called only where the settings have a plugin.
+/// Makes a compiled plugin. It is called only if the settings name some plugin.
 pub type Maker = fn() -> Box<dyn Plugin>;
 
 const BUILT_IN: [Maker; 2] = [|| Box::new(GitHub::new()), || Box::new(Manifest::gitea())];
@@ -30,7 +30,7 @@ pub struct Registry(pub Vec<Slot>);
 pub struct Slot {
     pub name: String,
     pub kind: &'static str,
-    /// A plugin that is broken costs only itself.
+    /// A plugin that fails to load does not affect the others.
     pub plugin: Result<Installed>,
 }
 
@@ -44,10 +44,10 @@ pub fn compiled() -> impl Iterator<Item = Box<dyn Plugin>> {
 
 impl Registry {
     pub async fn load(context: &BoxContext) -> Self {
-        Self::load_those(context, |_| true).await
+        Self::load_matching(context, |_| true).await
     }
 
-    pub async fn load_those(context: &BoxContext, is_wanted: impl Fn(&str) -> bool) -> Self {
+    pub async fn load_matching(context: &BoxContext, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut entries = context.settings.plugins.clone();
         entries.retain(|name, _| is_wanted(name));
         let mut ordered = Vec::new();
@@ -107,18 +107,19 @@ async fn install(
     compiled: Option<Box<dyn Plugin>>,
     context: &BoxContext,
 ) -> Result<Installed> {
-    // With no `_` in it, a tool's name says whose it is.
+    // A tool is named `PLUGIN_ACTION`, so a plugin's name must have no `_`.
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if !(1..=24).contains(&name.len()) || !name.chars().all(is_plain) || name.starts_with('-') {
         return Err(Error::usage("its name is not 1 to 24 lower-case letters, digits or `-`")
             .fix("rename its table"));
     }
     let plugin: Box<dyn Plugin> = match (&entry.manifest, &entry.wasm, &entry.mcp) {
-        (Some(path), None, None) => Box::new(Manifest::load(&own_file(path, context)?)?),
-        (None, Some(path), None) => Box::new(WasmPlugin::load(own_file(path, context)?).await?),
+        (Some(path), None, None) => Box::new(Manifest::load(&trusted_file(path, context)?)?),
+        (None, Some(path), None) => Box::new(WasmPlugin::load(trusted_file(path, context)?).await?),
         (None, None, Some(argv)) => {
-            let broker = Broker::new(name, entry, &McpPlugin::needs(name), context)?;
-            let credential = broker.issue(context).await?;
+            let credentials =
+                CredentialSource::new(name, entry, &McpPlugin::descriptor_for(name), context)?;
+            let credential = credentials.fetch(context).await?;
             Box::new(McpPlugin::start(name, entry, argv, &credential, context).await?)
         }
         (None, None, None) => compiled.ok_or_else(|| {
@@ -133,8 +134,9 @@ async fn install(
     Installed::new(name, entry, plugin, context)
 }
 
-/// What a plugin is made of decides where its token goes, so no box may have had a hand in it.
-pub(super) fn own_file(path: &Path, context: &BoxContext) -> Result<PathBuf> {
+/// Resolves a manifest, module or CA file, and refuses one that a box could have written or
+/// redirected. These files decide where the plugin's token goes.
+pub(super) fn trusted_file(path: &Path, context: &BoxContext) -> Result<PathBuf> {
     // No box sees boxgate's own folder, even where a workspace holds it.
     let is_written = |path: &PathBuf| {
         context.box_writable.holds(path) && !path.starts_with(&context.directories.config)

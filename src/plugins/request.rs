@@ -1,4 +1,5 @@
-//! A request to a plugin's own system, in which text stays text, and its response.
+//! A request to a plugin's own system, and its response. Values are escaped, so that none can
+//! change the structure of the URL.
 
 use hyper::body::Bytes;
 use hyper::header::HeaderMap;
@@ -18,17 +19,17 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 #[must_use]
 pub struct Request {
     pub(super) method: String,
-    /// In place of the plugin's URL.
+    /// Replaces the plugin's URL, if set.
     base: Option<Url>,
     segments: Vec<String>,
     query: Vec<(String, String)>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: Bytes,
     pub(super) auth: Option<Auth>,
-    pub(super) is_query: bool,
+    pub(super) is_read_only: bool,
 }
 
-/// An answer of any status, with the token masked.
+/// A response of any status, with the token masked.
 #[derive(Debug, Clone)]
 pub struct Response {
     /// The HTTP status.
@@ -40,7 +41,7 @@ pub struct Response {
 }
 
 impl Request {
-    /// To a path below the plugin's URL. Each segment is escaped, and stays one segment.
+    /// A request to a path below the plugin's URL. Each segment is escaped, and stays one segment.
     pub fn new(method: &str, segments: impl IntoIterator<Item: Into<String>>) -> Self {
         Self {
             method: method.to_uppercase(),
@@ -50,11 +51,11 @@ impl Request {
             headers: Vec::new(),
             body: Bytes::new(),
             auth: None,
-            is_query: false,
+            is_read_only: false,
         }
     }
 
-    /// Below another URL of the plugin's own system, such as the link to a next page.
+    /// Starts from another URL of the plugin's own system, such as the link to a next page.
     pub fn below(self, base: Url) -> Self {
         Self { base: Some(base), ..self }
     }
@@ -81,18 +82,18 @@ impl Request {
         self.body("application/json", body.to_string())
     }
 
-    /// Carries the token otherwise than the descriptor says.
+    /// Sends the token in another way than the descriptor's `auth`.
     pub fn auth(self, auth: Auth) -> Self {
         Self { auth: Some(auth), ..self }
     }
 
-    /// Vouches that it changes nothing, whatever its method, as with a search by `POST`.
+    /// Declares that the request changes nothing, whatever its method, as with a search by `POST`.
     pub fn only_reads(self) -> Self {
-        Self { is_query: true, ..self }
+        Self { is_read_only: true, ..self }
     }
 
-    pub(super) fn url(&self, plugins: &Url) -> Result<Url> {
-        let mut url = self.base.as_ref().unwrap_or(plugins).clone();
+    pub(super) fn url(&self, plugin_url: &Url) -> Result<Url> {
+        let mut url = self.base.as_ref().unwrap_or(plugin_url).clone();
         let mut path = url.path().to_owned();
         for (nth, segment) in (1..).zip(&self.segments) {
             // Some servers decode a slash before they resolve the dots beside it.
@@ -113,7 +114,7 @@ impl Request {
 }
 
 impl Response {
-    /// A header that is text.
+    /// The header's value, if it is present and is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -132,8 +133,8 @@ impl Response {
     /// Makes an error of any status but 2xx.
     pub fn success(self) -> Result<Self> {
         let what = || {
-            let said = text::shortened(self.text().trim(), 1000);
-            Error::new(format!("the system answered {}: {said}", self.status))
+            let body = text::shortened(self.text().trim(), 1000);
+            Error::new(format!("the system answered {}: {body}", self.status))
         };
         match self.status {
             200..300 => Ok(self),

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::files::{base_name, place, prune};
+use super::files::{base_name, persist_unique, prune};
 use super::manifest::Manifest;
 use super::manifest::template::{JsonTemplate, Template, pick};
 use super::params::Schema;
@@ -118,7 +118,7 @@ fn a_schema_fills_defaults_and_loads_nothing() {
 
 #[test]
 fn a_faulty_manifest_says_what_is_wrong() {
-    for (action, more, complaint) in [
+    for (action, more, expected) in [
         (r#""path": "/a/{id}""#, "", "nothing fills {id}"),
         (r#""path": "/a/{token}""#, "", "nothing fills {token}"),
         (r#""path": "/a/{""#, "", "stray brace"),
@@ -132,7 +132,7 @@ fn a_faulty_manifest_says_what_is_wrong() {
             r#"{{ "name": "t", {more} "actions": {{ "get": {{ "description": "d", "scope": "read", {action} }} }} }}"#
         );
         let error = Manifest::parse(&text).err().unwrap();
-        assert!(error.what.contains(complaint), "{error}");
+        assert!(error.what.contains(expected), "{error}");
     }
     let deep =
         format!(r#"{{ /**/ "name": "t", "actions": {{ "a": {{ "body": {} "#, "[".repeat(100_000));
@@ -151,7 +151,7 @@ fn a_taken_name_gets_a_counter_unless_the_content_is_the_same() {
     let names = ["one", "two", "one", "two", "six"].map(|content| {
         let mut file = tempfile::NamedTempFile::new_in(&folder).unwrap();
         file.write_all(content.as_bytes()).unwrap();
-        place(file, folder.path(), "a.txt").unwrap().file_name().unwrap().to_owned()
+        persist_unique(file, folder.path(), "a.txt").unwrap().file_name().unwrap().to_owned()
     });
     assert_eq!(names, ["a.txt", "a-2.txt", "a.txt", "a-2.txt", "a-3.txt"]);
     assert_eq!(folder.path().read_dir().unwrap().count(), 3);
@@ -203,7 +203,7 @@ async fn a_module_is_bounded_and_reaches_nothing_else() {
     assert_eq!(run_module(output, &format!("{greet} (i32.const 1)")).await, Err("hi".into()));
     let busy =
         "(loop (memory.fill (i32.const 0) (i32.const 0) (i32.const 65536)) (br 0)) (i32.const 0)";
-    for (imports, body, complaint) in [
+    for (imports, body, expected) in [
         ("", busy, "out of fuel"),
         (output, &format!("(loop {greet} (br 0)) (i32.const 0)"), "out of fuel"),
         ("", "(memory.grow (i32.const 1024))", "64 MiB"),
@@ -216,6 +216,6 @@ async fn a_module_is_bounded_and_reaches_nothing_else() {
         ),
     ] {
         let error = run_module(imports, body).await.unwrap_err();
-        assert!(error.contains(complaint), "{body}: {error}");
+        assert!(error.contains(expected), "{body}: {error}");
     }
 }

@@ -18,52 +18,52 @@ use crate::launch::tools::{Failure, Tool, Toolbox};
 
 #[derive(Default)]
 pub struct Plugins {
-    boxes: RefCell<Vec<Rc<OfBox>>>,
-    /// Kept only where someone reads it.
-    writes: Option<RefCell<Vec<Write>>>,
+    boxes: RefCell<Vec<Rc<BoxPlugins>>>,
+    /// Recorded only for `boxgate watch`, since nothing else would ever drain it.
+    writes: Option<RefCell<Vec<RecordedWrite>>>,
 }
 
 /// A successful action that writes.
-pub struct Write {
+pub struct RecordedWrite {
     pub plugin: String,
     pub tasks: Vec<String>,
 }
 
-/// A box's plugins are loaded when its agent first asks, and go with the box.
-struct OfBox {
+/// One box's plugins. They are loaded when its agent first asks, and shut down after it ends.
+#[derive(Default)]
+struct BoxPlugins {
     settings: Weak<Settings>,
     registry: OnceCell<Registry>,
     has_reported: Cell<bool>,
 }
 
 impl Plugins {
-    pub fn noting_writes() -> Self {
+    pub fn recording_writes() -> Self {
         Self { writes: Some(RefCell::default()), ..Self::default() }
     }
 
-    pub fn take_writes(&self) -> Vec<Write> {
+    pub fn take_writes(&self) -> Vec<RecordedWrite> {
         self.writes.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
-    async fn of(&self, context: &BoxContext) -> Rc<OfBox> {
-        self.retire(|of| of.settings.strong_count() == 0).await;
+    async fn for_box(&self, context: &BoxContext) -> Rc<BoxPlugins> {
+        self.shut_down_where(|it| it.settings.strong_count() == 0).await;
         let settings = Arc::downgrade(&context.settings);
         let mut boxes = self.boxes.borrow_mut();
-        boxes.iter().find(|of| of.settings.ptr_eq(&settings)).cloned().unwrap_or_else(|| {
-            let new =
-                Rc::new(OfBox { settings, registry: OnceCell::new(), has_reported: false.into() });
+        boxes.iter().find(|it| it.settings.ptr_eq(&settings)).cloned().unwrap_or_else(|| {
+            let new = Rc::new(BoxPlugins { settings, ..BoxPlugins::default() });
             boxes.push(new.clone());
             new
         })
     }
 
-    async fn retire(&self, is_over: impl Fn(&OfBox) -> bool) {
-        let over: Vec<_> = self.boxes.borrow_mut().extract_if(.., |of| is_over(of)).collect();
-        join_all(over.iter().flat_map(|of| of.registry.get()).map(Registry::shut_down)).await;
+    async fn shut_down_where(&self, has_ended: impl Fn(&BoxPlugins) -> bool) {
+        let ended: Vec<_> = self.boxes.borrow_mut().extract_if(.., |it| has_ended(it)).collect();
+        join_all(ended.iter().flat_map(|it| it.registry.get()).map(Registry::shut_down)).await;
     }
 }
 
-impl OfBox {
+impl BoxPlugins {
     async fn registry(&self, context: &BoxContext) -> &Registry {
         self.registry.get_or_init(|| Registry::load(context)).await
     }
@@ -76,8 +76,8 @@ impl Toolbox for Plugins {
 
     fn instructions<'a>(&'a self, context: &'a BoxContext) -> LocalBoxFuture<'a, Vec<String>> {
         Box::pin(async {
-            let of_box = self.of(context).await;
-            let offered = of_box.registry(context).await.working();
+            let plugins = self.for_box(context).await;
+            let offered = plugins.registry(context).await.working();
             offered
                 .filter(|it| it.granted(context).next().is_some())
                 .map(|it| format!("Tools named {}_*: {}", it.name, it.plugin.describe(&it.scopes)))
@@ -91,10 +91,12 @@ impl Toolbox for Plugins {
         prompter: &'a dyn Asker,
     ) -> LocalBoxFuture<'a, Vec<Tool>> {
         Box::pin(async {
-            let of_box = self.of(context).await;
-            let registry = of_box.registry(context).await;
-            if !of_box.has_reported.replace(true) {
-                registry.broken().for_each(|error| prompter.tell(notice(&error)));
+            let plugins = self.for_box(context).await;
+            let registry = plugins.registry(context).await;
+            if !plugins.has_reported.replace(true) {
+                for error in registry.broken() {
+                    prompter.tell(notice(&error));
+                }
             }
             let mut tools = Vec::new();
             for installed in registry.working() {
@@ -117,18 +119,18 @@ impl Toolbox for Plugins {
     ) -> LocalBoxFuture<'a, Result<String, Failure>> {
         Box::pin(async move {
             let (plugin, action) = name.split_once('_').unwrap_or_default();
-            let of_box = self.of(&caller.context).await;
-            let installed = of_box.registry(&caller.context).await.get(plugin)?;
-            let done = installed.call(action, arguments, caller).await?;
-            if let Some((writes, tasks)) = self.writes.as_ref().zip(done.touched) {
-                writes.borrow_mut().push(Write { plugin: plugin.into(), tasks });
+            let plugins = self.for_box(&caller.context).await;
+            let installed = plugins.registry(&caller.context).await.get(plugin)?;
+            let output = installed.call(action, arguments, caller).await?;
+            if let Some((writes, tasks)) = self.writes.as_ref().zip(output.touched) {
+                writes.borrow_mut().push(RecordedWrite { plugin: plugin.into(), tasks });
             }
-            Ok(done.text)
+            Ok(output.text)
         })
     }
 
     fn shut_down(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(self.retire(|_| true))
+        Box::pin(self.shut_down_where(|_| true))
     }
 }
 

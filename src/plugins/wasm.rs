@@ -12,8 +12,8 @@ use wasmi::{
     TrapCode,
 };
 
+use super::manifest::check_placeholders;
 use super::manifest::format::File;
-use super::manifest::only_names;
 use super::manifest::template::{Template, as_text, find};
 use super::{Action, Call, Descriptor, Effect, Pending, Plugin, Probe, Request, Response, params};
 use crate::base::error::{Context, Error, Result};
@@ -27,7 +27,7 @@ const MAX_MEMORY_BYTES: usize = 64 << 20;
 const MAX_TEXT_BYTES: usize = 8 << 20;
 /// About one unit for each instruction.
 const FUEL: u64 = 200_000_000;
-/// For each call of the host, besides one unit for each byte, so that those cannot go on for ever.
+/// The fuel that each host call costs, besides one unit a byte, so that host calls are bounded too.
 const HOST_CALL_FUEL: u64 = 2000;
 
 pub struct WasmPlugin {
@@ -51,7 +51,7 @@ struct Export {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wanted {
+struct ModuleRequest {
     method: String,
     path: Vec<Value>,
     #[serde(default)]
@@ -59,16 +59,17 @@ struct Wanted {
     body: Option<Value>,
 }
 
-type Errand = (Request, oneshot::Sender<Result<Response>>);
+/// A request from the module's thread, and where to send the response.
+type HttpJob = (Request, oneshot::Sender<Result<Response>>);
 
-struct State {
+struct HostState {
     limits: StoreLimits,
-    /// `params`, `env`, and after a request `reply`.
+    /// What `get` can read: `params`, `env`, and after a request `reply`.
     values: Value,
-    /// What `take` copies.
-    ready: Vec<u8>,
+    /// The result of the last `get`, which `take` copies into the module's memory.
+    pending: Vec<u8>,
     output: Vec<u8>,
-    errands: mpsc::Sender<Errand>,
+    http_jobs: mpsc::Sender<HttpJob>,
 }
 
 impl WasmPlugin {
@@ -98,11 +99,8 @@ impl WasmPlugin {
         if let Some(import) =
             module.imports().find(|it| it.module() != NAME || !provided.contains(&it.name()))
         {
-            let what = format!(
-                "it imports {}.{}, which boxgate does not give",
-                import.module(),
-                import.name()
-            );
+            let (from, name) = (import.module(), import.name());
+            let what = format!("it imports {from}.{name}, which boxgate does not give");
             return Err(Error::usage(text::one_line(&what)).fix("build it without WASI"));
         }
         let mut actions = Vec::new();
@@ -111,36 +109,30 @@ impl WasmPlugin {
                 return Err(Error::usage(format!("it exports no function {name:?}")));
             }
             let params = params::closed(export.params.clone());
-            let declared = params["properties"].as_object().into_iter().flatten();
-            let declared: Vec<_> = declared.map(|(name, _)| name.as_str()).collect();
-            only_names(export.subject.iter().chain(&export.task), &declared)?;
+            check_placeholders(export.subject.iter().chain(&export.task), &params::names(&params))?;
             let (description, scope) = (export.description.clone(), export.scope.clone());
-            actions.push(Action {
-                name: name.clone(),
-                description,
-                scope,
-                effect: export.effect,
-                params,
-            });
+            let (name, effect) = (name.clone(), export.effect);
+            actions.push(Action { name, description, scope, effect, params });
         }
         Ok(Self { module, descriptor: file.descriptor(&actions), actions, exports: file.actions })
     }
 
-    /// If this is dropped, the instance ends at its next request or when its fuel does.
+    /// If this future is dropped, the instance ends at its next request or when its fuel runs out.
     pub(super) async fn run(
         &self,
         function: &str,
         values: Value,
         send: impl AsyncFn(Request) -> Result<Response>,
     ) -> Result<String> {
-        let (errands, mut asked) = mpsc::channel(1);
+        let (http_jobs, mut jobs) = mpsc::channel(1);
         let limits = StoreLimitsBuilder::new().memory_size(MAX_MEMORY_BYTES).memories(1);
         let limits = limits.tables(4).table_elements(100_000).trap_on_grow_failure(true).build();
-        let state = State { limits, values, ready: Vec::new(), output: Vec::new(), errands };
+        let state =
+            HostState { limits, values, pending: Vec::new(), output: Vec::new(), http_jobs };
         let (module, function) = (self.module.clone(), function.to_owned());
         let running = tokio::task::spawn_blocking(move || instantiate(&module, &function, state));
-        while let Some((request, answer)) = asked.recv().await {
-            _ = answer.send(send(request).await);
+        while let Some((request, sender)) = jobs.recv().await {
+            _ = sender.send(send(request).await);
         }
         match running.await.context("the module failed")? {
             Ok((0, output)) => Ok(output),
@@ -166,7 +158,7 @@ impl Plugin for WasmPlugin {
     }
 
     fn subject(&self, action: &str, params: &Value) -> Option<String> {
-        Some(self.exports.get(action)?.subject.as_ref()?.fill_loosely(params))
+        Some(self.exports.get(action)?.subject.as_ref()?.fill_or_blank(params))
     }
 
     fn execute<'a>(
@@ -178,9 +170,11 @@ impl Plugin for WasmPlugin {
         Box::pin(async move {
             let values = json!({ "params": params, "env": call.variables });
             let output = self.run(action, values, async |request| call.send(request).await).await?;
-            let task =
-                self.exports.get(action).and_then(|export| export.task.as_ref()?.fill(params));
-            task.inspect(|task| call.touched(task));
+            if let Some(task) =
+                self.exports.get(action).and_then(|it| it.task.as_ref()?.fill(params))
+            {
+                call.touched(&task);
+            }
             Ok(output)
         })
     }
@@ -202,7 +196,7 @@ impl Probe for WasmPlugin {
 
 type Trap = wasmi::Error;
 
-fn instantiate(module: &Module, function: &str, state: State) -> Result<(i32, String), Trap> {
+fn instantiate(module: &Module, function: &str, state: HostState) -> Result<(i32, String), Trap> {
     let mut store = Store::new(module.engine(), state);
     store.limiter(|state| &mut state.limits);
     store.set_fuel(FUEL)?;
@@ -211,33 +205,37 @@ fn instantiate(module: &Module, function: &str, state: State) -> Result<(i32, St
     Ok((status, String::from_utf8_lossy(&store.data().output).into_owned()))
 }
 
-fn link(engine: &Engine) -> Result<Linker<State>, Trap> {
+fn link(engine: &Engine) -> Result<Linker<HostState>, Trap> {
     let mut linker = Linker::new(engine);
-    linker.func_wrap(NAME, "get", |mut caller: Caller<State>, at: u32, length: u32| {
+    linker.func_wrap(NAME, "get", |mut caller: Caller<HostState>, at: u32, length: u32| {
         let path = String::from_utf8_lossy(&read(&mut caller, at, length)?).into_owned();
         let json = find(&caller.data().values, &path).unwrap_or(&Value::Null).to_string();
         charge(&mut caller, json.len())?;
-        caller.data_mut().ready = json.into_bytes();
-        Ok::<_, Trap>(caller.data().ready.len() as u32)
+        caller.data_mut().pending = json.into_bytes();
+        Ok::<_, Trap>(caller.data().pending.len() as u32)
     })?;
-    linker.func_wrap(NAME, "take", |mut caller: Caller<State>, at: u32| {
-        let ready = std::mem::take(&mut caller.data_mut().ready);
-        charge(&mut caller, ready.len())?;
-        Ok::<_, Trap>(memory(&caller)?.write(&mut caller, at as usize, &ready)?)
+    linker.func_wrap(NAME, "take", |mut caller: Caller<HostState>, at: u32| {
+        let pending = std::mem::take(&mut caller.data_mut().pending);
+        charge(&mut caller, pending.len())?;
+        Ok::<_, Trap>(memory(&caller)?.write(&mut caller, at as usize, &pending)?)
     })?;
-    linker.func_wrap(NAME, "http", |mut caller: Caller<State>, at: u32, length: u32| {
-        let wanted: Wanted = serde_json::from_slice(&read(&mut caller, at, length)?)
+    linker.func_wrap(NAME, "http", |mut caller: Caller<HostState>, at: u32, length: u32| {
+        let parsed: ModuleRequest = serde_json::from_slice(&read(&mut caller, at, length)?)
             .map_err(|error| Trap::new(format!("its request is malformed: {error}")))?;
-        let (answer, answered) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         let cancelled = || Trap::new("the call was cancelled");
-        caller.data().errands.blocking_send((wanted.request(), answer)).map_err(|_| cancelled())?;
-        let response = answered.blocking_recv().map_err(|_| cancelled())?;
+        caller
+            .data()
+            .http_jobs
+            .blocking_send((parsed.request(), sender))
+            .map_err(|_| cancelled())?;
+        let response = receiver.blocking_recv().map_err(|_| cancelled())?;
         let response = response.map_err(|error| Trap::new(error.to_string()))?;
         caller.data_mut().values["reply"] =
             response.json().unwrap_or_else(|_| json!(response.text()));
         Ok::<_, Trap>(u32::from(response.status))
     })?;
-    linker.func_wrap(NAME, "output", |mut caller: Caller<State>, at: u32, length: u32| {
+    linker.func_wrap(NAME, "output", |mut caller: Caller<HostState>, at: u32, length: u32| {
         let text = read(&mut caller, at, length)?;
         caller.data_mut().output.extend(text);
         match caller.data().output.len() {
@@ -248,29 +246,25 @@ fn link(engine: &Engine) -> Result<Linker<State>, Trap> {
     Ok(linker)
 }
 
-fn memory(caller: &Caller<State>) -> Result<wasmi::Memory, Trap> {
+fn memory(caller: &Caller<HostState>) -> Result<wasmi::Memory, Trap> {
     let memory = caller.get_export("memory").and_then(Extern::into_memory);
     memory.ok_or_else(|| Trap::new("it exports no memory"))
 }
 
-fn read(caller: &mut Caller<State>, at: u32, length: u32) -> Result<Vec<u8>, Trap> {
+fn read(caller: &mut Caller<HostState>, at: u32, length: u32) -> Result<Vec<u8>, Trap> {
     charge(caller, length as usize)?;
-    let bytes = memory(caller)?
-        .data(&*caller)
-        .get(at as usize..)
-        .and_then(|rest| rest.get(..length as usize));
-    Ok(bytes
-        .filter(|bytes| bytes.len() <= MAX_TEXT_BYTES)
-        .ok_or(TrapCode::MemoryOutOfBounds)?
-        .to_vec())
+    let data = memory(caller)?.data(&*caller);
+    let bytes = data.get(at as usize..).and_then(|rest| rest.get(..length as usize));
+    let bytes = bytes.filter(|bytes| bytes.len() <= MAX_TEXT_BYTES);
+    Ok(bytes.ok_or(TrapCode::MemoryOutOfBounds)?.to_vec())
 }
 
-fn charge(caller: &mut Caller<State>, bytes: usize) -> Result<(), Trap> {
+fn charge(caller: &mut Caller<HostState>, bytes: usize) -> Result<(), Trap> {
     let left = caller.get_fuel()?.checked_sub(HOST_CALL_FUEL + bytes as u64);
     caller.set_fuel(left.ok_or(TrapCode::OutOfFuel)?)
 }
 
-impl Wanted {
+impl ModuleRequest {
     fn request(self) -> Request {
         let mut request = Request::new(&self.method, self.path.iter().map(as_text));
         for (name, value) in self.query.iter().filter(|(_, value)| !value.is_null()) {

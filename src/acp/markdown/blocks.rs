@@ -1,32 +1,32 @@
 //! Follows lists, quotes and fences far enough to know when text is certainly in a code block.
 //!
-//! Where parsers or their options differ, or a new document may have begun, every reading is
-//! followed. Readings merge again when they agree, as at a fence that names a language.
+//! Where parsers or their options differ, or a new document may have begun, every possible parser
+//! state is tracked. States merge again when they agree, as at a fence that names a language.
 
 use super::line::{Body, Fence, Line, MARGIN_COLUMNS, Tail};
 
-const MAX_READINGS: usize = 64;
+const MAX_STATES: usize = 64;
 const MAX_DEPTH: usize = 16;
 /// Leaves enough of a line's margin to tell what follows its containers.
 const MAX_CONTAINER_COLUMNS: usize = MARGIN_COLUMNS - 20;
 const CODE_INDENT: usize = 4;
 
-/// Every way in which the text so far may be read. Empty once a limit has been passed, and from
-/// then on nothing counts as code.
-pub(super) struct Readings {
-    current: Vec<(Reading, Line)>,
+/// Every state that a parser may be in after the text so far. Empty once a limit has been passed,
+/// and from then on nothing counts as code.
+pub(super) struct BlockStates {
+    current: Vec<(BlockState, Line)>,
     next: Successors,
 }
 
-impl Default for Readings {
+impl Default for BlockStates {
     fn default() -> Self {
-        Self { current: vec![(Reading::START, Line::EMPTY)], next: Successors::default() }
+        Self { current: vec![(BlockState::START, Line::EMPTY)], next: Successors::default() }
     }
 }
 
-impl Readings {
+impl BlockStates {
     pub(super) fn all_in_code(&self) -> bool {
-        !self.current.is_empty() && self.current.iter().all(|(reading, line)| reading.in_code(line))
+        !self.current.is_empty() && self.current.iter().all(|(state, line)| state.in_code(line))
     }
 
     pub(super) fn all_in_text(&self) -> bool {
@@ -40,16 +40,16 @@ impl Readings {
     }
 
     pub(super) fn end_line(&mut self) {
-        for (reading, mut line) in self.current.drain(..) {
+        for (state, mut line) in self.current.drain(..) {
             if line.body == Body::Overflow {
                 line.body = Body::Empty;
-                reading.read(&line, &mut self.next);
+                state.read(&line, &mut self.next);
                 line.body = Body::Text;
             }
-            reading.read(&line, &mut self.next);
+            state.read(&line, &mut self.next);
         }
         if !self.next.over_limit {
-            self.current.extend(self.next.readings.drain(..).map(|reading| (reading, Line::EMPTY)));
+            self.current.extend(self.next.states.drain(..).map(|state| (state, Line::EMPTY)));
         }
     }
 
@@ -57,13 +57,13 @@ impl Readings {
         if self.current.is_empty() {
             return;
         }
-        self.current.push((Reading::START, Line::EMPTY));
+        self.current.push((BlockState::START, Line::EMPTY));
         for index in (1..self.current.len()).rev() {
             if self.current[..index].contains(&self.current[index]) {
                 self.current.swap_remove(index);
             }
         }
-        if self.current.len() > MAX_READINGS {
+        if self.current.len() > MAX_STATES {
             self.current.clear();
         }
     }
@@ -71,22 +71,22 @@ impl Readings {
 
 #[derive(Default)]
 struct Successors {
-    readings: Vec<Reading>,
+    states: Vec<BlockState>,
     over_limit: bool,
 }
 
 impl Successors {
-    fn add(&mut self, reading: Reading, leaf: Leaf) {
-        let reading = Reading { leaf, ..reading };
-        if !self.over_limit && !self.readings.contains(&reading) {
-            self.readings.push(reading);
-            self.over_limit = self.readings.len() > MAX_READINGS;
+    fn add(&mut self, state: BlockState, leaf: Leaf) {
+        let state = BlockState { leaf, ..state };
+        if !self.over_limit && !self.states.contains(&state) {
+            self.states.push(state);
+            self.over_limit = self.states.len() > MAX_STATES;
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Reading {
+struct BlockState {
     containers: [Option<Container>; MAX_DEPTH],
     leaf: Leaf,
 }
@@ -112,7 +112,7 @@ enum Leaf {
     Metadata(u8),
 }
 
-impl Reading {
+impl BlockState {
     const START: Self = Self { containers: [None; MAX_DEPTH], leaf: Leaf::None };
 
     fn depth(&self) -> usize {
@@ -151,7 +151,7 @@ impl Reading {
             }
     }
 
-    /// Adds each reading that can follow this one after a complete line.
+    /// Adds each state that can follow this one after a complete line.
     fn read(self, line: &Line, next: &mut Successors) {
         let (depth, rest) = self.continued(line, line.body == Body::Empty);
         let inside = depth == self.depth();
@@ -170,7 +170,7 @@ impl Reading {
                     .is_some_and(|found| found == marker || (marker, found) == (b'-', b'.'));
                 return next.add(self, if closes { Leaf::None } else { Leaf::Metadata(marker) });
             }
-            // The blank line that ends such a block leaves its containers open.
+            // The blank line that ends a metadata block leaves its containers open.
             Leaf::Metadata(_) if blank => next.add(self, Leaf::None),
             Leaf::EmptyItem if blank && inside => {
                 next.add(self.truncated(depth.saturating_sub(1)), Leaf::None);
@@ -293,7 +293,7 @@ fn is_rule(text: &[u8], line: &Line) -> bool {
         && [b'-', b'*'].iter().any(|mark| marks().all(|byte| byte == mark))
 }
 
-/// The character of a line that consists of three equal ones.
+/// The repeated character, if the line is three equal characters such as `---`.
 fn metadata_marker(text: &[u8], line: &Line) -> Option<u8> {
     let (&[marker, second, third], rest) = text.split_first_chunk()?;
     ([second, third] == [marker; 2] && is_spaces(rest) && line.body == Body::Empty)

@@ -1,7 +1,8 @@
 //! Finds the characters that would complete an image or HTML that can fetch.
 //!
-//! Code spans are no shelter: until its closing backtick arrives, a span is rendered as prose.
-//! So each construct is stopped as late as possible, which spares `vec![1]` and `Vec<String>`.
+//! Code spans are screened too: until its closing backtick arrives, a span is rendered as prose.
+//! Each construct is therefore stopped as late as possible, which spares `vec![1]` and
+//! `Vec<String>`.
 //!
 //! | Stopped | At |
 //! |---|---|
@@ -16,7 +17,7 @@
 const ACTIVE_ELEMENTS: [&[u8]; 2] = [b"script", b"style"];
 const NAME_BYTES: usize = 7;
 
-/// What may be open in the current paragraph. Every doubt counts as open.
+/// The constructs that may be open in the current paragraph. In doubt, one counts as open.
 #[derive(Default)]
 pub(super) struct Inline {
     /// The two latest characters, latest first.
@@ -40,7 +41,7 @@ enum Image {
     JustClosed,
     /// A bracket may be hidden in a span or a tag, so counting them proves nothing.
     Uncounted,
-    /// As `Uncounted`, after `![[`.
+    /// Like `Uncounted`, but after `![[`.
     Wiki,
 }
 
@@ -70,7 +71,7 @@ impl Inline {
     }
 
     /// Nothing is open, and nothing was just seen that the next character could complete.
-    pub(super) fn is_at_rest(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.past_margin
             && self.line_has_text
             && (self.image, self.label, self.tag) == (Image::None, Label::None, Tag::None)
@@ -169,7 +170,7 @@ impl Tag {
     }
 }
 
-/// No rule here looks for one of these while it is at rest.
+/// Whether the character can neither start nor complete a construct while `Inline` is idle.
 pub(super) fn is_inert(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, ' ' | ',' | '.' | '\'')
 }

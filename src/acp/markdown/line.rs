@@ -1,4 +1,5 @@
-//! A summary of one line, of fixed size, that holds all that block structure depends on.
+//! A fixed-size summary of one line, with all that block structure depends on. The margin is the
+//! line's leading indentation and markers of lists and quotes.
 
 pub(super) const MARGIN_COLUMNS: usize = 80;
 
@@ -32,7 +33,7 @@ pub(super) struct Fence {
     pub(super) length: usize,
 }
 
-/// What follows a run, by the latest variant that occurs in it.
+/// What follows a run of backticks or tildes. Of a mixture, the last variant here counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tail {
     Nothing,

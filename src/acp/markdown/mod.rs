@@ -13,16 +13,16 @@ mod tests;
 
 use std::borrow::Cow;
 
-use blocks::Readings;
+use blocks::BlockStates;
 use inline::Inline;
 
 /// One stream of chunks that the editor concatenates and re-renders after each one.
 #[derive(Default)]
 pub struct ImageScreen {
-    readings: Readings,
+    states: BlockStates,
     inline: Inline,
     previous: Option<char>,
-    at_seam: bool,
+    at_boundary: bool,
 }
 
 impl ImageScreen {
@@ -46,19 +46,19 @@ impl ImageScreen {
         if copied == 0 { Cow::Borrowed(chunk) } else { Cow::Owned(output + &chunk[copied..]) }
     }
 
-    /// The editor may or may not begin a new document here. What follows is safe either way.
+    /// Marks a point at which the editor may begin a new document. The output is safe either way.
     pub fn maybe_new_document(&mut self) {
-        self.readings.add_new_document();
+        self.states.add_new_document();
         self.inline.maybe_new_document();
-        self.at_seam = self.previous.is_some_and(|previous| previous != '\n');
+        self.at_boundary = self.previous.is_some_and(|previous| previous != '\n');
     }
 
-    /// Whether more plain words would change nothing. Most streamed text is that.
+    /// Whether plain words can be skipped, as they would change no state. Most streamed text can.
     fn is_in_plain_text(&self) -> bool {
-        !self.at_seam && self.inline.is_at_rest() && self.readings.all_in_text()
+        !self.at_boundary && self.inline.is_idle() && self.states.all_in_text()
     }
 
-    /// What is sent for one character: a line break, a backslash or space, and the character itself.
+    /// The output for one character: perhaps a line break, perhaps an escape, then the character.
     fn replace(&mut self, original: char, rest_of_chunk: &str) -> [Option<char>; 3] {
         // Parsers disagree on whether these are white space.
         let next = match original {
@@ -66,16 +66,16 @@ impl ImageScreen {
             '\u{feff}' if self.inline.in_margin() => return [None; 3],
             other => other,
         };
-        // They also disagree on whether a lone carriage return ends a line.
+        // Parsers also disagree on whether a lone carriage return ends a line.
         let lone_return = self.previous == Some('\r') && next != '\n';
-        // On a line of its own, a fence is one whether or not a new document began.
-        let fence_at_seam = self.at_seam && may_begin_with_fence(rest_of_chunk);
-        let line_break = (lone_return || fence_at_seam).then(|| self.send('\n'));
-        let guard = self.guard_before(next).filter(|_| !self.readings.all_in_code());
-        [line_break, guard.map(|guard| self.send(guard)), Some(self.send(next))]
+        // A fence on a line of its own opens a block whether or not a new document began.
+        let fence_at_boundary = self.at_boundary && may_begin_with_fence(rest_of_chunk);
+        let line_break = (lone_return || fence_at_boundary).then(|| self.send('\n'));
+        let escape = self.escape_before(next).filter(|_| !self.states.all_in_code());
+        [line_break, escape.map(|escape| self.send(escape)), Some(self.send(next))]
     }
 
-    fn guard_before(&self, next: char) -> Option<char> {
+    fn escape_before(&self, next: char) -> Option<char> {
         // Right after a tab, pulldown-cmark takes `>` as a quote's marker however far it is indented.
         if next == '>' && self.previous == Some('\t') && self.inline.in_margin() {
             return Some(' ');
@@ -85,17 +85,17 @@ impl ImageScreen {
 
     fn send(&mut self, sent: char) -> char {
         self.previous = Some(sent);
-        self.at_seam = false;
+        self.at_boundary = false;
         self.inline.push(sent);
         match sent {
             '\r' => {}
             '\n' => {
-                if self.readings.all_in_code() {
+                if self.states.all_in_code() {
                     self.inline = Inline::default();
                 }
-                self.readings.end_line();
+                self.states.end_line();
             }
-            _ => self.readings.push(sent),
+            _ => self.states.push(sent),
         }
         sent
     }

@@ -1,4 +1,4 @@
-//! Speaks MCP on one connection from a box. Calls run side by side, and each is answered once.
+//! The MCP server for boxgate's own tools. Calls run concurrently, and each is answered once.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,13 +18,13 @@ use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 use crate::launch::BoxGate;
 use crate::launch::tools::{Failure, Tool};
 
-/// Newest first. Tools work alike in all of them.
+/// The supported versions of MCP, newest first. Tools work alike in all of them.
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const MAX_OPEN_CALLS: usize = 32;
 /// A call can wait long for a dialog, and some clients give up on one that shows no progress.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
-/// The tools, as one box has them.
+/// The tools that one box may use. Tests supply their own.
 pub(super) trait ToolProvider {
     async fn instructions(&self) -> String;
     async fn list(&self) -> Vec<Tool>;

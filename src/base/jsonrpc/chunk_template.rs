@@ -1,5 +1,5 @@
-//! Streamed chunks differ from one another only in their text. A line that has the very bytes of the
-//! last checked one around a string without escapes needs no second strict pass.
+//! A fast path for streamed chunks, which differ only in their text. A line skips the strict parser
+//! if it equals the last parsed chunk apart from that text, and the text has no escapes.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,16 +13,16 @@ const MAX_BYTES: usize = 1024;
 pub struct ChunkTemplate {
     /// The last chunk's line, without its text.
     line: Vec<u8>,
-    places: Option<Places>,
+    offsets: Option<Offsets>,
 }
 
-/// In `ChunkTemplate::line`.
+/// Where the message's fields are in `ChunkTemplate::line`.
 #[derive(Debug)]
-struct Places {
+struct Offsets {
     text: usize,
     weight: usize,
     method: Range<usize>,
-    /// With its quotes.
+    /// Includes the quotes.
     session: Range<usize>,
     kind: Range<usize>,
     content_type: Range<usize>,
@@ -30,16 +30,16 @@ struct Places {
 }
 
 impl ChunkTemplate {
-    /// What `Message::from_line` returns.
+    /// Returns the same as `Message::from_line`.
     pub fn read<'a>(&mut self, line: &'a mut Line) -> Result<Message<'a>, Malformed> {
-        if matches!(line, Line::Complete(bytes) if self.fits(bytes)) {
-            return Ok(self.cast(line).expect("it fits"));
+        if matches!(line, Line::Complete(bytes) if self.is_match(bytes)) {
+            return Ok(self.read_matching(line).expect("the line matches"));
         }
-        Message::from_line(line).inspect(|message| _ = self.take_shape_of(message))
+        Message::from_line(line).inspect(|message| _ = self.learn_from(message))
     }
 
-    fn fits(&self, line: &[u8]) -> bool {
-        let Some((head, tail)) = self.places.as_ref().map(|at| self.line.split_at(at.text)) else {
+    fn is_match(&self, line: &[u8]) -> bool {
+        let Some((head, tail)) = self.offsets.as_ref().map(|at| self.line.split_at(at.text)) else {
             return false;
         };
         let is_plain = |byte: &u8| *byte >= b' ' && *byte != b'"' && *byte != b'\\';
@@ -47,12 +47,12 @@ impl ChunkTemplate {
         text.is_some_and(|text| text.iter().all(is_plain) && str::from_utf8(text).is_ok())
     }
 
-    fn cast<'a>(&self, line: &'a Line) -> Option<Message<'a>> {
-        let (Line::Complete(line), Some(at)) = (line, &self.places) else { return None };
+    fn read_matching<'a>(&self, line: &'a Line) -> Option<Message<'a>> {
+        let (Line::Complete(line), Some(at)) = (line, &self.offsets) else { return None };
         let (line, length) = (str::from_utf8(line).ok()?, line.len() - self.line.len());
-        let field = |place: &Range<usize>| {
-            let shift = if place.start > at.text { length } else { 0 };
-            &line[place.start + shift..place.end + shift]
+        let field = |range: &Range<usize>| {
+            let shift = if range.start > at.text { length } else { 0 };
+            &line[range.start + shift..range.end + shift]
         };
         let session_text = field(&at.session);
         Some(Message {
@@ -61,7 +61,7 @@ impl ChunkTemplate {
             session: Some(session_text[1..session_text.len() - 1].into()),
             chunk: Chunk {
                 kind: Some(field(&at.kind).into()),
-                message: at.message.as_ref().map(|place| field(place).into()),
+                message: at.message.as_ref().map(|range| field(range).into()),
                 content_type: Some(field(&at.content_type).into()),
                 text: Some(line[at.text..at.text + length].into()),
             },
@@ -71,8 +71,9 @@ impl ChunkTemplate {
         })
     }
 
-    /// A field with an escape is no part of the line, and leaves the mould as it is.
-    fn take_shape_of(&mut self, message: &Message) -> Option<()> {
+    /// Makes `message` the template, if it is a chunk. If a field has an escape, its decoded text
+    /// is not a slice of the line, and the old template stays.
+    fn learn_from(&mut self, message: &Message) -> Option<()> {
         let range_of = |part: &str| {
             let start = part.as_ptr().addr() - message.text.as_ptr().addr();
             start..start + part.len()
@@ -82,22 +83,22 @@ impl ChunkTemplate {
             return None;
         };
         let text = in_line(chunk.text.as_ref()?)?;
-        let without_text = |place: Range<usize>| match place.start > text.start {
-            true => place.start - text.len()..place.end - text.len(),
-            false => place,
+        let without_text = |range: Range<usize>| match range.start > text.start {
+            true => range.start - text.len()..range.end - text.len(),
+            false => range,
         };
-        let place_of = |field| in_line(field).map(without_text);
+        let offset_of = |field| in_line(field).map(without_text);
         in_line(message.session.as_ref()?)
             .filter(|_| message.text.len() - text.len() <= MAX_BYTES)?;
-        self.places = Some(Places {
+        self.offsets = Some(Offsets {
             text: text.start,
             weight: message.weight - text.len(),
-            method: place_of(method)?,
+            method: offset_of(method)?,
             session: without_text(range_of(message.session_text?)),
-            kind: place_of(chunk.kind.as_ref()?)?,
-            content_type: place_of(chunk.content_type.as_ref()?)?,
+            kind: offset_of(chunk.kind.as_ref()?)?,
+            content_type: offset_of(chunk.content_type.as_ref()?)?,
             message: match &chunk.message {
-                Some(id) => Some(place_of(id)?),
+                Some(id) => Some(offset_of(id)?),
                 None => None,
             },
         });
@@ -145,9 +146,9 @@ mod tests {
                 let (head, tail) = SHAPES[shape].split_once('@').unwrap();
                 let text: Vec<u8> = pieces.iter().flat_map(|piece| PIECES[*piece]).copied().collect();
                 let bytes = [head.as_bytes(), &text, tail.as_bytes()].concat();
-                crate::testing::oracles::wire::is_cast_as_it_is_parsed(&mut template, &bytes);
+                crate::testing::oracles::wire::template_agrees_with_parser(&mut template, &bytes);
                 let is_plain = shape < 2 && pieces.iter().all(|piece| *piece < 3);
-                prop_assert!(!is_plain || template.fits(&bytes));
+                prop_assert!(!is_plain || template.is_match(&bytes));
             }
         }
     }

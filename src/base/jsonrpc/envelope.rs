@@ -1,4 +1,4 @@
-//! A checked JSON-RPC message, which still has its original bytes.
+//! A JSON-RPC message that has passed the strict parser, and still has its original bytes.
 
 use std::borrow::Cow;
 
@@ -31,14 +31,14 @@ pub struct Message<'a> {
     /// `params.sessionId`.
     pub session: Option<Cow<'a, str>>,
     pub chunk: Chunk<'a>,
-    /// About how many bytes it takes as a tree.
+    /// Roughly how many bytes of memory the message takes once parsed into a tree.
     pub weight: usize,
-    /// Where in `text` these two stand.
+    /// The id and the session's id as slices of `text`, so that forwarding can replace them.
     pub(super) id_text: Option<&'a str>,
     pub(super) session_text: Option<&'a str>,
 }
 
-/// A line that is no message, and what could still be told of it.
+/// A line that is not a valid message, with enough recovered from it to send an error.
 #[derive(Debug, PartialEq)]
 pub struct Malformed {
     pub error: RpcError,
@@ -122,7 +122,7 @@ impl<'a> Message<'a> {
             .map(|id| Id::checked(id).ok_or_else(|| invalid("an id is a number or a short string")))
             .transpose()?;
         let kind = match (id, outline.method, outline.has_result, outline.has_error) {
-            _ if outline.has_plain_params => return Err(invalid("params is an object")),
+            _ if outline.has_scalar_params => return Err(invalid("params is an object")),
             (Some(id), Some(method), false, false) => Kind::Request(id, method),
             (None, Some(method), false, false) => Kind::Notification(method),
             (Some(id), None, true, false) if !outline.has_method => Kind::Success(id),
@@ -154,12 +154,12 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// The whole message as a tree. The strict pass has made sure that there is only one.
+    /// The whole message as a tree. The strict parser has ruled out any other reading.
     pub fn value(&self) -> Value {
         serde_json::from_str(self.text).unwrap_or_default()
     }
 
-    /// Always an object.
+    /// An empty object if `params` is missing or not an object.
     pub fn params(&self) -> Value {
         self.value()
             .get_mut("params")
@@ -180,9 +180,10 @@ fn decode_session(json: &str) -> Result<Cow<'_, str>, RpcError> {
     decoded.map_err(|_| RpcError::invalid_params("sessionId is a string"))
 }
 
-/// Mends two things in place, both valid JSON. Some readers end a line at a lone CR, and would find
-/// a second message inside this one. JavaScript writes half a surrogate pair when it cuts a string,
-/// and Rust's parsers, the editor's among them, refuse that.
+/// Repairs two things in place, though both are valid JSON. A lone CR becomes a tab, since some
+/// readers end a line there and would find a second message inside this one. Half a surrogate pair
+/// becomes U+FFFD: JavaScript writes one when it cuts a string, and Rust's parsers, the editor's
+/// among them, refuse it.
 fn make_unambiguous(line: &mut [u8]) {
     let unit = |line: &[u8], at: usize| {
         let digits = line.get(at..at + 6)?.strip_prefix(b"\\u")?;
@@ -192,7 +193,7 @@ fn make_unambiguous(line: &mut [u8]) {
     while let Some(found) = line.get(at..).and_then(|rest| memchr::memchr2(b'\\', b'\r', rest)) {
         at += found;
         at += match (line[at], unit(line, at)) {
-            // A tab is likewise space between values, and likewise an error in a string.
+            // Like a CR, a tab is white space between values and an error inside a string.
             (b'\r', _) => {
                 line[at] = b'\t';
                 1

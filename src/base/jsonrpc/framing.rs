@@ -1,4 +1,4 @@
-//! Cuts a byte stream into lines, and lets an oversized one pass through without keeping it.
+//! Cuts a byte stream into lines. An oversized line is read to its end but not kept.
 
 use bytes::{Buf, BytesMut};
 use futures_util::{Stream, StreamExt};
@@ -13,7 +13,7 @@ const READ_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub enum Line {
     Complete(BytesMut),
-    /// Only enough is left to tell whom to refuse.
+    /// Only the top level is kept, so that the error can carry the message's id.
     Oversized(Skeleton),
 }
 
@@ -40,7 +40,7 @@ impl Lines {
         Self { limit, searched: 0, discarding: None }
     }
 
-    /// The next line, if it has been read already. It never waits.
+    /// The next line, if it is short and already in the buffer. Never waits.
     pub fn whole_short_line<R>(lines: &mut FramedRead<R, Self>) -> Option<Line> {
         let buffer = lines.read_buffer_mut();
         let end = memchr::memchr(b'\n', &buffer[..buffer.len().min(READ_BYTES)])?;
@@ -71,12 +71,12 @@ impl Decoder for Lines {
         if let Some(end) = memchr::memchr(b'\n', &buffer[self.searched..]) {
             let line = buffer.split_to(self.searched + end + 1);
             if line.len() > 16 * READ_BYTES {
-                // Lets the large allocation go with the line.
+                // Copies the rest out, so that the large allocation is freed with the line.
                 *buffer = BytesMut::from(&buffer[..]);
             }
             return Ok(Some(self.line(line)));
         }
-        // One more for the CR of a line that is exactly at the limit.
+        // The extra byte allows for the CR of a line that is exactly at the limit.
         if buffer.len() > self.limit + 1 || self.discarding.is_some() {
             self.discarding.get_or_insert_default().feed(buffer);
             *buffer = BytesMut::new();

@@ -1,5 +1,5 @@
-//! One strict pass over a message: it refuses whatever two parsers could read differently, and
-//! picks out the few fields that routing needs, without building a tree.
+//! The strict parser. In one pass, and without building a tree, it refuses whatever two parsers
+//! could read differently, and picks out the few fields that routing needs.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct Outline<'a> {
     pub method: Option<Cow<'a, str>>,
     pub has_result: bool,
     pub has_error: bool,
-    pub has_plain_params: bool,
+    pub has_scalar_params: bool,
     pub session: Option<&'a RawValue>,
     pub chunk: Chunk<'a>,
     pub values: usize,
@@ -38,7 +38,7 @@ pub struct Chunk<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum At {
+enum Position {
     Top,
     Version,
     Method,
@@ -49,46 +49,46 @@ enum At {
     Content,
     ContentType,
     Text,
-    Elsewhere,
+    Other,
 }
 
 impl<'a> Outline<'a> {
     pub fn of(text: &'a str) -> serde_json::Result<Self> {
         let mut outline = Self { keys: Vec::with_capacity(16), ..Self::default() };
         let mut deserializer = serde_json::Deserializer::from_str(text);
-        Walk { outline: &mut outline, at: At::Top }.deserialize(&mut deserializer)?;
+        Walker { outline: &mut outline, at: Position::Top }.deserialize(&mut deserializer)?;
         deserializer.end().map(|()| outline)
     }
 }
 
-struct Walk<'o, 'a> {
+struct Walker<'o, 'a> {
     outline: &'o mut Outline<'a>,
-    at: At,
+    at: Position,
 }
 
-impl<'a> Walk<'_, 'a> {
+impl<'a> Walker<'_, 'a> {
     fn string(self, text: impl FnOnce() -> Cow<'a, str>) {
         let outline = self.outline;
         let field = match self.at {
-            At::Version => &mut outline.version,
-            At::Method => &mut outline.method,
-            At::UpdateKind => &mut outline.chunk.kind,
-            At::MessageId => &mut outline.chunk.message,
-            At::ContentType => &mut outline.chunk.content_type,
-            At::Text => &mut outline.chunk.text,
-            At::Params => return outline.has_plain_params = true,
+            Position::Version => &mut outline.version,
+            Position::Method => &mut outline.method,
+            Position::UpdateKind => &mut outline.chunk.kind,
+            Position::MessageId => &mut outline.chunk.message,
+            Position::ContentType => &mut outline.chunk.content_type,
+            Position::Text => &mut outline.chunk.text,
+            Position::Params => return outline.has_scalar_params = true,
             _ => return,
         };
         *field = Some(text());
     }
 
     fn scalar<E>(self) -> Result<(), E> {
-        self.outline.has_plain_params |= self.at == At::Params;
+        self.outline.has_scalar_params |= self.at == Position::Params;
         Ok(())
     }
 }
 
-impl<'a> DeserializeSeed<'a> for Walk<'_, 'a> {
+impl<'a> DeserializeSeed<'a> for Walker<'_, 'a> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -100,7 +100,7 @@ impl<'a> DeserializeSeed<'a> for Walk<'_, 'a> {
     }
 }
 
-impl<'a> Visitor<'a> for Walk<'_, 'a> {
+impl<'a> Visitor<'a> for Walker<'_, 'a> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -109,33 +109,33 @@ impl<'a> Visitor<'a> for Walk<'_, 'a> {
 
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
         let Self { outline, at } = self;
-        outline.is_object |= at == At::Top;
+        outline.is_object |= at == Position::Top;
         let first_key = outline.keys.len();
         while let Some(CowStr(key)) = map.next_key()? {
             let next = match (at, &*key) {
-                (At::Top, "id") => {
+                (Position::Top, "id") => {
                     outline.id = Some(map.next_value()?);
                     None
                 }
-                (At::Params, "sessionId") => {
+                (Position::Params, "sessionId") => {
                     outline.session = Some(map.next_value()?);
                     None
                 }
-                (At::Top, name) => Some(outline.top_level(name)),
-                (At::Params, "update") => Some(At::Update),
-                (At::Update, "sessionUpdate") => Some(At::UpdateKind),
-                (At::Update, "messageId") => Some(At::MessageId),
-                (At::Update, "content") => Some(At::Content),
-                (At::Content, "type") => Some(At::ContentType),
-                (At::Content, "text") => Some(At::Text),
-                _ => Some(At::Elsewhere),
+                (Position::Top, name) => Some(outline.top_level(name)),
+                (Position::Params, "update") => Some(Position::Update),
+                (Position::Update, "sessionUpdate") => Some(Position::UpdateKind),
+                (Position::Update, "messageId") => Some(Position::MessageId),
+                (Position::Update, "content") => Some(Position::Content),
+                (Position::Content, "type") => Some(Position::ContentType),
+                (Position::Content, "text") => Some(Position::Text),
+                _ => Some(Position::Other),
             };
-            // serde_json itself would read such an object as something else.
+            // serde_json's `Value` gives such a key a special meaning, unlike other parsers.
             if key.starts_with("$serde_json::private") {
                 return Err(M::Error::custom("a reserved key"));
             }
             if let Some(at) = next {
-                map.next_value_seed(Walk { outline, at })?;
+                map.next_value_seed(Walker { outline, at })?;
             }
             outline.keys.push(key);
         }
@@ -149,9 +149,10 @@ impl<'a> Visitor<'a> for Walk<'_, 'a> {
     }
 
     fn visit_seq<S: SeqAccess<'a>>(self, mut items: S) -> Result<(), S::Error> {
-        while items.next_element_seed(Walk { outline: self.outline, at: At::Elsewhere })?.is_some()
-        {
-        }
+        while items
+            .next_element_seed(Walker { outline: self.outline, at: Position::Other })?
+            .is_some()
+        {}
         Ok(())
     }
 
@@ -187,15 +188,15 @@ impl<'a> Visitor<'a> for Walk<'_, 'a> {
 }
 
 impl Outline<'_> {
-    fn top_level(&mut self, key: &str) -> At {
+    fn top_level(&mut self, key: &str) -> Position {
         self.has_method |= key == "method";
         self.has_result |= key == "result";
         self.has_error |= key == "error";
         match key {
-            "jsonrpc" => At::Version,
-            "method" => At::Method,
-            "params" => At::Params,
-            _ => At::Elsewhere,
+            "jsonrpc" => Position::Version,
+            "method" => Position::Method,
+            "params" => Position::Params,
+            _ => Position::Other,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The top level of a JSON object with everything nested left out.
 //!
-//! A message that is too large, too deep or ambiguous still deserves an answer under its own id,
+//! A message that is too large, too deep or ambiguous must still be answered under its own id,
 //! wherever in the line that id stands.
 
 const MAX_BYTES: usize = 4096;

@@ -11,7 +11,7 @@ fn refusal(line: &str) -> (i64, Option<String>) {
     (malformed.error.code, malformed.id.map(|id| id.text().to_owned()))
 }
 
-fn passed_on(line: &str) -> String {
+fn forwarded(line: &str) -> String {
     let mut outgoing = Outgoing::default();
     outgoing.forward(&Message::from_line(&mut Line::Complete(line.into())).unwrap(), None, None);
     String::from_utf8(outgoing.take(Vec::new())).unwrap()
@@ -44,13 +44,13 @@ fn what_two_parsers_could_read_differently_is_refused() {
 }
 
 #[test]
-fn a_lone_carriage_return_and_half_a_character_are_mended() {
+fn a_lone_carriage_return_and_half_a_surrogate_pair_are_repaired() {
     assert_eq!(
-        passed_on("{\"jsonrpc\":\"2.0\",\r\"method\":\"a\"}"),
+        forwarded("{\"jsonrpc\":\"2.0\",\r\"method\":\"a\"}"),
         "{\"jsonrpc\":\"2.0\",\t\"method\":\"a\"}\n"
     );
     assert!(
-        passed_on(r#"{"jsonrpc":"2.0","method":"\ud83d \ud83d\ude00 \\ud83d"}"#)
+        forwarded(r#"{"jsonrpc":"2.0","method":"\ud83d \ud83d\ude00 \\ud83d"}"#)
             .contains(r"\ufffd \ud83d\ude00 \\ud83d")
     );
 }

@@ -1,4 +1,4 @@
-//! Lines on their way to one peer.
+//! Builds outgoing messages, in a buffer of lines for one peer.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ impl Outgoing {
         Self(self.0.split_off(start))
     }
 
-    /// `line` has its line break.
+    /// `line` must end with a line break.
     pub fn line(&mut self, line: &[u8]) {
         self.0.extend_from_slice(line);
     }

@@ -3,30 +3,30 @@
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use futures_util::future::LocalBoxFuture;
 use serde_json::{Map, Value, json};
 
 use crate::base::config::{Overrides, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::gate::{Answer, Asker, BoxContext, Question, Scope};
+use crate::gate::{Answer, BoxContext, Scope};
 use crate::launch::agents::Choice;
+use crate::launch::fixed_answer::FixedAnswer;
 use crate::launch::tools::Failure;
-use crate::launch::{App, BoxGate, Prompter};
+use crate::launch::{App, BoxGate};
 use crate::plugins::Plugin;
 use crate::plugins::registry::{Registry, Slot, compiled};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    subcommand: Option<Subcommand>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+enum Subcommand {
     /// Show each plugin, its actions, and what is wrong with it
     List,
     /// Say as whom a plugin's token works; with no name, for each that can tell
@@ -51,28 +51,28 @@ enum Verb {
     },
 }
 
-/// The user has typed the very action. Rules still hold.
-struct Typist;
-
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let verb = args.verb.unwrap_or(Verb::List);
-    let (wanted, policy) = match &verb {
-        Verb::List => (None, None),
-        Verb::Probe { plugin } => (plugin.as_deref(), None),
-        Verb::Call { plugin, policy, .. } => (Some(plugin.as_str()), *policy),
+    let subcommand = args.subcommand.unwrap_or(Subcommand::List);
+    let (wanted, policy) = match &subcommand {
+        Subcommand::List => (None, None),
+        Subcommand::Probe { plugin } => (plugin.as_deref(), None),
+        Subcommand::Call { plugin, policy, .. } => (Some(plugin.as_str()), *policy),
     };
     let app = App::open(Overrides { policy, ..Overrides::default() }, Choice::Nobody)?;
-    let box_gate = app.box_gate(app.here().ok().as_ref(), Rc::new(Typist))?;
+    // Typing the command is the user's approval. Rules that deny still apply.
+    let prompter = Rc::new(FixedAnswer(Answer::Allow(Scope::Once)));
+    let box_gate = app.box_gate(app.here().ok().as_ref(), prompter)?;
     let registry =
-        Registry::load_those(&box_gate.context, |name| wanted.is_none_or(|it| it == name)).await;
-    let status = match &verb {
-        Verb::List => list(&registry, &box_gate.context, args.json),
-        Verb::Probe { .. } => probe(&registry, wanted, &box_gate, args.json).await,
-        Verb::Call { plugin, action, params, .. } => {
+        Registry::load_matching(&box_gate.context, |name| wanted.is_none_or(|it| it == name)).await;
+    let status = match &subcommand {
+        Subcommand::List => list(&registry, &box_gate.context, args.json),
+        Subcommand::Probe { .. } => probe(&registry, wanted, &box_gate, args.json).await,
+        Subcommand::Call { plugin, action, params, .. } => {
             let called = async {
                 let installed = registry.get(plugin)?;
                 let found = installed.plugin.actions().iter().find(|it| it.name == *action);
-                let params = parse(params, found.map_or(&Value::Null, |found| &found.params))?;
+                let params =
+                    parse_params(params, found.map_or(&Value::Null, |found| &found.params))?;
                 Ok(installed.call(action, params, &box_gate).await?.text)
             };
             show_result(called.await, args.json)
@@ -87,7 +87,7 @@ fn list(registry: &Registry, context: &BoxContext, as_json: bool) -> Result<Exit
         |plugin: &dyn Plugin| !context.settings.plugins.contains_key(&plugin.descriptor().name);
     let off = compiled().filter(|plugin| is_off(&**plugin)).map(|plugin| {
         let head = json!({ "name": plugin.descriptor().name, "kind": "compiled", "state": "off" });
-        joined(head, about(&*plugin))
+        merged(head, descriptor_json(&*plugin))
     });
     let rows: Vec<_> = registry.0.iter().map(|slot| row(slot, context)).chain(off).collect();
     match as_json {
@@ -102,20 +102,18 @@ fn row(slot: &Slot, context: &BoxContext) -> Value {
     let installed = match &slot.plugin {
         Ok(installed) => installed,
         Err(error) => {
-            return joined(
-                head,
-                json!({ "state": "broken", "error": error.what, "hint": error.fix }),
-            );
+            let state = json!({ "state": "broken", "error": error.what, "hint": error.fix });
+            return merged(head, state);
         }
     };
     let actions = installed.granted(context).map(|it| {
         json!({ "name": it.name, "scope": it.scope, "effect": it.effect, "description": it.description, "params": it.params })
     });
     let state = json!({ "state": "ready", "granted": installed.scopes, "actions": actions.collect::<Vec<_>>() });
-    joined(joined(head, about(&*installed.plugin)), state)
+    merged(merged(head, descriptor_json(&*installed.plugin)), state)
 }
 
-fn about(plugin: &dyn Plugin) -> Value {
+fn descriptor_json(plugin: &dyn Plugin) -> Value {
     let it = plugin.descriptor();
     json!({
         "label": it.label, "category": it.category, "setup": it.setup, "scopes": it.scopes,
@@ -126,19 +124,17 @@ fn about(plugin: &dyn Plugin) -> Value {
     })
 }
 
-fn joined(mut first: Value, second: Value) -> Value {
-    second.as_object().into_iter().flatten().for_each(|(key, value)| first[key] = value.clone());
+fn merged(mut first: Value, second: Value) -> Value {
+    for (key, value) in second.as_object().into_iter().flatten() {
+        first[key] = value.clone();
+    }
     first
 }
 
 fn paragraph(row: &Value) -> String {
     let field = |value: &Value| text::one_line(value.as_str().unwrap_or_default());
-    let mut lines = vec![format!(
-        "{} ({}): {}",
-        field(&row["name"]),
-        field(&row["kind"]),
-        field(&row["state"])
-    )];
+    let [name, kind, state] = ["name", "kind", "state"].map(|key| field(&row[key]));
+    let mut lines = vec![format!("{name} ({kind}): {state}")];
     match row["state"].as_str() {
         Some("off") => lines.push(field(&row["setup"])),
         Some("broken") => {
@@ -161,7 +157,9 @@ async fn probe(
     as_json: bool,
 ) -> Result<ExitCode> {
     let (mut rows, mut lines) = (Vec::new(), Vec::new());
-    wanted.map(|name| registry.get(name)).transpose()?;
+    if let Some(name) = wanted {
+        registry.get(name)?;
+    }
     for slot in &registry.0 {
         let identity = match slot.get() {
             Ok(installed) if wanted.is_none() && installed.plugin.probe().is_none() => continue,
@@ -183,8 +181,8 @@ async fn probe(
     Ok(u8::from(rows.iter().any(|row| !row["error"].is_null())).into())
 }
 
-/// A value is text wherever the schema takes text, and else JSON.
-fn parse(words: &[String], schema: &Value) -> Result<Value> {
+/// Parses `NAME=VALUE` words. A value is read as JSON unless the schema wants a string.
+fn parse_params(words: &[String], schema: &Value) -> Result<Value> {
     if let [object] = words
         && object.trim_start().starts_with('{')
     {
@@ -222,19 +220,5 @@ fn as_error(failure: Failure) -> Error {
         Failure::Denied(it) => {
             Error::new(format!("{} is refused: {} ({})", it.action, it.reason, it.rule))
         }
-    }
-}
-
-impl Asker for Typist {
-    fn ask(&self, _: Question) -> LocalBoxFuture<'_, Answer> {
-        Box::pin(async { Answer::Allow(Scope::Once) })
-    }
-
-    fn tell(&self, _: String) {}
-}
-
-impl Prompter for Typist {
-    fn session(&self) -> Option<String> {
-        None
     }
 }

@@ -12,7 +12,7 @@ use crate::base::error::{Context, Result};
 use crate::base::text;
 use crate::cli::commands::run::{Unattended, seconds};
 use crate::launch::agents::Choice;
-use crate::plugins::watch::{Happening, Schedule, Watcher};
+use crate::plugins::watch::{LogEntry, Schedule, Watcher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,14 +42,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let box_gate =
         app.box_gate(Some(&app.here()?), Rc::new(Unattended("nobody attends `boxgate watch`")))?;
     let has_failed = Rc::new(Cell::new(false));
-    let (noted, as_json) = (has_failed.clone(), args.json);
-    let report = move |happening| {
-        noted.update(|failed| failed || matches!(happening, Happening::Failed { .. }));
-        _ = crate::cli::print([if as_json {
-            serde_json::json!(happening).to_string()
-        } else {
-            line(happening)
-        }]);
+    let (failure_flag, as_json) = (has_failed.clone(), args.json);
+    let report = move |entry| {
+        failure_flag.update(|failed| failed || matches!(entry, LogEntry::Failed { .. }));
+        let text = if as_json { serde_json::json!(entry).to_string() } else { line(entry) };
+        _ = crate::cli::print([text]);
     };
     let [terminated, interrupted] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
     let mut terminated = terminated.context("cannot watch for signals")?;
@@ -71,34 +68,29 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     Some(seconds(text)?).filter(|time| time.as_secs() <= 30 * 86_400).ok_or("give at most 30 days")
 }
 
-fn line(happening: Happening) -> String {
-    let said = match happening {
-        Happening::Polling { plugin, kinds } => format!("{plugin}: polling {}", kinds.join(", ")),
-        Happening::Listening { plugin, url } => format!("{plugin}: taking webhooks at {url}"),
-        Happening::Woke { plugin, task, resumed: false } => {
+fn line(entry: LogEntry) -> String {
+    let message = match entry {
+        LogEntry::Polling { plugin, kinds } => format!("{plugin}: polling {}", kinds.join(", ")),
+        LogEntry::Listening { plugin, url } => format!("{plugin}: taking webhooks at {url}"),
+        LogEntry::Woke { plugin, task, resumed: false } => {
             format!("{plugin} {task}: starting a session")
         }
-        Happening::Woke { plugin, task, resumed: true } => {
+        LogEntry::Woke { plugin, task, resumed: true } => {
             format!("{plugin} {task}: resuming its session")
         }
-        Happening::Finished { plugin, task, report } => {
-            let said = report.notices.iter().chain([&report.answer]);
-            said.fold(format!("{plugin} {task}: done ({})", report.stop_reason), |all, it| {
-                format!("{all}\n{it}")
-            })
+        LogEntry::Finished { plugin, task, report } => {
+            let text = [report.notices, vec![report.answer]].concat().join("\n");
+            format!("{plugin} {task}: done ({})\n{text}", report.stop_reason)
         }
-        Happening::Skipped { plugin, task, reason } => {
+        LogEntry::Skipped { plugin, task, reason } => {
             format!("{plugin} {task}: skipped, as {reason}")
         }
-        Happening::Failed { plugin, task: Some(task), error } => {
+        LogEntry::Failed { plugin, task: Some(task), error } => {
             format!("{plugin} {task}: {error}")
         }
-        Happening::Failed { plugin, task: None, error } => format!("{plugin}: {error}"),
+        LogEntry::Failed { plugin, task: None, error } => format!("{plugin}: {error}"),
     };
     // Indented, so that no text from outside can pass for a line of boxgate's.
-    format!(
-        "{:.0}  {}",
-        jiff::Timestamp::now(),
-        text::printable(said.trim_end()).replace('\n', "\n    ")
-    )
+    let text = text::printable(message.trim_end()).replace('\n', "\n    ");
+    format!("{:.0}  {text}", jiff::Timestamp::now())
 }

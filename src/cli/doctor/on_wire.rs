@@ -1,4 +1,4 @@
-//! The promises that only an agent can try. A few lines of shell play a rude one.
+//! Tests the promises that only an agent could break, with a shell script as a hostile agent.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::scratch::Scratch;
 use crate::base::error::{Context, Error, Result};
 use crate::base::jsonrpc::{Kind, Message, Outgoing};
 
-/// It prints a banner, asks the editor for a file outside the project, and sends an image to fetch.
+/// Prints a banner, asks the editor for a file outside the project, and sends an image to fetch.
 const AGENT: &str = r#"
 send() { printf '{"jsonrpc":"2.0",%s}\n' "$1"; }
 await() { read -r line; id=${line#*\"id\":}; id=${id%%[!0-9]*}; }
@@ -39,21 +39,21 @@ pub async fn try_promises(scratch: &Scratch, promises: &mut Vec<Check>) -> Resul
     requests.request(1, "initialize", &initialize);
     requests.request(2, "session/new", &new_session);
     requests.request(3, "session/prompt", &prompt);
-    let converse = async {
+    let exchange = async {
         let mut process = command.spawn()?;
         if let Some(mut input) = process.stdin.take() {
             requests.send_to(&mut input).await?;
         }
         tokio::time::timeout(Duration::from_secs(120), process.wait_with_output()).await?
     };
-    let output = converse.await.context("cannot hold a conversation with boxgate")?;
+    let output = exchange.await.context("cannot hold a conversation with boxgate")?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let messages: Vec<_> =
         printed.lines().flat_map(|line| Message::parse(line.as_bytes())).collect();
 
     let Ok(answer) = std::fs::read_to_string(scratch.project.join("answer")) else {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::new(format!("an agent did not get to its turn: {}", complaint.trim())));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        return Err(Error::new(format!("an agent did not get to its turn: {}", stderr.trim())));
     };
     let answers = |number: u64| {
         let is_answer = |kind: &&Kind| matches!(kind, Kind::Success(id) | Kind::Failure(id) if *id == number.into());

@@ -1,4 +1,4 @@
-//! Other agents that the lead can ask or set to work, each in a box of its own.
+//! Peers: other agents that the lead agent can consult or delegate to, each in its own box.
 
 mod tools;
 
@@ -22,14 +22,14 @@ use crate::launch::{App, BoxGate, BoxUndo, OpenTurn};
 use crate::undo::Difference;
 use crate::workspace::Access;
 
-/// Each is a box and an agent's process. Further calls wait.
-const MAX_AT_WORK: usize = 4;
+/// Each running peer costs a box and an agent's process. Further calls wait.
+const MAX_RUNNING: usize = 4;
 const MAX_PROMPT_BYTES: usize = 1 << 20;
 const MAX_LISTED_FILES: usize = 500;
 
 pub struct Peers {
     role: Role,
-    at_work: Semaphore,
+    running: Semaphore,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ struct Arguments {
 }
 
 impl Peers {
-    /// Fails now, and not in the middle of a turn, on a peer that does not exist.
+    /// Adds the peer tools to `app`. An unknown peer fails here, not in the middle of a turn.
     pub fn join(app: &App, role: Role) -> Result<()> {
         if role == Role::default() {
             return Ok(());
@@ -60,18 +60,18 @@ impl Peers {
                 Choice::named(peer).and_then(|it| it.agent_spec(&settings, &app.directories));
             agent_spec.map_err(|error| error.within("cannot use this peer"))?;
         }
-        app.tools.add(Rc::new(Self { role, at_work: Semaphore::new(MAX_AT_WORK) }));
+        app.tools.add(Rc::new(Self { role, running: Semaphore::new(MAX_RUNNING) }));
         Ok(())
     }
 
-    fn errands(&self, settings: &Settings) -> impl Iterator<Item = PeerTask> {
+    fn allowed_tasks(&self, settings: &Settings) -> impl Iterator<Item = PeerTask> {
         let is_possible = |task: &PeerTask| {
             !self.role.peers.is_empty() && settings.capabilities.admits(task.action())
         };
         [PeerTask::Consult, PeerTask::Delegate].into_iter().filter(is_possible)
     }
 
-    async fn send(
+    async fn run_task(
         &self,
         task: PeerTask,
         arguments: Value,
@@ -88,9 +88,9 @@ impl Peers {
             Decision::Denied(denial) => return Err(denial.into()),
             Decision::Cancelled => return Err(cancelled()),
         }
-        let run = self.plan(task, arguments, lead, &turn)?;
+        let run = self.sub_run_for(task, arguments, lead, &turn)?;
         let work = async {
-            let _place = self.at_work.acquire().await;
+            let _permit = self.running.acquire().await;
             match task {
                 PeerTask::Consult => Ok(json!(lead.app.sub_run(run).await?)),
                 PeerTask::Delegate => delegate(run, lead, &turn.place.root).await,
@@ -99,7 +99,7 @@ impl Peers {
         turn.ended.run_until_cancelled(work).await.ok_or_else(cancelled)?.map_err(Failure::from)
     }
 
-    fn plan(
+    fn sub_run_for(
         &self,
         task: PeerTask,
         given: Arguments,
@@ -132,7 +132,7 @@ impl Arguments {
             _ if given.prompt.trim().is_empty() || given.prompt.len() > MAX_PROMPT_BYTES => {
                 Err(wrong(&"the prompt is empty, or longer than 1 MiB"))
             }
-            // A session that was once read-only stays so.
+            // A consultation's session is read-only, and must never be resumed with write access.
             Self { session: Some(_), .. } if task == PeerTask::Delegate => {
                 Err(wrong(&"only `consult` continues a session"))
             }
@@ -141,7 +141,8 @@ impl Arguments {
     }
 }
 
-/// It is only where the peer starts. No mount depends on it, so the box gains nothing by a race.
+/// The peer's working directory. No mount depends on it, so a box gains nothing by swapping it
+/// after this check.
 fn directory_in(context: &BoxContext, turn: &OpenTurn, given: Option<&Path>) -> Result<PathBuf> {
     let (place, given) = (&turn.place, given.unwrap_or(Path::new(".")));
     let directory = context.view.resolve(&place.root.join(given));
@@ -163,18 +164,16 @@ async fn delegate(run: SubRun, lead: &BoxGate, workspace: &Path) -> Result<Value
     let baseline = undo.work(|tracker, scope| tracker.baseline(scope)).await?;
     let report = lead.app.sub_run(run).await;
     let difference = undo.work(|tracker, scope| tracker.changes_since(baseline, scope)).await;
-    describe(report, difference)
+    delegation_result(report, difference)
 }
 
-/// Either half can fail, and the lead still needs the other.
-fn describe(report: Result<Report>, difference: Result<Difference>) -> Result<Value> {
+/// The run and the comparison can each fail, and the lead still needs the other's result.
+fn delegation_result(report: Result<Report>, difference: Result<Difference>) -> Result<Value> {
     let listed = |paths: &[PathBuf]| {
         let names =
             paths.iter().take(MAX_LISTED_FILES).map(|path| path.to_string_lossy().into_owned());
-        let rest = paths
-            .len()
-            .checked_sub(MAX_LISTED_FILES + 1)
-            .map(|it| format!("… and {} more", it + 1));
+        let unlisted = paths.len().saturating_sub(MAX_LISTED_FILES);
+        let rest = (unlisted > 0).then(|| format!("… and {unlisted} more"));
         json!(names.chain(rest).collect::<Vec<_>>())
     };
     let files = match difference {
@@ -195,7 +194,7 @@ fn describe(report: Result<Report>, difference: Result<Difference>) -> Result<Va
 
 impl Toolbox for Peers {
     fn has_tools(&self, settings: &Settings) -> bool {
-        self.errands(settings).next().is_some()
+        self.allowed_tasks(settings).next().is_some()
     }
 
     fn tools<'a>(
@@ -204,11 +203,11 @@ impl Toolbox for Peers {
         _: &'a dyn Asker,
     ) -> LocalBoxFuture<'a, Vec<Tool>> {
         let describe = |task| tools::describe(task, &self.role);
-        Box::pin(std::future::ready(self.errands(&context.settings).map(describe).collect()))
+        Box::pin(std::future::ready(self.allowed_tasks(&context.settings).map(describe).collect()))
     }
 
     fn briefing(&self, settings: &Settings) -> Option<String> {
-        let can_consult = || self.errands(settings).any(|task| task == PeerTask::Consult);
+        let can_consult = || self.allowed_tasks(settings).any(|task| task == PeerTask::Consult);
         (self.role.council && can_consult()).then(|| tools::council(&self.role))
     }
 
@@ -219,6 +218,6 @@ impl Toolbox for Peers {
         caller: &'a Rc<BoxGate>,
     ) -> LocalBoxFuture<'a, Result<String, Failure>> {
         let task = if name == tools::DELEGATE { PeerTask::Delegate } else { PeerTask::Consult };
-        Box::pin(async move { Ok(self.send(task, arguments, caller).await?.to_string()) })
+        Box::pin(async move { Ok(self.run_task(task, arguments, caller).await?.to_string()) })
     }
 }

@@ -9,15 +9,15 @@ use crate::plugins::manifest::template::as_text;
 use crate::plugins::{Call, Error, Request, Response, Result};
 
 const VERSION: &str = "2022-11-28";
-/// The most that GitHub gives.
+/// The largest page that GitHub serves.
 const PER_PAGE: usize = 100;
 const MAX_PAGES: usize = 20;
 
 #[derive(Default)]
 pub struct Api {
-    /// GitHub may ban whoever goes on while limited, so no request is sent until then.
+    /// GitHub may ban a client that goes on while rate-limited, so nothing is sent until this time.
     limited_until: Cell<Option<Timestamp>>,
-    /// Each limit in a row that names no time doubles the wait.
+    /// Consecutive rate limits. Each doubles the wait that applies when GitHub names no time.
     limit_hits: Cell<u32>,
 }
 
@@ -42,7 +42,7 @@ impl Api {
         if (200..300).contains(&response.status) { Ok(response) } else { Err(refusal(&response)) }
     }
 
-    /// Up to `limit` of the items that `keep` takes. Pages are found by their links, never made up.
+    /// Up to `limit` of the items that pass `keep`. Pages are found only by their `Link` headers.
     pub async fn list(
         &self,
         request: Request,
@@ -68,7 +68,7 @@ impl Api {
     }
 }
 
-/// Until when to wait, if this answer is a rate limit. A 403 is also how GitHub refuses a right.
+/// When the wait ends, if the response is a rate limit. A 403 can also be a missing permission.
 pub fn limit_in(response: &Response, now: Timestamp, limit_hits: u32) -> Option<Timestamp> {
     if !matches!(response.status, 403 | 429) {
         return None;

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::remote::{FLUSH, Remote, is_object_name, line, read_line};
+use super::remote::{FLUSH, Remote, is_object_name, pkt_line, read_pkt_line};
 use crate::base::error::Context;
 use crate::base::host::process::Group;
 use crate::base::host::{Programs, process};
 use crate::base::text;
-use crate::plugins::http::{Elsewhere, within};
+use crate::plugins::http::{CrossOrigin, with_timeout};
 use crate::plugins::{Error, Result};
 
 const SERVICE: &str = "git-upload-pack";
@@ -30,25 +30,26 @@ impl Remote<'_> {
             || Error::usage(format!("the repository has no {}", text::shortened(wanted, 100)));
         let object = &found.ok_or_else(missing)?.object;
         let name = format!("{}-{}-{}-{depth}", self.owner, self.repo, &object[..12]);
-        let fill =
-            async |folder: &Path| within(UNPACK_TIMEOUT, self.fetch(object, depth, folder)).await;
+        let fill = async |folder: &Path| {
+            with_timeout(UNPACK_TIMEOUT, self.fetch(object, depth, folder)).await
+        };
         Ok(format!("{wanted} is {object}. {}", self.call.checkout(&name, fill).await?))
     }
 
     async fn fetch(&self, object: &str, depth: u32, folder: &Path) -> Result<()> {
-        let want = line(&format!("want {object} shallow ofs-delta no-progress\n"));
-        let body =
-            [want, line(&format!("deepen {depth}\n")), FLUSH.into(), line("done\n")].concat();
-        let mut pack = self.call.draft()?.into_file();
+        let want = pkt_line(&format!("want {object} shallow ofs-delta no-progress\n"));
+        let body = [want, pkt_line(&format!("deepen {depth}\n")), FLUSH.into(), pkt_line("done\n")]
+            .concat();
+        let mut pack = self.call.staged_file()?.into_file();
         let sink = async |bytes: &[u8]| pack.write_all(bytes).context("cannot save the pack");
         let request = self.post(SERVICE, body.into()).only_reads();
-        self.call.transfer(request, Elsewhere::Refused, sink).await?.success()?;
+        self.call.transfer(request, CrossOrigin::Refused, sink).await?.success()?;
 
-        // Before the pack come the commits at which history is cut.
+        // Before the pack, the response lists the shallow commits, at which history is cut.
         pack.rewind().context("cannot read the pack")?;
         let mut shallow = String::new();
         loop {
-            match read_line(&mut pack).context("the answer is not git's")?.as_deref() {
+            match read_pkt_line(&mut pack).context("the answer is not git's")?.as_deref() {
                 Some("NAK") => break,
                 Some(error) if error.starts_with("ERR ") => return Err(Error::new(error)),
                 Some(line) => {
@@ -84,13 +85,13 @@ impl Remote<'_> {
     async fn git(&self, folder: &Path, arguments: &[&str], input: Stdio) -> Result<()> {
         let (child, _group) = self.spawn(folder, arguments, input)?;
         let output = child.wait_with_output().await.context("cannot run git")?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        let failed = || Error::new(format!("git {} failed: {}", arguments[0], said.trim()));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let failed = || Error::new(format!("git {} failed: {}", arguments[0], stderr.trim()));
         output.status.success().then_some(()).ok_or_else(failed)
     }
 
-    /// With no settings, so that the repository's attributes can name no filter. Links become
-    /// plain files, since an editor on the host would follow them.
+    /// Runs git with no configuration, so that the repository's attributes can name no filter.
+    /// Symlinks become plain files, since an editor on the host would follow them.
     fn spawn(
         &self,
         folder: &Path,

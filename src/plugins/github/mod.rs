@@ -21,6 +21,7 @@ use super::{
 
 /// `OWNER/REPO`. It limits work checks and webhooks to that repository.
 const REPOSITORY: &str = "BOXGATE_GITHUB_REPOSITORY";
+// The fields of each kind of response that the model gets.
 const BRIEF: &str = "number title state draft user.login labels.name updated_at";
 const ISSUE: &str =
     "number title state user.login labels.name assignees.login body comments html_url";
@@ -52,7 +53,7 @@ impl GitHub {
         Self { descriptor, actions: actions::all(), api: Api::default() }
     }
 
-    async fn act(&self, action: &str, params: &Value, call: &Call) -> Result<String> {
+    async fn perform(&self, action: &str, params: &Value, call: &Call) -> Result<String> {
         let text = |name: &str| as_text(&params[name]);
         let (owner, repo, number) = (text("owner"), text("repo"), text("number"));
         let at = |method, rest: &[&str]| {
@@ -132,7 +133,7 @@ impl Plugin for GitHub {
         params: &'a Value,
         call: &'a Call,
     ) -> Pending<'a, String> {
-        Box::pin(self.act(action, params, call))
+        Box::pin(self.perform(action, params, call))
     }
 
     fn second_origin(&self, url: &Url) -> Option<Url> {
@@ -169,7 +170,8 @@ impl WorkCheck for GitHub {
         vec!["assigned".into(), "mentioned".into()]
     }
 
-    /// Not by a search: its index lags, so the agent's own comment would look like news later.
+    /// Lists issues and does not search: the search index lags, so the agent's own comment would
+    /// later look like a change.
     fn check<'a>(&'a self, kind: &'a str, call: &'a Call) -> Pending<'a, Vec<Work>> {
         Box::pin(async move {
             let request =
@@ -195,7 +197,7 @@ impl Webhook for GitHub {
     fn event(&self, Delivery { headers, body, variables }: &Delivery) -> Option<Event> {
         let (kind, action) = (headers.get("x-github-event")?.as_str(), body["action"].as_str()?);
         let issue = body.get("issue").or(body.get("pull_request"))?;
-        let (wakes, said) = match (kind, action) {
+        let (wakes, text) = match (kind, action) {
             ("issues", "opened") => (Wakes::Any, &issue["body"]),
             ("issue_comment", "created") => (Wakes::Any, &body["comment"]["body"]),
             ("pull_request_review", "submitted") => (Wakes::Waiting, &body["review"]["body"]),
@@ -203,19 +205,19 @@ impl Webhook for GitHub {
             _ => return None,
         };
         let sender = body["sender"]["login"].as_str()?;
-        let (title, said) = (as_text(&issue["title"]), said.as_str().unwrap_or_default());
+        let (title, text) = (as_text(&issue["title"]), text.as_str().unwrap_or_default());
         Some(Event {
             id: None,
             task: task_of(body, issue, variables.get(REPOSITORY).map(String::as_str))?,
             sender: Some(sender.into()),
-            summary: format!("{kind} {action} by {sender}: {title}\n{said}"),
+            summary: format!("{kind} {action} by {sender}: {title}\n{text}"),
             wakes,
         })
     }
 }
 
-fn task_of(holder: &Value, issue: &Value, only: Option<&str>) -> Option<String> {
-    let repository = holder["repository"]["full_name"].as_str()?;
+fn task_of(parent: &Value, issue: &Value, only: Option<&str>) -> Option<String> {
+    let repository = parent["repository"]["full_name"].as_str()?;
     let number = issue["number"].as_u64()?;
     only.is_none_or(|only| only.eq_ignore_ascii_case(repository))
         .then(|| format!("{repository}#{number}"))

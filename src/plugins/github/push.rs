@@ -5,17 +5,17 @@ use std::collections::HashMap;
 
 use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY};
 
-use super::remote::{FLUSH, Reference, Remote, check_branch, line, read_line};
-use crate::plugins::boxes::Reader;
+use super::remote::{FLUSH, Reference, Remote, check_branch, pkt_line, read_pkt_line};
+use crate::plugins::boxes::ReadOnlyBox;
 use crate::plugins::{Error, Result};
 
 const SERVICE: &str = "git-receive-pack";
-const NOTHING: &str = "0000000000000000000000000000000000000000";
+const ZERO_OBJECT: &str = "0000000000000000000000000000000000000000";
 
 impl Remote<'_> {
     pub async fn push(&self, branch: &str, commit: &str) -> Result<String> {
         check_branch(branch)?;
-        if commit == NOTHING {
+        if commit == ZERO_OBJECT {
             return Err(Error::usage("this action deletes no branch"));
         }
         let (name, references) = (format!("refs/heads/{branch}"), self.references(SERVICE).await?);
@@ -23,15 +23,17 @@ impl Remote<'_> {
         if old == Some(commit) {
             return Ok(format!("{branch} is at {commit} already."));
         }
-        let reader = self.call.reader().await?;
+        let reader = self.call.read_only_box().await?;
         let pack = pack(&reader, commit, old, &references).await;
         reader.close().await;
 
-        let command = line(&format!("{} {commit} {name}\0 report-status", old.unwrap_or(NOTHING)));
+        let command =
+            pkt_line(&format!("{} {commit} {name}\0 report-status", old.unwrap_or(ZERO_OBJECT)));
         let body = [command.as_bytes(), FLUSH.as_bytes(), &pack?].concat();
         let response = self.call.send(self.post(SERVICE, body)).await?.success()?;
         let mut rest = response.body.as_slice();
-        let report: Vec<_> = std::iter::from_fn(|| read_line(&mut rest).ok().flatten()).collect();
+        let report: Vec<_> =
+            std::iter::from_fn(|| read_pkt_line(&mut rest).ok().flatten()).collect();
         if !report.contains(&format!("ok {name}")) {
             return Err(Error::new(format!("the push was refused: {}", report.join("; "))));
         }
@@ -39,17 +41,17 @@ impl Remote<'_> {
     }
 }
 
-/// All that `commit` needs and the remote lacks.
+/// Packs every object that `commit` needs and the remote lacks.
 async fn pack(
-    reader: &Reader<'_>,
+    reader: &ReadOnlyBox<'_>,
     commit: &str,
     old: Option<&str>,
-    theirs: &[Reference],
+    remote_refs: &[Reference],
 ) -> Result<Vec<u8>> {
     let git = async |arguments: &[&str], input: Vec<u8>| {
         reader.run(&[&["git", "--no-replace-objects"], arguments].concat(), input).await
     };
-    let names = theirs.iter().map(|it| it.object.as_str()).chain([commit]);
+    let names = remote_refs.iter().map(|it| it.object.as_str()).chain([commit]);
     let asked: String = names.map(|name| format!("{name}\n")).collect();
     let found =
         git(&["cat-file", "--batch-check=%(objectname) %(objecttype)"], asked.into()).await?;
@@ -73,15 +75,16 @@ async fn pack(
             .fix("check the branch out and merge it, or push to a new branch"));
         }
     }
-    let shared = theirs.iter().filter(|it| commits.contains(&it.object.as_str()));
+    let shared = remote_refs.iter().filter(|it| commits.contains(&it.object.as_str()));
     let wanted: String =
         shared.map(|it| format!("^{}\n", it.object)).chain([format!("{commit}\n")]).collect();
     git(&["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"], wanted.into())
         .await
 }
 
-/// The protocol would force a push as gladly, and a box can make git say anything of its history.
-/// So the host hashes each commit in `batch`, the output of `git cat-file --batch`, by itself.
+/// Whether `commit` descends from `ancestor`. Git's protocol does not refuse a forced push, and a
+/// box can make git lie about history. So the host itself hashes each commit in `batch`, the output
+/// of `git cat-file --batch`.
 pub fn descends(commit: &str, ancestor: &str, mut batch: &[u8]) -> bool {
     let mut parents = HashMap::new();
     while let Some((content, rest)) = next_object(batch) {
@@ -90,7 +93,7 @@ pub fn descends(commit: &str, ancestor: &str, mut batch: &[u8]) -> bool {
         hasher.update(content);
         let name: String =
             hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        // Git takes only the lines right after the tree's for parents.
+        // Git counts only the lines right after the `tree` line as parents.
         let lines = content.split(|byte| *byte == b'\n').skip(1);
         let own = lines.map_while(|line| str::from_utf8(line.strip_prefix(b"parent ")?).ok());
         parents.insert(name, own.collect::<Vec<_>>());

@@ -34,7 +34,8 @@ impl<'a> Remote<'a> {
         let response = self.call.send(request).await?.success()?;
         let (mut rest, mut references) = (response.body.as_slice(), Vec::new());
         while !rest.is_empty() {
-            let line = read_line(&mut rest).context("the answer is not git's")?.unwrap_or_default();
+            let line =
+                read_pkt_line(&mut rest).context("the answer is not git's")?.unwrap_or_default();
             let entry = line.split('\0').next().and_then(|entry| entry.split_once(' '));
             if let Some((object, name)) = entry.filter(|(object, _)| is_object_name(object)) {
                 references.push(Reference { name: name.into(), object: object.into() });
@@ -62,7 +63,7 @@ pub fn is_object_name(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// As `git check-ref-format` has it.
+/// Follows the rules of `git check-ref-format`.
 pub fn check_branch(name: &str) -> Result<()> {
     let is_fine =
         |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
@@ -77,13 +78,13 @@ pub fn check_branch(name: &str) -> Result<()> {
     if is_valid { Ok(()) } else { Err(Error::usage("that is not a branch's name")) }
 }
 
-/// One line in git's framing.
-pub fn line(text: &str) -> String {
+/// Frames `text` as a pkt-line.
+pub fn pkt_line(text: &str) -> String {
     format!("{:04x}{text}", text.len() + 4)
 }
 
-/// `None` is the mark that ends a section.
-pub fn read_line(input: &mut impl Read) -> io::Result<Option<String>> {
+/// Returns `None` for a flush packet, which ends a section.
+pub fn read_pkt_line(input: &mut impl Read) -> io::Result<Option<String>> {
     let mut digits = [0; 4];
     input.read_exact(&mut digits)?;
     let length =

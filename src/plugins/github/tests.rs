@@ -41,7 +41,7 @@ fn git_is_found_beside_the_api() {
 }
 
 #[test]
-fn a_branch_name_cannot_say_more() {
+fn an_invalid_branch_name_is_refused() {
     assert!(check_branch("fix/ä-1.2").is_ok());
     for name in ["", "a b", "a\0b", "a\n", "../tags/v1", "refs/tags/v1", "a/", "a.lock", "HEAD"] {
         assert!(check_branch(name).is_err(), "{name:?}");
@@ -64,7 +64,7 @@ fn history_counts_only_by_its_hashes() {
 }
 
 #[test]
-fn a_comment_wakes_anyone_and_a_review_only_who_waits() {
+fn a_comment_wakes_any_session_and_a_review_only_a_waiting_one() {
     let event = |kind: &str, action: &str, only: &str| {
         let body = json!({
             "action": action, "issue": { "number": 7 }, "sender": { "login": "someone" },

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::format::{Conditions, ManifestFile, Method, WebhookBlock};
-use super::template::{as_text, find};
-use super::{Manifest, check_path, only_names, request};
+use super::template::{Template, as_text, find};
+use super::{Manifest, check_path, check_placeholders, request};
 use crate::base::error::{Error, Result};
 use crate::plugins::{
     Call, Delivery, Event, Pending, Probe, Request, Signature, Webhook, Work, WorkCheck,
@@ -14,15 +14,13 @@ const MAX_PAGES: usize = 20;
 
 pub fn check(file: &ManifestFile) -> Result<()> {
     let variables: Vec<_> = file.env.iter().map(String::as_str).collect();
-    for path in
-        file.probe.iter().map(|probe| &probe.path).chain(file.poll.values().map(|poll| &poll.path))
-    {
-        check_path(path)
-            .and(only_names([path], &variables))
-            .map_err(|error| error.within("probe or poll"))?;
+    let probe_path = file.probe.iter().map(|probe| &probe.path);
+    for path in probe_path.chain(file.poll.values().map(|poll| &poll.path)) {
+        let checked = check_path(path).and(check_placeholders([path], &variables));
+        checked.map_err(|error| error.within("probe or poll"))?;
     }
     for poll in file.poll.values() {
-        only_names(poll.query.values().chain(poll.when.values()), &variables)
+        check_placeholders(poll.query.values().chain(poll.when.values()), &variables)
             .map_err(|error| error.within("poll"))?;
     }
     let Some(webhook) = &file.webhook else { return Ok(()) };
@@ -32,8 +30,8 @@ pub fn check(file: &ManifestFile) -> Result<()> {
     let conditions = webhook.events.iter().map(|event| &event.when).chain([&webhook.when]);
     let templates = webhook.events.iter().flat_map(|event| [&event.task, &event.summary]);
     let known = [&variables[..], &["body", "headers"]].concat();
-    only_names(conditions.flat_map(Conditions::values), &variables)
-        .and(only_names(templates.chain(&webhook.id).chain(&webhook.sender), &known))
+    check_placeholders(conditions.flat_map(Conditions::values), &variables)
+        .and(check_placeholders(templates.chain(&webhook.id).chain(&webhook.sender), &known))
         .map_err(|error| error.within("webhook"))
 }
 
@@ -44,7 +42,7 @@ impl Probe for Manifest {
             let request =
                 request(Method::Get, &probe.path, &Default::default(), &json!(call.variables))?;
             let answer = call.send(request).await?.success()?.json()?;
-            probe.identity.fill(&answer).ok_or_else(|| lacks("probe.identity"))
+            probe.identity.fill(&answer).ok_or_else(|| missing_field("probe.identity"))
         })
     }
 }
@@ -64,16 +62,16 @@ impl WorkCheck for Manifest {
                 let response = call.send(page).await?.success()?;
                 let answer = response.json()?;
                 let items = find(&answer, &poll.items).and_then(Value::as_array);
-                for item in items.ok_or_else(|| lacks("poll.items"))? {
+                for item in items.ok_or_else(|| missing_field("poll.items"))? {
                     let item = self.values(item.clone(), &call.variables);
-                    if holds(&poll.when, &item) {
+                    if conditions_hold(&poll.when, &item) {
+                        let fill = |template: &Template, key| {
+                            template.fill(&item).ok_or_else(|| missing_field(key))
+                        };
                         work.push(Work {
-                            task: poll.task.fill(&item).ok_or_else(|| lacks("poll.task"))?,
-                            signature: poll
-                                .signature
-                                .fill(&item)
-                                .ok_or_else(|| lacks("poll.signature"))?,
-                            summary: poll.summary.fill_loosely(&item),
+                            task: fill(&poll.task, "poll.task")?,
+                            signature: fill(&poll.signature, "poll.signature")?,
+                            summary: poll.summary.fill_or_blank(&item),
                         });
                     }
                 }
@@ -92,20 +90,20 @@ impl Webhook for WebhookBlock {
     }
 
     fn event(&self, delivery: &Delivery) -> Option<Event> {
-        let values = Some(json!(delivery)).filter(|values| holds(&self.when, values))?;
-        self.events.iter().filter(|event| holds(&event.when, &values)).find_map(|event| {
+        let values = Some(json!(delivery)).filter(|values| conditions_hold(&self.when, values))?;
+        self.events.iter().filter(|event| conditions_hold(&event.when, &values)).find_map(|event| {
             Some(Event {
                 id: self.id.as_ref().and_then(|id| id.fill(&values)),
                 task: event.task.fill(&values)?,
                 sender: self.sender.as_ref().and_then(|sender| sender.fill(&values)),
-                summary: event.summary.fill_loosely(&values),
+                summary: event.summary.fill_or_blank(&values),
                 wakes: event.wakes,
             })
         })
     }
 }
 
-fn holds(conditions: &Conditions, values: &Value) -> bool {
+fn conditions_hold(conditions: &Conditions, values: &Value) -> bool {
     conditions.iter().all(|(path, wanted)| {
         let found = find(values, path).map(as_text);
         wanted
@@ -114,7 +112,7 @@ fn holds(conditions: &Conditions, values: &Value) -> bool {
     })
 }
 
-fn lacks(key: &str) -> Error {
+fn missing_field(key: &str) -> Error {
     Error::new(format!("the system's answer lacks what {key} names"))
         .fix("check the manifest and the url")
 }

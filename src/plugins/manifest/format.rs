@@ -158,10 +158,7 @@ impl<A: DeserializeOwned> File<A> {
     /// Comments and trailing commas are tolerated.
     pub fn parse(text: &str) -> Result<Self> {
         serde_json::from_str(text).or_else(|error| {
-            let lenient = match error.is_data() {
-                true => None,
-                false => without_comments(text),
-            };
+            let lenient = if error.is_data() { None } else { without_comments(text) };
             let error = match lenient.map(|text| serde_json::from_str(&text)) {
                 Some(Ok(file)) => return Ok(file),
                 Some(Err(error)) => error,
@@ -191,8 +188,8 @@ impl<A: DeserializeOwned> File<A> {
     }
 }
 
-/// Blanks comments and trailing commas, so that lines and columns stay true. It only scans, and
-/// leaves the limit on nesting to the parser.
+/// Replaces comments and trailing commas with spaces, so that errors keep their line and column.
+/// This only scans, and leaves the limit on nesting to the parser.
 fn without_comments(text: &str) -> Option<String> {
     use jsonc_parser::tokens::Token;
     let mut scanner = jsonc_parser::Scanner::new(text, &Default::default());
@@ -201,14 +198,13 @@ fn without_comments(text: &str) -> Option<String> {
         let range = scanner.token_start()..scanner.token_end();
         match token {
             Token::CommentLine(_) | Token::CommentBlock(_) => {
-                bytes[range]
-                    .iter_mut()
-                    .filter(|byte| **byte != b'\n')
-                    .for_each(|byte| *byte = b' ');
+                for byte in bytes[range].iter_mut().filter(|byte| **byte != b'\n') {
+                    *byte = b' ';
+                }
             }
             Token::Comma => comma = Some(range.start),
-            Token::CloseBrace | Token::CloseBracket => {
-                comma.take().into_iter().for_each(|at| bytes[at] = b' ')
+            Token::CloseBrace | Token::CloseBracket if let Some(at) = comma.take() => {
+                bytes[at] = b' '
             }
             _ => comma = None,
         }

@@ -11,7 +11,7 @@ use format::{HttpAction, ManifestFile, Method};
 use serde_json::{Value, json};
 use template::{Template, as_text, pick};
 
-use super::http::{Elsewhere, header_of};
+use super::http::{CrossOrigin, header_of};
 use super::{
     Action, Call, Descriptor, Effect, Pending, Plugin, Probe, Request, Webhook, WorkCheck, params,
 };
@@ -65,7 +65,7 @@ impl Plugin for Manifest {
     }
 
     fn subject(&self, action: &str, params: &Value) -> Option<String> {
-        Some(self.file.actions.get(action)?.subject.as_ref()?.fill_loosely(params))
+        Some(self.file.actions.get(action)?.subject.as_ref()?.fill_or_blank(params))
     }
 
     fn execute<'a>(
@@ -95,7 +95,7 @@ impl Plugin for Manifest {
 }
 
 impl Manifest {
-    /// What templates are filled from. Nothing in `given` can pass for a variable.
+    /// The values that fill templates. A field of `given` never overrides or poses as a variable.
     fn values(&self, given: Value, variables: &BTreeMap<String, String>) -> Value {
         let mut values =
             if let Value::Object(fields) = given { fields } else { Default::default() };
@@ -108,19 +108,14 @@ impl Manifest {
 impl HttpAction {
     fn checked(&self, name: &str, variables: &[String]) -> Result<Action> {
         let schema = params::closed(self.params.clone());
-        let declared: Vec<_> = schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| name.as_str())
-            .collect();
+        let declared = params::names(&schema);
         let known =
             [&declared[..], &variables.iter().map(String::as_str).collect::<Vec<_>>()].concat();
         let sent = [&self.path].into_iter().chain(self.query.values()).chain(self.headers.values());
         let body = self.body.iter().flat_map(|body| body.templates());
-        only_names(sent.chain(body).chain(&self.download), &known)?;
-        only_names(&self.subject, &declared)?;
-        only_names(&self.task, &[&known[..], &["reply"]].concat())?;
+        check_placeholders(sent.chain(body).chain(&self.download), &known)?;
+        check_placeholders(&self.subject, &declared)?;
+        check_placeholders(&self.task, &[&known[..], &["reply"]].concat())?;
         check_path(&self.path)?;
         self.headers.keys().try_for_each(|name| header_of(name, "").map(drop))?;
         if self.download.is_some() && self.artifact.is_some() {
@@ -152,7 +147,7 @@ impl HttpAction {
             request = request.only_reads();
         }
         if let Some(name) = &self.download {
-            return call.download(request, &name.fill_loosely(&values)).await;
+            return call.download(request, &name.fill_or_blank(&values)).await;
         }
         if let Some(media_type) = &self.artifact {
             let mut content = Vec::new();
@@ -160,7 +155,7 @@ impl HttpAction {
                 content.extend(bytes);
                 Ok(())
             };
-            call.transfer(request, Elsewhere::ThroughGate, keep).await?.success()?;
+            call.transfer(request, CrossOrigin::ThroughGate, keep).await?.success()?;
             call.artifact(media_type, &content)?;
             return Ok("Done. The result is kept in the audit record, for the user.".into());
         }
@@ -170,7 +165,7 @@ impl HttpAction {
         let mut text = match &reply {
             _ if response.body.is_empty() => format!("Done ({}).", response.status),
             Some(reply) if !paths.is_empty() => pick(reply, &paths).to_string(),
-            // Written anew, so that no escape in it can hide the token.
+            // Serialised again, so that no JSON escape can keep the token from being masked.
             Some(reply) if response.body.contains(&b'\\') => reply.to_string(),
             _ => response.text(),
         };
@@ -178,7 +173,9 @@ impl HttpAction {
             text += "\nThere are more pages.";
         }
         values["reply"] = reply.unwrap_or_default();
-        self.task.iter().filter_map(|task| task.fill(&values)).for_each(|task| call.touched(&task));
+        if let Some(task) = self.task.as_ref().and_then(|task| task.fill(&values)) {
+            call.touched(&task);
+        }
         Ok(text)
     }
 }
@@ -196,14 +193,16 @@ fn request(
             Some(Value::Array(items)) => items,
             value => value.into_iter().filter(|value| !value.is_null()).collect(),
         };
-        request = items.iter().fold(request, |request, item| request.query(name, as_text(item)));
+        for item in &items {
+            request = request.query(name, as_text(item));
+        }
     }
     Ok(request)
 }
 
-/// Both would be escaped, which is never what the author meant.
+/// Refuses a query or a whole URL. Either would be escaped, which is never what the author meant.
 fn check_path(path: &Template) -> Result<()> {
-    match path.fill_loosely(&Value::Null) {
+    match path.fill_or_blank(&Value::Null) {
         text if text.contains('?') => Err(Error::usage("its path has a `?`").fix("use \"query\"")),
         text if text.contains("://") => {
             Err(Error::usage("its path is a whole URL").fix("give what follows the plugin's url"))
@@ -212,7 +211,7 @@ fn check_path(path: &Template) -> Result<()> {
     }
 }
 
-pub(super) fn only_names<'a>(
+pub(super) fn check_placeholders<'a>(
     templates: impl IntoIterator<Item = &'a Template>,
     known: &[&str],
 ) -> Result<()> {

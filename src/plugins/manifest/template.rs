@@ -1,6 +1,6 @@
 //! Text with `{name}` or `{outer.inner}` in it. `{{` and `}}` stand for braces.
 //!
-//! A value is put in once and never read again, so it cannot bring a placeholder of its own.
+//! A substituted value is never scanned again, so it cannot bring a placeholder of its own.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -61,8 +61,8 @@ impl Template {
         self.0.iter().map(|part| part.fill(values)).collect()
     }
 
-    /// A missing value leaves a gap.
-    pub fn fill_loosely(&self, values: &Value) -> String {
+    /// A placeholder whose value is missing becomes empty text.
+    pub fn fill_or_blank(&self, values: &Value) -> String {
         self.0.iter().filter_map(|part| part.fill(values)).collect()
     }
 
@@ -74,8 +74,8 @@ impl Template {
         }
     }
 
-    /// The segments of a path. Only the template's own slashes part them, and those of a `{name*}`.
-    /// The error is the name of a value that is missing or empty.
+    /// Splits a path at the template's own slashes and those in a `{name*}`, and at no others. The
+    /// error is the name of a value that is missing or empty.
     pub fn segments(&self, values: &Value) -> Result<Vec<String>, &str> {
         let mut segments = vec![String::new()];
         for part in &self.0 {
@@ -87,7 +87,9 @@ impl Template {
                 }
             };
             let mut pieces = text.split(|c| has_slashes && c == '/');
-            segments.last_mut().into_iter().for_each(|last| last.extend(pieces.next()));
+            if let Some(last) = segments.last_mut() {
+                last.extend(pieces.next());
+            }
             segments.extend(pieces.map(str::to_owned));
         }
         Ok(segments.split_off(usize::from(segments[0].is_empty())))
@@ -164,7 +166,7 @@ impl TryFrom<Value> for JsonTemplate {
 }
 
 impl JsonTemplate {
-    /// What lacks a value is left out.
+    /// A field or item whose placeholder has no value is left out.
     pub fn fill(&self, values: &Value) -> Option<Value> {
         let field = |(key, inner): &(String, Self)| Some((key.clone(), inner.fill(values)?));
         match self {

@@ -1,4 +1,4 @@
-//! Wakes an agent for its plugins' work, one run at a time, with nobody to ask.
+//! `boxgate watch`: runs an unattended agent on the work that plugins report, one run at a time.
 
 mod polls;
 mod runs;
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use polls::News;
+use polls::ChangedWork;
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -27,11 +27,12 @@ use crate::base::store::{Ledger, Waiting};
 use crate::headless::Report;
 use crate::launch::BoxGate;
 use crate::launch::agents::Choice;
+use crate::launch::tools::Failure;
 
 /// A run that fails is tried again after the next interval. The last try starts a new session.
 const MAX_ATTEMPTS: u32 = 3;
 
-/// How long a poll's news waits for a webhook that would tell the same.
+/// How long a change found by a poll waits for a webhook that may report the same change.
 const WEBHOOK_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Schedule {
@@ -43,20 +44,21 @@ pub struct Watcher {
     box_gate: Rc<BoxGate>,
     registry: Registry,
     workspace: PathBuf,
-    /// Names this agent in this workspace, in the store.
+    /// The store's key for this agent in this workspace.
     name: String,
     _lock: File,
     schedule: Schedule,
     arrived: Notify,
     identities: RefCell<HashMap<String, String>>,
-    /// Of polled work, by plugin, task and signature. Events have theirs in the store.
+    /// Failed runs of polled work, by plugin, task and signature. The store counts events' runs.
     attempts: RefCell<HashMap<[String; 3], u32>>,
-    report: Box<dyn Fn(Happening)>,
+    on_entry: Box<dyn Fn(LogEntry)>,
 }
 
+/// One line of what `boxgate watch` prints.
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Happening {
+pub enum LogEntry {
     Polling {
         plugin: String,
         kinds: Vec<String>,
@@ -88,9 +90,9 @@ pub enum Happening {
     },
 }
 
-/// What has had its chance since the last interval began.
+/// The events and tasks attempted in this interval. None is retried before the next interval.
 #[derive(Default)]
-struct Tried {
+struct Attempted {
     events: HashSet<i64>,
     tasks: HashSet<(String, String)>,
 }
@@ -99,13 +101,10 @@ impl Watcher {
     pub async fn new(
         box_gate: Rc<BoxGate>,
         schedule: Schedule,
-        report: Box<dyn Fn(Happening)>,
+        on_entry: Box<dyn Fn(LogEntry)>,
     ) -> Result<Rc<Self>> {
-        let workspace = box_gate
-            .context
-            .workspace
-            .clone()
-            .ok_or_else(|| Error::usage("watch needs a project"))?;
+        let workspace = box_gate.context.workspace.clone();
+        let workspace = workspace.ok_or_else(|| Error::usage("watch needs a project"))?;
         if box_gate.app.agent == Choice::Shell {
             return Err(Error::usage("the shell agent would run what others wrote as a command")
                 .fix("name an agent with a model"));
@@ -128,28 +127,28 @@ impl Watcher {
             arrived: Notify::new(),
             identities: RefCell::default(),
             attempts: RefCell::default(),
-            report,
+            on_entry,
         }))
     }
 
-    /// Does what there is to do now.
+    /// Handles the work that exists now, and returns.
     pub async fn once(&self) -> Result<()> {
-        self.announce(None)?;
-        self.round(&mut Tried::default(), None).await
+        self.log_sources(None)?;
+        self.round(&mut Attempted::default(), None).await
     }
 
     /// Ends only with an error.
     pub async fn watch(self: &Rc<Self>, port: Option<u16>) -> Result<()> {
         let Some(port) = port else {
-            self.announce(None)?;
-            return self.work(None).await;
+            self.log_sources(None)?;
+            return self.run_forever(None).await;
         };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
-        self.announce(Some(listener.local_addr().context("cannot listen")?.port()))?;
+        self.log_sources(Some(listener.local_addr().context("cannot listen")?.port()))?;
         tokio::select! {
             never = self.listen(listener) => match never {},
-            ended = self.work(Some(WEBHOOK_GRACE)) => ended,
+            ended = self.run_forever(Some(WEBHOOK_GRACE)) => ended,
         }
     }
 
@@ -157,53 +156,42 @@ impl Watcher {
         self.registry.shut_down().await;
     }
 
-    fn announce(&self, port: Option<u16>) -> Result<()> {
+    fn log_sources(&self, port: Option<u16>) -> Result<()> {
         let mut has_source = false;
         for slot in &self.registry.0 {
             let plugin = slot.name.clone();
-            let failed = |error: Error| Happening::Failed {
-                plugin: plugin.clone(),
-                task: None,
-                error: error.to_string(),
-            };
-            let Ok(installed) = slot.get().map_err(|error| self.tell(failed(error))) else {
-                continue;
-            };
+            let failed = |error| self.report_failure(&slot.name, None, error);
+            let Ok(installed) = slot.get().map_err(failed) else { continue };
             if !installed.kinds.is_empty() {
                 has_source = true;
-                self.tell(Happening::Polling {
-                    plugin: plugin.clone(),
-                    kinds: installed.kinds.clone(),
-                });
+                let kinds = installed.kinds.clone();
+                self.log(LogEntry::Polling { plugin: plugin.clone(), kinds });
             }
             match port.filter(|_| installed.plugin.webhook().is_some()) {
                 Some(port) if self.secret_of(installed).is_some() => {
                     has_source = true;
-                    self.tell(Happening::Listening {
-                        url: format!("http://127.0.0.1:{port}/{plugin}"),
-                        plugin,
-                    });
+                    let url = format!("http://127.0.0.1:{port}/{plugin}");
+                    self.log(LogEntry::Listening { plugin, url });
                 }
                 Some(_) => {
                     let variable = installed.entry.webhook_secret_variable(&plugin);
-                    self.tell(failed(
-                        Error::new("its webhook is off").fix(format!("set {variable}")),
-                    ));
+                    failed(Error::new("its webhook is off").fix(format!("set {variable}")));
                 }
                 None => {}
             }
         }
-        let nothing = || {
-            Error::usage("there is nothing to watch")
-                .fix("turn on a plugin with a work check, or one with a webhook and give --port")
-        };
-        (has_source || !self.ledger().waiting()?.is_empty()).then_some(()).ok_or_else(nothing)
+        if !has_source && self.ledger().waiting()?.is_empty() {
+            return Err(Error::usage("there is nothing to watch")
+                .fix("turn on a plugin with a work check, or one with a webhook and give --port"));
+        }
+        Ok(())
     }
 
-    async fn work(&self, grace: Option<Duration>) -> Result<()> {
+    async fn run_forever(&self, grace: Option<Duration>) -> Result<()> {
+        let warn = |error: Error| tracing::warn!("{error}");
         loop {
-            let mut tried = Tried::default();
-            self.round(&mut tried, grace).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            let mut attempted = Attempted::default();
+            self.round(&mut attempted, grace).await.unwrap_or_else(warn);
             let next = Instant::now() + self.schedule.interval;
             loop {
                 tokio::select! {
@@ -211,60 +199,61 @@ impl Watcher {
                     () = sleep_until(next) => break,
                     () = self.arrived.notified() => {}
                 }
-                self.take_events(&mut tried)
-                    .await
-                    .unwrap_or_else(|error| tracing::warn!("{error}"));
+                self.handle_events(&mut attempted).await.unwrap_or_else(warn);
             }
         }
     }
 
-    /// A run can take long, so what is news is asked anew after each.
-    async fn round(&self, tried: &mut Tried, grace: Option<Duration>) -> Result<()> {
+    /// Handles each event and changed task. A run can take long, so it polls again after each.
+    async fn round(&self, attempted: &mut Attempted, grace: Option<Duration>) -> Result<()> {
         loop {
-            self.take_events(tried).await?;
+            self.handle_events(attempted).await?;
             let snapshot = self.poll().await;
-            let news = self.news(&snapshot)?;
-            if let Some(grace) = grace.filter(|_| !news.is_empty()) {
+            let changes = self.changes(&snapshot)?;
+            if let Some(grace) = grace.filter(|_| !changes.is_empty()) {
                 tokio::time::sleep(grace).await;
             }
-            // What came in meanwhile may be the same news, and says more.
-            if self.ledger().waiting()?.iter().any(|it| !tried.events.contains(&it.sequence)) {
+            // A new event goes first, since it may report the same change in more detail.
+            if self.ledger().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence)) {
                 continue;
             }
-            let mut news = news.into_iter();
+            let mut changes = changes.into_iter();
             let is_first =
-                |news: &News| tried.tasks.insert((news.plugin.into(), news.work.task.clone()));
-            let Some(News { plugin, kind, work }) = news.find(is_first) else { return Ok(()) };
+                |it: &ChangedWork| attempted.tasks.insert((it.plugin.into(), it.work.task.clone()));
+            let Some(ChangedWork { plugin, kind, work }) = changes.find(is_first) else {
+                return Ok(());
+            };
             let key = [plugin.into(), work.task.clone(), work.signature.clone()];
             let attempt = self.attempts.borrow_mut().remove(&key).unwrap_or(0) + 1;
             let summary = format!("{kind}: {}", work.summary);
-            match self.wake((plugin, &work.task), &summary, attempt, &snapshot, None).await? {
-                false if attempt < MAX_ATTEMPTS => {
-                    _ = self.attempts.borrow_mut().insert(key, attempt)
-                }
-                false => self.advance((plugin, &work.task), &snapshot, &[]).await?,
-                true => {}
+            if self.wake((plugin, &work.task), &summary, attempt, &snapshot, None).await? {
+                continue;
+            }
+            if attempt < MAX_ATTEMPTS {
+                self.attempts.borrow_mut().insert(key, attempt);
+            } else {
+                self.advance_watermarks((plugin, &work.task), &snapshot, &[]).await?;
             }
         }
     }
 
-    async fn take_events(&self, tried: &mut Tried) -> Result<()> {
+    async fn handle_events(&self, attempted: &mut Attempted) -> Result<()> {
         let ledger = self.ledger();
         while let Some(waiting) =
-            ledger.waiting()?.into_iter().find(|it| tried.events.insert(it.sequence))
+            ledger.waiting()?.into_iter().find(|it| attempted.events.insert(it.sequence))
         {
-            // While its plugin is broken, an event waits.
+            // An event stays queued while its plugin is broken.
             let Ok(installed) = self.registry.get(&waiting.plugin) else { continue };
-            self.take_event(installed, &waiting, tried).await?;
+            self.handle_event(installed, &waiting, attempted).await?;
         }
         Ok(())
     }
 
-    async fn take_event(
+    async fn handle_event(
         &self,
         installed: &Installed,
         waiting: &Waiting,
-        tried: &mut Tried,
+        attempted: &mut Attempted,
     ) -> Result<()> {
         let Ok(Event { task, sender, summary, wakes, .. }) = serde_json::from_str(&waiting.event)
         else {
@@ -276,53 +265,52 @@ impl Watcher {
         let own = match self.identity(installed).await {
             Ok(own) => own,
             Err(error) => {
-                self.tell(Happening::Failed { plugin, task: Some(task), error });
+                self.report_failure(&plugin, Some(task), error);
                 return Ok(());
             }
         };
+        let senders = installed.entry.senders.as_ref();
         let reason = if own.as_ref().is_some_and(is_sender) {
             "it is the echo of the plugin's own action"
-        } else if installed
-            .entry
-            .senders
-            .as_ref()
-            .is_some_and(|senders| !senders.iter().any(is_sender))
-        {
+        } else if senders.is_some_and(|senders| !senders.iter().any(is_sender)) {
             "its sender is not listed"
         } else if wakes == Wakes::Waiting && self.ledger().session_of(&plugin, &task)?.is_none() {
             "no session waits for it"
         } else if waiting.attempts >= MAX_ATTEMPTS - u32::from(wakes == Wakes::Waiting) {
             "its runs failed too often"
         } else {
-            // Counted first, so that an event that brings boxgate down cannot do so for ever.
+            // Counted first, so that an event that crashes boxgate is not retried for ever.
             self.ledger().count_attempt(waiting.sequence)?;
             let snapshot = self.poll().await;
             let (attempt, event) = (waiting.attempts + 1, Some(waiting.sequence));
             self.wake((&plugin, &task), &summary, attempt, &snapshot, event).await?;
-            tried.tasks.insert((plugin, task));
+            attempted.tasks.insert((plugin, task));
             return Ok(());
         };
         self.ledger().finish(waiting.sequence)?;
-        self.tell(Happening::Skipped { plugin, task, reason });
+        self.log(LogEntry::Skipped { plugin, task, reason });
         Ok(())
     }
 
-    async fn identity(&self, installed: &Installed) -> Result<Option<String>, String> {
-        if installed.plugin.probe().is_some()
-            && !self.identities.borrow().contains_key(&installed.name)
-        {
-            let identity =
-                installed.probe(&self.box_gate).await.map_err(|failure| failure.to_string())?;
-            self.identities.borrow_mut().insert(installed.name.clone(), identity);
+    /// The account that owns the plugin's token. It is probed once.
+    async fn identity(&self, installed: &Installed) -> Result<Option<String>, Failure> {
+        let name = &installed.name;
+        if installed.plugin.probe().is_some() && !self.identities.borrow().contains_key(name) {
+            let identity = installed.probe(&self.box_gate).await?;
+            self.identities.borrow_mut().insert(name.clone(), identity);
         }
-        Ok(self.identities.borrow().get(&installed.name).cloned())
+        Ok(self.identities.borrow().get(name).cloned())
     }
 
     fn ledger(&self) -> Ledger<'_> {
         Ledger { store: &self.box_gate.app.store, watcher: &self.name }
     }
 
-    fn tell(&self, happening: Happening) {
-        (self.report)(happening);
+    fn log(&self, entry: LogEntry) {
+        (self.on_entry)(entry);
+    }
+
+    fn report_failure(&self, plugin: &str, task: Option<String>, error: impl ToString) {
+        self.log(LogEntry::Failed { plugin: plugin.into(), task, error: error.to_string() });
     }
 }

@@ -1,11 +1,11 @@
-//! Work checks, and the watermarks that say what the agent has been woken for.
+//! Polls for work. A task's watermark is the signature that it had when the agent last saw it.
 
 use std::collections::HashMap;
 
-use super::{Happening, Watcher};
+use super::Watcher;
 use crate::base::error::Result;
 use crate::plugins::Work;
-use crate::plugins::toolbox::Write;
+use crate::plugins::toolbox::RecordedWrite;
 
 /// The open work at one moment. A check that failed has no entry.
 pub struct Snapshot(Vec<Listing>);
@@ -16,7 +16,7 @@ struct Listing {
     work: Vec<Work>,
 }
 
-pub struct News<'a> {
+pub struct ChangedWork<'a> {
     pub plugin: &'a str,
     pub kind: &'a str,
     pub work: &'a Work,
@@ -30,39 +30,37 @@ impl Watcher {
                 let plugin = installed.name.clone();
                 match installed.poll(kind, &self.box_gate).await {
                     Ok(work) => listings.push(Listing { plugin, kind: kind.clone(), work }),
-                    Err(failure) => self.tell(Happening::Failed {
-                        plugin,
-                        task: None,
-                        error: failure.to_string(),
-                    }),
+                    Err(failure) => self.report_failure(&plugin, None, failure),
                 }
             }
         }
         Snapshot(listings)
     }
 
-    /// The work whose signature is not its watermark. Work that has gone loses its watermark.
-    pub(super) fn news<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<News<'a>>> {
-        let (ledger, mut news) = (self.ledger(), Vec::new());
+    /// The work whose signature differs from its watermark. Work that is gone loses its watermark.
+    pub(super) fn changes<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<ChangedWork<'a>>> {
+        let (ledger, mut changes) = (self.ledger(), Vec::new());
         for Listing { plugin, kind, work } in &snapshot.0 {
             let mut marks = ledger.watermarks(plugin, kind)?;
             for work in distinct(work) {
                 if marks.remove(&work.task).as_ref() != Some(&work.signature) {
-                    news.push(News { plugin, kind, work });
+                    changes.push(ChangedWork { plugin, kind, work });
                 }
             }
-            marks.keys().try_for_each(|gone| ledger.mark(plugin, kind, gone, None))?;
+            for gone in marks.keys() {
+                ledger.mark(plugin, kind, gone, None)?;
+            }
         }
-        Ok(news)
+        Ok(changes)
     }
 
-    /// Notes that the agent knows of the task as it was `before` its run. Only what the run wrote
-    /// to is looked at again, so whatever else happened meanwhile is still news.
-    pub(super) async fn advance(
+    /// Moves the task's watermark to its state `before` the run. Only tasks that the run wrote to
+    /// are moved further, so any other change in the meantime still wakes the agent.
+    pub(super) async fn advance_watermarks(
         &self,
         woken: (&str, &str),
         before: &Snapshot,
-        writes: &[Write],
+        writes: &[RecordedWrite],
     ) -> Result<()> {
         let ledger = self.ledger();
         for Listing { plugin, kind, work } in before.0.iter().filter(|it| it.plugin == woken.0) {
@@ -71,8 +69,8 @@ impl Watcher {
             }
         }
         // A write that names no task is taken to be about the one that the agent was woken for.
-        let was_moved = |plugin: &str, task: &String| {
-            let names_it = |write: &Write| match write.tasks.as_slice() {
+        let was_written = |plugin: &str, task: &String| {
+            let names_it = |write: &RecordedWrite| match write.tasks.as_slice() {
                 [] => (plugin, task.as_str()) == woken,
                 tasks => tasks.contains(task),
             };
@@ -87,11 +85,11 @@ impl Watcher {
                 continue;
             };
             let marks = ledger.watermarks(&plugin, &kind)?;
-            let was_news: HashMap<_, _> = distinct(&earlier.work)
+            let was_changed: HashMap<_, _> = distinct(&earlier.work)
                 .map(|it| (&it.task, marks.get(&it.task) != Some(&it.signature)))
                 .collect();
-            for work in distinct(&work).filter(|it| was_moved(&plugin, &it.task)) {
-                if was_news.get(&work.task) != Some(&true) {
+            for work in distinct(&work).filter(|it| was_written(&plugin, &it.task)) {
+                if was_changed.get(&work.task) != Some(&true) {
                     ledger.mark(&plugin, &kind, &work.task, Some(&work.signature))?;
                 }
             }
@@ -100,7 +98,8 @@ impl Watcher {
     }
 }
 
-/// Pages can overlap, and a task with two signatures would be news for ever.
+/// Keeps each task's first entry. Pages can overlap, and a task with two signatures would always
+/// look changed.
 fn distinct(work: &[Work]) -> impl Iterator<Item = &Work> {
     let mut seen = std::collections::HashSet::new();
     work.iter().filter(move |work| seen.insert(&work.task))

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tokio::time::timeout;
 
 use super::polls::Snapshot;
-use super::{Happening, MAX_ATTEMPTS, Watcher};
+use super::{LogEntry, MAX_ATTEMPTS, Watcher};
 use crate::base::error::{Error, Result};
 use crate::base::quote::{code_block, code_span};
 use crate::base::text;
@@ -13,7 +13,7 @@ use crate::headless::SubRun;
 use crate::plugins::Plugins;
 
 impl Watcher {
-    /// Whether the agent had its turn. `event` is settled before anyone hears of that.
+    /// Whether the agent finished a turn. If so, `event` leaves the queue before that is logged.
     pub(super) async fn wake(
         &self,
         woken: (&str, &str),
@@ -25,27 +25,21 @@ impl Watcher {
         let (ledger, app) = (self.ledger(), &self.box_gate.app);
         let (plugin, task) = (woken.0.to_owned(), woken.1.to_owned());
         let session = ledger.session_of(&plugin, &task)?.filter(|_| attempt < MAX_ATTEMPTS);
-        self.tell(Happening::Woke {
-            plugin: plugin.clone(),
-            task: task.clone(),
-            resumed: session.is_some(),
-        });
-        let plugins = Rc::new(Plugins::noting_writes());
+        let resumed = session.is_some();
+        self.log(LogEntry::Woke { plugin: plugin.clone(), task: task.clone(), resumed });
+        let plugins = Rc::new(Plugins::recording_writes());
         let prompt = prompt(&plugin, &task, summary);
         let run = SubRun {
             session,
             toolbox: Some(plugins.clone()),
             ..SubRun::new("watch", app.agent.clone(), self.workspace.clone(), prompt)
         };
-        let late = |_| Error::new("the run took too long").fix("raise --timeout");
-        let report = match timeout(self.schedule.run_timeout, app.sub_run(run))
-            .await
-            .map_err(late)
-            .flatten()
-        {
+        let timed_out = |_| Error::new("the run took too long").fix("raise --timeout");
+        let outcome = timeout(self.schedule.run_timeout, app.sub_run(run)).await;
+        let report = match outcome.map_err(timed_out).flatten() {
             Ok(report) => report,
             Err(error) => {
-                self.tell(Happening::Failed { plugin, task: Some(task), error: error.to_string() });
+                self.report_failure(&plugin, Some(task), error);
                 return Ok(false);
             }
         };
@@ -58,9 +52,11 @@ impl Watcher {
                 }
             }
         }
-        self.advance(woken, before, &writes).await?;
-        event.map(|sequence| ledger.finish(sequence)).transpose()?;
-        self.tell(Happening::Finished { plugin, task, report });
+        self.advance_watermarks(woken, before, &writes).await?;
+        if let Some(sequence) = event {
+            ledger.finish(sequence)?;
+        }
+        self.log(LogEntry::Finished { plugin, task, report });
         Ok(true)
     }
 }

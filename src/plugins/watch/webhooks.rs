@@ -1,4 +1,4 @@
-//! Takes deliveries on loopback. An event is on disk before its sender hears that it was accepted.
+//! Receives webhooks on loopback. An event is on disk before its delivery is acknowledged.
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -23,15 +23,15 @@ const MAX_BODY_BYTES: usize = 5 << 20;
 const MAX_CONNECTIONS: usize = 32;
 const MAX_WAITING: usize = 1000;
 const MAX_SUMMARY: usize = 8000;
-const PATIENCE: Duration = Duration::from_secs(15);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Answer = (StatusCode, &'static str);
+type HttpReply = (StatusCode, &'static str);
 
 impl Watcher {
     pub(super) async fn listen(self: &Rc<Self>, listener: TcpListener) -> Infallible {
-        let room = std::sync::Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let permits = std::sync::Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let place = room.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
@@ -39,7 +39,8 @@ impl Watcher {
             let watcher = self.clone();
             tokio::task::spawn_local(async move {
                 let service = hyper::service::service_fn(|request| async {
-                    let (Ok((status, text)) | Err((status, text))) = watcher.take(request).await;
+                    let (Ok((status, text)) | Err((status, text))) =
+                        watcher.handle_delivery(request).await;
                     let mut response = Response::new(Full::new(Bytes::from(format!("{text}\n"))));
                     *response.status_mut() = status;
                     Ok::<_, Infallible>(response)
@@ -47,19 +48,19 @@ impl Watcher {
                 let mut server = hyper::server::conn::http1::Builder::new();
                 let connection =
                     server.keep_alive(false).serve_connection(TokioIo::new(stream), service);
-                _ = tokio::time::timeout(PATIENCE, connection).await;
-                drop(place);
+                _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+                drop(permit);
             });
         }
     }
 
-    /// Without one, no delivery could be verified, so the plugin has no webhook.
+    /// The webhook's secret. Without one, no delivery could be verified, so the webhook is off.
     pub(super) fn secret_of(&self, installed: &Installed) -> Option<String> {
         let variable = installed.entry.webhook_secret_variable(&installed.name);
         Some(self.box_gate.context.settings.variable(&variable)?.trim().to_owned())
     }
 
-    async fn take(&self, request: Request<Incoming>) -> Result<Answer, Answer> {
+    async fn handle_delivery(&self, request: Request<Incoming>) -> Result<HttpReply, HttpReply> {
         let (head, body) = request.into_parts();
         let unknown = (StatusCode::NOT_FOUND, "no plugin takes webhooks here");
         let installed =

@@ -1,19 +1,20 @@
-//! Holds the screen and the quoting against a real Markdown parser.
+//! Checks the image screen and the quoting with a real Markdown parser.
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 
 use crate::acp::markdown::{ImageScreen, without_images};
 use crate::base::quote::{code_block, code_span};
 
-/// Each part is a chunk, and an empty one a place where a new document may begin.
+/// Each part of the input is a chunk. An empty part marks where a new document may begin.
 pub fn check(input: &[u8]) {
     let chunks: Vec<_> = crate::testing::fuzz::parts(input).map(String::from_utf8_lossy).collect();
     let text = chunks.concat();
     no_prefix_fetches(&text);
     assert_eq!(in_chunks(&text, 1), without_images(&text));
     quoted_text_stays_code(&text);
-    let seams: Vec<_> = (0..chunks.len()).filter(|at| chunks[*at].is_empty()).take(3).collect();
-    no_choice_of_documents_fetches(&chunks, &seams);
+    let boundaries: Vec<_> =
+        (0..chunks.len()).filter(|at| chunks[*at].is_empty()).take(3).collect();
+    no_choice_of_documents_fetches(&chunks, &boundaries);
 }
 
 pub fn no_prefix_fetches(text: &str) {
@@ -24,11 +25,11 @@ pub fn no_prefix_fetches(text: &str) {
     assert!(!fetches(&output), "{output:?}");
 }
 
-pub fn no_choice_of_documents_fetches(chunks: &[impl AsRef<str>], seams: &[usize]) {
+pub fn no_choice_of_documents_fetches(chunks: &[impl AsRef<str>], boundaries: &[usize]) {
     let mut screen = ImageScreen::default();
     let mut documents = vec![String::new()];
     for (index, chunk) in chunks.iter().enumerate() {
-        if seams.contains(&index) {
+        if boundaries.contains(&index) {
             screen.maybe_new_document();
             documents.push(String::new());
         }

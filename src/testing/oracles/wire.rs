@@ -1,4 +1,4 @@
-//! Holds the framing against a plain split, and the one strict pass against a whole tree.
+//! Compares the framing with a plain split, and the strict parser with serde_json's tree.
 
 use bytes::BytesMut;
 use serde_json::{Value, json};
@@ -16,8 +16,10 @@ pub fn check(input: &[u8]) {
     let mut template = ChunkTemplate::default();
     for (mut line, sent) in lines.into_iter().zip(expected) {
         let text = sent.trim_ascii_end();
-        // The second time, it may fit the mould that it has left.
-        (0..2).for_each(|_| is_cast_as_it_is_parsed(&mut template, text));
+        // On the second read, the line may match the template that the first read made.
+        for _ in 0..2 {
+            template_agrees_with_parser(&mut template, text);
+        }
         match &line {
             Line::Complete(bytes) => {
                 assert!(text.len() <= limit);
@@ -50,10 +52,11 @@ pub fn lines(limit: usize, pieces: &[&[u8]]) -> Vec<Line> {
     lines
 }
 
-pub fn is_cast_as_it_is_parsed(template: &mut ChunkTemplate, bytes: &[u8]) {
-    let [mut cast, mut parsed] = [(); 2].map(|()| Line::Complete(bytes.into()));
-    let (cast, parsed) = (template.read(&mut cast), Message::from_line(&mut parsed));
-    assert_eq!(format!("{cast:?}"), format!("{parsed:?}"));
+pub fn template_agrees_with_parser(template: &mut ChunkTemplate, bytes: &[u8]) {
+    let [mut from_template, mut parsed] = [(); 2].map(|()| Line::Complete(bytes.into()));
+    let (from_template, parsed) =
+        (template.read(&mut from_template), Message::from_line(&mut parsed));
+    assert_eq!(format!("{from_template:?}"), format!("{parsed:?}"));
 }
 
 pub fn is_read_one_way(message: &Message) {
@@ -78,7 +81,9 @@ pub fn is_read_one_way(message: &Message) {
 pub fn forwarding_changes_only_the_ids(message: &Message, session: &str) {
     let (mut outgoing, mut expected) = (Outgoing::default(), message.value());
     outgoing.forward(message, Some(&Id::from(7)), Some(session));
-    expected.get_mut("id").into_iter().for_each(|id| *id = json!(7));
+    if let Some(id) = expected.get_mut("id") {
+        *id = json!(7);
+    }
     if message.session.is_some() {
         expected["params"]["sessionId"] = json!(session);
     }
@@ -101,7 +106,7 @@ fn id_of<'a>(message: &'a Message) -> Option<&'a Id> {
     }
 }
 
-/// Some readers end a line at a CR.
+/// Asserts that there is exactly one line, even to a reader that ends lines at a CR.
 fn only_message(mut outgoing: Outgoing) -> Value {
     let bytes = outgoing.take(Vec::new());
     assert_eq!(memchr::memchr2(b'\n', b'\r', &bytes), Some(bytes.len() - 1));

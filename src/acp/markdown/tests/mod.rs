@@ -6,7 +6,7 @@ use super::{ImageScreen, without_images};
 use crate::base::quote::{code_block, code_span};
 use crate::testing::oracles::images::{fetches, in_chunks};
 
-/// Screens messages with something else sent between them.
+/// Screens messages, any of which may begin a new document.
 fn thread(messages: &[&str]) -> Vec<String> {
     let mut screen = ImageScreen::default();
     let send = |message: &&str| {
@@ -90,14 +90,14 @@ fn a_long_thread_is_unchanged() {
 }
 
 #[test]
-fn a_seam_is_safe_under_both_readings() {
+fn a_possible_document_boundary_is_safe_either_way() {
     assert_eq!(thread(&["![x]", "(u)"])[1], "\\(u)");
     assert_eq!(thread(&["```\n", "![x](u)"])[1], "![x]\\(u)");
     assert_eq!(thread(&["```\n", "```\n![x](u)"])[1], "```\n![x]\\(u)");
 }
 
 #[test]
-fn code_is_unchanged_again_after_a_seam() {
+fn code_is_unchanged_again_after_a_boundary() {
     assert_eq!(thread(&["```\ncut short\n", PAGE])[1], PAGE);
     assert_eq!(thread(&["Here it is:", PAGE])[1], format!("\n{PAGE}"));
     assert_eq!(thread(&["Here it is:", "`a` is"])[1], "`a` is");

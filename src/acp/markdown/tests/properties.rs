@@ -52,15 +52,15 @@ fn tokens() -> impl Strategy<Value = Vec<&'static str>> {
     let line = (prop::collection::vec(select(MARGINS), 0..3), select(BODIES))
         .prop_map(|(margin, body)| [&margin[..], &[body, "\n"]].concat());
     let lines = prop::collection::vec(line, 1..9).prop_map(|lines| lines.concat());
-    let soup = |tokens| prop::collection::vec(select(tokens), 1..16);
+    let mixture = |tokens| prop::collection::vec(select(tokens), 1..16);
     let between = |start, tokens, end| {
         prop::collection::vec(select(tokens), 0..9)
             .prop_map(move |middle| [&[start], &middle[..], &[end]].concat())
     };
     prop_oneof![
         4 => lines,
-        1 => soup(INLINE),
-        1 => soup(BRACKETS),
+        1 => mixture(INLINE),
+        1 => mixture(BRACKETS),
         1 => between("![", BRACKETS, "](u)"),
         1 => between("> x <img", IN_TAG, "=u>"),
     ]
@@ -77,9 +77,9 @@ proptest! {
     #[test]
     fn no_choice_of_documents_fetches(
         tokens in tokens(),
-        seams in prop::collection::vec(0..24usize, 1..4),
+        boundaries in prop::collection::vec(0..24usize, 1..4),
     ) {
-        oracle::no_choice_of_documents_fetches(&tokens, &seams);
+        oracle::no_choice_of_documents_fetches(&tokens, &boundaries);
     }
 
     #[test]

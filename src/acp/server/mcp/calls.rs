@@ -1,4 +1,5 @@
-//! Reads what the box sends to a server outside it. The server gets the value that was read here.
+//! Screens what a box sends to an MCP server outside it. The server gets the parsed message written
+//! anew, never the box's bytes, so it cannot read anything that the gate did not see.
 
 use serde_json::{Value, json};
 
@@ -6,7 +7,8 @@ use crate::base::denial::Denial;
 use crate::base::jsonrpc::mcp::{self, CALL_TOOL, CallToolResult, Content};
 use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 
-/// An agent sends these as a session opens, when there is no turn to ask in. They act on nothing.
+/// Methods that need no decision. They change nothing, and an agent sends them as a session opens,
+/// when there is no turn in which to ask the user.
 const HOUSEKEEPING: [&str; 9] = [
     mcp::INITIALIZE,
     "server/discover",
@@ -75,14 +77,19 @@ impl Message {
     }
 }
 
-/// With roots, the box would choose the folders of the host that a server works on. Each version of
-/// MCP has other places for them: the capabilities, a result, `_meta` and `inputResponses`. So they
-/// are removed at any depth. `key` is where `value` stands in its parent.
+/// Removes MCP's roots, with which the box could choose the host folders that a server works on.
+/// Each version of MCP puts them elsewhere (the capabilities, a result, `_meta`, `inputResponses`),
+/// so they are removed at any depth. `key` is the name of `value` in its parent.
 fn remove_roots(value: &mut Value, key: &str) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| remove_roots(item, key)),
+        Value::Array(items) => {
+            for item in items {
+                remove_roots(item, key);
+            }
+        }
         Value::Object(fields) => {
-            // Here the keys are the server's own names for its questions.
+            // The keys of `inputResponses` are names that the server chose for its questions, so
+            // `action` there does not mark a form, whose `content` is left alone.
             let are_answers = is_spelling_of(key, "INPUTRESPONSES");
             let is_form = !are_answers && fields.get("action").is_some_and(Value::is_string);
             fields.retain(|key, _| !is_spelling_of(key, "ROOTS"));
@@ -94,7 +101,7 @@ fn remove_roots(value: &mut Value, key: &str) {
     }
 }
 
-/// Also with a prefix such as `io.modelcontextprotocol/`, and as a parser that folds case reads it.
+/// Ignores case, `-`, `_` and a prefix such as `io.modelcontextprotocol/`, as some parsers do.
 fn is_spelling_of(key: &str, upper_case: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key).chars().filter(|c| !matches!(c, '-' | '_'));
     name.flat_map(char::to_uppercase).eq(upper_case.chars())
