@@ -267,7 +267,7 @@ impl Server {
     async fn request(&mut self, method: &str, params: &impl Serialize) -> Result<Value> {
         self.last_id += 1;
         let (number, secrets) = (self.last_id, self.credential.secrets());
-        self.send(|outgoing| outgoing.request(number, method, params)).await;
+        self.send(|outgoing| outgoing.request_id_first(number, method, params)).await;
         while let Some(line) = self.output.next().await {
             let Ok(message) = LenientMessage::parse(&secrets.masked(line.as_bytes())) else {
                 continue;

@@ -78,6 +78,12 @@ impl Outgoing {
         self.begin(Some(&id.into())).member("method", &method).member("params", params).end();
     }
 
+    /// Like `request`, but with `id` first, where an MCP plugin that is a shell script may expect it.
+    pub fn request_id_first(&mut self, id: u64, method: &str, params: &impl Serialize) {
+        self.0.extend_from_slice(format!(r#"{{"id":{id}"#).as_bytes());
+        self.member("method", &method).member("params", params).member("jsonrpc", &"2.0").end();
+    }
+
     pub fn notify(&mut self, method: &str, params: &impl Serialize) {
         self.begin(None).member("method", &method).member("params", params).end();
     }
