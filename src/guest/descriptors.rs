@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
 
-const MOST: usize = 4;
+const MAX_DESCRIPTORS: usize = 4;
 #[cfg(target_os = "linux")]
 const FLAGS: (SendFlags, RecvFlags) = (SendFlags::NOSIGNAL, RecvFlags::CMSG_CLOEXEC);
 #[cfg(not(target_os = "linux"))]
@@ -14,7 +14,7 @@ const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
 
 pub fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[impl AsFd]) -> io::Result<()> {
     let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = net::SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     Ok(net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, FLAGS.0).map(drop)?)
@@ -22,7 +22,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[impl AsFd]) -> io::R
 
 /// Fails unless one message fills `bytes` and brings exactly `N`.
 pub fn receive<const N: usize>(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; N]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = net::RecvAncillaryBuffer::new(&mut space);
     let read = net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, FLAGS.1)?.bytes;
     let descriptors: Vec<_> = match control.drain().next() {

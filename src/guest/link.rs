@@ -21,7 +21,7 @@ const WINDOW_GROWTH: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct Link {
-    openings: mpsc::UnboundedSender<oneshot::Sender<Stream>>,
+    open_requests: mpsc::UnboundedSender<oneshot::Sender<Stream>>,
 }
 
 impl Link {
@@ -37,9 +37,9 @@ impl Link {
         config.set_max_connection_receive_window(Some(windows));
         let mut connection = yamux::Connection::new(transport.compat(), config, side);
 
-        let (openings, mut requests) = mpsc::unbounded_channel::<oneshot::Sender<Stream>>();
+        let (open_requests, mut requests) = mpsc::unbounded_channel::<oneshot::Sender<Stream>>();
         let mut waiting = None;
-        let carry = poll_fn(move |cx| {
+        let driver = poll_fn(move |cx| {
             loop {
                 if waiting.is_none()
                     && let Poll::Ready(request) = requests.poll_recv(cx)
@@ -61,12 +61,12 @@ impl Link {
                 }
             }
         });
-        (Self { openings }, carry)
+        (Self { open_requests }, driver)
     }
 
     pub async fn open(&self, header: &impl Serialize) -> io::Result<Stream> {
         let (request, opened) = oneshot::channel();
-        _ = self.openings.send(request);
+        _ = self.open_requests.send(request);
         let mut stream = opened.await.map_err(|_| io::Error::other("the box has ended"))?;
         send(&mut stream, header).await?;
         Ok(stream)

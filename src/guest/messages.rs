@@ -16,10 +16,10 @@ pub const COVER: &str = "cover";
 pub const VIEW_IS_BOUND: &str = "view-is-bound";
 
 /// As the guest's first argument, before some ports, these make it part of a stack of services.
-pub struct DoorMode;
+pub struct RelayMode;
 
-impl DoorMode {
-    /// From sockets in `DOOR_SOCKETS` to these ports of loopback.
+impl RelayMode {
+    /// From sockets in `RELAY_SOCKETS` to these ports of loopback.
     pub const INSIDE: &str = "inside";
     /// From these ports to the sockets.
     pub const OUTSIDE: &str = "outside";
@@ -31,7 +31,7 @@ impl DoorMode {
 pub const IGNORES_CASE: &str =
     "is on a file system that ignores letter case, where a mount covers only one spelling";
 
-pub const DOOR_SOCKETS: &str = "/doors";
+pub const RELAY_SOCKETS: &str = "/doors";
 
 /// The host's first message. The guest acts on it before any untrusted code runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Setup {
     /// Loopback ports whose connections go to the host.
     pub ports: Vec<u16>,
     /// The one of them whose listener goes to the host, so that its bytes need not cross the link.
-    pub ceded_port: Option<u16>,
+    pub direct_port: Option<u16>,
     /// Other addresses to listen on, and the port that each stands for.
     pub stand_in_ports: Vec<(std::net::SocketAddr, u16)>,
     /// For hosts where no cgroup bounds them.
@@ -67,7 +67,7 @@ pub struct Identity {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SetupOutcome {
-    /// That of `ceded_port`. Another outcome comes after it.
+    /// That of `direct_port`. Another outcome comes after it.
     ListenerFollows,
     Ready,
     /// This system lets only bubblewrap itself mount.
@@ -161,8 +161,8 @@ pub enum Request {
 pub enum Channel {
     AgentInput,
     AgentOutput,
-    /// Answered by an `Ending`, once the agent has one.
-    AgentEnding,
+    /// Answered by an `Exit`, once the agent has one.
+    AgentExit,
     /// Answered by how often the memory limit and the process limit have struck.
     LimitHits,
 }
@@ -196,19 +196,19 @@ pub struct RunFrame;
 impl RunFrame {
     pub const STDOUT: u8 = 1;
     pub const STDERR: u8 = 2;
-    /// Followed by an `Ending` as JSON. Output that is still in the pipes may come after it.
+    /// Followed by an `Exit` as JSON. Output that is still in the pipes may come after it.
     pub const ENDED: u8 = 3;
     pub const MAX_BYTES: usize = 64 * 1024;
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum Exit {
     Exited(i32),
     Signalled(i32),
     NotStarted { missing: bool, why: String },
 }
 
-impl Ending {
+impl Exit {
     /// The status as a shell would give it.
     pub fn status(&self) -> i32 {
         match self {

@@ -1,6 +1,6 @@
 //! The helper that runs inside every box, and the link over which the host talks to it.
 
-pub mod contained;
+pub mod container_messages;
 pub mod descriptors;
 pub mod link;
 pub mod messages;

@@ -23,7 +23,7 @@ const MAX_INFO_BYTES: u64 = 4096;
 
 /// Who mounts the covers.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Coverer {
+pub enum CoverMounter {
     /// In linear time, from descriptor to descriptor, and on links too.
     Guest,
     /// For systems that give no program but bubblewrap rights in a user namespace.
@@ -33,7 +33,7 @@ pub enum Coverer {
 /// A filtered view that the host has mounted, and that bubblewrap binds into the box.
 pub struct BoundView<'a> {
     pub mount_point: &'a Path,
-    /// The pipe for `guests_pid`.
+    /// The pipe for `guest_pid`.
     pub info: OwnedFd,
 }
 
@@ -53,13 +53,13 @@ pub fn program(programs: &Programs) -> Result<PathBuf> {
 
 pub fn invocation(
     plan: &Plan,
-    coverer: Coverer,
+    mounter: CoverMounter,
     link: OwnedFd,
     view: Option<BoundView>,
 ) -> Result<Invocation> {
-    let mut call = Invocation::default();
+    let mut invocation = Invocation::default();
     // `--unshare-all` only tries for a user namespace. Without one, root would stay root.
-    call.add([
+    invocation.add([
         "--unshare-all",
         "--unshare-user",
         "--die-with-parent",
@@ -68,14 +68,18 @@ pub fn invocation(
         "--hostname",
         "boxgate",
     ]);
-    call.add(["--uid", &plan.user.0.to_string(), "--gid", &plan.user.1.to_string()]);
+    invocation.add(["--uid", &plan.user.0.to_string(), "--gid", &plan.user.1.to_string()]);
     // The guest drops these before anything else runs. Started by root, bubblewrap would keep them.
-    call.add(if coverer == Coverer::Guest { ["--cap-add", "ALL"] } else { ["--cap-drop", "ALL"] });
-    let filter = call.data(&seccomp_filter()?)?;
-    call.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
+    invocation.add(if mounter == CoverMounter::Guest {
+        ["--cap-add", "ALL"]
+    } else {
+        ["--cap-drop", "ALL"]
+    });
+    let filter = invocation.data(&seccomp_filter()?)?;
+    invocation.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
     if rustix::process::geteuid().is_root() {
         // The kernel lets root's user write these with no capability, whatever its name in the box.
-        call.add([
+        invocation.add([
             "--ro-bind",
             "/proc/sys",
             "/proc/sys",
@@ -84,10 +88,11 @@ pub fn invocation(
             "/proc/sysrq-trigger",
         ]);
     }
-    call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    invocation.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
     unload_guest();
 
-    let covers = if coverer == Coverer::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
+    let covers =
+        if mounter == CoverMounter::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
     let filtered = &plan.setup.filtered;
     // bubblewrap takes the source of a cover from the host, and would bind real files over the view.
     if covers.iter().any(|tree| filtered.iter().any(|root| Path::new(&tree.root).starts_with(root)))
@@ -105,53 +110,53 @@ pub fn invocation(
     let mut unmounted = beside.clone();
     for (target, mount) in plan.mounts() {
         for parent in unmounted.extract_if(.., |parent| target.starts_with(parent)) {
-            call.at("--tmpfs", &[parent]);
+            invocation.at("--tmpfs", &[parent]);
         }
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
             // The view brings the trees that lie in another, and knows which are read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
             match &view {
                 Some(view) => {
-                    call.at("--bind", &[&view.mount_point.join(index.to_string()), target])
+                    invocation.at("--bind", &[&view.mount_point.join(index.to_string()), target])
                 }
-                None => call.at("--dir", &[target]),
+                None => invocation.at("--dir", &[target]),
             }
             continue;
         }
-        call.mount(target, mount)?;
+        invocation.mount(target, mount)?;
         if let Some(tree) = covers.iter().find(|tree| {
             tree.root == target.as_os_str() && matches!(mount, Mount::Tree { writable: true })
         }) {
-            call.pin(tree)?;
+            invocation.pin(tree)?;
         }
     }
     for tree in covers {
-        tree.covers
-            .iter()
-            .try_for_each(|(path, cover)| call.cover(&Path::new(&tree.root).join(path), cover))?;
+        tree.covers.iter().try_for_each(|(path, cover)| {
+            invocation.cover(&Path::new(&tree.root).join(path), cover)
+        })?;
     }
     let mode = view.map(|view| {
-        let info = call.inherit(view.info);
-        call.add(["--info-fd", &info]);
+        let info = invocation.inherit(view.info);
+        invocation.add(["--info-fd", &info]);
         VIEW_IS_BOUND
     });
     for parent in beside {
-        call.at("--remount-ro", &[parent]);
+        invocation.at("--remount-ro", &[parent]);
     }
-    let link = call.inherit(link);
-    call.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
-    call.add(mode);
+    let link = invocation.inherit(link);
+    invocation.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
+    invocation.add(mode);
 
-    if call.arguments.len() > MAX_ARGUMENTS {
+    if invocation.arguments.len() > MAX_ARGUMENTS {
         let what = "the project has more hidden and protected files than bubblewrap can cover";
         return Err(Error::new(what).fix("hide their directories as a whole in .boxgateignore, or reveal those that are harmless"));
     }
-    Ok(call)
+    Ok(invocation)
 }
 
 /// The host's id for the process that becomes the guest. bubblewrap tells it before it binds
 /// anything. `None` if bubblewrap ends first.
-pub async fn guests_pid(info: pipe::Receiver) -> Option<u32> {
+pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
     #[derive(serde::Deserialize)]
     #[serde(rename_all = "kebab-case")]
     struct Info {

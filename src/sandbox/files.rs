@@ -22,14 +22,14 @@ impl From<io::Error> for FileError {
 
 impl Runner {
     pub async fn read_file(&self, path: &Path) -> Result<Vec<u8>, FileError> {
-        let _place = self.room.acquire().await;
+        let _permit = self.stream_slots.acquire().await;
         let mut stream = self.link.open(&Request::ReadFile(self.relocation.of(path))).await?;
         outcome(&mut stream).await?;
         Ok(link::receive_frame(&mut stream, MAX_FRAME).await?)
     }
 
     pub async fn write_file(&self, path: &Path, contents: &[u8]) -> Result<(), FileError> {
-        let _place = self.room.acquire().await;
+        let _permit = self.stream_slots.acquire().await;
         let mut stream = self.link.open(&Request::WriteFile(self.relocation.of(path))).await?;
         link::send_frame(&mut stream, &[contents]).await?;
         outcome(&mut stream).await

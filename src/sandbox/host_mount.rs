@@ -25,7 +25,7 @@ use crate::workspace::ViewKind;
 
 const PROGRAM: &str = "fusermount3";
 /// How long one run of `fusermount3` may take.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Mounts `$2` with the program `$1`, which sends the device back on stdin, and detaches it when
 /// stdin closes. One process does both, so boxgate can be killed at any moment and leave no mount.
@@ -57,7 +57,7 @@ impl HostMount {
     pub async fn new(fusermount: &Path) -> Result<(Self, OwnedFd)> {
         let mount = Self::start(fusermount).context("cannot prepare the filtered view's mount")?;
         let receive = || descriptors::receive(&mount.socket, &mut [0]);
-        match timeout(PATIENCE, mount.socket.async_io(Interest::READABLE, receive)).await {
+        match timeout(TIMEOUT, mount.socket.async_io(Interest::READABLE, receive)).await {
             Ok(Ok([device])) => Ok((mount, device)),
             _ => Err(refusal(&mount.finish().await)),
         }
@@ -89,7 +89,7 @@ impl HostMount {
     /// Returns what the script has printed.
     async fn finish(self) -> String {
         drop(self.socket);
-        match timeout(PATIENCE, self.script.wait_with_output()).await {
+        match timeout(TIMEOUT, self.script.wait_with_output()).await {
             Ok(Ok(output)) => text::one_line(String::from_utf8_lossy(&output.stderr).trim()),
             _ => format!("{PROGRAM} does not end"),
         }

@@ -1,8 +1,8 @@
 //! Turns a view of the workspace and an occupant into a running box, and runs commands in it.
 
-mod arrivals;
 mod backend;
 mod bubblewrap;
+mod connections;
 pub mod container;
 pub mod engine;
 mod files;
@@ -18,9 +18,9 @@ mod runner;
 mod running;
 mod seatbelt;
 
-pub use arrivals::Arrival;
 pub use backend::{Backend, CANDIDATES, Chooser, Chosen, Scrutiny, boundary};
 pub use bubblewrap::GUEST;
+pub use connections::Arrival;
 pub use container::Containers;
 pub use files::FileError;
 pub use host_mount::fusermount;
@@ -31,6 +31,6 @@ pub use runner::{Command, Control, Event, Outcome, Runner};
 pub use running::{AgentPipes, Running};
 #[cfg(any(test, fuzzing))]
 pub use {
-    arrivals::carry,
-    limits::{Limits, Wanted},
+    connections::carry,
+    limits::{Limits, WantedLimits},
 };

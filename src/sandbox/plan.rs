@@ -98,8 +98,8 @@ impl Plan {
     /// Whether the box has the host's own file at this path.
     pub fn shows(&self, path: &Path) -> bool {
         path.ancestors()
-            .find_map(|ancestor| self.mounts.get(ancestor).filter(|mount| !mount.is_furniture()))
-            .is_some_and(Mount::is_hosts)
+            .find_map(|ancestor| self.mounts.get(ancestor).filter(|mount| !mount.is_path_only()))
+            .is_some_and(Mount::is_from_host)
     }
 
     /// Parents first, without those that a parent already brings.
@@ -128,11 +128,11 @@ impl Plan {
 }
 
 impl Mount {
-    fn is_hosts(&self) -> bool {
+    fn is_from_host(&self) -> bool {
         matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Tree { .. })
     }
 
-    fn is_furniture(&self) -> bool {
+    fn is_path_only(&self) -> bool {
         matches!(self, Self::Directory | Self::Link(_))
     }
 }

@@ -20,11 +20,11 @@ use super::hints;
 use super::limits::{LimitHits, Limits};
 use super::relocation::Relocation;
 use crate::guest::link::{self, Link, MAX_STREAMS};
-use crate::guest::messages::{Channel, Ending, Request, RunFrame, RunSpec, Streams, WindowSize};
+use crate::guest::messages::{Channel, Exit, Request, RunFrame, RunSpec, Streams, WindowSize};
 use crate::workspace::Breakdown;
 
 /// How long to wait, once the command has ended, for whatever else still holds its pipe.
-const PIPE_PATIENCE: Duration = Duration::from_secs(2);
+const PIPE_TIMEOUT: Duration = Duration::from_secs(2);
 /// More than the pipes and the link can hold of what the command itself wrote.
 const BYTES_IN_TRANSIT: usize = 4 << 20;
 const HINT_BYTES: usize = 4096;
@@ -32,7 +32,7 @@ const HINT_BYTES: usize = 4096;
 #[derive(Clone)]
 pub struct Runner {
     pub(super) link: Link,
-    pub(super) room: Rc<Semaphore>,
+    pub(super) stream_slots: Rc<Semaphore>,
     last_run: Rc<Cell<u64>>,
     pub limits: Rc<Limits>,
     pub backend: &'static str,
@@ -127,7 +127,7 @@ impl Runner {
             relocation: relocation.into(),
             backend,
             link,
-            room: Rc::new(Semaphore::new(MAX_STREAMS / 4)),
+            stream_slots: Rc::new(Semaphore::new(MAX_STREAMS / 4)),
             last_run: Rc::default(),
             limits: limits.into(),
         }
@@ -141,7 +141,7 @@ impl Runner {
             let limit_hits = runner.limits.limit_hits();
             let argv = command.argv.iter().map(|word| runner.relocation.of(word)).collect();
             let spec = RunSpec { run, argv, directory: command.directory.take(), environment: command.environment, streams: command.streams };
-            let _place = runner.room.acquire().await;
+            let _permit = runner.stream_slots.acquire().await;
             if let Ok(stream) = runner.link.open(&Request::Run(spec)).await {
                 let (from_box, mut to_box) = tokio::io::split(stream);
                 let mut frames = FramedRead::new(from_box, LengthDelimitedCodec::builder().max_frame_length(RunFrame::MAX_BYTES).new_codec());
@@ -157,7 +157,7 @@ impl Runner {
                         biased;
                         () = command.stop.cancelled(), if !progress.is_killed => progress.kill(),
                         () = sleep_until(progress.deadline.unwrap_or_else(Instant::now)), if progress.deadline.is_some() => {
-                            if progress.is_killed || progress.ending.is_some() { break }
+                            if progress.is_killed || progress.exit.is_some() { break }
                             progress.outcome.timed_out = true;
                             progress.kill()
                         }
@@ -168,7 +168,7 @@ impl Runner {
                             if let Some(event) = progress.read(frame.freeze()) {
                                 let before = Instant::now();
                                 yield event;
-                                progress.excuse(before.elapsed());
+                                progress.extend_deadline(before.elapsed());
                             }
                             continue;
                         }
@@ -176,7 +176,7 @@ impl Runner {
                     runner.control(run, control).await;
                 }
             }
-            if progress.ending.as_ref().is_some_and(|ending| ending.status() != 0) {
+            if progress.exit.as_ref().is_some_and(|exit| exit.status() != 0) {
                 runner.count_limit_hits().await;
             }
             let mut outcome = progress.finish(&command.argv, &runner.limits, limit_hits);
@@ -192,7 +192,7 @@ impl Runner {
     /// Joins `client` to a server on the box's loopback, until either ends.
     /// False, with `client` untouched, if nothing listens there.
     pub async fn connect(&self, port: u16, client: &mut tokio::net::TcpStream) -> bool {
-        let _place = self.room.acquire().await;
+        let _permit = self.stream_slots.acquire().await;
         let Ok(mut server) = self.link.open(&Request::Connect(port)).await else { return false };
         let is_accepted = tokio::io::AsyncReadExt::read_u8(&mut server).await.is_ok();
         if is_accepted {
@@ -207,8 +207,8 @@ impl Runner {
             let mut stream = self.link.open(&Request::Open(Channel::LimitHits)).await?;
             link::receive(&mut stream, HINT_BYTES).await
         };
-        if self.limits.are_the_engines()
-            && let Ok(Ok((memory, processes))) = tokio::time::timeout(PIPE_PATIENCE, count).await
+        if self.limits.are_enforced_by_engine()
+            && let Ok(Ok((memory, processes))) = tokio::time::timeout(PIPE_TIMEOUT, count).await
         {
             self.limits.reported.set(LimitHits { memory, processes });
         }
@@ -228,11 +228,11 @@ impl Runner {
 
 struct Progress {
     outcome: Outcome,
-    ending: Option<Ending>,
+    exit: Option<Exit>,
     deadline: Option<Instant>,
     is_killed: bool,
-    room: usize,
-    since_ending: usize,
+    output_left: usize,
+    bytes_since_exit: usize,
     tail: Vec<u8>,
 }
 
@@ -240,24 +240,24 @@ impl Progress {
     fn new(command: &Command, sandbox: &'static str) -> Self {
         Self {
             outcome: Outcome { sandbox, ..Outcome::default() },
-            ending: None,
+            exit: None,
             deadline: command.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             is_killed: false,
-            room: command.max_output.unwrap_or(usize::MAX),
-            since_ending: 0,
+            output_left: command.max_output.unwrap_or(usize::MAX),
+            bytes_since_exit: 0,
             tail: Vec::new(),
         }
     }
 
     fn kill(&mut self) -> Control {
         self.is_killed = true;
-        self.deadline = Some(Instant::now() + PIPE_PATIENCE);
+        self.deadline = Some(Instant::now() + PIPE_TIMEOUT);
         Control::Signal(libc::SIGKILL)
     }
 
     /// Time that the reader took is not held against output that is still on its way.
-    fn excuse(&mut self, waited: Duration) {
-        if self.ending.is_some() && self.since_ending < BYTES_IN_TRANSIT {
+    fn extend_deadline(&mut self, waited: Duration) {
+        if self.exit.is_some() && self.bytes_since_exit < BYTES_IN_TRANSIT {
             self.deadline = self.deadline.map(|deadline| deadline + waited);
         }
     }
@@ -265,9 +265,9 @@ impl Progress {
     fn read(&mut self, mut frame: Bytes) -> Option<Event> {
         let tag = frame.try_get_u8().ok()?;
         if tag == RunFrame::ENDED {
-            if self.ending.is_none() {
-                self.ending = serde_json::from_slice(&frame).ok();
-                self.deadline = Some(Instant::now() + PIPE_PATIENCE);
+            if self.exit.is_none() {
+                self.exit = serde_json::from_slice(&frame).ok();
+                self.deadline = Some(Instant::now() + PIPE_TIMEOUT);
             }
             return None;
         }
@@ -276,27 +276,27 @@ impl Progress {
             RunFrame::STDERR => Event::Stderr,
             _ => return None,
         };
-        self.since_ending += if self.ending.is_some() { frame.len() } else { 0 };
+        self.bytes_since_exit += if self.exit.is_some() { frame.len() } else { 0 };
         self.tail.extend_from_slice(&frame[frame.len().saturating_sub(HINT_BYTES)..]);
         self.tail.drain(..self.tail.len().saturating_sub(HINT_BYTES));
 
-        self.outcome.truncated |= frame.len() > self.room;
-        frame.truncate(self.room);
-        self.room -= frame.len();
+        self.outcome.truncated |= frame.len() > self.output_left;
+        frame.truncate(self.output_left);
+        self.output_left -= frame.len();
         (!frame.is_empty()).then(|| event(frame))
     }
 
     fn finish(self, argv: &[OsString], limits: &Limits, before: LimitHits) -> Outcome {
-        let Self { mut outcome, ending, tail, .. } = self;
-        outcome.exit_code = ending.as_ref().filter(|_| !outcome.timed_out).map(Ending::status);
-        match ending {
-            Some(Ending::NotStarted { why, .. }) => {
+        let Self { mut outcome, exit, tail, .. } = self;
+        outcome.exit_code = exit.as_ref().filter(|_| !outcome.timed_out).map(Exit::status);
+        match exit {
+            Some(Exit::NotStarted { why, .. }) => {
                 let program =
                     argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
                 outcome.error =
                     Some(crate::base::text::one_line(&format!("cannot run {program}: {why}")));
             }
-            Some(Ending::Signalled(signal)) => outcome.signal = Some(signal),
+            Some(Exit::Signalled(signal)) => outcome.signal = Some(signal),
             None if !outcome.timed_out => {
                 outcome.error = Some("the box ended before the command did".into())
             }

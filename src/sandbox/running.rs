@@ -18,8 +18,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::arrivals::{self, Arrival};
-use super::bubblewrap::{self, BoundView, Coverer, Invocation};
+use super::bubblewrap::{self, BoundView, CoverMounter, Invocation};
+use super::connections::{self, Arrival};
 use super::container::{self, Container};
 use super::host_mount::HostMount;
 use super::leftovers::Entry;
@@ -33,7 +33,7 @@ use crate::base::error::{Cause, Context, Error, Result};
 use crate::base::text;
 use crate::guest::descriptors;
 use crate::guest::link::{self, Stream};
-use crate::guest::messages::{Channel, Cover, Ending, Request, Setup, SetupOutcome};
+use crate::guest::messages::{Channel, Cover, Exit, Request, Setup, SetupOutcome};
 use crate::workspace::filtered;
 
 const TAIL_BYTES: usize = 2000;
@@ -60,7 +60,7 @@ enum Process {
     /// The guest outlives the agent, and sends its status on this stream.
     Container {
         container: Container,
-        ending: Option<Stream>,
+        exit: Option<Stream>,
     },
 }
 
@@ -101,14 +101,14 @@ impl Running {
                 };
                 let Started { process: mut child, socket, proxy, tail, stderr_reader } = started;
                 let pipes = child.stdin.take().zip(child.stdout.take()).map(AgentPipes::of);
-                let link = arrivals::carry(socket, proxy, accept, &link_closed);
+                let link = connections::carry(socket, proxy, accept, &link_closed);
                 (Process::Child { child, stderr_reader }, link, limits, tail, pipes)
             }
             Backend::Container(containers) => {
                 let tail = Rc::<RefCell<String>>::default();
                 let container::Started { container, transport, agent_pipes, limits } =
                     containers.start(plan, &entry, tail.clone()).await?;
-                let link = arrivals::carry(transport, None, accept, &link_closed);
+                let link = connections::carry(transport, None, accept, &link_closed);
                 let open = async |channel| match has_agent {
                     true => link
                         .0
@@ -124,8 +124,8 @@ impl Running {
                         .zip(open(Channel::AgentOutput).await?)
                         .map(AgentPipes::of),
                 };
-                let ending = open(Channel::AgentEnding).await?;
-                (Process::Container { container, ending }, link, limits, tail, pipes)
+                let exit = open(Channel::AgentExit).await?;
+                (Process::Container { container, exit }, link, limits, tail, pipes)
             }
         };
         Ok(Self {
@@ -152,11 +152,11 @@ impl Running {
                 self.status = child.wait().await.ok().and_then(|status| status.code());
                 _ = timeout(Duration::from_secs(1), stderr_reader).await;
             }
-            Process::Container { container, ending } => {
-                match ending {
+            Process::Container { container, exit } => {
+                match exit {
                     Some(stream) => {
-                        let ending = link::receive(stream, MAX_HEADER_BYTES).await;
-                        self.status = ending.ok().as_ref().map(Ending::status);
+                        let exit = link::receive(stream, MAX_HEADER_BYTES).await;
+                        self.status = exit.ok().as_ref().map(Exit::status);
                     }
                     None => self.link_closed.cancelled().await,
                 }
@@ -214,19 +214,19 @@ impl AgentPipes {
 
 async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<(Started, Limits)> {
     let mut limits = Limits::prepare(plan.limits);
-    let cgroups = limits.take_entrances();
+    let cgroups = limits.take_membership_files();
     plan.setup.max_processes = limits.processes_for_guest();
-    plan.setup.ceded_port = Some(PROXY_PORT);
+    plan.setup.direct_port = Some(PROXY_PORT);
     let started = match plan.fusermount.take() {
         Some(fusermount) => {
             attempt_with_host_mount(program, &fusermount, &mut plan, &cgroups).await?
         }
-        None => match attempt(program, &mut plan, Coverer::Guest, &cgroups).await? {
+        None => match attempt(program, &mut plan, CoverMounter::Guest, &cgroups).await? {
             None if !plan.setup.filtered.is_empty() => {
                 let what = "this system does not let a box mount the filtered view";
                 return Err(Error::new(what).caused_by(Cause::GuestMayNotMount));
             }
-            None => attempt(program, &mut plan, Coverer::Bubblewrap, &cgroups).await?,
+            None => attempt(program, &mut plan, CoverMounter::Bubblewrap, &cgroups).await?,
             started => started,
         },
     };
@@ -252,17 +252,17 @@ async fn attempt_with_host_mount(
     let start = async {
         let view = BoundView { mount_point: &mount.path, info: bubblewraps_info.into() };
         let invocation =
-            bubblewrap::invocation(plan, Coverer::Bubblewrap, guests.into(), Some(view))?;
+            bubblewrap::invocation(plan, CoverMounter::Bubblewrap, guests.into(), Some(view))?;
         let process = spawn(program, invocation, &setup, cgroups)?;
         // FUSE names each caller by the id that it has for the mounter, which is the host. The
         // guest echoes on its main thread, whose id is the process's and so is known this early.
-        if let Some(echoer) = bubblewrap::guests_pid(info).await {
-            descriptors::send(&server, &echoer.to_ne_bytes(), &[&device]).context(DOING)?;
+        if let Some(replay_thread) = bubblewrap::guest_pid(info).await {
+            descriptors::send(&server, &replay_thread.to_ne_bytes(), &[&device]).context(DOING)?;
         }
         // Only the view's threads may keep the device, and only the guest their socket.
         drop((device, server));
-        let greeted = greet(process, ours, &setup, Vec::new()).await;
-        greeted.map_err(|last_words| bubblewrap::diagnose(&last_words))?
+        let handshake = handshake(process, ours, &setup, Vec::new()).await;
+        handshake.map_err(|last_words| bubblewrap::diagnose(&last_words))?
     };
     let started = start.await;
     mount.detach().await;
@@ -273,20 +273,20 @@ async fn attempt_with_host_mount(
 async fn attempt(
     program: &Path,
     plan: &mut Plan,
-    coverer: Coverer,
+    coverer: CoverMounter,
     cgroups: &[File],
 ) -> Result<Option<Started>> {
     let (ours, guests) = std::os::unix::net::UnixStream::pair().context("cannot make the link")?;
     let setup = match coverer {
-        Coverer::Guest => plan.setup.clone(),
-        Coverer::Bubblewrap => setup_without_covers(plan)?,
+        CoverMounter::Guest => plan.setup.clone(),
+        CoverMounter::Bubblewrap => setup_without_covers(plan)?,
     };
     let invocation = bubblewrap::invocation(plan, coverer, guests.into(), None)?;
     let process = spawn(program, invocation, &setup, cgroups)?;
-    match greet(process, ours, &setup, std::mem::take(&mut plan.view_descriptors)).await {
+    match handshake(process, ours, &setup, std::mem::take(&mut plan.view_descriptors)).await {
         Ok(started) => started,
         // A setuid bubblewrap gives no capabilities, and says so.
-        Err(last_words) if coverer == Coverer::Guest && last_words.contains("--cap-add") => {
+        Err(last_words) if coverer == CoverMounter::Guest && last_words.contains("--cap-add") => {
             Ok(None)
         }
         Err(last_words) => Err(bubblewrap::diagnose(&last_words)),
@@ -301,14 +301,14 @@ async fn start_seatbelt(stage: Stage) -> Result<Started> {
     let process = spawn(seatbelt::PROGRAM.as_ref(), invocation, &stage.setup, &[])?;
     let failed =
         |why: &str| Error::new(format!("Seatbelt failed: {why}")).fix("use --backend docker");
-    let started = greet(process, ours, &stage.setup, Default::default()).await;
+    let started = handshake(process, ours, &stage.setup, Default::default()).await;
     started
         .map_err(|last_words| failed(&last_words))??
         .ok_or_else(|| failed("the guest would mount"))
 }
 
 /// The outer error holds what a process printed that ended before the guest answered.
-async fn greet(
+async fn handshake(
     mut process: Child,
     link: std::os::unix::net::UnixStream,
     setup: &Setup,
@@ -316,20 +316,20 @@ async fn greet(
 ) -> Result<Result<Option<Started>>, String> {
     let tail = Rc::new(RefCell::new(String::new()));
     let mut stderr_reader = spawn_local(pass_on_stderr(process.stderr.take(), tail.clone()));
-    let greeting = async {
+    let handshake = async {
         link.set_nonblocking(true)?;
         let mut socket = UnixStream::from_std(link)?;
         link::send(&mut socket, setup).await?;
         filtered::hand_over(&socket, view_descriptors).await?;
         let (mut outcome, mut proxy) = (link::receive(&mut socket, MAX_HEADER_BYTES).await?, None);
         // Only as the first message, which is sent before any untrusted code runs.
-        if matches!(outcome, SetupOutcome::ListenerFollows) && setup.ceded_port.is_some() {
-            proxy = Some(arrivals::receive_listener(&socket).await?);
+        if matches!(outcome, SetupOutcome::ListenerFollows) && setup.direct_port.is_some() {
+            proxy = Some(connections::receive_listener(&socket).await?);
             outcome = link::receive(&mut socket, MAX_HEADER_BYTES).await?;
         }
         std::io::Result::Ok((outcome, socket, proxy))
     };
-    match greeting.await {
+    match handshake.await {
         Ok((SetupOutcome::Ready, socket, proxy)) => {
             Ok(Ok(Some(Started { process, socket, proxy, tail, stderr_reader })))
         }

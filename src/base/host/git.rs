@@ -16,7 +16,7 @@ use super::Programs;
 use super::files::{file_holding, open_regular_without_links, open_without_links};
 
 /// A box can leave a FIFO where git expects a file.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Among the flags of an index entry.
 const INTENT_TO_ADD: u32 = 1 << 29;
@@ -319,7 +319,7 @@ fn output(command: &mut Command) -> io::Result<Vec<u8>> {
 }
 
 fn read_patiently(mut pipe: std::process::ChildStdout) -> io::Result<Vec<u8>> {
-    let (deadline, mut all, mut buffer) = (Instant::now() + PATIENCE, Vec::new(), [0; 16 << 10]);
+    let (deadline, mut all, mut buffer) = (Instant::now() + TIMEOUT, Vec::new(), [0; 16 << 10]);
     loop {
         let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
             .map_err(io::Error::other)?;

@@ -54,8 +54,8 @@ impl Scratch {
             ..app.directories.clone()
         };
         let box_home = directories.box_home("run", Some(&project));
-        let apart = App::open_in(directories, app.flags, app.agent.clone())?;
-        let (context, _) = apart.preview(&apart.locate(&project, &[])?)?;
+        let scratch_app = App::open_in(directories, app.flags, app.agent.clone())?;
+        let (context, _) = scratch_app.preview(&scratch_app.locate(&project, &[])?)?;
         Ok(Self {
             gives_hardware: context.boundary > crate::base::config::Boundary::Kernel,
             view: context.view,

@@ -3,12 +3,12 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-/// `greeting` is the first line that the host reads.
-pub fn run(door: &str, greeting: &str) -> io::Result<()> {
-    let mut from_host = TcpStream::connect(door)?;
+/// `first_line` is the first line that the host reads.
+pub fn run(address: &str, first_line: &str) -> io::Result<()> {
+    let mut from_host = TcpStream::connect(address)?;
     from_host.set_nodelay(true)?;
     let mut to_host = from_host.try_clone()?;
-    writeln!(to_host, "{greeting}")?;
+    writeln!(to_host, "{first_line}")?;
     std::thread::spawn(move || {
         _ = pump(&mut io::stdin(), &mut to_host);
         to_host.shutdown(Shutdown::Write)

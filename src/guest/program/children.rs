@@ -12,9 +12,9 @@ use rustix::process::{Pid, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::messages::{Ending, Setup};
+use crate::messages::{Exit, Setup};
 
-type Waiting = Rc<RefCell<HashMap<Pid, oneshot::Sender<Ending>>>>;
+type Waiting = Rc<RefCell<HashMap<Pid, oneshot::Sender<Exit>>>>;
 
 pub struct Children {
     environment: Vec<(OsString, OsString)>,
@@ -24,16 +24,16 @@ pub struct Children {
 
 pub struct Child {
     pub pid: Pid,
-    pub ending: oneshot::Receiver<Ending>,
+    pub exit: oneshot::Receiver<Exit>,
 }
 
 impl Children {
     pub fn start(setup: &Setup) -> io::Result<Self> {
         let waiting = Waiting::default();
-        let (mut endings, to_tell) = (signal(SignalKind::child())?, waiting.clone());
+        let (mut exits, to_notify) = (signal(SignalKind::child())?, waiting.clone());
         tokio::task::spawn_local(async move {
-            while endings.recv().await.is_some() {
-                reap(&to_tell);
+            while exits.recv().await.is_some() {
+                reap(&to_notify);
             }
         });
         // bubblewrap left us in a directory that the covers may since have buried.
@@ -55,9 +55,9 @@ impl Children {
 
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let pid = Pid::from_child(&command.spawn()?);
-        let (tell, ending) = oneshot::channel();
-        self.waiting.borrow_mut().insert(pid, tell);
-        Ok(Child { pid, ending })
+        let (notify, exit) = oneshot::channel();
+        self.waiting.borrow_mut().insert(pid, notify);
+        Ok(Child { pid, exit })
     }
 
     pub fn spawn_agent(&self, argv: &[OsString]) -> io::Result<Child> {
@@ -76,12 +76,12 @@ impl Children {
 
 fn reap(waiting: &Waiting) {
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-        let ending = match status.terminating_signal() {
-            Some(signal) => Ending::Signalled(signal),
-            None => Ending::Exited(status.exit_status().unwrap_or(1)),
+        let exit = match status.terminating_signal() {
+            Some(signal) => Exit::Signalled(signal),
+            None => Exit::Exited(status.exit_status().unwrap_or(1)),
         };
-        if let Some(tell) = waiting.borrow_mut().remove(&pid) {
-            _ = tell.send(ending);
+        if let Some(notify) = waiting.borrow_mut().remove(&pid) {
+            _ = notify.send(exit);
         }
     }
 }

@@ -18,11 +18,11 @@ use tokio::task::spawn_local;
 use tokio_util::either::Either;
 
 use crate::children::Children;
-use crate::contained::{CACHE_VOLUME, Findings, Orders, Token, boot_id};
+use crate::container_messages::{CACHE_VOLUME, ContainerReport, StartRequest, Token, boot_id};
 use crate::link::{self, Link, Side, Stream};
-use crate::messages::{Channel, Ending, SetupOutcome};
+use crate::messages::{Channel, Exit, SetupOutcome};
 use crate::runs::Runs;
-use crate::{hatch, inspection, ports, seccomp, view};
+use crate::{control_socket, mount_check, ports, seccomp, view};
 
 const BUFFER: usize = 128 << 10;
 
@@ -31,7 +31,7 @@ const BUFFER: usize = 128 << 10;
 pub struct Agent {
     input: Cell<Option<Sender>>,
     output: Cell<Option<Receiver>>,
-    ending: Cell<Option<oneshot::Receiver<Ending>>>,
+    exit: Cell<Option<oneshot::Receiver<Exit>>>,
 }
 
 /// Ends when the link closes, so that all that the agent wrote has arrived by then.
@@ -41,14 +41,16 @@ pub async fn serve() -> io::Result<i32> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     replace_stdio(&null, &null)?;
 
-    let (hatch, token) = hatch::knock().ok().unzip();
-    link::send(&mut transport, &findings(token)).await?;
-    let mut orders: Orders = link::receive(&mut transport, link::MAX_FRAME).await?;
-    let (hatch, pipes) = match hatch.filter(|_| orders.uses_hatch) {
-        Some(hatch) => Some(take_from(hatch, &orders).await?).unzip(),
+    let (control_socket, token) = control_socket::connect().ok().unzip();
+    link::send(&mut transport, &report(token)).await?;
+    let mut request: StartRequest = link::receive(&mut transport, link::MAX_FRAME).await?;
+    let (control_socket, pipes) = match control_socket.filter(|_| request.uses_control_socket) {
+        Some(control_socket) => {
+            Some(receive_over_control_socket(control_socket, &request).await?).unzip()
+        }
         None => (None, None),
     };
-    let (listeners, children, agent) = match start(&mut orders, pipes) {
+    let (listeners, children, agent) = match start(&mut request, pipes) {
         Ok(started) => started,
         Err(error) => {
             link::send(&mut transport, &SetupOutcome::Failed(error.to_string())).await?;
@@ -57,9 +59,9 @@ pub async fn serve() -> io::Result<i32> {
     };
     link::send(&mut transport, &SetupOutcome::Ready).await?;
 
-    let transport = hatch.map_or(Either::Left(transport), Either::Right);
+    let transport = control_socket.map_or(Either::Left(transport), Either::Right);
     let (runs, agent) = (Rc::new(Runs::new(children)), Rc::new(agent));
-    let (link, carry) = Link::new(transport, Side::Server, |stream| {
+    let (link, driver) = Link::new(transport, Side::Server, |stream| {
         let (answer, agent) = (crate::serving::answer(stream, runs.clone()), agent.clone());
         spawn_local(async move {
             if let Ok(Some((channel, stream))) = answer.await {
@@ -67,34 +69,34 @@ pub async fn serve() -> io::Result<i32> {
             }
         });
     });
-    ports::carry_to_host(listeners, &link);
-    carry.await;
+    ports::forward_to_host(listeners, &link);
+    driver.await;
     Ok(0)
 }
 
 /// Returns the link and the agent's pipes, which the host sends once the view is mounted.
-async fn take_from(
-    hatch: std::os::unix::net::UnixStream,
-    orders: &Orders,
+async fn receive_over_control_socket(
+    control_socket: std::os::unix::net::UnixStream,
+    request: &StartRequest,
 ) -> io::Result<(UnixStream, [OwnedFd; 2])> {
-    hatch.set_nonblocking(true)?;
-    let mut hatch = UnixStream::from_std(hatch)?;
-    if !orders.setup.filtered.is_empty() {
-        let [server] = hatch::descriptors_from(&hatch).await?;
-        link::send(&mut hatch, &view::start_echoing(server.into())?).await?;
+    control_socket.set_nonblocking(true)?;
+    let mut control_socket = UnixStream::from_std(control_socket)?;
+    if !request.setup.filtered.is_empty() {
+        let [server] = control_socket::descriptors_from(&control_socket).await?;
+        link::send(&mut control_socket, &view::start_replay_thread(server.into())?).await?;
     }
-    let pipes = hatch::descriptors_from(&hatch).await?;
-    Ok((hatch, pipes))
+    let pipes = control_socket::descriptors_from(&control_socket).await?;
+    Ok((control_socket, pipes))
 }
 
 pub fn open_cache() -> io::Result<()> {
     fs::set_permissions(CACHE_VOLUME, fs::Permissions::from_mode(0o777))
 }
 
-fn findings(token: Option<Token>) -> Findings {
+fn report(token: Option<Token>) -> ContainerReport {
     let limit = |files: [&str; 2]| cgroup_file(files)?.trim().parse().ok();
     let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
-    Findings {
+    ContainerReport {
         boot: boot_id(),
         kernel,
         memory_bytes: limit(["memory.max", "memory/memory.limit_in_bytes"]),
@@ -116,11 +118,11 @@ fn count(files: [&str; 2], event: &str) -> u64 {
 }
 
 fn start(
-    orders: &mut Orders,
+    request: &mut StartRequest,
     pipes: Option<[OwnedFd; 2]>,
 ) -> io::Result<(Vec<ports::Listener>, Children, Agent)> {
-    inspection::check(orders)?;
-    let setup = &mut orders.setup;
+    mount_check::check(request)?;
+    let setup = &mut request.setup;
     let listeners = crate::furnish(setup)?;
     // On top of the engine's own, which leaves some of these calls open.
     seccompiler::apply_filter_all_threads(&seccomp::program().map_err(io::Error::other)?)
@@ -134,7 +136,7 @@ fn start(
     if let Some(argv) = &setup.agent {
         let [input, output] = pipes.map_or_else(|| agent.make_pipes(), Ok)?;
         replace_stdio(input, output)?;
-        agent.ending.set(Some(children.spawn_agent(argv)?.ending));
+        agent.exit.set(Some(children.spawn_agent(argv)?.exit));
     }
     Ok((listeners, children, agent))
 }
@@ -142,11 +144,11 @@ fn start(
 impl Agent {
     /// Returns the agent's ends.
     fn make_pipes(&self) -> io::Result<[OwnedFd; 2]> {
-        let (its_input, input) = pipe_with(PipeFlags::CLOEXEC)?;
-        let (output, its_output) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (child_input, input) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (output, child_output) = pipe_with(PipeFlags::CLOEXEC)?;
         self.input.set(Some(sender(input)?));
         self.output.set(Some(receiver(output)?));
-        Ok([its_input, its_output])
+        Ok([child_input, child_output])
     }
 
     pub async fn serve(&self, channel: Channel, mut stream: Stream) -> io::Result<()> {
@@ -160,14 +162,14 @@ impl Agent {
                 let output = self.output.take().ok_or_else(absent)?;
                 copy_buf(&mut BufReader::with_capacity(BUFFER, output), &mut stream).await?;
             }
-            Channel::AgentEnding => {
-                let ending = self.ending.take().ok_or_else(absent)?.await;
+            Channel::AgentExit => {
+                let exit = self.exit.take().ok_or_else(absent)?.await;
                 // The box ends with its agent, and nothing else may keep the agent's output open.
                 if std::process::id() == 1 {
                     // SAFETY: it takes no pointer. From process 1, it reaches the rest of the box.
                     unsafe { libc::kill(-1, libc::SIGKILL) };
                 }
-                link::send(&mut stream, &ending.unwrap_or(Ending::Exited(1))).await?;
+                link::send(&mut stream, &exit.unwrap_or(Exit::Exited(1))).await?;
             }
             Channel::LimitHits => {
                 let memory = count(["memory.events", "memory/memory.oom_control"], "oom_kill");

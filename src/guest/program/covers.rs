@@ -27,9 +27,9 @@ pub fn verify(expected: &Identity) -> io::Result<()> {
     let path = Path::new(&expected.path);
     let found = open(path)
         .and_then(|opened| fs::File::from(opened).metadata())
-        .map_err(|error| naming(path, error))?;
+        .map_err(|error| cover_error(path, error))?;
     if (found.dev(), found.ino()) == (expected.device, expected.inode) {
-        return check_spellings(path);
+        return check_case_sensitivity(path);
     }
     Err(io::Error::other(format!("{} was replaced while the box started", path.display())))
 }
@@ -38,18 +38,18 @@ pub fn apply(trees: &[Covers]) -> io::Result<()> {
     if trees.is_empty() {
         return Ok(());
     }
-    let mut workshop = Workshop::open()?;
+    let mut staging = DecoyStaging::open()?;
     for tree in trees {
         let root = Path::new(&tree.root);
-        pin(tree, &mut workshop).map_err(|error| naming(root, error))?;
+        pin(tree, &mut staging).map_err(|error| cover_error(root, error))?;
         for (path, cover) in &tree.covers {
             let path = root.join(path);
-            match workshop.make(&path, cover).and_then(|cover| attach(&cover, &path)) {
+            match staging.make(&path, cover).and_then(|cover| attach(&cover, &path)) {
                 // Removed since the scan, so there is nothing to cover.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => other.map_err(|error| naming(&path, error))?,
+                other => other.map_err(|error| cover_error(&path, error))?,
             }
-            check_spellings(&path)?;
+            check_case_sensitivity(&path)?;
         }
     }
     // The workshop is a writable way to every decoy.
@@ -58,14 +58,14 @@ pub fn apply(trees: &[Covers]) -> io::Result<()> {
 
 /// The kernel refuses to rename what is a mount point anywhere in the namespace, even under
 /// another mount. Burying the pins keeps the tree one file system, where other renames work.
-fn pin(tree: &Covers, workshop: &mut Workshop) -> io::Result<()> {
+fn pin(tree: &Covers, staging: &mut DecoyStaging) -> io::Result<()> {
     if tree.pinned_directories.is_empty() && tree.pinned_links.is_empty() {
         return Ok(());
     }
     let root = Path::new(&tree.root);
     let unpinned = detached_copy(root)?;
-    let file = workshop.file(&Decoy::File { contents: Vec::new(), executable: false })?;
-    let directory = workshop.directory(&[])?;
+    let file = staging.file(&Decoy::File { contents: Vec::new(), executable: false })?;
+    let directory = staging.directory(&[])?;
     let links = tree.pinned_links.iter().map(|link| (link, &file));
     for (path, pin) in links.chain(tree.pinned_directories.iter().map(|path| (path, &directory))) {
         match attach(&detached_copy(pin)?, &root.join(path)) {
@@ -77,12 +77,12 @@ fn pin(tree: &Covers, workshop: &mut Workshop) -> io::Result<()> {
 }
 
 #[derive(Default)]
-pub struct Workshop {
+pub struct DecoyStaging {
     made: usize,
     files: HashMap<Decoy, PathBuf>,
 }
 
-impl Workshop {
+impl DecoyStaging {
     pub fn open() -> io::Result<Self> {
         mount::mount(
             "tmpfs",
@@ -189,12 +189,12 @@ fn with_access(detached: OwnedFd, access: Access) -> io::Result<OwnedFd> {
     if status == 0 { Ok(detached) } else { Err(io::Error::last_os_error()) }
 }
 
-fn naming(path: &Path, error: io::Error) -> io::Error {
+fn cover_error(path: &Path, error: io::Error) -> io::Error {
     io::Error::other(format!("cannot cover {}: {error}", path.display()))
 }
 
 /// Call it once `path` is covered.
-pub fn check_spellings(path: &Path) -> io::Result<()> {
+pub fn check_case_sensitivity(path: &Path) -> io::Result<()> {
     match has_uncovered_spelling(path) {
         true => Err(io::Error::other(format!("{} {IGNORES_CASE}", path.display()))),
         false => Ok(()),

@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::covers::{self, Workshop};
+use crate::covers::{self, DecoyStaging};
 use crate::messages::Cover;
 
 pub fn run(user: &str, mounts: &str) -> io::Result<()> {
@@ -24,12 +24,12 @@ pub fn run(user: &str, mounts: &str) -> io::Result<()> {
     if !crate::privileges::enter_own_mount_namespace() {
         return Err(io::Error::other("this system lets only bubblewrap mount"));
     }
-    let mut workshop = Workshop::open()?;
+    let mut staging = DecoyStaging::open()?;
     let bare = wanted
         .iter()
         .map(|(path, cover)| (Path::new(path), cover))
         .filter(|(path, _)| !is_covered(path));
-    let made: Vec<_> = bare.map(|(path, cover)| (path, workshop.make(path, cover))).collect();
+    let made: Vec<_> = bare.map(|(path, cover)| (path, staging.make(path, cover))).collect();
     enter_mounts()?;
 
     // One that fails keeps none of the others from being mounted.

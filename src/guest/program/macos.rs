@@ -7,7 +7,6 @@
 mod bridge;
 mod caches;
 mod children;
-mod doors;
 mod files;
 #[path = "../link.rs"]
 mod link;
@@ -15,6 +14,7 @@ mod link;
 mod messages;
 mod ports;
 mod runs;
+mod service_relay;
 mod serving;
 
 use std::io;
@@ -26,7 +26,9 @@ use rustix::process::{getppid, test_kill_process};
 
 fn main() -> io::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[..] {
-        [_, mode, door, greeting] if mode == messages::BRIDGE => bridge::run(door, greeting),
+        [_, mode, address, first_line] if mode == messages::BRIDGE => {
+            bridge::run(address, first_line)
+        }
         [_, link] => serving::exit_after(serve(link.parse().map_err(io::Error::other)?)),
         _ => Err(io::Error::other("only boxgate starts this program")),
     }
@@ -46,7 +48,7 @@ async fn serve(link: i32) -> io::Result<i32> {
     socket.set_nonblocking(true)?;
     let mut socket = tokio::net::UnixStream::from_std(socket)?;
     let setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
-    serving::settle_in(&setup, &setup.caches);
+    serving::prepare_home(&setup, &setup.caches);
     let status = serving::serve(socket, &setup, Ok(ports::listen(&setup))).await;
     // SAFETY: it takes no pointer, and the profile keeps it to the box's other processes.
     unsafe { libc::kill(-1, libc::SIGKILL) };

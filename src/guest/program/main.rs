@@ -4,55 +4,59 @@
 mod bridge;
 mod caches;
 mod children;
-#[path = "../contained.rs"]
-mod contained;
 mod container;
+#[path = "../container_messages.rs"]
+mod container_messages;
+mod control_socket;
 mod covers;
 #[path = "../descriptors.rs"]
 mod descriptors;
-mod doors;
 mod files;
-mod hatch;
-mod inspection;
 mod late_covers;
 #[path = "../link.rs"]
 mod link;
 #[path = "../messages.rs"]
 mod messages;
+mod mount_check;
 mod mounter;
 mod ports;
 mod privileges;
 mod runs;
 #[path = "../seccomp.rs"]
 mod seccomp;
+mod service_relay;
 mod serving;
 mod view;
 
 use std::io;
 use std::os::fd::FromRawFd;
 
-use messages::{DoorMode, Setup, SetupOutcome};
+use messages::{RelayMode, Setup, SetupOutcome};
 use serving::exit_after;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
 fn main() -> io::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[..] {
-        [_, mode, port, greeting] if mode == messages::BRIDGE => {
-            return bridge::run(port, greeting);
+        [_, mode, port, first_line] if mode == messages::BRIDGE => {
+            return bridge::run(port, first_line);
         }
         [_, mode, user, mounts] if mode == messages::COVER => {
             return late_covers::run(user, mounts);
         }
         [_, mode, ports @ ..]
-            if [DoorMode::INSIDE, DoorMode::OUTSIDE, DoorMode::REACH].contains(&&**mode) =>
+            if [RelayMode::INSIDE, RelayMode::OUTSIDE, RelayMode::REACH].contains(&&**mode) =>
         {
-            return exit_after(doors::run(mode, ports));
+            return exit_after(service_relay::run(mode, ports));
         }
-        [_, mode] if mode == contained::CONTAINED => return exit_after(container::serve()),
-        [_, mode] if mode == contained::OPEN_CACHE => return container::open_cache(),
-        [_, mode] if mode == contained::MOUNT_FROM_HOST => return mounter::run_on_host(),
-        [_, mode] if mode == contained::MOUNT_FROM_BESIDE => return mounter::run_beside(),
+        [_, mode] if mode == container_messages::CONTAINER_INIT => {
+            return exit_after(container::serve());
+        }
+        [_, mode] if mode == container_messages::OPEN_CACHE => return container::open_cache(),
+        [_, mode] if mode == container_messages::MOUNT_FROM_HOST => return mounter::run_on_host(),
+        [_, mode] if mode == container_messages::MOUNT_FROM_SIDECAR => {
+            return mounter::run_in_sidecar();
+        }
         [_, _, mode] if mode == messages::VIEW_IS_BOUND => {
             return serve_bound_view(inherited_link()?);
         }
@@ -65,14 +69,14 @@ fn main() -> io::Result<()> {
 /// the main thread, so everything else moves to a second one.
 fn serve_bound_view(link: std::os::unix::net::UnixStream) -> io::Result<()> {
     let [server] = descriptors::receive(&link, &mut [0])?;
-    privileges::give_up()?;
+    privileges::drop_all()?;
     std::thread::Builder::new().spawn(move || {
         if let Err(error) = exit_after(serve(link)) {
             eprintln!("boxgate: {error}");
         }
         std::process::exit(1)
     })?;
-    view::echo_until_the_view_ends(&server.into());
+    view::replay_events(&server.into());
     Ok(())
 }
 
@@ -87,15 +91,15 @@ async fn serve(link: std::os::unix::net::UnixStream) -> io::Result<i32> {
         link::send(&mut socket, &SetupOutcome::MayNotMount).await?;
         return Ok(1);
     }
-    let mut furnished = furnish(&setup);
-    let ceded = furnished.as_mut().ok().and_then(|all| ports::take(all, setup.ceded_port?));
+    let mut listeners = furnish(&setup);
+    let ceded = listeners.as_mut().ok().and_then(|all| ports::take(all, setup.direct_port?));
     if let Some(listener) = ceded {
         link::send(&mut socket, &SetupOutcome::ListenerFollows).await?;
         socket
             .async_io(Interest::WRITABLE, || descriptors::send(&socket, &[0], &[&listener]))
             .await?;
     }
-    serving::serve(socket, &setup, furnished).await
+    serving::serve(socket, &setup, listeners).await
 }
 
 /// Takes the descriptor that the first argument names, and closes whatever else came from outside.
@@ -124,7 +128,7 @@ fn furnish(setup: &Setup) -> io::Result<Vec<ports::Listener>> {
     let unseeded: Vec<_> = setup.caches.iter().filter(|c| caches::overlay(c).is_err()).collect();
     let listeners = ports::listen(setup);
     setup.max_processes.map(privileges::limit_processes).transpose()?;
-    privileges::give_up()?;
-    serving::settle_in(setup, unseeded);
+    privileges::drop_all()?;
+    serving::prepare_home(setup, unseeded);
     Ok(listeners)
 }

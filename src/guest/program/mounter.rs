@@ -11,8 +11,8 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{DumpableBehavior, WaitOptions, set_dumpable_behavior};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::contained::{HATCH, Mounted, ViewOrder};
-use crate::{descriptors, hatch, view};
+use crate::container_messages::{CONTROL_FOLDER, MountOutcome, MountRequest};
+use crate::{control_socket, descriptors, view};
 
 /// As the host's child, whose stdin is the socket.
 pub fn run_on_host() -> io::Result<()> {
@@ -20,21 +20,21 @@ pub fn run_on_host() -> io::Result<()> {
 }
 
 /// As a container of its own.
-pub fn run_beside() -> io::Result<()> {
-    let (socket, token) = hatch::knock()?;
+pub fn run_in_sidecar() -> io::Result<()> {
+    let (socket, token) = control_socket::connect()?;
     io::stdout().write_all(&token).and_then(|()| io::stdout().flush())?;
     run(socket)
 }
 
 fn run(host: UnixStream) -> io::Result<()> {
     let [user, processes, mounts, server] = descriptors::receive(&host, &mut [0])?;
-    let order: ViewOrder = serde_json::from_reader(&host)?;
+    let request: MountRequest = serde_json::from_reader(&host)?;
     let outcome = match mount_inside([user, processes, mounts].map(File::from)) {
         Ok(None) => return Ok(()),
-        Err(error) => Mounted::Forbidden(error.to_string()),
-        Ok(Some(fuse)) => view::introduce(&server.into(), fuse, order.echoer)
-            .and_then(|()| view::spread(HATCH, &order.roots))
-            .map_or_else(|error| Mounted::Failed(error.to_string()), |()| Mounted::Done),
+        Err(error) => MountOutcome::Forbidden(error.to_string()),
+        Ok(Some(fuse)) => view::send_device(&server.into(), fuse, request.replay_thread)
+            .and_then(|()| view::move_trees_into_place(CONTROL_FOLDER, &request.roots))
+            .map_or_else(|error| MountOutcome::Failed(error.to_string()), |()| MountOutcome::Done),
     };
     Ok(serde_json::to_writer(&host, &outcome)?)
 }
@@ -61,10 +61,10 @@ fn mount_inside([user, processes, mounts]: [File; 3]) -> io::Result<Option<Owned
     enter(&mounts, LinkNameSpaceType::Mount)?;
     // Whatever the engine's defaults are, no mount may spread to the host.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    view::mount_at(HATCH, &fuse).map(|()| Some(fuse))
+    view::mount_at(CONTROL_FOLDER, &fuse).map(|()| Some(fuse))
 }
 
 fn is_ours(namespace: &File, kind: &str) -> io::Result<bool> {
     let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino()));
-    Ok(identity(namespace)? == identity(&hatch::own_namespace(kind)?)?)
+    Ok(identity(namespace)? == identity(&control_socket::own_namespace(kind)?)?)
 }

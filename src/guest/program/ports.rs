@@ -48,30 +48,30 @@ pub fn take(listeners: &mut Vec<Listener>, port: u16) -> Option<std::net::TcpLis
     listeners.remove(index).socket.into_std().ok()
 }
 
-pub fn carry_to_host(listeners: Vec<Listener>, link: &Link) {
-    let room = Arc::new(Semaphore::new(MAX_STREAMS / 2 - 64));
+pub fn forward_to_host(listeners: Vec<Listener>, link: &Link) {
+    let slots = Arc::new(Semaphore::new(MAX_STREAMS / 2 - 64));
     for listener in listeners {
-        spawn_local(accept(listener, link.clone(), room.clone()));
+        spawn_local(accept(listener, link.clone(), slots.clone()));
     }
 }
 
-pub async fn carry_from_host(port: u16, mut host: Stream) -> std::io::Result<()> {
-    let mut server = crate::doors::dial(port).await?;
+pub async fn forward_from_host(port: u16, mut host: Stream) -> std::io::Result<()> {
+    let mut server = crate::service_relay::dial(port).await?;
     tokio::io::AsyncWriteExt::write_u8(&mut host, 0).await?;
     tokio::io::copy_bidirectional(&mut host, &mut server).await.map(drop)
 }
 
-async fn accept(listener: Listener, link: Link, room: Arc<Semaphore>) {
+async fn accept(listener: Listener, link: Link, slots: Arc<Semaphore>) {
     loop {
         let Ok((mut client, _)) = listener.socket.accept().await else {
             // Out of descriptors; some will come back.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let Ok(place) = room.clone().acquire_owned().await else { return };
+        let Ok(permit) = slots.clone().acquire_owned().await else { return };
         let (link, port) = (link.clone(), listener.port);
         spawn_local(async move {
-            let _place = place;
+            let _permit = permit;
             client.set_nodelay(true)?;
             let mut host = link.open(&Connection { port }).await?;
             tokio::io::copy_bidirectional_with_sizes(&mut client, &mut host, BUFFER, BUFFER).await

@@ -12,7 +12,7 @@ pub fn enter_own_mount_namespace() -> bool {
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }.is_ok() && crate::covers::are_possible()
 }
 
-pub fn give_up() -> io::Result<()> {
+pub fn drop_all() -> io::Result<()> {
     // The bounding set goes first, because changing it takes a capability.
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         for number in 0..u64::BITS {
@@ -36,8 +36,8 @@ pub fn give_up() -> io::Result<()> {
 }
 
 /// Set in here, the limit counts the box's user namespace alone, and not all of the user's processes.
-pub fn limit_processes(most: u64) -> std::io::Result<()> {
+pub fn limit_processes(max: u64) -> std::io::Result<()> {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let most = Some(getrlimit(Resource::Nproc).current.map_or(most, |hosts| hosts.min(most)));
-    Ok(setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?)
+    let max = Some(getrlimit(Resource::Nproc).current.map_or(max, |hosts| hosts.min(max)));
+    Ok(setrlimit(Resource::Nproc, Rlimit { current: max, maximum: max })?)
 }

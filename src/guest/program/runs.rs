@@ -18,20 +18,20 @@ use tokio::sync::Mutex;
 
 use crate::children::{Child, Children};
 use crate::link::{Stream, send_frame};
-use crate::messages::{Ending, RunFrame, RunSpec, Streams, WindowSize};
+use crate::messages::{Exit, RunFrame, RunSpec, Streams, WindowSize};
 
 pub struct Runs {
     children: Children,
-    live: RefCell<HashMap<u64, Live>>,
+    active: RefCell<HashMap<u64, ActiveRun>>,
 }
 
-struct Live {
+struct ActiveRun {
     group: Pid,
     terminal: Option<OwnedFd>,
 }
 
 /// Our ends of a command's standard streams.
-struct Ends {
+struct StdioEnds {
     stdin: OwnedFd,
     stdout: OwnedFd,
     stderr: Option<OwnedFd>,
@@ -42,7 +42,7 @@ type ToHost = Mutex<WriteHalf<Stream>>;
 
 impl Runs {
     pub fn new(children: Children) -> Self {
-        Self { children, live: RefCell::default() }
+        Self { children, active: RefCell::default() }
     }
 
     pub async fn run(&self, spec: RunSpec, stream: Stream) -> io::Result<()> {
@@ -51,12 +51,12 @@ impl Runs {
         match self.start(&spec) {
             Err(error) => {
                 let missing = error.kind() == io::ErrorKind::NotFound;
-                tell(&to_host, &Ending::NotStarted { missing, why: error.to_string() }).await?;
+                send_exit(&to_host, &Exit::NotStarted { missing, why: error.to_string() }).await?;
             }
             Ok((child, ends)) => {
-                self.live
+                self.active
                     .borrow_mut()
-                    .insert(spec.run, Live { group: child.pid, terminal: ends.terminal });
+                    .insert(spec.run, ActiveRun { group: child.pid, terminal: ends.terminal });
                 let feed = async {
                     if let Ok(mut stdin) = Sender::from_owned_fd_unchecked(ends.stdin) {
                         _ = tokio::io::copy(&mut from_host, &mut stdin).await;
@@ -65,37 +65,37 @@ impl Runs {
                 };
                 let report = async {
                     tokio::join!(
-                        carry(Some(ends.stdout), RunFrame::STDOUT, &to_host),
-                        carry(ends.stderr, RunFrame::STDERR, &to_host),
+                        forward_output(Some(ends.stdout), RunFrame::STDOUT, &to_host),
+                        forward_output(ends.stderr, RunFrame::STDERR, &to_host),
                         async {
-                            tell(&to_host, &child.ending.await.unwrap_or(Ending::Exited(1))).await
+                            send_exit(&to_host, &child.exit.await.unwrap_or(Exit::Exited(1))).await
                         },
                     )
                 };
                 tokio::select! { () = feed => {}, _ = report => {} }
-                self.live.borrow_mut().remove(&spec.run);
+                self.active.borrow_mut().remove(&spec.run);
             }
         }
         to_host.into_inner().shutdown().await
     }
 
     pub fn signal(&self, run: u64, signal: i32) -> io::Result<()> {
-        if let (Some(live), Some(signal)) =
-            (self.live.borrow().get(&run), Signal::from_named_raw(signal))
+        if let (Some(active), Some(signal)) =
+            (self.active.borrow().get(&run), Signal::from_named_raw(signal))
         {
-            rustix::process::kill_process_group(live.group, signal)?;
+            rustix::process::kill_process_group(active.group, signal)?;
         }
         Ok(())
     }
 
     pub fn resize(&self, run: u64, size: WindowSize) -> io::Result<()> {
-        match self.live.borrow().get(&run) {
-            Some(Live { terminal: Some(terminal), .. }) => set_size(terminal, size),
+        match self.active.borrow().get(&run) {
+            Some(ActiveRun { terminal: Some(terminal), .. }) => set_size(terminal, size),
             _ => Ok(()),
         }
     }
 
-    fn start(&self, spec: &RunSpec) -> io::Result<(Child, Ends)> {
+    fn start(&self, spec: &RunSpec) -> io::Result<(Child, StdioEnds)> {
         let mut command = self.children.command(&spec.argv)?;
         command.envs(spec.environment.iter().cloned());
         if let Some(directory) = &spec.directory {
@@ -133,27 +133,27 @@ fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
-fn attach_pipes(command: &mut Command, streams: Streams) -> io::Result<Ends> {
-    let (its_stdin, stdin) = pipe()?;
-    let (stdout, its_stdout) = pipe()?;
-    let (stderr, its_stderr) = match streams {
-        Streams::Separate => pipe().map(|(ours, its)| (Some(ours), its))?,
-        _ => (None, its_stdout.try_clone()?),
+fn attach_pipes(command: &mut Command, streams: Streams) -> io::Result<StdioEnds> {
+    let (child_stdin, stdin) = pipe()?;
+    let (stdout, child_stdout) = pipe()?;
+    let (stderr, child_stderr) = match streams {
+        Streams::Separate => pipe().map(|(ours, theirs)| (Some(ours), theirs))?,
+        _ => (None, child_stdout.try_clone()?),
     };
-    command.stdin(its_stdin).stdout(its_stdout).stderr(its_stderr);
-    Ok(Ends { stdin, stdout, stderr, terminal: None })
+    command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+    Ok(StdioEnds { stdin, stdout, stderr, terminal: None })
 }
 
 /// The terminal is the box's own. The user's never enters, so nothing can type into it.
-fn attach_terminal(command: &mut Command, size: WindowSize) -> io::Result<Ends> {
+fn attach_terminal(command: &mut Command, size: WindowSize) -> io::Result<StdioEnds> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let ours = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
     pty::grantpt(&ours)?;
     pty::unlockpt(&ours)?;
-    let its = rustix::fs::open(pty::ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
+    let theirs = rustix::fs::open(pty::ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
     set_size(&ours, size)?;
-    command.stdin(its.try_clone()?).stdout(its.try_clone()?).stderr(its);
-    Ok(Ends {
+    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+    Ok(StdioEnds {
         stdin: ours.try_clone()?,
         stdout: ours.try_clone()?,
         stderr: None,
@@ -166,7 +166,7 @@ fn set_size(terminal: &OwnedFd, size: WindowSize) -> io::Result<()> {
     Ok(tcsetwinsize(terminal, size)?)
 }
 
-async fn carry(output: Option<OwnedFd>, tag: u8, to_host: &ToHost) -> io::Result<()> {
+async fn forward_output(output: Option<OwnedFd>, tag: u8, to_host: &ToHost) -> io::Result<()> {
     let Some(output) = output else { return Ok(()) };
     let mut output = Receiver::from_owned_fd_unchecked(output)?;
     let mut buffer = vec![0; RunFrame::MAX_BYTES - 1];
@@ -178,7 +178,6 @@ async fn carry(output: Option<OwnedFd>, tag: u8, to_host: &ToHost) -> io::Result
     }
 }
 
-async fn tell(to_host: &ToHost, ending: &Ending) -> io::Result<()> {
-    send_frame(&mut *to_host.lock().await, &[&[RunFrame::ENDED], &serde_json::to_vec(ending)?])
-        .await
+async fn send_exit(to_host: &ToHost, exit: &Exit) -> io::Result<()> {
+    send_frame(&mut *to_host.lock().await, &[&[RunFrame::ENDED], &serde_json::to_vec(exit)?]).await
 }

@@ -21,7 +21,7 @@ pub fn exit_after(work: impl Future<Output = io::Result<i32>>) -> io::Result<()>
 
 /// These paths lead through what an earlier box wrote, so call it with no privileges. A failure
 /// costs only comfort.
-pub fn settle_in<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Cache>) {
+pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Cache>) {
     for cache in unseeded {
         if let Err(error) = caches::copy(cache) {
             eprintln!("cannot fill the cache {:?}: {error}", cache.directory);
@@ -38,9 +38,9 @@ pub fn settle_in<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Cache
 pub async fn serve(
     mut socket: UnixStream,
     setup: &Setup,
-    furnished: io::Result<Vec<ports::Listener>>,
+    listeners: io::Result<Vec<ports::Listener>>,
 ) -> io::Result<i32> {
-    let started = furnished.and_then(|listeners| {
+    let started = listeners.and_then(|listeners| {
         let children = Children::start(setup)?;
         let agent = setup.agent.as_deref().map(|argv| children.spawn_agent(argv)).transpose()?;
         Ok((listeners, children, agent))
@@ -55,19 +55,19 @@ pub async fn serve(
     link::send(&mut socket, &SetupOutcome::Ready).await?;
 
     let runs = Rc::new(Runs::new(children));
-    let (link, carry) =
+    let (link, driver) =
         Link::new(socket, Side::Server, |stream| _ = spawn_local(answer(stream, runs.clone())));
-    ports::carry_to_host(listeners, &link);
+    ports::forward_to_host(listeners, &link);
 
-    let agent_ended = async {
+    let agent_exited = async {
         match agent {
-            Some(agent) => agent.ending.await.map_or(1, |ending| ending.status()),
+            Some(agent) => agent.exit.await.map_or(1, |exit| exit.status()),
             None => std::future::pending().await,
         }
     };
     Ok(tokio::select! {
-        () = carry => 0,
-        status = agent_ended => status,
+        () = driver => 0,
+        status = agent_exited => status,
     })
 }
 
@@ -79,7 +79,7 @@ pub async fn answer(mut stream: Stream, runs: Rc<Runs>) -> io::Result<Option<(Ch
         Request::Resize { run, size } => runs.resize(run, size),
         Request::ReadFile(path) => files::read(path.into(), stream).await,
         Request::WriteFile(path) => files::write(path.into(), stream).await,
-        Request::Connect(port) => ports::carry_from_host(port, stream).await,
+        Request::Connect(port) => ports::forward_from_host(port, stream).await,
         Request::Open(channel) => return Ok(Some((channel, stream))),
     }
     .map(|()| None)

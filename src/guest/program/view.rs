@@ -10,16 +10,16 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use crate::messages::{DECOY_WORKSHOP, FsEvent, ReplayedEvent};
-use crate::{covers, descriptors, hatch, privileges};
+use crate::{control_socket, covers, descriptors, privileges};
 
 pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Result<()> {
-    let [device, server] = hatch::descriptors_from(link).await?;
+    let [device, server] = control_socket::descriptors_from(link).await?;
     // The box has no such file.
     let fuse = open_device(&format!("/proc/self/fd/{}", device.as_raw_fd()))?;
     mount_at(DECOY_WORKSHOP, &fuse)?;
-    let echoer = start_echoing(server.try_clone()?.into())?;
-    introduce(&server.into(), fuse, echoer)?;
-    spread(DECOY_WORKSHOP, roots)
+    let replay_thread = start_replay_thread(server.try_clone()?.into())?;
+    send_device(&server.into(), fuse, replay_thread)?;
+    move_trees_into_place(DECOY_WORKSHOP, roots)
 }
 
 /// The kernel wants it opened in the user namespace that mounts it.
@@ -38,25 +38,25 @@ pub fn mount_at(place: &str, fuse: &OwnedFd) -> io::Result<()> {
 }
 
 /// Returns the thread's id. It ends the box when the view ends.
-pub fn start_echoing(server: UnixStream) -> io::Result<u32> {
+pub fn start_replay_thread(server: UnixStream) -> io::Result<u32> {
     let (started, has_started) = std::sync::mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let id = rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs();
         // Capabilities belong to a thread.
-        if privileges::give_up().is_ok() && started.send(id).is_ok() {
-            echo_until_the_view_ends(&server);
+        if privileges::drop_all().is_ok() && started.send(id).is_ok() {
+            replay_events(&server);
         }
     })?;
     has_started.recv().map_err(io::Error::other)
 }
 
 /// Only the host may keep the device, so that every request fails when the host dies.
-pub fn introduce(server: &UnixStream, fuse: OwnedFd, echoer: u32) -> io::Result<()> {
-    descriptors::send(server, &echoer.to_ne_bytes(), &[fuse])
+pub fn send_device(server: &UnixStream, fuse: OwnedFd, replay_thread: u32) -> io::Result<()> {
+    descriptors::send(server, &replay_thread.to_ne_bytes(), &[fuse])
 }
 
 /// Moves each of the view's trees from `place` to its real path.
-pub fn spread(place: &str, roots: &[OsString]) -> io::Result<()> {
+pub fn move_trees_into_place(place: &str, roots: &[OsString]) -> io::Result<()> {
     for (index, root) in roots.iter().enumerate() {
         let tree = covers::detached_copy(&Path::new(place).join(index.to_string()))?;
         covers::attach(&tree, Path::new(root))?;
@@ -64,11 +64,11 @@ pub fn spread(place: &str, roots: &[OsString]) -> io::Result<()> {
     Ok(mount::unmount(place, UnmountFlags::DETACH)?)
 }
 
-pub fn echo_until_the_view_ends(mut socket: &UnixStream) {
+pub fn replay_events(mut socket: &UnixStream) {
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
         let Ok(ReplayedEvent { motion, path }) = serde_json::from_str(&line) else { break };
         // The path may have changed again, and then another echo follows.
-        _ = act(motion, Path::new(&path));
+        _ = replay(motion, Path::new(&path));
         _ = socket.write_all(&[0]);
     }
     _ = writeln!(io::stderr(), "boxgate: the filtered view has ended");
@@ -76,7 +76,7 @@ pub fn echo_until_the_view_ends(mut socket: &UnixStream) {
 }
 
 /// Each motion also makes the kernel look the name up afresh.
-fn act(motion: FsEvent, path: &Path) -> io::Result<()> {
+fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     // Through a link, these would really happen, somewhere else in the box.
     let parent = covers::open(parent)?;

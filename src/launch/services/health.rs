@@ -12,12 +12,12 @@ use super::specs::GUEST;
 use crate::base::config::compose::{COMPOSE_FILE, Health, Service};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::guest::messages::DoorMode;
+use crate::guest::messages::RelayMode;
 
 /// Much shorter than a file's usual interval, since a box is waiting.
-const PACE: Duration = Duration::from_millis(200);
-const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
-const USUAL_PATIENCE: Duration = Duration::from_secs(90);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(90);
 const LAST_LINES: usize = 8;
 
 impl Stack {
@@ -29,19 +29,20 @@ impl Stack {
         id: &str,
         network: &str,
     ) -> Result<()> {
-        let usual = |test| Health { test, timeout: USUAL_TIMEOUT, patience: USUAL_PATIENCE };
-        let images = || Health::command(&images?.test?).map(usual);
+        let with_defaults =
+            |test| Health { test, timeout: DEFAULT_CHECK_TIMEOUT, patience: DEFAULT_START_TIMEOUT };
+        let images = || Health::command(&images?.test?).map(with_defaults);
         let (health, run_in) = match (service.health.clone().or_else(images), service.ports.first())
         {
             (Some(health), _) => (health, id),
             (None, Some(port)) => (
-                usual(vec![GUEST.into(), DoorMode::REACH.into(), port.inside.to_string()]),
+                with_defaults(vec![GUEST.into(), RelayMode::REACH.into(), port.inside.to_string()]),
                 network,
             ),
             (None, None) => return Ok(()),
         };
         let start = Instant::now();
-        let trouble = loop {
+        let problem = loop {
             let tried = tokio::time::timeout(health.timeout, self.succeeds(run_in, &health.test));
             if tried.await == Ok(Some(true)) {
                 return Ok(());
@@ -55,9 +56,9 @@ impl Stack {
             if start.elapsed() > health.patience {
                 break format!("it is not healthy after {} s", start.elapsed().as_secs());
             }
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         };
-        let what = format!("{trouble}; the end of its log:\n{}", self.last_words(id).await);
+        let what = format!("{problem}; the end of its log:\n{}", self.log_tail(id).await);
         Err(Error::new(what).fix(format!("mend it in {COMPOSE_FILE}; a service has no network")))
     }
 
@@ -77,7 +78,7 @@ impl Stack {
         Some(client.inspect_exec(&id).await.ok()?.exit_code? == 0)
     }
 
-    async fn last_words(&self, id: &str) -> String {
+    async fn log_tail(&self, id: &str) -> String {
         let tail = LAST_LINES.to_string();
         let options = LogsOptions { stdout: true, stderr: true, tail, ..Default::default() };
         let lines = self.engine.client.logs(id, Some(options)).take(LAST_LINES);

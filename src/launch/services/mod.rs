@@ -73,7 +73,7 @@ impl Stack {
         let filters = Some(self.filter());
         let volumes = self.engine.client.list_volumes(Some(ListVolumesOptions { filters })).await;
         for volume in volumes.map_err(failed("list volumes"))?.volumes.unwrap_or_default() {
-            if with_volumes || volume.name == self.container(specs::DOORS) {
+            if with_volumes || volume.name == self.container(specs::PORT_RELAY) {
                 let removal =
                     self.engine.client.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
                 removal.await.map_err(failed("remove a volume"))?;

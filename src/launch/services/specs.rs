@@ -7,19 +7,19 @@ use bollard::models::{
 use super::Stack;
 use crate::base::config::compose::{Compose, Service, Storage};
 use crate::base::config::digest;
-use crate::guest::messages::{DOOR_SOCKETS, DoorMode};
+use crate::guest::messages::{RELAY_SOCKETS, RelayMode};
 pub use crate::sandbox::images::GUEST_IN_ITS_IMAGE as GUEST;
 
 /// These start with a character that no service's or volume's name can start with.
 pub const NETWORK: &str = "0network";
-pub const DOORS: &str = "0doors";
+pub const PORT_RELAY: &str = "0doors";
 const MAX_PROCESSES: i64 = 4096;
 
 impl Stack {
     /// Holds the network that the services share, in which each one's name means loopback.
     pub(super) fn network_spec(&self, compose: &Compose, guest_image: &str) -> ContainerCreateBody {
         let names = compose.services.iter().map(|service| service.name.as_str());
-        let mut spec = self.guest_spec(compose, guest_image, DoorMode::INSIDE);
+        let mut spec = self.guest_spec(compose, guest_image, RelayMode::INSIDE);
         spec.hostname = Some("services".into());
         let host = spec.host_config.get_or_insert_default();
         host.network_mode = Some("none".into());
@@ -29,7 +29,11 @@ impl Stack {
     }
 
     /// The one container that has a network, for the sake of its published ports.
-    pub(super) fn doors_spec(&self, compose: &Compose, guest_image: &str) -> ContainerCreateBody {
+    pub(super) fn port_relay_spec(
+        &self,
+        compose: &Compose,
+        guest_image: &str,
+    ) -> ContainerCreateBody {
         let ports = compose.ports().map(|(_, port)| {
             let binding = PortBinding {
                 host_ip: Some("127.0.0.1".into()),
@@ -37,7 +41,7 @@ impl Stack {
             };
             (format!("{}/tcp", port.inside), Some(vec![binding]))
         });
-        let mut spec = self.guest_spec(compose, guest_image, DoorMode::OUTSIDE);
+        let mut spec = self.guest_spec(compose, guest_image, RelayMode::OUTSIDE);
         let ports: Vec<_> = ports.collect();
         spec.exposed_ports = Some(ports.iter().map(|(port, _)| port.clone()).collect());
         spec.host_config.get_or_insert_default().port_bindings = Some(ports.into_iter().collect());
@@ -51,7 +55,7 @@ impl Stack {
             entrypoint: Some([GUEST.into(), mode.into()].into_iter().chain(ports).collect()),
             stop_signal: Some("SIGKILL".into()),
             host_config: Some(HostConfig {
-                binds: Some(vec![format!("{}:{DOOR_SOCKETS}", self.container(DOORS))]),
+                binds: Some(vec![format!("{}:{RELAY_SOCKETS}", self.container(PORT_RELAY))]),
                 cap_drop: Some(vec!["ALL".into()]),
                 cap_add: Some(vec!["NET_BIND_SERVICE".into()]),
                 ..confined()
@@ -60,15 +64,15 @@ impl Stack {
         }
     }
 
-    /// `images_volumes` get names too, so that their data outlives the container.
+    /// `image_volumes` get names too, so that their data outlives the container.
     pub(super) fn service_spec(
         &self,
         service: &Service,
         image: &str,
-        images_volumes: &[String],
+        image_volumes: &[String],
         network: &str,
     ) -> ContainerCreateBody {
-        let unnamed = images_volumes
+        let unnamed = image_volumes
             .iter()
             .map(|target| target.trim_end_matches('/'))
             .filter(|target| target.starts_with('/') && !target.contains(':'))
@@ -120,9 +124,9 @@ impl Stack {
 
 /// Podman shares no names along with a network that has only loopback. It also hands out its own
 /// proxy's address, which may hold a password.
-pub fn adapt_to_podman(spec: &mut ContainerCreateBody, service: &Service, networks_hosts: &str) {
+pub fn adapt_to_podman(spec: &mut ContainerCreateBody, service: &Service, hosts_file: &str) {
     let binds = spec.host_config.get_or_insert_default().binds.get_or_insert_default();
-    binds.push(format!("{networks_hosts}:/etc/hosts:ro"));
+    binds.push(format!("{hosts_file}:/etc/hosts:ro"));
     let proxies = ["http_proxy", "https_proxy", "ftp_proxy"];
     let proxies = proxies.into_iter().flat_map(|name| [name.to_owned(), name.to_uppercase()]);
     let unset = proxies.filter(|name| !service.environment.contains_key(name));

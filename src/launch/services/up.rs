@@ -10,7 +10,7 @@ use bollard::query_parameters::{CreateContainerOptions, UploadToContainerOptions
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
-use super::specs::{self, DOORS, NETWORK};
+use super::specs::{self, NETWORK, PORT_RELAY};
 use super::{Container, DIGEST_LABEL, Stack, copies, failed};
 use crate::base::config::compose::{COMPOSE_FILE, Compose};
 use crate::base::config::{Containment, Directories, digest};
@@ -39,7 +39,7 @@ pub async fn up(context: &BoxContext) -> Result<()> {
         spawn_blocking(copy_all).await.context("cannot read the project")?;
     let copies = copies?;
     let stacks = Stack::all(workspace, context.settings.backend, &context.directories.home).await?;
-    let _alone =
+    let _lock =
         wait_for_others(&context.directories.state.join("services"), &stacks[0].name).await?;
     // They stay on the engine that has them, also when another one has come up since.
     for stack in &stacks {
@@ -82,7 +82,7 @@ impl Stack {
             .any(|it| it.name == holder && it.is_running && it.digest == network_digest);
         let parts = compose.services.iter().map(|service| service.name.as_str());
         let wanted: Vec<_> =
-            parts.chain([NETWORK, DOORS]).map(|part| self.container(part)).collect();
+            parts.chain([NETWORK, PORT_RELAY]).map(|part| self.container(part)).collect();
         existing.sort_by_key(|container| container.name == holder);
         for old in existing.extract_if(.., |it| !keeps_network || !wanted.contains(&it.name)) {
             self.remove(&old).await?;
@@ -90,10 +90,12 @@ impl Stack {
 
         let network = self.ensure(NETWORK, network, None, &existing).await?;
         if compose.ports().next().is_some() {
-            let doors = self.ensure(DOORS, self.doors_spec(compose, &guest), None, &existing).await;
+            let relay = self
+                .ensure(PORT_RELAY, self.port_relay_spec(compose, &guest), None, &existing)
+                .await;
             let fix =
                 format!("if a port is taken, choose another in {COMPOSE_FILE}, as in 15432:5432");
-            doors.map_err(|error| error.within("cannot publish the services' ports").fix(fix))?;
+            relay.map_err(|error| error.within("cannot publish the services' ports").fix(fix))?;
         }
         for ((service, image), copy) in compose.services.iter().zip(images).zip(copies) {
             let config = image.config.unwrap_or_default();
@@ -128,7 +130,7 @@ impl Stack {
             Some(other) => self.remove(other).await?,
             None => {}
         }
-        if ![NETWORK, DOORS].contains(&part) {
+        if ![NETWORK, PORT_RELAY].contains(&part) {
             tracing::info!("starting the service {part}");
         }
         // Made here, because a volume that the engine makes by itself has no label.

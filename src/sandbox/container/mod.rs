@@ -1,7 +1,7 @@
 //! Boxes as containers. The engine makes every mount, so nothing in one ever has a capability.
 
-mod greeting;
-mod hatch;
+mod control_socket;
+mod handshake;
 mod mounter;
 mod mounts;
 mod process;
@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 pub(super) use process::{Container, Started};
 
-use super::engine::{Engine, Kind, Traits};
+use super::engine::{Engine, EngineInfo, Kind};
 use crate::base::config::{Boundary, Directories, Settings};
 use crate::base::error::{Cause, Error, Result};
 use crate::base::text;
@@ -36,7 +36,7 @@ pub struct Containers {
     memory_mib: Option<u64>,
     bounds_processes: bool,
     /// Where some of the above may have come from.
-    traits_file: PathBuf,
+    info_file: PathBuf,
 }
 
 /// How close boxgate expects to get to a container. Only the kernel's answer counts in the end.
@@ -45,7 +45,7 @@ enum Reach {
     /// It has another kernel, so everything passes through the engine.
     Engine,
     /// It can connect to a socket of ours, but belongs to root, and we do not.
-    Hatch,
+    ControlSocket,
     /// We may also enter it: we are root, or the engine is rootless.
     Namespaces,
 }
@@ -63,7 +63,7 @@ enum Ownership {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Pinning {
     /// On a second mount of the tree that the box cannot reach, so renames in the tree still work.
-    Buried,
+    Hidden,
     /// Each directory is bound onto itself. For when two mounts of a tree may share nothing.
     InPlace,
 }
@@ -71,31 +71,31 @@ enum Pinning {
 impl Containers {
     pub async fn find(kind: Kind, settings: &Settings, directories: &Directories) -> Result<Self> {
         let engine = Engine::find(kind, &directories.home).await?;
-        let traits = engine.traits(&directories.cache).await?;
+        let info = engine.info(&directories.cache).await?;
         let runtime = settings.container.runtime.clone();
         if let Some(runtime) = &runtime {
-            check_runtime(runtime, engine.kind, traits.runtimes.clone())?;
+            check_runtime(runtime, engine.kind, info.runtimes.clone())?;
         }
         let is_linux = cfg!(target_os = "linux");
-        let is_native = is_linux && !traits.is_desktop && runtime.is_none();
+        let is_native = is_linux && !info.is_desktop && runtime.is_none();
         let our_kernel = rustix::system::uname().release().to_string_lossy().into_owned();
         Ok(Self {
             ownership: match engine.kind {
-                Kind::Podman if traits.is_rootless => Ownership::KeptIds,
-                Kind::Docker if traits.is_rootless || traits.is_desktop && is_linux => {
+                Kind::Podman if info.is_rootless => Ownership::KeptIds,
+                Kind::Docker if info.is_rootless || info.is_desktop && is_linux => {
                     Ownership::AsRoot
                 }
                 _ => Ownership::SameIds,
             },
-            pinning: if is_native { Pinning::Buried } else { Pinning::InPlace },
+            pinning: if is_native { Pinning::Hidden } else { Pinning::InPlace },
             reach: match is_native {
-                true => Reach::of(&traits, &our_kernel, rustix::process::geteuid().is_root()),
+                true => Reach::of(&info, &our_kernel, rustix::process::geteuid().is_root()),
                 false => Reach::Engine,
             },
-            kernel: traits.kernel,
-            memory_mib: traits.memory_mib,
-            bounds_processes: traits.bounds_processes,
-            traits_file: engine.traits_file(&directories.cache),
+            kernel: info.kernel,
+            memory_mib: info.memory_mib,
+            bounds_processes: info.bounds_processes,
+            info_file: engine.info_file(&directories.cache),
             runtime,
             engine,
         })
@@ -111,14 +111,14 @@ impl Containers {
 }
 
 impl Reach {
-    fn of(engine: &Traits, our_kernel: &str, is_root: bool) -> Self {
+    fn of(engine: &EngineInfo, our_kernel: &str, is_root: bool) -> Self {
         let mut own_kernels = VIRTUAL_MACHINES.iter().chain(&["runsc"]);
         if engine.kernel != our_kernel || own_kernels.any(|it| engine.usual_runtime.contains(it)) {
             Self::Engine
         } else if is_root || engine.is_rootless {
             Self::Namespaces
         } else {
-            Self::Hatch
+            Self::ControlSocket
         }
     }
 }

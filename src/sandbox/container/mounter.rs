@@ -10,13 +10,13 @@ use std::rc::Rc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use super::hatch::{Hatch, Visitor};
+use super::control_socket::{ControlSocket, GuestConnection};
 use super::mounts::Mounts;
 use super::spec::Spec;
 use super::{Containers, Reach};
 use crate::base::error::{Cause, Context, Error, Result};
 use crate::base::text;
-use crate::guest::contained::{MOUNT_FROM_HOST, Mounted, Token, ViewOrder};
+use crate::guest::container_messages::{MOUNT_FROM_HOST, MountOutcome, MountRequest, Token};
 use crate::guest::{descriptors, link};
 use crate::sandbox::images::image_of_guest;
 use crate::sandbox::late_covers::guest_on_host;
@@ -44,15 +44,16 @@ impl Containers {
     pub(super) async fn start_mounter(&self, spec: &Spec<'_>, folder: &Path) -> Result<Mounter> {
         match self.reach {
             Reach::Namespaces => start_on_host().context("cannot run the view's mounter"),
-            Reach::Hatch | Reach::Engine => self.start_beside(spec, folder).await,
+            Reach::ControlSocket | Reach::Engine => self.start_sidecar(spec, folder).await,
         }
     }
 
     /// Its image holds the guest alone, so nothing of the box's image ever runs with its rights.
-    async fn start_beside(&self, spec: &Spec<'_>, folder: &Path) -> Result<Mounter> {
+    async fn start_sidecar(&self, spec: &Spec<'_>, folder: &Path) -> Result<Mounter> {
         let mut mounts = Mounts::default();
-        let hatch = Hatch::open(folder.join("mounter"), &mut mounts);
-        let hatch = hatch.context("cannot make a socket for the view's mounter")?;
+        let control_socket = ControlSocket::open(folder.join("mounter"), &mut mounts);
+        let control_socket =
+            control_socket.context("cannot make a socket for the view's mounter")?;
         let image = image_of_guest(&self.engine, &spec.image.guest).await?;
         let mut container = self.create(Spec { mounts: &mounts, ..*spec }.mounter(image)?).await?;
         let (mut token, mut stdio) = match container.attach_and_start(Rc::default()).await {
@@ -62,9 +63,10 @@ impl Containers {
                 return Err(error.within("cannot start the view's mounter"));
             }
         };
-        let visitor = stdio.read_exact(&mut token).await.ok().and_then(|_| hatch.admit(token));
-        let visitor = visitor.ok_or_else(|| forbidden("the mounter cannot reach boxgate"))?;
-        Ok(Mounter(visitor.socket))
+        let connection =
+            stdio.read_exact(&mut token).await.ok().and_then(|_| control_socket.accept(token));
+        let connection = connection.ok_or_else(|| forbidden("the mounter cannot reach boxgate"))?;
+        Ok(Mounter(connection.socket))
     }
 }
 
@@ -81,15 +83,16 @@ impl Mounter {
     /// `server` is the socket to the view's threads. Returns once the mounter has left the box.
     pub(super) async fn mount(
         mut self,
-        guest: &mut Visitor,
+        guest: &mut GuestConnection,
         server: OwnedFd,
         roots: Vec<std::ffi::OsString>,
-    ) -> io::Result<Mounted> {
+    ) -> io::Result<MountOutcome> {
         descriptors::send(&guest.socket, &[0], &[&server])?;
-        let order = ViewOrder { roots, echoer: link::receive(&mut guest.socket, 16).await? };
+        let request =
+            MountRequest { roots, replay_thread: link::receive(&mut guest.socket, 16).await? };
         let [user, processes, mounts] = &guest.namespaces;
         descriptors::send(&self.0, &[0], &[user, processes, mounts, &server])?;
-        self.0.write_all(&serde_json::to_vec(&order)?).await?;
+        self.0.write_all(&serde_json::to_vec(&request)?).await?;
         self.0.shutdown().await?;
         let mut answer = Vec::new();
         self.0.read_to_end(&mut answer).await?;
@@ -97,14 +100,14 @@ impl Mounter {
     }
 }
 
-pub(super) fn judge(outcome: Mounted) -> Result<()> {
+pub(super) fn check_outcome(outcome: MountOutcome) -> Result<()> {
     match outcome {
-        Mounted::Done => Ok(()),
-        Mounted::Failed(why) => {
+        MountOutcome::Done => Ok(()),
+        MountOutcome::Failed(why) => {
             let what = format!("cannot mount the filtered view in the container: {why}");
             Err(Error::new(text::one_line(&what)).fix("try again"))
         }
-        Mounted::Forbidden(why) => Err(forbidden(&why)),
+        MountOutcome::Forbidden(why) => Err(forbidden(&why)),
     }
 }
 

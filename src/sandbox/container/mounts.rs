@@ -11,7 +11,7 @@ use super::system::is_the_images;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
-use crate::guest::contained::{BURIED, Orders};
+use crate::guest::container_messages::{HIDDEN_PINS, StartRequest};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{GUEST, Mount, Plan};
 
@@ -26,10 +26,10 @@ pub struct Mounts {
     /// By their path in the box.
     pub binds: BTreeMap<PathBuf, Bind>,
     pub temporary: BTreeSet<PathBuf>,
-    pub orders: Orders,
+    pub request: StartRequest,
 }
 
-struct Mounter<'a> {
+struct MountsBuilder<'a> {
     mounts: Mounts,
     folder: &'a Path,
     staged: usize,
@@ -38,46 +38,46 @@ struct Mounter<'a> {
 
 /// `folder` is the box's own, and must last as long as the box.
 pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path) -> Result<Mounts> {
-    let mut mounter =
-        Mounter { mounts: Mounts::default(), folder, staged: 0, files: HashMap::new() };
-    let guest = mounter.stage(|path| write(path, guest, true))?;
-    mounter.bind(GUEST.as_ref(), guest, false);
+    let mut builder =
+        MountsBuilder { mounts: Mounts::default(), folder, staged: 0, files: HashMap::new() };
+    let guest = builder.stage(|path| write(path, guest, true))?;
+    builder.bind(GUEST.as_ref(), guest, false);
 
-    let mut furniture = Vec::new();
+    let mut path_only = Vec::new();
     for (target, mount) in plan.mounts() {
         match mount {
-            Mount::ReadOnly(source) => mounter.bind(target, source.clone(), false),
-            Mount::Writable(source) => mounter.bind(target, source.clone(), true),
+            Mount::ReadOnly(source) => builder.bind(target, source.clone(), false),
+            Mount::Writable(source) => builder.bind(target, source.clone(), true),
             Mount::Tree { .. } if !plan.setup.filtered.is_empty() => {}
-            Mount::Tree { writable } => mounter.checked_bind(target, target.to_owned(), *writable),
-            Mount::Temporary => _ = mounter.mounts.temporary.insert(target.to_owned()),
+            Mount::Tree { writable } => builder.checked_bind(target, target.to_owned(), *writable),
+            Mount::Temporary => _ = builder.mounts.temporary.insert(target.to_owned()),
             Mount::File(contents) => {
-                let source = mounter.stage(|path| write(path, contents, false))?;
-                mounter.bind(target, source, false);
+                let source = builder.stage(|path| write(path, contents, false))?;
+                builder.bind(target, source, false);
             }
-            Mount::Directory | Mount::Link(_) => furniture.push((target.to_owned(), mount.clone())),
+            Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
         }
     }
     // The view is mounted on these later. The trees themselves stay outside.
     for root in &plan.setup.filtered {
-        let empty = mounter.stage(|path| fs::create_dir(path))?;
-        mounter.bind(root.as_ref(), empty, false);
-        mounter.mounts.orders.mounts.push((root.clone(), true));
+        let empty = builder.stage(|path| fs::create_dir(path))?;
+        builder.bind(root.as_ref(), empty, false);
+        builder.mounts.request.mounts.push((root.clone(), true));
     }
-    for (target, mount) in furniture.into_iter().filter(|(target, _)| !is_the_images(target)) {
+    for (target, mount) in path_only.into_iter().filter(|(target, _)| !is_the_images(target)) {
         match mount {
-            Mount::Link(to) => mounter.mounts.link(&target, &to, &mut plan.setup.links),
-            _ if mounter.mounts.beneath(&target).next().is_some() => {}
-            _ => _ = mounter.mounts.temporary.insert(target),
+            Mount::Link(to) => builder.mounts.link(&target, &to, &mut plan.setup.links),
+            _ if builder.mounts.beneath(&target).next().is_some() => {}
+            _ => _ = builder.mounts.temporary.insert(target),
         }
     }
     for (number, tree) in std::mem::take(&mut plan.setup.trees).iter().enumerate() {
-        mounter.cover(tree, plan)?;
-        mounter.pin(tree, pinning, &Path::new(BURIED).join(number.to_string()), plan)?;
+        builder.cover(tree, plan)?;
+        builder.pin(tree, pinning, &Path::new(HIDDEN_PINS).join(number.to_string()), plan)?;
     }
-    mounter.mounts.orders.home = BOX_HOME.into();
-    mounter.mounts.orders.setup = plan.setup.clone();
-    Ok(mounter.mounts)
+    builder.mounts.request.home = BOX_HOME.into();
+    builder.mounts.request.setup = plan.setup.clone();
+    Ok(builder.mounts)
 }
 
 impl Mounts {
@@ -104,19 +104,19 @@ impl Mounts {
         self.binds.keys().filter_map(move |target| target.strip_prefix(folder).ok())
     }
 
-    fn takes_writes(&self, path: &Path) -> bool {
+    fn is_writable(&self, path: &Path) -> bool {
         path.ancestors().find_map(|above| self.binds.get(above)).is_some_and(|bind| bind.writable)
     }
 }
 
-impl Mounter<'_> {
+impl MountsBuilder<'_> {
     fn bind(&mut self, target: &Path, source: PathBuf, writable: bool) {
         self.mounts.binds.insert(target.to_owned(), Bind { source, writable });
     }
 
     fn checked_bind(&mut self, target: &Path, source: PathBuf, writable: bool) {
         self.bind(target, source, writable);
-        self.mounts.orders.mounts.push((target.into(), writable));
+        self.mounts.request.mounts.push((target.into(), writable));
     }
 
     /// An engine follows links, so the guest checks afterwards what was bound.
@@ -149,7 +149,13 @@ impl Mounter<'_> {
     }
 
     /// The kernel refuses to rename what is a mount point anywhere in the container.
-    fn pin(&mut self, tree: &Covers, pinning: Pinning, twin: &Path, plan: &mut Plan) -> Result<()> {
+    fn pin(
+        &mut self,
+        tree: &Covers,
+        pinning: Pinning,
+        second_mount: &Path,
+        plan: &mut Plan,
+    ) -> Result<()> {
         let root = Path::new(&tree.root);
         if let Some(link) = tree.pinned_links.first() {
             return Err(unpinnable(&root.join(link)));
@@ -160,15 +166,15 @@ impl Mounter<'_> {
                 let next = self.mounts.binds.range(path.clone()..).next();
                 next.is_some_and(|(next, _)| next.starts_with(&path) && *next != path)
             };
-            if !holds_cover() || !self.mounts.takes_writes(&path) {
+            if !holds_cover() || !self.mounts.is_writable(&path) {
                 continue;
             }
-            self.mounts.orders.pins.push(path.clone().into());
+            self.mounts.request.pins.push(path.clone().into());
             match pinning {
                 Pinning::InPlace => self.bind_onto_itself(&path, true, plan)?,
-                Pinning::Buried => {
-                    self.bind(twin, root.to_owned(), false);
-                    self.bind(&twin.join(directory), path, false);
+                Pinning::Hidden => {
+                    self.bind(second_mount, root.to_owned(), false);
+                    self.bind(&second_mount.join(directory), path, false);
                 }
             }
         }

@@ -20,25 +20,25 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::greeting::Greeted;
-use super::hatch::Hatch;
+use super::control_socket::ControlSocket;
+use super::handshake::Handshake;
 use super::spec::Spec;
 use super::{Containers, Ownership, Reach, mounts};
 use crate::base::error::{Context, Error, Result};
-use crate::guest::contained::{CONTAINED, OPEN_CACHE};
+use crate::guest::container_messages::{CONTAINER_INIT, OPEN_CACHE};
 use crate::sandbox::engine::{Engine, failed};
 use crate::sandbox::leftovers::Entry;
-use crate::sandbox::limits::{Limits, Wanted};
+use crate::sandbox::limits::{Limits, WantedLimits};
 use crate::sandbox::running::pass_on;
 use crate::sandbox::{AgentPipes, Plan};
 
 /// How long a guest may take to exit once its link has closed.
-const FAREWELL: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOCK_POLL: Duration = Duration::from_millis(20);
 const BUFFER: usize = 256 << 10;
 
 /// A container's stdout and stdin, through the engine.
-pub type Stdio = Join<DuplexStream, Closing>;
+pub type Stdio = Join<DuplexStream, ShutdownOnDrop>;
 
 /// It ends when its transport is dropped. The engine then removes it.
 pub struct Container {
@@ -66,14 +66,14 @@ impl Containers {
         tail: Rc<RefCell<String>>,
     ) -> Result<Started> {
         let image = plan.image.take().ok_or_else(|| Error::new("a container needs an image"))?;
-        let limits = Wanted::of(plan.limits, self.memory_mib.unwrap_or(u64::MAX >> 24));
+        let limits = WantedLimits::of(plan.limits, self.memory_mib.unwrap_or(u64::MAX >> 24));
         // The other is the device, which the mounter opens for itself.
         let view_server = plan.view_descriptors.pop();
         let (guest, pinning, folder) = (image.guest.clone(), self.pinning, entry.folder.clone());
         let mounts = spawn_blocking(move || mounts::of(&mut plan, &guest, pinning, &folder));
         let mut mounts = mounts.await.context("cannot prepare the mounts")??;
-        let hatch = (self.reach != Reach::Engine)
-            .then(|| Hatch::open(entry.folder.join("hatch"), &mut mounts).ok())
+        let control_socket = (self.reach != Reach::Engine)
+            .then(|| ControlSocket::open(entry.folder.join("hatch"), &mut mounts).ok())
             .flatten();
         let spec = Spec {
             containers: self,
@@ -84,19 +84,22 @@ impl Containers {
         };
 
         // What the engine said of itself may be out of date.
-        let doubt = |_: &Error| _ = std::fs::remove_file(&self.traits_file);
-        let mut container = self.create(spec.body(CONTAINED)?).await.inspect_err(doubt)?;
-        let greeting = async {
+        let forget_info = |_: &Error| _ = std::fs::remove_file(&self.info_file);
+        let mut container =
+            self.create(spec.body(CONTAINER_INIT)?).await.inspect_err(forget_info)?;
+        let handshake = async {
             let view = async {
                 let Some(server) = view_server else { return Ok(None) };
                 self.start_mounter(&spec, &entry.folder).await.map(|it| Some((it, server)))
             };
             let (stdio, view) = tokio::join!(container.attach_and_start(tail.clone()), view);
             let mut stdio = stdio?;
-            self.greet(&mut stdio, &spec, hatch, view?).await.map(|greeted| (stdio, greeted))
+            self.handshake(&mut stdio, &spec, control_socket, view?)
+                .await
+                .map(|handshake| (stdio, handshake))
         };
-        match greeting.await.inspect_err(doubt) {
-            Ok((stdio, Greeted { limits, direct })) => {
+        match handshake.await.inspect_err(forget_info) {
+            Ok((stdio, Handshake { limits, direct })) => {
                 let (transport, agent_pipes) = match direct {
                     Some((socket, pipes)) => (Either::Right(socket), pipes),
                     None => (Either::Left(stdio), None),
@@ -119,7 +122,7 @@ impl Containers {
     pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<Container> {
         let name = Some(format!("boxgate-{}", uuid::Uuid::now_v7().simple()));
         let options = CreateContainerOptions { name, ..Default::default() };
-        let _alone = self.wait_for_other_creations().await;
+        let _lock = self.wait_for_other_creations().await;
         let created = self.engine.client.create_container(Some(options), body).await;
         let id = created.map_err(failed("create the container")).map_err(diagnose)?.id;
         Ok(Container {
@@ -180,26 +183,26 @@ impl Container {
                 }
             }
         })));
-        Ok(tokio::io::join(stdout, Closing(input)))
+        Ok(tokio::io::join(stdout, ShutdownOnDrop(input)))
     }
 
     /// Whether it has exited in that time, with all of its stderr passed on.
-    pub async fn wait(&self, patience: Duration) -> bool {
-        timeout(patience, self.exited.cancelled()).await.is_ok()
+    pub async fn wait(&self, limit: Duration) -> bool {
+        timeout(limit, self.exited.cancelled()).await.is_ok()
     }
 
     /// Call it once the transport is dropped. Returns once no process of the box is left.
     pub async fn stop(&mut self) {
-        if self.reader.is_none() || !self.wait(FAREWELL).await {
+        if self.reader.is_none() || !self.wait(EXIT_TIMEOUT).await {
             _ = self.engine.remove(&self.id).await;
         }
     }
 }
 
 /// bollard's input sends no end of file when it is merely dropped.
-pub struct Closing(Pin<Box<dyn AsyncWrite + Send>>);
+pub struct ShutdownOnDrop(Pin<Box<dyn AsyncWrite + Send>>);
 
-impl AsyncWrite for Closing {
+impl AsyncWrite for ShutdownOnDrop {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Task,
@@ -217,7 +220,7 @@ impl AsyncWrite for Closing {
     }
 }
 
-impl Drop for Closing {
+impl Drop for ShutdownOnDrop {
     /// A socket shuts down without waiting.
     fn drop(&mut self) {
         _ = self.0.as_mut().poll_shutdown(&mut Task::from_waker(Waker::noop()));

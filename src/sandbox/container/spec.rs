@@ -11,12 +11,12 @@ use super::mounts::{Bind, Mounts};
 use super::{Containers, Ownership};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::guest::contained::{BURIED, CACHE_VOLUME, MOUNT_FROM_BESIDE};
+use crate::guest::container_messages::{CACHE_VOLUME, HIDDEN_PINS, MOUNT_FROM_SIDECAR};
 use crate::sandbox::GUEST;
 use crate::sandbox::engine::Kind;
 use crate::sandbox::images::{GUEST_IN_ITS_IMAGE, Image};
 use crate::sandbox::leftovers::Record;
-use crate::sandbox::limits::Wanted;
+use crate::sandbox::limits::WantedLimits;
 
 /// Docker's own list, which a request replaces as a whole.
 const MASKED: &str = "
@@ -28,7 +28,7 @@ pub(super) struct Spec<'a> {
     pub image: &'a Image,
     pub record: &'a Record,
     pub mounts: &'a Mounts,
-    pub limits: Wanted,
+    pub limits: WantedLimits,
 }
 
 impl Spec<'_> {
@@ -60,7 +60,7 @@ impl Spec<'_> {
 
     /// A container of `image`, which holds only the guest, that may enter the box and mount there.
     pub fn mounter(&self, image: String) -> Result<ContainerCreateBody> {
-        let mut body = self.body(MOUNT_FROM_BESIDE)?;
+        let mut body = self.body(MOUNT_FROM_SIDECAR)?;
         (body.image, body.entrypoint) = (Some(image), Some(vec![GUEST_IN_ITS_IMAGE.into()]));
         body.user = Some("0:0".into());
         let host = body.host_config.get_or_insert_default();
@@ -83,21 +83,21 @@ impl Spec<'_> {
         let kind = self.containers.engine.kind;
         let (mut mounts, mut binds) = (vec![self.cache_volume()], Vec::new());
         for (target, bind) in &self.mounts.binds {
-            match spelling(kind, target, bind)? {
-                Spelling::Mount(mount) => mounts.push(*mount),
-                Spelling::Bind(bind) => binds.push(bind),
+            match mount_syntax(kind, target, bind)? {
+                MountSyntax::Mount(mount) => mounts.push(*mount),
+                MountSyntax::Bind(bind) => binds.push(bind),
             }
         }
         let mut temporary = std::collections::HashMap::new();
         for path in &self.mounts.temporary {
             if kind == Kind::Podman && utf8(path)?.contains(':') {
-                return Err(unspellable(path));
+                return Err(unsupported_name(path));
             }
             temporary.insert(utf8(path)?.into(), "rw,exec,nosuid,nodev,mode=1777".into());
         }
         // SELinux would keep the box from the project, unless the user's files were relabelled.
         let mut security = vec!["no-new-privileges".into(), "label=disable".into()];
-        security.extend((kind == Kind::Podman).then(|| format!("mask={BURIED}")));
+        security.extend((kind == Kind::Podman).then(|| format!("mask={HIDDEN_PINS}")));
         let number = |limit: u64| i64::try_from(limit).unwrap_or(i64::MAX);
         let memory = self.containers.memory_mib.and(self.limits.memory_bytes()).map(number);
         let processes = self.limits.processes.filter(|_| self.containers.bounds_processes);
@@ -105,7 +105,9 @@ impl Spec<'_> {
             network_mode: Some("none".into()),
             cap_drop: Some(vec!["ALL".into()]),
             security_opt: Some(security),
-            masked_paths: Some(MASKED.split_whitespace().chain([BURIED]).map(Into::into).collect()),
+            masked_paths: Some(
+                MASKED.split_whitespace().chain([HIDDEN_PINS]).map(Into::into).collect(),
+            ),
             readonly_rootfs: Some(true),
             // The usual driver would write the whole conversation to disk.
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
@@ -140,18 +142,18 @@ impl Spec<'_> {
 }
 
 #[derive(Debug)]
-pub(super) enum Spelling {
+pub(super) enum MountSyntax {
     Mount(Box<Mount>),
     Bind(String),
 }
 
 /// Podman joins a mount's fields with commas and parses them again, so that a file's name could add
 /// options. Its older form has the same fault with colons.
-pub(super) fn spelling(kind: Kind, target: &Path, bind: &Bind) -> Result<Spelling> {
+pub(super) fn mount_syntax(kind: Kind, target: &Path, bind: &Bind) -> Result<MountSyntax> {
     let (from, to) = (utf8(&bind.source)?, utf8(target)?);
     let holds = |characters: &[char]| from.contains(characters) || to.contains(characters);
     if kind == Kind::Docker || !holds(&[',', '"', '\n', '\r']) {
-        return Ok(Spelling::Mount(Box::new(Mount {
+        return Ok(MountSyntax::Mount(Box::new(Mount {
             typ: Some(MountType::BIND),
             source: Some(from.into()),
             target: Some(to.into()),
@@ -160,16 +162,16 @@ pub(super) fn spelling(kind: Kind, target: &Path, bind: &Bind) -> Result<Spellin
         })));
     }
     if holds(&[':']) {
-        return Err(unspellable(target));
+        return Err(unsupported_name(target));
     }
-    Ok(Spelling::Bind(format!("{from}:{to}:{}", if bind.writable { "rw" } else { "ro" })))
+    Ok(MountSyntax::Bind(format!("{from}:{to}:{}", if bind.writable { "rw" } else { "ro" })))
 }
 
 fn utf8(path: &Path) -> Result<&str> {
-    path.to_str().ok_or_else(|| unspellable(path))
+    path.to_str().ok_or_else(|| unsupported_name(path))
 }
 
-fn unspellable(path: &Path) -> Error {
+fn unsupported_name(path: &Path) -> Error {
     Error::new(format!(
         "{} needs a mount, and the engine's API cannot spell that name",
         text::path(path)

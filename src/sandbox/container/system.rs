@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::box_layout::BOX_HOME;
-use crate::guest::contained::CACHE_VOLUME;
+use crate::guest::container_messages::CACHE_VOLUME;
 use crate::sandbox::images::Image;
 use crate::sandbox::{Mount, Plan};
 
 /// Links to the host's copy of an agent, for an image that has none.
 pub const BROUGHT_PROGRAMS: &str = "/run/boxgate/bin";
-const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Nothing of the host is mounted or linked in these.
-const OF_THE_IMAGE: [&str; 11] = [
+const IMAGE_FOLDERS: [&str; 11] = [
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/proc", "/sys", "/dev",
 ];
 
@@ -44,10 +44,10 @@ pub fn add(plan: &mut Plan, image: &Image) {
 }
 
 pub fn path(image: &Image) -> Vec<PathBuf> {
-    let path = image.variables.get("PATH").map_or(USUAL_PATH, String::as_str);
+    let path = image.variables.get("PATH").map_or(DEFAULT_PATH, String::as_str);
     std::env::split_paths(path).chain([BROUGHT_PROGRAMS.into()]).collect()
 }
 
 pub fn is_the_images(path: &Path) -> bool {
-    OF_THE_IMAGE.iter().any(|folder| path.starts_with(folder))
+    IMAGE_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }

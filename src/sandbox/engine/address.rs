@@ -42,7 +42,7 @@ pub fn sockets(kind: Kind, host: &Host) -> Result<Vec<PathBuf>> {
     };
     match chosen {
         Some((source, address)) => Ok(vec![local(&source, &address)?]),
-        None => Ok(host.usual(kind)),
+        None => Ok(host.default_sockets(kind)),
     }
 }
 
@@ -70,7 +70,7 @@ impl Host<'_> {
         }
     }
 
-    fn usual(&self, kind: Kind) -> Vec<PathBuf> {
+    fn default_sockets(&self, kind: Kind) -> Vec<PathBuf> {
         let runtime = self.set("XDG_RUNTIME_DIR").unwrap_or(format!("/run/user/{}", self.user));
         let runtime = Path::new(&runtime);
         match kind {

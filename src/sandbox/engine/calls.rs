@@ -17,7 +17,7 @@ use super::Engine;
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 
-const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often, and how far apart, to ask while the engine is removing a container by itself.
 const REMOVAL_POLLS: (u32, Duration) = (100, Duration::from_millis(100));
 
@@ -36,12 +36,12 @@ impl Engine {
     pub async fn containers_with(&self, label: &str) -> Result<Vec<Listed>> {
         let filters = serde_json::json!({ "label": [label] }).to_string();
         let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
-        let listed = self.ask(&format!("/containers/json?all=true&filters={filters}")).await;
+        let listed = self.get_json(&format!("/containers/json?all=true&filters={filters}")).await;
         listed.context("the engine cannot list containers")
     }
 
-    pub(super) async fn ask<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
-        let ask = async {
+    pub(super) async fn get_json<T: DeserializeOwned>(&self, path: &str) -> io::Result<T> {
+        let get_json = async {
             let answer = super::get(&self.socket, path).await?;
             let status = answer.status();
             let body = answer.into_body().collect().await.map_err(io::Error::other)?.to_bytes();
@@ -50,7 +50,7 @@ impl Engine {
                 false => Err(io::Error::other(text::one_line(&String::from_utf8_lossy(&body)))),
             }
         };
-        tokio::time::timeout(ANSWER_PATIENCE, ask).await?
+        tokio::time::timeout(RESPONSE_TIMEOUT, get_json).await?
     }
 
     /// The same for every path to its socket.

@@ -3,9 +3,9 @@
 mod address;
 mod archive;
 mod calls;
+mod info;
 #[cfg(test)]
 mod tests;
-mod traits;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,14 +18,14 @@ use http_body_util::Empty;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
+pub use info::EngineInfo;
 use tokio::net::UnixStream;
-pub use traits::Traits;
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
 
 /// An engine that systemd starts on demand takes a few seconds.
-const PING_PATIENCE: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the head of each answer. Podman copies an image before its first rootless container.
 const CALL_SECONDS: u64 = 600;
 
@@ -88,7 +88,7 @@ impl Engine {
         let failed = |why: &dyn std::fmt::Display| {
             Error::new(format!("the engine at {} does not answer: {why}", text::path(socket)))
         };
-        let answer = match tokio::time::timeout(PING_PATIENCE, get(socket, "/_ping")).await {
+        let answer = match tokio::time::timeout(PING_TIMEOUT, get(socket, "/_ping")).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 let fix = "join the group that owns the socket, or use a rootless engine";

@@ -31,10 +31,13 @@ fn the_variable_beats_the_context_which_beats_the_usual_places() {
     let both = [("DOCKER_HOST", "unix:///d.sock"), ("DOCKER_CONTEXT", "far")];
     assert_eq!(docker(&both), [Path::new("/d.sock")]);
     assert_eq!(docker(&[("DOCKER_HOST", " ")]), [Path::new("/c.sock")]);
-    let usual = docker(&[("DOCKER_CONTEXT", "default")]);
-    assert_eq!(usual[..2], ["/var/run/docker.sock", "/run/user/501/docker.sock"].map(Path::new));
-    assert!(usual.contains(&home.path().join(".colima/default/docker.sock")));
-    assert_eq!(docker(&[("DOCKER_CONFIG", "/nowhere")]), usual);
+    let default_sockets = docker(&[("DOCKER_CONTEXT", "default")]);
+    assert_eq!(
+        default_sockets[..2],
+        ["/var/run/docker.sock", "/run/user/501/docker.sock"].map(Path::new)
+    );
+    assert!(default_sockets.contains(&home.path().join(".colima/default/docker.sock")));
+    assert_eq!(docker(&[("DOCKER_CONFIG", "/nowhere")]), default_sockets);
 }
 
 #[test]
@@ -85,10 +88,10 @@ async fn podman_is_asked_once_for_each_socket_and_docker_always() {
     let client =
         bollard::Docker::connect_with_unix(path, 60, bollard::API_DEFAULT_VERSION).unwrap();
     let engine = |kind| super::Engine { client: client.clone(), kind, socket: socket.clone() };
-    let kernel = async |kind| engine(kind).traits(&cache).await.unwrap().kernel;
+    let kernel = async |kind| engine(kind).info(&cache).await.unwrap().kernel;
     assert_eq!([kernel(Podman).await, kernel(Podman).await], ["1", "1"]);
     assert_eq!([kernel(Docker).await, kernel(Docker).await], ["2", "3"]);
-    fs::write(engine(Podman).traits_file(&cache), "[[1,").unwrap();
+    fs::write(engine(Podman).info_file(&cache), "[[1,").unwrap();
     assert_eq!([kernel(Podman).await, kernel(Podman).await], ["4", "4"]);
     serve(10);
     assert_eq!(kernel(Podman).await, "10");

@@ -129,7 +129,7 @@ impl Selection {
         let matches =
             |glob: &GlobMatcher| path.ancestors().any(|above| above != "" && glob.is_match(above));
         let last = self.ignores.iter().rposition(|(_, glob)| matches(glob));
-        let may_come_back = |later: &[(bool, GlobMatcher)]| {
+        let may_be_reincluded = |later: &[(bool, GlobMatcher)]| {
             later.iter().any(|(back, glob)| {
                 let text = glob.glob().glob();
                 *back && (Path::new(text).starts_with(path) || text.contains("*/"))
@@ -137,7 +137,7 @@ impl Selection {
         };
         is_named
             && last.is_none_or(|last| {
-                self.ignores[last].0 || is_directory && may_come_back(&self.ignores[last..])
+                self.ignores[last].0 || is_directory && may_be_reincluded(&self.ignores[last..])
             })
     }
 }

@@ -27,7 +27,7 @@ impl Builder<'_> {
         let recipe = recipe()?;
         // Each engine has its own, since two may differ in their processors.
         let file = self.file_for(&recipe.tag, "guest")?;
-        let _alone = self.lock(&recipe.tag).await?;
+        let _lock = self.lock(&recipe.tag).await?;
         if let Ok(built) = std::fs::read(&file) {
             return Ok(built.into());
         }

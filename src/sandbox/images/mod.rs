@@ -105,7 +105,7 @@ impl Builder<'_> {
     pub async fn complete(&self, chain: &[Recipe]) -> Result<()> {
         let mut inputs_of_parent = None;
         for (index, recipe) in chain.iter().enumerate() {
-            let _alone = self.lock(&recipe.tag).await?;
+            let _lock = self.lock(&recipe.tag).await?;
             let wanted = inputs(&chain[..=index]);
             let label = match self.engine.image(&recipe.tag).await? {
                 Some(found) => found.config.and_then(|it| it.labels?.remove(INPUTS_LABEL)),
@@ -125,7 +125,7 @@ impl Builder<'_> {
 
     pub async fn renew(&self, chain: &[Recipe], caching: Caching) -> Result<()> {
         for (index, recipe) in chain.iter().enumerate() {
-            let _alone = self.lock(&recipe.tag).await?;
+            let _lock = self.lock(&recipe.tag).await?;
             self.build(recipe, &inputs(&chain[..=index]), caching).await?;
         }
         Ok(())

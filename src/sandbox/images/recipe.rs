@@ -48,7 +48,7 @@ impl Recipe {
         Ok(Self { tag, arguments: HashMap::new(), pulls, context: context.finish()? })
     }
 
-    fn given(self, name: &str, value: &str) -> Self {
+    fn with_argument(self, name: &str, value: &str) -> Self {
         Self { arguments: [(name.into(), value.into())].into(), ..self }
     }
 }
@@ -91,7 +91,7 @@ impl Recipes {
         let (mut chain, empty) = (Vec::new(), || Archive::new(MAX_CONTEXT_MIB));
         if self.dockerfile.as_ref().is_none_or(|text| text.contains(BASE_ARGUMENT)) {
             let base = Recipe::new(self.base_tag(), include_str!("base.Dockerfile"), empty())?;
-            chain.push(base.given("ADAPTERS", &self.adapters));
+            chain.push(base.with_argument("ADAPTERS", &self.adapters));
             if let Some(dockerfile) = self.tools.dockerfile(&self.base_tag()) {
                 chain.push(Recipe::new(self.own_tag("tools"), &dockerfile, empty())?);
             }
@@ -100,7 +100,7 @@ impl Recipes {
             let own =
                 Recipe::new(self.own_tag("project"), dockerfile, context(dockerfile, root, view)?)?;
             chain.push(match chain.last() {
-                Some(before) => own.given(BASE_ARGUMENT, &before.tag),
+                Some(before) => own.with_argument(BASE_ARGUMENT, &before.tag),
                 None => own,
             });
         }

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::base::config::digest;
-use crate::guest::contained::boot_id;
+use crate::guest::container_messages::boot_id;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Supervisor {
@@ -29,7 +29,7 @@ pub enum State {
     Unknown,
 }
 
-enum Sighting {
+enum ProcessStatus {
     StartedAt(String),
     Gone,
     Unclear,
@@ -38,7 +38,11 @@ enum Sighting {
 impl Supervisor {
     pub fn this_process() -> Self {
         let pid = std::process::id().cast_signed();
-        let start = if let Sighting::StartedAt(start) = sight(pid) { start } else { String::new() };
+        let start = if let ProcessStatus::StartedAt(start) = status_of(pid) {
+            start
+        } else {
+            String::new()
+        };
         let machine = fs::read_to_string("/etc/machine-id").unwrap_or_default();
         let machine = format!("{machine}{:?}", rustix::system::uname().nodename());
         let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
@@ -55,48 +59,48 @@ impl Supervisor {
         }
         // Where the system names no boot, the machine's name must do.
         let is_here = boot == our_boot && (!boot.is_empty() || machine == our_machine);
-        match is_here.then(|| sight(self.pid)).filter(|_| namespace == our_namespace) {
-            Some(Sighting::Gone) => State::LeftOver,
-            Some(Sighting::StartedAt(start)) if start == self.start => State::Running,
-            Some(Sighting::StartedAt(_)) if !self.start.is_empty() => State::LeftOver,
+        match is_here.then(|| status_of(self.pid)).filter(|_| namespace == our_namespace) {
+            Some(ProcessStatus::Gone) => State::LeftOver,
+            Some(ProcessStatus::StartedAt(start)) if start == self.start => State::Running,
+            Some(ProcessStatus::StartedAt(_)) if !self.start.is_empty() => State::LeftOver,
             _ => State::Unknown,
         }
     }
 }
 
-fn sight(pid: i32) -> Sighting {
+fn status_of(pid: i32) -> ProcessStatus {
     let Some(process) = (pid > 0).then(|| Pid::from_raw(pid)).flatten() else {
-        return Sighting::Unclear;
+        return ProcessStatus::Unclear;
     };
     if test_kill_process(process) == Err(Errno::SRCH) {
-        return Sighting::Gone;
+        return ProcessStatus::Gone;
     }
     match fs::read_to_string(format!("/proc/{pid}/stat")) {
         Ok(stat) => in_stat(&stat),
         Err(error) if error.kind() == ErrorKind::NotFound && cfg!(target_os = "macos") => {
             by_ps(pid)
         }
-        Err(_) => Sighting::Unclear,
+        Err(_) => ProcessStatus::Unclear,
     }
 }
 
 /// The name comes second, and may hold anything. The state is third, and the start 22nd.
-fn in_stat(stat: &str) -> Sighting {
+fn in_stat(stat: &str) -> ProcessStatus {
     let fields = stat.rsplit_once(')').map(|(_, rest)| rest.split_whitespace());
     match fields.map(|mut fields| (fields.next(), fields.nth(18))) {
-        Some((Some("Z" | "X"), _)) => Sighting::Gone,
-        Some((_, Some(start))) => Sighting::StartedAt(start.into()),
-        _ => Sighting::Unclear,
+        Some((Some("Z" | "X"), _)) => ProcessStatus::Gone,
+        Some((_, Some(start))) => ProcessStatus::StartedAt(start.into()),
+        _ => ProcessStatus::Unclear,
     }
 }
 
-fn by_ps(pid: i32) -> Sighting {
+fn by_ps(pid: i32) -> ProcessStatus {
     let mut ps = std::process::Command::new("/bin/ps");
     ps.env_clear().env("TZ", "UTC").args(["-o", "lstart=", "-p", &pid.to_string()]);
     match ps.stdin(std::process::Stdio::null()).output() {
         Ok(output) if output.status.success() => {
-            Sighting::StartedAt(String::from_utf8_lossy(&output.stdout).trim().into())
+            ProcessStatus::StartedAt(String::from_utf8_lossy(&output.stdout).trim().into())
         }
-        _ => Sighting::Unclear,
+        _ => ProcessStatus::Unclear,
     }
 }

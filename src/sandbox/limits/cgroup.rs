@@ -17,8 +17,8 @@ const INNER: &str = "box";
 /// How deep the box may nest cgroups and still have them removed.
 const MAX_DEPTH: usize = 16;
 /// How long a cgroup's last processes get to die while boxgate runs, and as it exits.
-const DYING: Duration = Duration::from_secs(120);
-const DYING_AT_EXIT: Duration = Duration::from_secs(2);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
+const REMOVAL_TIMEOUT_AT_EXIT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// One thread for each dropped cgroup that still has processes.
@@ -57,7 +57,7 @@ pub fn own(memberships: &str, controller: &str) -> Option<(PathBuf, Version)> {
 }
 
 /// Version 2 lets only the root cgroup both hold processes and hand controllers down.
-pub fn hands_down(parent: &Path, version: Version, controller: &str) -> bool {
+pub fn delegates(parent: &Path, version: Version, controller: &str) -> bool {
     version == Version::One
         || fs::read_to_string(parent.join("cgroup.subtree_control"))
             .is_ok_and(|names| names.split_whitespace().any(|name| name == controller))
@@ -86,7 +86,7 @@ impl Cgroup {
     }
 
     /// A process enters by writing `0` to this.
-    pub fn entrance(&self) -> io::Result<File> {
+    pub fn membership_file(&self) -> io::Result<File> {
         // Moving one thread spares the kernel a global lock that takes many milliseconds.
         let name = if self.version == Version::One { "tasks" } else { "cgroup.procs" };
         File::options().write(true).open(self.directory.join(INNER).join(name))
@@ -116,7 +116,7 @@ impl Drop for Cgroup {
         // relay's thread, which must not wait for that.
         let directory = std::mem::take(&mut self.directory);
         let removal = std::thread::Builder::new().spawn(move || {
-            retry_for(DYING, || {
+            retry_for(REMOVAL_TIMEOUT, || {
                 remove(&directory, MAX_DEPTH);
                 !directory.exists()
             })
@@ -130,12 +130,12 @@ impl Drop for Cgroup {
 /// Waits a moment for the cgroups that are still being removed. Call it before boxgate exits.
 pub fn finish_cgroup_removals() {
     let removals = REMOVALS.lock().unwrap_or_else(PoisonError::into_inner);
-    retry_for(DYING_AT_EXIT, || removals.iter().all(JoinHandle::is_finished));
+    retry_for(REMOVAL_TIMEOUT_AT_EXIT, || removals.iter().all(JoinHandle::is_finished));
 }
 
-fn retry_for(patience: Duration, is_done: impl Fn() -> bool) {
+fn retry_for(timeout: Duration, is_done: impl Fn() -> bool) {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
-    while !is_done() && start.elapsed() < patience {
+    while !is_done() && start.elapsed() < timeout {
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);
     }

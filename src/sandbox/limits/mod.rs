@@ -12,7 +12,7 @@ pub use cgroup::finish_cgroup_removals;
 use cgroup::{Cgroup, Version};
 
 use crate::base::config::LimitsSection;
-use crate::guest::contained::Findings;
+use crate::guest::container_messages::ContainerReport;
 
 /// Threads count too, and a build on a large machine has thousands.
 const DEFAULT_PROCESSES: u64 = 8192;
@@ -24,7 +24,7 @@ pub struct Limits {
     /// By parent: version 2 has one cgroup for all controllers.
     cgroups: BTreeMap<PathBuf, Cgroup>,
     /// Open until the box has started.
-    entrances: Vec<File>,
+    membership_files: Vec<File>,
     memory: Bound,
     processes: Bound,
     /// A container's, as its guest last counted them.
@@ -33,7 +33,7 @@ pub struct Limits {
 
 /// The settings with their defaults. `None` is no limit.
 #[derive(Debug, Clone, Copy)]
-pub struct Wanted {
+pub struct WantedLimits {
     pub memory_mib: Option<u64>,
     pub processes: Option<u64>,
 }
@@ -55,12 +55,12 @@ pub struct LimitHits {
     pub(super) processes: u64,
 }
 
-impl Wanted {
-    pub fn of(settings: LimitsSection, machines_mib: u64) -> Self {
+impl WantedLimits {
+    pub fn of(settings: LimitsSection, machine_mib: u64) -> Self {
         let or =
             |set: Option<u64>, default| Some(set.unwrap_or(default)).filter(|limit| *limit > 0);
         Self {
-            memory_mib: or(settings.memory_mib, machines_mib / 4 * 3),
+            memory_mib: or(settings.memory_mib, machine_mib / 4 * 3),
             processes: or(settings.processes, DEFAULT_PROCESSES),
         }
     }
@@ -72,7 +72,11 @@ impl Wanted {
 
 impl Limits {
     /// Goes by what the guest has found, since rootless Podman accepts limits that it cannot set.
-    pub fn in_container(wanted: Wanted, found: &Findings, has_user_namespace: bool) -> Self {
+    pub fn in_container(
+        wanted: WantedLimits,
+        found: &ContainerReport,
+        has_user_namespace: bool,
+    ) -> Self {
         let holds = |wanted: Option<u64>, found: Option<u64>| found.is_some() && found <= wanted;
         let memory = match wanted.memory_mib {
             Some(mib) if holds(wanted.memory_bytes(), found.memory_bytes) => Bound::ByEngine(mib),
@@ -80,9 +84,9 @@ impl Limits {
             None => Bound::Unwanted,
         };
         let processes = match wanted.processes {
-            Some(most) if holds(wanted.processes, found.processes) => Bound::ByEngine(most),
-            Some(most) if has_user_namespace && rlimit_counts_the_box(&found.kernel) => {
-                Bound::ByGuest(most)
+            Some(max) if holds(wanted.processes, found.processes) => Bound::ByEngine(max),
+            Some(max) if has_user_namespace && rlimit_counts_the_box(&found.kernel) => {
+                Bound::ByGuest(max)
             }
             Some(_) => Bound::Impossible,
             None => Bound::Unwanted,
@@ -90,7 +94,7 @@ impl Limits {
         Self { memory, processes, ..Self::default() }
     }
 
-    pub(super) fn are_the_engines(&self) -> bool {
+    pub(super) fn are_enforced_by_engine(&self) -> bool {
         [&self.memory, &self.processes].iter().any(|bound| matches!(bound, Bound::ByEngine(_)))
     }
 
@@ -109,7 +113,7 @@ impl Limits {
     }
 
     pub fn prepare(wanted: LimitsSection) -> Self {
-        let wanted = Wanted::of(wanted, crate::base::host::kernel::memory_bytes() >> 20);
+        let wanted = WantedLimits::of(wanted, crate::base::host::kernel::memory_bytes() >> 20);
         let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let mut limits = Self::default();
 
@@ -125,16 +129,16 @@ impl Limits {
                 cgroup.set(memory, bytes).inspect(|()| _ = cgroup.set(swap.0, swap.1))
             });
         }
-        if let Some(most) = wanted.processes {
+        if let Some(max) = wanted.processes {
             limits.processes = match limits
-                .bind(&memberships, "pids", most, |cgroup| cgroup.set("pids.max", most))
+                .bind(&memberships, "pids", max, |cgroup| cgroup.set("pids.max", max))
             {
                 Bound::Impossible
                     if rlimit_counts_the_box(
                         &rustix::system::uname().release().to_string_lossy(),
                     ) =>
                 {
-                    Bound::ByGuest(most)
+                    Bound::ByGuest(max)
                 }
                 bound => bound,
             };
@@ -150,7 +154,7 @@ impl Limits {
         set: impl Fn(&Cgroup) -> std::io::Result<()>,
     ) -> Bound {
         let own = cgroup::own(memberships, controller);
-        let own = own.filter(|(parent, version)| cgroup::hands_down(parent, *version, controller));
+        let own = own.filter(|(parent, version)| cgroup::delegates(parent, *version, controller));
         let Some((parent, version)) = own else { return Bound::Impossible };
         let mut apply = || {
             if let Some(shared) = self.cgroups.get(&parent) {
@@ -158,7 +162,7 @@ impl Limits {
             }
             let cgroup = Cgroup::create(&parent, version)?;
             set(&cgroup)?;
-            self.entrances.push(cgroup.entrance()?);
+            self.membership_files.push(cgroup.membership_file()?);
             self.cgroups.insert(parent.clone(), cgroup);
             Ok(())
         };
@@ -172,16 +176,16 @@ impl Limits {
     }
 
     /// The box's first process writes `0` to each, before it runs anything.
-    pub(super) fn take_entrances(&mut self) -> Vec<File> {
-        std::mem::take(&mut self.entrances)
+    pub(super) fn take_membership_files(&mut self) -> Vec<File> {
+        std::mem::take(&mut self.membership_files)
     }
 
     pub(super) fn processes_for_guest(&self) -> Option<u64> {
-        if let Bound::ByGuest(most) = self.processes { Some(most) } else { None }
+        if let Bound::ByGuest(max) = self.processes { Some(max) } else { None }
     }
 
     pub fn limit_hits(&self) -> LimitHits {
-        if self.are_the_engines() {
+        if self.are_enforced_by_engine() {
             return self.reported.get();
         }
         let cgroup_of = |bound: &Bound| match bound {
@@ -202,32 +206,32 @@ impl Limits {
     /// Names the limit that has struck since `before`. An rlimit shows only in what was printed.
     pub fn blame(&self, before: LimitHits, output: &str) -> Option<String> {
         let now = self.limit_hits();
-        let says_so = ["fork: ", "Cannot fork", "EAGAIN", "Resource temporarily unavailable"]
+        let fork_failed = ["fork: ", "Cannot fork", "EAGAIN", "Resource temporarily unavailable"]
             .iter()
             .any(|words| output.contains(words));
-        let (verb, most) = match (&self.memory, &self.processes) {
+        let (verb, max) = match (&self.memory, &self.processes) {
             (Bound::ByCgroup(mib, _) | Bound::ByEngine(mib), _) if now.memory > before.memory => {
                 return Some(format!(
                     "the box reached its limit of {mib} MiB of memory, and a process was killed; limits.memory_mib sets it"
                 ));
             }
-            (_, Bound::ByCgroup(most, _) | Bound::ByEngine(most))
+            (_, Bound::ByCgroup(max, _) | Bound::ByEngine(max))
                 if now.processes > before.processes =>
             {
-                ("reached", most)
+                ("reached", max)
             }
-            (_, Bound::ByGuest(most)) if says_so => ("may have reached", most),
+            (_, Bound::ByGuest(max)) if fork_failed => ("may have reached", max),
             _ => return None,
         };
         Some(format!(
-            "the box {verb} its limit of {most} processes and threads; limits.processes sets it"
+            "the box {verb} its limit of {max} processes and threads; limits.processes sets it"
         ))
     }
 
     pub fn describe(&self) -> String {
         let describe = |bound: &Bound, unit: &str| match bound {
-            Bound::ByCgroup(most, _) | Bound::ByEngine(most) | Bound::ByGuest(most) => {
-                format!("at most {most}{unit}")
+            Bound::ByCgroup(max, _) | Bound::ByEngine(max) | Bound::ByGuest(max) => {
+                format!("at most {max}{unit}")
             }
             Bound::Unwanted => "not bounded, by the settings".into(),
             Bound::Impossible => {

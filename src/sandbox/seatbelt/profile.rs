@@ -68,7 +68,7 @@ impl Profile {
                 Cover::Writable => writable.push(Filter::Within(path)),
                 Cover::Scratch(_) => {}
                 Cover::ReadOnly => read_only.push(Filter::Within(path)),
-                Cover::File(Decoy::File { contents, .. }) if is_all_in(&path, contents) => {
+                Cover::File(Decoy::File { contents, .. }) if is_contained_in(&path, contents) => {
                     read_only.push(Filter::Within(path))
                 }
                 Cover::File(_) | Cover::Directory(_) => hidden.push(Filter::Within(path)),
@@ -81,7 +81,7 @@ impl Profile {
     }
 
     fn add(&mut self, verdict: &str, operations: &str, filter: &Filter) -> Result<()> {
-        if let Some(filter) = written(filter)? {
+        if let Some(filter) = render(filter)? {
             _ = writeln!(self.0, "({verdict} {operations} {filter})");
         }
         Ok(())
@@ -89,7 +89,7 @@ impl Profile {
 }
 
 /// No copy can stand in for a file here. One that the harmless copy would hold whole stays readable.
-fn is_all_in(file: &Path, copy: &[u8]) -> bool {
+fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
     let bare =
         |line: &str| line.replace(|c: char| c.is_whitespace() || c == '"', "").to_lowercase();
     let copy: Vec<_> = String::from_utf8_lossy(copy).lines().map(bare).collect();
@@ -102,8 +102,8 @@ fn is_all_in(file: &Path, copy: &[u8]) -> bool {
 }
 
 /// `None` if it matches nothing. Seatbelt would take an empty list to match everything.
-fn written(filter: &Filter) -> Result<Option<String>> {
-    let each = |filters: &[Filter]| filters.iter().map(written).collect::<Result<Vec<_>>>();
+fn render(filter: &Filter) -> Result<Option<String>> {
+    let each = |filters: &[Filter]| filters.iter().map(render).collect::<Result<Vec<_>>>();
     let joined = |name, parts: Vec<String>| match &parts[..] {
         [] => None,
         [only] => Some(only.clone()),
@@ -129,7 +129,7 @@ fn written(filter: &Filter) -> Result<Option<String>> {
             let parts: Option<_> = parts.map(|(_, text)| text).collect();
             parts.and_then(|parts| joined("require-all", parts))
         }
-        Filter::Not(filter) => written(filter)?.map(|filter| format!("(require-not {filter})")),
+        Filter::Not(filter) => render(filter)?.map(|filter| format!("(require-not {filter})")),
     })
 }
 

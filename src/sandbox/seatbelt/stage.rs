@@ -37,7 +37,7 @@ impl Stage {
         // Cargo writes in its home, and the real one holds the user's token.
         let cargo = plan.variables.get(OsStr::new("CARGO_HOME")).map(Path::new);
 
-        let mut made_up = Vec::new();
+        let mut generated = Vec::new();
         for (target, mount) in plan.mounts() {
             let is_own = OWN.iter().any(|own| target.starts_with(own));
             let is_cargos = cargo.is_some_and(|cargo| target.starts_with(cargo));
@@ -57,18 +57,18 @@ impl Stage {
                 Mount::Temporary if is_cargos => {
                     setup.environment.push(("CARGO_HOME".into(), place.into()))
                 }
-                Mount::File(_) => made_up.push((target, place, mount)),
+                Mount::File(_) => generated.push((target, place, mount)),
                 Mount::Directory | Mount::Link(_) if is_own || is_cargos => {
-                    made_up.push((target, place, mount))
+                    generated.push((target, place, mount))
                 }
                 _ => {}
             }
         }
-        made_up.iter().for_each(|(target, place, _)| relocation.add(target, place));
+        generated.iter().for_each(|(target, place, _)| relocation.add(target, place));
         let guest = staged(Path::new(GUEST));
         relocation.add(GUEST, &guest);
         write(&guest, crate::guest::EXECUTABLE).context("cannot write the guest")?;
-        for (target, place, mount) in made_up {
+        for (target, place, mount) in generated {
             let made = match mount {
                 Mount::File(contents) => write(&place, &relocation.of_bytes(contents)),
                 Mount::Link(to) => fs::create_dir_all(place.with_file_name(""))
@@ -90,15 +90,15 @@ impl Stage {
 /// The box shares the host's loopback. So each of boxgate's doors gets a port of its own, and
 /// a port of the host needs no forwarding. Returns all that the box may connect to.
 fn move_ports(setup: &mut Setup, relocation: &mut Relocation) -> std::io::Result<Vec<u16>> {
-    let (doors, mut open): (Vec<_>, Vec<_>) =
+    let (own_ports, mut open): (Vec<_>, Vec<_>) =
         std::mem::take(&mut setup.ports).into_iter().partition(|port| is_boxgates(*port));
     setup.stand_in_ports.clear();
     // All are held until the end, so that no two are the same.
-    let free = doors.iter().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
-    for (door, free) in doors.iter().zip(&free.collect::<Result<Vec<_>, _>>()?) {
+    let free = own_ports.iter().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+    for (port, free) in own_ports.iter().zip(&free.collect::<Result<Vec<_>, _>>()?) {
         let address = free.local_addr()?;
-        relocation.add(format!("127.0.0.1:{door}"), address.to_string());
-        setup.stand_in_ports.push((address, *door));
+        relocation.add(format!("127.0.0.1:{port}"), address.to_string());
+        setup.stand_in_ports.push((address, *port));
         open.push(address.port());
     }
     Ok(open)

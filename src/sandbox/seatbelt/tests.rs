@@ -27,7 +27,7 @@ enum Form {
     List(Vec<Form>),
 }
 
-struct Judge(Vec<Form>);
+struct Evaluator(Vec<Form>);
 
 fn read(text: &mut Peekable<Chars>) -> Vec<Form> {
     let mut forms = Vec::new();
@@ -83,7 +83,7 @@ impl Form {
     }
 }
 
-impl Judge {
+impl Evaluator {
     fn of(profile: &str) -> Self {
         Self(read(&mut profile.chars().peekable()))
     }
@@ -151,8 +151,8 @@ fn plan() -> Plan {
     plan
 }
 
-static JUDGE: LazyLock<Judge> =
-    LazyLock::new(|| Judge::of(&profile(&plan(), "/stage".as_ref(), &[4000]).unwrap()));
+static EVALUATOR: LazyLock<Evaluator> =
+    LazyLock::new(|| Evaluator::of(&profile(&plan(), "/stage".as_ref(), &[4000]).unwrap()));
 
 #[test]
 fn names_decide_whether_or_not_the_file_exists_yet() {
@@ -165,10 +165,12 @@ fn names_decide_whether_or_not_the_file_exists_yet() {
     for (paths, access) in
         [(visible, Access::Visible), (read_only, Access::ReadOnly), (hidden, Access::Hidden)]
     {
-        paths.split_whitespace().for_each(|path| assert_eq!(JUDGE.access(path), access, "{path}"));
+        paths
+            .split_whitespace()
+            .for_each(|path| assert_eq!(EVALUATOR.access(path), access, "{path}"));
     }
-    assert!(!JUDGE.allows("file-write-unlink", &format!("{ROOT}/linked"), true));
-    assert!(JUDGE.allows("file-write-unlink", &format!("{ROOT}/src"), true));
+    assert!(!EVALUATOR.allows("file-write-unlink", &format!("{ROOT}/linked"), true));
+    assert!(EVALUATOR.allows("file-write-unlink", &format!("{ROOT}/src"), true));
 }
 
 #[test]
@@ -185,12 +187,16 @@ fn nothing_else_of_the_host_is_open() {
         ("network-outbound", "localhost:4001", false),
         ("network-outbound", "/var/run/docker.sock", false),
     ] {
-        assert_eq!(JUDGE.allows(operation, subject, false), is_allowed, "{operation} {subject}");
+        assert_eq!(
+            EVALUATOR.allows(operation, subject, false),
+            is_allowed,
+            "{operation} {subject}"
+        );
     }
 }
 
 #[test]
-fn made_up_files_and_doors_get_real_places() {
+fn generated_files_and_boxgates_ports_get_real_places() {
     let (mut plan, folder) = (plan(), tempfile::tempdir().unwrap());
     plan.add("/etc/npmrc", Mount::File(format!("proxy=http://127.0.0.1:{PROXY_PORT}").into()));
     plan.setup.ports = vec![PROXY_PORT, 5432];
@@ -203,10 +209,11 @@ fn made_up_files_and_doors_get_real_places() {
     assert_eq!(values[1], "/Users/u/boxes/home/bin:/x/home/boxgate:/home/boxgates");
     let [(proxy, PROXY_PORT)] = stage.setup.stand_in_ports[..] else { panic!("{:?}", stage.setup) };
     assert_eq!(std::fs::read_to_string(values[0]).unwrap(), format!("proxy=http://{proxy}"));
-    let judge = Judge::of(&std::fs::read_to_string(&stage.profile).unwrap());
-    let reaches = |port: u16| judge.allows("network-outbound", &format!("localhost:{port}"), false);
+    let evaluator = Evaluator::of(&std::fs::read_to_string(&stage.profile).unwrap());
+    let reaches =
+        |port: u16| evaluator.allows("network-outbound", &format!("localhost:{port}"), false);
     assert_eq!([proxy.port(), 5432, PROXY_PORT].map(reaches), [true, true, false]);
-    let reads = |path: &PathBuf| judge.allows("file-read-data", path.to_str().unwrap(), false);
+    let reads = |path: &PathBuf| evaluator.allows("file-read-data", path.to_str().unwrap(), false);
     assert_eq!([&stage.guest, &stage.profile].map(reads), [true, false]);
 
     let lines = format!("{{\"mcpServers\":[\"127.0.0.1:{PROXY_PORT}\"]}}\n\"/etc/npmrc\"\n");
@@ -229,7 +236,7 @@ proptest! {
         static RULES: LazyLock<Rules> = LazyLock::new(rules);
         let path = names.join("/");
         let ruled = RULES.decide(&Path::new(ROOT).join(&path), is_directory).access;
-        let profiled = JUDGE.access(&if is_directory { format!("{path}/") } else { path });
+        let profiled = EVALUATOR.access(&if is_directory { format!("{path}/") } else { path });
         // Such a directory can be listed, for the sake of tracked source code in it.
         let is_listed = is_directory && names.contains(&"secrets");
         prop_assert!(profiled >= ruled || is_listed, "{profiled:?}, where the rules say {ruled:?}");

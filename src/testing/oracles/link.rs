@@ -8,30 +8,30 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::guest::contained::Findings;
+use crate::guest::container_messages::ContainerReport;
 use crate::guest::link::{self, Link, Side, Stream};
 use crate::guest::messages::{Connection, FileOutcome, RunFrame};
-use crate::sandbox::{Command, Event, Limits, Relocation, Runner, Wanted, carry};
+use crate::sandbox::{Command, Event, Limits, Relocation, Runner, WantedLimits, carry};
 
 const MAX_OUTPUT: usize = 40;
 
 /// The first byte says what the rest is: the link's own bytes, or those of one stream in it.
 pub fn check(input: &[u8]) {
-    let [kind, said @ ..] = input else { return };
+    let [kind, sent @ ..] = input else { return };
     crate::testing::fuzz::run(async {
-        let (ours, mut guests) = tokio::io::duplex(1 << 20);
-        let (tell, mut connections) = mpsc::unbounded_channel();
+        let (ours, mut guest_end) = tokio::io::duplex(1 << 20);
+        let (sender, mut connections) = mpsc::unbounded_channel();
         let closed = CancellationToken::new();
         let (link, _task) =
-            carry(ours, None, move |port, stream| _ = tell.send((port, stream)), &closed);
+            carry(ours, None, move |port, stream| _ = sender.send((port, stream)), &closed);
         let runner =
             Runner::new(link, Limits::default(), "test", Relocation::default(), Default::default());
         if kind % 4 == 0 {
             let guest = async {
                 // Once the host has opened its streams.
-                guests.read_u8().await.unwrap();
-                guests.write_all(said).await.unwrap();
-                guests.shutdown().await.unwrap();
+                guest_end.read_u8().await.unwrap();
+                guest_end.write_all(sent).await.unwrap();
+                guest_end.shutdown().await.unwrap();
             };
             let file = Path::new("file");
             _ = tokio::join!(
@@ -43,28 +43,29 @@ pub fn check(input: &[u8]) {
             return closed.cancelled().await;
         }
 
-        let (tell, mut requests) = mpsc::unbounded_channel();
-        let (guest, carry) = Link::new(guests, Side::Server, move |stream| _ = tell.send(stream));
+        let (sender, mut requests) = mpsc::unbounded_channel();
+        let (guest, carry) =
+            Link::new(guest_end, Side::Server, move |stream| _ = sender.send(stream));
         tokio::task::spawn_local(carry);
         let answer = async {
             let mut stream: Stream = requests.recv().await.unwrap();
             link::receive_frame(&mut stream, 4096).await.unwrap();
-            stream.write_all(said).await.unwrap();
+            stream.write_all(sent).await.unwrap();
             stream.shutdown().await.unwrap();
             stream
         };
         match kind % 4 {
-            1 => assert_eq!(tokio::join!(run(&runner), answer).0, output_in(said)),
+            1 => assert_eq!(tokio::join!(run(&runner), answer).0, output_in(sent)),
             2 => {
-                let is_done = matches!(first::<FileOutcome>(said), Some(FileOutcome::Done));
-                let contents = frames(said).nth(1).filter(|_| is_done);
+                let is_done = matches!(first::<FileOutcome>(sent), Some(FileOutcome::Done));
+                let contents = frames(sent).nth(1).filter(|_| is_done);
                 let read = tokio::join!(runner.read_file(Path::new("file")), answer).0;
                 assert_eq!(read.ok().as_deref(), contents);
             }
             _ => {
-                first(said).iter().for_each(limits_are_never_overstated);
-                let Some(header @ Connection { .. }) = first(said) else { return };
-                let rest = &said[4 + frames(said).next().unwrap().len()..];
+                first(sent).iter().for_each(limits_are_never_overstated);
+                let Some(header @ Connection { .. }) = first(sent) else { return };
+                let rest = &sent[4 + frames(sent).next().unwrap().len()..];
                 let mut stream = guest.open(&header).await.unwrap();
                 stream.write_all(rest).await.unwrap();
                 stream.shutdown().await.unwrap();
@@ -93,29 +94,29 @@ async fn run(runner: &Runner) -> Vec<u8> {
     output
 }
 
-fn output_in(said: &[u8]) -> Vec<u8> {
-    let printed = frames(said).filter_map(|frame| match frame {
+fn output_in(sent: &[u8]) -> Vec<u8> {
+    let printed = frames(sent).filter_map(|frame| match frame {
         [RunFrame::STDOUT | RunFrame::STDERR, bytes @ ..] => Some(bytes),
         _ => None,
     });
     printed.flatten().copied().take(MAX_OUTPUT).collect()
 }
 
-fn limits_are_never_overstated(found: &Findings) {
-    let wanted = Wanted { memory_mib: Some(1), processes: Some(1) };
+fn limits_are_never_overstated(found: &ContainerReport) {
+    let wanted = WantedLimits { memory_mib: Some(1), processes: Some(1) };
     let is_claimed = Limits::in_container(wanted, found, true).describe().contains("1 MiB");
     assert_eq!(is_claimed, found.memory_bytes.is_some_and(|bytes| bytes <= 1 << 20));
 }
 
-fn first<T: DeserializeOwned>(said: &[u8]) -> Option<T> {
-    serde_json::from_slice(frames(said).next()?).ok()
+fn first<T: DeserializeOwned>(sent: &[u8]) -> Option<T> {
+    serde_json::from_slice(frames(sent).next()?).ok()
 }
 
-fn frames(mut said: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn frames(mut sent: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let (length, rest) = said.split_first_chunk()?;
+        let (length, rest) = sent.split_first_chunk()?;
         let (frame, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-        said = rest;
+        sent = rest;
         Some(frame)
     })
 }

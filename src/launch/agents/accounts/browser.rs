@@ -15,7 +15,7 @@ use crate::base::box_layout::BOX_HOME;
 use crate::base::net::{Destination, HostPattern};
 use crate::sandbox::{Command, Runner};
 
-const PACE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_PORTS: usize = 8;
 const MAX_PAGES: usize = 4;
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
@@ -23,18 +23,18 @@ const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 const LISTENING: &str = "0A";
 
 /// The box's browser only notes each address, in a file beside itself.
-const INSTALL: &str = r#"mkdir -p "${1%/*}" && printf '#!/bin/sh\nprintf "%%s\\n" "$1" >>"$0.pages"\n' >"$1" && chmod +x "$1""#;
+const INSTALL_SCRIPT: &str = r#"mkdir -p "${1%/*}" && printf '#!/bin/sh\nprintf "%%s\\n" "$1" >>"$0.pages"\n' >"$1" && chmod +x "$1""#;
 
 pub struct Browser {
     runner: Runner,
     /// The host's `xdg-open`, which gets pages of `hosts` only.
     opener: Option<PathBuf>,
     hosts: Vec<HostPattern>,
-    guests_ports: BTreeSet<u16>,
-    carried_ports: BTreeSet<u16>,
+    initial_ports: BTreeSet<u16>,
+    forwarded_ports: BTreeSet<u16>,
     busy_ports: BTreeSet<u16>,
     pages_shown: usize,
-    doors: JoinSet<()>,
+    listeners: JoinSet<()>,
 }
 
 impl Browser {
@@ -44,17 +44,17 @@ impl Browser {
     }
 
     pub async fn new(runner: Runner, opener: Option<PathBuf>, hosts: Vec<HostPattern>) -> Self {
-        let argv = ["/bin/sh", "-c", INSTALL, "sh"].map(Into::into).into_iter();
+        let argv = ["/bin/sh", "-c", INSTALL_SCRIPT, "sh"].map(Into::into).into_iter();
         runner.run(Command::new(argv.chain([Self::in_box().into()]).collect())).count().await;
         Self {
-            guests_ports: listening(&runner).await,
+            initial_ports: listening(&runner).await,
             runner,
             opener,
             hosts,
-            carried_ports: BTreeSet::new(),
+            forwarded_ports: BTreeSet::new(),
             busy_ports: BTreeSet::new(),
             pages_shown: 0,
-            doors: JoinSet::new(),
+            listeners: JoinSet::new(),
         }
     }
 
@@ -64,7 +64,7 @@ impl Browser {
             // Pages are read first and shown last, so that their callbacks' ports are open by then.
             let pages = self.runner.read_file(&Self::in_box().with_extension("pages")).await;
             for port in listening(&self.runner).await {
-                if let Err(error) = self.carry(port).await
+                if let Err(error) = self.forward(port).await
                     && self.busy_ports.insert(port)
                 {
                     tell(format!(
@@ -79,25 +79,25 @@ impl Browser {
                 tell(format!("sign in at {}", crate::base::text::shortened(page, 4096)));
                 self.open(page);
             }
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn carry(&mut self, port: u16) -> std::io::Result<()> {
+    async fn forward(&mut self, port: u16) -> std::io::Result<()> {
         if port < FIRST_UNPRIVILEGED_PORT
-            || self.guests_ports.contains(&port)
-            || self.carried_ports.len() == MAX_PORTS
-            || self.carried_ports.contains(&port)
+            || self.initial_ports.contains(&port)
+            || self.forwarded_ports.len() == MAX_PORTS
+            || self.forwarded_ports.contains(&port)
         {
             return Ok(());
         }
         let bind = |address: IpAddr| TcpListener::bind((address, port));
         let first = bind(Ipv4Addr::LOCALHOST.into()).await?;
-        self.carried_ports.insert(port);
+        self.forwarded_ports.insert(port);
         // Not every kernel has IPv6.
         for listener in [first].into_iter().chain(bind(Ipv6Addr::LOCALHOST.into()).await) {
             let runner = self.runner.clone();
-            self.doors.spawn_local(async move {
+            self.listeners.spawn_local(async move {
                 while let Ok((mut client, _)) = listener.accept().await {
                     let runner = runner.clone();
                     tokio::task::spawn_local(

@@ -14,7 +14,7 @@ use crate::base::error::{Context, Result};
 use crate::base::host::files::create_private_directory;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traits {
+pub struct EngineInfo {
     pub is_rootless: bool,
     pub is_desktop: bool,
     pub kernel: String,
@@ -26,7 +26,7 @@ pub struct Traits {
 }
 
 #[derive(Deserialize)]
-struct Info {
+struct InfoResponse {
     #[serde(flatten)]
     system: SystemInfo,
     /// Podman 4 says it only here, where bollard does not look.
@@ -38,40 +38,42 @@ struct Info {
 type SocketIdentity = (u64, i64, i64);
 
 impl Engine {
-    pub async fn traits(&self, cache: &Path) -> Result<Traits> {
+    pub async fn info(&self, cache: &Path) -> Result<EngineInfo> {
         let socket = fs::metadata(&self.socket).ok().filter(|_| self.kind == Kind::Podman);
         let socket = socket.map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
-        let file = self.traits_file(cache);
-        if let Some(traits) = socket.and_then(|socket| recall(&file, socket)) {
-            return Ok(traits);
+        let file = self.info_file(cache);
+        if let Some(info) = socket.and_then(|socket| read_cached(&file, socket)) {
+            return Ok(info);
         }
-        let info: Info = self.ask("/info").await.context("the engine cannot describe itself")?;
-        let traits = info.into();
+        let response: InfoResponse =
+            self.get_json("/info").await.context("the engine cannot describe itself")?;
+        let info = response.into();
         if let Some(socket) = socket {
-            _ = keep(&file, socket, &traits);
+            _ = write_cached(&file, socket, &info);
         }
-        Ok(traits)
+        Ok(info)
     }
 
     /// Removing it makes boxgate ask again.
-    pub fn traits_file(&self, cache: &Path) -> PathBuf {
+    pub fn info_file(&self, cache: &Path) -> PathBuf {
         cache.join("engines").join(&digest(self.address().as_bytes())[..16])
     }
 }
 
-fn recall(file: &Path, socket: SocketIdentity) -> Option<Traits> {
-    let (of, traits): (SocketIdentity, _) = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
-    (of == socket).then_some(traits)
+fn read_cached(file: &Path, socket: SocketIdentity) -> Option<EngineInfo> {
+    let (cached_for, info): (SocketIdentity, _) =
+        serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+    (cached_for == socket).then_some(info)
 }
 
 /// Whoever reads half of it asks the engine.
-fn keep(file: &Path, socket: SocketIdentity, traits: &Traits) -> io::Result<()> {
+fn write_cached(file: &Path, socket: SocketIdentity, info: &EngineInfo) -> io::Result<()> {
     _ = file.parent().map(create_private_directory);
-    fs::write(file, serde_json::to_vec(&(socket, traits))?)
+    fs::write(file, serde_json::to_vec(&(socket, info))?)
 }
 
-impl From<Info> for Traits {
-    fn from(Info { system, rootless }: Info) -> Self {
+impl From<InfoResponse> for EngineInfo {
+    fn from(InfoResponse { system, rootless }: InfoResponse) -> Self {
         let mut options = system.security_options.iter().flatten();
         Self {
             is_rootless: rootless || options.any(|option| option.contains("name=rootless")),

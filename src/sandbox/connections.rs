@@ -24,12 +24,12 @@ use crate::guest::descriptors;
 use crate::guest::link::{self, Link, MAX_STREAMS, Side, Stream};
 use crate::guest::messages::Connection;
 
-pub type Arrival = Either<Stream, Direct>;
+pub type Arrival = Either<Stream, DirectConnection>;
 
 /// It holds one of the box's places for as long as it is open.
-pub struct Direct {
+pub struct DirectConnection {
     socket: TcpStream,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// The task carries the link, and takes the proxy's connections for as long as that lasts.
@@ -41,7 +41,7 @@ pub fn carry(
 ) -> (Link, AbortOnDropHandle<()>) {
     let accept = Rc::new(accept);
     let accept_direct = accept.clone();
-    let (link, carry) = Link::new(transport, Side::Client, move |mut stream| {
+    let (link, driver) = Link::new(transport, Side::Client, move |mut stream| {
         let accept = accept.clone();
         spawn_local(async move {
             if let Ok(Connection { port }) = link::receive(&mut stream, MAX_HEADER_BYTES).await {
@@ -52,7 +52,7 @@ pub fn carry(
     let listening = proxy.map(|it| AbortOnDropHandle::new(spawn_local(listen(it, accept_direct))));
     let closes = closed.clone().drop_guard();
     let task = spawn_local(async move {
-        carry.await;
+        driver.await;
         drop((listening, closes));
     });
     (link, AbortOnDropHandle::new(task))
@@ -69,25 +69,27 @@ pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListene
 
 async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, Arrival)>) {
     // Each takes up to six descriptors, and the rest of boxgate needs some too.
-    let places = (allow_many_descriptors() as usize / 8).min(MAX_STREAMS / 2);
-    let room = Arc::new(Semaphore::new(places));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let max_connections = (allow_many_descriptors() as usize / 8).min(MAX_STREAMS / 2);
+    let slots = Arc::new(Semaphore::new(max_connections));
+    while let Ok(permit) = slots.clone().acquire_owned().await {
         match listener.accept().await.and_then(|(it, _)| it.set_nodelay(true).map(|()| it)) {
-            Ok(socket) => accept(PROXY_PORT, Either::Right(Direct { socket, _place: place })),
+            Ok(socket) => {
+                accept(PROXY_PORT, Either::Right(DirectConnection { socket, _permit: permit }))
+            }
             // Out of descriptors; some will come back.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-impl Direct {
+impl DirectConnection {
     /// Another descriptor of it.
     pub fn socket(&self) -> Option<OwnedFd> {
         self.socket.as_fd().try_clone_to_owned().ok()
     }
 }
 
-impl AsyncRead for Direct {
+impl AsyncRead for DirectConnection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -97,7 +99,7 @@ impl AsyncRead for Direct {
     }
 }
 
-impl AsyncWrite for Direct {
+impl AsyncWrite for DirectConnection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,

@@ -8,26 +8,26 @@ use serde::{Deserialize, Serialize};
 use super::messages::Setup;
 
 /// As the guest's one argument, this makes it a container's first process.
-pub const CONTAINED: &str = "contained";
+pub const CONTAINER_INIT: &str = "contained";
 /// As its one argument, this lets every user write the cache volume. Docker gives a new one to root.
 pub const OPEN_CACHE: &str = "open-cache";
 /// As its one argument, these make it mount the filtered view in a container: as the host's child,
 /// or from another container.
 pub const MOUNT_FROM_HOST: &str = "mount-from-host";
-pub const MOUNT_FROM_BESIDE: &str = "mount-from-beside";
+pub const MOUNT_FROM_SIDECAR: &str = "mount-from-beside";
 /// A folder with a socket of the host's, until the greeting is over.
-pub const HATCH: &str = "/run/boxgate/hatch";
-pub const HATCH_SOCKET: &str = "socket";
+pub const CONTROL_FOLDER: &str = "/run/boxgate/hatch";
+pub const CONTROL_SOCKET: &str = "socket";
 pub const CACHE_VOLUME: &str = "/run/boxgate/caches";
 /// Holds a second mount of each tree, with the pins on it. The engine hides it.
-pub const BURIED: &str = "/run/boxgate/pins";
+pub const HIDDEN_PINS: &str = "/run/boxgate/pins";
 
 /// Random. It tells which visitor of the hatch is the container's guest.
 pub type Token = [u8; 16];
 
 /// The guest's first message, sent before any untrusted code runs.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Findings {
+pub struct ContainerReport {
     /// Equal to the host's if both have one kernel, and so the same inode numbers.
     pub boot: String,
     pub kernel: String,
@@ -41,7 +41,7 @@ pub struct Findings {
 
 /// The host's answer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Orders {
+pub struct StartRequest {
     pub setup: Setup,
     /// What the engine was told to mount, and whether it takes writes.
     pub mounts: Vec<(OsString, bool)>,
@@ -51,19 +51,19 @@ pub struct Orders {
     pub pins: Vec<OsString>,
     /// Then the hatch brings the view's socket, if any, and the agent's pipes, and becomes the link.
     /// Otherwise stdin and stdout are the link, and the agent's stdio crosses it.
-    pub uses_hatch: bool,
+    pub uses_control_socket: bool,
 }
 
 /// For the mounter. The container's namespaces and the view's socket come before it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ViewOrder {
+pub struct MountRequest {
     pub roots: Vec<OsString>,
     /// The id of the guest's thread that echoes the host's changes.
-    pub echoer: u32,
+    pub replay_thread: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Mounted {
+pub enum MountOutcome {
     Done,
     /// This system lets the mounter neither enter nor mount.
     Forbidden(String),

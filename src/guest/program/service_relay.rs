@@ -9,7 +9,7 @@ use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::task::spawn_local;
 
-use crate::messages::{DOOR_SOCKETS, DoorMode};
+use crate::messages::{RELAY_SOCKETS, RelayMode};
 
 /// Out of descriptors; some will come back.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -17,10 +17,10 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub async fn run(mode: &str, ports: &[String]) -> io::Result<i32> {
     for port in ports {
         let port: u16 = port.parse().map_err(io::Error::other)?;
-        let socket = Path::new(DOOR_SOCKETS).join(port.to_string());
+        let socket = Path::new(RELAY_SOCKETS).join(port.to_string());
         match mode {
-            DoorMode::REACH => return Ok(dial(port).await.is_err().into()),
-            DoorMode::INSIDE => {
+            RelayMode::REACH => return Ok(dial(port).await.is_err().into()),
+            RelayMode::INSIDE => {
                 _ = std::fs::remove_file(&socket);
                 spawn_local(inside(UnixListener::bind(socket)?, port));
             }

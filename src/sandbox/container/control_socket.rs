@@ -11,51 +11,53 @@ use std::path::PathBuf;
 use tokio::net::UnixStream;
 
 use super::mounts::{Bind, Mounts};
-use crate::guest::contained::{HATCH, HATCH_SOCKET, Token};
+use crate::guest::container_messages::{CONTROL_FOLDER, CONTROL_SOCKET, Token};
 use crate::guest::descriptors;
 
 /// Dropping it turns everybody else away, and leaves the folder empty.
-pub struct Hatch {
+pub struct ControlSocket {
     listener: UnixListener,
     folder: PathBuf,
 }
 
 /// The guest of the container that we started.
-pub struct Visitor {
+pub struct GuestConnection {
     pub socket: UnixStream,
     /// Of users, processes and mounts. They are its own descriptors, so no process id is believed.
     pub namespaces: [OwnedFd; 3],
 }
 
-impl Hatch {
+impl ControlSocket {
     /// Makes `folder`, whose parent must be private, and adds it to the mounts.
     pub fn open(folder: PathBuf, mounts: &mut Mounts) -> io::Result<Self> {
         fs::create_dir(&folder)?;
         // A socket's path may have only 107 bytes.
         let handle = File::open(&folder)?;
-        let path = format!("/proc/self/fd/{}/{HATCH_SOCKET}", handle.as_raw_fd());
+        let path = format!("/proc/self/fd/{}/{CONTROL_SOCKET}", handle.as_raw_fd());
         let listener = UnixListener::bind(&path)?;
         listener.set_nonblocking(true)?;
         fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-        mounts.binds.insert(HATCH.into(), Bind { source: folder.clone(), writable: false });
+        mounts
+            .binds
+            .insert(CONTROL_FOLDER.into(), Bind { source: folder.clone(), writable: false });
         Ok(Self { listener, folder })
     }
 
     /// `token` has come through the engine, from this very container. Its guest knocks before it
     /// sends that, so there is nothing to wait for.
-    pub fn admit(self, token: Token) -> Option<Visitor> {
+    pub fn accept(self, token: Token) -> Option<GuestConnection> {
         self.listener.incoming().map_while(Result::ok).find_map(|socket| {
             socket.set_nonblocking(true).ok()?;
             let mut shown = Token::default();
             let namespaces = descriptors::receive(&socket, &mut shown).ok()?;
             let socket = UnixStream::from_std(socket).ok().filter(|_| shown == token)?;
-            Some(Visitor { socket, namespaces })
+            Some(GuestConnection { socket, namespaces })
         })
     }
 }
 
-impl Drop for Hatch {
+impl Drop for ControlSocket {
     fn drop(&mut self) {
-        _ = fs::remove_file(self.folder.join(HATCH_SOCKET));
+        _ = fs::remove_file(self.folder.join(CONTROL_SOCKET));
     }
 }

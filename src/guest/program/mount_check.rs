@@ -7,33 +7,33 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::contained::{BURIED, Orders};
+use crate::container_messages::{HIDDEN_PINS, StartRequest};
 
-pub fn check(orders: &Orders) -> io::Result<()> {
+pub fn check(request: &StartRequest) -> io::Result<()> {
     let refuse =
         |path: &Path, why: &str| Err(io::Error::other(format!("{} {why}", path.display())));
-    if rustix::fs::access(&orders.home, rustix::fs::Access::EXEC_OK).is_err() {
+    if rustix::fs::access(&request.home, rustix::fs::Access::EXEC_OK).is_err() {
         let why = "is closed to the box, so this engine does not run it as you; turn off its mapping of users";
-        return refuse(orders.home.as_ref(), why);
+        return refuse(request.home.as_ref(), why);
     }
     let found = mount_table()?;
     let wanted: HashMap<_, _> =
-        orders.mounts.iter().map(|(path, writable)| (Path::new(path), *writable)).collect();
+        request.mounts.iter().map(|(path, writable)| (Path::new(path), *writable)).collect();
     for path in wanted.keys() {
         if !found.contains_key(*path) {
             return refuse(path, "is not mounted where the engine was told to");
         }
-        crate::covers::check_spellings(path)?;
+        crate::covers::check_case_sensitivity(path)?;
     }
     for (path, _) in found.iter().filter(|(_, is_writable)| **is_writable) {
         if path.ancestors().find_map(|above| wanted.get(above)) == Some(&false) {
             return refuse(path, "must be read-only, and the engine has left it writable");
         }
     }
-    if fs::read_dir(BURIED).is_ok_and(|mut entries| entries.next().is_some()) {
-        return refuse(BURIED.as_ref(), "must be hidden, and the engine has left it open");
+    if fs::read_dir(HIDDEN_PINS).is_ok_and(|mut entries| entries.next().is_some()) {
+        return refuse(HIDDEN_PINS.as_ref(), "must be hidden, and the engine has left it open");
     }
-    for pin in orders.pins.iter().map(Path::new) {
+    for pin in request.pins.iter().map(Path::new) {
         // A pinned directory holds a cover, so this removes nothing. A mount point is refused sooner.
         if fs::remove_dir(pin).is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
         {

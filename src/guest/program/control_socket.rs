@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use crate::contained::{HATCH, HATCH_SOCKET, Token};
+use crate::container_messages::{CONTROL_FOLDER, CONTROL_SOCKET, Token};
 use crate::descriptors;
 
 /// Shows a fresh token, and hands over our namespaces. The host must hear the same token on stdout.
-pub fn knock() -> io::Result<(UnixStream, Token)> {
-    let socket = UnixStream::connect(Path::new(HATCH).join(HATCH_SOCKET))?;
+pub fn connect() -> io::Result<(UnixStream, Token)> {
+    let socket = UnixStream::connect(Path::new(CONTROL_FOLDER).join(CONTROL_SOCKET))?;
     let mut token = Token::default();
     io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut token)?;
     let [user, processes, mounts] = ["user", "pid", "mnt"].map(own_namespace);

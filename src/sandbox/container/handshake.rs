@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::hatch::Hatch;
+use super::control_socket::ControlSocket;
 use super::mounter::{self, Mounter};
 use super::process::Stdio;
 use super::spec::Spec;
@@ -14,7 +14,7 @@ use super::{Containers, Ownership, boundary, ignores_case};
 use crate::base::config::Boundary;
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::guest::contained::{Findings, Orders, boot_id};
+use crate::guest::container_messages::{ContainerReport, StartRequest, boot_id};
 use crate::guest::messages::{IGNORES_CASE, SetupOutcome};
 use crate::guest::{descriptors, link};
 use crate::sandbox::AgentPipes;
@@ -22,7 +22,7 @@ use crate::sandbox::limits::Limits;
 
 const MAX_BYTES: usize = 16 << 10;
 
-pub struct Greeted {
+pub struct Handshake {
     pub limits: Limits,
     /// The link, and the agent's own pipes, if the guest has come to the hatch.
     pub direct: Option<(UnixStream, Option<AgentPipes>)>,
@@ -30,21 +30,23 @@ pub struct Greeted {
 
 impl Containers {
     /// `view` has the socket to the filtered view's threads.
-    pub(super) async fn greet(
+    pub(super) async fn handshake(
         &self,
         stdio: &mut Stdio,
         spec: &Spec<'_>,
-        hatch: Option<Hatch>,
+        control_socket: Option<ControlSocket>,
         view: Option<(Mounter, OwnedFd)>,
-    ) -> Result<Greeted> {
-        let found: Findings = link::receive(stdio, MAX_BYTES).await.map_err(lost)?;
-        let mut visitor = hatch.zip(found.token).and_then(|(hatch, token)| hatch.admit(token));
+    ) -> Result<Handshake> {
+        let found: ContainerReport = link::receive(stdio, MAX_BYTES).await.map_err(ended_early)?;
+        let mut connection = control_socket
+            .zip(found.token)
+            .and_then(|(control_socket, token)| control_socket.accept(token));
         if boundary(self.runtime.as_deref()) == Boundary::Hardware && found.kernel == self.kernel {
             let what =
                 "container.runtime names a virtual machine, but the box has the engine's kernel";
             return Err(Error::new(what).fix("check that runtime's entry in Docker's daemon.json"));
         }
-        if view.is_some() && visitor.is_none() {
+        if view.is_some() && connection.is_none() {
             return Err(mounter::forbidden("the container cannot reach boxgate"));
         }
         if !found.may_write_cache {
@@ -53,44 +55,47 @@ impl Containers {
         // An rlimit counts the box alone only in a user namespace of its own.
         let limits =
             Limits::in_container(spec.limits, &found, self.ownership == Ownership::KeptIds);
-        let mut orders = Orders { uses_hatch: visitor.is_some(), ..spec.mounts.orders.clone() };
-        orders.setup.max_processes = limits.processes_for_guest();
+        let mut request = StartRequest {
+            uses_control_socket: connection.is_some(),
+            ..spec.mounts.request.clone()
+        };
+        request.setup.max_processes = limits.processes_for_guest();
         if found.boot.is_empty() || found.boot != boot_id() {
-            orders.setup.identities.clear();
+            request.setup.identities.clear();
         }
-        link::send(stdio, &orders).await.map_err(lost)?;
+        link::send(stdio, &request).await.map_err(ended_early)?;
 
         let mut pipes = None;
-        if let Some(guest) = &mut visitor {
+        if let Some(guest) = &mut connection {
             if let Some((mounter, server)) = view {
-                let mounted = mounter.mount(guest, server, orders.setup.filtered.clone()).await;
-                mounter::judge(mounted.map_err(lost)?)?;
+                let mounted = mounter.mount(guest, server, request.setup.filtered.clone()).await;
+                mounter::check_outcome(mounted.map_err(ended_early)?)?;
             }
-            let agents = hand_over_pipes(&guest.socket).map_err(lost)?;
-            pipes = orders.setup.agent.as_ref().map(|_| agents);
+            let agent_pipes = hand_over_pipes(&guest.socket).map_err(ended_early)?;
+            pipes = request.setup.agent.as_ref().map(|_| agent_pipes);
         }
-        match link::receive(stdio, MAX_BYTES).await.map_err(lost)? {
-            SetupOutcome::Failed(why) => Err(refusal(&text::one_line(&why), &orders)),
-            _ => Ok(Greeted { limits, direct: visitor.map(|guest| (guest.socket, pipes)) }),
+        match link::receive(stdio, MAX_BYTES).await.map_err(ended_early)? {
+            SetupOutcome::Failed(why) => Err(refusal(&text::one_line(&why), &request)),
+            _ => Ok(Handshake { limits, direct: connection.map(|guest| (guest.socket, pipes)) }),
         }
     }
 }
 
 /// The guest waits for these, and so for the view.
 fn hand_over_pipes(guest: &UnixStream) -> io::Result<AgentPipes> {
-    let ((its_input, input), (output, its_output)) = (io::pipe()?, io::pipe()?);
-    descriptors::send(guest, &[0], &[OwnedFd::from(its_input), its_output.into()])?;
+    let ((child_input, input), (output, child_output)) = (io::pipe()?, io::pipe()?);
+    descriptors::send(guest, &[0], &[OwnedFd::from(child_input), child_output.into()])?;
     let ends = (Sender::from_owned_fd(input.into())?, Receiver::from_owned_fd(output.into())?);
     Ok(AgentPipes::of(ends))
 }
 
-fn lost(_: io::Error) -> Error {
+fn ended_early(_: io::Error) -> Error {
     Error::new("the container ended at once").fix("check that `docker run` works with this image")
 }
 
-fn refusal(why: &str, orders: &Orders) -> Error {
+fn refusal(why: &str, request: &StartRequest) -> Error {
     if why.starts_with("cannot run") {
-        let path = orders.setup.environment.iter().find(|(name, _)| name == "PATH");
+        let path = request.setup.environment.iter().find(|(name, _)| name == "PATH");
         let path = path.map(|(_, path)| text::path(path.as_ref())).unwrap_or_default();
         let fix = format!("add it and its interpreter to the image, whose PATH is {path}");
         return Error::new(why).fix(fix);
