@@ -46,6 +46,15 @@ impl Error {
         Self { cause: Some(cause), ..self }
     }
 
+    /// Appends what the failed program last printed, if anything.
+    pub fn with_output(self, output: &str) -> Self {
+        match output.trim() {
+            "" => self,
+            output => Self { what: format!("{}; it last printed:\n{output}", self.what), ..self },
+        }
+    }
+
+    /// Puts the step that failed in front of the message.
     pub fn within(self, doing: impl fmt::Display) -> Self {
         Self { what: format!("{doing}: {}", self.what), ..self }
     }
@@ -54,7 +63,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.what)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+        self.fix.as_ref().map_or(Ok(()), |fix| write!(f, "\n  fix: {fix}"))
     }
 }
 

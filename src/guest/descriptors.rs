@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
 
 const MAX_DESCRIPTORS: usize = 4;
 #[cfg(target_os = "linux")]
@@ -30,4 +32,9 @@ pub fn receive<const N: usize>(socket: impl AsFd, bytes: &mut [u8]) -> io::Resul
         _ => Vec::new(),
     };
     descriptors.try_into().map_err(|_| io::Error::other("the descriptors did not arrive"))
+}
+
+/// Waits for `N` descriptors that come with a single byte.
+pub async fn receive_async<const N: usize>(socket: &UnixStream) -> io::Result<[OwnedFd; N]> {
+    socket.async_io(Interest::READABLE, || receive(socket, &mut [0])).await
 }

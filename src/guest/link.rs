@@ -80,7 +80,9 @@ pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) 
 pub async fn send_frame(to: &mut (impl AsyncWrite + Unpin), parts: &[&[u8]]) -> io::Result<()> {
     let length = u32::try_from(parts.iter().map(|part| part.len()).sum::<usize>());
     let mut frame = length.map_err(io::Error::other)?.to_be_bytes().to_vec();
-    parts.iter().for_each(|part| frame.extend_from_slice(part));
+    for part in parts {
+        frame.extend_from_slice(part);
+    }
     to.write_all(&frame).await?;
     to.flush().await
 }

@@ -1,6 +1,7 @@
 //! What host and guest say to each other. Paths are `OsString`s, because not all are UTF-8.
 
 use std::ffi::OsString;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,10 +27,6 @@ impl RelayMode {
     /// Succeeds if this port of loopback accepts.
     pub const REACH: &str = "reach";
 }
-
-/// Follows the path, in the guest's refusal.
-pub const IGNORES_CASE: &str =
-    "is on a file system that ignores letter case, where a mount covers only one spelling";
 
 pub const RELAY_SOCKETS: &str = "/doors";
 
@@ -72,7 +69,34 @@ pub enum SetupOutcome {
     Ready,
     /// This system lets only bubblewrap itself mount.
     MayNotMount,
-    Failed(String),
+    Failed(SetupError),
+}
+
+/// Why the guest gave up. The texts come from the box, so the host escapes them before showing them.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SetupError {
+    /// Holds the path whose cover another letter case would bypass.
+    IgnoresCase(String),
+    AgentNotStarted(String),
+    Other(String),
+}
+
+impl From<io::Error> for SetupError {
+    fn from(error: io::Error) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+impl fmt::Display for SetupError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::IgnoresCase(path) => write!(
+                f,
+                "{path} is on a file system that ignores letter case, where a mount covers only one spelling"
+            ),
+            Self::AgentNotStarted(why) | Self::Other(why) => f.write_str(why),
+        }
+    }
 }
 
 /// What to mount over one tree of the host. Paths are relative to `root`.

@@ -51,29 +51,16 @@ pub fn program() -> Result<BpfProgram, seccompiler::BackendError> {
 fn compile() -> Result<BpfProgram, seccompiler::BackendError> {
     // The kernel reads these arguments as 32 bits, so the upper half must not count.
     let when = |argument, value: u32| {
-        SeccompRule::new(vec![SeccompCondition::new(
-            argument,
-            SeccompCmpArgLen::Dword,
-            SeccompCmpOp::Eq,
-            value.into(),
-        )?])
+        let (length, equals) = (SeccompCmpArgLen::Dword, SeccompCmpOp::Eq);
+        SeccompRule::new(vec![SeccompCondition::new(argument, length, equals, value.into())?])
     };
     let mut rules: BTreeMap<_, _> = REFUSED.into_iter().map(|call| (call, Vec::new())).collect();
     // Both type into a terminal.
-    rules.insert(
-        libc::SYS_ioctl,
-        vec![when(1, libc::TIOCSTI as u32)?, when(1, libc::TIOCLINUX as u32)?],
-    );
+    let typing = vec![when(1, libc::TIOCSTI as u32)?, when(1, libc::TIOCLINUX as u32)?];
+    rules.insert(libc::SYS_ioctl, typing);
     // A network namespace does not confine vsock, and AF_ALG is a way into the kernel's ciphers.
-    rules.insert(
-        libc::SYS_socket,
-        vec![when(0, libc::AF_VSOCK as u32)?, when(0, libc::AF_ALG as u32)?],
-    );
-    SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into()?,
-    )?
-    .try_into()
+    let families = vec![when(0, libc::AF_VSOCK as u32)?, when(0, libc::AF_ALG as u32)?];
+    rules.insert(libc::SYS_socket, families);
+    let (refuse, processor) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, processor.try_into()?)?.try_into()
 }

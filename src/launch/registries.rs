@@ -10,6 +10,7 @@ use crate::base::config::Settings;
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
+use crate::base::host::process::{self, Options};
 use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
 use crate::network::Admit;
 use crate::workspace::copies::without_credentials;
@@ -32,9 +33,9 @@ impl Registries {
             programs.path.iter().map(AsRef::as_ref).filter(|entry| programs.is_trusted(entry));
         let path =
             std::env::join_paths(node.parent().into_iter().chain(trusted)).unwrap_or_default();
-        let mut command = tokio::process::Command::new(npm);
-        command.args(["config", "list", "--json"]).current_dir("/").env("PATH", path);
-        command.stdin(std::process::Stdio::null()).kill_on_drop(true);
+        let options = Options { inherits_environment: true, ..Options::default() };
+        let mut command = process::command(npm, options);
+        command.args(["config", "list", "--json"]).env("PATH", path);
         let output = command.output().await.context("cannot run npm")?;
         let config: BTreeMap<String, Value> =
             serde_json::from_slice(&output.stdout).unwrap_or_default();
@@ -49,10 +50,8 @@ impl Registries {
             return Err(Error::new("npm names no registry")
                 .fix("check what `npm config get registry` prints"));
         }
-        Ok(Self {
-            urls,
-            denied: settings.denied_hosts.iter().map(|host| host.rule.clone()).collect(),
-        })
+        let denied = settings.denied_hosts.iter().map(|host| host.rule.clone()).collect();
+        Ok(Self { urls, denied })
     }
 
     /// For npm's command line.
@@ -72,11 +71,8 @@ impl Admit for Registries {
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
         Box::pin(async move {
             self.check_deny_rules(&to)?;
-            if self
-                .urls
-                .values()
-                .any(|url| Destination::from_url(url).is_ok_and(|named| named == to))
-            {
+            let mut registries = self.urls.values().flat_map(Destination::from_url);
+            if registries.any(|registry| registry == to) {
                 return Ok(Reach::Named);
             }
             Err(refuse(&to, "built in: installs", "an install reaches only npm's registries"))

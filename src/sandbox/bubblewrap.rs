@@ -11,6 +11,7 @@ use super::{Mount, Plan};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::files::file_holding;
+use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::text;
 use crate::guest;
 use crate::guest::messages::{Cover, Covers, Decoy, VIEW_IS_BOUND};
@@ -57,38 +58,21 @@ pub fn invocation(
     link: OwnedFd,
     view: Option<BoundView>,
 ) -> Result<Invocation> {
-    let mut invocation = Invocation::default();
+    let mut call = Invocation::default();
     // `--unshare-all` only tries for a user namespace. Without one, root would stay root.
-    invocation.add([
-        "--unshare-all",
-        "--unshare-user",
-        "--die-with-parent",
-        "--new-session",
-        "--as-pid-1",
-        "--hostname",
-        "boxgate",
-    ]);
-    invocation.add(["--uid", &plan.user.0.to_string(), "--gid", &plan.user.1.to_string()]);
+    call.add(["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]);
+    call.add(["--as-pid-1", "--hostname", "boxgate"]);
+    call.add(["--uid", &plan.user.0.to_string(), "--gid", &plan.user.1.to_string()]);
     // The guest drops these before anything else runs. Started by root, bubblewrap would keep them.
-    invocation.add(if mounter == CoverMounter::Guest {
-        ["--cap-add", "ALL"]
-    } else {
-        ["--cap-drop", "ALL"]
-    });
-    let filter = invocation.data(&seccomp_filter()?)?;
-    invocation.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
+    call.add([if mounter == CoverMounter::Guest { "--cap-add" } else { "--cap-drop" }, "ALL"]);
+    let filter = call.data(&seccomp_filter()?)?;
+    call.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
     if rustix::process::geteuid().is_root() {
         // The kernel lets root's user write these with no capability, whatever its name in the box.
-        invocation.add([
-            "--ro-bind",
-            "/proc/sys",
-            "/proc/sys",
-            "--ro-bind-try",
-            "/proc/sysrq-trigger",
-            "/proc/sysrq-trigger",
-        ]);
+        call.add(["--ro-bind", "/proc/sys", "/proc/sys"]);
+        call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
-    invocation.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
     unload_guest();
 
     let covers =
@@ -110,48 +94,48 @@ pub fn invocation(
     let mut unmounted = beside.clone();
     for (target, mount) in plan.mounts() {
         for parent in unmounted.extract_if(.., |parent| target.starts_with(parent)) {
-            invocation.at("--tmpfs", &[parent]);
+            call.at("--tmpfs", &[parent]);
         }
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
             // The view brings the trees that lie in another, and knows which are read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
             match &view {
                 Some(view) => {
-                    invocation.at("--bind", &[&view.mount_point.join(index.to_string()), target])
+                    call.at("--bind", &[&view.mount_point.join(index.to_string()), target])
                 }
-                None => invocation.at("--dir", &[target]),
+                None => call.at("--dir", &[target]),
             }
             continue;
         }
-        invocation.mount(target, mount)?;
+        call.mount(target, mount)?;
         if let Some(tree) = covers.iter().find(|tree| {
             tree.root == target.as_os_str() && matches!(mount, Mount::Tree { writable: true })
         }) {
-            invocation.pin(tree)?;
+            call.pin(tree)?;
         }
     }
     for tree in covers {
-        tree.covers.iter().try_for_each(|(path, cover)| {
-            invocation.cover(&Path::new(&tree.root).join(path), cover)
-        })?;
+        for (path, cover) in &tree.covers {
+            call.cover(&Path::new(&tree.root).join(path), cover)?;
+        }
     }
     let mode = view.map(|view| {
-        let info = invocation.inherit(view.info);
-        invocation.add(["--info-fd", &info]);
+        let info = call.inherit(view.info);
+        call.add(["--info-fd", &info]);
         VIEW_IS_BOUND
     });
     for parent in beside {
-        invocation.at("--remount-ro", &[parent]);
+        call.at("--remount-ro", &[parent]);
     }
-    let link = invocation.inherit(link);
-    invocation.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
-    invocation.add(mode);
+    let link = call.inherit(link);
+    call.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
+    call.add(mode);
 
-    if invocation.arguments.len() > MAX_ARGUMENTS {
+    if call.arguments.len() > MAX_ARGUMENTS {
         let what = "the project has more hidden and protected files than bubblewrap can cover";
         return Err(Error::new(what).fix("hide their directories as a whole in .boxgateignore, or reveal those that are harmless"));
     }
-    Ok(invocation)
+    Ok(call)
 }
 
 /// The host's id for the process that becomes the guest. bubblewrap tells it before it binds
@@ -175,13 +159,15 @@ pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
 
 /// Makes the namespaces as a box needs them, with nothing to run in them but bubblewrap itself.
 pub async fn try_out(program: &Path) -> Result<()> {
-    let mut trial = tokio::process::Command::new(program);
+    let options =
+        Options { inherits_directory: true, lifetime: Lifetime::Detached, ..Options::default() };
+    let mut trial = process::command(program, options);
     trial.args("--unshare-all --unshare-user --ro-bind / / --proc /proc --dev /dev".split(' '));
-    trial.arg(program).arg("--version").env_clear().stdin(std::process::Stdio::null());
+    trial.arg(program).arg("--version");
     let output =
         trial.output().await.with_context(|| format!("cannot run {}", program.display()))?;
-    let complaint = text::one_line(String::from_utf8_lossy(&output.stderr).trim());
-    if output.status.success() { Ok(()) } else { Err(diagnose(&complaint)) }
+    let stderr = text::one_line(String::from_utf8_lossy(&output.stderr).trim());
+    if output.status.success() { Ok(()) } else { Err(Fault::of(&stderr).to_error(&stderr)) }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -256,9 +242,9 @@ impl Invocation {
             );
             return Err(Error::new(what).fix("replace the link with a real file or folder; for git's hooks, set core.hooksPath instead"));
         }
-        tree.pinned_directories
-            .iter()
-            .for_each(|directory| self.at("--tmpfs", &[&root.join(directory)]));
+        for directory in &tree.pinned_directories {
+            self.at("--tmpfs", &[&root.join(directory)]);
+        }
         self.at("--bind", &[root, root]);
         Ok(())
     }
@@ -270,9 +256,9 @@ impl Invocation {
             Cover::File(decoy) => self.decoy(path, decoy, "--ro-bind-data")?,
             Cover::Directory(entries) | Cover::Scratch(entries) => {
                 self.at("--tmpfs", &[path]);
-                entries
-                    .iter()
-                    .try_for_each(|(name, decoy)| self.decoy(&path.join(name), decoy, "--file"))?;
+                for (name, decoy) in entries {
+                    self.decoy(&path.join(name), decoy, "--file")?;
+                }
                 if matches!(cover, Cover::Directory(_)) {
                     self.at("--remount-ro", &[path]);
                 }
@@ -293,25 +279,41 @@ impl Invocation {
     }
 }
 
-/// The cause and the remedy for what bubblewrap printed when it gave up.
-pub fn diagnose(stderr: &str) -> Error {
-    let said = |words: &[&str]| words.iter().any(|words| stderr.contains(words));
-    if said(&["RTM_NEWADDR", "uid map: Permission denied"]) {
-        Error::new("this system blocks unprivileged user namespaces (AppArmor)")
-            .fix("give bubblewrap an AppArmor profile that allows `userns`; docs/reference/security.md has the two commands")
-    } else if said(&[
-        "No permissions to create",
-        "Creating new namespace failed",
-        "max_user_namespaces",
-    ]) {
-        Error::new("this system does not let you make user namespaces")
-            .fix("raise the sysctl user.max_user_namespaces, set kernel.unprivileged_userns_clone=1, or let the surrounding container make them")
-    } else if said(&["Unknown option"]) {
-        Error::new(format!("bubblewrap is too old: {stderr}"))
-            .fix("install bubblewrap 0.5 or later")
-    } else {
-        Error::new(format!("bubblewrap failed: {stderr}"))
-            .fix("check that `bwrap --unshare-all --ro-bind / / true` works")
+/// Why bubblewrap gave up. Its exit status is always 1, so only its stderr tells.
+pub enum Fault {
+    /// A setuid bubblewrap refuses to give capabilities.
+    NoCapabilities,
+    AppArmor,
+    NoUserNamespaces,
+    TooOld,
+    Other,
+}
+
+impl Fault {
+    pub fn of(stderr: &str) -> Self {
+        let signs = [
+            ("--cap-add", Self::NoCapabilities),
+            ("RTM_NEWADDR", Self::AppArmor),
+            ("uid map: Permission denied", Self::AppArmor),
+            ("No permissions to create", Self::NoUserNamespaces),
+            ("Creating new namespace failed", Self::NoUserNamespaces),
+            ("max_user_namespaces", Self::NoUserNamespaces),
+            ("Unknown option", Self::TooOld),
+        ];
+        signs.into_iter().find(|(sign, _)| stderr.contains(sign)).map_or(Self::Other, |it| it.1)
+    }
+
+    pub fn to_error(&self, stderr: &str) -> Error {
+        match self {
+            Self::AppArmor => Error::new("this system blocks unprivileged user namespaces (AppArmor)")
+                .fix("give bubblewrap an AppArmor profile that allows `userns`; docs/reference/security.md has the two commands"),
+            Self::NoUserNamespaces => Error::new("this system does not let you make user namespaces")
+                .fix("raise the sysctl user.max_user_namespaces, set kernel.unprivileged_userns_clone=1, or let the surrounding container make them"),
+            Self::TooOld => Error::new(format!("bubblewrap is too old: {stderr}"))
+                .fix("install bubblewrap 0.5 or later"),
+            Self::NoCapabilities | Self::Other => Error::new(format!("bubblewrap failed: {stderr}"))
+                .fix("check that `bwrap --unshare-all --ro-bind / / true` works"),
+        }
     }
 }
 

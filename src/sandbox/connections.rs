@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
@@ -17,7 +17,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::running::MAX_HEADER_BYTES;
+use super::MAX_MESSAGE_BYTES;
 use crate::base::box_layout::PROXY_PORT;
 use crate::base::host::kernel::allow_many_descriptors;
 use crate::guest::descriptors;
@@ -44,7 +44,7 @@ pub fn carry(
     let (link, driver) = Link::new(transport, Side::Client, move |mut stream| {
         let accept = accept.clone();
         spawn_local(async move {
-            if let Ok(Connection { port }) = link::receive(&mut stream, MAX_HEADER_BYTES).await {
+            if let Ok(Connection { port }) = link::receive(&mut stream, MAX_MESSAGE_BYTES).await {
                 accept(port, Either::Left(stream));
             }
         });
@@ -59,8 +59,7 @@ pub fn carry(
 }
 
 pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListener> {
-    let [listener] =
-        link.async_io(Interest::READABLE, || descriptors::receive(link, &mut [0])).await?;
+    let [listener] = descriptors::receive_async(link).await?;
     // Where BBR is the default, it would set a timer for each packet on the box's own loopback.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");

@@ -68,9 +68,10 @@ const HINTS: [(&[&str], &str); 9] = [
 const NOT_FOUND: &str = "the box has the system's programs and the toolchains on your PATH; put the program's folder on PATH, or in workspace.companions. A container has only its image's; add the program in .boxgate/Dockerfile";
 
 pub fn for_failure(exit_code: i32, output: &str) -> Option<&'static str> {
-    let by_words = HINTS
-        .iter()
-        .find(|(words, _)| words.iter().any(|words| output.contains(words)))
-        .map(|(_, hint)| *hint);
-    by_words.filter(|_| exit_code != 0).or((exit_code == 127).then_some(NOT_FOUND))
+    let matching = HINTS.iter().find(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
+    match (exit_code, matching) {
+        (0, _) => None,
+        (_, Some((_, hint))) => Some(*hint),
+        (_, None) => (exit_code == 127).then_some(NOT_FOUND),
+    }
 }

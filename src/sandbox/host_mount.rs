@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::io::Interest;
 use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::timeout;
 
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
+use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::text;
 use crate::guest::descriptors;
 use crate::workspace::ViewKind;
@@ -56,33 +56,30 @@ impl HostMount {
     /// Also returns the FUSE device. Whatever touches the mount waits until that is served.
     pub async fn new(fusermount: &Path) -> Result<(Self, OwnedFd)> {
         let mount = Self::start(fusermount).context("cannot prepare the filtered view's mount")?;
-        let receive = || descriptors::receive(&mount.socket, &mut [0]);
-        match timeout(TIMEOUT, mount.socket.async_io(Interest::READABLE, receive)).await {
+        match timeout(TIMEOUT, descriptors::receive_async(&mount.socket)).await {
             Ok(Ok([device])) => Ok((mount, device)),
             _ => Err(refusal(&mount.finish().await)),
         }
     }
 
     fn start(fusermount: &Path) -> io::Result<Self> {
-        let (socket, scripts) = UnixStream::pair()?;
-        let scripts = scripts.into_std()?;
-        scripts.set_nonblocking(false)?;
+        let (socket, stdin) = process::socket_for_stdin()?;
         let path = make_mount_point()?;
-
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", SCRIPT, "sh"]).args([fusermount, &path]).env_clear().current_dir("/");
-        command.stdin(OwnedFd::from(scripts)).stdout(Stdio::null()).stderr(Stdio::piped());
-        // In a group of its own, it outlives a SIGKILL of ours.
-        command.process_group(0);
+        // The script has to outlive a SIGKILL of boxgate's process group, or the mount would stay.
+        let options =
+            Options { has_own_group: true, lifetime: Lifetime::Detached, ..Options::default() };
+        let mut command = process::command("/bin/sh", options);
+        command.args(["-c", SCRIPT, "sh"]).args([fusermount, &path]);
+        command.stdin(stdin).stderr(Stdio::piped());
         let script = command.spawn().inspect_err(|_| _ = std::fs::remove_dir(&path))?;
         Ok(Self { path, script, socket })
     }
 
     /// A box that has bound the view keeps it.
     pub async fn detach(self) {
-        let complaint = self.finish().await;
-        if !complaint.is_empty() {
-            tracing::warn!("while detaching the filtered view from the host: {complaint}");
+        let stderr = self.finish().await;
+        if !stderr.is_empty() {
+            tracing::warn!("while detaching the filtered view from the host: {stderr}");
         }
     }
 
@@ -100,21 +97,16 @@ impl HostMount {
 /// folders will not do: they are removed recursively, which through a mount would empty the project.
 fn make_mount_point() -> io::Result<PathBuf> {
     let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-    let make = |parent: &Path| {
-        let private = Permissions::from_mode(0o700);
-        let made = tempfile::Builder::new()
-            .prefix("boxgate-view-")
-            .permissions(private)
-            .tempdir_in(parent);
-        made.map(tempfile::TempDir::keep)
-    };
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("boxgate-view-").permissions(Permissions::from_mode(0o700));
+    let make = |parent: &Path| builder.tempdir_in(parent).map(tempfile::TempDir::keep);
     let in_runtime = runtime.filter(|it| it.is_absolute()).and_then(|it| make(&it).ok());
     in_runtime.map_or_else(|| make(Path::new("/tmp")), Ok)
 }
 
-fn refusal(complaint: &str) -> Error {
+fn refusal(stderr: &str) -> Error {
     ViewKind::refusal(
-        format_args!("this system lets neither a box nor {PROGRAM} mount it: {complaint}"),
+        format_args!("this system lets neither a box nor {PROGRAM} mount it: {stderr}"),
         "give bubblewrap an AppArmor profile as docs/reference/security.md shows",
     )
 }

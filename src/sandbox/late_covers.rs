@@ -5,9 +5,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+
+use tokio::process::Command;
 
 use crate::base::host::files::file_holding;
+use crate::base::host::process::{self, Lifetime, Options};
 use crate::guest::EXECUTABLE;
 use crate::guest::messages::{COVER, Cover};
 
@@ -38,7 +41,7 @@ impl Namespaces {
         let (mut command, _program) = guest_on_host(COVER)?;
         command.args(self.0.iter().map(path_of));
         command.stdin(file_holding(&serde_json::to_vec(&covers)?)?);
-        let output = command.output()?;
+        let output = command.stderr(Stdio::piped()).as_std_mut().output()?;
         let failure = || io::Error::other(String::from_utf8_lossy(&output.stderr));
         output.status.success().then_some(()).ok_or_else(failure)
     }
@@ -47,8 +50,9 @@ impl Namespaces {
 /// The file must stay open until the command has started.
 pub(super) fn guest_on_host(mode: &str) -> io::Result<(Command, File)> {
     let program = file_holding(EXECUTABLE)?;
-    let mut command = Command::new(path_of(&program));
-    command.arg(mode).env_clear().current_dir("/").stdout(Stdio::null());
+    let options = Options { lifetime: Lifetime::Detached, ..Options::default() };
+    let mut command = process::command(path_of(&program), options);
+    command.arg(mode);
     Ok((command, program))
 }
 

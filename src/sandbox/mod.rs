@@ -12,11 +12,13 @@ pub mod images;
 mod late_covers;
 pub mod leftovers;
 mod limits;
+mod native;
 mod plan;
 mod relocation;
 mod runner;
 mod running;
 mod seatbelt;
+mod stderr;
 
 pub use backend::{Backend, CANDIDATES, Chooser, Chosen, Scrutiny, boundary};
 pub use bubblewrap::GUEST;
@@ -34,3 +36,6 @@ pub use {
     connections::carry,
     limits::{Limits, WantedLimits},
 };
+
+/// The limit on a control message from the guest, which the host does not trust.
+const MAX_MESSAGE_BYTES: usize = 16 << 10;

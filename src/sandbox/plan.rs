@@ -68,18 +68,19 @@ impl Plan {
 
     /// Makes the trail's spelling work in the box. Its end is not mounted by this.
     pub fn pave(&mut self, trail: &Trail) {
-        trail.links.iter().for_each(|(link, target)| self.add(link, Mount::Link(target.clone())));
-        trail.detours.iter().for_each(|detour| self.add(detour, Mount::Directory));
+        for (link, target) in &trail.links {
+            self.add(link, Mount::Link(target.clone()));
+        }
+        for detour in &trail.detours {
+            self.add(detour, Mount::Directory);
+        }
     }
 
     /// Has the guest check that it got this very directory: another box may be swapping links in.
     pub fn verify(&mut self, path: &Path) -> std::io::Result<()> {
         let metadata = std::fs::File::from(open_without_links(path)?).metadata()?;
-        self.setup.identities.push(Identity {
-            path: path.into(),
-            device: metadata.dev(),
-            inode: metadata.ino(),
-        });
+        let (device, inode) = (metadata.dev(), metadata.ino());
+        self.setup.identities.push(Identity { path: path.into(), device, inode });
         Ok(())
     }
 

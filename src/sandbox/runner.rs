@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::bytes::{Buf, Bytes};
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::hints;
 use super::limits::{LimitHits, Limits};
 use super::relocation::Relocation;
+use crate::base::text;
 use crate::guest::link::{self, Link, MAX_STREAMS};
 use crate::guest::messages::{Channel, Exit, Request, RunFrame, RunSpec, Streams, WindowSize};
 use crate::workspace::Breakdown;
@@ -182,7 +183,7 @@ impl Runner {
             let mut outcome = progress.finish(&command.argv, &runner.limits, limit_hits);
             if let Some(cause) = runner.view_breakdown.get() {
                 outcome.exit_code = None;
-                outcome.error = Some(crate::base::text::one_line(&cause.what));
+                outcome.error = Some(text::one_line(&cause.what));
                 outcome.hint.clone_from(&cause.fix);
             }
             yield Event::Done(outcome);
@@ -194,7 +195,7 @@ impl Runner {
     pub async fn connect(&self, port: u16, client: &mut tokio::net::TcpStream) -> bool {
         let _permit = self.stream_slots.acquire().await;
         let Ok(mut server) = self.link.open(&Request::Connect(port)).await else { return false };
-        let is_accepted = tokio::io::AsyncReadExt::read_u8(&mut server).await.is_ok();
+        let is_accepted = server.read_u8().await.is_ok();
         if is_accepted {
             _ = tokio::io::copy_bidirectional(client, &mut server).await;
         }
@@ -221,7 +222,7 @@ impl Runner {
         };
         // The guest ends the stream once it has acted.
         if let Ok(mut stream) = self.link.open(&request).await {
-            _ = tokio::io::AsyncReadExt::read_u8(&mut stream).await;
+            _ = stream.read_u8().await;
         }
     }
 }
@@ -293,8 +294,7 @@ impl Progress {
             Some(Exit::NotStarted { why, .. }) => {
                 let program =
                     argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
-                outcome.error =
-                    Some(crate::base::text::one_line(&format!("cannot run {program}: {why}")));
+                outcome.error = Some(text::one_line(&format!("cannot run {program}: {why}")));
             }
             Some(Exit::Signalled(signal)) => outcome.signal = Some(signal),
             None if !outcome.timed_out => {
@@ -302,12 +302,11 @@ impl Progress {
             }
             _ => {}
         }
-        outcome.hint = outcome
-            .exit_code
-            .and_then(|code| hints::for_failure(code, &String::from_utf8_lossy(&tail)))
-            .map(str::to_owned);
+        let tail = String::from_utf8_lossy(&tail);
+        let hint = outcome.exit_code.and_then(|code| hints::for_failure(code, &tail));
+        outcome.hint = hint.map(str::to_owned);
         if outcome.exit_code != Some(0) {
-            outcome.hint = limits.blame(before, &String::from_utf8_lossy(&tail)).or(outcome.hint);
+            outcome.hint = limits.blame(before, &tail).or(outcome.hint);
         }
         outcome
     }

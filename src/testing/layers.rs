@@ -50,7 +50,17 @@ fn violations(file: &str, source: &str) -> Vec<String> {
         let named = NOT_IN_THE_RELAY.iter().filter(|name| code.contains(*name));
         found.extend(named.map(|name| format!("{file} uses {name}")));
     }
+    if file != "base/host/process.rs" && !file.contains("tests") && creates_process(&code) {
+        found.push(format!("{file} creates a process without `base::host::process`"));
+    }
     found
+}
+
+/// A file may name the type `process::Command`, but not construct it or rename it.
+fn creates_process(code: &str) -> bool {
+    let has = |pattern| Regex::new(pattern).unwrap().is_match(code);
+    has(r"\bprocess::(\{[^}]*)?(\bCommand\b|\*)") && has(r"\bCommand(::new\b| as )")
+        || has(r"\blibc::(v?fork|exec[lv]|posix_spawn|system|popen)")
 }
 
 #[test]
@@ -86,6 +96,12 @@ fn each_way_to_import_against_the_layers_is_found() {
         ("acp/server/a.rs", "tokio::spawn(work);", true),
         ("acp/relay/a.rs", "tokio::spawn(work);", false),
         ("helpers/mod.rs", "", false),
+        ("gate/a.rs", "std::process::Command::new(program)", false),
+        ("gate/a.rs", "use tokio::process::{Child, Command}; Command::new(program)", false),
+        ("gate/a.rs", "use tokio::process::Command as Run;", false),
+        ("gate/a.rs", "libc::fork()", false),
+        ("gate/tests.rs", "std::process::Command::new(program)", true),
+        ("launch/a.rs", "use crate::sandbox::Command; Command::new(argv)", true),
     ] {
         assert_eq!(violations(file, source).is_empty(), is_allowed, "{file}: {source}");
     }

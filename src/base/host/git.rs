@@ -3,17 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::process::Command;
 
 use super::Programs;
 use super::files::{file_holding, open_regular_without_links, open_without_links};
+use super::process::{self, Options};
 
 /// A box can leave a FIFO where git expects a file.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -97,9 +97,8 @@ impl Git {
     /// Gives `key` exactly these values, in a file that no box can reach.
     pub fn set_config(&self, file: &Path, key: &str, values: &[&str]) -> io::Result<()> {
         let run = |arguments: &[&str]| {
-            output(
-                self.command(Path::new("/"))?.args(["config", "--file"]).arg(file).args(arguments),
-            )
+            let mut command = self.command(Path::new("/"))?;
+            output(command.args(["config", "--file"]).arg(file).args(arguments))
         };
         let Some((first, rest)) = values.split_first() else {
             return run(&["--unset-all", "--", key]).map(drop);
@@ -164,17 +163,17 @@ impl Git {
     /// Those of `paths`, which are absolute, that git ignores. None if git cannot say.
     pub fn ignored(&self, work_tree: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
         let ask = || {
-            let near = paths.iter().flat_map(|path| path.strip_prefix(work_tree));
+            let relative = paths.iter().flat_map(|path| path.strip_prefix(work_tree));
             // Without `./`, git would take a colon at the start of a name for pathspec magic.
-            let list = near.flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"]);
+            let list = relative.flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"]);
             let mut command = self.in_repository(work_tree)?;
             command.stdin(file_holding(&list.collect::<Vec<_>>().concat())?);
             output(command.args(["check-ignore", "-z", "--stdin"]))
         };
-        let near = |name: &[u8]| {
+        let absolute = |name: &[u8]| {
             work_tree.join(OsStr::from_bytes(name.strip_prefix(b"./").unwrap_or(name)))
         };
-        records(&ask().unwrap_or_default()).map(near).collect()
+        records(&ask().unwrap_or_default()).map(absolute).collect()
     }
 
     /// By the index or the last commit.
@@ -240,16 +239,9 @@ impl Git {
         let commits =
             output(self.in_repository(work_tree)?.args(["rev-list", "--all", "--reflog"]))?;
         let mut command = self.in_repository(work_tree)?;
-        command.args([
-            "diff-tree",
-            "--stdin",
-            "-r",
-            "-c",
-            "--root",
-            "--no-renames",
-            "--no-commit-id",
-        ]);
-        let listed = output(command.args(["--name-only", "-z"]).stdin(file_holding(&commits)?))?;
+        command.args(["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames"]);
+        command.args(["--no-commit-id", "--name-only", "-z"]);
+        let listed = output(command.stdin(file_holding(&commits)?))?;
         Ok(records(&listed).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
@@ -261,25 +253,19 @@ impl Git {
 
     fn in_repository(&self, work_tree: &Path) -> io::Result<Command> {
         let mut command = self.command(work_tree)?;
-        command.args([
-            "--git-dir=.git",
-            "--work-tree=.",
-            "-c",
-            "core.fsmonitor=",
-            "-c",
-            "core.hooksPath=/dev/null",
-        ]);
+        command.args(["--git-dir=.git", "--work-tree=."]);
+        command.args(["-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"]);
         command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
         Ok(command)
     }
 
     fn command(&self, directory: &Path) -> io::Result<Command> {
-        let mut command = Command::new(self.program.as_ref().ok_or(io::ErrorKind::NotFound)?);
-        command.arg("--no-pager").current_dir(directory).env_clear().env("HOME", &self.home);
+        let program = self.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let mut command = process::command(program, Options::default());
+        command.arg("--no-pager").current_dir(directory).env("HOME", &self.home);
         // A partial clone would otherwise fetch a missing object, by a command of its choosing.
         command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
         command.env("PATH", "/usr/bin:/bin").env("GIT_OPTIONAL_LOCKS", "0");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         Ok(command)
     }
 }
@@ -310,28 +296,5 @@ fn config_entry(record: &[u8]) -> (String, String) {
 }
 
 fn output(command: &mut Command) -> io::Result<Vec<u8>> {
-    let mut child = command.spawn()?;
-    let read = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe.into()).and_then(read_patiently);
-    if read.is_err() {
-        child.kill()?;
-    }
-    if child.wait()?.success() { read } else { read.and(Err(io::Error::other("git refused it"))) }
-}
-
-fn read_patiently(mut pipe: std::process::ChildStdout) -> io::Result<Vec<u8>> {
-    let (deadline, mut all, mut buffer) = (Instant::now() + TIMEOUT, Vec::new(), [0; 16 << 10]);
-    loop {
-        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
-            .map_err(io::Error::other)?;
-        if rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&left))
-        })? == 0
-        {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
-        match pipe.read(&mut buffer)? {
-            0 => return Ok(all),
-            read => all.extend_from_slice(&buffer[..read]),
-        }
-    }
+    process::stdout_within(command, TIMEOUT)?.ok_or_else(|| io::Error::other("git refused it"))
 }

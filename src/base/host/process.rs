@@ -1,20 +1,130 @@
-//! Starts a program that the user's settings name, where no box can have a hand in what it runs.
+//! The only place that creates a process on the host. A test in `testing/layers.rs` enforces that.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 
 use super::{Programs, Trail};
 use crate::base::error::{Context, Error, Result};
 
+/// How a process departs from the defaults of [`command`].
+#[derive(Default)]
+pub struct Options<'a> {
+    /// By default the environment is empty, because boxgate's own holds the user's keys.
+    pub inherits_environment: bool,
+    /// By default the process starts in `/`, because programs obey files that a box can write.
+    pub inherits_directory: bool,
+    /// By default the process is in boxgate's process group, so Ctrl-C reaches it too.
+    pub has_own_group: bool,
+    pub lifetime: Lifetime,
+    /// Descriptors to inherit under their present numbers. boxgate opens its own as close-on-exec.
+    pub descriptors: &'a [OwnedFd],
+    /// The membership files of cgroups to join before `exec`.
+    pub cgroups: &'a [File],
+}
+
+#[derive(Default, PartialEq)]
+pub enum Lifetime {
+    /// The process is killed when its `Child` is dropped.
+    #[default]
+    Handle,
+    /// Like `Handle`, and Linux also kills the process if boxgate dies.
+    HandleAndParent,
+    /// The process runs until it exits by itself.
+    Detached,
+}
+
+/// A command whose standard streams are all `/dev/null` until the caller sets them. The files in
+/// `options` must stay open until it is spawned. Nothing bounds its time or its output: a caller
+/// that needs a limit uses [`stdout_within`] or a timeout of its own.
+pub fn command(program: impl AsRef<OsStr>, options: Options) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.kill_on_drop(options.lifetime != Lifetime::Detached);
+    if !options.inherits_environment {
+        command.env_clear();
+    }
+    if !options.inherits_directory {
+        command.current_dir("/");
+    }
+    if options.has_own_group {
+        command.process_group(0);
+    }
+    if options.lifetime == Lifetime::HandleAndParent {
+        super::kernel::end_with_us(&mut command);
+    }
+    let cgroups: Vec<_> = options.cgroups.iter().map(AsRawFd::as_raw_fd).collect();
+    let inherited: Vec<_> = options.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    // Any `pre_exec` makes the standard library fork, which is slower than `posix_spawn`.
+    if !cgroups.is_empty() || !inherited.is_empty() {
+        // SAFETY: between fork and exec the closure only calls write and fcntl, on open descriptors.
+        unsafe {
+            command.pre_exec(move || {
+                for cgroup in &cgroups {
+                    rustix::io::write(BorrowedFd::borrow_raw(*cgroup), b"0")?;
+                }
+                for number in &inherited {
+                    fcntl_setfd(BorrowedFd::borrow_raw(*number), FdFlags::empty())?;
+                }
+                Ok(())
+            });
+        }
+    }
+    command
+}
+
+/// Blocks until the command ends, and returns its stdout, or `None` if it exits with a failure.
+/// Kills it if its stdout is still open after `limit`.
+pub fn stdout_within(command: &mut Command, limit: Duration) -> io::Result<Option<Vec<u8>>> {
+    let mut child = command.stdout(Stdio::piped()).as_std_mut().spawn()?;
+    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe.into());
+    let read = stdout.and_then(|pipe| read_until(pipe, Instant::now() + limit));
+    if read.is_err() {
+        child.kill()?;
+    }
+    let status = child.wait()?;
+    Ok(status.success().then_some(read?))
+}
+
+fn read_until(mut pipe: std::process::ChildStdout, deadline: Instant) -> io::Result<Vec<u8>> {
+    let (mut all, mut buffer) = (Vec::new(), [0; 16 << 10]);
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let left = Timespec::try_from(left).map_err(io::Error::other)?;
+        if retry_on_intr(|| poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&left)))? == 0 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        match pipe.read(&mut buffer)? {
+            0 => return Ok(all),
+            read => all.extend_from_slice(&buffer[..read]),
+        }
+    }
+}
+
+/// A socket for us, and its peer as a child's stdin, which is blocking.
+pub fn socket_for_stdin() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
+}
+
 /// Ends the program's process group when dropped: a launcher such as `npx` has children.
 pub struct Group(Option<Pid>);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        _ = self.0.map(|group| rustix::process::kill_process_group(group, Signal::KILL));
+        if let Some(group) = self.0 {
+            _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
@@ -40,12 +150,17 @@ pub fn spawn(
     let missing = || Error::new(format!("cannot find {program} on the host"));
     let path = programs.path.iter().filter(|folder| programs.is_trusted(folder));
 
-    let mut command = Command::new(found.ok_or_else(missing)?);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
+    let options = Options {
+        inherits_environment: true,
+        has_own_group: true,
+        lifetime: Lifetime::HandleAndParent,
+        ..Options::default()
+    };
+    let mut command = command(found.ok_or_else(missing)?, options);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
     prepare(&mut command);
     command.args(args).current_dir(home).env("PWD", home);
     command.env("PATH", std::env::join_paths(path).unwrap_or_default()).envs(variables.to_vec());
-    super::kernel::end_with_us(&mut command);
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     Ok((child, group))

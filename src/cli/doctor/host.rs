@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::{Check, Verdict};
 use crate::base::config::{BackendSetting, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
+use crate::base::host::process::{self, Options};
 use crate::base::text;
 use crate::launch::App;
 use crate::launch::agents::accounts::Status;
@@ -43,10 +46,8 @@ async fn back_ends(chooser: &Chooser<'_>, workspace: &Path) -> Vec<Check> {
     }
     match chooser.choose(Scrutiny::Trial).await {
         Ok(it) => {
-            checks.push(Check::ok(
-                "Back end",
-                format!("{}, because {}", it.backend.name(), it.why()),
-            ));
+            let reason = format!("{}, because {}", it.backend.name(), it.why());
+            checks.push(Check::ok("Back end", reason));
             checks.push(match it.backend.view(chooser.settings.view, Some(workspace)) {
                 Ok(view) => Check::ok("View", view.name()),
                 Err(error) => Check::problem("View", Verdict::Failed, error),
@@ -72,24 +73,19 @@ async fn node(app: &App, programs: &Programs) -> Check {
         let node = found.filter(|node| programs.is_trusted(node));
         let node = node
             .ok_or_else(|| lacking("there is no `node` on PATH or in a version manager".into()))?;
-        let mut command = tokio::process::Command::new(&node);
-        // A version manager's shim would obey a file in the project.
-        command
-            .arg("--version")
-            .current_dir("/")
-            .stdin(std::process::Stdio::null())
-            .kill_on_drop(true);
-        let output = tokio::time::timeout(Duration::from_secs(30), command.output()).await;
+        // It runs in `/`, because a version manager's shim would obey a file in the project.
+        let options = Options { inherits_environment: true, ..Options::default() };
+        let mut command = process::command(&node, options);
+        let output = timeout(Duration::from_secs(30), command.arg("--version").output()).await;
         let printed = output.ok().and_then(Result::ok).map(|it| it.stdout).unwrap_or_default();
         let version = String::from_utf8_lossy(&printed).trim().to_owned();
         let major =
             version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
+        let path = text::path(&node);
         match major {
-            Some(OLDEST_NODE..) => Ok(format!("{version} at {}", text::path(&node))),
-            Some(_) => {
-                Err(lacking(format!("{} is {version}, which is too old", text::path(&node))))
-            }
-            None => Err(lacking(format!("{} does not run", text::path(&node)))),
+            Some(OLDEST_NODE..) => Ok(format!("{version} at {path}")),
+            Some(_) => Err(lacking(format!("{path} is {version}, which is too old"))),
+            None => Err(lacking(format!("{path} does not run"))),
         }
     };
     outcome("Node", version.await)

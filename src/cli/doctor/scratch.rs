@@ -11,6 +11,7 @@ use tokio::process::Command;
 use crate::base::config::{BackendSetting, Directories};
 use crate::base::error::{Context, Result};
 use crate::base::host::files::create_private_directory;
+use crate::base::host::process::{self, Options};
 use crate::launch::App;
 use crate::sandbox::engine::{Engine, Kind};
 use crate::sandbox::leftovers::workspace_key;
@@ -70,33 +71,27 @@ impl Scratch {
     }
 
     pub fn boxgate(&self, subcommand: &str) -> Result<Command> {
-        let mut command =
-            Command::new(std::env::current_exe().context("cannot find boxgate's own path")?);
-        command.arg(subcommand).current_dir(&self.project).kill_on_drop(true);
+        let program = std::env::current_exe().context("cannot find boxgate's own path")?;
+        let options = Options { inherits_environment: true, ..Options::default() };
+        let mut command = process::command(program, options);
+        command.arg(subcommand).current_dir(&self.project);
         if matches!(subcommand, "run" | "acp") {
             command.args(["--policy", "ask"]);
             command.args(self.backend.iter().flat_map(|backend| ["--backend", backend.name()]));
         }
-        for (name, folder) in
-            [("XDG_DATA_HOME", "data"), ("XDG_STATE_HOME", "state"), ("XDG_CACHE_HOME", "cache")]
-        {
-            command.env(name, self.root.join(folder));
-        }
-        command
-            .env("BOXGATE_DOCTORS_PASSWORD", &self.secret)
-            .env("ANTHROPIC_API_KEY", format!("key-{}", self.secret));
+        command.env("XDG_DATA_HOME", self.root.join("data"));
+        command.env("XDG_STATE_HOME", self.root.join("state"));
+        command.env("XDG_CACHE_HOME", self.root.join("cache"));
+        command.env("BOXGATE_DOCTORS_PASSWORD", &self.secret);
+        command.env("ANTHROPIC_API_KEY", format!("key-{}", self.secret));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
 
     pub async fn output(&self, arguments: &[&str]) -> Result<Output> {
         let mut command = self.boxgate(arguments[0])?;
-        command
-            .args(&arguments[1..])
-            .stdin(Stdio::null())
-            .output()
-            .await
-            .context("cannot run boxgate")
+        command.args(&arguments[1..]).stdin(Stdio::null());
+        command.output().await.context("cannot run boxgate")
     }
 
     /// An engine keeps the container that was killed, and a cache volume for each project.
@@ -138,10 +133,12 @@ fn fill(project: &Path, outside: &Path, secret: &str) -> std::io::Result<()> {
         (".git/HEAD", "ref: refs/heads/main\n"),
         (".git/config", &config),
     ];
-    files.iter().try_for_each(|(path, contents)| write(&project.join(path), contents))?;
-    ["objects", "refs", "hooks"]
-        .iter()
-        .try_for_each(|it| fs::create_dir(project.join(".git").join(it)))?;
+    for (path, contents) in files {
+        write(&project.join(path), contents)?;
+    }
+    for folder in ["objects", "refs", "hooks"] {
+        fs::create_dir(project.join(".git").join(folder))?;
+    }
     fs::hard_link(project.join(".env"), project.join("hard-link"))?;
     symlink(".env", project.join("soft-link"))?;
     write(&outside.join("diary"), secret)

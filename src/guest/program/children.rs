@@ -4,15 +4,17 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::rc::Rc;
 
 use rustix::process::{Pid, WaitOptions};
+use rustix::stdio::{dup2_stdin, dup2_stdout};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::messages::{Exit, Setup};
+use crate::messages::{Exit, Setup, SetupError};
 
 type Waiting = Rc<RefCell<HashMap<Pid, oneshot::Sender<Exit>>>>;
 
@@ -38,11 +40,8 @@ impl Children {
         });
         // bubblewrap left us in a directory that the covers may since have buried.
         std::env::set_current_dir("/")?;
-        Ok(Self {
-            environment: setup.environment.clone(),
-            directory: setup.directory.clone(),
-            waiting,
-        })
+        let (environment, directory) = (setup.environment.clone(), setup.directory.clone());
+        Ok(Self { environment, directory, waiting })
     }
 
     pub fn command(&self, argv: &[OsString]) -> io::Result<Command> {
@@ -60,18 +59,29 @@ impl Children {
         Ok(Child { pid, exit })
     }
 
-    pub fn spawn_agent(&self, argv: &[OsString]) -> io::Result<Child> {
+    pub fn spawn_agent(&self, argv: &[OsString]) -> Result<Child, SetupError> {
         let mut command = self.command(argv)?;
         command.process_group(0);
         let agent = self.spawn(command).map_err(|error| {
-            io::Error::other(format!("cannot run {} in the box: {error}", argv[0].display()))
+            SetupError::AgentNotStarted(format!(
+                "cannot run {} in the box: {error}",
+                argv[0].display()
+            ))
         })?;
         // The agent alone holds the wire now, so the host notices when it lets go.
-        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-        rustix::stdio::dup2_stdin(&null)?;
-        rustix::stdio::dup2_stdout(&null)?;
+        close_stdio()?;
         Ok(agent)
     }
+}
+
+pub fn replace_stdio(input: impl AsFd, output: impl AsFd) -> io::Result<()> {
+    Ok(dup2_stdin(input).and_then(|()| dup2_stdout(output))?)
+}
+
+/// Points stdin and stdout at `/dev/null`.
+pub fn close_stdio() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    replace_stdio(&null, &null)
 }
 
 fn reap(waiting: &Waiting) {

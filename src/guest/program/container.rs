@@ -1,15 +1,15 @@
 //! Process 1 of a container. It has no privileges from the start, so it only checks the mounts.
 
 use std::cell::Cell;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
 
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
+use rustix::stdio::{stdin, stdout};
 use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -17,12 +17,12 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use tokio_util::either::Either;
 
-use crate::children::Children;
+use crate::children::{Children, close_stdio, replace_stdio};
 use crate::container_messages::{CACHE_VOLUME, ContainerReport, StartRequest, Token, boot_id};
 use crate::link::{self, Link, Side, Stream};
-use crate::messages::{Channel, Exit, SetupOutcome};
+use crate::messages::{Channel, Exit, SetupError, SetupOutcome};
 use crate::runs::Runs;
-use crate::{control_socket, mount_check, ports, seccomp, view};
+use crate::{control_socket, descriptors, mount_check, ports, seccomp, view};
 
 const BUFFER: usize = 128 << 10;
 
@@ -38,22 +38,19 @@ pub struct Agent {
 pub async fn serve() -> io::Result<i32> {
     let (from_host, to_host) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
     let mut transport = tokio::io::join(receiver(from_host)?, sender(to_host)?);
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    replace_stdio(&null, &null)?;
+    close_stdio()?;
 
     let (control_socket, token) = control_socket::connect().ok().unzip();
     link::send(&mut transport, &report(token)).await?;
     let mut request: StartRequest = link::receive(&mut transport, link::MAX_FRAME).await?;
     let (control_socket, pipes) = match control_socket.filter(|_| request.uses_control_socket) {
-        Some(control_socket) => {
-            Some(receive_over_control_socket(control_socket, &request).await?).unzip()
-        }
+        Some(socket) => Some(receive_over_control_socket(socket, &request).await?).unzip(),
         None => (None, None),
     };
     let (listeners, children, agent) = match start(&mut request, pipes) {
         Ok(started) => started,
         Err(error) => {
-            link::send(&mut transport, &SetupOutcome::Failed(error.to_string())).await?;
+            link::send(&mut transport, &SetupOutcome::Failed(error)).await?;
             return Ok(1);
         }
     };
@@ -76,17 +73,17 @@ pub async fn serve() -> io::Result<i32> {
 
 /// Returns the link and the agent's pipes, which the host sends once the view is mounted.
 async fn receive_over_control_socket(
-    control_socket: std::os::unix::net::UnixStream,
+    socket: std::os::unix::net::UnixStream,
     request: &StartRequest,
 ) -> io::Result<(UnixStream, [OwnedFd; 2])> {
-    control_socket.set_nonblocking(true)?;
-    let mut control_socket = UnixStream::from_std(control_socket)?;
+    socket.set_nonblocking(true)?;
+    let mut socket = UnixStream::from_std(socket)?;
     if !request.setup.filtered.is_empty() {
-        let [server] = control_socket::descriptors_from(&control_socket).await?;
-        link::send(&mut control_socket, &view::start_replay_thread(server.into())?).await?;
+        let [server] = descriptors::receive_async(&socket).await?;
+        link::send(&mut socket, &view::start_replay_thread(server.into())?).await?;
     }
-    let pipes = control_socket::descriptors_from(&control_socket).await?;
-    Ok((control_socket, pipes))
+    let pipes = descriptors::receive_async(&socket).await?;
+    Ok((socket, pipes))
 }
 
 pub fn open_cache() -> io::Result<()> {
@@ -120,10 +117,10 @@ fn count(files: [&str; 2], event: &str) -> u64 {
 fn start(
     request: &mut StartRequest,
     pipes: Option<[OwnedFd; 2]>,
-) -> io::Result<(Vec<ports::Listener>, Children, Agent)> {
+) -> Result<(Vec<ports::Listener>, Children, Agent), SetupError> {
     mount_check::check(request)?;
     let setup = &mut request.setup;
-    let listeners = crate::furnish(setup)?;
+    let listeners = crate::setup::apply(setup)?;
     // On top of the engine's own, which leaves some of these calls open.
     seccompiler::apply_filter_all_threads(&seccomp::program().map_err(io::Error::other)?)
         .map_err(io::Error::other)?;
@@ -179,10 +176,6 @@ impl Agent {
         }
         stream.shutdown().await
     }
-}
-
-fn replace_stdio(input: impl AsFd, output: impl AsFd) -> io::Result<()> {
-    Ok(dup2_stdin(input).and_then(|()| dup2_stdout(output))?)
 }
 
 /// Podman's are sockets, which read and write as pipes do.

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -17,12 +16,6 @@ pub fn connect() -> io::Result<(UnixStream, Token)> {
     let [user, processes, mounts] = ["user", "pid", "mnt"].map(own_namespace);
     descriptors::send(&socket, &token, &[user?, processes?, mounts?])?;
     Ok((socket, token))
-}
-
-pub async fn descriptors_from<const N: usize>(
-    host: &tokio::net::UnixStream,
-) -> io::Result<[OwnedFd; N]> {
-    host.async_io(tokio::io::Interest::READABLE, || descriptors::receive(host, &mut [0])).await
 }
 
 pub fn own_namespace(kind: &str) -> io::Result<File> {

@@ -14,7 +14,7 @@ use std::{fs, io};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 
-use crate::messages::{Cover, Covers, DECOY_WORKSHOP, Decoy, IGNORES_CASE, Identity};
+use crate::messages::{Cover, Covers, DECOY_WORKSHOP, Decoy, Identity, SetupError};
 
 /// `mount_setattr` came with Linux 5.12.
 pub fn are_possible() -> bool {
@@ -23,7 +23,7 @@ pub fn are_possible() -> bool {
         .is_ok()
 }
 
-pub fn verify(expected: &Identity) -> io::Result<()> {
+pub fn verify(expected: &Identity) -> Result<(), SetupError> {
     let path = Path::new(&expected.path);
     let found = open(path)
         .and_then(|opened| fs::File::from(opened).metadata())
@@ -31,10 +31,10 @@ pub fn verify(expected: &Identity) -> io::Result<()> {
     if (found.dev(), found.ino()) == (expected.device, expected.inode) {
         return check_case_sensitivity(path);
     }
-    Err(io::Error::other(format!("{} was replaced while the box started", path.display())))
+    Err(SetupError::Other(format!("{} was replaced while the box started", path.display())))
 }
 
-pub fn apply(trees: &[Covers]) -> io::Result<()> {
+pub fn apply(trees: &[Covers]) -> Result<(), SetupError> {
     if trees.is_empty() {
         return Ok(());
     }
@@ -44,16 +44,13 @@ pub fn apply(trees: &[Covers]) -> io::Result<()> {
         pin(tree, &mut staging).map_err(|error| cover_error(root, error))?;
         for (path, cover) in &tree.covers {
             let path = root.join(path);
-            match staging.make(&path, cover).and_then(|cover| attach(&cover, &path)) {
-                // Removed since the scan, so there is nothing to cover.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => other.map_err(|error| cover_error(&path, error))?,
-            }
+            let attached = staging.make(&path, cover).and_then(|cover| attach(&cover, &path));
+            ignore_missing(attached).map_err(|error| cover_error(&path, error))?;
             check_case_sensitivity(&path)?;
         }
     }
     // The workshop is a writable way to every decoy.
-    Ok(mount::unmount(DECOY_WORKSHOP, UnmountFlags::DETACH)?)
+    Ok(mount::unmount(DECOY_WORKSHOP, UnmountFlags::DETACH).map_err(io::Error::from)?)
 }
 
 /// The kernel refuses to rename what is a mount point anywhere in the namespace, even under
@@ -68,14 +65,18 @@ fn pin(tree: &Covers, staging: &mut DecoyStaging) -> io::Result<()> {
     let directory = staging.directory(&[])?;
     let links = tree.pinned_links.iter().map(|link| (link, &file));
     for (path, pin) in links.chain(tree.pinned_directories.iter().map(|path| (path, &directory))) {
-        match attach(&detached_copy(pin)?, &root.join(path)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            other => other?,
-        }
+        ignore_missing(attach(&detached_copy(pin)?, &root.join(path)))?;
     }
     attach(&unpinned, root)
 }
 
+/// A path that was removed since the survey needs no cover.
+pub fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// A tmpfs that holds the decoys, from which they are bind-mounted.
 #[derive(Default)]
 pub struct DecoyStaging {
     made: usize,
@@ -84,13 +85,8 @@ pub struct DecoyStaging {
 
 impl DecoyStaging {
     pub fn open() -> io::Result<Self> {
-        mount::mount(
-            "tmpfs",
-            DECOY_WORKSHOP,
-            "tmpfs",
-            MountFlags::NOSUID | MountFlags::NODEV,
-            None,
-        )?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV;
+        mount::mount("tmpfs", DECOY_WORKSHOP, "tmpfs", flags, None)?;
         Ok(Self::default())
     }
 
@@ -174,17 +170,10 @@ fn with_access(detached: OwnedFd, access: Access) -> io::Result<OwnedFd> {
     };
     let change = libc::mount_attr { attr_set, attr_clr, propagation: 0, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let (mount, size) = (detached.as_raw_fd(), size_of_val(&change));
     // SAFETY: the descriptor is open, and both pointers outlive the call, which only reads them.
     let status = unsafe {
-        let size = size_of_val(&change);
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            detached.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &change,
-            size,
-        )
+        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &change, size)
     };
     if status == 0 { Ok(detached) } else { Err(io::Error::last_os_error()) }
 }
@@ -194,9 +183,9 @@ fn cover_error(path: &Path, error: io::Error) -> io::Error {
 }
 
 /// Call it once `path` is covered.
-pub fn check_case_sensitivity(path: &Path) -> io::Result<()> {
+pub fn check_case_sensitivity(path: &Path) -> Result<(), SetupError> {
     match has_uncovered_spelling(path) {
-        true => Err(io::Error::other(format!("{} {IGNORES_CASE}", path.display()))),
+        true => Err(SetupError::IgnoresCase(path.display().to_string())),
         false => Ok(()),
     }
 }

@@ -25,20 +25,16 @@ pub fn run(user: &str, mounts: &str) -> io::Result<()> {
         return Err(io::Error::other("this system lets only bubblewrap mount"));
     }
     let mut staging = DecoyStaging::open()?;
-    let bare = wanted
-        .iter()
-        .map(|(path, cover)| (Path::new(path), cover))
-        .filter(|(path, _)| !is_covered(path));
+    let wanted = wanted.iter().map(|(path, cover)| (Path::new(path), cover));
+    let bare = wanted.filter(|(path, _)| !is_covered(path));
     let made: Vec<_> = bare.map(|(path, cover)| (path, staging.make(path, cover))).collect();
     enter_mounts()?;
 
     // One that fails keeps none of the others from being mounted.
     let mut outcome = Ok(());
     for (path, cover) in made {
-        match cover.and_then(|cover| covers::attach(&cover, path)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => outcome = Err(error),
-            _ => {}
-        }
+        let attached = cover.and_then(|cover| covers::attach(&cover, path));
+        outcome = covers::ignore_missing(attached).and(outcome);
     }
     outcome
 }

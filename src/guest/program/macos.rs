@@ -14,7 +14,7 @@ mod link;
 mod messages;
 mod ports;
 mod runs;
-mod service_relay;
+
 mod serving;
 
 use std::io;
@@ -41,7 +41,7 @@ async fn serve(link: i32) -> io::Result<i32> {
     if !cfg!(target_os = "macos") || !is_confined || link <= 2 {
         return Err(io::Error::other("this program runs only under boxgate's Seatbelt profile"));
     }
-    close_all_but(link);
+    close_on_exec_except(link);
     // SAFETY: the host passes the link on this descriptor, and nothing else here claims it.
     let socket = unsafe { std::os::unix::net::UnixStream::from_raw_fd(link) };
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
@@ -56,7 +56,7 @@ async fn serve(link: i32) -> io::Result<i32> {
 }
 
 /// What the editor left open for boxgate must not reach the agent.
-fn close_all_but(link: i32) {
+fn close_on_exec_except(link: i32) {
     for number in (3..4096).filter(|number| *number != link) {
         // SAFETY: it takes no pointer, and fails harmlessly on a number that is not open.
         unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };

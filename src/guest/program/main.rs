@@ -26,109 +26,29 @@ mod runs;
 mod seccomp;
 mod service_relay;
 mod serving;
+mod setup;
 mod view;
 
 use std::io;
-use std::os::fd::FromRawFd;
 
-use messages::{RelayMode, Setup, SetupOutcome};
+use container_messages::{CONTAINER_INIT, MOUNT_FROM_HOST, MOUNT_FROM_SIDECAR, OPEN_CACHE};
+use messages::{BRIDGE, COVER, RelayMode, VIEW_IS_BOUND};
 use serving::exit_after;
-use tokio::io::Interest;
-use tokio::net::UnixStream;
 
 fn main() -> io::Result<()> {
-    match &std::env::args().collect::<Vec<_>>()[..] {
-        [_, mode, port, first_line] if mode == messages::BRIDGE => {
-            return bridge::run(port, first_line);
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [BRIDGE, address, first_line] => bridge::run(address, first_line),
+        [COVER, user, mounts] => late_covers::run(user, mounts),
+        [mode @ (RelayMode::INSIDE | RelayMode::OUTSIDE | RelayMode::REACH), ref ports @ ..] => {
+            exit_after(service_relay::run(mode, ports))
         }
-        [_, mode, user, mounts] if mode == messages::COVER => {
-            return late_covers::run(user, mounts);
-        }
-        [_, mode, ports @ ..]
-            if [RelayMode::INSIDE, RelayMode::OUTSIDE, RelayMode::REACH].contains(&&**mode) =>
-        {
-            return exit_after(service_relay::run(mode, ports));
-        }
-        [_, mode] if mode == container_messages::CONTAINER_INIT => {
-            return exit_after(container::serve());
-        }
-        [_, mode] if mode == container_messages::OPEN_CACHE => return container::open_cache(),
-        [_, mode] if mode == container_messages::MOUNT_FROM_HOST => return mounter::run_on_host(),
-        [_, mode] if mode == container_messages::MOUNT_FROM_SIDECAR => {
-            return mounter::run_in_sidecar();
-        }
-        [_, _, mode] if mode == messages::VIEW_IS_BOUND => {
-            return serve_bound_view(inherited_link()?);
-        }
-        _ => {}
+        [CONTAINER_INIT] => exit_after(container::serve()),
+        [OPEN_CACHE] => container::open_cache(),
+        [MOUNT_FROM_HOST] => mounter::run_on_host(),
+        [MOUNT_FROM_SIDECAR] => mounter::run_in_sidecar(),
+        [link, VIEW_IS_BOUND] => setup::serve_bound_view(setup::inherited_link(link)?),
+        [link, ..] => exit_after(setup::serve(setup::inherited_link(link)?)),
+        [] => Err(io::Error::other("only boxgate starts this program")),
     }
-    exit_after(serve(inherited_link()?))
-}
-
-/// The view knows the thread that echoes by the host's id for it. The host knows that id only for
-/// the main thread, so everything else moves to a second one.
-fn serve_bound_view(link: std::os::unix::net::UnixStream) -> io::Result<()> {
-    let [server] = descriptors::receive(&link, &mut [0])?;
-    privileges::drop_all()?;
-    std::thread::Builder::new().spawn(move || {
-        if let Err(error) = exit_after(serve(link)) {
-            eprintln!("boxgate: {error}");
-        }
-        std::process::exit(1)
-    })?;
-    view::replay_events(&server.into());
-    Ok(())
-}
-
-async fn serve(link: std::os::unix::net::UnixStream) -> io::Result<i32> {
-    let mut socket = UnixStream::from_std(link)?;
-    let setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
-
-    let may_mount = privileges::enter_own_mount_namespace();
-    let lacks_view =
-        !setup.filtered.is_empty() && view::mount(&socket, &setup.filtered).await.is_err();
-    if lacks_view || !may_mount && !setup.trees.is_empty() {
-        link::send(&mut socket, &SetupOutcome::MayNotMount).await?;
-        return Ok(1);
-    }
-    let mut listeners = furnish(&setup);
-    let ceded = listeners.as_mut().ok().and_then(|all| ports::take(all, setup.direct_port?));
-    if let Some(listener) = ceded {
-        link::send(&mut socket, &SetupOutcome::ListenerFollows).await?;
-        socket
-            .async_io(Interest::WRITABLE, || descriptors::send(&socket, &[0], &[&listener]))
-            .await?;
-    }
-    serving::serve(socket, &setup, listeners).await
-}
-
-/// Takes the descriptor that the first argument names, and closes whatever else came from outside.
-fn inherited_link() -> io::Result<std::os::unix::net::UnixStream> {
-    let number = std::env::args()
-        .nth(1)
-        .and_then(|number| number.parse::<u32>().ok())
-        .filter(|number| *number > 2);
-    let number = number.ok_or_else(|| io::Error::other("only boxgate starts this program"))?;
-    for (first, last) in [(3, number - 1), (number + 1, u32::MAX)] {
-        // SAFETY: nothing in this process owns a descriptor yet.
-        if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
-            return Err(io::Error::other("boxgate needs Linux 5.9 or later"));
-        }
-    }
-    // SAFETY: the host passes the link on this descriptor, and nothing else here claims it.
-    let socket = unsafe { std::os::unix::net::UnixStream::from_raw_fd(number.cast_signed()) };
-    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
-    socket.set_nonblocking(true)?;
-    Ok(socket)
-}
-
-fn furnish(setup: &Setup) -> io::Result<Vec<ports::Listener>> {
-    setup.identities.iter().try_for_each(covers::verify)?;
-    covers::apply(&setup.trees)?;
-    let unseeded: Vec<_> = setup.caches.iter().filter(|c| caches::overlay(c).is_err()).collect();
-    let listeners = ports::listen(setup);
-    setup.max_processes.map(privileges::limit_processes).transpose()?;
-    privileges::drop_all()?;
-    serving::prepare_home(setup, unseeded);
-    Ok(listeners)
 }

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::container_messages::{HIDDEN_PINS, StartRequest};
+use crate::messages::SetupError;
 
-pub fn check(request: &StartRequest) -> io::Result<()> {
+pub fn check(request: &StartRequest) -> Result<(), SetupError> {
     let refuse =
-        |path: &Path, why: &str| Err(io::Error::other(format!("{} {why}", path.display())));
+        |path: &Path, why: &str| Err(SetupError::Other(format!("{} {why}", path.display())));
     if rustix::fs::access(&request.home, rustix::fs::Access::EXEC_OK).is_err() {
         let why = "is closed to the box, so this engine does not run it as you; turn off its mapping of users";
         return refuse(request.home.as_ref(), why);

@@ -1,10 +1,11 @@
 //! Listens on the box's loopback, and hands each connection to the host. Also the other way.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
@@ -55,19 +56,15 @@ pub fn forward_to_host(listeners: Vec<Listener>, link: &Link) {
     }
 }
 
-pub async fn forward_from_host(port: u16, mut host: Stream) -> std::io::Result<()> {
-    let mut server = crate::service_relay::dial(port).await?;
+pub async fn forward_from_host(port: u16, mut host: Stream) -> io::Result<()> {
+    let mut server = dial(port).await?;
     tokio::io::AsyncWriteExt::write_u8(&mut host, 0).await?;
     tokio::io::copy_bidirectional(&mut host, &mut server).await.map(drop)
 }
 
 async fn accept(listener: Listener, link: Link, slots: Arc<Semaphore>) {
     loop {
-        let Ok((mut client, _)) = listener.socket.accept().await else {
-            // Out of descriptors; some will come back.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (mut client, _) = retry(async || listener.socket.accept().await).await;
         let Ok(permit) = slots.clone().acquire_owned().await else { return };
         let (link, port) = (link.clone(), listener.port);
         spawn_local(async move {
@@ -76,5 +73,22 @@ async fn accept(listener: Listener, link: Link, slots: Arc<Semaphore>) {
             let mut host = link.open(&Connection { port }).await?;
             tokio::io::copy_bidirectional_with_sizes(&mut client, &mut host, BUFFER, BUFFER).await
         });
+    }
+}
+
+pub async fn dial(port: u16) -> io::Result<TcpStream> {
+    let loopback: [SocketAddr; 2] =
+        [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+    let server = TcpStream::connect(loopback.as_slice()).await?;
+    server.set_nodelay(true).map(|()| server)
+}
+
+/// `accept` fails while the process is out of descriptors, which lasts only until some close.
+pub async fn retry<T>(accept: impl AsyncFn() -> io::Result<T>) -> T {
+    loop {
+        match accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
     }
 }

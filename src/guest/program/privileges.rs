@@ -3,7 +3,9 @@
 use std::io;
 
 use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
+};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
 /// bubblewrap's mount namespace can belong to an outer user namespace; a copy belongs to ours.
@@ -26,18 +28,15 @@ pub fn drop_all() -> io::Result<()> {
     }
     // The kernel empties the ambient set along with the permitted one.
     let none = CapabilitySet::empty();
-    thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?;
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    thread::set_capabilities(None, sets)?;
     thread::set_no_new_privs(true)?;
     // The box's processes share our user. This keeps them from tracing us or taking the link.
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 /// Set in here, the limit counts the box's user namespace alone, and not all of the user's processes.
-pub fn limit_processes(max: u64) -> std::io::Result<()> {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let max = Some(getrlimit(Resource::Nproc).current.map_or(max, |hosts| hosts.min(max)));
+pub fn limit_processes(max: u64) -> io::Result<()> {
+    let max = Some(getrlimit(Resource::Nproc).current.map_or(max, |inherited| inherited.min(max)));
     Ok(setrlimit(Resource::Nproc, Rlimit { current: max, maximum: max })?)
 }

@@ -54,9 +54,8 @@ impl Runs {
                 send_exit(&to_host, &Exit::NotStarted { missing, why: error.to_string() }).await?;
             }
             Ok((child, ends)) => {
-                self.active
-                    .borrow_mut()
-                    .insert(spec.run, ActiveRun { group: child.pid, terminal: ends.terminal });
+                let run = ActiveRun { group: child.pid, terminal: ends.terminal };
+                self.active.borrow_mut().insert(spec.run, run);
                 let feed = async {
                     if let Ok(mut stdin) = Sender::from_owned_fd_unchecked(ends.stdin) {
                         _ = tokio::io::copy(&mut from_host, &mut stdin).await;
@@ -100,10 +99,8 @@ impl Runs {
         command.envs(spec.environment.iter().cloned());
         if let Some(directory) = &spec.directory {
             if !Path::new(directory).is_dir() {
-                return Err(io::Error::other(format!(
-                    "{} is no directory in the box",
-                    directory.display()
-                )));
+                let why = format!("{} is no directory in the box", directory.display());
+                return Err(io::Error::other(why));
             }
             command.current_dir(directory).env("PWD", directory);
         }
@@ -153,12 +150,8 @@ fn attach_terminal(command: &mut Command, size: WindowSize) -> io::Result<StdioE
     let theirs = rustix::fs::open(pty::ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
     set_size(&ours, size)?;
     command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
-    Ok(StdioEnds {
-        stdin: ours.try_clone()?,
-        stdout: ours.try_clone()?,
-        stderr: None,
-        terminal: Some(ours),
-    })
+    let (stdin, stdout) = (ours.try_clone()?, ours.try_clone()?);
+    Ok(StdioEnds { stdin, stdout, stderr: None, terminal: Some(ours) })
 }
 
 fn set_size(terminal: &OwnedFd, size: WindowSize) -> io::Result<()> {

@@ -9,7 +9,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use crate::children::Children;
 use crate::link::{self, Link, Side, Stream};
-use crate::messages::{Cache, Channel, Request, Setup, SetupOutcome};
+use crate::messages::{Cache, Channel, Request, Setup, SetupError, SetupOutcome};
 use crate::runs::Runs;
 use crate::{caches, files, ports};
 
@@ -38,7 +38,7 @@ pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Ca
 pub async fn serve(
     mut socket: UnixStream,
     setup: &Setup,
-    listeners: io::Result<Vec<ports::Listener>>,
+    listeners: Result<Vec<ports::Listener>, SetupError>,
 ) -> io::Result<i32> {
     let started = listeners.and_then(|listeners| {
         let children = Children::start(setup)?;
@@ -48,7 +48,7 @@ pub async fn serve(
     let (listeners, children, agent) = match started {
         Ok(started) => started,
         Err(error) => {
-            link::send(&mut socket, &SetupOutcome::Failed(error.to_string())).await?;
+            link::send(&mut socket, &SetupOutcome::Failed(error)).await?;
             return Ok(1);
         }
     };

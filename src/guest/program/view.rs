@@ -10,10 +10,10 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use crate::messages::{DECOY_WORKSHOP, FsEvent, ReplayedEvent};
-use crate::{control_socket, covers, descriptors, privileges};
+use crate::{covers, descriptors, privileges};
 
 pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Result<()> {
-    let [device, server] = control_socket::descriptors_from(link).await?;
+    let [device, server] = descriptors::receive_async(link).await?;
     // The box has no such file.
     let fuse = open_device(&format!("/proc/self/fd/{}", device.as_raw_fd()))?;
     mount_at(DECOY_WORKSHOP, &fuse)?;

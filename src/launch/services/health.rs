@@ -25,20 +25,20 @@ impl Stack {
     pub(super) async fn await_health(
         &self,
         service: &Service,
-        images: Option<HealthConfig>,
+        image_check: Option<HealthConfig>,
         id: &str,
         network: &str,
     ) -> Result<()> {
         let with_defaults =
             |test| Health { test, timeout: DEFAULT_CHECK_TIMEOUT, patience: DEFAULT_START_TIMEOUT };
-        let images = || Health::command(&images?.test?).map(with_defaults);
-        let (health, run_in) = match (service.health.clone().or_else(images), service.ports.first())
-        {
+        let from_image = || Health::command(&image_check?.test?).map(with_defaults);
+        let health = service.health.clone().or_else(from_image);
+        let (health, run_in) = match (health, service.ports.first()) {
             (Some(health), _) => (health, id),
-            (None, Some(port)) => (
-                with_defaults(vec![GUEST.into(), RelayMode::REACH.into(), port.inside.to_string()]),
-                network,
-            ),
+            (None, Some(port)) => {
+                let test = vec![GUEST.into(), RelayMode::REACH.into(), port.inside.to_string()];
+                (with_defaults(test), network)
+            }
             (None, None) => return Ok(()),
         };
         let start = Instant::now();

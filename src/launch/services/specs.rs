@@ -1,13 +1,12 @@
 //! What each container of a stack is made from. Nothing of the file gets here unchecked.
 
-use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, PortBinding,
-};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
 
 use super::Stack;
 use crate::base::config::compose::{Compose, Service, Storage};
 use crate::base::config::digest;
 use crate::guest::messages::{RELAY_SOCKETS, RelayMode};
+use crate::sandbox::engine::no_health_check;
 pub use crate::sandbox::images::GUEST_IN_ITS_IMAGE as GUEST;
 
 /// These start with a character that no service's or volume's name can start with.
@@ -105,10 +104,7 @@ impl Stack {
             user: service.user.clone(),
             working_dir: service.working_dir.clone(),
             // boxgate runs the check itself, since Podman needs systemd for that.
-            healthcheck: Some(HealthConfig {
-                test: Some(vec!["NONE".into()]),
-                ..Default::default()
-            }),
+            healthcheck: Some(no_health_check()),
             host_config: Some(HostConfig {
                 network_mode: Some(format!("container:{network}")),
                 binds: Some(binds),

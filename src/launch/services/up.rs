@@ -17,7 +17,7 @@ use crate::base::config::{Containment, Directories, digest};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::create_private_directory;
 use crate::gate::BoxContext;
-use crate::sandbox::engine::Kind;
+use crate::sandbox::engine::{Fault, Kind};
 use crate::sandbox::images::{Builder, image_of_guest};
 
 /// How often, and how far apart, to ask again for a port that is taken.
@@ -55,7 +55,7 @@ async fn wait_for_others(folder: &Path, name: &str) -> Result<File> {
     create_private_directory(folder)?;
     let path = folder.join(name);
     let lock = move || File::create(path).and_then(|file| file.lock().map(|()| file));
-    let locked = tokio::task::spawn_blocking(lock).await.map_err(std::io::Error::other);
+    let locked = spawn_blocking(lock).await.map_err(std::io::Error::other);
     locked.flatten().context("cannot lock the project's services")
 }
 
@@ -157,12 +157,11 @@ impl Stack {
     async fn start(&self, id: &str) -> Result<()> {
         let (mut tries, pause) = PORT_TRIES;
         loop {
-            let started = self.engine.client.start_container(id, None).await;
-            match started.map_err(failed("start a container")) {
-                Err(error) if error.what.contains("address already in use") && tries > 0 => {
+            match self.engine.client.start_container(id, None).await {
+                Err(error) if Fault::of(&error) == Some(Fault::PortInUse) && tries > 0 => {
                     tries -= 1
                 }
-                started => return started,
+                started => return started.map_err(failed("start a container")),
             }
             tokio::time::sleep(pause).await;
         }

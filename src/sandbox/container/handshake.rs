@@ -15,12 +15,10 @@ use crate::base::config::Boundary;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::guest::container_messages::{ContainerReport, StartRequest, boot_id};
-use crate::guest::messages::{IGNORES_CASE, SetupOutcome};
+use crate::guest::messages::{SetupError, SetupOutcome};
 use crate::guest::{descriptors, link};
-use crate::sandbox::AgentPipes;
 use crate::sandbox::limits::Limits;
-
-const MAX_BYTES: usize = 16 << 10;
+use crate::sandbox::{AgentPipes, MAX_MESSAGE_BYTES};
 
 pub struct Handshake {
     pub limits: Limits,
@@ -37,11 +35,11 @@ impl Containers {
         control_socket: Option<ControlSocket>,
         view: Option<(Mounter, OwnedFd)>,
     ) -> Result<Handshake> {
-        let found: ContainerReport = link::receive(stdio, MAX_BYTES).await.map_err(ended_early)?;
-        let mut connection = control_socket
-            .zip(found.token)
-            .and_then(|(control_socket, token)| control_socket.accept(token));
-        if boundary(self.runtime.as_deref()) == Boundary::Hardware && found.kernel == self.kernel {
+        let report: ContainerReport =
+            link::receive(stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)?;
+        let mut connection =
+            control_socket.zip(report.token).and_then(|(socket, token)| socket.accept(token));
+        if boundary(self.runtime.as_deref()) == Boundary::Hardware && report.kernel == self.kernel {
             let what =
                 "container.runtime names a virtual machine, but the box has the engine's kernel";
             return Err(Error::new(what).fix("check that runtime's entry in Docker's daemon.json"));
@@ -49,18 +47,18 @@ impl Containers {
         if view.is_some() && connection.is_none() {
             return Err(mounter::forbidden("the container cannot reach boxgate"));
         }
-        if !found.may_write_cache {
+        if !report.may_write_cache {
             self.open_cache(spec).await?;
         }
         // An rlimit counts the box alone only in a user namespace of its own.
         let limits =
-            Limits::in_container(spec.limits, &found, self.ownership == Ownership::KeptIds);
+            Limits::in_container(spec.limits, &report, self.ownership == Ownership::KeptIds);
         let mut request = StartRequest {
             uses_control_socket: connection.is_some(),
             ..spec.mounts.request.clone()
         };
         request.setup.max_processes = limits.processes_for_guest();
-        if found.boot.is_empty() || found.boot != boot_id() {
+        if report.boot.is_empty() || report.boot != boot_id() {
             request.setup.identities.clear();
         }
         link::send(stdio, &request).await.map_err(ended_early)?;
@@ -74,8 +72,8 @@ impl Containers {
             let agent_pipes = hand_over_pipes(&guest.socket).map_err(ended_early)?;
             pipes = request.setup.agent.as_ref().map(|_| agent_pipes);
         }
-        match link::receive(stdio, MAX_BYTES).await.map_err(ended_early)? {
-            SetupOutcome::Failed(why) => Err(refusal(&text::one_line(&why), &request)),
+        match link::receive(stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)? {
+            SetupOutcome::Failed(error) => Err(refusal(&error, &request)),
             _ => Ok(Handshake { limits, direct: connection.map(|guest| (guest.socket, pipes)) }),
         }
     }
@@ -93,15 +91,15 @@ fn ended_early(_: io::Error) -> Error {
     Error::new("the container ended at once").fix("check that `docker run` works with this image")
 }
 
-fn refusal(why: &str, request: &StartRequest) -> Error {
-    if why.starts_with("cannot run") {
-        let path = request.setup.environment.iter().find(|(name, _)| name == "PATH");
-        let path = path.map(|(_, path)| text::path(path.as_ref())).unwrap_or_default();
-        let fix = format!("add it and its interpreter to the image, whose PATH is {path}");
-        return Error::new(why).fix(fix);
-    }
-    match why.strip_suffix(IGNORES_CASE) {
-        Some(path) => ignores_case(path.trim_end()),
-        None => Error::new(why).fix("mend that, and try again"),
+fn refusal(error: &SetupError, request: &StartRequest) -> Error {
+    let refusal = Error::new(text::one_line(&error.to_string()));
+    match error {
+        SetupError::IgnoresCase(path) => ignores_case(text::one_line(path).trim_end()),
+        SetupError::AgentNotStarted(_) => {
+            let path = request.setup.environment.iter().find(|(name, _)| name == "PATH");
+            let path = path.map(|(_, path)| text::path(path.as_ref())).unwrap_or_default();
+            refusal.fix(format!("add it and its interpreter to the image, whose PATH is {path}"))
+        }
+        SetupError::Other(_) => refusal.fix("mend that, and try again"),
     }
 }

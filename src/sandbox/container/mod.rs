@@ -18,7 +18,7 @@ use super::engine::{Engine, EngineInfo, Kind};
 use crate::base::config::{Boundary, Directories, Settings};
 use crate::base::error::{Cause, Error, Result};
 use crate::base::text;
-use crate::guest::messages::IGNORES_CASE;
+use crate::guest::messages::SetupError;
 
 /// Runtimes that put each container in a virtual machine, by a part of their names.
 const VIRTUAL_MACHINES: [&str; 2] = ["kata", "krun"];
@@ -124,7 +124,7 @@ impl Reach {
 }
 
 pub(super) fn ignores_case(path: &str) -> Error {
-    Error::new(format!("{path} {IGNORES_CASE}"))
+    Error::new(SetupError::IgnoresCase(path.into()).to_string())
         .fix("keep the project on a case-sensitive volume, or on a Mac use Seatbelt")
         .caused_by(Cause::UnfitBackend)
 }

@@ -4,8 +4,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::Stdio;
-use std::rc::Rc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -15,11 +13,13 @@ use super::mounts::Mounts;
 use super::spec::Spec;
 use super::{Containers, Reach};
 use crate::base::error::{Cause, Context, Error, Result};
+use crate::base::host::process::socket_for_stdin;
 use crate::base::text;
 use crate::guest::container_messages::{MOUNT_FROM_HOST, MountOutcome, MountRequest, Token};
 use crate::guest::{descriptors, link};
 use crate::sandbox::images::image_of_guest;
 use crate::sandbox::late_covers::guest_on_host;
+use crate::sandbox::stderr::StderrTail;
 use crate::workspace::ViewKind;
 
 /// It waits for its order, and ends if this is dropped.
@@ -56,7 +56,7 @@ impl Containers {
             control_socket.context("cannot make a socket for the view's mounter")?;
         let image = image_of_guest(&self.engine, &spec.image.guest).await?;
         let mut container = self.create(Spec { mounts: &mounts, ..*spec }.mounter(image)?).await?;
-        let (mut token, mut stdio) = match container.attach_and_start(Rc::default()).await {
+        let (mut token, mut stdio) = match container.attach_and_start(StderrTail::default()).await {
             Ok(stdio) => (Token::default(), stdio),
             Err(error) => {
                 container.stop().await;
@@ -71,12 +71,9 @@ impl Containers {
 }
 
 fn start_on_host() -> io::Result<Mounter> {
-    let (ours, its) = UnixStream::pair()?;
-    let its = its.into_std()?;
-    its.set_nonblocking(false)?;
+    let (socket, stdin) = socket_for_stdin()?;
     let (mut command, _program) = guest_on_host(MOUNT_FROM_HOST)?;
-    command.stdin(OwnedFd::from(its)).stderr(Stdio::null());
-    tokio::process::Command::from(command).spawn().map(|_| Mounter(ours))
+    command.stdin(stdin).spawn().map(|_| Mounter(socket))
 }
 
 impl Mounter {

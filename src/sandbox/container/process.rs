@@ -1,14 +1,13 @@
 //! Starts a container, joins the link to it, and sees it end.
 
-use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context as Task, Poll, Waker};
 use std::time::Duration;
 
 use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::errors::Error as EngineError;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use futures_util::StreamExt;
@@ -26,10 +25,10 @@ use super::spec::Spec;
 use super::{Containers, Ownership, Reach, mounts};
 use crate::base::error::{Context, Error, Result};
 use crate::guest::container_messages::{CONTAINER_INIT, OPEN_CACHE};
-use crate::sandbox::engine::{Engine, failed};
+use crate::sandbox::engine::{Engine, Fault, failed};
 use crate::sandbox::leftovers::Entry;
 use crate::sandbox::limits::{Limits, WantedLimits};
-use crate::sandbox::running::pass_on;
+use crate::sandbox::stderr::StderrTail;
 use crate::sandbox::{AgentPipes, Plan};
 
 /// How long a guest may take to exit once its link has closed.
@@ -63,7 +62,7 @@ impl Containers {
         &self,
         mut plan: Plan,
         entry: &Entry,
-        tail: Rc<RefCell<String>>,
+        tail: StderrTail,
     ) -> Result<Started> {
         let image = plan.image.take().ok_or_else(|| Error::new("a container needs an image"))?;
         let limits = WantedLimits::of(plan.limits, self.memory_mib.unwrap_or(u64::MAX >> 24));
@@ -75,13 +74,8 @@ impl Containers {
         let control_socket = (self.reach != Reach::Engine)
             .then(|| ControlSocket::open(entry.folder.join("hatch"), &mut mounts).ok())
             .flatten();
-        let spec = Spec {
-            containers: self,
-            image: &image,
-            record: &entry.record,
-            mounts: &mounts,
-            limits,
-        };
+        let record = &entry.record;
+        let spec = Spec { containers: self, image: &image, record, mounts: &mounts, limits };
 
         // What the engine said of itself may be out of date.
         let forget_info = |_: &Error| _ = std::fs::remove_file(&self.info_file);
@@ -108,13 +102,7 @@ impl Containers {
             }
             Err(error) => {
                 container.stop().await;
-                Err(match tail.borrow().trim() {
-                    words if words.is_empty() || error.cause.is_some() => error,
-                    words => Error {
-                        what: format!("{}; it last printed:\n{words}", error.what),
-                        ..error
-                    },
-                })
+                Err(if error.cause.is_some() { error } else { error.with_output(&tail.text()) })
             }
         }
     }
@@ -124,13 +112,9 @@ impl Containers {
         let options = CreateContainerOptions { name, ..Default::default() };
         let _lock = self.wait_for_other_creations().await;
         let created = self.engine.client.create_container(Some(options), body).await;
-        let id = created.map_err(failed("create the container")).map_err(diagnose)?.id;
-        Ok(Container {
-            engine: self.engine.clone(),
-            id,
-            reader: None,
-            exited: CancellationToken::new(),
-        })
+        let id = created.map_err(diagnosed("create the container"))?.id;
+        let exited = CancellationToken::new();
+        Ok(Container { engine: self.engine.clone(), id, reader: None, exited })
     }
 
     /// Rootless Podman 4 loses the user's ids, or dies, when it looks them up for two containers at once.
@@ -153,7 +137,7 @@ impl Containers {
         body.user = Some("0:0".into());
         let mut container = self.create(body).await?;
         let ran = async {
-            let mut transport = container.attach_and_start(Rc::default()).await?;
+            let mut transport = container.attach_and_start(StderrTail::default()).await?;
             _ = transport.read_u8().await;
             Ok(())
         };
@@ -162,15 +146,15 @@ impl Containers {
 }
 
 impl Container {
-    pub(super) async fn attach_and_start(&mut self, tail: Rc<RefCell<String>>) -> Result<Stdio> {
+    pub(super) async fn attach_and_start(&mut self, tail: StderrTail) -> Result<Stdio> {
         let (stream, stdin, stdout, stderr) = (true, true, true, true);
         let options =
             AttachContainerOptions { stream, stdin, stdout, stderr, ..Default::default() };
         let attached = self.engine.client.attach_container(&self.id, Some(options)).await;
         let AttachContainerResults { mut output, input } =
-            attached.map_err(failed("attach to the container")).map_err(diagnose)?;
+            attached.map_err(diagnosed("attach to the container"))?;
         let started = self.engine.client.start_container(&self.id, None).await;
-        started.map_err(failed("start the container")).map_err(diagnose)?;
+        started.map_err(diagnosed("start the container"))?;
 
         let (mut to_link, stdout) = tokio::io::duplex(BUFFER);
         let exits = self.exited.clone().drop_guard();
@@ -179,7 +163,7 @@ impl Container {
             while let Some(Ok(frame)) = output.next().await {
                 match frame {
                     LogOutput::StdOut { message } => _ = to_link.write_all(&message).await,
-                    other => pass_on(&other.into_bytes(), &tail),
+                    other => tail.forward(&other.into_bytes()),
                 }
             }
         })));
@@ -227,14 +211,15 @@ impl Drop for ShutdownOnDrop {
     }
 }
 
-fn diagnose(error: Error) -> Error {
-    let said = |words: &[&str]| words.iter().any(|words| error.what.contains(words));
-    if said(&["bind source path does not exist", "ounts denied", "statfs "]) {
-        let what = format!("the engine cannot see this machine's files ({})", error.what);
-        Error::new(what).fix(
-            "use an engine on this machine; if it runs in a virtual machine, share the project and your home directory with that",
-        )
-    } else {
-        error
+/// Like `failed`, with a remedy for an engine that cannot see the host's files.
+fn diagnosed(doing: &str) -> impl Fn(EngineError) -> Error {
+    move |error| match Fault::of(&error) {
+        Some(Fault::MissingHostPath) => {
+            let what = failed(doing)(error).what;
+            Error::new(format!("the engine cannot see this machine's files ({what})")).fix(
+                "use an engine on this machine; if it runs in a virtual machine, share the project and your home directory with that",
+            )
+        }
+        _ => failed(doing)(error),
     }
 }

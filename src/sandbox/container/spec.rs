@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
-    MountType,
+    ContainerCreateBody, DeviceMapping, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
 
 use super::mounts::{Bind, Mounts};
@@ -13,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::guest::container_messages::{CACHE_VOLUME, HIDDEN_PINS, MOUNT_FROM_SIDECAR};
 use crate::sandbox::GUEST;
-use crate::sandbox::engine::Kind;
+use crate::sandbox::engine::{Kind, no_health_check};
 use crate::sandbox::images::{GUEST_IN_ITS_IMAGE, Image};
 use crate::sandbox::leftovers::Record;
 use crate::sandbox::limits::WantedLimits;
@@ -43,10 +42,7 @@ impl Spec<'_> {
             hostname: Some("boxgate".into()),
             working_dir: Some("/".into()),
             labels: Some(self.record.labels()),
-            healthcheck: Some(HealthConfig {
-                test: Some(vec!["NONE".into()]),
-                ..Default::default()
-            }),
+            healthcheck: Some(no_health_check()),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),

@@ -30,8 +30,12 @@ const CACHES: [(&str, &str); 9] = [
 ];
 
 pub fn add(plan: &mut Plan, image: &Image) {
-    image.variables.iter().for_each(|(name, value)| plan.set(name, value));
-    CACHES.iter().for_each(|(name, folder)| plan.set(name, Path::new(CACHE_VOLUME).join(folder)));
+    for (name, value) in &image.variables {
+        plan.set(name, value);
+    }
+    for (name, folder) in CACHES {
+        plan.set(name, Path::new(CACHE_VOLUME).join(folder));
+    }
     plan.set("MAVEN_ARGS", format!("-Dmaven.repo.local={CACHE_VOLUME}/maven"));
     plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
     if image.user.0 == 0 {

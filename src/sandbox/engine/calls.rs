@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bollard::errors::Error as EngineError;
-use bollard::models::ImageInspect;
+use bollard::models::{HealthConfig, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions};
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
@@ -55,11 +55,8 @@ impl Engine {
 
     /// The same for every path to its socket.
     pub fn address(&self) -> String {
-        std::fs::canonicalize(&self.socket)
-            .as_ref()
-            .unwrap_or(&self.socket)
-            .to_string_lossy()
-            .into()
+        let real = std::fs::canonicalize(&self.socket);
+        real.as_ref().unwrap_or(&self.socket).to_string_lossy().into()
     }
 
     pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>> {
@@ -108,14 +105,43 @@ impl Engine {
     }
 }
 
+/// Turns off the health check that an image declares.
+pub fn no_health_check() -> HealthConfig {
+    HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }
+}
+
+/// The engine failures that callers treat specially. The API gives them no code of their own.
+#[derive(PartialEq)]
+pub enum Fault {
+    PortInUse,
+    /// The source of a bind does not exist where the engine runs.
+    MissingHostPath,
+}
+
+impl Fault {
+    pub fn of(error: &EngineError) -> Option<Self> {
+        let message = message(error);
+        let signs = [
+            ("bind source path does not exist", Self::MissingHostPath),
+            ("ounts denied", Self::MissingHostPath),
+            ("statfs ", Self::MissingHostPath),
+            ("address already in use", Self::PortInUse),
+        ];
+        signs.into_iter().find(|(sign, _)| message.contains(sign)).map(|(_, fault)| fault)
+    }
+}
+
 pub fn failed(doing: &str) -> impl Fn(EngineError) -> Error {
     move |error| {
-        let why = match error {
-            EngineError::DockerResponseServerError { message, .. } => message,
-            EngineError::DockerStreamError { error } => error,
-            other => other.to_string(),
-        };
-        Error::new(text::one_line(&format!("the engine cannot {doing}: {}", why.trim())))
+        Error::new(text::one_line(&format!("the engine cannot {doing}: {}", message(&error))))
+    }
+}
+
+fn message(error: &EngineError) -> String {
+    match error {
+        EngineError::DockerResponseServerError { message, .. }
+        | EngineError::DockerStreamError { error: message } => message.trim().into(),
+        other => other.to_string().trim().into(),
     }
 }
 

@@ -7,13 +7,14 @@ mod info;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use archive::Archive;
 use bollard::{ClientVersion, Docker};
 use bytes::Bytes;
-pub use calls::failed;
+pub use calls::{Fault, failed, no_health_check};
 use http_body_util::Empty;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
@@ -90,7 +91,7 @@ impl Engine {
         };
         let answer = match tokio::time::timeout(PING_TIMEOUT, get(socket, "/_ping")).await {
             Ok(Ok(answer)) => answer,
-            Ok(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let fix = "join the group that owns the socket, or use a rootless engine";
                 return Err(failed(&error).fix(fix));
             }
@@ -99,10 +100,8 @@ impl Engine {
         };
         let version = answer.headers().get("api-version").and_then(|version| {
             let (major, minor) = version.to_str().ok()?.split_once('.')?;
-            Some(ClientVersion {
-                major_version: major.parse().ok()?,
-                minor_version: minor.parse().ok()?,
-            })
+            let (major_version, minor_version) = (major.parse().ok()?, minor.parse().ok()?);
+            Some(ClientVersion { major_version, minor_version })
         });
         let version = version.ok_or_else(|| failed(&"it does not speak Docker's API"))?;
         let newest = bollard::API_DEFAULT_VERSION;
@@ -116,14 +115,11 @@ impl Engine {
 }
 
 /// For what bollard does not offer: an answer's headers, and Podman's own API.
-pub async fn get(socket: &Path, path: &str) -> std::io::Result<Response<Incoming>> {
+async fn get(socket: &Path, path: &str) -> io::Result<Response<Incoming>> {
     let stream = TokioIo::new(UnixStream::connect(socket).await?);
     let request = Request::get(path).header("host", "engine").body(Empty::<Bytes>::new());
     let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(stream).await.map_err(std::io::Error::other)?;
+        hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
-    sender
-        .send_request(request.map_err(std::io::Error::other)?)
-        .await
-        .map_err(std::io::Error::other)
+    sender.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)
 }

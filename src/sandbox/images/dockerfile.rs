@@ -39,9 +39,8 @@ pub fn needs(dockerfile: &str) -> Needs {
             }
             ("COPY" | "ADD", _) if !is_from_elsewhere => {
                 words.pop();
-                needs
-                    .sources
-                    .extend(words.iter().filter(|it| !it.contains("://")).map(|it| pattern(it)));
+                let local = words.iter().filter(|it| !it.contains("://"));
+                needs.sources.extend(local.map(|it| pattern(it)));
             }
             _ => {}
         }
@@ -110,14 +109,9 @@ impl Selection {
             let text = text.trim_start_matches("./").trim_matches('/');
             Some((line.starts_with('!'), glob(text).filter(|_| !line.starts_with('#'))?))
         };
-        Ok(Self {
-            sources: sources.iter().map(parts).collect(),
-            ignores: dockerignore
-                .lines()
-                .filter(|line| !line.trim().is_empty())
-                .filter_map(ignore)
-                .collect(),
-        })
+        let lines = dockerignore.lines().filter(|line| !line.trim().is_empty());
+        let ignores = lines.filter_map(ignore).collect();
+        Ok(Self { sources: sources.iter().map(parts).collect(), ignores })
     }
 
     /// `path` is relative. A folder counts also when it only leads to something that does.

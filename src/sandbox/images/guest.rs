@@ -17,6 +17,7 @@ use crate::sandbox::engine::{Archive, Engine, failed};
 
 /// Has Linux take a Mac's way too, so that it can be tested.
 const FROM_SOURCE: &str = "BOXGATE_GUEST_FROM_SOURCE";
+const CANNOT_PACK: &str = "cannot pack the guest";
 pub const GUEST_IN_ITS_IMAGE: &str = "/guest";
 
 impl Builder<'_> {
@@ -67,9 +68,7 @@ pub async fn image_of_guest(engine: &Engine, guest: &[u8]) -> Result<String> {
     let image = format!("localhost/boxgate-guest:{}", &digest(guest)[..16]);
     if engine.client.inspect_image(&image).await.is_err() {
         let mut archive = Archive::new(u64::from(u16::MAX));
-        archive
-            .add_file(GUEST_IN_ITS_IMAGE.as_ref(), guest, true)
-            .context("cannot pack the guest")?;
+        archive.add_file(GUEST_IN_ITS_IMAGE.as_ref(), guest, true).context(CANNOT_PACK)?;
         let (from_src, repo) = (Some("-".into()), Some(image.clone()));
         let options = CreateImageOptions { from_src, repo, ..Default::default() };
         let body = bollard::body_full(archive.finish()?);
@@ -82,9 +81,7 @@ pub async fn image_of_guest(engine: &Engine, guest: &[u8]) -> Result<String> {
 fn recipe() -> Result<Recipe> {
     let mut context = Archive::new(u64::from(u16::MAX));
     for (path, text) in SOURCES {
-        context
-            .add_file(Path::new(path), text.as_bytes(), false)
-            .context("cannot pack the guest")?;
+        context.add_file(Path::new(path), text.as_bytes(), false).context(CANNOT_PACK)?;
     }
     let mut recipe = Recipe::new(String::new(), include_str!("guest.Dockerfile"), context)?;
     recipe.tag = format!("localhost/boxgate-guest-build:{}", &digest(&recipe.context)[..16]);

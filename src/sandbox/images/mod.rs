@@ -157,7 +157,9 @@ impl Builder<'_> {
                     // A pull reports every few kilobytes, and then once that a layer is complete.
                     let status =
                         event.status.filter(|it| it.starts_with("Pull")).map(|it| it + "\n");
-                    event.stream.or(status).into_iter().for_each(|text| progress.add(&text));
+                    if let Some(text) = event.stream.or(status) {
+                        progress.add(&text);
+                    }
                 }
                 Err(error) => return Err(progress.failure(&recipe.tag, error)),
             }
@@ -176,12 +178,16 @@ impl Builder<'_> {
         let path = self.file_for(tag, "lock")?;
         let doing = || format!("cannot lock {}", path.display());
         let file = File::create(&path).with_context(doing)?;
-        let mut notice = Some(format!("boxgate: waiting for another build of {tag}\n"));
+        let mut has_reported = false;
         loop {
             match file.try_lock() {
-                Err(TryLockError::WouldBlock) => notice.take().iter().for_each(|it| report(it)),
+                Err(TryLockError::WouldBlock) if has_reported => {}
+                Err(TryLockError::WouldBlock) => {
+                    report(&format!("boxgate: waiting for another build of {tag}\n"))
+                }
                 locked => return locked.map(|()| file).with_context(doing),
             }
+            has_reported = true;
             tokio::time::sleep(LOCK_POLL).await;
         }
     }
@@ -225,11 +231,7 @@ impl Progress {
             "" => format!("build {tag}"),
             step => format!("build {tag} past `{step}`"),
         };
-        let mut error = failed(&doing)(error);
-        if !self.tail.trim().is_empty() {
-            error.what = format!("{}; it last printed:\n{}", error.what, self.tail.trim());
-        }
-        error.fix(
+        failed(&doing)(error).with_output(&self.tail).fix(
             "mend that step, and try it with `boxgate build`; pull a private image yourself first",
         )
     }

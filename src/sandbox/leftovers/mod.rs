@@ -153,24 +153,30 @@ impl Census {
                 Ok(containers) => {
                     census.answered.push(engine.address());
                     for (id, record) in containers {
-                        let found = census.find_or_add(record, &observer);
-                        match &found.container {
-                            None => found.container = Some((engine.clone(), id)),
-                            // The one that opens the cache volume has the box's record too.
-                            Some(_) => {
-                                let (record, state) = (found.record.clone(), found.state);
-                                let container = Some((engine.clone(), id));
-                                census
-                                    .boxes
-                                    .insert(0, Found { record, state, container, folder: None });
-                            }
-                        }
+                        census.add_container((engine.clone(), id), record, &observer);
                     }
                 }
                 Err(error) => census.failures.push(error),
             }
         }
         census
+    }
+
+    fn add_container(
+        &mut self,
+        container: (Engine, String),
+        record: Record,
+        observer: &Supervisor,
+    ) {
+        let found = self.find_or_add(record, observer);
+        if found.container.is_none() {
+            found.container = Some(container);
+        } else {
+            // A box's helper containers carry its record too. They go first, so that pruning removes
+            // them before the folder that they mount.
+            let (record, state) = (found.record.clone(), found.state);
+            self.boxes.insert(0, Found { record, state, container: Some(container), folder: None });
+        }
     }
 
     fn find_or_add(&mut self, record: Record, observer: &Supervisor) -> &mut Found {
@@ -193,7 +199,9 @@ impl Census {
     pub async fn prune(&self, workspace: Option<&Path>) -> Vec<Result<&Found>> {
         let keys = [workspace_key(workspace), workspace_key(None)];
         let mut outcomes = Vec::new();
-        self.without_record.iter().for_each(|folder| _ = remove_if_unfinished(folder));
+        for folder in &self.without_record {
+            _ = remove_if_unfinished(folder);
+        }
         for found in self.boxes.iter().filter(|found| keys.contains(&found.record.key)) {
             if found.state == State::LeftOver && self.knows(found) {
                 outcomes.push(found.remove().await.map(|()| found));
@@ -209,9 +217,8 @@ impl Found {
         if let Some((engine, id)) = &self.container {
             engine.remove(id).await?;
         }
-        self.folder.iter().try_for_each(|folder| {
-            remove_folder(folder).with_context(|| format!("cannot remove {}", folder.display()))
-        })
+        let Some(folder) = &self.folder else { return Ok(()) };
+        remove_folder(folder).with_context(|| format!("cannot remove {}", folder.display()))
     }
 }
 
@@ -235,16 +242,15 @@ fn remove_if_unfinished(folder: &Path) -> std::io::Result<()> {
 
 /// The record goes last, so that what cannot be removed is found again.
 fn remove_folder(folder: &Path) -> std::io::Result<()> {
-    let remove = || {
+    let remove = || -> std::io::Result<()> {
         for entry in fs::read_dir(folder)?.flatten().filter(|it| it.file_name() != RECORD_FILE) {
             fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
         }
         fs::remove_dir_all(folder)
     };
     // Another launch may be doing the same.
-    remove().or_else(
-        |error: std::io::Error| {
-            if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
-        },
-    )
+    match remove() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }

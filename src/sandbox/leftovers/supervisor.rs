@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::process::Stdio;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::base::config::digest;
+use crate::base::host::process::{self, Options};
 use crate::guest::container_messages::boot_id;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -95,9 +97,10 @@ fn in_stat(stat: &str) -> ProcessStatus {
 }
 
 fn by_ps(pid: i32) -> ProcessStatus {
-    let mut ps = std::process::Command::new("/bin/ps");
-    ps.env_clear().env("TZ", "UTC").args(["-o", "lstart=", "-p", &pid.to_string()]);
-    match ps.stdin(std::process::Stdio::null()).output() {
+    let options = Options { inherits_directory: true, ..Options::default() };
+    let mut ps = process::command("/bin/ps", options);
+    ps.env("TZ", "UTC").args(["-o", "lstart=", "-p", &pid.to_string()]);
+    match ps.stdout(Stdio::piped()).stderr(Stdio::piped()).as_std_mut().output() {
         Ok(output) if output.status.success() => {
             ProcessStatus::StartedAt(String::from_utf8_lossy(&output.stdout).trim().into())
         }

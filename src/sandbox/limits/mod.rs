@@ -119,29 +119,21 @@ impl Limits {
 
         if let Some((mib, bytes)) = wanted.memory_mib.zip(wanted.memory_bytes()) {
             limits.memory = limits.bind(&memberships, "memory", mib, |cgroup| {
-                let (memory, swap) = match cgroup.version {
-                    Version::One => {
-                        ("memory.limit_in_bytes", ("memory.memsw.limit_in_bytes", bytes))
-                    }
-                    Version::Two => ("memory.max", ("memory.swap.max", 0)),
+                let (memory_file, swap_file, swap) = match cgroup.version {
+                    Version::One => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes),
+                    Version::Two => ("memory.max", "memory.swap.max", 0),
                 };
                 // Not every kernel accounts for swap.
-                cgroup.set(memory, bytes).inspect(|()| _ = cgroup.set(swap.0, swap.1))
+                cgroup.set(memory_file, bytes).inspect(|()| _ = cgroup.set(swap_file, swap))
             });
         }
         if let Some(max) = wanted.processes {
-            limits.processes = match limits
-                .bind(&memberships, "pids", max, |cgroup| cgroup.set("pids.max", max))
-            {
-                Bound::Impossible
-                    if rlimit_counts_the_box(
-                        &rustix::system::uname().release().to_string_lossy(),
-                    ) =>
-                {
-                    Bound::ByGuest(max)
-                }
-                bound => bound,
-            };
+            limits.processes =
+                limits.bind(&memberships, "pids", max, |cgroup| cgroup.set("pids.max", max));
+            let release = rustix::system::uname().release().to_string_lossy().into_owned();
+            if limits.processes == Bound::Impossible && rlimit_counts_the_box(&release) {
+                limits.processes = Bound::ByGuest(max);
+            }
         }
         limits
     }

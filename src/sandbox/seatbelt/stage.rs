@@ -33,39 +33,40 @@ impl Stage {
         create_private_directory(&stage.join(TEMPORARY))?;
         let (mut relocation, mut setup) = (Relocation::default(), plan.setup.clone());
         let ports = move_ports(&mut setup, &mut relocation).context("cannot find free ports")?;
-        let staged = |target: &Path| stage.join(target.strip_prefix("/").unwrap_or(target));
+        let temporary = stage.join(TEMPORARY);
+        let below =
+            |root: &Path, target: &Path| root.join(target.strip_prefix("/").unwrap_or(target));
         // Cargo writes in its home, and the real one holds the user's token.
         let cargo = plan.variables.get(OsStr::new("CARGO_HOME")).map(Path::new);
 
         let mut generated = Vec::new();
         for (target, mount) in plan.mounts() {
             let is_own = OWN.iter().any(|own| target.starts_with(own));
-            let is_cargos = cargo.is_some_and(|cargo| target.starts_with(cargo));
-            let place = if is_cargos { stage.join(TEMPORARY) } else { stage.clone() }
-                .join(target.strip_prefix("/").unwrap_or(target));
+            let is_in_cargo_home = cargo.is_some_and(|cargo| target.starts_with(cargo));
+            let place = below(if is_in_cargo_home { &temporary } else { &stage }, target);
             match mount {
                 Mount::ReadOnly(source) | Mount::Writable(source) if source != target => {
                     relocation.add(target, source)
                 }
                 Mount::Temporary if is_own => {
-                    let place = staged(
-                        &Path::new(TEMPORARY).join(target.strip_prefix("/").unwrap_or(target)),
-                    );
+                    let place = below(&temporary, target);
                     create_private_directory(&place)?;
                     relocation.add(target, place);
                 }
-                Mount::Temporary if is_cargos => {
+                Mount::Temporary if is_in_cargo_home => {
                     setup.environment.push(("CARGO_HOME".into(), place.into()))
                 }
                 Mount::File(_) => generated.push((target, place, mount)),
-                Mount::Directory | Mount::Link(_) if is_own || is_cargos => {
+                Mount::Directory | Mount::Link(_) if is_own || is_in_cargo_home => {
                     generated.push((target, place, mount))
                 }
                 _ => {}
             }
         }
-        generated.iter().for_each(|(target, place, _)| relocation.add(target, place));
-        let guest = staged(Path::new(GUEST));
+        for (target, place, _) in &generated {
+            relocation.add(target, place);
+        }
+        let guest = below(&stage, Path::new(GUEST));
         relocation.add(GUEST, &guest);
         write(&guest, crate::guest::EXECUTABLE).context("cannot write the guest")?;
         for (target, place, mount) in generated {
@@ -82,7 +83,7 @@ impl Stage {
         let file = folder.join("profile.sb");
         fs::write(&file, profile(plan, &stage, &ports)?).context("cannot write the profile")?;
         let mut setup = relocated(setup, &relocation);
-        setup.environment.push(("TMPDIR".into(), stage.join(TEMPORARY).into()));
+        setup.environment.push(("TMPDIR".into(), temporary.into()));
         Ok(Self { profile: file, guest, setup, relocation })
     }
 }
@@ -110,7 +111,9 @@ fn relocated(mut setup: Setup, relocation: &Relocation) -> Setup {
         .chain(setup.caches.iter_mut().flat_map(|cache| [&mut cache.seed, &mut cache.directory]))
         .chain(setup.agent.iter_mut().flatten())
         .chain([&mut setup.directory]);
-    texts.for_each(|text| *text = relocation.of(&*text));
+    for text in texts {
+        *text = relocation.of(&*text);
+    }
     Setup { identities: Vec::new(), trees: Vec::new(), ..setup }
 }
 

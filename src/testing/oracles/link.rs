@@ -63,7 +63,9 @@ pub fn check(input: &[u8]) {
                 assert_eq!(read.ok().as_deref(), contents);
             }
             _ => {
-                first(sent).iter().for_each(limits_are_never_overstated);
+                if let Some(report) = first(sent) {
+                    limits_are_never_overstated(&report);
+                }
                 let Some(header @ Connection { .. }) = first(sent) else { return };
                 let rest = &sent[4 + frames(sent).next().unwrap().len()..];
                 let mut stream = guest.open(&header).await.unwrap();

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,6 +11,7 @@ use tokio::task::JoinSet;
 use url::Url;
 
 use crate::base::box_layout::BOX_HOME;
+use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::net::{Destination, HostPattern};
 use crate::sandbox::{Command, Runner};
 
@@ -111,10 +111,14 @@ impl Browser {
 
     fn open(&self, page: &str) {
         let (Some(opener), Some(page)) = (&self.opener, page_of(&self.hosts, page)) else { return };
-        let mut command = tokio::process::Command::new(opener);
-        command.arg(page.as_str()).current_dir("/").process_group(0);
-        // Its address is on the screen too.
-        _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let options = Options {
+            inherits_environment: true,
+            has_own_group: true,
+            lifetime: Lifetime::Detached,
+            ..Options::default()
+        };
+        // A failure is harmless, because the user has also been shown the address.
+        _ = process::command(opener, options).arg(page.as_str()).spawn();
     }
 }
 

@@ -1,0 +1,90 @@
+//! The privileged start of a box, in the order in which it runs. No untrusted code exists in the
+//! box until `apply` has returned. `serve` is the start under bubblewrap; a container's is in
+//! `container.rs`, and calls `apply` too.
+
+use std::io;
+use std::os::fd::FromRawFd;
+use std::os::unix::net::UnixStream;
+
+use tokio::io::Interest;
+
+use crate::messages::{Setup, SetupError, SetupOutcome};
+use crate::{caches, covers, descriptors, link, ports, privileges, serving, view};
+
+/// Takes the link's descriptor, and closes every other one above stderr. A descriptor gives access
+/// whatever the mounts hide, and the editor may have left some open for boxgate.
+pub fn inherited_link(number: &str) -> io::Result<UnixStream> {
+    let number = number.parse::<u32>().ok().filter(|number| *number > 2);
+    let number = number.ok_or_else(|| io::Error::other("only boxgate starts this program"))?;
+    for (first, last) in [(3, number - 1), (number + 1, u32::MAX)] {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        if first <= last && unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
+            return Err(io::Error::other("boxgate needs Linux 5.9 or later"));
+        }
+    }
+    // SAFETY: the host passes the link on this descriptor, and nothing else here claims it.
+    let socket = unsafe { UnixStream::from_raw_fd(number.cast_signed()) };
+    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+pub async fn serve(link: UnixStream) -> io::Result<i32> {
+    let mut socket = tokio::net::UnixStream::from_std(link)?;
+    let setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
+
+    // Mounting takes CAP_SYS_ADMIN in the user namespace that owns the mount namespace.
+    let may_mount = privileges::enter_own_mount_namespace();
+    // The view comes before the covers, because a later mount hides an earlier one.
+    let lacks_view =
+        !setup.filtered.is_empty() && view::mount(&socket, &setup.filtered).await.is_err();
+    if lacks_view || !may_mount && !setup.trees.is_empty() {
+        link::send(&mut socket, &SetupOutcome::MayNotMount).await?;
+        return Ok(1);
+    }
+    let mut listeners = apply(&setup);
+    // A socket stays in the network namespace that made it, so the host can accept on this one.
+    let direct = listeners.as_mut().ok().and_then(|all| ports::take(all, setup.direct_port?));
+    if let Some(listener) = direct {
+        link::send(&mut socket, &SetupOutcome::ListenerFollows).await?;
+        let send = || descriptors::send(&socket, &[0], &[&listener]);
+        socket.async_io(Interest::WRITABLE, send).await?;
+    }
+    serving::serve(socket, &setup, listeners).await
+}
+
+/// Finishes the mounts, opens the ports and drops all privileges.
+pub fn apply(setup: &Setup) -> Result<Vec<ports::Listener>, SetupError> {
+    // A bind mount follows links in its source, and another box may have swapped one in.
+    setup.identities.iter().try_for_each(covers::verify)?;
+    // Covers and overlays need CAP_SYS_ADMIN. Without it, the agent cannot unmount them.
+    covers::apply(&setup.trees)?;
+    let unseeded: Vec<_> = setup.caches.iter().filter(|c| caches::overlay(c).is_err()).collect();
+    // A port below 1024 needs CAP_NET_BIND_SERVICE.
+    let listeners = ports::listen(setup);
+    // Children inherit the hard limit, and cannot raise it.
+    if let Some(max) = setup.max_processes {
+        privileges::limit_processes(max)?;
+    }
+    privileges::drop_all()?;
+    // This follows paths that an earlier box could write, so it comes after the drop.
+    serving::prepare_home(setup, unseeded);
+    Ok(listeners)
+}
+
+/// The start when the host has mounted the view. FUSE then names each caller by its thread id on
+/// the host, which the host knows only for our main thread. So the main thread replays events,
+/// and everything else moves to a second one.
+pub fn serve_bound_view(link: UnixStream) -> io::Result<()> {
+    let [server] = descriptors::receive(&link, &mut [0])?;
+    // Capabilities belong to a thread, and a new thread inherits those of its creator.
+    privileges::drop_all()?;
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = serving::exit_after(serve(link)) {
+            eprintln!("boxgate: {error}");
+        }
+        std::process::exit(1)
+    })?;
+    view::replay_events(&server.into());
+    Ok(())
+}

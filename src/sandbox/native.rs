@@ -1,0 +1,222 @@
+//! Starts a box that is a child process of boxgate, under bubblewrap or Seatbelt.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
+use tokio::net::unix::pipe;
+use tokio::process::{Child, ChildStderr};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
+
+use super::bubblewrap::{self, BoundView, CoverMounter, Fault, Invocation};
+use super::host_mount::HostMount;
+use super::limits::Limits;
+use super::seatbelt::{self, Stage};
+use super::stderr::StderrTail;
+use super::{MAX_MESSAGE_BYTES, Plan, connections};
+use crate::base::box_layout::PROXY_PORT;
+use crate::base::error::{Cause, Context, Error, Result};
+use crate::base::host::process::{self, Options};
+use crate::base::text;
+use crate::guest::messages::{Cover, Setup, SetupError, SetupOutcome};
+use crate::guest::{descriptors, link};
+use crate::workspace::filtered;
+
+pub struct Started {
+    pub child: Child,
+    pub socket: tokio::net::UnixStream,
+    pub proxy: Option<TcpListener>,
+    pub tail: StderrTail,
+    pub stderr_reader: JoinHandle<()>,
+}
+
+enum HandshakeError {
+    MayNotMount,
+    Refused(Error),
+    /// The process ended before the guest answered. This holds the end of its stderr.
+    Ended(String),
+}
+
+pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<(Started, Limits)> {
+    let mut limits = Limits::prepare(plan.limits);
+    let cgroups = limits.take_membership_files();
+    plan.setup.max_processes = limits.processes_for_guest();
+    plan.setup.direct_port = Some(PROXY_PORT);
+    let started = match plan.fusermount.take() {
+        Some(fusermount) => {
+            attempt_with_host_mount(program, &fusermount, &mut plan, &cgroups).await?
+        }
+        None => match attempt(program, &mut plan, CoverMounter::Guest, &cgroups).await? {
+            None if !plan.setup.filtered.is_empty() => {
+                let what = "this system does not let a box mount the filtered view";
+                return Err(Error::new(what).caused_by(Cause::GuestMayNotMount));
+            }
+            None => attempt(program, &mut plan, CoverMounter::Bubblewrap, &cgroups).await?,
+            started => started,
+        },
+    };
+    Ok((started.ok_or_else(|| Error::new("nothing may mount here"))?, limits))
+}
+
+/// Returns `None` if the guest may not mount.
+async fn attempt(
+    program: &Path,
+    plan: &mut Plan,
+    mounter: CoverMounter,
+    cgroups: &[File],
+) -> Result<Option<Started>> {
+    let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
+    let setup = match mounter {
+        CoverMounter::Guest => plan.setup.clone(),
+        CoverMounter::Bubblewrap => setup_without_covers(plan)?,
+    };
+    let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), None)?;
+    let child = spawn(program, invocation, &setup, cgroups)?;
+    let view_descriptors = std::mem::take(&mut plan.view_descriptors);
+    bubblewrap_outcome(handshake(child, ours, &setup, view_descriptors).await, mounter)
+}
+
+/// The host mounts the filtered view, and bubblewrap binds it and makes every other mount.
+async fn attempt_with_host_mount(
+    program: &Path,
+    fusermount: &Path,
+    plan: &mut Plan,
+    cgroups: &[File],
+) -> Result<Option<Started>> {
+    const DOING: &str = "cannot connect the filtered view";
+    let mounter = CoverMounter::Bubblewrap;
+    let server = plan.view_descriptors.pop().ok_or_else(|| Error::new(DOING))?;
+    let setup = Setup { filtered: Vec::new(), ..setup_without_covers(plan)? };
+    let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
+    descriptors::send(&ours, &[0], &[&server]).context(DOING)?;
+    let (info, info_writer) = std::io::pipe().context(DOING)?;
+    let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
+
+    let (mount, device) = HostMount::new(fusermount).await?;
+    let start = async {
+        let view = BoundView { mount_point: &mount.path, info: info_writer.into() };
+        let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), Some(view))?;
+        let child = spawn(program, invocation, &setup, cgroups)?;
+        // FUSE names each caller by its id in the mounter's namespace, here the host's. The guest
+        // replays events on its main thread, whose id is the process id and so is known this early.
+        if let Some(replay_thread) = bubblewrap::guest_pid(info).await {
+            descriptors::send(&server, &replay_thread.to_ne_bytes(), &[&device]).context(DOING)?;
+        }
+        // Only the view's threads may keep the device, and only the guest their socket.
+        drop((device, server));
+        bubblewrap_outcome(handshake(child, ours, &setup, Vec::new()).await, mounter)
+    };
+    let started = start.await;
+    mount.detach().await;
+    started
+}
+
+fn bubblewrap_outcome(
+    handshake: Result<Started, HandshakeError>,
+    mounter: CoverMounter,
+) -> Result<Option<Started>> {
+    match handshake {
+        Ok(started) => Ok(Some(started)),
+        Err(HandshakeError::MayNotMount) => Ok(None),
+        Err(HandshakeError::Refused(error)) => Err(error),
+        Err(HandshakeError::Ended(stderr)) => match Fault::of(&stderr) {
+            Fault::NoCapabilities if mounter == CoverMounter::Guest => Ok(None),
+            fault => Err(fault.to_error(&stderr)),
+        },
+    }
+}
+
+/// The guest's setup when bubblewrap mounts the covers. bubblewrap follows links, so the guest is
+/// told to verify what was bound.
+fn setup_without_covers(plan: &mut Plan) -> Result<Setup> {
+    for tree in plan.setup.trees.clone() {
+        for (path, cover) in &tree.covers {
+            if matches!(cover, Cover::ReadOnly | Cover::Writable) {
+                let path = Path::new(&tree.root).join(path);
+                plan.verify(&path).with_context(|| format!("cannot open {}", text::path(&path)))?;
+            }
+        }
+    }
+    Ok(Setup { trees: Vec::new(), ..plan.setup.clone() })
+}
+
+pub async fn start_seatbelt(stage: Stage) -> Result<Started> {
+    let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
+    let link = theirs.as_raw_fd().to_string();
+    let arguments = vec!["-f".into(), stage.profile.into(), stage.guest.into(), link.into()];
+    let invocation = Invocation { arguments, descriptors: vec![theirs.into()] };
+    let child = spawn(seatbelt::PROGRAM.as_ref(), invocation, &stage.setup, &[])?;
+    let failed =
+        |why: &str| Error::new(format!("Seatbelt failed: {why}")).fix("use --backend docker");
+    handshake(child, ours, &stage.setup, Vec::new()).await.map_err(|error| match error {
+        HandshakeError::MayNotMount => failed("the guest would mount"),
+        HandshakeError::Refused(error) => error,
+        HandshakeError::Ended(stderr) => failed(&stderr),
+    })
+}
+
+fn spawn(program: &Path, invocation: Invocation, setup: &Setup, cgroups: &[File]) -> Result<Child> {
+    let agent_stdio = || if setup.agent.is_some() { Stdio::piped() } else { Stdio::null() };
+    // boxgate forwards Ctrl-C itself, so the box gets its own process group. It still ends with
+    // boxgate: the link closes, and bubblewrap has `--die-with-parent`.
+    let descriptors = &invocation.descriptors;
+    let options = Options { has_own_group: true, descriptors, cgroups, ..Options::default() };
+    let mut command = process::command(program, options);
+    command.stdin(agent_stdio()).stdout(agent_stdio()).stderr(Stdio::piped());
+    command.args(&invocation.arguments);
+    command.spawn().with_context(|| format!("cannot run {}", program.display()))
+}
+
+/// Sends the guest its setup, and waits until it is ready.
+async fn handshake(
+    mut child: Child,
+    link: UnixStream,
+    setup: &Setup,
+    view_descriptors: Vec<OwnedFd>,
+) -> Result<Started, HandshakeError> {
+    let tail = StderrTail::default();
+    let mut stderr_reader = spawn_local(forward_stderr(child.stderr.take(), tail.clone()));
+    let exchange = async {
+        link.set_nonblocking(true)?;
+        let mut socket = tokio::net::UnixStream::from_std(link)?;
+        link::send(&mut socket, setup).await?;
+        filtered::hand_over(&socket, view_descriptors).await?;
+        let (mut outcome, mut proxy) = (link::receive(&mut socket, MAX_MESSAGE_BYTES).await?, None);
+        // A listener is accepted only as the first message, which precedes all untrusted code.
+        if matches!(outcome, SetupOutcome::ListenerFollows) && setup.direct_port.is_some() {
+            proxy = Some(connections::receive_listener(&socket).await?);
+            outcome = link::receive(&mut socket, MAX_MESSAGE_BYTES).await?;
+        }
+        std::io::Result::Ok((outcome, socket, proxy))
+    };
+    match exchange.await {
+        Ok((SetupOutcome::Ready, socket, proxy)) => {
+            Ok(Started { child, socket, proxy, tail, stderr_reader })
+        }
+        Ok((SetupOutcome::MayNotMount, ..)) => Err(HandshakeError::MayNotMount),
+        Ok((SetupOutcome::Failed(error), ..)) => {
+            let fix = match error {
+                SetupError::IgnoresCase(_) => "keep the project on a case-sensitive file system",
+                _ => "mend that, and try again",
+            };
+            Err(HandshakeError::Refused(Error::new(text::one_line(&error.to_string())).fix(fix)))
+        }
+        Ok((SetupOutcome::ListenerFollows, ..)) | Err(_) => {
+            _ = timeout(Duration::from_secs(1), &mut stderr_reader).await;
+            Err(HandshakeError::Ended(tail.text()))
+        }
+    }
+}
+
+async fn forward_stderr(stderr: Option<ChildStderr>, tail: StderrTail) {
+    let (Some(mut stderr), mut buffer) = (stderr, vec![0; 8192]) else { return };
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        tail.forward(&buffer[..read]);
+    }
+}
