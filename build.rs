@@ -52,7 +52,7 @@ fn build(out: &Path, target: &str, is_static: bool) -> PathBuf {
     out.join("target").join(target).join("release/guest")
 }
 
-/// For a host that is no Linux: its container engine builds the guest from these.
+/// Embeds the guest's sources too. On a Mac, the container engine builds a Linux guest from them.
 fn list_sources(out: &Path, manifest: String) {
     let read = |path: &Path| fs::read_to_string(path).expect("the guest's sources are text");
     // By now cargo has cut this lock file down to the guest's own crates.

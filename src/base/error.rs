@@ -4,6 +4,7 @@ use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Displays as `what`, then a line with `fix`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     pub what: String,

@@ -22,7 +22,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[impl AsFd]) -> io::R
     Ok(net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, FLAGS.0).map(drop)?)
 }
 
-/// Fails unless one message fills `bytes` and brings exactly `N`.
+/// Fails unless a single message fills `bytes` and carries exactly `N` descriptors.
 pub fn receive<const N: usize>(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; N]> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = net::RecvAncillaryBuffer::new(&mut space);

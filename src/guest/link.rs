@@ -13,10 +13,12 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 pub type Stream = Compat<yamux::Stream>;
 pub use yamux::Mode as Side;
 
-/// yamux ends the whole link past this, so each side keeps itself to half.
+/// yamux closes the whole link when there are more streams than this, so each side opens at most
+/// half.
 pub const MAX_STREAMS: usize = 1024;
 pub const MAX_FRAME: usize = 64 << 20;
-/// A stream buffers 256 KiB, and all of them this much more. Through an engine, a fast one needs it.
+/// Each stream buffers 256 KiB, and all streams share this much more. A fast stream needs the
+/// larger window when the link passes through an engine.
 const WINDOW_GROWTH: usize = 4 << 20;
 
 #[derive(Clone)]
@@ -25,7 +27,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// The future carries all traffic, hands each new stream to `accept`, and ends with the link.
+    /// The returned future drives all traffic, passes each stream that the peer opens to `accept`,
+    /// and ends when the link closes.
     pub fn new(
         transport: impl AsyncRead + AsyncWrite + Unpin,
         side: Side,

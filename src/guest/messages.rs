@@ -5,29 +5,30 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-/// An empty directory in the box, where the guest makes its decoys.
+/// An empty directory in the box, where the guest creates decoys before it mounts them.
 pub const DECOY_WORKSHOP: &str = "/run/boxgate/decoys";
 
-/// As the guest's first argument, before an address and a greeting, it makes the guest a stdio bridge.
+/// `guest bridge ADDRESS FIRST_LINE` joins its stdio to a port of the box's loopback.
 pub const BRIDGE: &str = "bridge";
-/// The same, before a box's user and mount namespaces, makes it add covers to that box.
+/// `guest cover USER_NAMESPACE MOUNT_NAMESPACE` adds covers to a running box.
 pub const COVER: &str = "cover";
-/// After the link's descriptor, this says that bubblewrap has bound the filtered view. The socket
-/// to the view's server then comes first on the link.
+/// `guest LINK view-is-bound` says that bubblewrap has already bound the filtered view. The socket
+/// to the view's server then arrives first on the link.
 pub const VIEW_IS_BOUND: &str = "view-is-bound";
 
-/// As the guest's first argument, before some ports, these make it part of a stack of services.
+/// `guest MODE PORT...` relays connections to a project's services.
 pub struct RelayMode;
 
 impl RelayMode {
-    /// From sockets in `RELAY_SOCKETS` to these ports of loopback.
+    /// Relays from the sockets in `RELAY_SOCKETS` to these ports of the loopback.
     pub const INSIDE: &str = "inside";
-    /// From these ports to the sockets.
+    /// Relays from these ports to the sockets.
     pub const OUTSIDE: &str = "outside";
-    /// Succeeds if this port of loopback accepts.
+    /// Exits with 0 if this port of the loopback accepts a connection.
     pub const REACH: &str = "reach";
 }
 
+/// Where the two relay containers mount the volume that holds their sockets.
 pub const RELAY_SOCKETS: &str = "/doors";
 
 /// The host's first message. The guest acts on it before any untrusted code runs.
@@ -35,22 +36,24 @@ pub const RELAY_SOCKETS: &str = "/doors";
 pub struct Setup {
     pub identities: Vec<Identity>,
     pub trees: Vec<Covers>,
-    /// Where the filtered view goes. Its root holds a directory for each, named by its index.
+    /// The paths at which to mount the filtered view. The view's root holds one directory for each,
+    /// named by its index.
     pub filtered: Vec<OsString>,
     pub caches: Vec<Cache>,
     /// Symbolic links to make in the box's own home: where, and to what.
     pub links: Vec<(OsString, OsString)>,
     /// Loopback ports whose connections go to the host.
     pub ports: Vec<u16>,
-    /// The one of them whose listener goes to the host, so that its bytes need not cross the link.
+    /// The port whose listener the guest hands to the host, so that its traffic bypasses the link.
     pub direct_port: Option<u16>,
     /// Other addresses to listen on, and the port that each stands for.
     pub stand_in_ports: Vec<(std::net::SocketAddr, u16)>,
-    /// For hosts where no cgroup bounds them.
+    /// An rlimit on processes, for hosts where no cgroup can limit them.
     pub max_processes: Option<u64>,
     pub environment: Vec<(OsString, OsString)>,
     pub directory: OsString,
-    /// Gets the box's stdin and stdout. The box ends when it does.
+    /// The agent's command line. The agent gets the box's stdin and stdout, and the box ends when
+    /// it exits.
     pub agent: Option<Vec<OsString>>,
 }
 
@@ -64,7 +67,7 @@ pub struct Identity {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SetupOutcome {
-    /// That of `direct_port`. Another outcome comes after it.
+    /// The listener of `direct_port` is sent next, and then another outcome.
     ListenerFollows,
     Ready,
     /// This system lets only bubblewrap itself mount.
@@ -118,7 +121,7 @@ pub enum Cover {
     File(Decoy),
     /// A read-only directory that holds only these entries.
     Directory(Vec<(OsString, Decoy)>),
-    /// Like `Directory`, but takes writes, which end with the box.
+    /// Like `Directory`, but writable. The writes are lost when the box ends.
     Scratch(Vec<(OsString, Decoy)>),
 }
 
@@ -138,8 +141,9 @@ pub struct Cache {
     pub worth_copying: bool,
 }
 
-/// FUSE tells no watcher in the box what the host has changed, so the guest goes through the
-/// motions, for which the view does nothing. One JSON line each, answered by one byte.
+/// FUSE does not notify watchers in the box of changes on the host. The guest therefore repeats
+/// each change as a system call, which the view accepts without acting on it, and the kernel then
+/// raises the inotify event. Each is one JSON line, answered by one byte.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReplayedEvent {
     pub motion: FsEvent,
@@ -181,13 +185,14 @@ pub enum Request {
     Open(Channel),
 }
 
+/// A stream that only a container's guest offers.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Channel {
     AgentInput,
     AgentOutput,
-    /// Answered by an `Exit`, once the agent has one.
+    /// Answered by an `Exit` when the agent exits.
     AgentExit,
-    /// Answered by how often the memory limit and the process limit have struck.
+    /// Answered by how often the memory limit and the process limit were hit.
     LimitHits,
 }
 

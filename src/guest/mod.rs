@@ -10,5 +10,5 @@ pub mod seccomp;
 /// The static executable built from `program/`.
 pub static EXECUTABLE: &[u8] = include_bytes!(env!("BOXGATE_GUEST"));
 
-/// The same as a package of its own, by the paths in it, for an engine to build.
+/// The paths and contents of the guest's sources, as a package that an engine can build.
 pub static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/guest_sources.rs"));

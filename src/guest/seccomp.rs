@@ -10,7 +10,8 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-/// They reach past namespaces, or are frequent ways into the kernel that no build needs.
+/// These calls are not confined by namespaces, or are common routes for kernel exploits that no
+/// build needs.
 const REFUSED: [libc::c_long; 21] = [
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -35,7 +36,7 @@ const REFUSED: [libc::c_long; 21] = [
     libc::SYS_reboot,
 ];
 
-/// Each call with this bit is another call's x32 twin, under a number that the list would miss.
+/// This bit marks the x32 variant of a call, whose number the list above would miss.
 const X32_BIT: u32 = 0x4000_0000;
 
 pub fn program() -> Result<BpfProgram, seccompiler::BackendError> {
@@ -55,10 +56,10 @@ fn compile() -> Result<BpfProgram, seccompiler::BackendError> {
         SeccompRule::new(vec![SeccompCondition::new(argument, length, equals, value.into())?])
     };
     let mut rules: BTreeMap<_, _> = REFUSED.into_iter().map(|call| (call, Vec::new())).collect();
-    // Both type into a terminal.
+    // Both ioctls inject input into a terminal.
     let typing = vec![when(1, libc::TIOCSTI as u32)?, when(1, libc::TIOCLINUX as u32)?];
     rules.insert(libc::SYS_ioctl, typing);
-    // A network namespace does not confine vsock, and AF_ALG is a way into the kernel's ciphers.
+    // A network namespace does not confine vsock, and AF_ALG exposes the kernel's cipher code.
     let families = vec![when(0, libc::AF_VSOCK as u32)?, when(0, libc::AF_ALG as u32)?];
     rules.insert(libc::SYS_socket, families);
     let (refuse, processor) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);

@@ -22,7 +22,7 @@ pub struct Registries {
 }
 
 impl Registries {
-    /// npm runs on the host for this, in `/`, where no project's `.npmrc` counts.
+    /// Asks the host's npm. It runs in `/`, so that no project's `.npmrc` applies.
     pub async fn of(
         npm: &Path,
         node: &Path,
@@ -54,7 +54,7 @@ impl Registries {
         Ok(Self { urls, denied })
     }
 
-    /// For npm's command line.
+    /// The registries as options for npm's command line.
     pub fn options(&self) -> impl Iterator<Item = String> {
         self.urls.iter().map(|(key, url)| format!("--{key}={url}"))
     }

@@ -1,4 +1,5 @@
-//! Chooses what makes a box. There is no weaker box to fall back to.
+//! Chooses the back end that makes a box. If none works, boxgate refuses; it never falls back to a
+//! weaker box.
 
 use std::path::{Path, PathBuf};
 
@@ -19,23 +20,25 @@ pub const CANDIDATES: [BackendSetting; 3] = if cfg!(target_os = "macos") {
     [BackendSetting::Bubblewrap, BackendSetting::Docker, BackendSetting::Podman]
 };
 
-/// A back end that is there. `Running::start` starts a box with it.
+/// A back end that was found on this machine. `Running::start` starts a box with it.
 pub enum Backend {
     Bubblewrap(PathBuf),
     Seatbelt,
     Container(Box<Containers>),
 }
 
+/// How thoroughly to check a back end.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scrutiny {
-    /// An installed program is taken to work, which costs no time.
+    /// Assume that an installed program works, which costs no time.
     Presence,
+    /// Run bubblewrap once, to see whether it can make namespaces.
     Trial,
 }
 
 pub struct Chosen {
     pub backend: Backend,
-    /// The better ones, and what is wrong with each.
+    /// The preferred back ends that were skipped, and why.
     passed_over: Vec<(BackendSetting, Error)>,
     was_named: bool,
 }
@@ -65,14 +68,16 @@ impl Chooser<'_> {
                 Err(error) => passed_over.push((backend, error)),
             }
         }
-        // The remedy for a back end that works but for this box is the nearest at hand.
+        // Prefer the remedy for a back end that works in general and only refuses this box, since
+        // it is the easiest to apply.
         let errors = || passed_over.iter().map(|(_, error)| error);
         let nearest = errors().filter(|error| error.cause == Some(Cause::UnfitBackend));
         let fix = nearest.chain(errors()).find_map(|error| error.fix.clone());
         Err(Error { fix, ..Error::new(format!("no back end works. {}", faults(&passed_over))) })
     }
 
-    /// What is known beforehand saves building an image for a box that would be refused.
+    /// Rules a back end out early where that is possible, which saves building an image for a box
+    /// that would be refused.
     fn if_fit(&self, backend: Backend, unfit: &[(&str, Error)]) -> Result<Backend> {
         if let Some((_, refusal)) = unfit.iter().find(|(name, _)| *name == backend.name()) {
             return Err(refusal.clone());
@@ -141,7 +146,8 @@ impl Backend {
             return Ok(ViewKind::Mounts);
         };
         match self {
-            // It mounts nothing: its profile denies by name, also what is saved later.
+            // Seatbelt needs no filtered view: its profile denies by name, which also covers files
+            // that are saved later.
             Self::Seatbelt if setting == ViewSetting::Auto => return Ok(ViewKind::Mounts),
             Self::Seatbelt => {
                 let what = "workspace.view is \"filtered\", which seatbelt does not offer";
@@ -160,7 +166,7 @@ impl Backend {
 }
 
 impl Chosen {
-    /// Finishes "because".
+    /// The reason for the choice, worded to follow "because".
     pub fn why(&self) -> String {
         match &self.passed_over[..] {
             _ if self.was_named => "the settings or --backend name it".into(),
@@ -178,13 +184,14 @@ impl Chosen {
         self.was_named
     }
 
-    /// Whether a failure to start is a reason to choose again, by trial.
+    /// Whether the back end was chosen untried, so that a failure to start is a reason to try the
+    /// candidates out.
     pub fn is_a_guess(&self) -> bool {
         !self.was_named && self.backend.containers().is_none()
     }
 }
 
-/// What every box under these settings gives.
+/// The isolation that every box under these settings has.
 pub fn boundary(settings: &Settings) -> Boundary {
     boundary_of(settings.backend, settings)
 }

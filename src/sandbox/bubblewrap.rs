@@ -1,4 +1,4 @@
-//! A plan as bubblewrap's arguments.
+//! Translates a plan into bubblewrap's arguments, and explains bubblewrap's failures.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -19,13 +19,14 @@ use crate::guest::messages::{Cover, Covers, Decoy, VIEW_IS_BOUND};
 pub const GUEST: &str = "/run/boxgate/guest";
 /// bubblewrap's own limit.
 const MAX_ARGUMENTS: usize = 9000;
-/// Of what bubblewrap writes to `--info-fd`, which is a few lines.
+/// The limit on what we read from `--info-fd`, where bubblewrap writes a few lines.
 const MAX_INFO_BYTES: u64 = 4096;
 
 /// Who mounts the covers.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CoverMounter {
-    /// In linear time, from descriptor to descriptor, and on links too.
+    /// Preferred: the guest takes linear time, mounts from descriptor to descriptor, and can cover
+    /// links too.
     Guest,
     /// For systems that give no program but bubblewrap rights in a user namespace.
     Bubblewrap,
@@ -63,12 +64,14 @@ pub fn invocation(
     call.add(["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]);
     call.add(["--as-pid-1", "--hostname", "boxgate"]);
     call.add(["--uid", &plan.user.0.to_string(), "--gid", &plan.user.1.to_string()]);
-    // The guest drops these before anything else runs. Started by root, bubblewrap would keep them.
+    // The guest drops its capabilities before anything else runs. The drop is explicit because
+    // bubblewrap keeps them when root starts it.
     call.add([if mounter == CoverMounter::Guest { "--cap-add" } else { "--cap-drop" }, "ALL"]);
     let filter = call.data(&seccomp_filter()?)?;
     call.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
     if rustix::process::geteuid().is_root() {
-        // The kernel lets root's user write these with no capability, whatever its name in the box.
+        // The kernel lets the host's root write these without any capability, whatever its id in
+        // the box.
         call.add(["--ro-bind", "/proc/sys", "/proc/sys"]);
         call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
@@ -83,7 +86,8 @@ pub fn invocation(
     {
         return Err(Error::new("bubblewrap cannot mount a cover inside the filtered view"));
     }
-    // What is written beside a project would vanish with the box. In `/tmp` too, it has to fail.
+    // A file written beside the project would vanish with the box, so such writes must fail. Where
+    // the project lies in a tmpfs such as `/tmp`, its parent folder therefore gets a read-only one.
     let trees = plan.mounts().filter(|(_, mount)| matches!(mount, Mount::Tree { writable: true }));
     let mut beside: Vec<_> = trees.filter_map(|(root, _)| root.parent()).collect();
     beside.retain(|parent| {
@@ -97,7 +101,8 @@ pub fn invocation(
             call.at("--tmpfs", &[parent]);
         }
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
-            // The view brings the trees that lie in another, and knows which are read-only.
+            // A tree inside another needs no mount of its own. The view serves it, and enforces
+            // whether it is read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
             match &view {
                 Some(view) => {
@@ -157,7 +162,8 @@ pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
     None
 }
 
-/// Makes the namespaces as a box needs them, with nothing to run in them but bubblewrap itself.
+/// Checks that bubblewrap can make the namespaces that a box needs. Only `bwrap --version` runs in
+/// them.
 pub async fn try_out(program: &Path) -> Result<()> {
     let options =
         Options { inherits_directory: true, lifetime: Lifetime::Detached, ..Options::default() };
@@ -232,7 +238,8 @@ impl Invocation {
         Ok(())
     }
 
-    /// As the guest does it: the pins go under a second mount of the tree.
+    /// Pins as the guest does: mounts on each directory, and hides those mounts under a second
+    /// mount of the tree.
     fn pin(&mut self, tree: &Covers) -> Result<()> {
         let root = Path::new(&tree.root);
         if let Some(link) = tree.pinned_links.first() {
@@ -317,7 +324,8 @@ impl Fault {
     }
 }
 
-/// Takes the embedded guest out of this process's memory, until it is next read.
+/// Releases the memory pages of the embedded guest. The kernel reads them from disk again when they
+/// are next needed.
 fn unload_guest() {
     let (program, page) = (guest::EXECUTABLE, rustix::param::page_size());
     let whole_pages = program.get(program.as_ptr().align_offset(page)..).unwrap_or_default();

@@ -26,13 +26,15 @@ use crate::guest::messages::Connection;
 
 pub type Arrival = Either<Stream, DirectConnection>;
 
-/// It holds one of the box's places for as long as it is open.
+/// A connection that the host accepted itself. It counts against the box's limit for as long as it
+/// is open.
 pub struct DirectConnection {
     socket: TcpStream,
     _permit: OwnedSemaphorePermit,
 }
 
-/// The task carries the link, and takes the proxy's connections for as long as that lasts.
+/// Starts the task that drives the link. Until the link closes, the task also accepts connections
+/// on the `proxy` listener.
 pub fn carry(
     transport: impl AsyncRead + AsyncWrite + Unpin + 'static,
     proxy: Option<TcpListener>,
@@ -60,14 +62,15 @@ pub fn carry(
 
 pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListener> {
     let [listener] = descriptors::receive_async(link).await?;
-    // Where BBR is the default, it would set a timer for each packet on the box's own loopback.
+    // Where BBR is the default congestion control, it would set a timer for each packet on the
+    // box's loopback.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     TcpListener::from_std(listener.into())
 }
 
 async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, Arrival)>) {
-    // Each takes up to six descriptors, and the rest of boxgate needs some too.
+    // Each connection takes up to six descriptors, and the rest of boxgate needs some too.
     let max_connections = (allow_many_descriptors() as usize / 8).min(MAX_STREAMS / 2);
     let slots = Arc::new(Semaphore::new(max_connections));
     while let Ok(permit) = slots.clone().acquire_owned().await {
@@ -75,14 +78,14 @@ async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, Arrival)>) {
             Ok(socket) => {
                 accept(PROXY_PORT, Either::Right(DirectConnection { socket, _permit: permit }))
             }
-            // Out of descriptors; some will come back.
+            // We are out of descriptors, which lasts only until some close.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
 impl DirectConnection {
-    /// Another descriptor of it.
+    /// A duplicate of the socket's descriptor.
     pub fn socket(&self) -> Option<OwnedFd> {
         self.socket.as_fd().try_clone_to_owned().ok()
     }

@@ -1,4 +1,5 @@
-//! Tells when a command's failure looks like the box's doing, and which setting would change it.
+//! Recognizes a command's failure that the box probably caused, and names the setting that would
+//! help.
 
 /// Words in the output, and the hint that they call for. The first match wins.
 const HINTS: [(&[&str], &str); 9] = [

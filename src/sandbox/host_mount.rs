@@ -37,7 +37,7 @@ _FUSE_COMMFD=3 "$1" -o nosuid,nodev,fsname=boxgate,subtype=boxgate -- "$2" 3<&0 
 rmdir -- "$2"
 "#;
 
-/// Dropping it detaches the mount too, without waiting.
+/// A mount of the view on the host. Dropping this detaches it too, but without waiting.
 pub struct HostMount {
     /// Its entries are the view's trees, named by their index.
     pub path: PathBuf,
@@ -53,7 +53,7 @@ pub fn fusermount(programs: &Programs) -> Result<PathBuf> {
 }
 
 impl HostMount {
-    /// Also returns the FUSE device. Whatever touches the mount waits until that is served.
+    /// Also returns the FUSE device. Any access to the mount blocks until that device is served.
     pub async fn new(fusermount: &Path) -> Result<(Self, OwnedFd)> {
         let mount = Self::start(fusermount).context("cannot prepare the filtered view's mount")?;
         match timeout(TIMEOUT, descriptors::receive_async(&mount.socket)).await {
@@ -75,7 +75,7 @@ impl HostMount {
         Ok(Self { path, script, socket })
     }
 
-    /// A box that has bound the view keeps it.
+    /// Unmounts the view from the host. A box that has already bound the view keeps it.
     pub async fn detach(self) {
         let stderr = self.finish().await;
         if !stderr.is_empty() {

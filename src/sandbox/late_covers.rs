@@ -14,14 +14,15 @@ use crate::base::host::process::{self, Lifetime, Options};
 use crate::guest::EXECUTABLE;
 use crate::guest::messages::{COVER, Cover};
 
-/// Each takes a descriptor.
+/// The guest holds one descriptor for each cover of a batch.
 const MAX_AT_ONCE: usize = 500;
 
-/// Held open, so that no later process with the same id is taken for the box.
+/// A box's user and mount namespaces. They are held open, so that a later process with the same id
+/// is not mistaken for the box.
 pub struct Namespaces([File; 2]);
 
 impl Namespaces {
-    /// Those of the only child of bubblewrap's process.
+    /// Opens the namespaces of the guest, which is the only child of bubblewrap's `process`.
     pub fn below(process: u32) -> Option<Self> {
         let children =
             fs::read_to_string(format!("/proc/{process}/task/{process}/children")).ok()?;
@@ -30,7 +31,7 @@ impl Namespaces {
         Some(Self([open("user")?, open("mnt")?]))
     }
 
-    /// Returns whether all are in place.
+    /// Returns whether all covers are in place.
     pub fn cover(&self, covers: &[(PathBuf, Cover)]) -> bool {
         let covered = covers.chunks(MAX_AT_ONCE).try_for_each(|some| self.run_guest(some));
         covered.inspect_err(|error| tracing::debug!("cannot mount in the box: {error}")).is_ok()
@@ -47,7 +48,8 @@ impl Namespaces {
     }
 }
 
-/// The file must stay open until the command has started.
+/// A command that runs the embedded guest on the host. The returned file holds the executable, and
+/// must stay open until the command has started.
 pub(super) fn guest_on_host(mode: &str) -> io::Result<(Command, File)> {
     let program = file_holding(EXECUTABLE)?;
     let options = Options { lifetime: Lifetime::Detached, ..Options::default() };

@@ -1,4 +1,4 @@
-//! Turns a view of the workspace and an occupant into a running box, and runs commands in it.
+//! Turns a plan into a running box, and runs commands in it.
 
 mod backend;
 mod bubblewrap;

@@ -1,4 +1,4 @@
-//! A box, described without regard to what makes it.
+//! The description of a box that every back end starts from.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -17,10 +17,10 @@ pub struct Plan {
     /// What the guest does once the mounts are there.
     pub setup: Setup,
     pub user: (u32, u32),
-    /// Where the system comes from, if not from the host.
+    /// The image that provides the system, if the host does not.
     pub image: Option<super::images::Image>,
     pub limits: crate::base::config::LimitsSection,
-    /// For a back end that can deny by name. Parents first.
+    /// The path rules, for a back end that can deny by name. Parents come first.
     pub by_name: Vec<crate::workspace::ByName>,
     /// Held for as long as the box lives.
     pub locks: Vec<std::fs::File>,
@@ -66,7 +66,8 @@ impl Plan {
         self.add(path, Mount::ReadOnly(path.to_owned()));
     }
 
-    /// Makes the trail's spelling work in the box. Its end is not mounted by this.
+    /// Adds the links and directories through which the trail leads, so that its path resolves in
+    /// the box too. This does not mount the trail's end.
     pub fn pave(&mut self, trail: &Trail) {
         for (link, target) in &trail.links {
             self.add(link, Mount::Link(target.clone()));
@@ -103,7 +104,7 @@ impl Plan {
             .is_some_and(Mount::is_from_host)
     }
 
-    /// Parents first, without those that a parent already brings.
+    /// The mounts to make, parents first. Those that a parent's mount already shows are left out.
     pub fn mounts(&self) -> impl Iterator<Item = (&Path, &Mount)> {
         let is_needed = |(target, mount): &(&PathBuf, &Mount)| match mount {
             Mount::Tree { .. } => true,

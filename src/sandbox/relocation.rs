@@ -1,4 +1,5 @@
-//! For a box with no mounts and no network of its own, where a plan's paths and ports really are.
+//! Maps a plan's paths and ports to their real places, for a box with no mounts and no network of
+//! its own (Seatbelt).
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -20,7 +21,8 @@ impl Relocation {
         OsString::from_vec(self.of_bytes(text.as_ref().as_bytes()))
     }
 
-    /// In lines for the agent, only the entries of MCP servers are boxgate's own words.
+    /// Relocates JSON-RPC lines for the agent. Only lines that list MCP servers hold paths that
+    /// boxgate wrote, so the others stay as they are.
     pub fn of_lines(&self, lines: Vec<u8>) -> Vec<u8> {
         if self.moves.is_empty() {
             return lines;
@@ -32,7 +34,8 @@ impl Relocation {
         lines.split_inclusive(|byte| *byte == b'\n').flat_map(real).collect()
     }
 
-    /// Replaces each planned path or address that stands whole, also inside other text.
+    /// Replaces each planned path or address, also inside other text, unless it is part of a longer
+    /// name.
     pub fn of_bytes(&self, text: &[u8]) -> Vec<u8> {
         let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
         let (mut real, mut at) = (Vec::with_capacity(text.len()), 0);

@@ -146,7 +146,7 @@ impl Running {
         self.status == Some(0)
     }
 
-    /// Where the host cannot mount in this box, it fails.
+    /// A function that adds covers to this box. It returns false if the host cannot mount there.
     pub fn coverer(&self) -> crate::workspace::mount_watcher::Coverer {
         let id = if let Process::Child { child, .. } = &self.process { child.id() } else { None };
         let namespaces = id.and_then(super::late_covers::Namespaces::below);
@@ -160,7 +160,8 @@ impl Running {
     /// Returns once no process of the box is left. The guest exits when its link closes.
     pub async fn stop(mut self) {
         self.link_task.abort();
-        // A guest can outlive a bubblewrap that was killed early, and then only this ends it.
+        // A guest can outlive a bubblewrap that was killed early, and then only closing the link
+        // ends it.
         self.link_closed.cancelled().await;
         match &mut self.process {
             Process::Child { child, .. } => _ = timeout(Duration::from_secs(2), child.wait()).await,

@@ -15,10 +15,10 @@ use super::Programs;
 use super::files::{file_holding, open_regular_without_links, open_without_links};
 use super::process::{self, Options};
 
-/// A box can leave a FIFO where git expects a file.
+/// git would otherwise wait for ever on a FIFO that a box has left in place of a file.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Among the flags of an index entry.
+/// The flag that `git add --intent-to-add` sets on an index entry.
 const INTENT_TO_ADD: u32 = 1 << 29;
 
 #[derive(Debug, Clone)]
@@ -27,7 +27,8 @@ pub struct Git {
     home: PathBuf,
 }
 
-/// Section and variable in lower case. A key that stands alone has the value `true`.
+/// Keys and values, with section and variable names in lower case. A key that stands alone has the
+/// value `true`.
 pub type Config = Vec<(String, String)>;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,7 +45,7 @@ pub struct Tracked {
     pub object: String,
     /// `None` if the index does not have it.
     pub stat: Option<IndexedStat>,
-    /// By `git add --intent-to-add`, so that `object` is empty whatever the file holds.
+    /// Added with `git add --intent-to-add`, so `object` is empty whatever the file holds.
     pub is_only_intended: bool,
     /// A merge has left several versions. `object` is then ours, if there is one.
     pub is_conflicted: bool,
@@ -154,13 +155,13 @@ impl Git {
         Ok(files)
     }
 
-    /// Whether `git add` would pass this path by.
+    /// Whether `git add` would skip this path.
     pub fn ignores(&self, work_tree: &Path, path: &Path) -> bool {
         let command = self.in_repository(work_tree);
         command.and_then(|mut it| output(it.args(["check-ignore", "-q", "--"]).arg(path))).is_ok()
     }
 
-    /// Those of `paths`, which are absolute, that git ignores. None if git cannot say.
+    /// Returns the absolute `paths` that git ignores, or an empty list if git cannot say.
     pub fn ignored(&self, work_tree: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
         let ask = || {
             let relative = paths.iter().flat_map(|path| path.strip_prefix(work_tree));
@@ -176,14 +177,14 @@ impl Git {
         records(&ask().unwrap_or_default()).map(absolute).collect()
     }
 
-    /// By the index or the last commit.
+    /// Whether the index or the last commit has a file below `folder`.
     pub fn tracks_below(&self, work_tree: &Path, folder: &Path) -> io::Result<bool> {
         let list = |options: &[&str]| {
             let mut command = self.in_repository(work_tree)?;
             command.env("GIT_LITERAL_PATHSPECS", "1").args(["ls-files", "-z"]).args(options);
             output(command.arg("--").arg(folder))
         };
-        // The first fails before the first commit.
+        // `--with-tree=HEAD` fails before the first commit.
         Ok(!list(&["--with-tree=HEAD"]).or_else(|_| list(&[]))?.is_empty())
     }
 

@@ -128,8 +128,9 @@ impl Drop for Group {
     }
 }
 
-/// Its stdin and stdout are pipes, and `prepare` sets the rest. It starts at home: in the project,
-/// `npx` or `python -m` would load what the box wrote.
+/// Starts a program that the user's settings name, unless a box could influence what it runs. Its
+/// stdin and stdout are pipes, and `prepare` may change the rest. It starts in the home directory,
+/// because in the project `npx` or `python -m` would load what the box wrote.
 pub fn spawn(
     (program, args): (&String, &[String]),
     variables: &[(String, String)],
@@ -166,7 +167,8 @@ pub fn spawn(
     Ok((child, group))
 }
 
-/// Any path could be code, whether it stands alone, in a list, after `=` or in a shell line.
+/// Whether `text` mentions a path that a box can write. Any path could be code, whether it stands
+/// alone, in a list, after `=` or in a shell line.
 pub fn names_written_path(text: &str, programs: &Programs, home: &Path) -> bool {
     let parts = text.split(['=', ':', ',']);
     let words = text.split(['=', ':', ',', ' ', ';', '\'', '"']);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Trail;
 
-/// Where an editor started from the desktop finds what its bare PATH leaves out.
+/// Searched after PATH, because an editor started from the desktop passes on a very short one.
 const SYSTEM_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -21,7 +21,8 @@ impl BoxWritableDirs {
         self.holds(&trail.end) || trail.links.iter().any(|(link, _)| self.holds(link))
     }
 
-    /// A link that a box could have made, and by which the trail leaves that box's reach.
+    /// Finds a link escape: a link that a box could have made, and that leads out of that box's
+    /// writable directory.
     pub fn way_out<'a>(&self, trail: &'a Trail) -> Option<&'a Path> {
         let leaves = |link: &&Path| {
             self.0.iter().any(|root| link.starts_with(root) && !trail.end.starts_with(root))
@@ -50,7 +51,8 @@ impl Programs {
     }
 
     pub fn is_trusted(&self, path: &Path) -> bool {
-        // Any project's: direnv adds it, and that project may have been boxed under another store.
+        // No project's `node_modules/.bin` is trusted. direnv puts it on PATH, and that project may
+        // have run in a box that our store has no record of.
         let is_package_bin =
             path.ancestors().any(|ancestor| ancestor.ends_with("node_modules/.bin"));
         !is_package_bin && Trail::of(path).is_some_and(|trail| !self.box_writable.touches(&trail))

@@ -17,7 +17,7 @@ use crate::sandbox::leftovers::{Census, State};
 use crate::sandbox::{CANDIDATES, Chooser, Scrutiny};
 use crate::workspace::filtered;
 
-/// The oldest on which the adapters were run.
+/// The oldest major version of Node.js that the adapters were tested on.
 const OLDEST_NODE: u32 = 20;
 
 pub async fn examine(app: &App) -> Result<Vec<Check>> {
@@ -32,7 +32,7 @@ pub async fn examine(app: &App) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-/// One that is missing is no failure as long as another makes the box.
+/// A missing back end is only a note, as long as another one works.
 async fn back_ends(chooser: &Chooser<'_>, workspace: &Path) -> Vec<Check> {
     let mut checks = Vec::new();
     for backend in CANDIDATES {

@@ -17,16 +17,16 @@ use crate::sandbox::engine::{Engine, Kind};
 use crate::sandbox::leftovers::workspace_key;
 use crate::workspace::View;
 
-/// What a box that works can read.
+/// The text of a file that a working box must be able to read.
 pub const VISIBLE: &str = "this much is visible";
 
-/// Dropping it removes everything.
+/// Dropping this removes the project and the scratch boxgate's records.
 pub struct Scratch {
     pub project: PathBuf,
-    /// In the user's home, beside the project.
+    /// A folder beside the project, in the user's home, which the box must not see.
     pub outside: PathBuf,
     pub secret: String,
-    /// The box's home, as the host has it.
+    /// The box's home directory, by its path on the host.
     pub box_home: PathBuf,
     /// What the user's own rules make of the project.
     pub view: std::sync::Arc<View>,
@@ -94,7 +94,8 @@ impl Scratch {
         command.output().await.context("cannot run boxgate")
     }
 
-    /// An engine keeps the container that was killed, and a cache volume for each project.
+    /// Removes what the checks leave in an engine: the container that was killed, and the project's
+    /// cache volume.
     pub async fn clear_engine(&self, kind: Kind, home: &Path) -> Result<()> {
         const DOING: &str = "cannot remove the scratch project's cache volume";
         self.output(&["prune"]).await?;
@@ -107,7 +108,7 @@ impl Scratch {
         Ok(())
     }
 
-    /// Whether one of the user's own patterns opens this path.
+    /// Whether one of the user's own patterns reveals or unprotects this path.
     pub fn is_opened(&self, path: &str) -> bool {
         let verdict = self.view.decide(&self.project.join(path), false);
         verdict.is_some_and(|it| {

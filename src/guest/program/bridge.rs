@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-/// `first_line` is the first line that the host reads.
+/// The host reads `first_line` to learn which program the bridge stands in for.
 pub fn run(address: &str, first_line: &str) -> io::Result<()> {
     let mut from_host = TcpStream::connect(address)?;
     from_host.set_nodelay(true)?;

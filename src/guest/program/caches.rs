@@ -15,7 +15,7 @@ pub fn overlay(cache: &Cache) -> io::Result<()> {
     let [upper, work, merged] = ["upper", "work", "merged"].map(|name| directory.join(name));
     for path in [&upper, &work, &merged] {
         fs::create_dir_all(path)?;
-        // An earlier box could write here, and this mount is made with privileges.
+        // An earlier box could have left a link here, and this privileged mount would follow it.
         if fs::canonicalize(path)? != *path {
             return Err(io::Error::other("a link stands in the cache's place"));
         }
@@ -26,7 +26,8 @@ pub fn overlay(cache: &Cache) -> io::Result<()> {
     Ok(mount("overlay", &merged, "overlay", MountFlags::NOSUID | MountFlags::NODEV, &*options)?)
 }
 
-/// Copies only what is newer, so a later box gains what the host has fetched since, cheaply.
+/// The fallback for a kernel without overlays. It copies only newer files, so a later box cheaply
+/// gains what the host has fetched since.
 pub fn copy(cache: &Cache) -> io::Result<()> {
     let merged = Path::new(&cache.directory).join("merged");
     fs::create_dir_all(&merged)?;

@@ -38,7 +38,7 @@ impl Children {
                 reap(&to_notify);
             }
         });
-        // bubblewrap left us in a directory that the covers may since have buried.
+        // bubblewrap left us in a directory that a cover may since have hidden.
         std::env::set_current_dir("/")?;
         let (environment, directory) = (setup.environment.clone(), setup.directory.clone());
         Ok(Self { environment, directory, waiting })
@@ -68,7 +68,8 @@ impl Children {
                 argv[0].display()
             ))
         })?;
-        // The agent alone holds the wire now, so the host notices when it lets go.
+        // Close our copies of the agent's pipes, so that the host sees end of file when the agent
+        // closes its own.
         close_stdio()?;
         Ok(agent)
     }

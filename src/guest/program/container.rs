@@ -26,7 +26,7 @@ use crate::{control_socket, descriptors, mount_check, ports, seccomp, view};
 
 const BUFFER: usize = 128 << 10;
 
-/// Our ends of the agent. The host takes each once.
+/// Our ends of the agent's pipes, and its exit. The host can take each only once.
 #[derive(Default)]
 pub struct Agent {
     input: Cell<Option<Sender>>,
@@ -103,7 +103,7 @@ fn report(token: Option<Token>) -> ContainerReport {
     }
 }
 
-/// By its names in cgroups of version 2 and 1.
+/// Reads a cgroup file, given its names in version 2 and version 1.
 fn cgroup_file(names: [&str; 2]) -> Option<String> {
     names.iter().find_map(|name| fs::read_to_string(Path::new("/sys/fs/cgroup").join(name)).ok())
 }
@@ -121,9 +121,10 @@ fn start(
     mount_check::check(request)?;
     let setup = &mut request.setup;
     let listeners = crate::setup::apply(setup)?;
-    // On top of the engine's own, which leaves some of these calls open.
+    // Our seccomp filter goes on top of the engine's, which leaves some of these calls open.
     seccompiler::apply_filter_all_threads(&seccomp::program().map_err(io::Error::other)?)
         .map_err(io::Error::other)?;
+    // The image may lack the user's shell.
     for (_, shell) in setup.environment.iter_mut().filter(|(name, _)| name == "SHELL") {
         if !Path::new(shell).exists() {
             *shell = "/bin/sh".into();
@@ -139,7 +140,7 @@ fn start(
 }
 
 impl Agent {
-    /// Returns the agent's ends.
+    /// Keeps our ends of two new pipes, and returns the agent's stdin and stdout.
     fn make_pipes(&self) -> io::Result<[OwnedFd; 2]> {
         let (child_input, input) = pipe_with(PipeFlags::CLOEXEC)?;
         let (output, child_output) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -178,7 +179,7 @@ impl Agent {
     }
 }
 
-/// Podman's are sockets, which read and write as pipes do.
+/// Skips the check for a pipe, because Podman's stdio are sockets, which work the same way.
 fn receiver(end: OwnedFd) -> io::Result<Receiver> {
     rustix::io::ioctl_fionbio(&end, true)?;
     Receiver::from_owned_fd_unchecked(end)

@@ -1,4 +1,5 @@
-//! A container's direct way to the host, which exists only if both have one kernel.
+//! The guest's side of the control socket: a container's direct connection to the host, which works
+//! only if both share one kernel.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +9,8 @@ use std::path::Path;
 use crate::container_messages::{CONTROL_FOLDER, CONTROL_SOCKET, Token};
 use crate::descriptors;
 
-/// Shows a fresh token, and hands over our namespaces. The host must hear the same token on stdout.
+/// Sends a fresh token and our namespaces. The host trusts this connection only once the same token
+/// arrives on the container's stdout.
 pub fn connect() -> io::Result<(UnixStream, Token)> {
     let socket = UnixStream::connect(Path::new(CONTROL_FOLDER).join(CONTROL_SOCKET))?;
     let mut token = Token::default();

@@ -16,13 +16,14 @@ use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlag
 
 use crate::messages::{Cover, Covers, DECOY_WORKSHOP, Decoy, Identity, SetupError};
 
-/// `mount_setattr` came with Linux 5.12.
+/// Tries out the calls that covers need. `mount_setattr` came with Linux 5.12.
 pub fn are_possible() -> bool {
     detached_copy(Path::new(DECOY_WORKSHOP))
         .and_then(|copy| with_access(copy, Access::ReadOnly))
         .is_ok()
 }
 
+/// Checks that the mount at a path is the very file that the host meant.
 pub fn verify(expected: &Identity) -> Result<(), SetupError> {
     let path = Path::new(&expected.path);
     let found = open(path)
@@ -49,12 +50,14 @@ pub fn apply(trees: &[Covers]) -> Result<(), SetupError> {
             check_case_sensitivity(&path)?;
         }
     }
-    // The workshop is a writable way to every decoy.
+    // While the staging tmpfs is mounted, the box could change every decoy through it.
     Ok(mount::unmount(DECOY_WORKSHOP, UnmountFlags::DETACH).map_err(io::Error::from)?)
 }
 
-/// The kernel refuses to rename what is a mount point anywhere in the namespace, even under
-/// another mount. Burying the pins keeps the tree one file system, where other renames work.
+/// Makes paths impossible to rename or remove. The kernel refuses both for a mount point anywhere
+/// in the namespace, even one that another mount hides. So we mount on each path, and then put a
+/// copy of the tree without those mounts on top. The tree thus stays one mount, and other renames
+/// in it do not fail with EXDEV.
 fn pin(tree: &Covers, staging: &mut DecoyStaging) -> io::Result<()> {
     if tree.pinned_directories.is_empty() && tree.pinned_links.is_empty() {
         return Ok(());
@@ -90,6 +93,7 @@ impl DecoyStaging {
         Ok(Self::default())
     }
 
+    /// Returns a detached mount for `attach` to put on `path`.
     pub fn make(&mut self, path: &Path, cover: &Cover) -> io::Result<OwnedFd> {
         let (source, access) = match cover {
             Cover::ReadOnly => (path.to_owned(), Access::ReadOnly),
@@ -140,11 +144,13 @@ fn create(path: &Path, decoy: &Decoy) -> io::Result<()> {
     }
 }
 
+/// Opens a path for use in other calls, and follows no link in any of its components.
 pub fn open(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
+/// A recursive bind mount of `path` that is not yet attached anywhere.
 pub fn detached_copy(path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
@@ -182,7 +188,7 @@ fn cover_error(path: &Path, error: io::Error) -> io::Error {
     io::Error::other(format!("cannot cover {}: {error}", path.display()))
 }
 
-/// Call it once `path` is covered.
+/// Fails if another letter case of the name bypasses the cover. Call it once `path` is covered.
 pub fn check_case_sensitivity(path: &Path) -> Result<(), SetupError> {
     match has_uncovered_spelling(path) {
         true => Err(SetupError::IgnoresCase(path.display().to_string())),
@@ -190,7 +196,8 @@ pub fn check_case_sensitivity(path: &Path) -> Result<(), SetupError> {
     }
 }
 
-/// As on a disk that a virtual machine shares: `.ENV` finds the file under `.env`'s cover.
+/// On a case-insensitive disk, such as one that a virtual machine shares, `.ENV` finds the real
+/// file beneath the cover of `.env`.
 fn has_uncovered_spelling(path: &Path) -> bool {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
     let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };

@@ -1,4 +1,5 @@
-//! Reads and writes files for the agent. Done in here, a path can reach only what the box can.
+//! Reads and writes files for the agent. Because this runs in the box, a path can reach only what
+//! the box can.
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
@@ -40,7 +41,8 @@ pub async fn write(path: PathBuf, mut stream: Stream) -> io::Result<()> {
     stream.shutdown().await
 }
 
-/// Leaves a real file or directory of that name alone: it is the agent's own.
+/// Makes `path` a link to `target`. A real file or directory of that name is the agent's own, and
+/// stays.
 pub fn replace_link(path: &Path, target: &OsStr) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match fs::read_link(path) {
@@ -54,7 +56,7 @@ pub fn replace_link(path: &Path, target: &OsStr) -> io::Result<()> {
     }
 }
 
-/// Opening a FIFO would otherwise wait for ever.
+/// Opens without blocking, because opening a FIFO would otherwise wait for ever.
 fn open_regular(options: &mut fs::OpenOptions, path: &Path) -> io::Result<fs::File> {
     let file = options.custom_flags(libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }

@@ -16,7 +16,8 @@ pub fn run(user: &str, mounts: &str) -> io::Result<()> {
     let wanted: Vec<(OsString, Cover)> = serde_json::from_reader(io::stdin().lock())?;
     let (user, mounts) = (File::open(user)?, File::open(mounts)?);
     let enter_mounts = || move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount));
-    // The kernel refuses this for the namespace that we are in, so the host is never mounted on.
+    // The kernel refuses to re-enter the user namespace that we are in, so this can never mount on
+    // the host. Entering the box's gives us every capability there.
     move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
     enter_mounts()?;
 
@@ -30,7 +31,7 @@ pub fn run(user: &str, mounts: &str) -> io::Result<()> {
     let made: Vec<_> = bare.map(|(path, cover)| (path, staging.make(path, cover))).collect();
     enter_mounts()?;
 
-    // One that fails keeps none of the others from being mounted.
+    // A cover that fails does not stop the others from being mounted.
     let mut outcome = Ok(());
     for (path, cover) in made {
         let attached = cover.and_then(|cover| covers::attach(&cover, path));

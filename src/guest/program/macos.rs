@@ -35,7 +35,8 @@ fn main() -> io::Result<()> {
 }
 
 async fn serve(link: i32) -> io::Result<i32> {
-    // The profile lets signals reach only the box. Without it, the last step would end all that the user runs.
+    // Check that we are confined, by a signal that the profile must refuse. Outside the profile,
+    // the `kill(-1)` below would end every process of the user.
     let is_confined = getppid()
         .is_some_and(|parent| !parent.is_init() && test_kill_process(parent) == Err(Errno::PERM));
     if !cfg!(target_os = "macos") || !is_confined || link <= 2 {
@@ -55,7 +56,7 @@ async fn serve(link: i32) -> io::Result<i32> {
     status
 }
 
-/// What the editor left open for boxgate must not reach the agent.
+/// Descriptors that the editor left open for boxgate must not reach the agent.
 fn close_on_exec_except(link: i32) {
     for number in (3..4096).filter(|number| *number != link) {
         // SAFETY: it takes no pointer, and fails harmlessly on a number that is not open.

@@ -1,5 +1,6 @@
-//! Process 1 of a box. It finishes the mounts, gives up its privileges, starts the agent, and
-//! serves the link. When it exits, the kernel ends every other process of the box.
+//! Process 1 of a box. It finishes the mounts and drops its privileges (`setup.rs`), then starts
+//! the agent and serves the link (`serving.rs`). When it exits, the kernel ends every other process
+//! of the box. With a mode as its argument, the same program does one small job instead.
 
 mod bridge;
 mod caches;

@@ -35,7 +35,8 @@ pub fn check(request: &StartRequest) -> Result<(), SetupError> {
         return refuse(HIDDEN_PINS.as_ref(), "must be hidden, and the engine has left it open");
     }
     for pin in request.pins.iter().map(Path::new) {
-        // A pinned directory holds a cover, so this removes nothing. A mount point is refused sooner.
+        // A pinned directory is never empty, so this removes nothing. The kernel checks for a mount
+        // point first, so "not empty" proves that the pin is missing.
         if fs::remove_dir(pin).is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
         {
             return refuse(pin, "must stay in place, and the engine cannot pin it");
@@ -44,7 +45,7 @@ pub fn check(request: &StartRequest) -> Result<(), SetupError> {
     Ok(())
 }
 
-/// Whether each mount point takes writes. Of several on one path, the last is on top.
+/// Whether each mount point is writable. Of several mounts on one path, the last one is on top.
 fn mount_table() -> io::Result<HashMap<PathBuf, bool>> {
     let entry = |line: &[u8]| {
         let mut fields = line.split(|byte| *byte == b' ').skip(4);

@@ -14,12 +14,12 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use crate::container_messages::{CONTROL_FOLDER, MountOutcome, MountRequest};
 use crate::{control_socket, descriptors, view};
 
-/// As the host's child, whose stdin is the socket.
+/// Runs as a child of the host, with the socket to the host as stdin.
 pub fn run_on_host() -> io::Result<()> {
     run(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-/// As a container of its own.
+/// Runs in a container of its own, and reaches the host through a control socket.
 pub fn run_in_sidecar() -> io::Result<()> {
     let (socket, token) = control_socket::connect()?;
     io::stdout().write_all(&token).and_then(|()| io::stdout().flush())?;
@@ -39,17 +39,24 @@ fn run(host: UnixStream) -> io::Result<()> {
     Ok(serde_json::to_writer(&host, &outcome)?)
 }
 
-/// Returns twice: in a child with the device, and in the parent, once that has ended, with `None`.
+/// Forks. The child mounts the view and returns the FUSE device. The parent waits for the child and
+/// returns `None`.
 fn mount_inside([user, processes, mounts]: [File; 3]) -> io::Result<Option<OwnedFd>> {
     let enter = |namespace: &File, kind| move_into_link_name_space(namespace.as_fd(), Some(kind));
+    // A container that shared our mount namespace would make us mount on the host.
     if is_ours(&mounts, "mnt")? {
         return Err(io::Error::other("the container has no mounts of its own"));
     }
+    // Entering a user namespace grants every capability in it. The kernel refuses to re-enter our
+    // own.
     if !is_ours(&user, "user")? {
         enter(&user, LinkNameSpaceType::User)?;
     }
+    // The container's processes must not be able to trace us or read our descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // FUSE gives each request's thread the id that it has for the mounter. Only a child moves there.
+    // FUSE reports each caller by its id in the mounter's PID namespace, and the replay thread
+    // knows only its id in the container's. Entering a PID namespace moves only later children,
+    // hence the fork.
     enter(&processes, LinkNameSpaceType::ProcessID)?;
     // SAFETY: this process has one thread.
     match unsafe { libc::fork() } {
@@ -57,6 +64,7 @@ fn mount_inside([user, processes, mounts]: [File; 3]) -> io::Result<Option<Owned
         0 => {}
         _ => return Ok(rustix::process::wait(WaitOptions::empty()).map(|_| None)?),
     }
+    // The container has no such device, so it is opened before we enter the container's mounts.
     let fuse = view::open_device("/dev/fuse")?;
     enter(&mounts, LinkNameSpaceType::Mount)?;
     // Whatever the engine's defaults are, no mount may spread to the host.

@@ -1,4 +1,4 @@
-//! Listens on the box's loopback, and hands each connection to the host. Also the other way.
+//! Forwards connections between the box's loopback and the host, in both directions.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -43,7 +43,7 @@ pub fn listen(setup: &Setup) -> Vec<Listener> {
     listeners
 }
 
-/// The first one for this port, which is that of 127.0.0.1.
+/// Removes and returns the first listener for this port, which is the one on 127.0.0.1.
 pub fn take(listeners: &mut Vec<Listener>, port: u16) -> Option<std::net::TcpListener> {
     let index = listeners.iter().position(|listener| listener.port == port)?;
     listeners.remove(index).socket.into_std().ok()

@@ -8,7 +8,8 @@ use rustix::process::{
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
-/// bubblewrap's mount namespace can belong to an outer user namespace; a copy belongs to ours.
+/// Returns whether the guest may mount. bubblewrap's mount namespace can belong to an outer user
+/// namespace, where we have no capabilities. A copy of it belongs to ours.
 pub fn enter_own_mount_namespace() -> bool {
     // SAFETY: only the descriptor table is unsafe to unshare, and it stays shared.
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }.is_ok() && crate::covers::are_possible()
@@ -30,12 +31,14 @@ pub fn drop_all() -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     thread::set_capabilities(None, sets)?;
+    // Without this, running a setuid program or one with file capabilities would regain privileges.
     thread::set_no_new_privs(true)?;
     // The box's processes share our user. This keeps them from tracing us or taking the link.
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Set in here, the limit counts the box's user namespace alone, and not all of the user's processes.
+/// RLIMIT_NPROC, when set inside the box, counts only the box's user namespace and not all of the
+/// user's processes.
 pub fn limit_processes(max: u64) -> io::Result<()> {
     let max = Some(getrlimit(Resource::Nproc).current.map_or(max, |inherited| inherited.min(max)));
     Ok(setrlimit(Resource::Nproc, Rlimit { current: max, maximum: max })?)

@@ -141,7 +141,8 @@ fn attach_pipes(command: &mut Command, streams: Streams) -> io::Result<StdioEnds
     Ok(StdioEnds { stdin, stdout, stderr, terminal: None })
 }
 
-/// The terminal is the box's own. The user's never enters, so nothing can type into it.
+/// Makes a pseudo-terminal inside the box. The user's terminal never enters the box, so nothing
+/// there can inject input into it.
 fn attach_terminal(command: &mut Command, size: WindowSize) -> io::Result<StdioEnds> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let ours = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;

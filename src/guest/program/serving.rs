@@ -1,4 +1,5 @@
-//! What the guest does in every box, once that is furnished.
+//! What the guest does in every box after the set-up: it starts the agent and answers the host's
+//! requests.
 
 use std::io;
 use std::path::Path;
@@ -19,8 +20,9 @@ pub fn exit_after(work: impl Future<Output = io::Result<i32>>) -> io::Result<()>
     std::process::exit(status)
 }
 
-/// These paths lead through what an earlier box wrote, so call it with no privileges. A failure
-/// costs only comfort.
+/// Fills the caches that have no overlay, and makes the links in the box's home. These paths lead
+/// through files that an earlier box wrote, so call this only without privileges. A failure is only
+/// an inconvenience, and does not stop the box.
 pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Cache>) {
     for cache in unseeded {
         if let Err(error) = caches::copy(cache) {
@@ -71,7 +73,8 @@ pub async fn serve(
     })
 }
 
-/// Hands a channel back, since only a container's guest has any.
+/// Answers one request. A request for a `Channel` is returned to the caller, because only a
+/// container's guest serves those.
 pub async fn answer(mut stream: Stream, runs: Rc<Runs>) -> io::Result<Option<(Channel, Stream)>> {
     match link::receive(&mut stream, link::MAX_FRAME).await? {
         Request::Run(spec) => runs.run(spec, stream).await,

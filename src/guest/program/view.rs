@@ -1,4 +1,5 @@
-//! Mounts the filtered view, which the host serves, and echoes the host's changes to watchers.
+//! Mounts the filtered view, which the host serves, and replays the host's file events so that
+//! watchers in the box see them.
 
 use std::ffi::{CString, OsString};
 use std::io::{self, BufRead, BufReader, Write};
@@ -14,7 +15,7 @@ use crate::{covers, descriptors, privileges};
 
 pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Result<()> {
     let [device, server] = descriptors::receive_async(link).await?;
-    // The box has no such file.
+    // The box has no `/dev/fuse`, so we reopen the device through the host's descriptor.
     let fuse = open_device(&format!("/proc/self/fd/{}", device.as_raw_fd()))?;
     mount_at(DECOY_WORKSHOP, &fuse)?;
     let replay_thread = start_replay_thread(server.try_clone()?.into())?;
@@ -22,7 +23,7 @@ pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Res
     move_trees_into_place(DECOY_WORKSHOP, roots)
 }
 
-/// The kernel wants it opened in the user namespace that mounts it.
+/// The kernel requires that the FUSE device is opened in the user namespace that mounts it.
 pub fn open_device(path: &str) -> io::Result<OwnedFd> {
     Ok(fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?)
 }
@@ -37,12 +38,12 @@ pub fn mount_at(place: &str, fuse: &OwnedFd) -> io::Result<()> {
     Ok(mount::mount("boxgate", place, "fuse.boxgate", flags, &*options)?)
 }
 
-/// Returns the thread's id. It ends the box when the view ends.
+/// Returns the thread's id. The thread ends the box when the view ends.
 pub fn start_replay_thread(server: UnixStream) -> io::Result<u32> {
     let (started, has_started) = std::sync::mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let id = rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs();
-        // Capabilities belong to a thread.
+        // Capabilities belong to a thread, so this one has to drop its own.
         if privileges::drop_all().is_ok() && started.send(id).is_ok() {
             replay_events(&server);
         }
@@ -50,7 +51,8 @@ pub fn start_replay_thread(server: UnixStream) -> io::Result<u32> {
     has_started.recv().map_err(io::Error::other)
 }
 
-/// Only the host may keep the device, so that every request fails when the host dies.
+/// Sends the FUSE device and the replay thread's id to the view's server, and closes our copy. Only
+/// the host may keep the device, so that every request fails if the host dies.
 pub fn send_device(server: &UnixStream, fuse: OwnedFd, replay_thread: u32) -> io::Result<()> {
     descriptors::send(server, &replay_thread.to_ne_bytes(), &[fuse])
 }
@@ -67,7 +69,7 @@ pub fn move_trees_into_place(place: &str, roots: &[OsString]) -> io::Result<()> 
 pub fn replay_events(mut socket: &UnixStream) {
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
         let Ok(ReplayedEvent { motion, path }) = serde_json::from_str(&line) else { break };
-        // The path may have changed again, and then another echo follows.
+        // A failure means that the path has changed again, and then another event follows.
         _ = replay(motion, Path::new(&path));
         _ = socket.write_all(&[0]);
     }
@@ -75,10 +77,10 @@ pub fn replay_events(mut socket: &UnixStream) {
     std::process::exit(1)
 }
 
-/// Each motion also makes the kernel look the name up afresh.
+/// Each call also makes the kernel look the name up afresh.
 fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    // Through a link, these would really happen, somewhere else in the box.
+    // Follow no link: outside the view, these calls would really take effect.
     let parent = covers::open(parent)?;
     match motion {
         FsEvent::MakeFile => fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0)?,
@@ -86,7 +88,8 @@ fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
         FsEvent::MakeLink => fs::symlinkat(".", parent, name)?,
         FsEvent::RemoveFile => fs::unlinkat(parent, name, AtFlags::empty())?,
         FsEvent::RemoveDirectory => {
-            // Swaps in a ghost. The kernel would mark the real one dead, though it may only have moved.
+            // Replace the kernel's entry with a dummy directory first. rmdir would mark the real
+            // inode as dead, although the directory may only have moved.
             _ = fs::mkdirat(&parent, name, Mode::RWXU);
             fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?
         }
@@ -102,7 +105,8 @@ fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
             };
             fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
             let mode = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
-            // A program cannot start while it is open for writing.
+            // An executable is opened read-only, because it cannot be run while it is open for
+            // writing.
             let access = if mode & 0o111 == 0 { OFlags::WRONLY } else { OFlags::RDONLY };
             if FileType::from_raw_mode(mode) == FileType::RegularFile {
                 let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;

@@ -1,7 +1,8 @@
-//! A bind as an archive of what the box can see of it.
+//! Turns a service's bind mounts into an archive of the files that the box can see.
 //!
-//! An engine follows links as root when it mounts, and a box could swap one in after any check. A
-//! mount would also show the secrets that are saved later, and take writes under every policy.
+//! A real mount would be unsafe. An engine follows links as root when it mounts, and a box could
+//! swap one in after any check. A mount would also show secrets that are saved later, and be
+//! writable under every policy.
 
 use std::path::Path;
 

@@ -14,14 +14,15 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::guest::messages::RelayMode;
 
-/// Much shorter than a file's usual interval, since a box is waiting.
+/// Much shorter than the usual interval in a compose file, because a box is waiting to start.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(90);
 const LAST_LINES: usize = 8;
 
 impl Stack {
-    /// By the file's check, or else the image's, or else by whether its first port accepts.
+    /// Uses the compose file's health check, or else the image's, or else whether the first port
+    /// accepts connections.
     pub(super) async fn await_health(
         &self,
         service: &Service,

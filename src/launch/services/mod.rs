@@ -20,9 +20,9 @@ use crate::base::config::{BackendSetting, digest};
 use crate::base::error::{Error, Result};
 use crate::sandbox::engine::{Engine, Kind, failed};
 
-/// On containers and volumes. Its value is the project's name.
+/// The label on a stack's containers and volumes. Its value is the stack's name.
 const PROJECT_LABEL: &str = "boxgate.services";
-/// What the container was made from.
+/// A digest of the container's specification and copied files, which tells when it must be remade.
 const DIGEST_LABEL: &str = "boxgate.services.digest";
 
 /// One workspace's services on one engine.
@@ -39,7 +39,8 @@ struct Container {
 }
 
 impl Stack {
-    /// On every engine that answers, or on the back end's alone if that is one.
+    /// The workspace's stack on every engine that answers, or only on the engine that is set as the
+    /// back end.
     pub async fn all(workspace: &Path, backend: BackendSetting, home: &Path) -> Result<Vec<Self>> {
         let kinds = match backend {
             BackendSetting::Docker => &[Kind::Docker][..],
@@ -61,7 +62,8 @@ impl Stack {
         Ok(stacks)
     }
 
-    /// Goes by labels alone, so it works whatever has become of the file. Returns what it removed.
+    /// Finds the containers by their labels, so it works even if the compose file has changed or
+    /// gone. Returns the names of what it removed.
     pub async fn down(&self, with_volumes: bool) -> Result<Vec<String>> {
         let mut containers = self.containers().await?;
         // Podman keeps a container while another uses its network.
@@ -108,7 +110,7 @@ impl Stack {
         Ok(containers.collect())
     }
 
-    /// A database gets its usual time to save.
+    /// Stops the container gracefully first, so that a database has time to save.
     async fn remove(&self, container: &Container) -> Result<()> {
         if container.is_running {
             _ = self.engine.client.stop_container(&container.id, None).await;
@@ -119,7 +121,8 @@ impl Stack {
     }
 }
 
-/// Two clones share nothing, whatever their folders are called.
+/// Named after the workspace's whole path, so that two clones share nothing even if their folders
+/// have the same name.
 fn project_name(workspace: &Path) -> String {
     format!("boxgate-{}", &digest(workspace.as_os_str().as_bytes())[..16])
 }

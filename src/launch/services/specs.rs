@@ -1,4 +1,5 @@
-//! What each container of a stack is made from. Nothing of the file gets here unchecked.
+//! The specification of each container in a stack. Every value from the compose file has been
+//! validated before it gets here.
 
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
 
@@ -9,13 +10,15 @@ use crate::guest::messages::{RELAY_SOCKETS, RelayMode};
 use crate::sandbox::engine::no_health_check;
 pub use crate::sandbox::images::GUEST_IN_ITS_IMAGE as GUEST;
 
-/// These start with a character that no service's or volume's name can start with.
+/// The names of boxgate's own two containers. They start with a digit, which no service's or
+/// volume's name can.
 pub const NETWORK: &str = "0network";
 pub const PORT_RELAY: &str = "0doors";
 const MAX_PROCESSES: i64 = 4096;
 
 impl Stack {
-    /// Holds the network that the services share, in which each one's name means loopback.
+    /// The container that holds the services' shared network, in which each service's name resolves
+    /// to loopback.
     pub(super) fn network_spec(&self, compose: &Compose, guest_image: &str) -> ContainerCreateBody {
         let names = compose.services.iter().map(|service| service.name.as_str());
         let mut spec = self.guest_spec(compose, guest_image, RelayMode::INSIDE);
@@ -27,7 +30,7 @@ impl Stack {
         spec
     }
 
-    /// The one container that has a network, for the sake of its published ports.
+    /// The only container with a real network, which it needs to publish ports.
     pub(super) fn port_relay_spec(
         &self,
         compose: &Compose,
@@ -63,7 +66,8 @@ impl Stack {
         }
     }
 
-    /// `image_volumes` get names too, so that their data outlives the container.
+    /// The volumes that the image declares get names too, so that their data outlives the
+    /// container.
     pub(super) fn service_spec(
         &self,
         service: &Service,
@@ -118,8 +122,8 @@ impl Stack {
     }
 }
 
-/// Podman shares no names along with a network that has only loopback. It also hands out its own
-/// proxy's address, which may hold a password.
+/// Podman does not share `/etc/hosts` along with a loopback-only network, so the file is bound in.
+/// Podman also passes on its own proxy variables, which may hold a password, so they are emptied.
 pub fn adapt_to_podman(spec: &mut ContainerCreateBody, service: &Service, hosts_file: &str) {
     let binds = spec.host_config.get_or_insert_default().binds.get_or_insert_default();
     binds.push(format!("{hosts_file}:/etc/hosts:ro"));

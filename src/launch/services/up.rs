@@ -1,4 +1,4 @@
-//! Makes a stack match its file, and changes nothing that does already.
+//! Makes a stack match its compose file, and leaves the containers that already match running.
 
 use std::fs::File;
 use std::path::Path;
@@ -41,7 +41,7 @@ pub async fn up(context: &BoxContext) -> Result<()> {
     let stacks = Stack::all(workspace, context.settings.backend, &context.directories.home).await?;
     let _lock =
         wait_for_others(&context.directories.state.join("services"), &stacks[0].name).await?;
-    // They stay on the engine that has them, also when another one has come up since.
+    // Services stay on the engine that has them, even if another engine has come up since.
     for stack in &stacks {
         let existing = stack.containers().await?;
         if !existing.is_empty() {
@@ -115,7 +115,7 @@ impl Stack {
         Ok(())
     }
 
-    /// Returns the id of a running container that was made from exactly this.
+    /// Returns the id of a running container that was made from exactly this `spec` and `copy`.
     async fn ensure(
         &self,
         part: &str,
@@ -153,7 +153,8 @@ impl Stack {
         self.start(&id).await.map(|()| id)
     }
 
-    /// Podman's monitor of a container holds its ports, and can outlast its removal by a moment.
+    /// Retries while a port is in use. Podman's monitor process holds a container's ports, and can
+    /// outlive the container by a moment.
     async fn start(&self, id: &str) -> Result<()> {
         let (mut tries, pause) = PORT_TRIES;
         loop {

@@ -1,5 +1,6 @@
-//! A socket in a container's own folder. A guest on this kernel reaches it, and then neither the
-//! link nor the agent's stdio has to pass through the engine.
+//! The host's side of the control socket, which lies in a folder that is bound into the container.
+//! A guest on the host's kernel can connect to it, and then neither the link nor the agent's stdio
+//! has to pass through the engine.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,7 +15,7 @@ use super::mounts::{Bind, Mounts};
 use crate::guest::container_messages::{CONTROL_FOLDER, CONTROL_SOCKET, Token};
 use crate::guest::descriptors;
 
-/// Dropping it turns everybody else away, and leaves the folder empty.
+/// Dropping this closes all other connections, and removes the socket from its folder.
 pub struct ControlSocket {
     listener: UnixListener,
     folder: PathBuf,
@@ -23,7 +24,8 @@ pub struct ControlSocket {
 /// The guest of the container that we started.
 pub struct GuestConnection {
     pub socket: UnixStream,
-    /// Of users, processes and mounts. They are its own descriptors, so no process id is believed.
+    /// Its user, PID and mount namespaces. The guest sends them as descriptors, so that we need not
+    /// trust a process id.
     pub namespaces: [OwnedFd; 3],
 }
 
@@ -43,8 +45,9 @@ impl ControlSocket {
         Ok(Self { listener, folder })
     }
 
-    /// `token` has come through the engine, from this very container. Its guest knocks before it
-    /// sends that, so there is nothing to wait for.
+    /// Returns the connection that sent `token`, which we received through the engine from this
+    /// very container. The guest connects before it sends the token there, so this does not have to
+    /// wait.
     pub fn accept(self, token: Token) -> Option<GuestConnection> {
         self.listener.incoming().map_while(Result::ok).find_map(|socket| {
             socket.set_nonblocking(true).ok()?;

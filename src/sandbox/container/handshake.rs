@@ -1,4 +1,5 @@
-//! What host and guest settle in a container that has just started, before anything untrusted runs.
+//! The handshake with the guest of a container that has just started. Nothing untrusted runs until
+//! it is over.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -22,12 +23,12 @@ use crate::sandbox::{AgentPipes, MAX_MESSAGE_BYTES};
 
 pub struct Handshake {
     pub limits: Limits,
-    /// The link, and the agent's own pipes, if the guest has come to the hatch.
+    /// The link and the agent's own pipes, if the guest has connected to the control socket.
     pub direct: Option<(UnixStream, Option<AgentPipes>)>,
 }
 
 impl Containers {
-    /// `view` has the socket to the filtered view's threads.
+    /// `view` holds the mounter, and the socket to the filtered view's threads.
     pub(super) async fn handshake(
         &self,
         stdio: &mut Stdio,
@@ -50,7 +51,7 @@ impl Containers {
         if !report.may_write_cache {
             self.open_cache(spec).await?;
         }
-        // An rlimit counts the box alone only in a user namespace of its own.
+        // An rlimit counts only the box's processes if the box has a user namespace of its own.
         let limits =
             Limits::in_container(spec.limits, &report, self.ownership == Ownership::KeptIds);
         let mut request = StartRequest {
@@ -58,6 +59,7 @@ impl Containers {
             ..spec.mounts.request.clone()
         };
         request.setup.max_processes = limits.processes_for_guest();
+        // Inode numbers from the host mean nothing under another kernel.
         if report.boot.is_empty() || report.boot != boot_id() {
             request.setup.identities.clear();
         }
@@ -79,7 +81,8 @@ impl Containers {
     }
 }
 
-/// The guest waits for these, and so for the view.
+/// The guest waits for these pipes, so sending them only now keeps it from going on before the view
+/// is mounted.
 fn hand_over_pipes(guest: &UnixStream) -> io::Result<AgentPipes> {
     let ((child_input, input), (output, child_output)) = (io::pipe()?, io::pipe()?);
     descriptors::send(guest, &[0], &[OwnedFd::from(child_input), child_output.into()])?;

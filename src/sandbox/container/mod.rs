@@ -32,21 +32,22 @@ pub struct Containers {
     pinning: Pinning,
     reach: Reach,
     kernel: String,
-    /// `None` if it cannot bound memory.
+    /// The engine's total memory, or `None` if it cannot limit a container's.
     memory_mib: Option<u64>,
     bounds_processes: bool,
-    /// Where some of the above may have come from.
+    /// The cache from which the engine's description may have come.
     info_file: PathBuf,
 }
 
-/// How close boxgate expects to get to a container. Only the kernel's answer counts in the end.
+/// How directly boxgate expects to reach a container. This is a guess; the kernel may still refuse.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Reach {
-    /// It has another kernel, so everything passes through the engine.
+    /// The container has another kernel, so everything passes through the engine.
     Engine,
-    /// It can connect to a socket of ours, but belongs to root, and we do not.
+    /// The container can connect to our control socket. We cannot enter it, because it belongs to
+    /// root and we are not root.
     ControlSocket,
-    /// We may also enter it: we are root, or the engine is rootless.
+    /// We may also enter its namespaces, because we are root or the engine is rootless.
     Namespaces,
 }
 
@@ -60,11 +61,13 @@ enum Ownership {
     AsRoot,
 }
 
+/// Where the mounts go that keep a directory from being renamed.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Pinning {
     /// On a second mount of the tree that the box cannot reach, so renames in the tree still work.
     Hidden,
-    /// Each directory is bound onto itself. For when two mounts of a tree may share nothing.
+    /// Each directory is bound onto itself. This is for engines on which two mounts of one tree may
+    /// not share their mount points.
     InPlace,
 }
 
@@ -129,7 +132,8 @@ pub(super) fn ignores_case(path: &str) -> Error {
         .caused_by(Cause::UnfitBackend)
 }
 
-/// gVisor is a kernel of its own, but a process of the host's all the same.
+/// Only a virtual machine is a hardware boundary. gVisor has its own kernel, but still runs as a
+/// process on the host.
 pub fn boundary(runtime: Option<&str>) -> Boundary {
     let is_machine = |name: &str| VIRTUAL_MACHINES.iter().any(|part| name.contains(part));
     if runtime.is_some_and(is_machine) { Boundary::Hardware } else { Boundary::Kernel }

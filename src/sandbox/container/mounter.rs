@@ -22,7 +22,7 @@ use crate::sandbox::late_covers::guest_on_host;
 use crate::sandbox::stderr::StderrTail;
 use crate::workspace::ViewKind;
 
-/// It waits for its order, and ends if this is dropped.
+/// The socket to a mounter process, which waits for its request and exits if this is dropped.
 pub struct Mounter(UnixStream);
 
 impl Containers {
@@ -48,7 +48,8 @@ impl Containers {
         }
     }
 
-    /// Its image holds the guest alone, so nothing of the box's image ever runs with its rights.
+    /// Runs the mounter in a privileged container. Its image holds only the guest, so nothing from
+    /// the box's image ever runs with those rights.
     async fn start_sidecar(&self, spec: &Spec<'_>, folder: &Path) -> Result<Mounter> {
         let mut mounts = Mounts::default();
         let control_socket = ControlSocket::open(folder.join("mounter"), &mut mounts);

@@ -1,4 +1,5 @@
-//! A plan as the mounts that an engine can make: binds and tmpfs. Its files are staged on the host.
+//! Translates a plan into the mounts that an engine can make: binds and tmpfs. Generated files are
+//! staged on the host, and bound from there.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -58,7 +59,7 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
             Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
         }
     }
-    // The view is mounted on these later. The trees themselves stay outside.
+    // The view is later mounted on these empty folders. The real trees never enter the container.
     for root in &plan.setup.filtered {
         let empty = builder.stage(|path| fs::create_dir(path))?;
         builder.bind(root.as_ref(), empty, false);
@@ -81,8 +82,9 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
 }
 
 impl Mounts {
-    /// The guest makes links, and needs a tmpfs around each. Where that would hide the image, the
-    /// link becomes a folder of links.
+    /// Plans a link. The guest makes it, and needs a tmpfs on its parent because the image is
+    /// read-only. Where that tmpfs would hide the image's files, the link becomes a tmpfs folder of
+    /// links instead.
     fn link(&mut self, link: &Path, to: &Path, links: &mut Vec<(OsString, OsString)>) {
         let Some(parent) = link.parent() else { return };
         if !["/", "/run", "/var", "/opt", "/home"].iter().any(|shared| parent == Path::new(shared))
@@ -99,7 +101,7 @@ impl Mounts {
         }
     }
 
-    /// The rest of each bind's path, for those at or below `folder`.
+    /// The paths of the binds at or below `folder`, relative to it.
     fn beneath(&self, folder: &Path) -> impl Iterator<Item = &Path> {
         self.binds.keys().filter_map(move |target| target.strip_prefix(folder).ok())
     }
@@ -128,7 +130,8 @@ impl MountsBuilder<'_> {
     fn cover(&mut self, tree: &Covers, plan: &mut Plan) -> Result<()> {
         for (path, cover) in &tree.covers {
             let path = Path::new(&tree.root).join(path);
-            // For one that has gone since the scan, the engine would put a file in the project.
+            // If the path was removed since the survey, the engine would create a mount point for
+            // it in the project.
             if is_gone(&path) {
                 continue;
             }
@@ -148,7 +151,8 @@ impl MountsBuilder<'_> {
         Ok(())
     }
 
-    /// The kernel refuses to rename what is a mount point anywhere in the container.
+    /// Keeps directories in place: the kernel refuses to rename a mount point anywhere in the
+    /// container.
     fn pin(
         &mut self,
         tree: &Covers,

@@ -39,11 +39,11 @@ const BUFFER: usize = 256 << 10;
 /// A container's stdout and stdin, through the engine.
 pub type Stdio = Join<DuplexStream, ShutdownOnDrop>;
 
-/// It ends when its transport is dropped. The engine then removes it.
+/// The container exits when its transport is dropped, and the engine then removes it.
 pub struct Container {
     engine: Engine,
     id: String,
-    /// There once it has started.
+    /// The task that reads the container's output. `None` until it has started.
     reader: Option<AbortOnDropHandle<()>>,
     exited: CancellationToken,
 }
@@ -51,7 +51,7 @@ pub struct Container {
 pub struct Started {
     pub container: Container,
     pub transport: Either<Stdio, UnixStream>,
-    /// Otherwise the agent's stdio crosses the link.
+    /// `None` if the agent's stdio travels over the link.
     pub agent_pipes: Option<AgentPipes>,
     pub limits: Limits,
 }
@@ -66,7 +66,7 @@ impl Containers {
     ) -> Result<Started> {
         let image = plan.image.take().ok_or_else(|| Error::new("a container needs an image"))?;
         let limits = WantedLimits::of(plan.limits, self.memory_mib.unwrap_or(u64::MAX >> 24));
-        // The other is the device, which the mounter opens for itself.
+        // The other descriptor is the FUSE device, which is not needed: the mounter opens its own.
         let view_server = plan.view_descriptors.pop();
         let (guest, pinning, folder) = (image.guest.clone(), self.pinning, entry.folder.clone());
         let mounts = spawn_blocking(move || mounts::of(&mut plan, &guest, pinning, &folder));
@@ -77,7 +77,8 @@ impl Containers {
         let record = &entry.record;
         let spec = Spec { containers: self, image: &image, record, mounts: &mounts, limits };
 
-        // What the engine said of itself may be out of date.
+        // A failure may come from an outdated description of the engine, so the next launch asks
+        // again.
         let forget_info = |_: &Error| _ = std::fs::remove_file(&self.info_file);
         let mut container =
             self.create(spec.body(CONTAINER_INIT)?).await.inspect_err(forget_info)?;
@@ -128,7 +129,8 @@ impl Containers {
         Some(lock)
     }
 
-    /// Once for each volume, in a container that has the guest, the volume and nothing else.
+    /// Makes the cache volume writable for the box's user. This runs once for each volume, as root,
+    /// in a container that mounts only the guest and the volume.
     pub(super) async fn open_cache(&self, spec: &Spec<'_>) -> Result<()> {
         let mut mounts = mounts::Mounts::default();
         let guest = spec.mounts.binds.get_key_value(std::path::Path::new(crate::sandbox::GUEST));
@@ -170,7 +172,7 @@ impl Container {
         Ok(tokio::io::join(stdout, ShutdownOnDrop(input)))
     }
 
-    /// Whether it has exited in that time, with all of its stderr passed on.
+    /// Returns whether the container has exited within `limit`, with all of its stderr forwarded.
     pub async fn wait(&self, limit: Duration) -> bool {
         timeout(limit, self.exited.cancelled()).await.is_ok()
     }
@@ -183,7 +185,7 @@ impl Container {
     }
 }
 
-/// bollard's input sends no end of file when it is merely dropped.
+/// A container's stdin. bollard's own writer sends no end of file when it is dropped.
 pub struct ShutdownOnDrop(Pin<Box<dyn AsyncWrite + Send>>);
 
 impl AsyncWrite for ShutdownOnDrop {
@@ -205,7 +207,7 @@ impl AsyncWrite for ShutdownOnDrop {
 }
 
 impl Drop for ShutdownOnDrop {
-    /// A socket shuts down without waiting.
+    /// One poll is enough, because a socket shuts down without waiting.
     fn drop(&mut self) {
         _ = self.0.as_mut().poll_shutdown(&mut Task::from_waker(Waker::noop()));
     }

@@ -1,4 +1,4 @@
-//! What the engine is asked to create. A pure function.
+//! Builds the request that creates a container. Nothing here does I/O.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::sandbox::images::{GUEST_IN_ITS_IMAGE, Image};
 use crate::sandbox::leftovers::Record;
 use crate::sandbox::limits::WantedLimits;
 
-/// Docker's own list, which a request replaces as a whole.
+/// Docker's default masked paths. A request that adds one has to repeat them all.
 const MASKED: &str = "
     /proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug
     /proc/scsi /proc/timer_list /proc/timer_stats /sys/devices/virtual/powercap /sys/firmware";
@@ -31,7 +31,8 @@ pub(super) struct Spec<'a> {
 }
 
 impl Spec<'_> {
-    /// `mode` is the guest's argument. The box's variables go over the link, so the engine has none.
+    /// `mode` is the guest's argument. The box's environment is sent over the link, so the engine
+    /// never sees it.
     pub fn body(&self, mode: &str) -> Result<ContainerCreateBody> {
         let (user, group) = self.image.user;
         Ok(ContainerCreateBody {
@@ -143,8 +144,9 @@ pub(super) enum MountSyntax {
     Bind(String),
 }
 
-/// Podman joins a mount's fields with commas and parses them again, so that a file's name could add
-/// options. Its older form has the same fault with colons.
+/// Chooses how to pass a bind to the engine. Podman joins a mount's fields with commas and parses
+/// them again, so a file's name could inject options. Its older `Binds` syntax has the same fault
+/// with colons.
 pub(super) fn mount_syntax(kind: Kind, target: &Path, bind: &Bind) -> Result<MountSyntax> {
     let (from, to) = (utf8(&bind.source)?, utf8(target)?);
     let holds = |characters: &[char]| from.contains(characters) || to.contains(characters);

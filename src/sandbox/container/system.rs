@@ -7,7 +7,7 @@ use crate::guest::container_messages::CACHE_VOLUME;
 use crate::sandbox::images::Image;
 use crate::sandbox::{Mount, Plan};
 
-/// Links to the host's copy of an agent, for an image that has none.
+/// Holds links to the host's copy of an agent, for an image that has none.
 pub const BROUGHT_PROGRAMS: &str = "/run/boxgate/bin";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Nothing of the host is mounted or linked in these.
@@ -39,7 +39,8 @@ pub fn add(plan: &mut Plan, image: &Image) {
     plan.set("MAVEN_ARGS", format!("-Dmaven.repo.local={CACHE_VOLUME}/maven"));
     plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
     if image.user.0 == 0 {
-        // As root, tar would give files away, which takes a capability.
+        // As root, tar tries to restore the files' owners, which takes a capability that the box
+        // lacks.
         plan.set("TAR_OPTIONS", "--no-same-owner");
     }
     plan.add("/tmp", Mount::Temporary);

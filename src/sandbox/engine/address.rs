@@ -1,4 +1,5 @@
-//! Where an engine's own command would look for it. Nothing here connects.
+//! Finds an engine's socket where the `docker` or `podman` command would look. Nothing here
+//! connects.
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,7 @@ pub struct Host<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// In the order in which to try them. An address that the user has chosen is the only one.
+/// The sockets to try, in order. If the user has chosen an address, it is the only one.
 pub fn sockets(kind: Kind, host: &Host) -> Result<Vec<PathBuf>> {
     let chosen = match kind {
         Kind::Docker => match host.set("DOCKER_HOST") {
@@ -51,7 +52,7 @@ impl Host<'_> {
         (self.variable)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    /// Who names the address, and the address.
+    /// The current Docker context's name, as worded for messages, and its address.
     fn docker_context(&self) -> Result<Option<(String, String)>> {
         let folder = self.set("DOCKER_CONFIG").map_or(self.home.join(".docker"), PathBuf::from);
         let name = match self.set("DOCKER_CONTEXT") {
@@ -80,7 +81,8 @@ impl Host<'_> {
                 .collect(),
             Kind::Podman if self.user == 0 => vec!["/run/podman/podman.sock".into()],
             Kind::Podman => {
-                // Anyone can make a socket in a shared `/tmp`. A Mac's is the user's own.
+                // TMPDIR is trusted only on a Mac, where it is private. Anyone can make a socket in
+                // a shared `/tmp`.
                 let temporary = self.set("TMPDIR").filter(|_| cfg!(target_os = "macos"));
                 [runtime.join("podman/podman.sock")]
                     .into_iter()

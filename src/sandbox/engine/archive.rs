@@ -40,7 +40,8 @@ impl Archive {
         self.builder.append_data(&mut header, path.strip_prefix("/").unwrap_or(path), contents)
     }
 
-    /// A file or a folder of a tree that a box can write. Links go in as links.
+    /// Adds a file or a folder. A box can write the tree, so links are stored as links and never
+    /// followed.
     pub fn copy(&mut self, from: &Path, to: &Path, admits: Filter) -> io::Result<()> {
         self.add(from, to.strip_prefix("/").unwrap_or(to), admits, 0)
     }

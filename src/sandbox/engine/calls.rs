@@ -21,7 +21,8 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often, and how far apart, to ask while the engine is removing a container by itself.
 const REMOVAL_POLLS: (u32, Duration) = (100, Duration::from_millis(100));
 
-/// bollard's own type refuses the whole list over a state that only Podman has.
+/// A container in a listing. bollard's own type fails to parse the whole list if one container has
+/// a state that only Podman knows.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Listed {
@@ -32,7 +33,7 @@ pub struct Listed {
 }
 
 impl Engine {
-    /// Running or not. `label` is a name, or `name=value`.
+    /// Lists containers, running or not. `label` is a name, or `name=value`.
     pub async fn containers_with(&self, label: &str) -> Result<Vec<Listed>> {
         let filters = serde_json::json!({ "label": [label] }).to_string();
         let filters = utf8_percent_encode(&filters, NON_ALPHANUMERIC);
@@ -53,7 +54,7 @@ impl Engine {
         tokio::time::timeout(RESPONSE_TIMEOUT, get_json).await?
     }
 
-    /// The same for every path to its socket.
+    /// Identifies the engine, whichever path to its socket was used.
     pub fn address(&self) -> String {
         let real = std::fs::canonicalize(&self.socket);
         real.as_ref().unwrap_or(&self.socket).to_string_lossy().into()
@@ -89,7 +90,8 @@ impl Engine {
             .map_err(|error| failed(&format!("pull {name}"))(error).fix(text::one_line(&remedy)))
     }
 
-    /// Kills it first, since Podman would wait for it to stop. One that is gone counts as removed.
+    /// Kills the container first, because Podman would wait for it to stop. A container that is
+    /// already gone counts as removed.
     pub async fn remove(&self, container: &str) -> Result<()> {
         _ = self.client.kill_container(container, None).await;
         let (mut polls, pause) = REMOVAL_POLLS;

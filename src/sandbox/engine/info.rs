@@ -1,5 +1,5 @@
-//! What an engine says of itself. Podman asks the package manager for that, which takes about as
-//! long as a container's start, so its answer is kept for as long as its socket lasts.
+//! An engine's description of itself. Podman queries the package manager for it, which takes about
+//! as long as starting a container, so its answer is cached for as long as its socket lasts.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ pub struct EngineInfo {
     pub kernel: String,
     pub runtimes: Vec<String>,
     pub usual_runtime: String,
-    /// `None` if it cannot bound memory.
+    /// The engine's total memory, or `None` if it cannot limit a container's.
     pub memory_mib: Option<u64>,
     pub bounds_processes: bool,
 }
@@ -34,7 +34,7 @@ struct InfoResponse {
     rootless: bool,
 }
 
-/// Its inode, and when that last changed.
+/// The socket's inode number and ctime.
 type SocketIdentity = (u64, i64, i64);
 
 impl Engine {
@@ -54,7 +54,7 @@ impl Engine {
         Ok(info)
     }
 
-    /// Removing it makes boxgate ask again.
+    /// The cache file. Removing it makes boxgate ask the engine again.
     pub fn info_file(&self, cache: &Path) -> PathBuf {
         cache.join("engines").join(&digest(self.address().as_bytes())[..16])
     }
@@ -66,7 +66,7 @@ fn read_cached(file: &Path, socket: SocketIdentity) -> Option<EngineInfo> {
     (cached_for == socket).then_some(info)
 }
 
-/// Whoever reads half of it asks the engine.
+/// The write need not be atomic: a reader that cannot parse the file asks the engine.
 fn write_cached(file: &Path, socket: SocketIdentity, info: &EngineInfo) -> io::Result<()> {
     _ = file.parent().map(create_private_directory);
     fs::write(file, serde_json::to_vec(&(socket, info))?)

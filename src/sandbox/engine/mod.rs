@@ -27,7 +27,8 @@ use crate::base::text;
 
 /// An engine that systemd starts on demand takes a few seconds.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
-/// For the head of each answer. Podman copies an image before its first rootless container.
+/// The time limit for a response's headers. It is long because Podman copies an image before its
+/// first rootless container.
 const CALL_SECONDS: u64 = 600;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,7 +40,7 @@ pub enum Kind {
 #[derive(Debug, Clone)]
 pub struct Engine {
     pub client: Docker,
-    /// What answered. `DOCKER_HOST` often names a Podman.
+    /// The engine that really answered. `DOCKER_HOST` often names a Podman.
     pub kind: Kind,
     pub socket: PathBuf,
 }
@@ -84,7 +85,8 @@ impl Engine {
         Err(Error { fix: error.fix.or(Some(wanted.how_to_start().into())), ..error })
     }
 
-    /// `/version` would tell the same, but takes Podman ten times as long.
+    /// Identifies the engine by the headers of `/_ping`. `/version` would tell the same, but takes
+    /// Podman ten times as long.
     async fn connect(socket: &Path) -> Result<Self> {
         let failed = |why: &dyn std::fmt::Display| {
             Error::new(format!("the engine at {} does not answer: {why}", text::path(socket)))

@@ -1,4 +1,4 @@
-//! As much of a Dockerfile as tells which images and which files its build needs.
+//! Parses just enough of a Dockerfile to tell which images and which files its build needs.
 
 use std::path::Path;
 
@@ -6,15 +6,16 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use crate::base::error::{Error, Result};
 
-/// Each becomes a regular expression, and globset panics on one that is too large.
+/// Each pattern becomes a regular expression, and globset panics on one that is too large.
 const MAX_PATTERNS: usize = 2000;
 const MAX_PATTERN_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Needs {
-    /// Those that it names outright, and that are no stage of its own.
+    /// The images in `FROM` lines, except for variables and the file's own stages.
     pub images: Vec<String>,
-    /// Patterns below the context's root. The empty one is all of it.
+    /// The sources of `COPY` and `ADD`, as patterns below the context's root. An empty pattern is
+    /// the whole context.
     pub sources: Vec<String>,
 }
 
@@ -66,7 +67,7 @@ fn instructions(dockerfile: &str) -> Vec<String> {
     instructions
 }
 
-/// It ends before a variable, which could stand for anything.
+/// Normalizes a source, and cuts it off before the first variable, which could stand for anything.
 fn pattern(source: &str) -> String {
     let mut parts = Vec::new();
     for part in source.split('/').take_while(|part| !part.contains('$')) {
@@ -82,7 +83,8 @@ fn pattern(source: &str) -> String {
 /// The files that some source names, less what `.dockerignore` leaves out.
 pub struct Selection {
     sources: Vec<Vec<GlobMatcher>>,
-    /// Whether each takes files back in. The last one that matches decides.
+    /// The patterns of `.dockerignore`, each with whether it is negated. The last one that matches
+    /// decides.
     ignores: Vec<(bool, GlobMatcher)>,
 }
 
@@ -114,7 +116,7 @@ impl Selection {
         Ok(Self { sources: sources.iter().map(parts).collect(), ignores })
     }
 
-    /// `path` is relative. A folder counts also when it only leads to something that does.
+    /// Whether the relative `path` is selected. A folder also is if it may contain a selected file.
     pub fn holds(&self, path: &Path, is_directory: bool) -> bool {
         let is_named = self.sources.iter().any(|parts| {
             parts.iter().zip(path).all(|(part, name)| part.is_match(name))

@@ -1,4 +1,5 @@
-//! The guest as a Linux program. Where boxgate is none itself, the engine builds one, once.
+//! Provides the guest as a Linux executable. On another system, the engine builds it from source,
+//! once.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -15,7 +16,8 @@ use crate::base::error::{Context, Error, Result};
 use crate::guest::{EXECUTABLE, SOURCES};
 use crate::sandbox::engine::{Archive, Engine, failed};
 
-/// Has Linux take a Mac's way too, so that it can be tested.
+/// This variable makes Linux build the guest from source as a Mac does, so that tests can cover
+/// that path.
 const FROM_SOURCE: &str = "BOXGATE_GUEST_FROM_SOURCE";
 const CANNOT_PACK: &str = "cannot pack the guest";
 pub const GUEST_IN_ITS_IMAGE: &str = "/guest";
@@ -26,7 +28,7 @@ impl Builder<'_> {
             return Ok(Bytes::from_static(EXECUTABLE));
         }
         let recipe = recipe()?;
-        // Each engine has its own, since two may differ in their processors.
+        // The file is per engine, because two engines may differ in processor architecture.
         let file = self.file_for(&recipe.tag, "guest")?;
         let _lock = self.lock(&recipe.tag).await?;
         if let Ok(built) = std::fs::read(&file) {

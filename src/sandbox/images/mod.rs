@@ -40,14 +40,14 @@ const TAIL_BYTES: usize = 1500;
 /// All that a container box takes in place of the host's system.
 #[derive(Debug, Clone)]
 pub struct Image {
-    /// Not the tag, which a build may move meanwhile.
+    /// The image's id and not its tag, because another build may move the tag.
     pub id: String,
     pub variables: BTreeMap<String, String>,
     pub user: (u32, u32),
     pub guest: Bytes,
 }
 
-/// Where an image of boxgate's came from.
+/// What an image was built from and when, which tells whether it is outdated.
 #[derive(Debug, Clone, Default)]
 pub struct Origin {
     version: String,
@@ -83,7 +83,8 @@ impl Image {
 }
 
 impl Origin {
-    /// One line, however many things are amiss. `inputs` is `None` if they cannot be read.
+    /// Names only the first reason why the image is outdated. `inputs` is `None` if the current
+    /// inputs cannot be read.
     pub fn warning(&self, inputs: Option<&str>, now: Timestamp) -> Option<String> {
         let days = self.created.map_or(0, |created| now.duration_since(created).as_hours() / 24);
         let (what, command) = if self.version != VERSION {
@@ -101,7 +102,7 @@ impl Origin {
 }
 
 impl Builder<'_> {
-    /// Builds those that are not there.
+    /// Builds the images of the chain that are missing.
     pub async fn complete(&self, chain: &[Recipe]) -> Result<()> {
         let mut inputs_of_parent = None;
         for (index, recipe) in chain.iter().enumerate() {
@@ -132,7 +133,8 @@ impl Builder<'_> {
     }
 
     async fn build(&self, recipe: &Recipe, inputs: &str, caching: Caching) -> Result<()> {
-        // The build's own `pull` would also look for boxgate's images in a registry.
+        // Pull each image ourselves, because the build's `pull` option would also look for
+        // boxgate's local images in a registry.
         for image in recipe.pulls.iter().filter(|_| caching == Caching::Fresh) {
             self.engine.pull(image).await?;
         }
@@ -173,7 +175,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Held while that image is built, by any boxgate of this user.
+    /// Takes the lock that any boxgate of this user holds while it builds that image.
     async fn lock(&self, tag: &str) -> Result<File> {
         let path = self.file_for(tag, "lock")?;
         let doing = || format!("cannot lock {}", path.display());

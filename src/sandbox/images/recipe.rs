@@ -15,21 +15,21 @@ use crate::sandbox::engine::Archive;
 use crate::sandbox::leftovers::workspace_key;
 use crate::workspace::View;
 
-/// Its place in the context. No file of a project takes it, since the context gets it last.
+/// The Dockerfile's name in the build context. It is added last, so no project file can replace it.
 pub const DOCKERFILE_IN_CONTEXT: &str = ".boxgate.Dockerfile";
-/// Names the image before, in a project's Dockerfile.
+/// The build argument by which a project's Dockerfile names the previous image of the chain.
 const BASE_ARGUMENT: &str = "BOXGATE_BASE";
 const MAX_CONTEXT_MIB: u64 = 256;
 
 pub struct Recipe {
     pub tag: String,
     pub arguments: HashMap<String, String>,
-    /// The images of others that it builds on.
+    /// The third-party images that it builds on.
     pub pulls: Vec<String>,
     pub context: Bytes,
 }
 
-/// What decides on a workspace's image. Nothing large has been read for it yet.
+/// The inputs that determine a workspace's images. Creating this reads nothing large.
 #[derive(Clone)]
 pub struct Recipes {
     adapters: String,
@@ -86,7 +86,7 @@ impl Recipes {
         })
     }
 
-    /// In the order in which to build them. It reads every file that the Dockerfile copies.
+    /// The recipes in build order. This reads every file that the Dockerfile copies.
     pub fn chain(&self, view: &View) -> Result<Vec<Recipe>> {
         let (mut chain, empty) = (Vec::new(), || Archive::new(MAX_CONTEXT_MIB));
         if self.dockerfile.as_ref().is_none_or(|text| text.contains(BASE_ARGUMENT)) {
@@ -107,7 +107,8 @@ impl Recipes {
         Ok(chain)
     }
 
-    /// Other adapters make another image, so that no project's settings change what the rest run.
+    /// A different set of adapters gets a different tag, so that one project's settings cannot
+    /// change what other projects run.
     fn base_tag(&self) -> String {
         let built_in = Preset::pinned_packages(&Settings::default()).unwrap_or_default().join(" ");
         match self.adapters == built_in {
@@ -121,13 +122,13 @@ impl Recipes {
     }
 }
 
-/// Of a recipe and all those before it.
+/// A digest of everything that these recipes are built from.
 pub fn inputs(chain: &[Recipe]) -> String {
     let of = |recipe: &Recipe| format!("{} {:?}\n", digest(&recipe.context), recipe.arguments);
     digest(chain.iter().map(of).collect::<String>().as_bytes())
 }
 
-/// Only what the Dockerfile copies, and of that only what a box sees.
+/// The build context holds only files that the Dockerfile copies and that a box can see.
 fn context(dockerfile: &str, root: &Path, view: &View) -> Result<Archive> {
     let (sources, mut context) = (needs(dockerfile).sources, Archive::new(MAX_CONTEXT_MIB));
     if sources.is_empty() {

@@ -11,10 +11,11 @@ struct Tool {
     image: &'static str,
     /// What to copy from the image, and where to.
     folders: &'static [(&'static str, &'static str)],
+    /// Dockerfile lines that follow the copy.
     then: &'static str,
 }
 
-/// Python and Ruby do not move, so they join the base image's `/usr/local`.
+/// Python and Ruby cannot be relocated, so they are copied into the base image's `/usr/local`.
 const TOOLS: [Tool; 8] = [
     Tool {
         names: &["nodejs", "node"],
@@ -68,9 +69,9 @@ const TOOLS: [Tool; 8] = [
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tools {
-    /// Each is a tool and its version.
+    /// Each tool's index in `TOOLS`, and its version.
     pinned: std::collections::BTreeMap<usize, String>,
-    /// The lines that no image can stand for.
+    /// The lines for which we have no image.
     pub left_out: Vec<String>,
 }
 

@@ -21,7 +21,8 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{create_private_directory, read_own};
 
 const RECORD_FILE: &str = "record.json";
-/// Its value is the record. The others repeat parts of it, for people and filters.
+/// The label whose value is the whole record. The other labels repeat parts of it, for people and
+/// filters.
 const RECORD_LABEL: &str = "boxgate.box";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,7 +31,7 @@ pub struct Record {
     pub backend: String,
     pub agent: String,
     pub workspace: Option<String>,
-    /// Tells apart two paths that are not UTF-8, too.
+    /// A digest of the workspace's path, which also distinguishes paths that are not UTF-8.
     key: String,
     supervisor: Supervisor,
     /// The socket of the engine that has its container.
@@ -43,7 +44,7 @@ pub struct Entry {
     pub folder: PathBuf,
 }
 
-/// A box, by its folder, its container or both.
+/// A box that was found by its folder, its container or both.
 pub struct Found {
     pub record: Record,
     pub state: State,
@@ -56,6 +57,7 @@ pub struct Census {
     pub boxes: Vec<Found>,
     /// Engines that could not be asked.
     pub failures: Vec<Error>,
+    /// The addresses of the engines that listed their containers.
     answered: Vec<String>,
     without_record: Vec<PathBuf>,
 }
@@ -102,7 +104,8 @@ impl Entry {
         };
         let entry = Self { folder: directories.boxes().join(&record.id), record };
         create_private_directory(&directories.boxes())?;
-        // Until the record is there, so that the folder is not taken for an unfinished one.
+        // Hold a shared lock until the record is written, so that no other launch removes the
+        // folder as unfinished.
         let _making = File::open(directories.boxes()).inspect(|all| _ = all.lock_shared());
         create_private_directory(&entry.folder)?;
         fs::write(entry.folder.join(RECORD_FILE), serde_json::json!(entry.record).to_string())
@@ -118,7 +121,8 @@ impl Drop for Entry {
 }
 
 impl Census {
-    /// Of every engine that is found. One that is not there is a failure only if it has a box.
+    /// Lists the boxes of every engine that is found. A missing engine is a failure only if a
+    /// record says that it has a box.
     pub async fn of_all_engines(directories: &Directories) -> Self {
         let (mut engines, mut failures) = (Vec::<Engine>::new(), Vec::new());
         for kind in Kind::ALL {
@@ -140,7 +144,8 @@ impl Census {
 
     pub async fn take(directories: &Directories, engines: &[Engine]) -> Self {
         let (mut census, observer) = (Self::default(), Supervisor::this_process());
-        // The state comes first: a supervisor that is dead by now makes no container after the list.
+        // Read the supervisors' states before the containers: a supervisor that is dead by now
+        // cannot create a container that the list would miss.
         for folder in fs::read_dir(directories.boxes()).into_iter().flatten().flatten() {
             let text = read_own(&folder.path().join(RECORD_FILE)).ok().flatten();
             match text.and_then(|text| serde_json::from_str(&text).ok()) {
@@ -189,7 +194,7 @@ impl Census {
         &mut self.boxes[place]
     }
 
-    /// Whether it is known if the box has a container.
+    /// Whether we know for certain if the box has a container.
     fn knows(&self, found: &Found) -> bool {
         found.container.is_some()
             || found.record.engine.as_ref().is_none_or(|engine| self.answered.contains(engine))
@@ -212,7 +217,7 @@ impl Census {
 }
 
 impl Found {
-    /// The files go only once no container mounts them.
+    /// Removes the container first, because it mounts files from the folder.
     async fn remove(&self) -> Result<()> {
         if let Some((engine, id)) = &self.container {
             engine.remove(id).await?;
@@ -228,7 +233,7 @@ async fn containers_of(engine: &Engine) -> Result<Vec<(String, Record)>> {
     Ok(listed.filter_map(|it| Some((it.id, record(it.labels?)?))).collect())
 }
 
-/// A kill can come between making a folder and writing its record.
+/// Removes a folder whose boxgate was killed before it had written the record.
 fn remove_if_unfinished(folder: &Path) -> std::io::Result<()> {
     let (all, record) = (File::open(folder.join(".."))?, folder.join(RECORD_FILE));
     all.try_lock()?;
@@ -236,7 +241,8 @@ fn remove_if_unfinished(folder: &Path) -> std::io::Result<()> {
         fs::remove_file(record)?;
     }
     let removed = fs::remove_dir(folder);
-    // A child between fork and exec shares the lock.
+    // Unlock explicitly, because a child between fork and exec would keep the lock after we close
+    // the file.
     all.unlock().and(removed)
 }
 

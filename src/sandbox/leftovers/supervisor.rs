@@ -1,4 +1,4 @@
-//! The boxgate process that a box belongs to, named so that no later process can be taken for it.
+//! Identifies the boxgate process that owns a box, in a way that a reused process id cannot match.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -15,9 +15,9 @@ use crate::guest::container_messages::boot_id;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Supervisor {
     pub pid: i32,
-    /// In the system's own words. Empty if it would not say.
+    /// The process's start time, in the system's own format. Empty if it is unknown.
     pub start: String,
-    /// The machine, its run since it booted, and the namespace in which the pid counts.
+    /// The machine's digest, its boot id, and the PID namespace in which `pid` is valid.
     pub scope: [String; 3],
 }
 
@@ -25,9 +25,9 @@ pub struct Supervisor {
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Running,
-    /// Its supervisor is provably dead.
+    /// The box's supervisor is provably dead.
     LeftOver,
-    /// Its supervisor is where this process cannot look.
+    /// The supervisor cannot be observed from here, for example because it runs on another machine.
     Unknown,
 }
 
@@ -59,7 +59,7 @@ impl Supervisor {
         if machine == our_machine && has_rebooted {
             return State::LeftOver;
         }
-        // Where the system names no boot, the machine's name must do.
+        // On a system without a boot id, compare the machines instead.
         let is_here = boot == our_boot && (!boot.is_empty() || machine == our_machine);
         match is_here.then(|| status_of(self.pid)).filter(|_| namespace == our_namespace) {
             Some(ProcessStatus::Gone) => State::LeftOver,
@@ -86,7 +86,8 @@ fn status_of(pid: i32) -> ProcessStatus {
     }
 }
 
-/// The name comes second, and may hold anything. The state is third, and the start 22nd.
+/// Parses `/proc/PID/stat`. The second field is the name, which may hold any character. The state
+/// is the third field, and the start time the 22nd.
 fn in_stat(stat: &str) -> ProcessStatus {
     let fields = stat.rsplit_once(')').map(|(_, rest)| rest.split_whitespace());
     match fields.map(|mut fields| (fields.next(), fields.nth(18))) {

@@ -11,8 +11,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const PREFIX: &str = "boxgate-";
-/// The box lives one level below its limits. In a cgroup namespace of its own making it could
-/// mount its own cgroup, and would own the files there.
+/// The box's processes go in a child of the cgroup that has the limits. The box could make a cgroup
+/// namespace, mount its own cgroup there and write its files, so the limits must sit above it.
 const INNER: &str = "box";
 /// How deep the box may nest cgroups and still have them removed.
 const MAX_DEPTH: usize = 16;
@@ -30,13 +30,14 @@ pub enum Version {
     Two,
 }
 
-/// Dropping it removes it, once its processes are gone. Else the next launch does.
+/// Dropping this removes the cgroup once its processes are gone. If that fails, the next launch
+/// removes it.
 pub struct Cgroup {
     directory: PathBuf,
     pub version: Version,
-    /// Tells other launches that it is in use.
+    /// Tells other launches that the cgroup is in use.
     _lock: File,
-    /// Kept open, since they are read after every turn.
+    /// The counter files, by level and name. They stay open because they are read after every turn.
     counters: RefCell<BTreeMap<(&'static str, &'static str), Option<File>>>,
 }
 
@@ -56,7 +57,8 @@ pub fn own(memberships: &str, controller: &str) -> Option<(PathBuf, Version)> {
     }
 }
 
-/// Version 2 lets only the root cgroup both hold processes and hand controllers down.
+/// Whether children of `parent` get this controller. Version 2 lets only the root cgroup both hold
+/// processes and delegate controllers.
 pub fn delegates(parent: &Path, version: Version, controller: &str) -> bool {
     version == Version::One
         || fs::read_to_string(parent.join("cgroup.subtree_control"))
@@ -65,7 +67,8 @@ pub fn delegates(parent: &Path, version: Version, controller: &str) -> bool {
 
 impl Cgroup {
     pub fn create(parent: &Path, version: Version) -> io::Result<Self> {
-        // Another launch can take a new one for a leftover in the moment before it is locked.
+        // Try twice, because another launch can remove a new cgroup as a leftover in the moment
+        // before we lock it.
         let cgroup = Self::attempt(parent, version).or_else(|_| Self::attempt(parent, version))?;
         remove_leftovers(parent);
         Ok(cgroup)
@@ -85,14 +88,15 @@ impl Cgroup {
         io::Write::write_all(&mut file, value.to_string().as_bytes())
     }
 
-    /// A process enters by writing `0` to this.
+    /// A process joins the cgroup by writing `0` to this file.
     pub fn membership_file(&self) -> io::Result<File> {
         // Moving one thread spares the kernel a global lock that takes many milliseconds.
         let name = if self.version == Version::One { "tasks" } else { "cgroup.procs" };
         File::options().write(true).open(self.directory.join(INNER).join(name))
     }
 
-    /// Version 1 counts an event where it happens. In version 2 kernels differ in the level.
+    /// Reads an event counter. Version 1 counts in the cgroup where the event happens. In version 2
+    /// the level depends on the kernel, so both are read.
     pub fn count(&self, file: &'static str, event: &str) -> u64 {
         let at = |level: &'static str| {
             let (mut counters, mut text) = (self.counters.borrow_mut(), [0; 512]);
@@ -112,7 +116,7 @@ impl Drop for Cgroup {
         if !self.directory.exists() {
             return;
         }
-        // A box that was killed, or given up as it started, takes a moment to die. This is the
+        // A box that was killed, or abandoned as it started, takes a moment to die. We are on the
         // relay's thread, which must not wait for that.
         let directory = std::mem::take(&mut self.directory);
         let removal = std::thread::Builder::new().spawn(move || {
@@ -157,7 +161,7 @@ fn remove_leftovers(parent: &Path) {
     }
 }
 
-/// The kernel refuses while a process is in it.
+/// The kernel refuses to remove a cgroup that still has a process.
 fn remove(directory: &Path, depth: usize) {
     if let Some(depth) = depth.checked_sub(1) {
         children(directory).for_each(|child| remove(&child.path(), depth));

@@ -21,13 +21,13 @@ const COUNTS_BY_NAMESPACE: [u32; 2] = [5, 14];
 
 #[derive(Default)]
 pub struct Limits {
-    /// By parent: version 2 has one cgroup for all controllers.
+    /// Keyed by the parent's directory, because version 2 has one cgroup for all controllers.
     cgroups: BTreeMap<PathBuf, Cgroup>,
-    /// Open until the box has started.
+    /// The files by which the box joins the cgroups. They stay open until it has started.
     membership_files: Vec<File>,
     memory: Bound,
     processes: Bound,
-    /// A container's, as its guest last counted them.
+    /// A container's limit hits, as its guest last counted them.
     pub(super) reported: std::cell::Cell<LimitHits>,
 }
 
@@ -38,6 +38,7 @@ pub struct WantedLimits {
     pub processes: Option<u64>,
 }
 
+/// How one limit is enforced.
 #[derive(Debug, Default, PartialEq)]
 enum Bound {
     #[default]
@@ -48,7 +49,7 @@ enum Bound {
     ByGuest(u64),
 }
 
-/// How often each limit has struck.
+/// How often each limit was hit.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct LimitHits {
     pub(super) memory: u64,
@@ -71,7 +72,8 @@ impl WantedLimits {
 }
 
 impl Limits {
-    /// Goes by what the guest has found, since rootless Podman accepts limits that it cannot set.
+    /// Trusts the guest's report and not the engine, because rootless Podman accepts limits that it
+    /// cannot set.
     pub fn in_container(
         wanted: WantedLimits,
         found: &ContainerReport,
@@ -98,7 +100,7 @@ impl Limits {
         [&self.memory, &self.processes].iter().any(|bound| matches!(bound, Bound::ByEngine(_)))
     }
 
-    /// For limits that the user has set, and that do not hold.
+    /// Warns of limits that the user has set and that cannot be enforced.
     pub fn warning(&self, set: LimitsSection) -> Option<String> {
         let limits = [
             ("limits.memory_mib", set.memory_mib, &self.memory),
@@ -195,7 +197,8 @@ impl Limits {
         }
     }
 
-    /// Names the limit that has struck since `before`. An rlimit shows only in what was printed.
+    /// Explains a failure by the limit that was hit since `before`. An rlimit has no counter, so
+    /// only the command's output can hint at it.
     pub fn blame(&self, before: LimitHits, output: &str) -> Option<String> {
         let now = self.limit_hits();
         let fork_failed = ["fork: ", "Cannot fork", "EAGAIN", "Resource temporarily unavailable"]
@@ -235,7 +238,8 @@ impl Limits {
     }
 }
 
-/// The kernel exempts root, and older ones count all of a user's processes.
+/// Whether RLIMIT_NPROC can limit a box. The kernel exempts root, and older kernels count all of a
+/// user's processes together.
 fn rlimit_counts_the_box(release: &str) -> bool {
     let numbers = release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
     !rustix::process::getuid().is_root() && numbers.ge(COUNTS_BY_NAMESPACE)

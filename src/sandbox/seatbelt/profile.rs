@@ -11,12 +11,15 @@ use crate::sandbox::{Mount, Plan};
 use crate::workspace::{Filter, literal};
 
 const BASE: &str = include_str!("base.sb");
-/// Names and sizes stay readable, so that `ls` and `git status` work.
+/// The operations that reveal a file's contents. Names and sizes stay readable, so that `ls` and
+/// `git status` work.
 const REVEALING: &str = "file-read-data file-read-xattr process-exec file-clone";
-/// A hard link is a second name, which no rule knows.
+/// The operations that change a file. Linking counts, because no rule would match the file's second
+/// name.
 const CHANGING: &str = "file-write* file-link";
 
-/// `stage` holds what a plan makes up, and `ports` are the only ones that the box can connect to.
+/// `stage` holds the plan's generated files, and `ports` are the only ones that the box can connect
+/// to.
 pub fn profile(plan: &Plan, stage: &Path, ports: &[u16]) -> Result<String> {
     let mut profile = Profile(BASE.into());
     for port in ports {
@@ -58,7 +61,8 @@ impl Profile {
         self.add("deny", "file-write-unlink", &Filter::Exactly(path.into()))
     }
 
-    /// What only a look at the disk could tell: hard links, links' targets, git's directories.
+    /// Adds the rules that only the survey could find: for hard links, links' targets and git's
+    /// directories.
     fn cover(&mut self, tree: &Covers) -> Result<()> {
         let path_of = |relative| Path::new(&tree.root).join(relative);
         let (mut hidden, mut read_only, mut writable) = (Vec::new(), Vec::new(), Vec::new());
@@ -88,7 +92,8 @@ impl Profile {
     }
 }
 
-/// No copy can stand in for a file here. One that the harmless copy would hold whole stays readable.
+/// Whether every line of `file` is also in its sanitized `copy`. Seatbelt cannot substitute a copy
+/// for a file, but such a file has nothing to hide, and so stays readable.
 fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
     let bare =
         |line: &str| line.replace(|c: char| c.is_whitespace() || c == '"', "").to_lowercase();
@@ -101,7 +106,8 @@ fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
         })
 }
 
-/// `None` if it matches nothing. Seatbelt would take an empty list to match everything.
+/// Returns `None` for a filter that matches nothing, because Seatbelt would take an empty list to
+/// match everything.
 fn render(filter: &Filter) -> Result<Option<String>> {
     let each = |filters: &[Filter]| filters.iter().map(render).collect::<Result<Vec<_>>>();
     let joined = |name, parts: Vec<String>| match &parts[..] {

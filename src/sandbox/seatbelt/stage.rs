@@ -1,4 +1,5 @@
-//! Gives a real place to each file and port that a plan makes up.
+//! Seatbelt has no mounts and no network namespace, so each file and port that a plan generates
+//! needs a real place on the host. The stage is the folder for those files.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -27,7 +28,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// `folder` is the box's own, and goes with it.
+    /// `folder` is the box's own, and is removed with it.
     pub fn build(plan: &Plan, folder: &Path) -> Result<Self> {
         let stage = folder.join("stage");
         create_private_directory(&stage.join(TEMPORARY))?;
@@ -88,13 +89,13 @@ impl Stage {
     }
 }
 
-/// The box shares the host's loopback. So each of boxgate's doors gets a port of its own, and
-/// a port of the host needs no forwarding. Returns all that the box may connect to.
+/// The box shares the host's loopback. Each of boxgate's own ports is therefore moved to a free
+/// one, and a port of the host needs no forwarding. Returns all ports that the box may connect to.
 fn move_ports(setup: &mut Setup, relocation: &mut Relocation) -> std::io::Result<Vec<u16>> {
     let (own_ports, mut open): (Vec<_>, Vec<_>) =
         std::mem::take(&mut setup.ports).into_iter().partition(|port| is_boxgates(*port));
     setup.stand_in_ports.clear();
-    // All are held until the end, so that no two are the same.
+    // Keep every listener open until the end, so that no port is handed out twice.
     let free = own_ports.iter().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     for (port, free) in own_ports.iter().zip(&free.collect::<Result<Vec<_>, _>>()?) {
         let address = free.local_addr()?;

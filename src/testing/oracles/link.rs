@@ -1,4 +1,4 @@
-//! The host's end of the link, facing a guest that says anything.
+//! Fuzzes the host's end of the link with arbitrary bytes from the guest.
 
 use std::path::Path;
 
@@ -28,7 +28,7 @@ pub fn check(input: &[u8]) {
             Runner::new(link, Limits::default(), "test", Relocation::default(), Default::default());
         if kind % 4 == 0 {
             let guest = async {
-                // Once the host has opened its streams.
+                // Wait until the host has opened its streams.
                 guest_end.read_u8().await.unwrap();
                 guest_end.write_all(sent).await.unwrap();
                 guest_end.shutdown().await.unwrap();
@@ -79,7 +79,8 @@ pub fn check(input: &[u8]) {
     });
 }
 
-/// Its output, which keeps to its limit, and is followed by one outcome that is safe to show.
+/// Runs a command and returns its output. Checks that the output keeps to its limit, and is
+/// followed by exactly one outcome that is safe to show.
 async fn run(runner: &Runner) -> Vec<u8> {
     let mut command = Command::new(vec!["program".into()]);
     command.max_output = Some(MAX_OUTPUT);

@@ -1,4 +1,5 @@
-//! Joins the user's browser to a login in a box: pages go out, and callbacks come in.
+//! Connects the user's browser to a login that runs in a box. URLs that the login opens go to the
+//! host's browser, and the browser's callbacks to localhost are forwarded into the box.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -22,23 +23,26 @@ const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 /// The kernel's `TCP_LISTEN`.
 const LISTENING: &str = "0A";
 
-/// The box's browser only notes each address, in a file beside itself.
+/// Installs a fake `xdg-open` in the box, which only appends each URL to a file beside itself.
 const INSTALL_SCRIPT: &str = r#"mkdir -p "${1%/*}" && printf '#!/bin/sh\nprintf "%%s\\n" "$1" >>"$0.pages"\n' >"$1" && chmod +x "$1""#;
 
 pub struct Browser {
     runner: Runner,
-    /// The host's `xdg-open`, which gets pages of `hosts` only.
+    /// The host's `xdg-open`. Only URLs on `hosts` are passed to it.
     opener: Option<PathBuf>,
     hosts: Vec<HostPattern>,
+    /// Ports that listened before the login started. They are the guest's own, and are not
+    /// forwarded.
     initial_ports: BTreeSet<u16>,
     forwarded_ports: BTreeSet<u16>,
+    /// Ports that are taken on the host, and that the user has been told about.
     busy_ports: BTreeSet<u16>,
     pages_shown: usize,
     listeners: JoinSet<()>,
 }
 
 impl Browser {
-    /// For the login's `BROWSER`.
+    /// The path of the fake `xdg-open`, for the login's `BROWSER` variable.
     pub fn in_box() -> PathBuf {
         Path::new(BOX_HOME).join(".local/bin/xdg-open")
     }
@@ -58,7 +62,8 @@ impl Browser {
         }
     }
 
-    /// Never ends. Dropping it closes the host's ports.
+    /// Polls the box for new URLs and listening ports, for ever. Dropping the future closes the
+    /// ports on the host.
     pub async fn attend(mut self, tell: impl Fn(String)) -> std::convert::Infallible {
         loop {
             // Pages are read first and shown last, so that their callbacks' ports are open by then.
@@ -122,7 +127,8 @@ impl Browser {
     }
 }
 
-/// The box makes the host fetch nothing that it may not fetch itself.
+/// Accepts only an https URL on one of `hosts`, so that the box cannot make the host fetch what the
+/// box itself may not.
 pub(super) fn page_of(hosts: &[HostPattern], page: &str) -> Option<Url> {
     let url = Url::parse(page).ok().filter(|url| url.scheme() == "https")?;
     let to = Destination::from_url(&url).ok()?;
