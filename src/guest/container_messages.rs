@@ -9,8 +9,7 @@ use super::messages::Setup;
 
 /// As the guest's one argument, this makes it a container's first process.
 pub const CONTAINER_INIT: &str = "contained";
-/// In this mode the guest makes the cache volume writable for every user, because Docker gives a
-/// new volume to root.
+/// In this mode the guest lets every user write the cache volume, which Docker gives to root.
 pub const OPEN_CACHE: &str = "open-cache";
 /// In these modes the guest mounts the filtered view into a container from outside: as a child of
 /// the host, or from a second container.
@@ -56,8 +55,7 @@ pub struct StartRequest {
     pub uses_control_socket: bool,
 }
 
-/// Sent to the mounter, after the descriptors of the container's namespaces and of the view's
-/// socket.
+/// Sent to the mounter, after the container's namespaces and the view's socket.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MountRequest {
     pub roots: Vec<OsString>,

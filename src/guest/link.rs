@@ -13,8 +13,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 pub type Stream = Compat<yamux::Stream>;
 pub use yamux::Mode as Side;
 
-/// yamux closes the whole link when there are more streams than this, so each side opens at most
-/// half.
+/// yamux closes the whole link past this many streams, so each side opens at most half.
 pub const MAX_STREAMS: usize = 1024;
 pub const MAX_FRAME: usize = 64 << 20;
 /// Each stream buffers 256 KiB, and all streams share this much more. A fast stream needs the

@@ -36,8 +36,7 @@ pub const RELAY_SOCKETS: &str = "/doors";
 pub struct Setup {
     pub identities: Vec<Identity>,
     pub trees: Vec<Covers>,
-    /// The paths at which to mount the filtered view. The view's root holds one directory for each,
-    /// named by its index.
+    /// Where to mount the filtered view. Its root holds a directory for each, named by index.
     pub filtered: Vec<OsString>,
     pub caches: Vec<Cache>,
     /// Symbolic links to make in the box's own home: where, and to what.
@@ -52,8 +51,7 @@ pub struct Setup {
     pub max_processes: Option<u64>,
     pub environment: Vec<(OsString, OsString)>,
     pub directory: OsString,
-    /// The agent's command line. The agent gets the box's stdin and stdout, and the box ends when
-    /// it exits.
+    /// The agent gets the box's stdin and stdout, and the box ends when the agent exits.
     pub agent: Option<Vec<OsString>>,
 }
 

@@ -10,8 +10,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-/// These calls are not confined by namespaces, or are common routes for kernel exploits that no
-/// build needs.
+/// These calls reach past namespaces, or are common in kernel exploits and needless in builds.
 const REFUSED: [libc::c_long; 21] = [
     libc::SYS_add_key,
     libc::SYS_keyctl,

@@ -1,5 +1,4 @@
-//! Chooses the back end that makes a box. If none works, boxgate refuses; it never falls back to a
-//! weaker box.
+//! Chooses the back end that makes a box. boxgate never falls back to a weaker box.
 
 use std::path::{Path, PathBuf};
 
@@ -76,8 +75,7 @@ impl Chooser<'_> {
         Err(Error { fix, ..Error::new(format!("no back end works. {}", faults(&passed_over))) })
     }
 
-    /// Rules a back end out early where that is possible, which saves building an image for a box
-    /// that would be refused.
+    /// Rules a back end out early, which saves building an image for a box that it would refuse.
     fn if_fit(&self, backend: Backend, unfit: &[(&str, Error)]) -> Result<Backend> {
         if let Some((_, refusal)) = unfit.iter().find(|(name, _)| *name == backend.name()) {
             return Err(refusal.clone());
@@ -146,8 +144,7 @@ impl Backend {
             return Ok(ViewKind::Mounts);
         };
         match self {
-            // Seatbelt needs no filtered view: its profile denies by name, which also covers files
-            // that are saved later.
+            // Seatbelt needs no view: its profile denies by name, even files saved later.
             Self::Seatbelt if setting == ViewSetting::Auto => return Ok(ViewKind::Mounts),
             Self::Seatbelt => {
                 let what = "workspace.view is \"filtered\", which seatbelt does not offer";
@@ -184,8 +181,7 @@ impl Chosen {
         self.was_named
     }
 
-    /// Whether the back end was chosen untried, so that a failure to start is a reason to try the
-    /// candidates out.
+    /// Whether the back end was chosen untried, so that a failed start calls for a trial.
     pub fn is_a_guess(&self) -> bool {
         !self.was_named && self.backend.containers().is_none()
     }

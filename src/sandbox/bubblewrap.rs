@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use super::plan::refuse_pinned_links;
 use super::{Mount, Plan};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
@@ -25,8 +26,7 @@ const MAX_INFO_BYTES: u64 = 4096;
 /// Who mounts the covers.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CoverMounter {
-    /// Preferred: the guest takes linear time, mounts from descriptor to descriptor, and can cover
-    /// links too.
+    /// Preferred: it takes linear time, mounts by descriptor, and can cover links too.
     Guest,
     /// For systems that give no program but bubblewrap rights in a user namespace.
     Bubblewrap,
@@ -70,8 +70,7 @@ pub fn invocation(
     let filter = call.data(&seccomp_filter()?)?;
     call.add(["--seccomp", &filter, "--proc", "/proc", "--dev", "/dev"]);
     if rustix::process::geteuid().is_root() {
-        // The kernel lets the host's root write these without any capability, whatever its id in
-        // the box.
+        // The host's root may write these without any capability, whatever its id in the box.
         call.add(["--ro-bind", "/proc/sys", "/proc/sys"]);
         call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
@@ -101,8 +100,7 @@ pub fn invocation(
             call.at("--tmpfs", &[parent]);
         }
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
-            // A tree inside another needs no mount of its own. The view serves it, and enforces
-            // whether it is read-only.
+            // The view itself serves a tree inside another, and knows whether it is read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
             match &view {
                 Some(view) => {
@@ -162,8 +160,7 @@ pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
     None
 }
 
-/// Checks that bubblewrap can make the namespaces that a box needs. Only `bwrap --version` runs in
-/// them.
+/// Checks that bubblewrap can make a box's namespaces, by running `bwrap --version` in them.
 pub async fn try_out(program: &Path) -> Result<()> {
     let options =
         Options { inherits_directory: true, lifetime: Lifetime::Detached, ..Options::default() };
@@ -238,17 +235,10 @@ impl Invocation {
         Ok(())
     }
 
-    /// Pins as the guest does: mounts on each directory, and hides those mounts under a second
-    /// mount of the tree.
+    /// Pins as the guest does: the pins are hidden under a second mount of the tree.
     fn pin(&mut self, tree: &Covers) -> Result<()> {
         let root = Path::new(&tree.root);
-        if let Some(link) = tree.pinned_links.first() {
-            let what = format!(
-                "{} is a protected link, and on this system no mount can keep it in place",
-                text::path(&root.join(link))
-            );
-            return Err(Error::new(what).fix("replace the link with a real file or folder; for git's hooks, set core.hooksPath instead"));
-        }
+        refuse_pinned_links(tree, "on this system")?;
         for directory in &tree.pinned_directories {
             self.at("--tmpfs", &[&root.join(directory)]);
         }
@@ -324,8 +314,7 @@ impl Fault {
     }
 }
 
-/// Releases the memory pages of the embedded guest. The kernel reads them from disk again when they
-/// are next needed.
+/// Releases the memory of the embedded guest. The kernel pages it in again when it is next read.
 fn unload_guest() {
     let (program, page) = (guest::EXECUTABLE, rustix::param::page_size());
     let whole_pages = program.get(program.as_ptr().align_offset(page)..).unwrap_or_default();

@@ -26,15 +26,13 @@ use crate::guest::messages::Connection;
 
 pub type Arrival = Either<Stream, DirectConnection>;
 
-/// A connection that the host accepted itself. It counts against the box's limit for as long as it
-/// is open.
+/// A connection that the host accepted itself. It counts against the box's limit while it is open.
 pub struct DirectConnection {
     socket: TcpStream,
     _permit: OwnedSemaphorePermit,
 }
 
-/// Starts the task that drives the link. Until the link closes, the task also accepts connections
-/// on the `proxy` listener.
+/// Starts the task that drives the link, and accepts on the `proxy` listener until the link closes.
 pub fn carry(
     transport: impl AsyncRead + AsyncWrite + Unpin + 'static,
     proxy: Option<TcpListener>,
@@ -62,8 +60,7 @@ pub fn carry(
 
 pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListener> {
     let [listener] = descriptors::receive_async(link).await?;
-    // Where BBR is the default congestion control, it would set a timer for each packet on the
-    // box's loopback.
+    // BBR, if it is the default, would set a timer for each packet on the box's loopback.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     TcpListener::from_std(listener.into())

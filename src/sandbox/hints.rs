@@ -1,5 +1,4 @@
-//! Recognizes a command's failure that the box probably caused, and names the setting that would
-//! help.
+//! Recognizes a failure that the box probably caused, and names the setting that would help.
 
 /// Words in the output, and the hint that they call for. The first match wins.
 const HINTS: [(&[&str], &str); 9] = [

@@ -5,9 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::base::error::{Error, Result};
 use crate::base::host::Trail;
 use crate::base::host::files::open_without_links;
-use crate::guest::messages::{Identity, Setup};
+use crate::base::text;
+use crate::guest::messages::{Covers, Identity, Setup};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -137,4 +139,14 @@ impl Mount {
     fn is_path_only(&self) -> bool {
         matches!(self, Self::Directory | Self::Link(_))
     }
+}
+
+/// Refuses a tree with a protected link, which only the guest can pin. `place` is for the message.
+pub(super) fn refuse_pinned_links(tree: &Covers, place: &str) -> Result<()> {
+    let Some(link) = tree.pinned_links.first() else { return Ok(()) };
+    let link = text::path(&Path::new(&tree.root).join(link));
+    let what = format!("{link} is a protected link, and {place} no mount can keep it in place");
+    Err(Error::new(what).fix(
+        "replace the link with a real file or folder; for git's hooks, set core.hooksPath instead",
+    ))
 }

@@ -1,5 +1,4 @@
-//! Maps a plan's paths and ports to their real places, for a box with no mounts and no network of
-//! its own (Seatbelt).
+//! Maps a plan's paths and ports to real ones, for Seatbelt, which has no mounts and no network.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -34,8 +33,7 @@ impl Relocation {
         lines.split_inclusive(|byte| *byte == b'\n').flat_map(real).collect()
     }
 
-    /// Replaces each planned path or address, also inside other text, unless it is part of a longer
-    /// name.
+    /// Replaces each planned path or address in `text`, unless it is part of a longer name.
     pub fn of_bytes(&self, text: &[u8]) -> Vec<u8> {
         let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
         let (mut real, mut at) = (Vec::with_capacity(text.len()), 0);

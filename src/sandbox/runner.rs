@@ -134,8 +134,7 @@ impl Runner {
         }
     }
 
-    /// Runs a command and streams its events. A slow reader slows the command down, so no output
-    /// piles up.
+    /// Runs a command and streams its events. A slow reader slows the command down.
     pub fn run(&self, mut command: Command) -> impl Stream<Item = Event> + use<> {
         let (runner, run) = (self.clone(), self.last_run.replace(self.last_run.get() + 1));
         async_stream::stream! {
@@ -257,8 +256,7 @@ impl Progress {
         Control::Signal(libc::SIGKILL)
     }
 
-    /// Extends the deadline by the time that a slow reader took, so that output in transit is not
-    /// cut off.
+    /// Adds the time that a slow reader took, so that output in transit is not cut off.
     fn extend_deadline(&mut self, waited: Duration) {
         if self.exit.is_some() && self.bytes_since_exit < BYTES_IN_TRANSIT {
             self.deadline = self.deadline.map(|deadline| deadline + waited);

@@ -83,9 +83,11 @@ impl Running {
                 let container::Started { container, transport, agent_pipes, limits } =
                     containers.start(plan, &entry, tail.clone()).await?;
                 let link = connections::carry(transport, None, accept, &link_closed);
-                const DOING: &str = "cannot reach the agent";
                 let open = async |channel| match has_agent {
-                    true => link.0.open(&Request::Open(channel)).await.map(Some).context(DOING),
+                    true => {
+                        let stream = link.0.open(&Request::Open(channel)).await;
+                        stream.map(Some).context("cannot reach the agent")
+                    }
                     false => Ok(None),
                 };
                 let pipes = match agent_pipes {
@@ -160,8 +162,7 @@ impl Running {
     /// Returns once no process of the box is left. The guest exits when its link closes.
     pub async fn stop(mut self) {
         self.link_task.abort();
-        // A guest can outlive a bubblewrap that was killed early, and then only closing the link
-        // ends it.
+        // A guest can outlive a bubblewrap that was killed early. Only the closed link ends it.
         self.link_closed.cancelled().await;
         match &mut self.process {
             Process::Child { child, .. } => _ = timeout(Duration::from_secs(2), child.wait()).await,

@@ -27,8 +27,7 @@ pub struct Git {
     home: PathBuf,
 }
 
-/// Keys and values, with section and variable names in lower case. A key that stands alone has the
-/// value `true`.
+/// Keys have section and variable in lower case. A key that stands alone has the value `true`.
 pub type Config = Vec<(String, String)>;
 
 #[derive(Debug, Clone, PartialEq)]

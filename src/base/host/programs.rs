@@ -21,8 +21,7 @@ impl BoxWritableDirs {
         self.holds(&trail.end) || trail.links.iter().any(|(link, _)| self.holds(link))
     }
 
-    /// Finds a link escape: a link that a box could have made, and that leads out of that box's
-    /// writable directory.
+    /// Finds a link escape: a link in a box's writable directory that leads out of it.
     pub fn way_out<'a>(&self, trail: &'a Trail) -> Option<&'a Path> {
         let leaves = |link: &&Path| {
             self.0.iter().any(|root| link.starts_with(root) && !trail.end.starts_with(root))

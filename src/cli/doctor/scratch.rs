@@ -94,8 +94,7 @@ impl Scratch {
         command.output().await.context("cannot run boxgate")
     }
 
-    /// Removes what the checks leave in an engine: the container that was killed, and the project's
-    /// cache volume.
+    /// Removes what the checks leave in an engine: a killed container, and a cache volume.
     pub async fn clear_engine(&self, kind: Kind, home: &Path) -> Result<()> {
         const DOING: &str = "cannot remove the scratch project's cache volume";
         self.output(&["prune"]).await?;

@@ -68,8 +68,7 @@ impl Children {
                 argv[0].display()
             ))
         })?;
-        // Close our copies of the agent's pipes, so that the host sees end of file when the agent
-        // closes its own.
+        // Close our copies of the agent's pipes, or the host would never see end of file.
         close_stdio()?;
         Ok(agent)
     }

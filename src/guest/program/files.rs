@@ -1,5 +1,4 @@
-//! Reads and writes files for the agent. Because this runs in the box, a path can reach only what
-//! the box can.
+//! Reads and writes files for the agent inside the box, where a path reaches only what the box can.
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
@@ -41,8 +40,7 @@ pub async fn write(path: PathBuf, mut stream: Stream) -> io::Result<()> {
     stream.shutdown().await
 }
 
-/// Makes `path` a link to `target`. A real file or directory of that name is the agent's own, and
-/// stays.
+/// A real file or directory at `path` is the agent's own, and is left alone.
 pub fn replace_link(path: &Path, target: &OsStr) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match fs::read_link(path) {

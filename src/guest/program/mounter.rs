@@ -39,16 +39,14 @@ fn run(host: UnixStream) -> io::Result<()> {
     Ok(serde_json::to_writer(&host, &outcome)?)
 }
 
-/// Forks. The child mounts the view and returns the FUSE device. The parent waits for the child and
-/// returns `None`.
+/// Forks. The child mounts the view and returns the device; the parent waits and returns `None`.
 fn mount_inside([user, processes, mounts]: [File; 3]) -> io::Result<Option<OwnedFd>> {
     let enter = |namespace: &File, kind| move_into_link_name_space(namespace.as_fd(), Some(kind));
     // A container that shared our mount namespace would make us mount on the host.
     if is_ours(&mounts, "mnt")? {
         return Err(io::Error::other("the container has no mounts of its own"));
     }
-    // Entering a user namespace grants every capability in it. The kernel refuses to re-enter our
-    // own.
+    // Entering a user namespace grants all its capabilities. Re-entering our own would fail.
     if !is_ours(&user, "user")? {
         enter(&user, LinkNameSpaceType::User)?;
     }

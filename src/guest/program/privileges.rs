@@ -37,8 +37,7 @@ pub fn drop_all() -> io::Result<()> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// RLIMIT_NPROC, when set inside the box, counts only the box's user namespace and not all of the
-/// user's processes.
+/// Set inside the box, RLIMIT_NPROC counts only the box's processes, and not all of the user's.
 pub fn limit_processes(max: u64) -> io::Result<()> {
     let max = Some(getrlimit(Resource::Nproc).current.map_or(max, |inherited| inherited.min(max)));
     Ok(setrlimit(Resource::Nproc, Rlimit { current: max, maximum: max })?)

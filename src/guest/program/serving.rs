@@ -1,5 +1,4 @@
-//! What the guest does in every box after the set-up: it starts the agent and answers the host's
-//! requests.
+//! Starts the agent and answers the host's requests, once the box is set up.
 
 use std::io;
 use std::path::Path;

@@ -105,8 +105,7 @@ fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
             };
             fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
             let mode = fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
-            // An executable is opened read-only, because it cannot be run while it is open for
-            // writing.
+            // An executable could not be run while we held it open for writing.
             let access = if mode & 0o111 == 0 { OFlags::WRONLY } else { OFlags::RDONLY };
             if FileType::from_raw_mode(mode) == FileType::RegularFile {
                 let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;

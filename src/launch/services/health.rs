@@ -21,8 +21,7 @@ const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(90);
 const LAST_LINES: usize = 8;
 
 impl Stack {
-    /// Uses the compose file's health check, or else the image's, or else whether the first port
-    /// accepts connections.
+    /// Uses the compose file's check, or else the image's, or else a connection to the first port.
     pub(super) async fn await_health(
         &self,
         service: &Service,

@@ -39,8 +39,7 @@ struct Container {
 }
 
 impl Stack {
-    /// The workspace's stack on every engine that answers, or only on the engine that is set as the
-    /// back end.
+    /// The stack on every engine that answers, or only on the one that is set as the back end.
     pub async fn all(workspace: &Path, backend: BackendSetting, home: &Path) -> Result<Vec<Self>> {
         let kinds = match backend {
             BackendSetting::Docker => &[Kind::Docker][..],
@@ -121,8 +120,7 @@ impl Stack {
     }
 }
 
-/// Named after the workspace's whole path, so that two clones share nothing even if their folders
-/// have the same name.
+/// A digest of the whole path, so that two clones with the same folder name share nothing.
 fn project_name(workspace: &Path) -> String {
     format!("boxgate-{}", &digest(workspace.as_os_str().as_bytes())[..16])
 }

@@ -10,15 +10,13 @@ use crate::guest::messages::{RELAY_SOCKETS, RelayMode};
 use crate::sandbox::engine::no_health_check;
 pub use crate::sandbox::images::GUEST_IN_ITS_IMAGE as GUEST;
 
-/// The names of boxgate's own two containers. They start with a digit, which no service's or
-/// volume's name can.
+/// The names of boxgate's own containers start with a digit, which a service's or volume's cannot.
 pub const NETWORK: &str = "0network";
 pub const PORT_RELAY: &str = "0doors";
 const MAX_PROCESSES: i64 = 4096;
 
 impl Stack {
-    /// The container that holds the services' shared network, in which each service's name resolves
-    /// to loopback.
+    /// The container that holds the shared network, in which each service's name means loopback.
     pub(super) fn network_spec(&self, compose: &Compose, guest_image: &str) -> ContainerCreateBody {
         let names = compose.services.iter().map(|service| service.name.as_str());
         let mut spec = self.guest_spec(compose, guest_image, RelayMode::INSIDE);
@@ -66,8 +64,7 @@ impl Stack {
         }
     }
 
-    /// The volumes that the image declares get names too, so that their data outlives the
-    /// container.
+    /// The image's own volumes get names too, so that their data outlives the container.
     pub(super) fn service_spec(
         &self,
         service: &Service,

@@ -24,8 +24,7 @@ pub struct ControlSocket {
 /// The guest of the container that we started.
 pub struct GuestConnection {
     pub socket: UnixStream,
-    /// Its user, PID and mount namespaces. The guest sends them as descriptors, so that we need not
-    /// trust a process id.
+    /// Its user, PID and mount namespaces, sent as descriptors so that we need trust no process id.
     pub namespaces: [OwnedFd; 3],
 }
 

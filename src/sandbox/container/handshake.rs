@@ -1,5 +1,4 @@
-//! The handshake with the guest of a container that has just started. Nothing untrusted runs until
-//! it is over.
+//! The handshake with a new container's guest. Nothing untrusted runs until it is over.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -40,7 +39,9 @@ impl Containers {
             link::receive(stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)?;
         let mut connection =
             control_socket.zip(report.token).and_then(|(socket, token)| socket.accept(token));
-        if boundary(self.runtime.as_deref()) == Boundary::Hardware && report.kernel == self.kernel {
+        if boundary(self.runtime.as_deref()) == Boundary::Hardware
+            && report.kernel == self.info.kernel
+        {
             let what =
                 "container.runtime names a virtual machine, but the box has the engine's kernel";
             return Err(Error::new(what).fix("check that runtime's entry in Docker's daemon.json"));
@@ -81,8 +82,7 @@ impl Containers {
     }
 }
 
-/// The guest waits for these pipes, so sending them only now keeps it from going on before the view
-/// is mounted.
+/// The guest waits for these pipes, and so cannot go on before the view is mounted.
 fn hand_over_pipes(guest: &UnixStream) -> io::Result<AgentPipes> {
     let ((child_input, input), (output, child_output)) = (io::pipe()?, io::pipe()?);
     descriptors::send(guest, &[0], &[OwnedFd::from(child_input), child_output.into()])?;

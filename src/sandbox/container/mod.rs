@@ -31,11 +31,8 @@ pub struct Containers {
     ownership: Ownership,
     pinning: Pinning,
     reach: Reach,
-    kernel: String,
-    /// The engine's total memory, or `None` if it cannot limit a container's.
-    memory_mib: Option<u64>,
-    bounds_processes: bool,
-    /// The cache from which the engine's description may have come.
+    info: EngineInfo,
+    /// The cache from which `info` may have come.
     info_file: PathBuf,
 }
 
@@ -44,8 +41,7 @@ pub struct Containers {
 enum Reach {
     /// The container has another kernel, so everything passes through the engine.
     Engine,
-    /// The container can connect to our control socket. We cannot enter it, because it belongs to
-    /// root and we are not root.
+    /// The container can connect to our socket, but we cannot enter it without being root.
     ControlSocket,
     /// We may also enter its namespaces, because we are root or the engine is rootless.
     Namespaces,
@@ -95,9 +91,7 @@ impl Containers {
                 true => Reach::of(&info, &our_kernel, rustix::process::geteuid().is_root()),
                 false => Reach::Engine,
             },
-            kernel: info.kernel,
-            memory_mib: info.memory_mib,
-            bounds_processes: info.bounds_processes,
+            info,
             info_file: engine.info_file(&directories.cache),
             runtime,
             engine,
@@ -132,8 +126,7 @@ pub(super) fn ignores_case(path: &str) -> Error {
         .caused_by(Cause::UnfitBackend)
 }
 
-/// Only a virtual machine is a hardware boundary. gVisor has its own kernel, but still runs as a
-/// process on the host.
+/// gVisor is no hardware boundary: it has its own kernel, but runs as a process on the host.
 pub fn boundary(runtime: Option<&str>) -> Boundary {
     let is_machine = |name: &str| VIRTUAL_MACHINES.iter().any(|part| name.contains(part));
     if runtime.is_some_and(is_machine) { Boundary::Hardware } else { Boundary::Kernel }

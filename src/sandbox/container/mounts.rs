@@ -10,10 +10,11 @@ use std::{fs, io};
 use super::Pinning;
 use super::system::is_the_images;
 use crate::base::box_layout::BOX_HOME;
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context, Result};
 use crate::base::text;
 use crate::guest::container_messages::{HIDDEN_PINS, StartRequest};
 use crate::guest::messages::{Cover, Covers, Decoy};
+use crate::sandbox::plan::refuse_pinned_links;
 use crate::sandbox::{GUEST, Mount, Plan};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -130,8 +131,7 @@ impl MountsBuilder<'_> {
     fn cover(&mut self, tree: &Covers, plan: &mut Plan) -> Result<()> {
         for (path, cover) in &tree.covers {
             let path = Path::new(&tree.root).join(path);
-            // If the path was removed since the survey, the engine would create a mount point for
-            // it in the project.
+            // If the path is gone by now, the engine would create it in the project to mount on.
             if is_gone(&path) {
                 continue;
             }
@@ -151,8 +151,7 @@ impl MountsBuilder<'_> {
         Ok(())
     }
 
-    /// Keeps directories in place: the kernel refuses to rename a mount point anywhere in the
-    /// container.
+    /// The kernel refuses to rename a directory that is a mount point anywhere in the container.
     fn pin(
         &mut self,
         tree: &Covers,
@@ -161,9 +160,7 @@ impl MountsBuilder<'_> {
         plan: &mut Plan,
     ) -> Result<()> {
         let root = Path::new(&tree.root);
-        if let Some(link) = tree.pinned_links.first() {
-            return Err(unpinnable(&root.join(link)));
-        }
+        refuse_pinned_links(tree, "in a container")?;
         for directory in tree.pinned_directories.iter().rev() {
             let path = root.join(directory);
             let holds_cover = || {
@@ -199,16 +196,6 @@ impl MountsBuilder<'_> {
         make(&path).with_context(|| format!("cannot write {}", text::path(&path)))?;
         Ok(path)
     }
-}
-
-fn unpinnable(link: &Path) -> Error {
-    let what = format!(
-        "{} is a protected link, and in a container no mount can keep it in place",
-        text::path(link)
-    );
-    Error::new(what).fix(
-        "replace the link with a real file or folder; for git's hooks, set core.hooksPath instead",
-    )
 }
 
 fn is_gone(path: &Path) -> bool {

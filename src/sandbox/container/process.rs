@@ -65,7 +65,7 @@ impl Containers {
         tail: StderrTail,
     ) -> Result<Started> {
         let image = plan.image.take().ok_or_else(|| Error::new("a container needs an image"))?;
-        let limits = WantedLimits::of(plan.limits, self.memory_mib.unwrap_or(u64::MAX >> 24));
+        let limits = WantedLimits::of(plan.limits, self.info.memory_mib.unwrap_or(u64::MAX >> 24));
         // The other descriptor is the FUSE device, which is not needed: the mounter opens its own.
         let view_server = plan.view_descriptors.pop();
         let (guest, pinning, folder) = (image.guest.clone(), self.pinning, entry.folder.clone());
@@ -77,8 +77,7 @@ impl Containers {
         let record = &entry.record;
         let spec = Spec { containers: self, image: &image, record, mounts: &mounts, limits };
 
-        // A failure may come from an outdated description of the engine, so the next launch asks
-        // again.
+        // The cached description of the engine may have caused a failure, so ask again next time.
         let forget_info = |_: &Error| _ = std::fs::remove_file(&self.info_file);
         let mut container =
             self.create(spec.body(CONTAINER_INIT)?).await.inspect_err(forget_info)?;

@@ -31,8 +31,7 @@ pub(super) struct Spec<'a> {
 }
 
 impl Spec<'_> {
-    /// `mode` is the guest's argument. The box's environment is sent over the link, so the engine
-    /// never sees it.
+    /// `mode` is the guest's argument. The environment goes over the link, unseen by the engine.
     pub fn body(&self, mode: &str) -> Result<ContainerCreateBody> {
         let (user, group) = self.image.user;
         Ok(ContainerCreateBody {
@@ -96,8 +95,8 @@ impl Spec<'_> {
         let mut security = vec!["no-new-privileges".into(), "label=disable".into()];
         security.extend((kind == Kind::Podman).then(|| format!("mask={HIDDEN_PINS}")));
         let number = |limit: u64| i64::try_from(limit).unwrap_or(i64::MAX);
-        let memory = self.containers.memory_mib.and(self.limits.memory_bytes()).map(number);
-        let processes = self.limits.processes.filter(|_| self.containers.bounds_processes);
+        let memory = self.containers.info.memory_mib.and(self.limits.memory_bytes()).map(number);
+        let processes = self.limits.processes.filter(|_| self.containers.info.bounds_processes);
         Ok(HostConfig {
             network_mode: Some("none".into()),
             cap_drop: Some(vec!["ALL".into()]),
@@ -170,9 +169,7 @@ fn utf8(path: &Path) -> Result<&str> {
 }
 
 fn unsupported_name(path: &Path) -> Error {
-    Error::new(format!(
-        "{} needs a mount, and the engine's API cannot spell that name",
-        text::path(path)
-    ))
-    .fix("rename it, or hide its whole folder in .boxgateignore")
+    let path = text::path(path);
+    Error::new(format!("{path} needs a mount, and the engine's API cannot spell that name"))
+        .fix("rename it, or hide its whole folder in .boxgateignore")
 }

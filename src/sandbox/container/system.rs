@@ -39,8 +39,7 @@ pub fn add(plan: &mut Plan, image: &Image) {
     plan.set("MAVEN_ARGS", format!("-Dmaven.repo.local={CACHE_VOLUME}/maven"));
     plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
     if image.user.0 == 0 {
-        // As root, tar tries to restore the files' owners, which takes a capability that the box
-        // lacks.
+        // As root, tar would restore files' owners, which takes a capability that the box lacks.
         plan.set("TAR_OPTIONS", "--no-same-owner");
     }
     plan.add("/tmp", Mount::Temporary);

@@ -1,5 +1,4 @@
-//! Finds an engine's socket where the `docker` or `podman` command would look. Nothing here
-//! connects.
+//! Lists the sockets at which the `docker` or `podman` command would look. Nothing here connects.
 
 use std::path::{Path, PathBuf};
 
@@ -81,8 +80,7 @@ impl Host<'_> {
                 .collect(),
             Kind::Podman if self.user == 0 => vec!["/run/podman/podman.sock".into()],
             Kind::Podman => {
-                // TMPDIR is trusted only on a Mac, where it is private. Anyone can make a socket in
-                // a shared `/tmp`.
+                // Anyone can make a socket in a shared `/tmp`. Only a Mac's TMPDIR is private.
                 let temporary = self.set("TMPDIR").filter(|_| cfg!(target_os = "macos"));
                 [runtime.join("podman/podman.sock")]
                     .into_iter()

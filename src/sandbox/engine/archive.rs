@@ -40,8 +40,7 @@ impl Archive {
         self.builder.append_data(&mut header, path.strip_prefix("/").unwrap_or(path), contents)
     }
 
-    /// Adds a file or a folder. A box can write the tree, so links are stored as links and never
-    /// followed.
+    /// Adds a file or a folder. A box can write the tree, so links are stored and never followed.
     pub fn copy(&mut self, from: &Path, to: &Path, admits: Filter) -> io::Result<()> {
         self.add(from, to.strip_prefix("/").unwrap_or(to), admits, 0)
     }

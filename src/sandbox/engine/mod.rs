@@ -27,8 +27,7 @@ use crate::base::text;
 
 /// An engine that systemd starts on demand takes a few seconds.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
-/// The time limit for a response's headers. It is long because Podman copies an image before its
-/// first rootless container.
+/// The limit for a response's headers. Podman copies an image before its first rootless container.
 const CALL_SECONDS: u64 = 600;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -85,8 +84,7 @@ impl Engine {
         Err(Error { fix: error.fix.or(Some(wanted.how_to_start().into())), ..error })
     }
 
-    /// Identifies the engine by the headers of `/_ping`. `/version` would tell the same, but takes
-    /// Podman ten times as long.
+    /// Identifies the engine by `/_ping`, because `/version` takes Podman ten times as long.
     async fn connect(socket: &Path) -> Result<Self> {
         let failed = |why: &dyn std::fmt::Display| {
             Error::new(format!("the engine at {} does not answer: {why}", text::path(socket)))

@@ -14,8 +14,7 @@ const MAX_PATTERN_BYTES: usize = 32 << 10;
 pub struct Needs {
     /// The images in `FROM` lines, except for variables and the file's own stages.
     pub images: Vec<String>,
-    /// The sources of `COPY` and `ADD`, as patterns below the context's root. An empty pattern is
-    /// the whole context.
+    /// What `COPY` and `ADD` read, as patterns below the context's root. An empty one means all.
     pub sources: Vec<String>,
 }
 
@@ -83,8 +82,7 @@ fn pattern(source: &str) -> String {
 /// The files that some source names, less what `.dockerignore` leaves out.
 pub struct Selection {
     sources: Vec<Vec<GlobMatcher>>,
-    /// The patterns of `.dockerignore`, each with whether it is negated. The last one that matches
-    /// decides.
+    /// Each pattern of `.dockerignore`, after whether it is negated. The last match decides.
     ignores: Vec<(bool, GlobMatcher)>,
 }
 

@@ -1,5 +1,4 @@
-//! Provides the guest as a Linux executable. On another system, the engine builds it from source,
-//! once.
+//! Provides the guest as a Linux executable. On a Mac, the engine builds it from source, once.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -16,8 +15,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::guest::{EXECUTABLE, SOURCES};
 use crate::sandbox::engine::{Archive, Engine, failed};
 
-/// This variable makes Linux build the guest from source as a Mac does, so that tests can cover
-/// that path.
+/// This variable makes Linux build the guest as a Mac does, so that tests can cover that path.
 const FROM_SOURCE: &str = "BOXGATE_GUEST_FROM_SOURCE";
 const CANNOT_PACK: &str = "cannot pack the guest";
 pub const GUEST_IN_ITS_IMAGE: &str = "/guest";

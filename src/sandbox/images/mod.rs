@@ -83,8 +83,7 @@ impl Image {
 }
 
 impl Origin {
-    /// Names only the first reason why the image is outdated. `inputs` is `None` if the current
-    /// inputs cannot be read.
+    /// Names the first reason why the image is outdated. `inputs` is `None` if they are unreadable.
     pub fn warning(&self, inputs: Option<&str>, now: Timestamp) -> Option<String> {
         let days = self.created.map_or(0, |created| now.duration_since(created).as_hours() / 24);
         let (what, command) = if self.version != VERSION {

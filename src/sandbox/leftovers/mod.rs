@@ -21,8 +21,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{create_private_directory, read_own};
 
 const RECORD_FILE: &str = "record.json";
-/// The label whose value is the whole record. The other labels repeat parts of it, for people and
-/// filters.
+/// The label that holds the record. The other labels repeat parts of it, for people and filters.
 const RECORD_LABEL: &str = "boxgate.box";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,8 +103,7 @@ impl Entry {
         };
         let entry = Self { folder: directories.boxes().join(&record.id), record };
         create_private_directory(&directories.boxes())?;
-        // Hold a shared lock until the record is written, so that no other launch removes the
-        // folder as unfinished.
+        // Until the record is written, this keeps other launches from removing the folder.
         let _making = File::open(directories.boxes()).inspect(|all| _ = all.lock_shared());
         create_private_directory(&entry.folder)?;
         fs::write(entry.folder.join(RECORD_FILE), serde_json::json!(entry.record).to_string())
@@ -241,8 +239,7 @@ fn remove_if_unfinished(folder: &Path) -> std::io::Result<()> {
         fs::remove_file(record)?;
     }
     let removed = fs::remove_dir(folder);
-    // Unlock explicitly, because a child between fork and exec would keep the lock after we close
-    // the file.
+    // Closing would not unlock while a child between fork and exec still shares the descriptor.
     all.unlock().and(removed)
 }
 

@@ -30,8 +30,7 @@ pub enum Version {
     Two,
 }
 
-/// Dropping this removes the cgroup once its processes are gone. If that fails, the next launch
-/// removes it.
+/// Dropping this removes the cgroup once it is empty. Failing that, the next launch does.
 pub struct Cgroup {
     directory: PathBuf,
     pub version: Version,
@@ -67,8 +66,7 @@ pub fn delegates(parent: &Path, version: Version, controller: &str) -> bool {
 
 impl Cgroup {
     pub fn create(parent: &Path, version: Version) -> io::Result<Self> {
-        // Try twice, because another launch can remove a new cgroup as a leftover in the moment
-        // before we lock it.
+        // Try twice: until we lock a new cgroup, another launch can remove it as a leftover.
         let cgroup = Self::attempt(parent, version).or_else(|_| Self::attempt(parent, version))?;
         remove_leftovers(parent);
         Ok(cgroup)

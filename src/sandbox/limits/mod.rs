@@ -72,8 +72,7 @@ impl WantedLimits {
 }
 
 impl Limits {
-    /// Trusts the guest's report and not the engine, because rootless Podman accepts limits that it
-    /// cannot set.
+    /// Trusts only the guest's report, because rootless Podman accepts limits that it cannot set.
     pub fn in_container(
         wanted: WantedLimits,
         found: &ContainerReport,

@@ -11,15 +11,12 @@ use crate::sandbox::{Mount, Plan};
 use crate::workspace::{Filter, literal};
 
 const BASE: &str = include_str!("base.sb");
-/// The operations that reveal a file's contents. Names and sizes stay readable, so that `ls` and
-/// `git status` work.
+/// Operations that reveal contents. Names and sizes stay readable, for `ls` and `git status`.
 const REVEALING: &str = "file-read-data file-read-xattr process-exec file-clone";
-/// The operations that change a file. Linking counts, because no rule would match the file's second
-/// name.
+/// Operations that change a file. Linking counts, because no rule would match the second name.
 const CHANGING: &str = "file-write* file-link";
 
-/// `stage` holds the plan's generated files, and `ports` are the only ones that the box can connect
-/// to.
+/// `stage` holds the plan's generated files. The box can connect only to `ports`.
 pub fn profile(plan: &Plan, stage: &Path, ports: &[u16]) -> Result<String> {
     let mut profile = Profile(BASE.into());
     for port in ports {
@@ -61,8 +58,7 @@ impl Profile {
         self.add("deny", "file-write-unlink", &Filter::Exactly(path.into()))
     }
 
-    /// Adds the rules that only the survey could find: for hard links, links' targets and git's
-    /// directories.
+    /// Adds the rules that only the survey can find: hard links, links' targets, git's directories.
     fn cover(&mut self, tree: &Covers) -> Result<()> {
         let path_of = |relative| Path::new(&tree.root).join(relative);
         let (mut hidden, mut read_only, mut writable) = (Vec::new(), Vec::new(), Vec::new());
@@ -106,8 +102,7 @@ fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
         })
 }
 
-/// Returns `None` for a filter that matches nothing, because Seatbelt would take an empty list to
-/// match everything.
+/// Returns `None` if nothing matches, because Seatbelt takes an empty list to match everything.
 fn render(filter: &Filter) -> Result<Option<String>> {
     let each = |filters: &[Filter]| filters.iter().map(render).collect::<Result<Vec<_>>>();
     let joined = |name, parts: Vec<String>| match &parts[..] {

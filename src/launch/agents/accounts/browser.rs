@@ -31,8 +31,7 @@ pub struct Browser {
     /// The host's `xdg-open`. Only URLs on `hosts` are passed to it.
     opener: Option<PathBuf>,
     hosts: Vec<HostPattern>,
-    /// Ports that listened before the login started. They are the guest's own, and are not
-    /// forwarded.
+    /// The guest's own ports, which listened before the login started and are not forwarded.
     initial_ports: BTreeSet<u16>,
     forwarded_ports: BTreeSet<u16>,
     /// Ports that are taken on the host, and that the user has been told about.
@@ -62,8 +61,7 @@ impl Browser {
         }
     }
 
-    /// Polls the box for new URLs and listening ports, for ever. Dropping the future closes the
-    /// ports on the host.
+    /// Polls the box for new URLs and ports. Dropping the future closes the ports on the host.
     pub async fn attend(mut self, tell: impl Fn(String)) -> std::convert::Infallible {
         loop {
             // Pages are read first and shown last, so that their callbacks' ports are open by then.
@@ -127,8 +125,7 @@ impl Browser {
     }
 }
 
-/// Accepts only an https URL on one of `hosts`, so that the box cannot make the host fetch what the
-/// box itself may not.
+/// Accepts only https URLs on `hosts`, so the box cannot make the host fetch what it may not.
 pub(super) fn page_of(hosts: &[HostPattern], page: &str) -> Option<Url> {
     let url = Url::parse(page).ok().filter(|url| url.scheme() == "https")?;
     let to = Destination::from_url(&url).ok()?;
