@@ -4,21 +4,27 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
+use crate::acp::markdown::without_images;
+use crate::acp::messages::{
+    SessionUpdate, TerminalMeta, ToolCall, ToolCallContent, ToolCallStatus, to_json,
+};
 use crate::base::quote::code_block;
+use crate::base::text;
 use crate::sandbox::{Command, Event, Outcome, Runner};
 
 /// Without a terminal, each update repeats all the output, so they must be few.
-const PACE: Duration = Duration::from_millis(100);
+const UPDATE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LiveOutput {
     id: String,
-    /// The editor has a terminal that only displays.
+    /// Whether the editor can show the output in a terminal widget.
     in_terminal: bool,
     /// The end of the output.
     kept: Vec<u8>,
+    /// How many bytes at the end of `kept` the editor has yet to get.
     unsent: usize,
     is_cut: bool,
 }
@@ -32,18 +38,18 @@ impl LiveOutput {
         &self.id
     }
 
-    pub fn announcement(&self, command: &str) -> Value {
-        let title = crate::acp::markdown::without_images(&crate::base::text::shortened(
-            &crate::base::text::one_line(command),
-            200,
-        ))
-        .into_owned();
-        let mut update = json!({ "sessionUpdate": "tool_call", "toolCallId": self.id, "title": title, "kind": "execute", "status": "pending", "rawInput": { "command": command } });
+    pub fn announcement(&self, command: &str) -> SessionUpdate {
+        let mut call = ToolCall {
+            title: Some(without_images(&text::shortened(&text::one_line(command), 200)).into()),
+            kind: Some("execute"),
+            raw_input: Some(json!({ "command": command })),
+            ..ToolCall::new(&self.id, ToolCallStatus::Pending)
+        };
         if self.in_terminal {
-            update["content"] = json!([{ "type": "terminal", "terminalId": self.id }]);
-            update["_meta"] = json!({ "terminal_info": { "terminal_id": self.id } });
+            call.content = Some(vec![ToolCallContent::Terminal { terminal_id: self.id.clone() }]);
+            call.terminal = Some(TerminalMeta::Info { terminal_id: self.id.clone() });
         }
-        update
+        SessionUpdate::ToolCall(call)
     }
 
     /// Runs the command to its end. `observe` gets all its output, and `send` the session updates.
@@ -52,16 +58,16 @@ impl LiveOutput {
         runner: &Runner,
         command: Command,
         mut observe: impl FnMut(&[u8]),
-        send: &dyn Fn(Value),
+        send: &dyn Fn(SessionUpdate),
     ) -> Outcome {
-        send(self.update("in_progress"));
+        send(SessionUpdate::ToolCallUpdate(ToolCall::new(&self.id, ToolCallStatus::InProgress)));
         let (mut events, mut next_update) = (pin!(runner.run(command)), Instant::now());
         loop {
             let event = tokio::select! {
                 biased;
                 () = sleep_until(next_update), if self.unsent > 0 => {
                     send(self.progress(false));
-                    next_update = Instant::now() + PACE;
+                    next_update = Instant::now() + UPDATE_INTERVAL;
                     continue;
                 }
                 event = events.next() => event,
@@ -86,43 +92,42 @@ impl LiveOutput {
         self.unsent = (self.unsent + bytes.len()).min(self.kept.len());
     }
 
-    fn update(&self, status: &str) -> Value {
-        json!({ "sessionUpdate": "tool_call_update", "toolCallId": self.id, "status": status })
-    }
-
-    fn progress(&mut self, is_last: bool) -> Value {
-        let mut update = self.update("in_progress");
+    fn progress(&mut self, is_last: bool) -> SessionUpdate {
+        let mut update = ToolCall::new(&self.id, ToolCallStatus::InProgress);
         let end = if is_last { self.kept.len() } else { whole_characters(&self.kept).len() };
         let start = (self.kept.len() - std::mem::take(&mut self.unsent)).min(end);
         if self.in_terminal {
             // A character that was cut in two comes with the next piece.
             let start = whole_characters(&self.kept[..start]).len();
-            update["_meta"] = json!({ "terminal_output": { "terminal_id": self.id, "data": String::from_utf8_lossy(&self.kept[start..end]) } });
+            let data = String::from_utf8_lossy(&self.kept[start..end]).into();
+            update.terminal = Some(TerminalMeta::Output { terminal_id: self.id.clone(), data });
         } else {
             let note = if self.is_cut { "(earlier output left out)\n\n" } else { "" };
             let text = format!("{note}{}", code_block(&String::from_utf8_lossy(&self.kept[..end])));
-            update["content"] =
-                json!([{ "type": "content", "content": { "type": "text", "text": text } }]);
+            update.content = Some(vec![ToolCallContent::text(text)]);
         }
-        update
+        SessionUpdate::ToolCallUpdate(update)
     }
 
-    fn finish(&mut self, outcome: &Outcome, send: &dyn Fn(Value)) {
+    fn finish(&mut self, outcome: &Outcome, send: &dyn Fn(SessionUpdate)) {
         if self.unsent > 0 {
             send(self.progress(true));
         }
-        let mut update =
-            self.update(if outcome.exit_code == Some(0) { "completed" } else { "failed" });
-        update["rawOutput"] = json!(Outcome { truncated: self.is_cut, ..outcome.clone() });
-        update["rawOutput"]["output"] = json!(String::from_utf8_lossy(&self.kept));
-        if self.in_terminal {
-            update["_meta"] = json!({ "terminal_exit": { "terminal_id": self.id, "exit_code": outcome.exit_code, "signal": null } });
-        }
-        send(update);
+        let exit_code = outcome.exit_code;
+        let status =
+            if exit_code == Some(0) { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+        let mut report = to_json(Outcome { truncated: self.is_cut, ..outcome.clone() });
+        report["output"] = String::from_utf8_lossy(&self.kept).into();
+        let exit = TerminalMeta::Exit { terminal_id: self.id.clone(), exit_code, signal: None };
+        send(SessionUpdate::ToolCallUpdate(ToolCall {
+            raw_output: Some(report),
+            terminal: self.in_terminal.then_some(exit),
+            ..ToolCall::new(&self.id, status)
+        }));
     }
 }
 
-/// Cuts from the front, on a character boundary. Returns whether anything went.
+/// Cuts from the front to `limit` bytes, on a character boundary. Returns whether it cut anything.
 pub fn keep_end(bytes: &mut Vec<u8>, limit: usize) -> bool {
     let excess = bytes.len().saturating_sub(limit);
     let is_inside = |byte: &&u8| excess > 0 && **byte & 0xc0 == 0x80;
@@ -130,12 +135,12 @@ pub fn keep_end(bytes: &mut Vec<u8>, limit: usize) -> bool {
     excess > 0
 }
 
-/// Without a last character that is not complete yet.
+/// The bytes without a last UTF-8 character that is not complete yet.
 pub fn whole_characters(bytes: &[u8]) -> &[u8] {
     let is_unfinished = |cut: &usize| {
         str::from_utf8(&bytes[*cut..])
             .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
     };
-    &bytes
-        [..(bytes.len().saturating_sub(3)..bytes.len()).find(is_unfinished).unwrap_or(bytes.len())]
+    let cut = (bytes.len().saturating_sub(3)..bytes.len()).find(is_unfinished);
+    &bytes[..cut.unwrap_or(bytes.len())]
 }

@@ -3,7 +3,7 @@
 //! It runs on the host, so that it works in any box, and speaks ACP to the relay like every other
 //! agent. Only its commands are in the box.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -17,24 +17,30 @@ use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
 use crate::acp::live_output::LiveOutput;
+use crate::acp::messages::{
+    ContentBlock, Implementation, InitializeResponse, PROTOCOL_VERSION, PromptResponse,
+    RequestPermissionRequest, SessionNotification, SessionRef, SessionUpdate, ToolCall,
+    ToolCallStatus, to_json,
+};
 use crate::base::jsonrpc::{
     Id, Kind, Lines, MAX_MESSAGE_BYTES, Message, NOTE_START, Outgoing, RpcError,
 };
 use crate::base::quote::code_block;
+use crate::gate::{DialogOption, OptionId, OptionKind, Reply};
 use crate::sandbox::{Command, Outcome, Runner};
 
 /// Zed folds a terminal away, output and all, if its command ends before the terminal is set up.
-const ZEDS_HEAD_START: Duration = Duration::from_millis(250);
+const ZED_TERMINAL_DELAY: Duration = Duration::from_millis(250);
 
 struct Shell {
     runner: Runner,
     outgoing: RefCell<Outgoing>,
-    written: Notify,
+    has_output: Notify,
     sessions: RefCell<HashMap<String, Session>>,
-    questions: RefCell<HashMap<u64, oneshot::Sender<Value>>>,
-    counter: std::cell::Cell<u64>,
-    shows_terminals: std::cell::Cell<bool>,
-    is_for_zed: std::cell::Cell<bool>,
+    pending: RefCell<HashMap<u64, oneshot::Sender<Value>>>,
+    next_id: Cell<u64>,
+    shows_terminals: Cell<bool>,
+    is_for_zed: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -43,27 +49,29 @@ struct Session {
     cancel: CancellationToken,
 }
 
-pub async fn serve(wire: DuplexStream, runner: Runner) {
-    let (input, mut output) = tokio::io::split(wire);
+pub async fn serve(pipe: DuplexStream, runner: Runner) {
+    let (input, mut output) = tokio::io::split(pipe);
     let shell = Rc::new(Shell {
         runner,
         outgoing: RefCell::default(),
-        written: Notify::new(),
+        has_output: Notify::new(),
         sessions: RefCell::default(),
-        questions: RefCell::default(),
-        counter: 0.into(),
+        pending: RefCell::default(),
+        next_id: 0.into(),
         shows_terminals: false.into(),
         is_for_zed: false.into(),
     });
     let read = async {
         let mut lines = FramedRead::new(input, Lines::new(MAX_MESSAGE_BYTES));
         while let Some(Ok(mut line)) = lines.next().await {
-            Message::from_line(&mut line).iter().for_each(|message| shell.handle(message));
+            if let Ok(message) = Message::from_line(&mut line) {
+                shell.handle(&message);
+            }
         }
     };
     let write = async {
         loop {
-            shell.written.notified().await;
+            shell.has_output.notified().await;
             let bytes = shell.outgoing.borrow_mut().take(Vec::new());
             if output.write_all(&bytes).await.is_err() {
                 break;
@@ -84,16 +92,15 @@ impl Shell {
                 let outcome = self.answer(method, session, &message.params());
                 self.write(|outgoing| outgoing.respond(id, outcome));
             }
-            (Kind::Notification(_), "session/cancel") => self
-                .sessions
-                .borrow()
-                .get(session)
-                .into_iter()
-                .for_each(|session| session.cancel.cancel()),
+            (Kind::Notification(_), "session/cancel") => {
+                if let Some(session) = self.sessions.borrow().get(session) {
+                    session.cancel.cancel();
+                }
+            }
             (Kind::Notification(_), _) => {}
             (Kind::Success(id) | Kind::Failure(id), _) => {
                 if let Some(waiting) =
-                    id.number().and_then(|number| self.questions.borrow_mut().remove(&number))
+                    id.number().and_then(|number| self.pending.borrow_mut().remove(&number))
                 {
                     _ = waiting.send(message.outcome().unwrap_or_default());
                 }
@@ -115,15 +122,18 @@ impl Shell {
                 self.is_for_zed.set(params["clientInfo"]["name"] == "zed");
                 let sessions =
                     json!({ "resume": {}, "close": {}, "delete": {}, "additionalDirectories": {} });
-                let info = json!({ "name": "boxgate-shell", "title": "boxgate shell", "version": env!("CARGO_PKG_VERSION") });
-                Ok(
-                    json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": true, "sessionCapabilities": sessions }, "agentInfo": info }),
-                )
+                let agent_info = Implementation::new("boxgate-shell", Some("boxgate shell"));
+                let capabilities = json!({ "loadSession": true, "sessionCapabilities": sessions });
+                Ok(to_json(InitializeResponse {
+                    protocol_version: PROTOCOL_VERSION,
+                    agent_capabilities: capabilities,
+                    agent_info,
+                }))
             }
             "session/new" => {
                 let name = uuid::Uuid::now_v7().to_string();
                 open(name.clone());
-                Ok(json!({ "sessionId": name }))
+                Ok(to_json(SessionRef { session_id: &name }))
             }
             // A session is only its directory, so there is nothing to load.
             "session/load" | "session/resume" => {
@@ -156,87 +166,89 @@ impl Shell {
                 _ if text.trim().is_empty() => Err(RpcError::invalid_params(
                     "the prompt is the command to run, and it is empty",
                 )),
-                Some(session) => {
-                    Ok(json!({ "stopReason": shell.prompt(&name, &session, text.trim()).await }))
-                }
+                Some(session) => Ok(to_json(shell.prompt(&name, &session, text.trim()).await)),
                 None => Err(RpcError::not_found("there is no such session")),
             };
             shell.write(|outgoing| outgoing.respond(&id, outcome));
         });
     }
 
-    async fn prompt(&self, name: &str, session: &Session, text: &str) -> &'static str {
-        let update = |update: Value| {
-            self.write(|outgoing| {
-                outgoing.notify("session/update", &json!({ "sessionId": name, "update": update }))
-            })
+    async fn prompt(&self, name: &str, session: &Session, text: &str) -> PromptResponse {
+        let update = |update: SessionUpdate| {
+            let params = SessionNotification { session_id: name, update: to_json(update) };
+            self.write(|outgoing| outgoing.notify("session/update", &to_json(params)))
         };
-        let say = |text: String| {
-            update(
-                json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": text } }),
-            )
-        };
+        let say =
+            |text| update(SessionUpdate::AgentMessageChunk { content: ContentBlock::text(text) });
         // The command is shown after the answer, so that no idle terminal stands above the dialog.
         let id = format!("command-{}", uuid::Uuid::now_v7());
-        let asked = json!({ "toolCallId": id, "kind": "execute", "rawInput": { "command": text } });
-        let answer = self.ask(name, asked).await;
-        let may_run = answer["outcome"]["optionId"] == "run";
+        let asked = ToolCall {
+            tool_call_id: id.clone(),
+            kind: Some("execute"),
+            raw_input: Some(json!({ "command": text })),
+            ..ToolCall::default()
+        };
+        let (may_run, denial) = self.ask(name, asked).await;
         let mut live = LiveOutput::new(id, may_run && self.shows_terminals.get());
         update(live.announcement(text));
         if !may_run {
-            let denial = &answer["_meta"]["boxgate"];
-            update(
-                json!({ "sessionUpdate": "tool_call_update", "toolCallId": live.id(), "status": "failed", "rawOutput": denial }),
-            );
-            denial["reason"]
-                .as_str()
-                .into_iter()
-                .for_each(|reason| say(format!("Not run: {reason}.\n")));
-            return if session.cancel.is_cancelled() { "cancelled" } else { "end_turn" };
+            let failed = ToolCall::new(live.id(), ToolCallStatus::Failed);
+            update(SessionUpdate::ToolCallUpdate(ToolCall {
+                raw_output: Some(denial.clone()),
+                ..failed
+            }));
+            if let Some(reason) = denial["reason"].as_str() {
+                say(format!("Not run: {reason}.\n"));
+            }
+            return match session.cancel.is_cancelled() {
+                true => PromptResponse::Cancelled,
+                false => PromptResponse::EndTurn,
+            };
         }
 
         if self.is_for_zed.get() && self.shows_terminals.get() {
-            tokio::time::sleep(ZEDS_HEAD_START).await;
+            tokio::time::sleep(ZED_TERMINAL_DELAY).await;
         }
         let command =
             Command::shell_line(text).in_directory(&session.cwd).stopped_by(session.cancel.clone());
         let outcome = live.follow(&self.runner, command, |_| {}, &update).await;
         if session.cancel.is_cancelled() {
-            return "cancelled";
+            return PromptResponse::Cancelled;
         }
         say(summary(&outcome));
-        "end_turn"
+        PromptResponse::EndTurn
     }
 
-    async fn ask(&self, session: &str, tool_call: Value) -> Value {
-        let (tell, answer) = oneshot::channel();
-        let number = self.counter.replace(self.counter.get() + 1);
-        self.questions.borrow_mut().insert(number, tell);
-        let options = json!([{ "optionId": "run", "name": "Run", "kind": "allow_once" }, { "optionId": "skip", "name": "Skip", "kind": "reject_once" }]);
-        self.write(|outgoing| {
-            outgoing.request(
-                number,
-                "session/request_permission",
-                &json!({ "sessionId": session, "toolCall": tool_call, "options": options }),
-            )
-        });
-        answer.await.unwrap_or_default()
+    /// Returns whether the command may run, and the gate's denial or else null.
+    async fn ask(&self, session_id: &str, tool_call: ToolCall) -> (bool, Value) {
+        let (sender, result) = oneshot::channel();
+        let id = self.next_id.replace(self.next_id.get() + 1);
+        self.pending.borrow_mut().insert(id, sender);
+        let option = |id: &str, name: &str, kind| DialogOption {
+            id: OptionId::Other(id.into()),
+            name: name.into(),
+            kind,
+        };
+        let options = &[
+            option("run", "Run", OptionKind::AllowOnce),
+            option("skip", "Skip", OptionKind::RejectOnce),
+        ];
+        let params =
+            RequestPermissionRequest { session_id, tool_call: to_json(tool_call), options };
+        self.write(|it| it.request(id, "session/request_permission", &to_json(params)));
+        let result = result.await.unwrap_or_default();
+        let denial = result["_meta"]["boxgate"].clone();
+        (Reply::to_dialog(Ok(result)).selected(options).is_some_and(DialogOption::allows), denial)
     }
 
     fn write(&self, write: impl FnOnce(&mut Outgoing)) {
         write(&mut self.outgoing.borrow_mut());
-        self.written.notify_one();
+        self.has_output.notify_one();
     }
 }
 
 fn summary(outcome: &Outcome) -> String {
-    let status = format!("Exit status {}.\n", outcome.exit_code.unwrap_or(1));
-    [
-        Some(status),
-        outcome.error.as_deref().map(code_block),
-        outcome.hint.as_ref().map(|hint| format!("\nHint: {hint}.\n")),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let error = outcome.error.as_deref().map(code_block).unwrap_or_default();
+    let hint = outcome.hint.as_ref().map(|hint| format!("\nHint: {hint}.\n")).unwrap_or_default();
+    format!("Exit status {}.\n{error}{hint}", outcome.exit_code.unwrap_or(1))
 }

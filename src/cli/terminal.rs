@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, Interest};
 
 use crate::guest::messages::WindowSize;
 
-/// The line that the user typed. `None` where nobody can be asked.
+/// Returns the line that the user typed, in lower case. `None` if there is no terminal to ask on.
 pub fn ask(question: &str) -> Option<String> {
     if !std::io::stdin().is_terminal() {
         return None;
@@ -24,8 +24,8 @@ pub fn confirm(question: &str) -> Option<bool> {
     ask(&format!("{question} [y/N]")).map(|answer| answer == "y" || answer == "yes")
 }
 
-/// What the user types. Tokio's `stdin` keeps a read waiting after it is dropped, which would take
-/// the answer to the next question.
+/// Reads what the user types. Tokio's `stdin` will not do: it keeps a read waiting after it is
+/// dropped, which would swallow the answer to the next question.
 pub fn keys() -> impl AsyncRead {
     tokio_util::io::StreamReader::<_, bytes::Bytes>::new(async_stream::stream! {
         // SAFETY: the standard input stays open for as long as the process runs.

@@ -16,10 +16,10 @@ use crate::base::store::{AuditRecord, Outcome, Reach, Store};
 use crate::base::text;
 use crate::secrets::redact::redacted;
 
-/// The gate's face: the editor's dialog, or nobody.
+/// How the gate reaches the user: through the editor, on a terminal, or not at all.
 pub trait Asker {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer>;
-    /// Markdown.
+    /// Shows a notice, which is Markdown.
     fn tell(&self, notice: String);
 }
 
@@ -28,9 +28,11 @@ pub enum Answer {
     Allow(Scope),
     Reject,
     Cancelled,
+    /// Nobody could be asked, for this reason.
     Nobody(&'static str),
 }
 
+/// How far an approval reaches.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scope {
     Once,
@@ -46,6 +48,7 @@ pub enum Decision {
     Cancelled,
 }
 
+/// Who makes a request, and under which policy.
 pub struct Actor<'a> {
     pub context: &'a BoxContext,
     pub policy: Policy,
@@ -56,7 +59,7 @@ pub struct Actor<'a> {
 pub struct Gate {
     store: Rc<Store>,
     answers: RefCell<HashMap<Holder, Answers>>,
-    /// Each token is cancelled when its dialog ends.
+    /// The open dialogs, by holder and request. Each token is cancelled when its dialog ends.
     being_asked: RefCell<HashMap<(Holder, [u8; 32]), CancellationToken>>,
 }
 
@@ -81,13 +84,8 @@ impl Gate {
                 Err(open) => open,
             };
             // The same question is on the screen already. Its answer will settle this one.
-            let earlier = self
-                .being_asked
-                .borrow()
-                .get(&key)
-                .filter(|dialog| !dialog.is_cancelled())
-                .cloned();
-            if let Some(dialog) = earlier {
+            let earlier = self.being_asked.borrow().get(&key).cloned();
+            if let Some(dialog) = earlier.filter(|dialog| !dialog.is_cancelled()) {
                 dialog.cancelled().await;
                 continue;
             }
@@ -101,7 +99,7 @@ impl Gate {
         decision
     }
 
-    /// What holds for one subject without asking. `explain` shows exactly this.
+    /// The ruling on one subject from rules and grants alone. `boxgate explain` shows exactly this.
     pub fn rule_on(&self, actor: &Actor, subject: &Subject) -> Ruling {
         let context = actor.context;
         match context.rule_on(subject, actor.policy) {
@@ -110,14 +108,9 @@ impl Gate {
                 None if matches!(subject, Subject::Connect(_) | Subject::McpServer(_))
                     && context.settings.unlisted == Unlisted::Deny =>
                 {
-                    Ruling::Deny(context.denial(
-                        subject,
-                        (
-                            "network.unlisted".into(),
-                            "this host is not listed".into(),
-                            hint_for(subject),
-                        ),
-                    ))
+                    let (rule, reason) =
+                        ("network.unlisted".into(), "this host is not listed".into());
+                    Ruling::Deny(context.denial(subject, (rule, reason, hint_for(subject))))
                 }
                 None => Ruling::Ask,
             },
@@ -125,7 +118,8 @@ impl Gate {
         }
     }
 
-    /// The error holds the subjects that only the user can settle.
+    /// Decides without the user if it can. The error holds the subjects that only the user can
+    /// settle.
     fn settle<'r>(&self, actor: &Actor, request: &'r Request) -> Result<Settled, Vec<&'r Subject>> {
         let (mut open, mut rules) = (Vec::new(), Vec::new());
         for subject in &request.subjects {
@@ -141,19 +135,15 @@ impl Gate {
                 }
                 (_, _, Manner::Serves) => rules.push("the box's path rules".into()),
                 (Ruling::Ask, ..) | (_, _, Manner::Chooses) => open.push(subject),
-                (Ruling::Allow(rule), ..) => {
-                    rules.extend(Some(rule).filter(|rule| !rules.contains(rule)))
-                }
+                (Ruling::Allow(rule), ..) if !rules.contains(&rule) => rules.push(rule),
+                (Ruling::Allow(_), ..) => {}
             }
         }
         let mut answers = self.answers.borrow_mut();
         let this_turn = &mut answers.entry(actor.holder).or_default().this_turn;
         let earlier = || "the same request earlier in this turn".to_owned();
-        match (
-            open.first(),
-            this_turn.get(&request.identity).map(|(answer, _)| answer),
-            request.manner,
-        ) {
+        let answered = this_turn.get(&request.identity).map(|(answer, _)| answer);
+        match (open.first(), answered, request.manner) {
             (None, ..) => Ok((Decision::Allowed, rules.join("; "))),
             (_, _, Manner::Chooses) => Err(open),
             (Some(subject), Some(InTurn::Rejected), _) => {
@@ -168,12 +158,13 @@ impl Gate {
         }
     }
 
-    /// A rule decides with no dialog, so the user would not otherwise learn why the agent is stuck.
+    /// Tells the user of a denial that had no dialog. They would not otherwise learn why the agent
+    /// is stuck.
     fn announced(&self, settled: Settled, request: &Request, asker: &dyn Asker) -> Settled {
         if let (Decision::Denied(denial), Manner::Asks | Manner::Runs) =
             (&settled.0, request.manner)
             && denial.rule != USER
-            // The report of what was not applied gives the reason.
+            // For held changes, the report of what was not applied gives the reason.
             && !matches!(request.subjects[0], Subject::Held(_))
         {
             asker.tell(denial.notice());
@@ -213,15 +204,15 @@ impl Gate {
     ) -> Settled {
         let question = Question::new(actor.context, request, open);
         let grants = question.grants.clone();
+        let keep_for_turn = |answer: InTurn| {
+            let entry = (answer, actor.session.clone());
+            self.with_answers(actor, |answers| answers.this_turn.insert(request.identity, entry));
+        };
         let scope = match asker.ask(question).await {
             Answer::Allow(scope) => scope,
             Answer::Cancelled => return (Decision::Cancelled, "the dialog was cancelled".into()),
             Answer::Reject => {
-                self.with_answers(actor, |answers| {
-                    answers
-                        .this_turn
-                        .insert(request.identity, (InTurn::Rejected, actor.session.clone()))
-                });
+                keep_for_turn(InTurn::Rejected);
                 return denied(rejection(actor.context, open[0]));
             }
             Answer::Nobody(why) => {
@@ -231,41 +222,35 @@ impl Gate {
                     }
                     _ => String::new(),
                 };
-                let denial = actor.context.denial(
-                    open[0],
-                    (
-                        "nobody to ask".into(),
-                        format!("{cause}it needs the user's approval, and {why}"),
-                        hint_for(open[0]),
-                    ),
-                );
+                let reason = format!("{cause}it needs the user's approval, and {why}");
+                let refusal = ("nobody to ask".into(), reason, hint_for(open[0]));
+                let denial = actor.context.denial(open[0], refusal);
                 return self.announced(denied(denial), request, asker);
             }
         };
-        // The agent wrote those buttons, so the answer settles nothing else.
+        // The user chose among the agent's own options, so the answer settles nothing else.
         if request.manner == Manner::Chooses {
             return (Decision::Allowed, format!("{USER}, once"));
         }
         let is_opaque = open
             .iter()
             .any(|subject| matches!(subject, Subject::Opaque { .. } | Subject::Unparsable { .. }));
-        // A folder is of use only to the next box, so even "once" has to outlast this turn.
+        // Only the next box can mount a companion folder, so even "once" has to outlast this turn.
         let is_folder = open.iter().all(|subject| matches!(subject, Subject::Companion(_)));
         let scope = if scope == Scope::Once && is_folder { Scope::Session } else { scope };
         if scope == Scope::Once || grants.is_empty() {
             let kept = if is_opaque {
                 (request.manner == Manner::Asks).then_some(InTurn::AllowedToRunOnce)
             } else if matches!(open[0], Subject::Plugin(it) if it.purpose == Purpose::Writes) {
-                // The same comment again would be a second comment.
+                // A write such as posting a comment takes effect each time, so each needs its own
+                // answer.
                 None
             } else {
                 Some(InTurn::Allowed)
             };
-            self.with_answers(actor, |answers| {
-                answers
-                    .this_turn
-                    .extend(kept.map(|kept| (request.identity, (kept, actor.session.clone()))))
-            });
+            if let Some(answer) = kept {
+                keep_for_turn(answer);
+            }
             return (Decision::Allowed, format!("{USER}, once"));
         }
         self.remember(actor, &grants, scope, asker);
@@ -284,11 +269,12 @@ impl Gate {
             Scope::Everywhere => Some(Reach::Everywhere),
             Scope::Once | Scope::Session => None,
         };
-        match reach.map(|reach| {
+        let save = |reach| {
             grants
                 .iter()
                 .try_for_each(|(action, pattern)| self.store.add_grant(action, pattern, reach))
-        }) {
+        };
+        match reach.map(save) {
             Some(Ok(())) => return,
             Some(Err(error)) => asker.tell(format!(
                 "Your answer could not be saved, so it holds for this session only: {}.",
@@ -316,11 +302,7 @@ impl Gate {
             id: request.record.unwrap_or_else(uuid::Uuid::now_v7),
             time: jiff::Timestamp::now(),
             principal: actor.context.principal.clone(),
-            workspace: actor
-                .context
-                .workspace
-                .as_ref()
-                .map(|path| path.to_string_lossy().into_owned()),
+            workspace: actor.context.workspace.as_ref().map(|path| path.to_string_lossy().into()),
             session: actor.session.clone(),
             action: first.action().into(),
             subject: redacted(&subject, &actor.context.secrets),
@@ -337,7 +319,8 @@ impl Gate {
         }
     }
 
-    /// Sessions share a box's answers, so those given in the turns of `still_open` stay.
+    /// Forgets the answers that held for one turn. Sessions share a box's answers, so those given
+    /// in the turns of the sessions in `still_open` stay.
     pub fn end_turn(&self, holder: Holder, still_open: &[String]) {
         if let Some(answers) = self.answers.borrow_mut().get_mut(&holder) {
             let is_open = |session: &String| still_open.contains(session);
@@ -363,10 +346,8 @@ impl Gate {
         let stored =
             self.store.grants_for("fs.read", workspace)?.into_iter().map(|grant| grant.pattern);
         let answers = self.answers.borrow();
-        let held = answers
-            .values()
-            .filter(|answers| answers.workspace.as_deref() == Some(workspace))
-            .flat_map(|answers| &answers.grants);
+        let here = answers.values().filter(|it| it.workspace.as_deref() == Some(workspace));
+        let held = here.flat_map(|answers| &answers.grants);
         let held =
             held.filter(|(action, _)| action == "fs.read").map(|(_, pattern)| pattern.clone());
         let folders: std::collections::BTreeSet<_> =
@@ -383,14 +364,8 @@ fn denied(denial: Denial) -> Settled {
 }
 
 fn rejection(context: &BoxContext, subject: &Subject) -> Denial {
-    context.denial(
-        subject,
-        (
-            USER.into(),
-            "the user rejected it".into(),
-            "do not try another way to the same end; ask the user how to go on".into(),
-        ),
-    )
+    let hint = "do not try another way to the same end; ask the user how to go on";
+    context.denial(subject, (USER.into(), "the user rejected it".into(), hint.into()))
 }
 
 fn hint_for(subject: &Subject) -> String {

@@ -11,7 +11,7 @@ mod subject;
 
 pub use answers::Holder;
 pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope};
-pub use dialog::{Dialog, Reply};
+pub use dialog::{Dialog, DialogOption, OptionId, OptionKind, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
 pub use question::{Question, quoted};
 pub use requests::{Manner, Request};

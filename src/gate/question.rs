@@ -15,14 +15,15 @@ pub struct Question {
     pub title: String,
     /// An ACP tool kind.
     pub kind: &'static str,
-    /// The action and pattern of each grant that "always" would store. Empty: it can be only once.
+    /// The action and pattern of each grant that "always" would store. If empty, "always" is not
+    /// offered.
     pub grants: Vec<(String, String)>,
-    /// Markdown for the dialog's body, of what the title cannot show as it is.
+    /// Markdown for the dialog's body: what the title cannot show in full.
     pub in_full: Option<String>,
 }
 
 impl Question {
-    /// `open` are the subjects that no rule or grant has settled.
+    /// `open` holds the subjects that no rule or grant has settled.
     pub(super) fn new(context: &BoxContext, request: &Request, open: &[&Subject]) -> Self {
         let grants: Option<Vec<_>> = open
             .iter()
@@ -36,11 +37,11 @@ impl Question {
         {
             grants.clear();
         }
-        let (asked, kind) = asking(context, request, open);
-        let widths: Vec<_> =
-            grants.iter().map(|(action, pattern)| width(action, pattern)).collect();
-        let title = match (widths.is_empty(), open.first()) {
-            (false, _) => format!("{asked} Always allows {}.", widths.join("; ")),
+        let (asked, kind) = headline(context, request, open);
+        let described: Vec<_> =
+            grants.iter().map(|(action, pattern)| describe_grant(action, pattern)).collect();
+        let title = match (described.is_empty(), open.first()) {
+            (false, _) => format!("{asked} Always allows {}.", described.join("; ")),
             (true, Some(Subject::Opaque { why, .. } | Subject::Unparsable { why, .. })) => {
                 format!("{asked} Only once, because {}.", text::one_line(why))
             }
@@ -55,17 +56,16 @@ impl Question {
     }
 }
 
-fn asking(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String, &'static str) {
-    let near = |path: &Path| {
-        let relative = context
-            .workspace
-            .as_ref()
-            .and_then(|root| path.strip_prefix(root).ok())
-            .filter(|path| !path.as_os_str().is_empty());
+/// The question's first sentence, and its ACP tool kind.
+fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String, &'static str) {
+    let relative_name = |path: &Path| {
+        let relative = context.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
+        let relative = relative.filter(|path| !path.as_os_str().is_empty());
         quoted(&relative.unwrap_or(path).to_string_lossy())
     };
     let paths = |subjects: &mut dyn Iterator<Item = &Subject>| {
-        let mut paths: Vec<_> = subjects.map(|subject| near(Path::new(&subject.text()))).collect();
+        let mut paths: Vec<_> =
+            subjects.map(|subject| relative_name(Path::new(&subject.text()))).collect();
         dedup(&mut paths);
         text::some_of(&paths, MAX_LISTED)
     };
@@ -79,22 +79,13 @@ fn asking(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String
             "read",
         ),
         Subject::Stage { .. } | Subject::Opaque { .. } | Subject::Unparsable { .. } => {
-            let place = |subject: &Subject| {
-                if let Subject::Stage { elsewhere, .. } = subject {
-                    elsewhere.clone()
-                } else {
-                    None
-                }
-            };
-            let elsewhere = request
-                .subjects
-                .iter()
-                .find_map(place)
-                .map(|directory| format!(" in {}, outside the project", near(&directory)));
-            (
-                format!("Run {}{}?", quoted(&request.source), elsewhere.unwrap_or_default()),
-                "execute",
-            )
+            let elsewhere = request.subjects.iter().find_map(|subject| match subject {
+                Subject::Stage { elsewhere, .. } => elsewhere.as_deref(),
+                _ => None,
+            });
+            let place =
+                elsewhere.map(|it| format!(" in {}, outside the project", relative_name(it)));
+            (format!("Run {}{}?", quoted(&request.source), place.unwrap_or_default()), "execute")
         }
         Subject::Write { .. } => {
             let (verb, kind) = [("Delete", "delete"), ("Move", "move")]
@@ -118,7 +109,7 @@ fn asking(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String
         Subject::BeyondUndo { path, why } => (
             format!(
                 "Let the box change {} with no way back? Undo cannot keep it: {}. This holds for all else that does not fit in this turn.",
-                near(path),
+                relative_name(path),
                 quoted(why)
             ),
             "delete",
@@ -156,7 +147,8 @@ fn asking(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String
     }
 }
 
-fn width(action: &str, pattern: &str) -> String {
+/// Says in words how much a grant allows.
+fn describe_grant(action: &str, pattern: &str) -> String {
     match (action, pattern.strip_suffix(" *")) {
         ("shell", Some(words)) => format!("{} with any arguments", quoted(words)),
         ("shell", None) => format!("exactly {}", quoted(pattern)),
@@ -181,7 +173,8 @@ fn width(action: &str, pattern: &str) -> String {
     }
 }
 
-/// A long run of spaces could push the rest of a command out of sight.
+/// Quotes text from the box for a title. A long run of spaces is replaced by its length, since it
+/// could push the rest of a command out of sight.
 pub fn quoted(text: &str) -> String {
     let line = text::one_line(text);
     let mut shown = String::new();

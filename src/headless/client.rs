@@ -3,31 +3,36 @@
 use std::rc::Rc;
 
 use futures_util::StreamExt;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::acp::messages::{
+    ContentBlock, Implementation, InitializeRequest, PROTOCOL_VERSION, PromptRequest, SessionRef,
+    permission_response, to_json,
+};
 use crate::acp::relay::NOTICE_START;
 use crate::base::error::{Blame, Context, Error, Result};
 use crate::base::jsonrpc::{Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
+use crate::gate::{Dialog, Reply};
 use crate::launch::App;
 use crate::launch::agents::Choice;
 
-/// Whoever follows the turn, and answers its dialogs.
-pub trait Attendant {
-    fn follow(&mut self, heard: Heard) -> Next;
-    /// The id of the chosen option, or `None` to cancel. An error says why nobody was asked.
-    async fn decide(&mut self, dialog: Value) -> Result<Option<Value>, &'static str>;
+/// Takes the editor's part: follows the turn, and answers its dialogs.
+pub trait Frontend {
+    fn on_event(&mut self, event: TurnEvent) -> Next;
+    async fn on_dialog(&mut self, dialog: Dialog) -> Reply;
 }
 
-pub enum Heard<'a> {
+pub enum TurnEvent<'a> {
     Message(&'a str),
-    /// boxgate's own, in Markdown.
+    /// A notice of boxgate's own, in Markdown.
     Notice(&'a str),
-    /// Any other update, but for those that draw a dialog.
+    /// Any other update, except those of a dialog's tool call.
     Update(&'a Value),
 }
 
@@ -37,26 +42,26 @@ pub enum Next {
     CancelTurn,
 }
 
-/// Dropping it ends the server's boxes.
+/// Dropping a client ends its server's boxes.
 pub struct Client<A> {
-    pub attendant: A,
-    wire: FramedRead<DuplexStream, Lines>,
-    /// What to do when the agent wants a login.
+    pub frontend: A,
+    pipe: FramedRead<DuplexStream, Lines>,
+    /// The fix to suggest when the agent wants a login.
     sign_in: Option<String>,
     server: JoinHandle<()>,
     stop: DropGuard,
 }
 
-impl<A: Attendant> Client<A> {
+impl<A: Frontend> Client<A> {
     /// `chores` waits for the server, which outlives a dropped client by a moment.
-    pub fn start(app: Rc<App>, attendant: A, chores: &TaskTracker) -> Self {
+    pub fn start(app: Rc<App>, frontend: A, chores: &TaskTracker) -> Self {
         let (ours, servers) = tokio::io::duplex(64 << 10);
         let (input, output) = tokio::io::split(servers);
         let stop = CancellationToken::new();
         let stopped = stop.clone().cancelled_owned();
         Self {
-            attendant,
-            wire: FramedRead::new(ours, Lines::new(MAX_MESSAGE_BYTES)),
+            frontend,
+            pipe: FramedRead::new(ours, Lines::new(MAX_MESSAGE_BYTES)),
             sign_in: match &app.agent {
                 Choice::Named(account) => Some(format!("run `{}`", account.login_command())),
                 _ => None,
@@ -68,34 +73,41 @@ impl<A: Attendant> Client<A> {
 
     /// Returns once no box is left.
     pub async fn close(self) -> A {
-        drop((self.wire, self.stop));
+        drop((self.pipe, self.stop));
         _ = self.server.await;
-        self.attendant
+        self.frontend
     }
 
     /// The server picks a dialog's options by the client's `name`.
-    pub async fn initialize(&mut self, name: &str, capabilities: Value) -> Result<Value> {
-        let about = json!({ "name": name, "version": env!("CARGO_PKG_VERSION") });
-        let greeting = json!({ "protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": about });
-        self.call("initialize", greeting).await
+    pub async fn initialize(&mut self, name: &'static str, capabilities: Value) -> Result<Value> {
+        let params = InitializeRequest {
+            protocol_version: PROTOCOL_VERSION,
+            client_capabilities: capabilities,
+            client_info: Implementation::new(name, None),
+        };
+        self.call("initialize", to_json(params)).await
     }
 
-    pub async fn prompt(&mut self, session: &Value, text: &str) -> Result<Value> {
-        let prompt = json!({ "sessionId": session, "prompt": [{ "type": "text", "text": text }] });
-        self.call("session/prompt", prompt).await
+    pub async fn prompt(&mut self, session_id: &str, text: &str) -> Result<Value> {
+        let params = PromptRequest { session_id, prompt: &[ContentBlock::text(text)] };
+        self.call("session/prompt", to_json(params)).await
     }
 
+    /// Sends a request, and hands all that arrives before its response to the frontend.
     pub async fn call(&mut self, method: &str, params: Value) -> Result<Value> {
         self.send(|outgoing| outgoing.request(0, method, &params)).await?;
-        while let Some(Ok(mut line)) = self.wire.next().await {
+        while let Some(Ok(mut line)) = self.pipe.next().await {
             let Ok(message) = Message::from_line(&mut line) else { continue };
             match (&message.kind, message.method()) {
                 (Kind::Success(_) | Kind::Failure(_), _) => {
                     return message.outcome().map_err(|error| self.as_error(error));
                 }
                 (Kind::Request(id, _), "session/request_permission") => {
-                    let chosen = self.attendant.decide(message.params()).await;
-                    let outcome = chosen.map(outcome_of).map_err(RpcError::internal);
+                    let outcome = match self.frontend.on_dialog(dialog_in(message.params())).await {
+                        Reply::Selected(option) => Ok(permission_response(Some(option))),
+                        Reply::Cancelled | Reply::Other(_) => Ok(permission_response(None)),
+                        Reply::Nobody(why) => Err(RpcError::internal(why)),
+                    };
                     self.send(|outgoing| outgoing.respond(id, outcome)).await?;
                 }
                 (Kind::Request(id, _), _) => {
@@ -104,9 +116,11 @@ impl<A: Attendant> Client<A> {
                 }
                 (Kind::Notification(_), "session/update") => {
                     let params = message.params();
-                    let next = heard(&params["update"]).map(|heard| self.attendant.follow(heard));
+                    let next =
+                        event_in(&params["update"]).map(|event| self.frontend.on_event(event));
                     if next == Some(Next::CancelTurn) {
-                        let session = json!({ "sessionId": params["sessionId"] });
+                        let session_id = message.session.as_deref().unwrap_or_default();
+                        let session = to_json(SessionRef { session_id });
                         self.send(|outgoing| outgoing.notify("session/cancel", &session)).await?;
                     }
                 }
@@ -119,7 +133,7 @@ impl<A: Attendant> Client<A> {
     async fn send(&mut self, write: impl FnOnce(&mut Outgoing)) -> Result<()> {
         let mut outgoing = Outgoing::default();
         write(&mut outgoing);
-        let written = self.wire.get_mut().write_all(&outgoing.take(Vec::new())).await;
+        let written = self.pipe.get_mut().write_all(&outgoing.take(Vec::new())).await;
         written.context("the server has ended")
     }
 
@@ -134,22 +148,29 @@ impl<A: Attendant> Client<A> {
     }
 }
 
-fn heard(update: &Value) -> Option<Heard<'_>> {
+fn event_in(update: &Value) -> Option<TurnEvent<'_>> {
     let is_message = update["sessionUpdate"] == "agent_message_chunk";
     let is_dialog =
         update["toolCallId"].as_str().is_some_and(|id| id.starts_with("boxgate-dialog"));
     match update["content"]["text"].as_str().filter(|_| is_message) {
         Some(text) if let Some(notice) = text.strip_prefix(NOTICE_START) => {
-            Some(Heard::Notice(notice.trim()))
+            Some(TurnEvent::Notice(notice.trim()))
         }
-        Some(text) => Some(Heard::Message(text)),
-        None => (!is_dialog).then_some(Heard::Update(update)),
+        Some(text) => Some(TurnEvent::Message(text)),
+        None => (!is_dialog).then_some(TurnEvent::Update(update)),
     }
 }
 
-fn outcome_of(chosen: Option<Value>) -> Value {
-    match chosen {
-        Some(id) => json!({ "outcome": { "outcome": "selected", "optionId": id } }),
-        None => json!({ "outcome": { "outcome": "cancelled" } }),
+/// Reads a `session/request_permission`, which boxgate's own server has built.
+fn dialog_in(params: Value) -> Dialog {
+    let call = &params["toolCall"];
+    let detail = |key: &str| Some((key.to_owned(), call.get(key)?.clone()));
+    Dialog {
+        title: call["title"].as_str().unwrap_or_default().into(),
+        details: ["kind", "content", "locations", "rawInput"]
+            .into_iter()
+            .filter_map(detail)
+            .collect(),
+        options: Vec::deserialize(&params["options"]).unwrap_or_default(),
     }
 }

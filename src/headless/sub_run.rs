@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{Attendant, Client, Heard, Next};
+use super::{Client, Frontend, Next, TurnEvent};
+use crate::acp::messages::{OpenSessionRequest, SetConfigOptionRequest, SetModelRequest, to_json};
 use crate::base::config::{Capabilities, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::quote::code_span;
@@ -19,7 +20,7 @@ use crate::launch::tools::Toolbox;
 use crate::launch::{App, Delegation, Prompter};
 use crate::workspace::Place;
 
-/// Of a longer answer the end is kept, where the conclusion is.
+/// A longer answer loses its start, since the conclusion is at the end.
 const MAX_ANSWER_BYTES: usize = 128 << 10;
 const MAX_OPEN_CALLS: usize = 1024;
 const MAX_NOTICES: usize = 20;
@@ -56,9 +57,9 @@ pub struct Report {
     pub answer: String,
     /// As in ACP; `max_turn_requests` after `max_turns`.
     pub stop_reason: String,
-    /// Of the whole session, where the agent reports it.
+    /// The cost of the whole session, if the agent reports it.
     pub cost: Option<Cost>,
-    /// boxgate's own, such as refusals, in Markdown.
+    /// boxgate's own notices, such as refusals, in Markdown.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
 }
@@ -69,11 +70,12 @@ pub struct Cost {
     pub currency: String,
 }
 
-struct Follower {
-    /// Leads each dialog and notice.
+/// Collects the report, and passes dialogs and notices on to the caller's prompter.
+struct Collector {
+    /// Starts each dialog's title and each notice, to say whose they are.
     label: String,
     prompter: Option<Rc<dyn Prompter>>,
-    /// Loading a session replays it, which is no part of this turn.
+    /// Whether the prompt has been sent. What a loaded session replays before that is ignored.
     has_begun: bool,
     /// The shell agent's answer is its command's output.
     is_shell: bool,
@@ -112,9 +114,11 @@ impl App {
             capabilities: run.capabilities.clone(),
         };
         let app = self.deputy(run.agent.clone(), run.policy, delegation);
-        run.toolbox.iter().for_each(|toolbox| app.tools.add(toolbox.clone()));
+        if let Some(toolbox) = &run.toolbox {
+            app.tools.add(toolbox.clone());
+        }
         app.install_if_missing().await?;
-        let follower = Follower {
+        let collector = Collector {
             label: code_span(&app.principal()),
             prompter: run.prompter.clone(),
             has_begun: false,
@@ -123,9 +127,9 @@ impl App {
             open_calls: HashSet::new(),
             report: Report::default(),
         };
-        let mut client = Client::start(app, follower, &self.chores);
-        let outcome = converse(&mut client, &run).await;
-        let Follower { mut report, turns_left, .. } = client.close().await;
+        let mut client = Client::start(app, collector, &self.chores);
+        let outcome = run_turn(&mut client, &run).await;
+        let Collector { mut report, turns_left, .. } = client.close().await;
         report.stop_reason = match outcome?["stopReason"].as_str() {
             Some("cancelled") if turns_left == Some(0) => "max_turn_requests".into(),
             reason => text::shortened(reason.unwrap_or("unknown"), 40),
@@ -134,36 +138,36 @@ impl App {
     }
 }
 
-async fn converse(client: &mut Client<Follower>, run: &SubRun) -> Result<Value> {
+async fn run_turn(client: &mut Client<Collector>, run: &SubRun) -> Result<Value> {
     // Under this name a dialog has only the options that every editor can show.
-    let greeting = client.initialize("boxgate-sub-run", json!({})).await?;
-    let abilities = &greeting["agentCapabilities"];
-    let mut params = json!({ "cwd": run.directory.to_string_lossy(), "mcpServers": [] });
-    run.session.iter().for_each(|session| params["sessionId"] = json!(session));
+    let initialized = client.initialize("boxgate-sub-run", json!({})).await?;
+    let capabilities = &initialized["agentCapabilities"];
+    let (cwd, session_id) = (&run.directory.to_string_lossy(), run.session.as_deref());
+    let params = to_json(OpenSessionRequest { cwd, mcp_servers: &[], session_id });
     let method = match run.session {
         None => "session/new",
-        Some(_) if abilities["sessionCapabilities"]["resume"].is_object() => "session/resume",
-        Some(_) if abilities["loadSession"] == true => "session/load",
+        Some(_) if capabilities["sessionCapabilities"]["resume"].is_object() => "session/resume",
+        Some(_) if capabilities["loadSession"] == true => "session/load",
         Some(_) => {
             return Err(Error::new("this agent cannot continue a session").fix("start a new one"));
         }
     };
     let opened = client.call(method, params).await?;
-    let session = run.session.as_ref().map_or_else(|| opened["sessionId"].clone(), |id| json!(id));
-    client.attendant.report.session = session.as_str().unwrap_or_default().to_owned();
+    let session = session_id.or(opened["sessionId"].as_str()).unwrap_or_default();
+    client.frontend.report.session = session.to_owned();
     if let Some(model) = &run.model {
-        choose_model(client, &session, &opened, model).await?;
+        choose_model(client, session, &opened, model).await?;
     }
-    client.attendant.has_begun = true;
+    client.frontend.has_begun = true;
     // An agent would take a leading slash for one of the user's commands, such as `/logout`.
     let is_command = run.prompt.trim_start().starts_with('/') && run.agent != Choice::Shell;
     let lead_in = if is_command { "Request: " } else { "" };
-    client.prompt(&session, &format!("{lead_in}{}", run.prompt)).await
+    client.prompt(session, &format!("{lead_in}{}", run.prompt)).await
 }
 
 async fn choose_model(
-    client: &mut Client<Follower>,
-    session: &Value,
+    client: &mut Client<Collector>,
+    session_id: &str,
     opened: &Value,
     model: &str,
 ) -> Result<()> {
@@ -171,11 +175,11 @@ async fn choose_model(
     let (method, params) = match options.find(|option| option["category"] == "model") {
         Some(option) => (
             "session/set_config_option",
-            json!({ "sessionId": session, "configId": option["id"], "value": model }),
+            to_json(SetConfigOptionRequest { session_id, config_id: &option["id"], value: model }),
         ),
-        // From before config options, and still Gemini's only way.
+        // This method is older than config options, and still the only one that Gemini has.
         None if opened["models"].is_object() => {
-            ("session/set_model", json!({ "sessionId": session, "modelId": model }))
+            ("session/set_model", to_json(SetModelRequest { session_id, model_id: model }))
         }
         None => {
             return Err(Error::new("this agent offers no choice of model").fix("name no model"));
@@ -187,7 +191,7 @@ async fn choose_model(
     client.call(method, params).await.map(drop).map_err(refused)
 }
 
-impl Follower {
+impl Collector {
     /// Calls that overlap come from one answer of the model, and count as one round.
     fn count(&mut self, call: &Value) -> Next {
         let id = text::shortened(call["toolCallId"].as_str().unwrap_or_default(), 200);
@@ -208,7 +212,7 @@ impl Follower {
         }
     }
 
-    fn hear(&mut self, text: &str) {
+    fn add_to_answer(&mut self, text: &str) {
         let answer = &mut self.report.answer;
         answer.push_str(text);
         if answer.len() > MAX_ANSWER_BYTES {
@@ -218,26 +222,27 @@ impl Follower {
     }
 }
 
-impl Attendant for Follower {
-    fn follow(&mut self, heard: Heard) -> Next {
-        match heard {
+impl Frontend for Collector {
+    fn on_event(&mut self, event: TurnEvent) -> Next {
+        match event {
             _ if !self.has_begun => {}
-            Heard::Message(text) => self.hear(text),
-            Heard::Notice(notice) if self.report.notices.len() < MAX_NOTICES => {
+            TurnEvent::Message(text) => self.add_to_answer(text),
+            TurnEvent::Notice(notice) if self.report.notices.len() < MAX_NOTICES => {
                 let notice = text::shortened(notice, 2000);
-                self.prompter
-                    .iter()
-                    .for_each(|prompter| prompter.tell(format!("{}: {notice}", self.label)));
+                if let Some(prompter) = &self.prompter {
+                    prompter.tell(format!("{}: {notice}", self.label));
+                }
                 self.report.notices.push(notice);
             }
-            Heard::Notice(_) => {}
-            Heard::Update(update) => match update["sessionUpdate"].as_str().unwrap_or_default() {
+            TurnEvent::Notice(_) => {}
+            TurnEvent::Update(update) => match update["sessionUpdate"].as_str().unwrap_or_default()
+            {
                 "tool_call" | "tool_call_update" => {
                     let output = update["rawOutput"]["output"].as_str().filter(|_| self.is_shell);
-                    self.hear(output.unwrap_or_default());
+                    self.add_to_answer(output.unwrap_or_default());
                     // What the agent says next is a new paragraph.
                     if !self.report.answer.is_empty() && !self.report.answer.ends_with('\n') {
-                        self.hear("\n\n");
+                        self.add_to_answer("\n\n");
                     }
                     return self.count(update);
                 }
@@ -252,24 +257,12 @@ impl Attendant for Follower {
         Next::Continue
     }
 
-    async fn decide(&mut self, mut dialog: Value) -> Result<Option<Value>, &'static str> {
-        if self.turns_left == Some(0) {
-            return Ok(None);
-        }
-        let prompter = self.prompter.as_ref().ok_or("nobody attends this run")?;
-        let call = dialog["toolCall"].take();
-        let detail = |key: &str| Some((key.to_owned(), call.get(key)?.clone()));
-        let passed_on = Dialog {
-            title: format!("{}: {}", self.label, call["title"].as_str().unwrap_or_default()),
-            details: Map::from_iter(
-                ["kind", "content", "locations", "rawInput"].into_iter().filter_map(detail),
-            ),
-            options: dialog["options"].as_array().cloned().unwrap_or_default(),
-        };
-        match prompter.pass_on(passed_on).await {
-            Reply::Nobody(why) => Err(why),
-            Reply::Error(_) => Err("no dialog could be shown"),
-            reply => Ok(reply.option().map(Value::from)),
+    async fn on_dialog(&mut self, dialog: Dialog) -> Reply {
+        let title = format!("{}: {}", self.label, dialog.title);
+        match &self.prompter {
+            _ if self.turns_left == Some(0) => Reply::Cancelled,
+            Some(prompter) => prompter.pass_on(Dialog { title, ..dialog }).await,
+            None => Reply::Nobody("nobody attends this run"),
         }
     }
 }

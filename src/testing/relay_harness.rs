@@ -11,14 +11,15 @@ use crate::base::jsonrpc::{Line, Outgoing};
 use crate::base::store::SessionRecord;
 use crate::workspace::Place;
 
-pub struct Anywhere;
+/// A host on which every directory is a workspace, and only `.env` files are hidden.
+pub struct FakeHost;
 
-impl Surroundings for Anywhere {
+impl Host for FakeHost {
     fn locate(&self, cwd: &Path, _: &[PathBuf]) -> Result<(Place, Policy)> {
         Ok((Place { root: cwd.into(), ..Place::default() }, Policy::Ask))
     }
-    fn sight(&self, _: BoxId, path: &Path) -> Sight {
-        if path.ends_with(".env") { Sight::Hidden } else { Sight::Visible }
+    fn visibility(&self, _: BoxId, path: &Path) -> Visibility {
+        if path.ends_with(".env") { Visibility::Hidden } else { Visibility::Visible }
     }
     fn mcp_servers(&self, _: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
         (servers, Vec::new())
@@ -26,7 +27,7 @@ impl Surroundings for Anywhere {
     fn holds_changes(&self, of: BoxId) -> bool {
         of.0.is_multiple_of(2)
     }
-    fn recall(&self, _: &str) -> Option<SessionRecord> {
+    fn stored_session(&self, _: &str) -> Option<SessionRecord> {
         None
     }
     fn list(&self, _: Option<&str>, _: u32, _: u32) -> Result<Vec<SessionRecord>> {
@@ -34,9 +35,10 @@ impl Surroundings for Anywhere {
     }
 }
 
-/// Both peers and the server, with everything that is still owed kept in lists.
+/// Plays the editor, the agents and the server. Unanswered requests and effects wait in lists, so
+/// that a test can pick their order.
 pub struct Harness {
-    pub relay: Relay<Anywhere>,
+    pub relay: Relay<FakeHost>,
     pub last_id: u64,
     pub editor_got: Vec<Value>,
     pub agents_got: Vec<(BoxId, Value)>,
@@ -58,7 +60,7 @@ fn messages(outgoing: &mut Outgoing) -> Vec<Value> {
 
 impl Harness {
     pub fn new() -> Self {
-        let relay = Relay::new(Anywhere, Path::new("/a"), Vec::new());
+        let relay = Relay::new(FakeHost, Path::new("/a"), Vec::new());
         let mut harness = Self {
             relay,
             last_id: 0,
@@ -79,10 +81,9 @@ impl Harness {
             match effect {
                 Effect::Flush(id) => {
                     for message in self.relay.outgoing(id).map(messages).unwrap_or_default() {
-                        self.unanswered.extend(
-                            (message.get("id").is_some() && message.get("method").is_some())
-                                .then(|| (id, message.clone())),
-                        );
+                        if message.get("id").is_some() && message.get("method").is_some() {
+                            self.unanswered.push((id, message.clone()));
+                        }
                         self.agents_got.push((id, message));
                     }
                 }
@@ -153,7 +154,7 @@ impl Harness {
             Effect::CatchUp(id) => self.relay.handle_caught_up(id),
             Effect::Serve(call) => self.relay.handle_call_finished(call.id, Ok(json!({}))),
             Effect::Wake(timer, _) => self.relay.handle_timer(timer),
-            Effect::Abandon(id, error) => self.relay.handle_box_ended(id, &error),
+            Effect::FailBox(id, error) => self.relay.handle_box_ended(id, &error),
             _ => {}
         }
         self.collect();

@@ -2,14 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{BoxId, CallId, Effect, Relay, SessionKey, Surroundings};
+use super::pending::OpenCall;
+use super::{BoxId, CallId, Effect, Host, Relay, SessionKey};
+use crate::acp::messages::permission_response;
 use crate::base::denial::Denial;
 use crate::base::jsonrpc::{Id, Message, RpcError};
 use crate::base::text;
 use crate::gate::Reply;
 
 const MAX_OPEN_CALLS_PER_BOX: usize = 256;
-/// Each keeps its parameters for as long as it is open.
+/// A call keeps its parameters in memory for as long as it is open.
 const MAX_OPEN_BYTES_PER_BOX: usize = 256 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,15 +36,6 @@ pub struct Call {
     pub params: Value,
 }
 
-#[derive(Debug)]
-pub(super) struct OpenCall {
-    from: BoxId,
-    agents_id: Id,
-    pub session: SessionKey,
-    service: Service,
-    weight: usize,
-}
-
 impl Service {
     fn of(method: &str) -> Option<Self> {
         Some(match method {
@@ -59,9 +52,10 @@ impl Service {
         })
     }
 
+    /// The response that ACP prescribes for a cancelled request of this kind.
     pub fn cancelled(self) -> Result<Value, RpcError> {
         match self {
-            Self::Permission => Ok(json!({ "outcome": { "outcome": "cancelled" } })),
+            Self::Permission => Ok(permission_response(None)),
             Self::Elicitation => Ok(json!({ "action": "cancel" })),
             _ => Err(RpcError::cancelled()),
         }
@@ -72,7 +66,7 @@ impl Service {
     }
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn handle_call(
         &mut self,
         from: BoxId,
@@ -82,15 +76,16 @@ impl<S: Surroundings> Relay<S> {
     ) {
         match self.admit_call(from, method, message) {
             Ok((session, service, params)) => {
-                let id = CallId(self.number());
                 let (agents_id, weight) = (agents_id.clone(), message.weight);
-                self.calls.insert(id, OpenCall { from, agents_id, session, service, weight });
+                let id =
+                    self.pending.add_call(OpenCall { from, agents_id, session, service, weight });
                 self.effects.push_back(Effect::Serve(Call { id, session, service, params }));
             }
             Err(outcome) => self.write_now(from, |outgoing| outgoing.respond(agents_id, outcome)),
         }
     }
 
+    /// The error is the response for a call that is not to be served.
     fn admit_call(
         &self,
         from: BoxId,
@@ -98,18 +93,14 @@ impl<S: Surroundings> Relay<S> {
         message: &Message,
     ) -> Result<(SessionKey, Service, Value), Result<Value, RpcError>> {
         let service = Service::of(method).ok_or_else(|| Err(not_relayed(method)))?;
-        let key = self
-            .boxes
-            .get(&from)
-            .zip(message.session.as_deref())
-            .and_then(|(agent, name)| agent.sessions.get(name));
-        let (key, session) = key
-            .and_then(|key| self.sessions.get_key_value(key))
+        let (key, session) = self
+            .session_named_by(from, message)
+            .and_then(|key| Some((key, self.sessions.get(key)?)))
             .ok_or_else(|| Err(RpcError::not_found("this box has no such session")))?;
         if service.may_ask() && session.turn.as_ref().is_some_and(|turn| turn.is_cancelled) {
             return Err(service.cancelled());
         }
-        let open = self.calls.values().filter(|call| call.from == from).map(|call| call.weight);
+        let open = self.pending.calls().filter(|(_, it)| it.from == from).map(|(_, it)| it.weight);
         if open.clone().count() >= MAX_OPEN_CALLS_PER_BOX
             || open.sum::<usize>() + message.weight > MAX_OPEN_BYTES_PER_BOX
         {
@@ -121,31 +112,31 @@ impl<S: Surroundings> Relay<S> {
         {
             session.thread.complete(tool_call);
         }
-        Ok((*key, service, params))
+        Ok((key, service, params))
     }
 
     pub fn handle_call_finished(&mut self, id: CallId, outcome: Result<Value, RpcError>) {
-        if let Some(call) = self.calls.remove(&id) {
-            self.end_asks(|ask| ask.call == Some(id), &Reply::Cancelled);
+        if let Some(call) = self.pending.take_call(id) {
+            self.end_editor_requests(|request| request.call == Some(id), &Reply::Cancelled);
             self.write_now(call.from, |outgoing| outgoing.respond(&call.agents_id, outcome));
         }
     }
 
     pub fn is_open(&self, id: CallId) -> bool {
-        self.calls.contains_key(&id)
+        self.pending.call(id).is_some()
     }
 
-    pub(super) fn withdraw_call(&mut self, from: BoxId, meant: &Value) {
-        self.cancel_calls_where(|call| call.from == from && call.agents_id.is(meant));
+    pub(super) fn withdraw_call(&mut self, from: BoxId, id: &Value) {
+        self.cancel_calls_where(|call| call.from == from && call.agents_id.is(id));
     }
 
-    /// Ends everything of the session that waits for the editor.
+    /// Cancels the session's dialogs, and each of its calls that could open one.
     pub(super) fn cancel_calls(&mut self, key: SessionKey) {
-        self.cancel_questions(key);
-        self.end_asks(|ask| ask.session == key, &Reply::Cancelled);
+        self.cancel_asking_calls(key);
+        self.end_editor_requests(|request| request.session == key, &Reply::Cancelled);
     }
 
-    pub(super) fn cancel_questions(&mut self, key: SessionKey) {
+    pub(super) fn cancel_asking_calls(&mut self, key: SessionKey) {
         self.cancel_calls_where(|call| call.session == key && call.service.may_ask());
     }
 
@@ -153,16 +144,11 @@ impl<S: Surroundings> Relay<S> {
         self.cancel_calls_where(|call| call.from == id);
     }
 
-    fn cancel_calls_where(&mut self, is_meant: impl Fn(&OpenCall) -> bool) {
-        let meant: Vec<_> = self
-            .calls
-            .iter()
-            .filter(|(_, call)| is_meant(call))
-            .map(|(id, call)| (*id, call.service))
-            .collect();
-        meant
-            .into_iter()
-            .for_each(|(id, service)| self.handle_call_finished(id, service.cancelled()));
+    fn cancel_calls_where(&mut self, filter: impl Fn(&OpenCall) -> bool) {
+        let calls = self.pending.calls().filter(|(_, call)| filter(call));
+        for (id, service) in calls.map(|(id, call)| (id, call.service)).collect::<Vec<_>>() {
+            self.handle_call_finished(id, service.cancelled());
+        }
     }
 }
 

@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::pending::AgentRequest;
 use super::sessions::Ending;
-use super::{BoxId, Effect, Purpose, Relay, Sent, Surroundings, screen};
+use super::{BoxId, Effect, Host, Purpose, Relay, screen};
 use crate::base::jsonrpc::{Id, Kind, Line, Malformed, Message, RpcError};
 use crate::base::text;
 
 const MAX_STRAY_BYTES: usize = 2000;
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     /// Whether no effect waits, and the editor's queue has room.
     pub fn is_only_forwarding(&self, queue_bytes: usize) -> bool {
         self.effects.is_empty() && self.to_editor.len() <= queue_bytes
@@ -26,10 +27,12 @@ impl<S: Surroundings> Relay<S> {
             {
                 String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_STRAY_BYTES)]).into_owned()
             }
-            // The message itself may hold a prompt.
+            // Only the reason is logged, because the message itself may hold a prompt.
             _ => format!("(a message was dropped: {})", error.message),
         };
-        self.effects.extend(Some(stray).filter(|stray| !stray.is_empty()).map(Effect::Stray));
+        if !stray.is_empty() {
+            self.effects.push_back(Effect::StrayOutput(stray));
+        }
         match id {
             Some(id) if is_response => {
                 let unusable = RpcError::internal(format!(
@@ -68,20 +71,17 @@ impl<S: Surroundings> Relay<S> {
     }
 
     fn pass_notification(&mut self, from: BoxId, message: &Message) {
-        let Some(agent) = self.boxes.get(&from).filter(|_| self.handshake.is_done()) else {
-            return;
-        };
-        let session = message
-            .session
-            .as_deref()
-            .map(|name| agent.sessions.get(name).and_then(|key| self.sessions.get(key)));
-        if matches!(session, Some(None)) {
+        let session = self.session_named_by(from, message).and_then(|key| self.sessions.get(key));
+        let names_unknown_session = message.session.is_some() && session.is_none();
+        if !self.handshake.is_done() || !self.boxes.contains_key(&from) || names_unknown_session {
             return;
         }
-        let name = session.flatten().map(|session| session.name.as_str());
+        let name = session.map(|session| session.name.as_str());
         let mut value = message.value();
         if value.get_mut("params").is_some_and(screen::all_text) {
-            name.into_iter().for_each(|name| value["params"]["sessionId"] = json!(name));
+            if let Some(name) = name {
+                value["params"]["sessionId"] = json!(name);
+            }
             self.to_editor.value(&value);
         } else {
             self.to_editor.forward(message, None, name);
@@ -89,17 +89,12 @@ impl<S: Surroundings> Relay<S> {
     }
 
     fn handle_response(&mut self, from: BoxId, id: &Id, response: Result<&Message, RpcError>) {
-        let number =
-            id.number().filter(|number| self.sent.get(number).is_some_and(|sent| sent.to == from));
-        let Some(Sent { editors_id, purpose, .. }) =
-            number.and_then(|number| self.sent.remove(&number))
-        else {
-            return;
-        };
+        let Some(request) = self.pending.take_agent_request(from, id) else { return };
+        let AgentRequest { editors_id, purpose, .. } = request;
         let outcome = || response.clone().and_then(Message::outcome);
         let editors_id = match (purpose, editors_id) {
             (Purpose::Handshake, _) => return self.finish_handshake(from, outcome()),
-            (Purpose::Reauthenticate, _) => return self.release_waiting(from),
+            (Purpose::Reauthenticate, _) => return self.release_after_handshake(from),
             (Purpose::Restore(key, step), _) => {
                 return self.continue_restoring(key, step, outcome());
             }
@@ -113,7 +108,7 @@ impl<S: Surroundings> Relay<S> {
             (Purpose::Configure(key, setting), Some(editors_id)) if response.is_ok() => {
                 let mut result = outcome().unwrap_or(Value::Null);
                 screen::all_text(&mut result);
-                if let Some(session) = self.sessions.get_mut(&key) {
+                if let Some(session) = self.sessions.get_mut(key) {
                     if setting.method == "session/set_config_option" {
                         session.add_policy_option(&mut result);
                     }
@@ -126,8 +121,8 @@ impl<S: Surroundings> Relay<S> {
                     Purpose::End(key, ending) if response.is_ok() || ending == Ending::Close => {
                         self.end_session(key, ending)
                     }
-                    Purpose::Forget(name) if response.is_ok() => {
-                        self.effects.push_back(Effect::Forget(name))
+                    Purpose::DeleteClosed(name) if response.is_ok() => {
+                        self.effects.push_back(Effect::DeleteSession(name))
                     }
                     Purpose::Authenticate(params) if response.is_ok() => {
                         self.handshake.authentication = Some(params)

@@ -5,18 +5,19 @@ use std::collections::VecDeque;
 use serde_json::{Value, json};
 
 use super::options::{POLICY_OPTION, Setting};
-use super::sessions::{Attachment, Ending, Opening};
-use super::{BoxId, Purpose, Relay, SessionKey, Surroundings};
+use super::sessions::{Attachment, Ending, Opening, Session};
+use super::{BoxId, Host, Purpose, Relay, SessionKey};
+use crate::acp::messages::{CancelRequest, to_json};
 use crate::base::jsonrpc::{Id, Kind, Line, MAX_MESSAGE_BYTES, Malformed, Message, RpcError};
 
-/// Lines that were checked once and have to wait.
+/// Valid messages from the editor that wait until the handshake or their session can take them.
 #[derive(Debug, Default)]
-pub(super) struct Held {
+pub(super) struct Deferred {
     lines: VecDeque<String>,
     bytes: usize,
 }
 
-impl Held {
+impl Deferred {
     pub fn push(&mut self, line: &str) {
         self.bytes += line.len();
         self.lines.push_back(line.to_owned());
@@ -35,13 +36,13 @@ impl Held {
         self.bytes
     }
 
-    /// Takes out the requests that `is_meant` picks.
-    pub fn extract(&mut self, is_meant: impl Fn(&Message) -> bool) -> Vec<Id> {
+    /// Takes out the requests that `filter` accepts, and returns their ids.
+    pub fn extract(&mut self, filter: impl Fn(&Message) -> bool) -> Vec<Id> {
         let mut ids = Vec::new();
         self.lines.retain(|line| {
             let id = Message::parse(line.as_bytes())
                 .ok()
-                .filter(&is_meant)
+                .filter(&filter)
                 .and_then(|message| message.request_id().cloned());
             id.map(|id| ids.push(id)).is_none()
         });
@@ -55,7 +56,7 @@ pub(super) enum Progress {
     Blocked,
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub fn handle_editor_line(&mut self, mut line: Line) {
         if matches!(&line, Line::Complete(bytes) if bytes.is_empty()) {
             return;
@@ -71,19 +72,24 @@ impl<S: Surroundings> Relay<S> {
         }
     }
 
-    pub(super) fn replay(&mut self, line: &str) {
-        if let Ok(message) = Message::parse(line.as_bytes()) {
-            self.route(&message);
+    /// Routes what the editor sent while its `initialize` had no answer yet.
+    pub(super) fn route_deferred(&mut self, mut deferred: Deferred) {
+        while let Some(line) = deferred.pop() {
+            if let Ok(message) = Message::parse(line.as_bytes()) {
+                self.route(&message);
+            }
         }
     }
 
     fn route(&mut self, message: &Message) {
         match (&message.kind, message.method()) {
             (Kind::Success(id) | Kind::Failure(id), _) => self.handle_reply(id, message.outcome()),
-            _ if self.handshake.is_awaited() && self.handshake.held.bytes() > MAX_MESSAGE_BYTES => {
-                self.refuse(message, too_much())
+            _ if self.handshake.is_awaited()
+                && self.handshake.deferred.bytes() > MAX_MESSAGE_BYTES =>
+            {
+                self.refuse(message, backlog_full())
             }
-            _ if self.handshake.is_awaited() => self.handshake.held.push(message.text),
+            _ if self.handshake.is_awaited() => self.handshake.deferred.push(message.text),
             (Kind::Request(id, _), "initialize") => self.initialize(id, message.params()),
             _ if !self.handshake.is_done() => {
                 self.refuse(message, RpcError::invalid_request("`initialize` comes first"))
@@ -91,12 +97,8 @@ impl<S: Surroundings> Relay<S> {
             (Kind::Notification(_), "$/cancel_request") => {
                 self.cancel_request(&message.params()["requestId"])
             }
-            (Kind::Request(id, _), "session/new") => self.open(id, Opening::New, message.params()),
-            (Kind::Request(id, _), "session/load") => {
-                self.open(id, Opening::Load, message.params())
-            }
-            (Kind::Request(id, _), "session/resume") => {
-                self.open(id, Opening::Resume, message.params())
+            (Kind::Request(id, _), method) if let Some(opening) = Opening::of(method) => {
+                self.open(id, opening, message.params())
             }
             (Kind::Request(id, _), "session/list") => self.list_sessions(id, &message.params()),
             (kind, method) if is_withheld(kind, method) => self.refuse(
@@ -130,58 +132,61 @@ impl<S: Surroundings> Relay<S> {
             }
             _ => Purpose::Other,
         };
-        let id = self.lobby_box();
+        let id = self.any_box();
         if self.is_full(id) {
-            self.refuse(message, too_much())
+            self.refuse(message, backlog_full())
         } else {
             self.forward(id, message, None, purpose)
         }
     }
 
-    /// The editor has run `boxgate login`. Only a new box can have the result.
+    /// The editor has run `boxgate login`. Only boxes that start from now on get the new login.
     fn signed_in_by_terminal(&mut self, message: &Message) {
-        self.boxes.values_mut().for_each(|agent| agent.is_outdated = true);
+        for agent in self.boxes.values_mut() {
+            agent.is_outdated = true;
+        }
         if let Some(id) = message.request_id() {
             self.answer(id, Ok(json!({})));
         }
     }
 
     fn route_to_session(&mut self, name: &str, message: &Message) {
-        let Some((&key, session)) =
-            self.names.get(name).and_then(|key| self.sessions.get_key_value(key))
-        else {
+        let Some((key, session)) = self.sessions.named(name) else {
             return self.route_to_closed_session(name, message);
         };
         if message.method() == "session/cancel" {
             return self.cancel(key, Some(message));
         }
         if session.in_box().is_some_and(|id| self.is_full(id)) {
-            return self.refuse(message, too_much());
+            return self.refuse(message, backlog_full());
         }
-        if session.held.bytes() > 0 || matches!(self.try_send(key, message), Progress::Blocked) {
-            self.sessions.entry(key).and_modify(|session| session.held.push(message.text));
+        if session.deferred.bytes() > 0 || matches!(self.try_send(key, message), Progress::Blocked)
+        {
+            let Some(session) = self.sessions.get_mut(key) else { return };
+            session.deferred.push(message.text);
             // A close must not wait behind the turn that it is meant to end.
-            if Ending::of(message.method()).is_some()
-                && self.sessions.get(&key).is_some_and(|session| session.turn.is_some())
-            {
+            if Ending::of(message.method()).is_some() && session.turn.is_some() {
                 self.cancel(key, None);
             }
         }
     }
 
-    pub(super) fn send_held(&mut self, key: SessionKey) {
-        while let Some(line) = self.sessions.get_mut(&key).and_then(|session| session.held.pop()) {
+    pub(super) fn send_deferred(&mut self, key: SessionKey) {
+        while let Some(line) = self.sessions.get_mut(key).and_then(|session| session.deferred.pop())
+        {
             if Message::parse(line.as_bytes())
                 .is_ok_and(|message| matches!(self.try_send(key, &message), Progress::Blocked))
             {
-                self.sessions.entry(key).and_modify(|session| session.held.put_back(line));
+                if let Some(session) = self.sessions.get_mut(key) {
+                    session.deferred.put_back(line);
+                }
                 break;
             }
         }
     }
 
     fn try_send(&mut self, key: SessionKey, message: &Message) -> Progress {
-        let Some(session) = self.sessions.get(&key) else { return Progress::Done };
+        let Some(session) = self.sessions.get(key) else { return Progress::Done };
         let (in_turn, agents_name) = (session.turn.is_some(), session.agents_name.clone());
         let to = match (session.attachment, &message.kind) {
             (Attachment::Opening(_) | Attachment::Restoring(_), _) => return Progress::Blocked,
@@ -197,7 +202,7 @@ impl<S: Surroundings> Relay<S> {
             (Some(_), "session/prompt" | "session/close" | "session/delete", _) if in_turn => {
                 return Progress::Blocked;
             }
-            (Some(id), "session/close", to) if to.is_none() || !self.handshake.abilities.close => {
+            (Some(id), "session/close", to) if to.is_none() || !self.handshake.agent.close => {
                 self.answer(id, Ok(json!({})));
                 self.end_session(key, Ending::Close);
             }
@@ -217,35 +222,42 @@ impl<S: Surroundings> Relay<S> {
         Progress::Done
     }
 
-    fn cancel_request(&mut self, meant: &Value) {
-        let turn = self.sessions.iter().find(|(_, session)| {
-            session.turn.as_ref().is_some_and(|turn| turn.editors_id.is(meant))
-        });
-        let in_turn = turn.map(|(key, _)| *key);
-        let sent = self
-            .sent
-            .iter()
-            .find(|(_, sent)| sent.editors_id.as_ref().is_some_and(|id| id.is(meant)));
-        if let Some((number, to)) = sent.map(|(number, sent)| (*number, sent.to)) {
-            self.write_to(to, |outgoing| {
-                outgoing.notify("$/cancel_request", &json!({ "requestId": number }))
-            });
-            in_turn.into_iter().for_each(|key| self.cancel_calls(key));
+    fn cancel_request(&mut self, target: &Value) {
+        let has_turn = |session: &Session| session.turn.iter().any(|it| it.editors_id.is(target));
+        let in_turn =
+            self.sessions.iter().find(|(_, session)| has_turn(session)).map(|(key, _)| key);
+        let forwarded = self
+            .pending
+            .agent_requests()
+            .find(|(_, request)| request.editors_id.as_ref().is_some_and(|id| id.is(target)));
+        if let Some((request_id, to)) = forwarded.map(|(number, request)| (number, request.to)) {
+            let params = to_json(CancelRequest { request_id });
+            self.write_to(to, |outgoing| outgoing.notify("$/cancel_request", &params));
+            if let Some(key) = in_turn {
+                self.cancel_calls(key);
+            }
         } else if let Some(key) = in_turn {
             self.cancel_turn(key, None);
         }
-        // A waiting switch has changed the policy already, so the box has to follow.
-        let is_meant = |message: &Message| {
-            message.request_id().is_some_and(|id| id.is(meant))
+        // A deferred switch of policy cannot be cancelled: the gate has the new policy already, so
+        // the session still has to move to a box for it.
+        let filter = |message: &Message| {
+            message.request_id().is_some_and(|id| id.is(target))
                 && message.params()["configId"] != POLICY_OPTION
         };
-        let held: Vec<_> =
-            self.sessions.values_mut().flat_map(|session| session.held.extract(is_meant)).collect();
-        held.iter().for_each(|id| self.answer(id, Err(RpcError::cancelled())));
+        let deferred: Vec<_> = self
+            .sessions
+            .values_mut()
+            .flat_map(|session| session.deferred.extract(filter))
+            .collect();
+        for id in deferred {
+            self.answer(&id, Err(RpcError::cancelled()));
+        }
     }
 
-    /// The editor is read on for the sake of cancellations and other boxes, so a box that has
-    /// stopped reading is kept from taking all memory by refusal.
+    /// The server keeps reading the editor while a box takes no input, for the sake of
+    /// cancellations and other boxes. Requests for that box are then refused, or they would fill
+    /// the memory.
     fn is_full(&self, id: BoxId) -> bool {
         self.backlog(id) > MAX_MESSAGE_BYTES
     }
@@ -257,16 +269,18 @@ impl<S: Surroundings> Relay<S> {
         }
     }
 
-    pub(super) fn refuse_held(&mut self, mut held: Held, error: &RpcError) {
-        held.extract(|_| true).iter().for_each(|id| self.answer(id, Err(error.clone())));
+    pub(super) fn refuse_deferred(&mut self, mut deferred: Deferred, error: &RpcError) {
+        for id in deferred.extract(|_| true) {
+            self.answer(&id, Err(error.clone()));
+        }
     }
 }
 
-/// Also a request's method sent as a notification, which would pass by its checks.
+/// Whether a message must not reach an agent. That includes a request that is sent as a
+/// notification, since it would bypass the checks for its method.
 fn is_withheld(kind: &Kind, method: &str) -> bool {
     let is_checked =
-        ["initialize", "session/new", "session/load", "session/resume", "session/prompt"]
-            .contains(&method);
+        Opening::of(method).is_some() || ["initialize", "session/prompt"].contains(&method);
     let is_wrong_kind = matches!(kind, Kind::Request(..)) == (method == "session/cancel")
         && (is_checked || method == "session/cancel");
     is_wrong_kind
@@ -275,7 +289,7 @@ fn is_withheld(kind: &Kind, method: &str) -> bool {
         || method.starts_with("mcp/")
 }
 
-fn too_much() -> RpcError {
+fn backlog_full() -> RpcError {
     RpcError::internal(
         "boxgate: the agent is not taking its input, and too much is waiting for it\n  fix: cancel the turn, or wait",
     )

@@ -1,37 +1,37 @@
-//! `initialize`: the editor's is said once and repeated to every box, with what each side may
-//! believe of the other.
+//! `initialize`. The editor sends it once, and the relay repeats it to every box. In both
+//! directions, the capabilities are cut down to those that boxgate can guard.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::from_editor::Held;
+use super::from_editor::Deferred;
 use super::screen::{self, object_at, remove};
-use super::{BoxId, Effect, Purpose, Relay, Surroundings, Timer};
+use super::{BoxId, Effect, Host, Purpose, Relay, Timer};
+use crate::acp::messages::{AuthMethod, PROTOCOL_VERSION, to_json};
 use crate::base::error::Error;
 use crate::base::jsonrpc::{Id, RpcError};
 
-const PROTOCOL_VERSION: u64 = 1;
 /// Under the 20 seconds after which some editors give up without a word.
-const PATIENCE: Duration = Duration::from_secs(18);
+const TIMEOUT: Duration = Duration::from_secs(18);
 
 /// What the editor said it can do.
 #[derive(Debug, Clone, Default)]
-pub struct Editor {
+pub struct EditorCapabilities {
     pub reads_files: bool,
     pub shows_terminals: bool,
     pub takes_forms: bool,
     pub opens_urls: bool,
-    /// Others keep one button per kind of option, so a wider scope would replace a narrower one.
+    /// Other editors keep one button per kind of option, so a wider scope would replace a narrower.
     pub shows_every_option: bool,
-    /// A title gets one line, and what does not fit is lost.
+    /// The editor gives a title one line, and drops what does not fit.
     pub cuts_titles: bool,
     pub runs_terminal_logins: bool,
 }
 
 /// What the agent said it can do with a session.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Abilities {
+pub(super) struct AgentCapabilities {
     pub load: bool,
     pub resume: bool,
     pub close: bool,
@@ -39,17 +39,19 @@ pub(super) struct Abilities {
 
 #[derive(Debug, Default)]
 pub(super) struct Handshake {
-    pub editor: Editor,
-    pub abilities: Abilities,
+    pub editor: EditorCapabilities,
+    pub agent: AgentCapabilities,
     /// The editor's `initialize` as agents get it.
-    greeting: Option<Value>,
+    initialize_params: Option<Value>,
+    /// The id of the editor's `initialize`, until it is answered.
     awaited_by: Option<Id>,
-    /// What a script sent without waiting for the answer.
-    pub held: Held,
+    /// What the editor sent without waiting for the answer to `initialize`, as scripts do.
+    pub deferred: Deferred,
     /// The last `authenticate` that worked, which each new box needs too.
     pub authentication: Option<Value>,
-    /// boxgate's own, offered in place of the agent's.
+    /// boxgate's own ways to sign in, which replace some of the agent's.
     auth_methods: Vec<Value>,
+    /// The result that the editor got, for a repeated `initialize`.
     answer: Option<Value>,
 }
 
@@ -67,12 +69,12 @@ impl Handshake {
     }
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn initialize(&mut self, id: &Id, mut params: Value) {
         if let Some(answer) = self.handshake.answer.clone() {
             return self.answer(id, Ok(answer));
         }
-        self.handshake.editor = Editor::from(&params);
+        self.handshake.editor = EditorCapabilities::from(&params);
         params["protocolVersion"] = json!(PROTOCOL_VERSION);
         let offered = object_at(&mut params, "clientCapabilities");
         // boxgate serves these itself, in the box.
@@ -84,44 +86,36 @@ impl<S: Surroundings> Relay<S> {
         {
             remove(offered, parent, key);
         }
-        self.handshake.greeting = Some(params);
+        self.handshake.initialize_params = Some(params);
         self.handshake.awaited_by = Some(id.clone());
         match self.boxes.keys().next() {
-            Some(&early) => self.greet(early),
-            None => _ = self.lobby_box(),
+            Some(&early) => self.send_initialize(early),
+            None => _ = self.any_box(),
         }
     }
 
-    pub(super) fn greet(&mut self, id: BoxId) {
-        let Some(greeting) = self.handshake.greeting.clone() else { return };
-        let number = self.expect(id, None, Purpose::Handshake);
-        self.write_now(id, |outgoing| outgoing.request(number, "initialize", &greeting));
+    pub(super) fn send_initialize(&mut self, id: BoxId) {
+        let Some(initialize_params) = self.handshake.initialize_params.clone() else { return };
+        let number = self.pending.add_agent_request(id, None, Purpose::Handshake);
+        self.write_now(id, |outgoing| outgoing.request(number, "initialize", &initialize_params));
         self.watch_handshake(id);
     }
 
-    /// The wait begins when the agent runs and has been spoken to.
+    /// The timeout starts only once the agent runs and `initialize` has been sent to it.
     pub(super) fn watch_handshake(&mut self, id: BoxId) {
-        if self.handshake.greeting.is_some()
+        if self.handshake.initialize_params.is_some()
             && self.boxes.get(&id).is_some_and(|agent| agent.has_started)
         {
-            self.effects.push_back(Effect::Wake(Timer::Handshake(id), PATIENCE));
+            self.effects.push_back(Effect::Wake(Timer::Handshake(id), TIMEOUT));
         }
-    }
-
-    pub fn awaits_handshake(&self, id: BoxId) -> bool {
-        self.boxes.get(&id).is_some_and(|agent| agent.waiting.is_some())
     }
 
     pub(super) fn give_up_on_handshake(&mut self, id: BoxId) {
         if self.awaits_handshake(id) {
-            let what = format!(
-                "the agent did not answer `initialize` within {} seconds",
-                PATIENCE.as_secs()
-            );
-            self.effects.push_back(Effect::Abandon(
-                id,
-                Error::new(what).fix("check that its command speaks ACP on stdio"),
-            ));
+            let seconds = TIMEOUT.as_secs();
+            let what = format!("the agent did not answer `initialize` within {seconds} seconds");
+            let error = Error::new(what).fix("check that its command speaks ACP on stdio");
+            self.effects.push_back(Effect::FailBox(id, error));
         }
     }
 
@@ -130,58 +124,48 @@ impl<S: Surroundings> Relay<S> {
             Ok(result) => result,
             Err(error) => {
                 self.fail_handshake(&error);
-                return self.handle_box_ended(
-                    id,
-                    &Error::new(format!("the handshake with the agent failed: {}", error.message)),
-                );
+                let what = format!("the handshake with the agent failed: {}", error.message);
+                return self.handle_box_ended(id, &Error::new(what));
             }
         };
         let capabilities = object_at(&mut result, "agentCapabilities");
         let can = |name: &str| capabilities["sessionCapabilities"][name].is_object();
-        self.handshake.abilities = Abilities {
-            load: capabilities["loadSession"] == true,
-            resume: can("resume"),
-            close: can("close"),
-        };
+        let load = capabilities["loadSession"] == true;
+        self.handshake.agent =
+            AgentCapabilities { load, resume: can("resume"), close: can("close") };
 
         match self.handshake.authentication.clone() {
             Some(params) => {
-                let number = self.expect(id, None, Purpose::Reauthenticate);
+                let number = self.pending.add_agent_request(id, None, Purpose::Reauthenticate);
                 self.write_now(id, |outgoing| outgoing.request(number, "authenticate", &params));
             }
-            None => self.release_waiting(id),
+            None => self.release_after_handshake(id),
         }
         if let Some(editors_id) = self.handshake.awaited_by.take() {
-            let answer = self.handshake.as_editor_sees(result);
+            let answer = self.handshake.result_for_editor(result);
             self.handshake.answer = Some(answer.clone());
             self.answer(&editors_id, Ok(answer));
-            let mut held = std::mem::take(&mut self.handshake.held);
-            while let Some(line) = held.pop() {
-                self.replay(&line);
-            }
-        }
-    }
-
-    pub(super) fn release_waiting(&mut self, id: BoxId) {
-        if let Some(waiting) = self.boxes.get_mut(&id).and_then(|agent| agent.waiting.take()) {
-            self.write_now(id, |outgoing| outgoing.append(waiting));
+            let deferred = std::mem::take(&mut self.handshake.deferred);
+            self.route_deferred(deferred);
         }
     }
 
     pub(super) fn fail_handshake(&mut self, error: &RpcError) {
         if let Some(editors_id) = self.handshake.awaited_by.take() {
-            self.handshake.greeting = None;
+            self.handshake.initialize_params = None;
             self.answer(&editors_id, Err(error.clone()));
-            let held = std::mem::take(&mut self.handshake.held);
-            self.refuse_held(held, error);
+            let deferred = std::mem::take(&mut self.handshake.deferred);
+            self.refuse_deferred(deferred, error);
         }
     }
 }
 
 impl Handshake {
-    fn as_editor_sees(&self, mut result: Value) -> Value {
+    /// The agent's result of `initialize`, as the editor gets it.
+    fn result_for_editor(&self, mut result: Value) -> Value {
         let capabilities = object_at(&mut result, "agentCapabilities");
-        // A fork would name directories and a provider keys, past boxgate. MCP over ACP is a way out.
+        // `session/fork` could name directories, and `providers/*` could set keys, without
+        // boxgate's checks. MCP over ACP would be a way out of the box.
         for (parent, key) in
             [("/sessionCapabilities", "fork"), ("/mcpCapabilities", "acp"), ("", "providers")]
         {
@@ -189,28 +173,16 @@ impl Handshake {
         }
         let sessions = object_at(capabilities, "sessionCapabilities");
         object_at(sessions, "close");
-        if self.abilities.load || self.abilities.resume {
+        if self.agent.load || self.agent.resume {
             object_at(sessions, "list");
         }
 
-        let agents = result
-            .get_mut("authMethods")
-            .and_then(Value::as_array_mut)
-            .map(std::mem::take)
-            .unwrap_or_default();
-        let is_replaced = |method: &Value| {
-            let mut replaced = self
-                .auth_methods
-                .iter()
-                .flat_map(|own| own["_meta"]["boxgate"]["replaces"].as_array());
-            replaced.any(|ids| ids.contains(&method["id"]))
-        };
+        let agents = result["authMethods"].as_array().into_iter().flatten();
+        let replaced = self.auth_methods.iter().map(|own| &own["_meta"]["boxgate"]["replaces"]);
+        let replaced: Vec<_> = replaced.filter_map(Value::as_array).flatten().collect();
         let suits = |own: &&Value| (own["type"] == "terminal") == self.editor.runs_terminal_logins;
-        let mut methods: Vec<_> = agents
-            .iter()
-            .filter_map(plain_auth_method)
-            .filter(|method| !is_replaced(method))
-            .collect();
+        let mut methods: Vec<_> = agents.filter_map(plain_auth_method).collect();
+        methods.retain(|method| !replaced.contains(&&method["id"]));
         methods.extend(self.auth_methods.iter().filter(suits).cloned());
         result["authMethods"] = json!(methods);
         screen::all_text(&mut result);
@@ -229,17 +201,18 @@ fn checked_version(result: Value) -> Result<Value, RpcError> {
     Err(Error::new(what).fix("use a release of the agent that speaks version 1").into())
 }
 
-/// Only a method that the agent carries out itself, in the box, and nothing of it but its name.
+/// Accepts only a sign-in method that the agent carries out itself, in the box, and keeps only its
+/// id, name and description.
 fn plain_auth_method(method: &Value) -> Option<Value> {
     let names_command = ["command", "args", "env"].iter().any(|key| method.get(key).is_some())
         || method["_meta"].get("terminal-auth").is_some();
     let is_plain = !names_command && method.get("type").is_none_or(|kind| kind == "agent");
     let (id, name) = (method["id"].as_str()?, method["name"].as_str()?);
     (is_plain && !id.starts_with(super::OWN_ID_PREFIX))
-        .then(|| json!({ "id": id, "name": name, "description": method["description"].as_str() }))
+        .then(|| to_json(AuthMethod { id, name, description: method["description"].as_str() }))
 }
 
-impl From<&Value> for Editor {
+impl From<&Value> for EditorCapabilities {
     fn from(params: &Value) -> Self {
         let capabilities = &params["clientCapabilities"];
         let name = params["clientInfo"]["name"].as_str().unwrap_or_default().to_lowercase();

@@ -1,8 +1,9 @@
 //! Routes ACP between one editor and any number of boxes.
 //!
-//! There is no I/O and no clock here. `handle_*` takes input, bytes collect in one `Outgoing` per
-//! peer, and `poll_effect` yields everything else. The relay answers no request of an agent by
-//! passing it on: each becomes a `Call` that the server carries out behind the gate.
+//! There is no I/O and no clock here. The `handle_*` methods take input, the bytes for each peer
+//! collect in its `Outgoing`, and `poll_effect` yields all else that has to be done. No request of
+//! an agent is passed on to the editor: each becomes a `Call` that the server carries out behind
+//! the gate.
 
 mod boxes;
 mod calls;
@@ -12,9 +13,11 @@ mod from_editor;
 mod handshake;
 #[cfg(any(test, fuzzing))]
 mod inspect;
-mod moves;
+mod migration;
 mod options;
+mod pending;
 mod screen;
+mod session_table;
 mod sessions;
 mod to_box;
 mod turns;
@@ -25,8 +28,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use calls::{Call, Service};
-pub use dialogs::Audience;
-pub use handshake::Editor;
+pub use dialogs::DialogOwner;
+pub use handshake::EditorCapabilities;
+use pending::Purpose;
 use serde_json::Value;
 pub use turns::{OwnCommand, Preparation};
 
@@ -43,20 +47,22 @@ macro_rules! ids {
         pub struct $name(pub u64);
     )*};
 }
-ids!(BoxId, SessionKey, TurnId, CallId, AskId);
+ids!(BoxId, SessionKey, TurnId, CallId, EditorRequestId);
 
-/// Every tool call and terminal of boxgate's own starts with this, and none of an agent's may.
+/// Starts the id of each tool call and terminal of boxgate's own. An agent may not use it.
 pub const OWN_ID_PREFIX: &str = "boxgate-";
 
-/// Starts each notice of boxgate's own, and no chunk of an agent's.
+/// Starts each notice of boxgate's own. An agent's chunk that starts with it is reworded.
 pub const NOTICE_START: &str = "\n\n**boxgate:**";
 
-/// What the relay has to look up before it can pass a message on. The answers come at once, so
-/// messages stay in order.
-pub trait Surroundings {
+const EDITOR_CLOSED: Reply = Reply::Nobody("the editor has closed boxgate's input");
+
+/// What the relay has to look up before it can pass a message on. These are plain calls and not
+/// effects, so that messages stay in order.
+pub trait Host {
     /// The workspace for a session's directories, and the policy that it starts with.
     fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(Place, Policy)>;
-    fn sight(&self, of: BoxId, path: &Path) -> Sight;
+    fn visibility(&self, of: BoxId, path: &Path) -> Visibility;
     /// The editor's MCP servers as this box may have them, and what to tell the user about that.
     fn mcp_servers(&self, of: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>);
     /// Whether the user has signed in or out since this box started.
@@ -75,25 +81,33 @@ pub trait Surroundings {
     fn needs_review(&self, of: BoxId) -> bool {
         self.holds_changes(of)
     }
-    fn recall(&self, session: &str) -> Option<SessionRecord>;
+    /// The stored record of a session, which need not be open.
+    fn stored_session(&self, session: &str) -> Option<SessionRecord>;
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>>;
 }
 
-/// How a path of the host stands to a box.
+/// Whether a box can see a path of the host.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Sight {
+pub enum Visibility {
     Visible,
     Hidden,
     Outside,
 }
 
-/// Sessions share a box when these agree.
+/// Sessions with equal specs share a box.
 #[derive(Debug, Clone, PartialEq)]
 pub struct BoxSpec {
     pub place: Option<Place>,
     pub writable: bool,
 }
 
+impl BoxSpec {
+    fn new(place: Place, policy: Policy) -> Self {
+        Self { place: Some(place), writable: policy != Policy::Plan }
+    }
+}
+
+/// Work that the relay leaves to the server.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     /// The delay is the back-off after crashes.
@@ -103,11 +117,11 @@ pub enum Effect {
         delay: Duration,
     },
     StopBox(BoxId),
-    /// Answer with `handle_box_ended`, adding what the box last printed.
-    Abandon(BoxId, Error),
+    /// End this box for this reason. Answer with `handle_box_ended`, adding what it last printed.
+    FailBox(BoxId, Error),
     /// This box's `Outgoing` has something in it.
     Flush(BoxId),
-    /// Answer with `handle_caught_up`, once `Surroundings::sight` knows all that the host has done.
+    /// Answer with `handle_caught_up`, once `Host::visibility` reflects the host's latest changes.
     CatchUp(BoxId),
     Wake(Timer, Duration),
     /// Answer with `handle_turn_prepared`.
@@ -117,7 +131,7 @@ pub enum Effect {
         command: Option<OwnCommand>,
         first_words: String,
     },
-    /// The agent has answered, and its box holds changes. Answer with `handle_turn_reviewed`.
+    /// The agent has answered, but its changes need a review. Answer with `handle_turn_reviewed`.
     ReviewTurn {
         turn: TurnId,
         session: SessionKey,
@@ -129,15 +143,15 @@ pub enum Effect {
     },
     /// Answer with `handle_call_finished`.
     Serve(Call),
-    Replied(AskId, Reply),
+    Replied(EditorRequestId, Reply),
     SessionEnded(SessionKey),
-    /// The server sets the time.
-    Remember(SessionRecord),
-    Forget(String),
-    /// The editor has sent `logout`, and the login is not the agent's to delete.
+    /// The server fills in the record's time.
+    SaveSession(SessionRecord),
+    DeleteSession(String),
+    /// The editor has sent `logout`. The login is kept on the host, where no agent can delete it.
     SignOut,
-    /// What an agent printed on stdout that is no message.
-    Stray(String),
+    /// A line on an agent's stdout that is not a message.
+    StrayOutput(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -147,86 +161,54 @@ pub enum Timer {
     Cancellation(SessionKey, TurnId),
 }
 
-/// A request that an agent has yet to answer.
-#[derive(Debug)]
-struct Sent {
-    to: BoxId,
-    /// Absent where boxgate asks for itself.
-    editors_id: Option<Id>,
-    purpose: Purpose,
-}
-
-#[derive(Debug)]
-enum Purpose {
-    Handshake,
-    Open(SessionKey),
-    Restore(SessionKey, moves::Step),
-    Prompt(SessionKey),
-    /// Replayed in the next box if it succeeds.
-    Configure(SessionKey, options::Setting),
-    Authenticate(Value),
-    Reauthenticate,
-    End(SessionKey, sessions::Ending),
-    /// The deletion of a session that is not open.
-    Forget(String),
-    Other,
-}
-
 /// What the server needs to know to act for a session.
 #[derive(Debug, Clone)]
-pub struct SessionFacts {
+pub struct SessionInfo {
     pub name: String,
     pub cwd: PathBuf,
     pub policy: Policy,
     pub in_box: BoxId,
 }
 
-pub struct Relay<S> {
-    surroundings: S,
+pub struct Relay<H> {
+    host: H,
     pub to_editor: Outgoing,
     template: ChunkTemplate,
     effects: VecDeque<Effect>,
-    last_number: u64,
     handshake: handshake::Handshake,
-    /// Where requests without a session go.
-    lobby: BoxSpec,
+    /// The box to start for a request that names no session.
+    default_spec: BoxSpec,
     boxes: BTreeMap<BoxId, boxes::AgentBox>,
+    /// How many boxes of each workspace have ended since a prompt was last answered there.
     crashes: BTreeMap<Option<PathBuf>, u32>,
-    sessions: BTreeMap<SessionKey, sessions::Session>,
-    names: BTreeMap<String, SessionKey>,
-    sent: BTreeMap<u64, Sent>,
-    calls: BTreeMap<CallId, calls::OpenCall>,
-    asks: BTreeMap<AskId, dialogs::Ask>,
+    sessions: session_table::SessionTable,
+    pending: pending::Pending,
     has_had_session: bool,
     editor_has_closed: bool,
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     /// Starts the box for `directory` at once, since the first session nearly always wants it.
-    pub fn new(surroundings: S, directory: &Path, auth_methods: Vec<Value>) -> Self {
-        let lobby = match surroundings.locate(directory, &[]) {
-            Ok((place, policy)) => BoxSpec { place: Some(place), writable: policy != Policy::Plan },
+    pub fn new(host: H, directory: &Path, auth_methods: Vec<Value>) -> Self {
+        let default_spec = match host.locate(directory, &[]) {
+            Ok((place, policy)) => BoxSpec::new(place, policy),
             Err(_) => BoxSpec { place: None, writable: false },
         };
         let mut relay = Self {
-            surroundings,
+            host,
             to_editor: Outgoing::default(),
             template: ChunkTemplate::default(),
             effects: VecDeque::new(),
-            last_number: 0,
             handshake: handshake::Handshake::new(auth_methods),
-            lobby: lobby.clone(),
+            default_spec: default_spec.clone(),
             boxes: BTreeMap::new(),
             crashes: BTreeMap::new(),
-            sessions: BTreeMap::new(),
-            names: BTreeMap::new(),
-            sent: BTreeMap::new(),
-            calls: BTreeMap::new(),
-            asks: BTreeMap::new(),
+            sessions: Default::default(),
+            pending: Default::default(),
             has_had_session: false,
             editor_has_closed: false,
         };
-        relay.box_for(lobby);
+        relay.box_for(default_spec);
         relay
     }
 
@@ -242,26 +224,27 @@ impl<S: Surroundings> Relay<S> {
         }
     }
 
-    /// Requests that were already read still get their answers. Nobody is left to ask.
+    /// Requests that were already read still get their answers, but no dialog can be shown any
+    /// more.
     pub fn handle_editor_closed(&mut self) {
         self.editor_has_closed = true;
-        self.end_asks(|_| true, &Reply::Nobody("the editor has closed boxgate's input"));
+        self.end_editor_requests(|_| true, &EDITOR_CLOSED);
     }
 
     pub fn is_done(&self) -> bool {
         self.editor_has_closed
             && !self.handshake.is_awaited()
-            && self.sent.values().all(|sent| sent.editors_id.is_none())
-            && self.sessions.values().all(sessions::Session::is_idle)
+            && self.pending.agent_requests().all(|(_, request)| request.editors_id.is_none())
+            && self.sessions.iter().all(|(_, session)| session.is_idle())
     }
 
-    pub fn editor(&self) -> &Editor {
+    pub fn editor(&self) -> &EditorCapabilities {
         &self.handshake.editor
     }
 
-    pub fn session(&self, key: SessionKey) -> Option<SessionFacts> {
-        let session = self.sessions.get(&key)?;
-        Some(SessionFacts {
+    pub fn session(&self, key: SessionKey) -> Option<SessionInfo> {
+        let session = self.sessions.get(key)?;
+        Some(SessionInfo {
             name: session.name.clone(),
             cwd: session.cwd.clone().into(),
             policy: session.policy,
@@ -269,12 +252,8 @@ impl<S: Surroundings> Relay<S> {
         })
     }
 
-    fn number(&mut self) -> u64 {
-        self.last_number += 1;
-        self.last_number
-    }
-
-    /// Editors render an error's text as Markdown, and it often quotes the box.
+    /// Responds to the editor. An error is screened, because editors render it as Markdown and it
+    /// often quotes the box.
     fn answer(&mut self, id: &Id, outcome: Result<Value, RpcError>) {
         self.to_editor.respond(id, outcome.map_err(screen::error));
     }

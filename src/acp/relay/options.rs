@@ -1,14 +1,17 @@
-//! The policy as a session option beside the agent's own, and the memory of what the user set.
+//! Offers the policy as a session option beside the agent's own, and remembers which modes and
+//! options the user has set, so that they can be set again in a new box.
 
 use serde_json::{Value, json};
 
 use super::from_editor::Progress;
 use super::sessions::Session;
-use super::{Relay, SessionKey, Surroundings};
+use super::{Effect, Host, Relay, SessionKey};
+use crate::acp::messages::{SelectConfigOption, SelectOption, to_json};
 use crate::base::config::Policy;
 use crate::base::jsonrpc::{Id, RpcError};
 
 pub(super) const POLICY_OPTION: &str = "boxgate.policy";
+/// The name under which the mode is kept among the settings, since it has no `configId`.
 const MODE: &str = "";
 
 /// A request that set a mode or an option.
@@ -34,7 +37,7 @@ impl Setting {
 }
 
 impl Session {
-    /// Every list of options replaces the last, so each needs ours.
+    /// In the editor, each `configOptions` list replaces the last, so each must include the policy.
     pub fn add_policy_option(&mut self, holder: &mut Value) {
         if !holder.is_object() {
             *holder = json!({});
@@ -45,29 +48,21 @@ impl Session {
             };
             self.thread.agents_options = options.iter().filter(is_agents).cloned().collect();
         }
-        holder["configOptions"] = self
-            .thread
-            .agents_options
-            .iter()
-            .cloned()
-            .chain([policy_option(self.policy)])
-            .collect();
+        let agents = self.thread.agents_options.iter().cloned();
+        holder["configOptions"] = agents.chain([policy_option(self.policy)]).collect();
     }
 
     /// An option that the agent has since changed by itself is restored as it last stood.
     pub fn follow_agents_options(&mut self) {
         for option in &self.thread.agents_options {
-            if let Some(setting) = option["id"]
-                .as_str()
-                .and_then(|id| self.settings.get_mut(id))
-                .filter(|setting| setting.name != MODE)
-            {
+            let setting = option["id"].as_str().and_then(|id| self.settings.get_mut(id));
+            if let Some(setting) = setting.filter(|setting| setting.name != MODE) {
                 setting.params["value"] = option["currentValue"].clone();
             }
         }
     }
 
-    /// Last to be sent first.
+    /// In reverse order, since the caller pops them.
     pub fn settings_to_restore(&self) -> Vec<Setting> {
         self.settings.values().rev().cloned().collect()
     }
@@ -82,41 +77,35 @@ fn policy_option(current: Policy) -> Value {
                 ("Box: Auto", "Works in the box unasked; still asks before anything leaves it")
             }
         };
-        json!({ "value": policy.name(), "name": name, "description": description })
+        SelectOption { value: policy.name(), name, description }
     };
-    json!({
-        "id": POLICY_OPTION,
-        "name": "Box policy",
-        "description": "What boxgate lets the agent do",
-        "type": "select",
-        "currentValue": current.name(),
-        "options": Policy::ALL.map(choice),
+    to_json(SelectConfigOption {
+        id: POLICY_OPTION,
+        name: "Box policy",
+        description: "What boxgate lets the agent do",
+        current_value: current.name(),
+        options: &Policy::ALL.map(choice),
     })
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     /// The answer comes only once the session is in a box that enforces the policy.
     pub(super) fn switch_policy(&mut self, key: SessionKey, id: &Id, value: &Value) -> Progress {
         let Some(policy) = value.as_str().and_then(Policy::named) else {
-            self.answer(
-                id,
-                Err(RpcError::invalid_params("the policy is one of plan, ask and auto")),
-            );
+            let error = RpcError::invalid_params("the policy is one of plan, ask and auto");
+            self.answer(id, Err(error));
             return Progress::Done;
         };
-        let Some(session) = self.sessions.get_mut(&key) else { return Progress::Done };
+        let Some(session) = self.sessions.get_mut(key) else { return Progress::Done };
         let agent = session.in_box().and_then(|id| self.boxes.get(&id));
         let must_move = agent.is_some_and(|agent| agent.spec.writable == (policy == Policy::Plan));
         if must_move && session.turn.is_some() {
-            // The gate can be strict at once; only the box has to wait.
+            // The gate applies a stricter policy at once. Only the move waits for the turn's end.
             session.policy = session.policy.min(policy);
-            self.tell(
-                key,
-                &format!(
-                    "The session moves to a box for the `{}` policy when this turn ends.",
-                    policy.name()
-                ),
-            );
+            let name = policy.name();
+            let notice =
+                format!("The session moves to a box for the `{name}` policy when this turn ends.");
+            self.tell(key, &notice);
             return Progress::Blocked;
         }
         session.policy = policy;
@@ -127,7 +116,7 @@ impl<S: Surroundings> Relay<S> {
         }
         let mut result = json!({});
         session.add_policy_option(&mut result);
-        self.effects.push_back(session.remember());
+        self.effects.push_back(Effect::SaveSession(session.record()));
         self.answer(id, Ok(result));
         Progress::Done
     }

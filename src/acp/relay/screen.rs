@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{OWN_ID_PREFIX, Sight};
+use super::{OWN_ID_PREFIX, Visibility};
 use crate::acp::markdown::without_images;
+use crate::acp::messages::{ContentBlock, ToolCallContent, to_json};
 use crate::base::jsonrpc::RpcError;
 use crate::base::quote::code_span;
 
 const MAX_PATHS: usize = 500;
 
-/// No editor renders these as Markdown, and a changed one would be wrong.
+/// Fields that no editor renders as Markdown, and that would be wrong if they were changed.
 const VERBATIM: [&str; 15] = [
     "_meta",
     "oldText",
@@ -31,7 +32,8 @@ const VERBATIM: [&str; 15] = [
     "currentModeId",
 ];
 
-/// Screens every other string, those of unknown fields too. Returns whether any changed.
+/// Removes images from every string outside `VERBATIM`, in unknown fields too. Returns whether any
+/// string changed.
 pub fn all_text(value: &mut Value) -> bool {
     match value {
         Value::String(text) => match without_images(text) {
@@ -42,7 +44,7 @@ pub fn all_text(value: &mut Value) -> bool {
             items.iter_mut().fold(false, |changed, item| all_text(item) | changed)
         }
         Value::Object(fields) => fields.iter_mut().fold(false, |changed, (key, field)| {
-            // Editors show these as JSON in a fence, which one line of JSON text cannot close.
+            // Editors show these as JSON in a code fence, and no line of JSON can close a fence.
             let is_fenced = matches!(key.as_str(), "rawInput" | "rawOutput") && !field.is_string();
             (!is_fenced && !VERBATIM.contains(&key.as_str()) && all_text(field)) | changed
         }),
@@ -60,19 +62,27 @@ pub fn error(mut error: RpcError) -> RpcError {
             other => _ = all_text(other),
         }
     }
-    error.data.as_deref_mut().into_iter().for_each(every_string);
+    if let Some(data) = &mut error.data {
+        every_string(data);
+    }
     error
 }
 
-/// Drops the locations, diffs and links that an editor would open outside what the box sees.
-pub fn paths(update: &mut Value, sight: &dyn Fn(&Path) -> Sight) -> bool {
-    // Each look costs system calls on the relay's thread, so past a number all count as outside.
-    let looks = std::cell::Cell::new(0);
-    let sight = |path: &Path| {
-        if looks.replace(looks.get() + 1) < MAX_PATHS { sight(path) } else { Sight::Outside }
+/// Drops the locations, diffs and links that would make an editor open a file that the box cannot
+/// see. Returns whether anything changed.
+pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bool {
+    // Each lookup costs system calls on the relay's thread, so later paths count as outside.
+    let lookups = std::cell::Cell::new(0);
+    let visibility = |path: &Path| {
+        if lookups.replace(lookups.get() + 1) < MAX_PATHS {
+            visibility(path)
+        } else {
+            Visibility::Outside
+        }
     };
-    let is_visible =
-        |path: &Value| path.as_str().is_some_and(|path| sight(Path::new(path)) == Sight::Visible);
+    let is_visible = |path: &Value| {
+        path.as_str().is_some_and(|path| visibility(Path::new(path)) == Visibility::Visible)
+    };
     let mut is_changed = false;
     if let Some(locations) = update.get_mut("locations").and_then(Value::as_array_mut) {
         is_changed |=
@@ -81,7 +91,7 @@ pub fn paths(update: &mut Value, sight: &dyn Fn(&Path) -> Sight) -> bool {
     let Some(items) = update.get_mut("content").and_then(Value::as_array_mut) else {
         return is_changed;
     };
-    // Our terminals are shown in tool calls of our own.
+    // boxgate's terminals belong in its own tool calls only, so an agent may not embed one.
     let is_our_terminal = |item: &mut Value| {
         item["terminalId"].as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX))
     };
@@ -93,7 +103,7 @@ pub fn paths(update: &mut Value, sight: &dyn Fn(&Path) -> Sight) -> bool {
                 "A change to {}, which is no visible file of the project.",
                 code_span(item["path"].as_str().unwrap_or_default())
             );
-            *item = json!({ "type": "content", "content": { "type": "text", "text": text } });
+            *item = to_json(ToolCallContent::text(text));
             is_changed = true;
         }
         let is_wrapped = item["type"] == "content";
@@ -102,19 +112,20 @@ pub fn paths(update: &mut Value, sight: &dyn Fn(&Path) -> Sight) -> bool {
         // Only a plain link to a visible file is left for the editor to make a link of.
         let is_plain = |uri: &str| {
             !uri.contains(['!', '<', '[', '\n'])
-                && path_in(uri).is_some_and(|path| sight(&path) == Sight::Visible)
+                && path_in(uri).is_some_and(|path| visibility(&path) == Visibility::Visible)
         };
         if uri.is_some_and(|uri| !is_plain(uri)) {
-            chunk_as_text(block)
-                .into_iter()
-                .for_each(|text| *block = json!({ "type": "text", "text": text }));
+            if let Some(text) = chunk_as_text(block) {
+                *block = to_json(ContentBlock::text(text));
+            }
             is_changed = true;
         }
     }
     is_changed
 }
 
-/// The text that stands for a block. `None` for an image or sound that brings its own data.
+/// The text to show in place of a content block. `None` for an image or a sound with inline data,
+/// which only loses its URI.
 pub fn chunk_as_text(block: &mut Value) -> Option<String> {
     if (block["type"] == "image" || block["type"] == "audio")
         && block["data"].as_str().is_some_and(|data| !data.is_empty())
@@ -124,13 +135,8 @@ pub fn chunk_as_text(block: &mut Value) -> Option<String> {
     }
     let uri = block["uri"].as_str().or(block["resource"]["uri"].as_str());
     let text = block["text"].as_str().or(block["resource"]["text"].as_str());
-    Some(
-        [uri.map(|uri| format!(" {} ", code_span(uri))), text.map(str::to_owned)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+    let uri = uri.map(|uri| format!(" {} ", code_span(uri)));
+    Some(uri.as_deref().into_iter().chain(text).collect::<Vec<_>>().join("\n"))
 }
 
 /// The file that a `file:` URI, an editor's own scheme, or a bare path names.
@@ -145,7 +151,7 @@ pub fn path_in(uri: &str) -> Option<PathBuf> {
     }
 }
 
-/// `parent` must be an object. Whatever else stood at `key` is replaced by an empty one.
+/// The object at `key`, which is made empty if it is anything else. `parent` must be an object.
 pub fn object_at<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
     if !parent[key].is_object() {
         parent[key] = json!({});

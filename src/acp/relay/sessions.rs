@@ -3,25 +3,28 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::from_editor::Held;
+use super::from_editor::Deferred;
 use super::options::Setting;
 use super::screen::{self, remove};
 use super::turns::Turn;
 use super::updates::Thread;
-use super::{BoxId, BoxSpec, Effect, Purpose, Relay, SessionKey, Surroundings};
+use super::{BoxId, BoxSpec, Effect, Host, Purpose, Relay, SessionKey};
+use crate::acp::messages::{ListSessionsResponse, ListedSession, to_json};
 use crate::base::config::Policy;
 use crate::base::jsonrpc::{Id, Message, RpcError};
 use crate::base::store::SessionRecord;
+use crate::base::text;
 use crate::workspace::Place;
 
 const MAX_NAME_BYTES: usize = 256;
-const PAGE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 
 #[derive(Debug)]
 pub(super) struct Session {
-    /// What the editor calls it. Empty until a new session's agent has named it.
+    /// The editor's id for the session. Empty until the agent has named a new session.
     pub name: String,
     pub agents_name: String,
     pub cwd: String,
@@ -32,8 +35,9 @@ pub(super) struct Session {
     /// The editor's parameters, to open it again in another box.
     pub opened_with: Value,
     pub settings: BTreeMap<String, Setting>,
+    /// Whether the agent has had a prompt in this session, and so may have saved it.
     pub has_history: bool,
-    pub held: Held,
+    pub deferred: Deferred,
     pub turn: Option<Turn>,
     /// What the agent is told along with the next prompt.
     pub notes: Vec<String>,
@@ -44,7 +48,8 @@ pub(super) struct Session {
 pub(super) enum Attachment {
     Opening(BoxId),
     Live(BoxId),
-    /// What the agent replays meanwhile, the editor has already shown.
+    /// The session is moving to this box. The history that the agent replays meanwhile is dropped,
+    /// since the editor shows it already.
     Restoring(BoxId),
     /// Its box has ended. The next request finds another.
     Detached,
@@ -64,6 +69,9 @@ pub(super) enum Ending {
 }
 
 impl Opening {
+    pub fn of(method: &str) -> Option<Self> {
+        [Self::New, Self::Load, Self::Resume].into_iter().find(|it| it.method() == method)
+    }
     pub fn method(self) -> &'static str {
         match self {
             Self::New => "session/new",
@@ -92,15 +100,20 @@ impl Session {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.turn.is_none() && self.held.bytes() == 0
+        self.turn.is_none() && self.deferred.bytes() == 0
+    }
+
+    /// The open turn, unless it is being cancelled.
+    pub fn active_turn(&self) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| !turn.is_cancelled)
     }
 
     pub fn spec(&self) -> BoxSpec {
-        BoxSpec { place: Some(self.place.clone()), writable: self.policy != Policy::Plan }
+        BoxSpec::new(self.place.clone(), self.policy)
     }
 
-    pub fn remember(&self) -> Effect {
-        Effect::Remember(SessionRecord {
+    pub fn record(&self) -> SessionRecord {
+        SessionRecord {
             id: self.name.clone(),
             agents_id: self.agents_name.clone(),
             workspace: self.place.root.clone(),
@@ -108,11 +121,11 @@ impl Session {
             policy: self.policy,
             title: self.title.clone(),
             updated: jiff::Timestamp::UNIX_EPOCH,
-        })
+        }
     }
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn open(&mut self, id: &Id, opening: Opening, params: Value) {
         let mut session = match self.session_from(opening, params) {
             Ok(session) => session,
@@ -120,31 +133,25 @@ impl<S: Surroundings> Relay<S> {
         };
         let to = self.box_for(session.spec());
         session.attachment = Attachment::Opening(to);
-        // Loading an open session again keeps its place in the gate's memory.
+        // A session that is loaded while open keeps its key, and with that its grants at the gate.
+        let earlier = self.sessions.named(&session.name);
+        session.settings = earlier.map(|(_, earlier)| earlier.settings.clone()).unwrap_or_default();
         let key =
-            self.names.get(&session.name).copied().unwrap_or_else(|| SessionKey(self.number()));
-        if !session.name.is_empty() {
-            self.names.insert(session.name.clone(), key);
-        }
+            earlier.map(|(key, _)| key).unwrap_or_else(|| SessionKey(self.pending.next_number()));
         if let Some(earlier) = self.sessions.insert(key, session) {
             self.unbind(key, earlier.in_box());
-            self.sessions.entry(key).and_modify(|session| session.settings = earlier.settings);
         }
         self.has_had_session = true;
         self.send_opening(key, opening, Some(id.clone()), Purpose::Open(key));
     }
 
     fn session_from(&self, opening: Opening, mut params: Value) -> Result<Session, RpcError> {
-        let cwd = params["cwd"]
-            .as_str()
-            .ok_or_else(|| RpcError::invalid_params("cwd is missing"))?
-            .to_owned();
+        let invalid = RpcError::invalid_params;
+        let cwd = params["cwd"].as_str().ok_or_else(|| invalid("cwd is missing"))?.to_owned();
         let extra: Option<Vec<PathBuf>> =
-            serde_json::from_value(params["additionalDirectories"].clone()).map_err(|_| {
-                RpcError::invalid_params("additionalDirectories is a list of paths")
-            })?;
-        let (place, policy) =
-            self.surroundings.locate(Path::new(&cwd), &extra.unwrap_or_default())?;
+            Deserialize::deserialize(&params["additionalDirectories"])
+                .map_err(|_| invalid("additionalDirectories is a list of paths"))?;
+        let (place, policy) = self.host.locate(Path::new(&cwd), &extra.unwrap_or_default())?;
 
         let name = match opening {
             Opening::New => remove(&mut params, "/_meta/boxgate", "sessionId"),
@@ -152,42 +159,29 @@ impl<S: Surroundings> Relay<S> {
                 Some(remove(&mut params, "", "sessionId").unwrap_or_default())
             }
         };
-        let name = name
-            .map(|name| {
-                checked_name(&name).ok_or_else(|| {
-                    RpcError::invalid_params("sessionId is a string of 1 to 256 bytes")
-                })
-            })
-            .transpose()?;
-        let open = name.as_ref().and_then(|name| self.sessions.get(self.names.get(name)?));
+        let bad_name = || invalid("sessionId is a string of 1 to 256 bytes");
+        let name = name.map(|name| checked_name(&name).ok_or_else(bad_name)).transpose()?;
+        let open = name.as_ref().and_then(|name| Some(self.sessions.named(name)?.1));
         if open.is_some_and(|open| {
             opening == Opening::New
                 || !open.is_idle()
                 || matches!(open.attachment, Attachment::Opening(_) | Attachment::Restoring(_))
         }) {
-            return Err(RpcError::invalid_params("a session with this id is open and in use"));
+            return Err(invalid("a session with this id is open and in use"));
         }
-        let known = match open.map(Session::remember) {
-            Some(Effect::Remember(record)) => Some(record),
-            _ => name
-                .as_ref()
-                .filter(|_| opening != Opening::New)
-                .and_then(|name| self.surroundings.recall(name)),
-        };
+        let stored =
+            || self.host.stored_session(name.as_ref().filter(|_| opening != Opening::New)?);
+        let known = open.map(Session::record).or_else(stored);
         if let Some(known) = known.as_ref().filter(|known| known.workspace != place.root) {
-            return Err(RpcError::invalid_params(format!(
-                "this session belongs to {}",
-                crate::base::text::path(&known.workspace)
-            )));
+            let workspace = text::path(&known.workspace);
+            return Err(RpcError::invalid_params(format!("this session belongs to {workspace}")));
         }
         let name = name.unwrap_or_default();
         Ok(Session {
-            agents_name: known
-                .as_ref()
-                .map_or_else(|| name.clone(), |known| known.agents_id.clone()),
+            agents_name: known.as_ref().map_or(&name, |known| &known.agents_id).clone(),
             name,
             cwd,
-            // A thread that was left in `auto` does not bring that back against stricter settings.
+            // A stored session gets its last policy back only if the settings are not stricter.
             policy: open
                 .map(|open| open.policy)
                 .or(known.as_ref().map(|known| known.policy.min(policy)))
@@ -198,7 +192,7 @@ impl<S: Surroundings> Relay<S> {
             opened_with: params,
             settings: BTreeMap::new(),
             has_history: opening != Opening::New,
-            held: Held::default(),
+            deferred: Deferred::default(),
             turn: None,
             notes: Vec::new(),
             thread: Thread::default(),
@@ -212,17 +206,15 @@ impl<S: Surroundings> Relay<S> {
         editors_id: Option<Id>,
         purpose: Purpose,
     ) {
-        let Some((to, session)) =
-            self.sessions.get_mut(&key).and_then(|session| Some((session.in_box()?, session)))
-        else {
-            return;
-        };
+        let Some((to, session)) = self.sessions.attached(key) else { return };
         let mut params = session.opened_with.clone();
         let editors = params["mcpServers"].as_array().cloned().unwrap_or_default();
-        let (servers, notices) = self.surroundings.mcp_servers((to, &session.place.root), editors);
+        let (servers, notices) = self.host.mcp_servers((to, &session.place.root), editors);
         params["mcpServers"] = json!(servers);
         if editors_id.is_some() {
-            notices.into_iter().for_each(|notice| session.thread.hold_notice(notice));
+            for notice in notices {
+                session.thread.queue_notice(notice);
+            }
         }
         if opening != Opening::New {
             params["sessionId"] = json!(session.agents_name);
@@ -237,7 +229,7 @@ impl<S: Surroundings> Relay<S> {
         editors_id: &Id,
         outcome: Result<Value, RpcError>,
     ) {
-        let result = outcome.and_then(|result| self.adopt(key, result));
+        let result = outcome.and_then(|result| self.accept_opened(key, result));
         let error = result.as_ref().err().cloned();
         self.answer(editors_id, result);
         match error {
@@ -246,12 +238,16 @@ impl<S: Surroundings> Relay<S> {
         }
     }
 
-    /// Takes the agent's name for a new session, and gives the result as the editor gets it.
-    pub(super) fn adopt(&mut self, key: SessionKey, mut result: Value) -> Result<Value, RpcError> {
+    /// Records the agent's id for a new session, and returns the result as the editor gets it.
+    pub(super) fn accept_opened(
+        &mut self,
+        key: SessionKey,
+        mut result: Value,
+    ) -> Result<Value, RpcError> {
         if !result.is_object() {
             result = json!({});
         }
-        let Some(session) = self.sessions.get(&key) else { return Err(RpcError::cancelled()) };
+        let Some(session) = self.sessions.get(key) else { return Err(RpcError::cancelled()) };
         let is_new = !self.is_bound(key);
         let (mut name, mut agents_name) = (session.name.clone(), session.agents_name.clone());
         if is_new {
@@ -266,47 +262,42 @@ impl<S: Surroundings> Relay<S> {
         if is_new || result.get("sessionId").is_some() {
             result["sessionId"] = json!(name);
         }
-        self.names.insert(name.clone(), key);
-        if let Some(session) = self.sessions.get_mut(&key) {
-            (session.name, session.agents_name) = (name, agents_name);
+        if let Some(session) = self.sessions.set_name(key, name) {
+            session.agents_name = agents_name;
             session.add_policy_option(&mut result);
         }
         self.bind(key);
         Ok(result)
     }
 
-    /// Two boxes can pick the same name, by chance or to take over a thread.
+    /// Two agents can pick the same id, by chance or to take over a thread. The second gets a
+    /// suffix.
     fn free_name(&self, wanted: &str, workspace: &Path) -> String {
         let is_free = |name: &String| {
-            !self.names.contains_key(name)
-                && self.surroundings.recall(name).is_none_or(|known| known.workspace == workspace)
+            self.sessions.named(name).is_none()
+                && self.host.stored_session(name).is_none_or(|known| known.workspace == workspace)
         };
-        std::iter::once(wanted.to_owned())
-            .chain((2..).map(|n| format!("{wanted}~{n}")))
-            .find(is_free)
-            .unwrap_or_default()
+        let suffixed = (2..).map(|number| format!("{wanted}~{number}"));
+        std::iter::once(wanted.to_owned()).chain(suffixed).find(is_free).unwrap_or_default()
     }
 
     pub(super) fn go_live(&mut self, key: SessionKey) {
-        let Some((id, session)) =
-            self.sessions.get_mut(&key).and_then(|session| Some((session.in_box()?, session)))
-        else {
-            return;
-        };
+        let Some((id, session)) = self.sessions.attached(key) else { return };
         let was_opening = matches!(session.attachment, Attachment::Opening(_));
         session.attachment = Attachment::Live(id);
-        self.effects.push_back(session.remember());
+        self.effects.push_back(Effect::SaveSession(session.record()));
         if was_opening {
             self.announce_commands(key);
         }
         self.release_early_updates(id);
-        self.tell_held_notices(key);
+        self.show_queued_notices(key);
         self.stop_unused_soon();
-        self.send_held(key);
+        self.send_deferred(key);
     }
 
+    /// Lets the agent in the session's box name this session in its messages.
     pub(super) fn bind(&mut self, key: SessionKey) {
-        if let Some(session) = self.sessions.get(&key)
+        if let Some(session) = self.sessions.get(key)
             && let Some(agent) = session.in_box().and_then(|id| self.boxes.get_mut(&id))
         {
             agent.sessions.insert(session.agents_name.clone(), key);
@@ -314,7 +305,7 @@ impl<S: Surroundings> Relay<S> {
     }
 
     fn is_bound(&self, key: SessionKey) -> bool {
-        let agent = self.sessions.get(&key).and_then(|session| self.boxes.get(&session.in_box()?));
+        let agent = self.sessions.get(key).and_then(|session| self.boxes.get(&session.in_box()?));
         agent.is_some_and(|agent| agent.sessions.values().any(|bound| *bound == key))
     }
 
@@ -325,8 +316,8 @@ impl<S: Surroundings> Relay<S> {
     }
 
     pub(super) fn end_session(&mut self, key: SessionKey, ending: Ending) {
-        if let Some(session) = self.sessions.get(&key).filter(|_| ending == Ending::Delete) {
-            self.effects.push_back(Effect::Forget(session.name.clone()));
+        if let Some(session) = self.sessions.get(key).filter(|_| ending == Ending::Delete) {
+            self.effects.push_back(Effect::DeleteSession(session.name.clone()));
         }
         self.discard_session(key, &RpcError::not_found("the session was closed"));
     }
@@ -334,10 +325,9 @@ impl<S: Surroundings> Relay<S> {
     pub(super) fn discard_session(&mut self, key: SessionKey, error: &RpcError) {
         self.end_turn(key, Err(error.clone()));
         self.cancel_calls(key);
-        let Some(session) = self.sessions.remove(&key) else { return };
-        self.names.remove(&session.name);
+        let Some(session) = self.sessions.remove(key) else { return };
         self.unbind(key, session.in_box());
-        self.refuse_held(session.held, error);
+        self.refuse_deferred(session.deferred, error);
         self.effects.push_back(Effect::SessionEnded(key));
         self.stop_unused_soon();
     }
@@ -348,19 +338,17 @@ impl<S: Surroundings> Relay<S> {
             ["session/prompt", "session/set_mode", "session/set_config_option", "session/close"]
                 .contains(&message.method());
         let known = self
-            .surroundings
-            .recall(name)
+            .host
+            .stored_session(name)
             .filter(|_| !needs_open && message.request_id().is_some());
         let is_deletion = message.method() == "session/delete";
-        let purpose = if is_deletion { Purpose::Forget(name.to_owned()) } else { Purpose::Other };
-        let located = known
-            .as_ref()
-            .and_then(|known| self.surroundings.locate(Path::new(&known.cwd), &[]).ok());
+        let purpose =
+            if is_deletion { Purpose::DeleteClosed(name.to_owned()) } else { Purpose::Other };
+        let located =
+            known.as_ref().and_then(|known| self.host.locate(Path::new(&known.cwd), &[]).ok());
         let to = match located {
-            Some((place, policy)) => {
-                self.box_for(BoxSpec { place: Some(place), writable: policy != Policy::Plan })
-            }
-            None if is_deletion => self.lobby_box(),
+            Some((place, policy)) => self.box_for(BoxSpec::new(place, policy)),
+            None if is_deletion => self.any_box(),
             None => {
                 return self
                     .refuse(message, RpcError::not_found("there is no open session with this id"));
@@ -374,13 +362,16 @@ impl<S: Surroundings> Relay<S> {
             return self
                 .answer(id, Err(RpcError::invalid_params("this cursor is not from boxgate")));
         };
-        let listed = self.surroundings.list(params["cwd"].as_str(), skip, PAGE + 1).map(|records| {
-            let info = |record: &SessionRecord| json!({ "sessionId": record.id, "cwd": record.cwd, "title": record.title, "updatedAt": record.updated });
-            let mut result = json!({ "sessions": records.iter().take(PAGE as usize).map(info).collect::<Vec<_>>() });
-            if records.len() > PAGE as usize {
-                result["nextCursor"] = json!(skip.saturating_add(PAGE).to_string());
-            }
-            result
+        let listed = self.host.list(params["cwd"].as_str(), skip, PAGE_SIZE + 1).map(|records| {
+            let sessions = records.iter().take(PAGE_SIZE as usize).map(|record| ListedSession {
+                session_id: &record.id,
+                cwd: &record.cwd,
+                title: record.title.as_deref(),
+                updated_at: record.updated,
+            });
+            let has_more = records.len() > PAGE_SIZE as usize;
+            let next_cursor = has_more.then(|| skip.saturating_add(PAGE_SIZE).to_string());
+            to_json(ListSessionsResponse { sessions: sessions.collect(), next_cursor })
         });
         self.answer(id, listed.map_err(RpcError::from));
     }

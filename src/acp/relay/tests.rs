@@ -14,8 +14,9 @@ fn a_cancel_that_overtakes_the_preparation_keeps_the_prompt_from_the_agent() {
     let ids = [harness.prompt("s"), harness.prompt("s")];
     harness.cancel("s");
     harness.settle();
-    ids.iter()
-        .for_each(|id| assert_eq!(harness.answers_to(*id)[0]["result"]["stopReason"], "cancelled"));
+    for id in ids {
+        assert_eq!(harness.answers_to(id)[0]["result"]["stopReason"], "cancelled");
+    }
     assert_eq!(harness.prompts_sent(), 0);
 }
 
@@ -35,10 +36,10 @@ fn an_agent_that_ignores_a_cancel_loses_its_turn_and_its_late_answer() {
 }
 
 #[test]
-fn each_agent_of_a_project_hears_of_held_changes_that_a_box_took_along() {
+fn each_agent_of_a_project_is_told_of_held_changes_that_a_box_took_along() {
     let mut harness = Harness::new();
-    // On this bench, a box with an even number holds changes.
-    harness.relay.number();
+    // In the harness, a box with an even number holds changes.
+    harness.relay.pending.next_number();
     for name in ["one", "two"] {
         harness.open(name, "/b");
         harness.settle();
@@ -52,7 +53,7 @@ fn each_agent_of_a_project_hears_of_held_changes_that_a_box_took_along() {
     };
     assert_eq!(told(&mut harness), [false; 3]);
     let id = harness.agents_got.last().unwrap().0;
-    assert!(harness.relay.surroundings.holds_changes(id), "{id:?}");
+    assert!(harness.relay.host.holds_changes(id), "{id:?}");
     harness.kill(id);
     assert_eq!(told(&mut harness), [false, true, true]);
     assert_eq!(told(&mut harness), [false; 3]);
@@ -97,7 +98,7 @@ fn a_switch_to_plan_in_a_turn_is_answered_only_from_a_read_only_box() {
     harness.cancel_request(switch);
     assert!(
         harness.answers_to(switch).is_empty()
-            && harness.relay.sessions.values().all(|session| session.policy == Policy::Plan)
+            && harness.relay.sessions.iter().all(|(_, session)| session.policy == Policy::Plan)
     );
     harness.settle();
     assert_eq!(harness.answers_to(switch)[0]["result"]["configOptions"][0]["currentValue"], "plan");

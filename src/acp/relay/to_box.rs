@@ -4,13 +4,15 @@
 //! A line that names a resource waits until the box's rules are current, and later lines wait
 //! behind it. Any other line is only scanned, and passes as it is.
 
+use std::mem::take;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::{BoxId, Effect, Relay, SessionKey, Sight, Surroundings, screen};
+use super::{BoxId, Effect, Host, Relay, SessionKey, Visibility, screen};
+use crate::acp::messages::{ContentBlock, to_json};
 use crate::base::jsonrpc::Outgoing;
 use crate::base::quote::code_span;
 use crate::base::text;
@@ -18,31 +20,74 @@ use crate::base::text;
 /// These fields say which file an object is about, and hold nothing of its contents.
 const LABELS: [&str; 5] = ["uri", "sessionId", "type", "mimeType", "languageId"];
 
-/// Lines that wait for the rules. They count toward the box's backlog, which has a limit.
-#[derive(Debug, Default)]
-pub(super) struct Unscreened {
-    /// These were sent before the running `Effect::CatchUp` began, so it covers them.
-    covered: Outgoing,
+/// The lines on their way to one box. The fields are private, so that no line can skip the screen.
+#[derive(Default)]
+pub(super) struct BoxInput {
+    /// Screened, and ready for the server to write.
+    ready: Outgoing,
+    /// Lines that wait for the running `Effect::CatchUp`, which began after they were sent.
+    unscreened: Outgoing,
+    /// Lines that were sent since that began. A resource among them needs another.
     later: Outgoing,
+    /// Lines that wait for the agent to finish its handshake.
+    after_handshake: Outgoing,
+    is_handshake_done: bool,
 }
 
-impl Unscreened {
-    pub fn bytes(&self) -> usize {
-        self.covered.len() + self.later.len()
+impl BoxInput {
+    fn queued(&self) -> usize {
+        self.ready.len() + self.unscreened.len() + self.later.len()
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.queued() + self.after_handshake.len()
     }
 }
 
-impl<S: Surroundings> Relay<S> {
-    /// Queues lines for a box, also before its handshake is done.
-    pub(super) fn write_now(&mut self, id: BoxId, write: impl FnOnce(&mut Outgoing)) {
-        let Some(agent) = self.boxes.get_mut(&id) else { return };
-        if !agent.unscreened.covered.is_empty() {
-            return write(&mut agent.unscreened.later);
+impl<H: Host> Relay<H> {
+    pub fn outgoing(&mut self, id: BoxId) -> Option<&mut Outgoing> {
+        self.input(id).map(|input| &mut input.ready)
+    }
+
+    /// The bytes that are on their way to this box, answers to its own requests among them.
+    pub fn queued_for(&self, id: BoxId) -> usize {
+        self.boxes.get(&id).map_or(0, |agent| agent.input.queued())
+    }
+
+    pub fn awaits_handshake(&self, id: BoxId) -> bool {
+        self.boxes.get(&id).is_some_and(|agent| !agent.input.is_handshake_done)
+    }
+
+    fn input(&mut self, id: BoxId) -> Option<&mut BoxInput> {
+        self.boxes.get_mut(&id).map(|agent| &mut agent.input)
+    }
+
+    /// Queues lines for a box, behind its handshake.
+    pub(super) fn write_to(&mut self, id: BoxId, write: impl FnOnce(&mut Outgoing)) {
+        match self.input(id) {
+            Some(input) if !input.is_handshake_done => write(&mut input.after_handshake),
+            _ => self.write_now(id, write),
         }
-        let start = agent.outgoing.len();
-        write(&mut agent.outgoing);
-        if may_name_resource(&agent.outgoing.bytes()[start..]) {
-            agent.unscreened.covered = agent.outgoing.split_off(start);
+    }
+
+    pub(super) fn release_after_handshake(&mut self, id: BoxId) {
+        if let Some(input) = self.input(id).filter(|input| !input.is_handshake_done) {
+            input.is_handshake_done = true;
+            let waiting = take(&mut input.after_handshake);
+            self.write_now(id, |outgoing| outgoing.append(waiting));
+        }
+    }
+
+    /// Queues lines for a box, even before its handshake is done.
+    pub(super) fn write_now(&mut self, id: BoxId, write: impl FnOnce(&mut Outgoing)) {
+        let Some(input) = self.input(id) else { return };
+        if !input.unscreened.is_empty() {
+            return write(&mut input.later);
+        }
+        let start = input.ready.len();
+        write(&mut input.ready);
+        if may_name_resource(&input.ready.bytes()[start..]) {
+            input.unscreened = input.ready.split_off(start);
             self.request_current_rules(id);
         } else if start == 0 {
             self.effects.push_back(Effect::Flush(id));
@@ -52,19 +97,21 @@ impl<S: Surroundings> Relay<S> {
     /// A box that has not started has no rules yet, so this is called again when it starts.
     pub(super) fn request_current_rules(&mut self, id: BoxId) {
         let agent = self.boxes.get(&id);
-        if agent.is_some_and(|agent| agent.has_started && !agent.unscreened.covered.is_empty()) {
+        if agent.is_some_and(|agent| agent.has_started && !agent.input.unscreened.is_empty()) {
             self.effects.push_back(Effect::CatchUp(id));
         }
     }
 
     pub fn handle_caught_up(&mut self, id: BoxId) {
-        let Some(agent) = self.boxes.get_mut(&id) else { return };
-        let Unscreened { covered, later } = std::mem::take(&mut agent.unscreened);
+        let Some(input) = self.input(id) else { return };
+        let (unscreened, later) = (take(&mut input.unscreened), take(&mut input.later));
         let mut screened = Outgoing::default();
-        for line in covered.bytes().split_inclusive(|byte| *byte == b'\n') {
+        for line in unscreened.bytes().split_inclusive(|byte| *byte == b'\n') {
             self.screen_line(id, line, &mut screened);
         }
-        self.boxes.entry(id).and_modify(|agent| agent.outgoing.append(screened));
+        if let Some(input) = self.input(id) {
+            input.ready.append(screened);
+        }
         self.effects.push_back(Effect::Flush(id));
         self.write_now(id, |outgoing| outgoing.append(later));
     }
@@ -75,7 +122,7 @@ impl<S: Surroundings> Relay<S> {
                 "a message for the agent could not be screened, and was dropped"
             );
         };
-        let is_hidden = |path: &Path| self.surroundings.sight(to, path) == Sight::Hidden;
+        let is_hidden = |path: &Path| self.host.visibility(to, path) == Visibility::Hidden;
         let mut withheld = Vec::new();
         message.values_mut().for_each(|part| withhold(part, &is_hidden, &mut withheld));
         if withheld.is_empty() {
@@ -92,7 +139,7 @@ impl<S: Surroundings> Relay<S> {
         }
     }
 
-    /// A reply, and some extensions, name no session.
+    /// The session that gets the notice. Responses and some extensions name none, so this guesses.
     fn session_to_tell(&self, id: BoxId, message: &Value) -> Option<SessionKey> {
         let sessions = &self.boxes.get(&id)?.sessions;
         let named = message["params"]["sessionId"].as_str().and_then(|name| sessions.get(name));
@@ -119,7 +166,7 @@ fn withhold(value: &mut Value, is_hidden: &dyn Fn(&Path) -> bool, withheld: &mut
     match (paths.find(|path| is_hidden(path)).map(|path| text::path(&path)), value) {
         (Some(path), block) if is_block => {
             let note = format!("[boxgate withheld {path}: it is hidden from the box]");
-            *block = json!({ "type": "text", "text": note });
+            *block = to_json(ContentBlock::text(note));
             withheld.push(path);
         }
         // Only a content block can stand in for a content block. Anything else keeps its shape.
@@ -137,7 +184,7 @@ fn withhold(value: &mut Value, is_hidden: &dyn Fn(&Path) -> bool, withheld: &mut
 /// Empties every string but the labels. Returns whether any had text.
 fn empty_strings(value: &mut Value) -> bool {
     match value {
-        Value::String(text) => !std::mem::take(text).is_empty(),
+        Value::String(text) => !take(text).is_empty(),
         Value::Array(items) => items.iter_mut().fold(false, |had, item| empty_strings(item) | had),
         Value::Object(fields) => fields.iter_mut().fold(false, |had, (key, field)| {
             let is_label = field.is_string() && LABELS.contains(&key.as_str());

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{BoxId, Effect, Purpose, Relay, SessionKey, Surroundings, Timer, TurnId, box_failure};
+use super::{BoxId, Effect, Host, Purpose, Relay, SessionKey, Timer, TurnId, box_failure};
+use crate::acp::messages::{
+    AvailableCommand, CommandInput, ContentBlock, PromptResponse, SessionRef, to_json,
+};
 use crate::base::config::Policy;
 use crate::base::error::Error;
 use crate::base::jsonrpc::{Id, Message, NOTE_START, RpcError};
@@ -12,7 +15,7 @@ use crate::gate::Reply;
 use crate::workspace::Place;
 
 /// How long an agent may ignore a cancellation before the editor gets its thread back.
-const CANCELLATION_PATIENCE: Duration = Duration::from_secs(10);
+const CANCELLATION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NOTES: usize = 8;
 
 #[derive(Debug)]
@@ -39,19 +42,29 @@ pub enum Preparation {
     Proceed,
     /// The box no longer fits the settings.
     ReplaceBox,
-    /// It was an own command, and is done.
+    /// The prompt was an `OwnCommand`, which the server has answered.
     Answered,
     Failed(Error),
 }
 
 impl OwnCommand {
-    pub(super) fn descriptions() -> [Value; 3] {
-        [
-            json!({ "name": "box", "description": "What the box sees, and what the gate has decided" }),
-            json!({ "name": "box-grants", "description": "List or revoke remembered answers", "input": { "hint": "revoke ID" } }),
-            json!({ "name": "box-undo", "description": "Take back this thread's last turn", "input": { "hint": "list, redo, or a turn's number" } }),
-        ]
-    }
+    pub(super) const AVAILABLE: &[AvailableCommand] = &[
+        AvailableCommand {
+            name: "box",
+            description: "What the box sees, and what the gate has decided",
+            input: None,
+        },
+        AvailableCommand {
+            name: "box-grants",
+            description: "List or revoke remembered answers",
+            input: Some(CommandInput { hint: "revoke ID" }),
+        },
+        AvailableCommand {
+            name: "box-undo",
+            description: "Take back this thread's last turn",
+            input: Some(CommandInput { hint: "list, redo, or a turn's number" }),
+        },
+    ];
 
     fn of(message: &Message) -> Option<Self> {
         // Most prompts need no second parse.
@@ -66,10 +79,10 @@ impl OwnCommand {
     }
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn begin_turn(&mut self, key: SessionKey, editors_id: &Id, message: &Message) {
-        let id = TurnId(self.number());
-        let Some(session) = self.sessions.get_mut(&key) else { return };
+        let id = TurnId(self.pending.next_number());
+        let Some(session) = self.sessions.get_mut(key) else { return };
         session.turn = Some(Turn {
             id,
             editors_id: editors_id.clone(),
@@ -78,7 +91,7 @@ impl<S: Surroundings> Relay<S> {
             is_cancelled: false,
         });
         session.thread.break_text();
-        self.tell_held_notices(key);
+        self.show_queued_notices(key);
         self.effects.push_back(Effect::PrepareTurn {
             turn: id,
             session: key,
@@ -88,35 +101,30 @@ impl<S: Surroundings> Relay<S> {
     }
 
     pub fn handle_turn_prepared(&mut self, key: SessionKey, id: TurnId, preparation: Preparation) {
-        let Some(session) = self.sessions.get_mut(&key) else { return };
-        let to = session.in_box();
-        let Some((to, line)) = session
-            .turn
-            .as_mut()
-            .filter(|turn| turn.id == id)
-            .and_then(|turn| to.zip(turn.unsent.take()))
-        else {
-            return;
-        };
+        let Some((to, session)) = self.sessions.attached(key) else { return };
+        let turn = session.turn.as_mut().filter(|turn| turn.id == id);
+        let Some(line) = turn.and_then(|turn| turn.unsent.take()) else { return };
         let is_outdated = self.boxes.get(&to).is_some_and(|agent| agent.is_outdated);
         match preparation {
             Preparation::Proceed if !is_outdated => return self.send_prompt(key, to, &line),
             Preparation::Proceed | Preparation::ReplaceBox => {
                 session.turn = None;
-                session.held.put_back(line);
+                session.deferred.put_back(line);
                 self.effects.push_back(Effect::TurnEnded { turn: id, session: key, in_box: to });
-                self.boxes.entry(to).and_modify(|agent| agent.is_outdated = true);
+                if let Some(agent) = self.boxes.get_mut(&to) {
+                    agent.is_outdated = true;
+                }
                 self.leave_box(key);
             }
-            Preparation::Answered => self.end_turn(key, Ok(json!({ "stopReason": "end_turn" }))),
+            Preparation::Answered => self.end_turn(key, Ok(to_json(PromptResponse::EndTurn))),
             Preparation::Failed(error) => self.end_turn(key, Err(box_failure(&error))),
         }
-        self.send_held(key);
+        self.send_deferred(key);
     }
 
     fn send_prompt(&mut self, key: SessionKey, to: BoxId, line: &str) {
         let (Ok(message), Some(session)) =
-            (Message::parse(line.as_bytes()), self.sessions.get_mut(&key))
+            (Message::parse(line.as_bytes()), self.sessions.get_mut(key))
         else {
             return;
         };
@@ -124,25 +132,22 @@ impl<S: Surroundings> Relay<S> {
         if !std::mem::replace(&mut session.has_history, true) && session.title.is_none() {
             session.title = message.params()["prompt"][0]["text"].as_str().map(title_from);
         }
-        self.effects.push_back(session.remember());
+        self.effects.push_back(Effect::SaveSession(session.record()));
         let mut briefings = session.notes.clone();
-        // An agent that gives every session the same name then at least streams to the right one.
+        // If an agent gives every session the same id, its updates go to the one prompted last.
         self.bind(key);
 
-        briefings.extend(self.surroundings.briefings(to));
+        briefings.extend(self.host.briefings(to));
         let mut params = if briefings.is_empty() { Value::Null } else { message.params() };
         if !add_briefings(&mut params, briefings) {
             return self.forward(to, &message, Some(&agents_name), Purpose::Prompt(key));
         }
-        self.sessions.entry(key).and_modify(|session| session.notes.clear());
+        if let Some(session) = self.sessions.get_mut(key) {
+            session.notes.clear();
+        }
         params["sessionId"] = json!(agents_name);
-        self.request(
-            to,
-            message.request_id().cloned(),
-            Purpose::Prompt(key),
-            "session/prompt",
-            &params,
-        );
+        let editors_id = message.request_id().cloned();
+        self.request(to, editors_id, Purpose::Prompt(key), "session/prompt", &params);
     }
 
     pub(super) fn finish_prompt(
@@ -151,50 +156,50 @@ impl<S: Surroundings> Relay<S> {
         editors_id: &Id,
         response: Result<&Message, RpcError>,
     ) {
-        let Some(session) = self.sessions.get(&key) else { return };
+        let Some(session) = self.sessions.get(key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
-        // Another turn may be in the middle of a checkout, so the last one to end brings the review.
-        let needs_review =
-            |id| self.surroundings.needs_review(id) && !self.is_another_at_work(id, key);
+        // Another turn may be in the middle of a checkout, so only the last turn to end is
+        // reviewed.
+        let needs_review = |id| self.host.needs_review(id) && !self.has_other_working_turn(id, key);
         if let (Ok(message), true) = (&response, session.in_box().is_some_and(needs_review))
-            && let Some(turn) = self.sessions.get_mut(&key).and_then(|it| it.turn.as_mut())
+            && let Some(turn) = self.sessions.get_mut(key).and_then(|it| it.turn.as_mut())
         {
             turn.answer = Some(message.text.to_owned());
             self.effects.push_back(Effect::ReviewTurn { turn: turn.id, session: key });
-            return self.cancel_questions(key);
+            return self.cancel_asking_calls(key);
         }
         self.answer_prompt(key, editors_id, response);
     }
 
-    fn is_another_at_work(&self, id: BoxId, key: SessionKey) -> bool {
-        let is_at_work =
+    fn has_other_working_turn(&self, id: BoxId, key: SessionKey) -> bool {
+        let is_working =
             |turn: &Turn| !turn.is_cancelled && turn.unsent.is_none() && turn.answer.is_none();
-        let mut others = self.sessions.iter().filter(|(other, _)| **other != key);
-        others.any(|(_, it)| it.in_box() == Some(id) && it.turn.as_ref().is_some_and(is_at_work))
+        let mut others = self.sessions.in_box(id).filter(|(other, _)| *other != key);
+        others.any(|(_, session)| session.turn.as_ref().is_some_and(is_working))
     }
 
     /// Tells every agent that has worked in this session's project, along with its next prompt.
     pub fn tell_agents(&mut self, key: SessionKey, note: &str) {
-        let Some(root) = self.sessions.get(&key).map(|it| it.place.root.clone()) else { return };
+        let Some(root) = self.sessions.get(key).map(|it| it.place.root.clone()) else { return };
         let others = self.sessions.iter().filter(|(_, it)| it.place.root == root);
-        for key in others.map(|(key, _)| *key).collect::<Vec<_>>() {
+        for key in others.map(|(key, _)| key).collect::<Vec<_>>() {
             self.tell_agent(key, note);
         }
     }
 
-    /// The same for one session. An agent that has had no prompt needs no note.
+    /// Tells one session's agent along with its next prompt, unless it has had no prompt yet.
     pub fn tell_agent(&mut self, key: SessionKey, note: &str) {
         let note = format!("{NOTE_START}{note}]");
-        let session = self.sessions.get_mut(&key);
+        let session = self.sessions.get_mut(key);
         if let Some(session) = session.filter(|it| it.has_history && !it.notes.contains(&note)) {
-            // A thread that nobody uses must not collect them without end.
+            // A thread that nobody uses must not collect notes without end.
             session.notes.truncate(MAX_NOTES - 1);
             session.notes.push(note);
         }
     }
 
     pub fn handle_turn_reviewed(&mut self, key: SessionKey, id: TurnId) {
-        let Some(session) = self.sessions.get_mut(&key) else { return };
+        let Some(session) = self.sessions.get_mut(key) else { return };
         let Some(turn) = session.turn.as_mut().filter(|turn| turn.id == id) else { return };
         let (editors_id, line) = (turn.editors_id.clone(), turn.answer.take().unwrap_or_default());
         if let Ok(message) = Message::parse(line.as_bytes()) {
@@ -203,7 +208,7 @@ impl<S: Surroundings> Relay<S> {
     }
 
     pub fn is_cancelled(&self, key: SessionKey) -> bool {
-        self.sessions.get(&key).and_then(|it| it.turn.as_ref()).is_some_and(|it| it.is_cancelled)
+        self.sessions.get(key).and_then(|it| it.turn.as_ref()).is_some_and(|it| it.is_cancelled)
     }
 
     fn answer_prompt(
@@ -228,44 +233,39 @@ impl<S: Surroundings> Relay<S> {
             }
             Err(error) => self.end_turn(key, Err(error)),
         }
-        self.send_held(key);
+        self.send_deferred(key);
     }
 
     /// Ends the open turn, and those that wait behind it.
     pub(super) fn cancel(&mut self, key: SessionKey, notification: Option<&Message>) {
-        let waiting = self
-            .sessions
-            .get_mut(&key)
-            .map(|session| session.held.extract(|message| message.method() == "session/prompt"));
+        let waiting = self.sessions.get_mut(key).map(|session| {
+            session.deferred.extract(|message| message.method() == "session/prompt")
+        });
         self.cancel_turn(key, notification);
-        waiting
-            .iter()
-            .flatten()
-            .for_each(|id| self.answer(id, Ok(json!({ "stopReason": "cancelled" }))));
+        for id in waiting.unwrap_or_default() {
+            self.answer(&id, Ok(to_json(PromptResponse::Cancelled)));
+        }
     }
 
     pub(super) fn cancel_turn(&mut self, key: SessionKey, notification: Option<&Message>) {
-        let Some((to, session)) =
-            self.sessions.get_mut(&key).and_then(|session| Some((session.in_box()?, session)))
-        else {
-            return;
-        };
+        let Some((to, session)) = self.sessions.attached(key) else { return };
         let name = session.agents_name.clone();
         match &mut session.turn {
             Some(Turn { unsent: Some(_), .. }) => {
-                self.end_turn(key, Ok(json!({ "stopReason": "cancelled" })));
-                return self.send_held(key);
+                self.end_turn(key, Ok(to_json(PromptResponse::Cancelled)));
+                return self.send_deferred(key);
             }
             Some(Turn { is_cancelled: true, .. }) => return,
             Some(Turn { answer: Some(_), is_cancelled, .. }) => {
                 *is_cancelled = true;
-                return self.end_asks(|ask| ask.session == key, &Reply::Cancelled);
+                return self
+                    .end_editor_requests(|request| request.session == key, &Reply::Cancelled);
             }
             Some(turn) => {
                 turn.is_cancelled = true;
                 self.effects.push_back(Effect::Wake(
                     Timer::Cancellation(key, turn.id),
-                    CANCELLATION_PATIENCE,
+                    CANCELLATION_TIMEOUT,
                 ));
             }
             None if session.attachment != super::sessions::Attachment::Live(to) => return,
@@ -273,7 +273,7 @@ impl<S: Surroundings> Relay<S> {
         }
         self.write_to(to, |outgoing| match notification {
             Some(message) => outgoing.forward(message, None, Some(&name)),
-            None => outgoing.notify("session/cancel", &json!({ "sessionId": name })),
+            None => outgoing.notify("session/cancel", &to_json(SessionRef { session_id: &name })),
         });
         self.cancel_calls(key);
     }
@@ -284,27 +284,29 @@ impl<S: Surroundings> Relay<S> {
                 key,
                 "The agent has not confirmed the cancellation, and may still be at work.",
             );
-            self.end_turn(key, Ok(json!({ "stopReason": "cancelled" })));
-            self.send_held(key);
+            self.end_turn(key, Ok(to_json(PromptResponse::Cancelled)));
+            self.send_deferred(key);
         }
     }
 
-    /// What a box asks for names no session, so the strictest policy of its open turns holds.
-    pub fn at_work_in(&self, id: BoxId) -> Option<(&Place, Policy)> {
-        let in_box = self.sessions.values().filter(|session| session.in_box() == Some(id));
-        let open = in_box.filter(|it| it.turn.as_ref().is_some_and(|turn| !turn.is_cancelled));
-        open.map(|session| (&session.place, session.policy)).min_by_key(|(_, policy)| *policy)
+    /// The place and policy for a request that names a box and no session. The strictest policy
+    /// among the box's active turns holds.
+    pub fn strictest_turn_in(&self, id: BoxId) -> Option<(&Place, Policy)> {
+        let active = self.sessions.in_box(id).filter(|(_, it)| it.active_turn().is_some());
+        active
+            .map(|(_, session)| (&session.place, session.policy))
+            .min_by_key(|(_, policy)| *policy)
     }
 
     /// The names of the box's sessions that are in a turn, apart from one.
     pub fn others_in_turn(&self, id: BoxId, except: SessionKey) -> Vec<String> {
-        let others = self.sessions.iter().filter(|(key, _)| **key != except).map(|(_, it)| it);
-        let in_turn = others.filter(|it| it.in_box() == Some(id) && it.turn.is_some());
-        in_turn.map(|session| session.name.clone()).collect()
+        let others =
+            self.sessions.in_box(id).filter(|(key, it)| *key != except && it.turn.is_some());
+        others.map(|(_, session)| session.name.clone()).collect()
     }
 
     pub fn open_turn(&self, key: SessionKey) -> Option<TurnId> {
-        Some(self.sessions.get(&key)?.turn.as_ref()?.id)
+        Some(self.sessions.get(key)?.turn.as_ref()?.id)
     }
 
     pub(super) fn end_turn(&mut self, key: SessionKey, outcome: Result<Value, RpcError>) {
@@ -316,10 +318,14 @@ impl<S: Surroundings> Relay<S> {
     /// No dialog outlives its turn, and no late answer from the agent reaches the editor.
     fn close_turn(&mut self, key: SessionKey) -> Option<Turn> {
         self.open_turn(key)?;
-        self.cancel_questions(key);
-        self.end_asks(|ask| ask.session == key && ask.call.is_none(), &Reply::Cancelled);
-        self.sent.retain(|_, sent| !matches!(sent.purpose, Purpose::Prompt(of) if of == key));
-        let session = self.sessions.get_mut(&key)?;
+        self.cancel_asking_calls(key);
+        self.end_editor_requests(
+            |request| request.session == key && request.call.is_none(),
+            &Reply::Cancelled,
+        );
+        self.pending
+            .take_agent_requests(|it| matches!(it.purpose, Purpose::Prompt(of) if of == key));
+        let session = self.sessions.get_mut(key)?;
         let turn = session.turn.take()?;
         session.thread.forget_tool_calls();
         self.effects.extend(session.in_box().map(|in_box| Effect::TurnEnded {
@@ -331,12 +337,13 @@ impl<S: Surroundings> Relay<S> {
     }
 }
 
-/// Returns whether it did. A slash command would take them for its arguments.
+/// Appends the briefings to a prompt, and returns whether it did. A slash command gets none, since
+/// the agent would take them for its arguments.
 fn add_briefings(params: &mut Value, briefings: Vec<String>) -> bool {
     let is_command = params["prompt"][0]["text"].as_str().is_some_and(|text| text.starts_with('/'));
     let blocks = params.get_mut("prompt").and_then(Value::as_array_mut);
     let blocks = blocks.filter(|_| !is_command && !briefings.is_empty());
-    let as_block = |text| json!({ "type": "text", "text": text });
+    let as_block = |text| to_json(ContentBlock::text(text));
     blocks.map(|blocks| blocks.extend(briefings.into_iter().map(as_block))).is_some()
 }
 

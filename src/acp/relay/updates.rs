@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 use super::options::Setting;
 use super::sessions::{Attachment, Session};
 use super::{
-    BoxId, NOTICE_START, OWN_ID_PREFIX, OwnCommand, Purpose, Relay, SessionKey, Sight,
-    Surroundings, screen,
+    BoxId, Effect, Host, NOTICE_START, OWN_ID_PREFIX, OwnCommand, Purpose, Relay, SessionKey,
+    Visibility, screen,
 };
 use crate::acp::markdown::ImageScreen;
+use crate::acp::messages::{ContentBlock, SessionNotification, SessionUpdate, to_json};
 use crate::base::jsonrpc::{Message, Outgoing};
 
 /// The editor joins the chunks of each kind into one Markdown document.
@@ -27,13 +28,13 @@ const MAX_NOTICES: usize = 20;
 const MAX_REMEMBERED_CALLS: usize = 64;
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
-/// What the relay knows of the editor's picture of one session.
+/// What the relay knows of how the editor shows one session.
 #[derive(Default)]
 pub(super) struct Thread {
     screens: [ImageScreen; CHUNK_KINDS.len()],
     /// The kind and message id of the last thing sent, if that was a chunk.
     streaming: Option<(usize, Option<String>)>,
-    /// A permission request may carry less than the updates before it.
+    /// The open tool calls, kept because a permission request may omit what earlier updates said.
     tool_calls: BTreeMap<String, Map<String, Value>>,
     notices: Vec<String>,
     pub agents_options: Vec<Value>,
@@ -48,17 +49,15 @@ impl std::fmt::Debug for Thread {
 
 impl Thread {
     fn screen<'a>(&mut self, kind: usize, message: Option<&str>, text: &'a str) -> Cow<'a, str> {
-        if !self
-            .streaming
-            .as_ref()
-            .is_some_and(|(last, id)| *last == kind && id.as_deref() == message)
-        {
+        let streaming = self.streaming.as_ref().map(|(kind, id)| (*kind, id.as_deref()));
+        if streaming != Some((kind, message)) {
             self.screens[kind].maybe_new_document();
             self.streaming = Some((kind, message.map(str::to_owned)));
         }
         self.screens[kind].screen(text)
     }
 
+    /// Screens an agent's chunk, which must not pass for a notice of boxgate's.
     fn screen_agents<'a>(
         &mut self,
         kind: usize,
@@ -67,18 +66,19 @@ impl Thread {
     ) -> Cow<'a, str> {
         match text.strip_prefix(NOTICE_START) {
             Some(rest) => {
-                let disowned = format!("\n\n**The agent, in boxgate's name:**{rest}");
-                self.screen(kind, message, &disowned).into_owned().into()
+                let reworded = format!("\n\n**The agent, in boxgate's name:**{rest}");
+                self.screen(kind, message, &reworded).into_owned().into()
             }
             None => self.screen(kind, message, text),
         }
     }
 
+    /// Notes that the editor may start a new Markdown document with the next chunk.
     pub fn break_text(&mut self) {
         self.streaming = None;
     }
 
-    pub fn hold_notice(&mut self, notice: String) {
+    pub fn queue_notice(&mut self, notice: String) {
         if self.notices.len() < MAX_NOTICES && !self.notices.contains(&notice) {
             self.notices.push(notice);
         }
@@ -124,17 +124,15 @@ fn is_blank(value: &Value) -> bool {
 impl Session {
     pub fn send(&mut self, to_editor: &mut Outgoing, update: Value) {
         self.thread.break_text();
-        to_editor.notify("session/update", &json!({ "sessionId": self.name, "update": update }));
+        let params = SessionNotification { session_id: &self.name, update };
+        to_editor.notify("session/update", &to_json(params));
     }
 
-    /// Our text joins the agent's in one document, so it passes the same screen.
+    /// The editor joins boxgate's text and the agent's in one document, so both pass one screen.
     fn say(&mut self, to_editor: &mut Outgoing, markdown: &str) {
         self.thread.break_text();
-        let text = self.thread.screen(0, None, markdown);
-        self.send(
-            to_editor,
-            json!({ "sessionUpdate": CHUNK_KINDS[0], "content": { "type": "text", "text": text } }),
-        );
+        let content = ContentBlock::text(self.thread.screen(0, None, markdown));
+        self.send(to_editor, to_json(SessionUpdate::AgentMessageChunk { content }));
     }
 
     /// Returns whether the update was changed.
@@ -142,45 +140,41 @@ impl Session {
         &mut self,
         update: &mut Value,
         size: usize,
-        sight: &dyn Fn(&std::path::Path) -> Sight,
+        visibility: &dyn Fn(&std::path::Path) -> Visibility,
     ) -> bool {
         let kind = update["sessionUpdate"].as_str().unwrap_or_default().to_owned();
         if let Some(kind) = CHUNK_KINDS.iter().position(|known| *known == kind) {
             let message = update["messageId"].as_str().map(str::to_owned);
-            return match screen::chunk_as_text(&mut update["content"]) {
+            match screen::chunk_as_text(&mut update["content"]) {
                 Some(text) => {
-                    update["content"] = json!({ "type": "text", "text": self.thread.screen_agents(kind, message.as_deref(), &text) });
-                    true
+                    let text = self.thread.screen_agents(kind, message.as_deref(), &text);
+                    update["content"] = to_json(ContentBlock::text(text));
                 }
-                // The editor writes a word of its own for it.
+                // The editor puts a word of its own in the document, which the screen must follow.
                 None => {
                     self.thread.screen(kind, message.as_deref(), "`Image`");
                     self.thread.break_text();
-                    true
                 }
-            };
+            }
+            return true;
         }
         self.thread.break_text();
         if kind.starts_with("tool_call") {
             self.thread.note_tool_call(update, size);
         }
-        let is_changed = screen::paths(update, sight) | screen::all_text(update);
+        let is_changed = screen::paths(update, visibility) | screen::all_text(update);
         match kind.as_str() {
             "config_option_update" => {
                 self.add_policy_option(update);
                 self.follow_agents_options();
             }
             "available_commands_update" => {
-                let is_agents = |command: &&Value| {
-                    !OwnCommand::descriptions().iter().any(|own| own["name"] == command["name"])
-                };
-                let agents = update["availableCommands"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter(is_agents)
-                    .cloned();
-                update["availableCommands"] = agents.chain(OwnCommand::descriptions()).collect();
+                let own = OwnCommand::AVAILABLE;
+                let is_agents =
+                    |command: &&Value| own.iter().all(|own| command["name"] != own.name);
+                let listed = update["availableCommands"].as_array().into_iter().flatten();
+                let agents = listed.filter(is_agents).cloned();
+                update["availableCommands"] = agents.chain(own.iter().map(to_json)).collect();
                 self.thread.has_commands = true;
             }
             "current_mode_update" => {
@@ -194,13 +188,9 @@ impl Session {
     }
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn handle_update(&mut self, from: BoxId, message: &Message) {
-        let key = self
-            .boxes
-            .get(&from)
-            .zip(message.session.as_deref())
-            .and_then(|(agent, name)| agent.sessions.get(name));
+        let key = self.session_named_by(from, message);
         let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else {
             return self.keep_if_early(from, message);
         };
@@ -235,13 +225,12 @@ impl<S: Surroundings> Relay<S> {
                 return;
             }
             let is_changed = session
-                .screen_update(update, message.weight, &|path| self.surroundings.sight(from, path));
-            if let Some(title) = update["title"]
-                .as_str()
-                .filter(|_| update["sessionUpdate"] == "session_info_update")
+                .screen_update(update, message.weight, &|path| self.host.visibility(from, path));
+            if update["sessionUpdate"] == "session_info_update"
+                && let Some(title) = update["title"].as_str()
             {
                 session.title = Some(title.chars().take(200).collect());
-                self.effects.push_back(session.remember());
+                self.effects.push_back(Effect::SaveSession(session.record()));
             }
             if !is_changed {
                 return self.to_editor.forward(message, None, Some(&session.name));
@@ -252,16 +241,14 @@ impl<S: Surroundings> Relay<S> {
         self.to_editor.value(&value);
     }
 
-    /// An editor drops updates for a session that it has not been told of yet.
+    /// Keeps an update for a session that is still opening, since an editor drops updates for a
+    /// session that it has not been told of.
     fn keep_if_early(&mut self, from: BoxId, message: &Message) {
-        let is_opening = self.sent.values().any(|sent| {
-            sent.to == from && matches!(sent.purpose, Purpose::Open(_) | Purpose::Restore(..))
+        let is_opening = self.pending.agent_requests().any(|(_, request)| {
+            request.to == from && matches!(request.purpose, Purpose::Open(_) | Purpose::Restore(..))
         });
-        if let Some(agent) = self
-            .boxes
-            .get_mut(&from)
-            .filter(|agent| is_opening && agent.early_bytes + message.text.len() <= MAX_EARLY_BYTES)
-        {
+        let Some(agent) = self.boxes.get_mut(&from) else { return };
+        if is_opening && agent.early_bytes + message.text.len() <= MAX_EARLY_BYTES {
             agent.early_bytes += message.text.len();
             agent.early_updates.push(message.text.to_owned());
         }
@@ -271,48 +258,46 @@ impl<S: Surroundings> Relay<S> {
         let Some(agent) = self.boxes.get_mut(&id) else { return };
         agent.early_bytes = 0;
         for line in std::mem::take(&mut agent.early_updates) {
-            Message::parse(line.as_bytes())
-                .iter()
-                .for_each(|message| self.handle_update(id, message));
+            if let Ok(message) = Message::parse(line.as_bytes()) {
+                self.handle_update(id, &message);
+            }
         }
     }
 
     pub(super) fn announce_commands(&mut self, key: SessionKey) {
-        if let Some(session) =
-            self.sessions.get_mut(&key).filter(|session| !session.thread.has_commands)
-        {
-            let update = json!({ "sessionUpdate": "available_commands_update", "availableCommands": OwnCommand::descriptions() });
-            session.send(&mut self.to_editor, update);
+        if self.sessions.get(key).is_some_and(|session| !session.thread.has_commands) {
+            let available_commands = OwnCommand::AVAILABLE;
+            self.send_update(key, SessionUpdate::AvailableCommandsUpdate { available_commands });
         }
     }
 
-    /// An update of boxgate's own making. The caller has made its text safe.
-    pub fn send_update(&mut self, key: SessionKey, update: Value) {
-        if let Some(session) = self.sessions.get_mut(&key) {
-            session.send(&mut self.to_editor, update);
+    /// Sends an update of boxgate's own, unscreened: the caller has to make its text safe.
+    pub fn send_update(&mut self, key: SessionKey, update: SessionUpdate) {
+        if let Some(session) = self.sessions.get_mut(key) {
+            session.send(&mut self.to_editor, to_json(update));
         }
     }
 
     pub fn say(&mut self, key: SessionKey, markdown: &str) {
-        if let Some(session) = self.sessions.get_mut(&key) {
+        if let Some(session) = self.sessions.get_mut(key) {
             session.say(&mut self.to_editor, markdown);
         }
     }
 
-    /// Says it now if a turn is open, else when the next one begins.
+    /// Shows a notice to the user: now if a turn is open, or else when the next one begins.
     pub fn tell(&mut self, key: SessionKey, notice: &str) {
-        self.sessions
-            .entry(key)
-            .and_modify(|session| session.thread.hold_notice(notice.to_owned()));
-        if self.open_turn(key).is_some() {
-            self.tell_held_notices(key);
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        session.thread.queue_notice(notice.to_owned());
+        if session.turn.is_some() {
+            self.show_queued_notices(key);
         }
     }
 
-    pub(super) fn tell_held_notices(&mut self, key: SessionKey) {
-        let notices =
-            self.sessions.get_mut(&key).map(|session| std::mem::take(&mut session.thread.notices));
-        notices.iter().flatten().for_each(|notice| self.tell_now(key, notice));
+    pub(super) fn show_queued_notices(&mut self, key: SessionKey) {
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        for notice in std::mem::take(&mut session.thread.notices) {
+            self.tell_now(key, &notice);
+        }
     }
 
     pub fn tell_now(&mut self, key: SessionKey, notice: &str) {

@@ -1,32 +1,52 @@
 //! Signing in and out from the editor.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Server;
-use crate::base::config::Preset;
+use crate::acp::messages::{AuthMethod, to_json};
+use crate::acp::relay::OWN_ID_PREFIX;
+use crate::base::config::{Login, Preset};
 use crate::launch::App;
 use crate::launch::agents::Choice;
-use crate::launch::agents::accounts::{Status, Vault};
+use crate::launch::agents::accounts::{Account, Status, Vault};
 
-pub(super) fn auth_methods(app: &App) -> Vec<Value> {
+/// The editor's sign-in buttons. An agent without a known login has none of boxgate's.
+pub fn auth_methods(app: &App) -> Vec<Value> {
     let methods = || {
         let Choice::Named(account) = &app.agent else { return None };
         let settings = app.settings(None).ok()?;
         let preset = Preset::named(&account.agent, &settings).ok()?;
         let status = Status::of(&Vault::of(&app.directories, account), &preset, &settings);
-        Some(super::auth_methods::auth_methods(account, preset.login.as_ref()?, &status))
+        Some(methods_for(account, preset.login.as_ref()?, &status))
     };
     methods().unwrap_or_default()
 }
 
-impl Server {
-    pub(super) fn sign_out(&self) {
-        let Choice::Named(account) = &self.app.agent else { return };
-        let vault = Vault::of(&self.app.directories, account);
-        self.chores.spawn_local(async move {
-            if let Err(error) = vault.sign_out().await {
-                tracing::error!("{error}");
-            }
-        });
-    }
+/// One method for editors that run a terminal, and while nobody is signed in, one for the others.
+fn methods_for(account: &Account, login: &Login, status: &Status) -> Vec<Value> {
+    let (name, command) = (format!("Sign in to {account}"), account.login_command());
+    let method = |id: &str, description: String| {
+        let id = format!("{OWN_ID_PREFIX}{id}");
+        to_json(AuthMethod { id: &id, name: &name, description: Some(&description) })
+    };
+    // An editor appends `args` to `boxgate acp AGENT`. Older ones run what `terminal-auth` names.
+    let older = std::env::current_exe().ok().map(|program| {
+        json!({ "command": program.to_string_lossy(), "args": ["login", account.to_string()], "label": name })
+    });
+    let mut in_terminal = method("login", format!("Runs `{command}`"));
+    in_terminal["type"] = json!("terminal");
+    in_terminal["args"] = json!(["--login"]);
+    in_terminal["_meta"] =
+        json!({ "terminal-auth": older, "boxgate": { "replaces": login.replaces } });
+    let by_hand = method("login-by-hand", format!("First run `{command}` in a terminal"));
+    if status.signed_in { vec![in_terminal] } else { vec![in_terminal, by_hand] }
+}
+
+pub fn sign_out(app: &App) {
+    let Choice::Named(account) = &app.agent else { return };
+    let vault = Vault::of(&app.directories, account);
+    app.chores.spawn_local(async move {
+        if let Err(error) = vault.sign_out().await {
+            tracing::error!("{error}");
+        }
+    });
 }

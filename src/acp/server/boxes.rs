@@ -1,37 +1,57 @@
 //! The life of one box, from its launch to the last of its processes.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Server;
-use super::asking::BoxPrompter;
-use crate::acp::relay::{BoxId, BoxSpec};
+use super::prompters::BoxPrompter;
+use super::{McpServers, RelayHandle, SessionContext, Terminals, pipes};
+use crate::acp::relay::{BoxId, BoxSpec, SessionKey};
 use crate::acp::shell_agent;
 use crate::base::error::Error;
 use crate::base::host::git::Git;
 use crate::base::quote::code_span;
-use crate::gate::{BoxContext, Holder};
-use crate::launch::{BoxUndo, Freshness, Launched, TurnMonitor};
+use crate::gate::{Asker, BoxContext, Holder};
+use crate::launch::{App, BoxUndo, Freshness, Launched, TurnMonitor};
 use crate::sandbox::{AgentPipes, LimitHits, Runner, Running};
 use crate::workspace::mount_watcher::Phase;
+use crate::workspace::remove_planted;
 
 /// Time for an agent to save its thread once its input has closed.
-const FAREWELL: Duration = Duration::from_secs(1);
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct BoxHandle {
-    pub has_input: Notify,
-    pub stop: CancellationToken,
-    gone: CancellationToken,
-    abandoned: Notify,
-    why_abandoned: RefCell<Option<Error>>,
+/// A shorter turn has had no time to run into a limit, and the next count would include its hits.
+const LIMIT_COUNT_INTERVAL: Duration = Duration::from_millis(2);
+
+pub struct Boxes {
+    app: Rc<App>,
+    relay: Rc<RelayHandle>,
+    live: Rc<LiveBoxes>,
+    mcp: Rc<McpServers>,
+    terminals: Rc<Terminals>,
+    /// Includes the boxes that are still starting or already stopping.
+    tasks: RefCell<BTreeMap<BoxId, Rc<BoxTask>>>,
 }
+
+/// The signals to and from the task that runs one box.
+#[derive(Default)]
+struct BoxTask {
+    has_input: Notify,
+    stop: CancellationToken,
+    gone: CancellationToken,
+    failed: Notify,
+    failure: RefCell<Option<Error>>,
+}
+
+/// The boxes that have been launched. Only `Boxes` adds and removes them.
+#[derive(Default)]
+pub struct LiveBoxes(RefCell<BTreeMap<BoxId, Rc<LiveBox>>>);
 
 pub struct LiveBox {
     pub context: Rc<BoxContext>,
@@ -45,74 +65,132 @@ pub struct LiveBox {
     pub monitor: TurnMonitor,
     pub undo: Option<BoxUndo>,
     pub addresses: Vec<String>,
-    /// Markdown, for the next turn in this box.
+    /// Notices in Markdown that wait for the next turn in this box.
     pub notices: RefCell<Vec<String>>,
     pub told_this_turn: RefCell<Vec<String>>,
     /// Cancelled, and replaced, when the last open turn ends.
     pub turns_ended: RefCell<CancellationToken>,
-    pub large_answers: tokio::sync::Semaphore,
+    pub large_answers: Semaphore,
     pub has_had_turn: Cell<bool>,
-    pub limit_hits_told: Cell<LimitHits>,
-    pub limit_hits_counted: Cell<Option<Instant>>,
+    limit_hits_told: Cell<LimitHits>,
+    limit_hits_counted: Cell<Option<Instant>>,
 }
 
-impl BoxHandle {
-    pub fn abandon(&self, why: Error) {
-        self.why_abandoned.replace(Some(why));
-        self.abandoned.notify_one();
+impl LiveBoxes {
+    pub fn get(&self, id: BoxId) -> Option<Rc<LiveBox>> {
+        self.0.borrow().get(&id).cloned()
     }
 }
 
-impl Server {
-    pub(super) fn start_box(self: &Rc<Self>, id: BoxId, spec: BoxSpec, delay: Duration) {
-        let (server, handle) = (self.clone(), Rc::new(BoxHandle::default()));
-        // A box that is on its way out may still be writing the thread that this one will load.
-        let leaving: Vec<_> = self
-            .handles
-            .borrow()
-            .values()
-            .filter(|other| other.stop.is_cancelled())
-            .map(|other| other.gone.clone())
-            .collect();
-        self.handles.borrow_mut().insert(id, handle.clone());
-        self.chores.spawn_local(async move {
+impl LiveBox {
+    /// Adds a notice if the box has run into a resource limit. An agent runs most commands by
+    /// itself, and sees only that they were killed.
+    pub async fn note_limit_hits(&self) {
+        if self.limit_hits_counted.get().is_some_and(|at| at.elapsed() <= LIMIT_COUNT_INTERVAL) {
+            return;
+        }
+        self.limit_hits_counted.set(Some(Instant::now()));
+        Box::pin(self.runner.count_limit_hits()).await;
+        let limits = &self.runner.limits;
+        let before = self.limit_hits_told.replace(limits.limit_hits());
+        if before != self.limit_hits_told.get()
+            && let Some(limit) = limits.blame(before, "")
+        {
+            self.notices.borrow_mut().push(format!("In the last turn {limit}."));
+        }
+    }
+}
+
+impl Boxes {
+    pub fn new(
+        app: Rc<App>,
+        relay: Rc<RelayHandle>,
+        live: Rc<LiveBoxes>,
+        mcp: Rc<McpServers>,
+        terminals: Rc<Terminals>,
+    ) -> Rc<Self> {
+        Rc::new(Self { app, relay, live, mcp, terminals, tasks: RefCell::default() })
+    }
+
+    pub fn session(&self, key: SessionKey) -> Option<SessionContext> {
+        SessionContext::of(key, &self.relay, &self.live)
+    }
+
+    pub fn flush(&self, id: BoxId) {
+        if let Some(task) = self.tasks.borrow().get(&id) {
+            task.has_input.notify_one();
+        }
+    }
+
+    pub fn fail(&self, id: BoxId, why: Error) {
+        if let Some(task) = self.tasks.borrow().get(&id) {
+            task.failure.replace(Some(why));
+            task.failed.notify_one();
+        }
+    }
+
+    pub fn stop(&self, id: BoxId) {
+        if let Some(task) = self.tasks.borrow().get(&id) {
+            task.stop.cancel();
+        }
+        self.relay.note_shrunk_queue();
+    }
+
+    pub fn stop_all(&self) {
+        self.tasks.borrow().values().for_each(|task| task.stop.cancel());
+    }
+
+    /// Brings the box's path rules up to date, so that the relay can screen a resource by them.
+    pub async fn catch_up(&self, id: BoxId) {
+        let Some(live) = self.live.get(id) else { return };
+        for notice in live.monitor.catch_up().await.notices {
+            self.prompter(id).tell(notice);
+        }
+        // A box that has ended meanwhile has no rules to screen by.
+        if self.live.get(id).is_some() {
+            self.relay.with(|relay| relay.handle_caught_up(id));
+        }
+    }
+
+    fn prompter(&self, id: BoxId) -> BoxPrompter {
+        let relay = Rc::downgrade(&self.relay);
+        BoxPrompter { id, relay, live: self.live.clone(), mcp: self.mcp.clone() }
+    }
+
+    pub fn start(self: &Rc<Self>, id: BoxId, spec: BoxSpec, delay: Duration) {
+        let (boxes, task) = (self.clone(), Rc::new(BoxTask::default()));
+        let mut tasks = self.tasks.borrow_mut();
+        // A box that is stopping may still be writing the thread that this one will load.
+        let stopping = tasks.values().filter(|other| other.stop.is_cancelled());
+        let stopping: Vec<_> = stopping.map(|it| it.gone.clone().cancelled_owned()).collect();
+        tasks.insert(id, task.clone());
+        self.app.chores.spawn_local(async move {
             let launch = async {
-                futures_util::future::join_all(leaving.iter().map(CancellationToken::cancelled))
-                    .await;
+                futures_util::future::join_all(stopping).await;
                 if !delay.is_zero() {
                     tokio::time::sleep(delay).await;
                 }
-                let prompter = Rc::new(BoxPrompter { server: Rc::downgrade(&server), id });
-                server
-                    .app
-                    .launch(spec.place.as_ref(), spec.writable, Holder::Box(id.0), prompter)
-                    .await
+                let (holder, prompter) = (Holder::Box(id.0), Rc::new(boxes.prompter(id)));
+                boxes.app.launch(spec.place.as_ref(), spec.writable, holder, prompter).await
             };
-            match handle.stop.run_until_cancelled(launch).await {
-                Some(Ok(launched)) => server.run_box(id, &handle, &spec, launched).await,
-                Some(Err(error)) => server.report_end(id, &error),
+            match task.stop.run_until_cancelled(launch).await {
+                Some(Ok(launched)) => boxes.run(id, &task, &spec, launched).await,
+                Some(Err(error)) => boxes.report_end(id, &error),
                 None => {}
             }
-            server.live.borrow_mut().remove(&id);
-            server.handles.borrow_mut().remove(&id);
-            server.mcp.forget(id);
-            server.terminals.end_those(|terminal| terminal.in_box == id);
-            server.app.gate.forget(Holder::Box(id.0));
-            spec.place
-                .and_then(|place| crate::workspace::remove_planted(&place.root))
-                .into_iter()
-                .for_each(|warning| tracing::warn!("{warning}"));
-            handle.gone.cancel();
+            boxes.live.0.borrow_mut().remove(&id);
+            boxes.tasks.borrow_mut().remove(&id);
+            boxes.mcp.forget(id);
+            boxes.terminals.end_in_box(id);
+            boxes.app.gate.forget(Holder::Box(id.0));
+            if let Some(warning) = spec.place.and_then(|place| remove_planted(&place.root)) {
+                tracing::warn!("{warning}");
+            }
+            task.gone.cancel();
         });
     }
 
-    async fn run_box(
-        self: &Rc<Self>,
-        id: BoxId,
-        handle: &BoxHandle,
-        spec: &BoxSpec,
-        launched: Launched,
-    ) {
+    async fn run(&self, id: BoxId, task: &BoxTask, spec: &BoxSpec, launched: Launched) {
         let Launched {
             mut running,
             backends_reason,
@@ -126,8 +204,11 @@ impl Server {
             addresses,
             connections: _connections,
         } = launched;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let live = LiveBox {
+        for warning in &warnings {
+            tracing::warn!("{warning}");
+        }
+        let notices = warnings.iter().map(|warning| code_span(warning)).chain(addresses.clone());
+        let live = Rc::new(LiveBox {
             context,
             runner: running.runner.clone(),
             backends_reason,
@@ -138,31 +219,24 @@ impl Server {
             freshness: freshness.into(),
             monitor,
             undo,
-            notices: RefCell::new(
-                warnings
-                    .iter()
-                    .map(|warning| code_span(warning))
-                    .chain(addresses.clone())
-                    .collect(),
-            ),
+            notices: RefCell::new(notices.collect()),
             addresses,
             told_this_turn: RefCell::default(),
             turns_ended: RefCell::default(),
-            large_answers: tokio::sync::Semaphore::new(4),
+            large_answers: Semaphore::new(4),
             has_had_turn: false.into(),
             limit_hits_told: Cell::default(),
             limit_hits_counted: Cell::default(),
-        };
-        let live = Rc::new(live);
-        self.live.borrow_mut().insert(id, live.clone());
-        self.with(|relay| relay.handle_box_started(id));
+        });
+        self.live.0.borrow_mut().insert(id, live.clone());
+        self.relay.with(|relay| relay.handle_box_started(id));
 
         match running.take_agent_pipes() {
             Some(AgentPipes { stdin, mut stdout }) => {
-                self.relay_to(id, handle, &mut running, stdin, &mut stdout, std::future::pending())
+                self.relay_to(id, task, &mut running, stdin, &mut stdout, std::future::pending())
                     .await;
-                // Its input has closed. It must not block on a full pipe while it says goodbye.
-                _ = timeout(FAREWELL, tokio::io::copy(&mut stdout, &mut tokio::io::sink())).await;
+                // The agent's input has closed. It must not block on a full pipe while it exits.
+                _ = timeout(EXIT_GRACE, tokio::io::copy(&mut stdout, &mut tokio::io::sink())).await;
             }
             None => {
                 let (ours, agents) = tokio::io::duplex(64 << 10);
@@ -172,59 +246,56 @@ impl Server {
                 let agent = async {
                     _ = link_closed.run_until_cancelled(shell_agent::serve(agents, runner)).await
                 };
-                self.relay_to(id, handle, &mut running, input, output, agent).await;
+                self.relay_to(id, task, &mut running, input, output, agent).await;
             }
         }
         running.stop().await;
-        let last = live.monitor.enter(Phase::BetweenTurns).await;
-        last.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+        for notice in live.monitor.enter(Phase::BetweenTurns).await.notices {
+            tracing::warn!("{notice}");
+        }
         if let Some(undo) = &live.undo {
             undo.close().await;
         }
     }
 
+    /// Moves bytes between the relay and the agent until the box is stopped, or has failed.
     async fn relay_to(
-        self: &Rc<Self>,
+        &self,
         id: BoxId,
-        handle: &BoxHandle,
+        task: &BoxTask,
         running: &mut Running,
         input: impl AsyncWrite + Unpin,
         output: impl AsyncRead + Unpin,
         built_in_agent: impl Future<Output = ()>,
     ) {
         let relocation = running.runner.relocation.clone();
-        let abandoned = tokio::select! {
+        let failure = tokio::select! {
             biased;
-            () = self.write_box(id, handle, input, &relocation) => None,
-            () = self.read_box(id, output) => None,
+            () = pipes::write_box(&self.relay, id, &task.has_input, input, &relocation) => None,
+            () = pipes::read_box(&self.relay, id, output) => None,
             () = built_in_agent => None,
-            () = handle.abandoned.notified() => handle.why_abandoned.take(),
-            () = handle.stop.cancelled() => return,
+            () = task.failed.notified() => task.failure.take(),
+            () = task.stop.cancelled() => return,
         };
         if let Some(cause) = running.runner.view_breakdown.get() {
             return self.report_end(id, cause);
         }
-        let mut error = match abandoned {
+        let mut error = match failure {
             Some(error) => error,
             None => {
-                let how = timeout(2 * FAREWELL, running.ended())
+                let how = timeout(2 * EXIT_GRACE, running.ended())
                     .await
                     .unwrap_or_else(|_| "closed its output".into());
-                let fix = match self.relay.borrow().awaits_handshake(id) {
-                    true => {
-                        "check that the agent's command works; `boxgate run -- COMMAND` tries it in the same box"
-                    }
-                    false => {
-                        "send the next prompt, which starts a new box; nothing is sent again by itself"
-                    }
+                let fix = if self.relay.read().awaits_handshake(id) {
+                    "check that the agent's command works; `boxgate run -- COMMAND` tries it in the same box"
+                } else {
+                    "send the next prompt, which starts a new box; nothing is sent again by itself"
                 };
                 Error::new(format!("the agent {how}, and its box has ended")).fix(fix)
             }
         };
-        let before = self.live.borrow().get(&id).map(|live| live.limit_hits_told.get());
-        if let Some(limit) =
-            running.runner.limits.blame(before.unwrap_or_default(), &running.last_words())
-        {
+        let before = self.live.get(id).map(|live| live.limit_hits_told.get()).unwrap_or_default();
+        if let Some(limit) = running.runner.limits.blame(before, &running.last_words()) {
             error.what = format!("{}; {limit}", error.what);
         }
         if !running.last_words().is_empty() {
@@ -233,8 +304,8 @@ impl Server {
         self.report_end(id, &error);
     }
 
-    fn report_end(self: &Rc<Self>, id: BoxId, error: &Error) {
+    fn report_end(&self, id: BoxId, error: &Error) {
         tracing::error!("{error}");
-        self.with(|relay| relay.handle_box_ended(id, error));
+        self.relay.with(|relay| relay.handle_box_ended(id, error));
     }
 }

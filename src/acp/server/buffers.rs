@@ -6,21 +6,21 @@
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Server, SessionContext};
+use super::SessionContext;
+use crate::acp::messages::{ReadTextFileRequest, to_json};
 use crate::acp::relay::Call;
 use crate::base::host::files::open_regular_without_links;
 use crate::gate::Reply;
 
 /// Longer than a tick of the kernel's file clock, within which two changes get the same time.
-const SETTLING: Duration = Duration::from_millis(25);
+const CLOCK_TICK: Duration = Duration::from_millis(25);
 /// An editor may take this long to reload a file that has changed on disk. Until then, its old
 /// text looks like an unsaved change.
-const RELOADING: Duration = Duration::from_secs(1);
+const RELOAD_TIME: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// The inode and change time of a file, and then of each directory above it that a box can write.
@@ -36,53 +36,52 @@ pub enum Buffer {
     Unsettled,
 }
 
-impl Server {
-    /// `path` must lead through no link that a box can write. `on_disk` is what the box read there.
-    pub(super) async fn editors_buffer(
-        self: &Rc<Self>,
-        (visit, call): (&SessionContext, &Call),
-        path: &Path,
-        on_disk: &[u8],
-    ) -> Buffer {
-        let view = &visit.live.context.view;
-        let real = view.resolve(path);
-        let can_ask = self.relay.borrow().editor().reads_files;
-        let Some(root) = view.tree_of(&real).filter(|_| can_ask).map(|tree| tree.root()) else {
-            return Buffer::Unknown;
-        };
-        let identify = || identity(&real, root);
-        let Some(before) = identify().filter(|_| host_has_the_same(&real, on_disk)) else {
-            return Buffer::Unknown;
-        };
-        let mut ages = before.iter().map(|(_, changed)| changed.elapsed().unwrap_or_default());
-        let files_age = ages.next().unwrap_or_default();
-        let reloaded = tokio::time::Instant::now() + RELOADING.saturating_sub(files_age);
-        tokio::time::sleep(SETTLING.saturating_sub(ages.fold(files_age, Duration::min))).await;
+/// `path` must lead through no link that a box can write. `on_disk` is what the box read there.
+pub async fn editors_buffer(
+    session: &SessionContext,
+    call: &Call,
+    path: &Path,
+    on_disk: &[u8],
+) -> Buffer {
+    let view = &session.live.context.view;
+    let real = view.resolve(path);
+    let can_ask = session.relay.read().editor().reads_files;
+    let Some(root) = view.tree_of(&real).filter(|_| can_ask).map(|tree| tree.root()) else {
+        return Buffer::Unknown;
+    };
+    let identify = || identity(&real, root);
+    let Some(before) = identify().filter(|_| host_has_the_same(&real, on_disk)) else {
+        return Buffer::Unknown;
+    };
+    let mut ages = before.iter().map(|(_, changed)| changed.elapsed().unwrap_or_default());
+    let files_age = ages.next().unwrap_or_default();
+    let reloaded = tokio::time::Instant::now() + RELOAD_TIME.saturating_sub(files_age);
+    tokio::time::sleep(CLOCK_TICK.saturating_sub(ages.fold(files_age, Duration::min))).await;
 
-        // In the editor's own spelling, by which it knows its buffers, but with no `..` to follow.
-        let spelled = if path.iter().any(|part| part == "..") { &real } else { path };
-        let is_same = || identify().as_ref() == Some(&before);
-        let mut is_last_look = false;
-        while is_same() {
-            let params = json!({ "path": spelled.to_str() });
-            let reply =
-                self.await_reply(|relay| relay.ask_editor(call.id, "fs/read_text_file", params));
-            match text_in(reply.await) {
-                _ if !is_same() => break,
-                None => return Buffer::Unknown,
-                Some(text) if is_same_text(&text, on_disk) => return Buffer::Saved(text),
-                Some(text) if is_last_look => return Buffer::Unsaved(text),
-                Some(_) => tokio::time::sleep(PAUSE).await,
-            }
-            is_last_look = tokio::time::Instant::now() >= reloaded;
+    // An editor knows its buffers by the path's own spelling, but must get no `..` to follow.
+    let spelled = if path.iter().any(|part| part == "..") { &real } else { path };
+    let is_same = || identify().as_ref() == Some(&before);
+    let mut is_last_look = false;
+    while is_same() {
+        let params = to_json(ReadTextFileRequest { path: spelled.to_str() });
+        let reply = session
+            .relay
+            .await_reply(|relay| relay.request_from_editor(call.id, "fs/read_text_file", params));
+        match text_in(reply.await) {
+            _ if !is_same() => break,
+            None => return Buffer::Unknown,
+            Some(text) if is_same_text(&text, on_disk) => return Buffer::Saved(text),
+            Some(text) if is_last_look => return Buffer::Unsaved(text),
+            Some(_) => tokio::time::sleep(PAUSE).await,
         }
-        Buffer::Unsettled
+        is_last_look = tokio::time::Instant::now() >= reloaded;
     }
+    Buffer::Unsettled
 }
 
 /// An editor answers with an error for a file that it cannot open, and so has no buffer for.
 fn text_in(reply: Reply) -> Option<String> {
-    let Reply::Result(mut result) = reply else { return None };
+    let Reply::Other(Ok(mut result)) = reply else { return None };
     serde_json::from_value(result.get_mut("content").map(Value::take)?).ok()
 }
 
@@ -92,7 +91,8 @@ pub fn is_same_text(buffer: &str, file: &[u8]) -> bool {
         let text = text.trim_start_matches('\u{feff}');
         text.lines().flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'))
     }
-    // The editor has guessed the encoding of such a file. Only its ASCII can be compared.
+    // The editor has guessed the encoding of a file that is not UTF-8, so only its ASCII can be
+    // compared.
     let ascii = |bytes: &[u8]| -> String {
         bytes.iter().filter(|byte| (1..0x80).contains(*byte)).copied().map(char::from).collect()
     };
@@ -102,7 +102,7 @@ pub fn is_same_text(buffer: &str, file: &[u8]) -> bool {
     }
 }
 
-/// The editor's buffer is of the host's file. The box may have a stand-in or a held version instead.
+/// An editor's buffer holds the host's file, while the box may have a stand-in or a held version.
 fn host_has_the_same(file: &Path, in_box: &[u8]) -> bool {
     let mut on_host = Vec::new();
     let read = |file: std::fs::File| file.take(in_box.len() as u64 + 1).read_to_end(&mut on_host);

@@ -1,44 +1,47 @@
-//! Keeps the thread awake through a brisk exchange. Waking an idle core takes longer than all else
-//! that a relayed request costs, and a relay needs that twice for each.
+//! Keeps the thread awake while messages follow each other quickly. Waking an idle core takes
+//! longer than all else that a relayed request costs, and would happen twice for each.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-/// It polls only after two messages within this time, and for this long after the last.
-const BRISK: Duration = Duration::from_micros(500);
-/// Another program that has the core for longer than this needs it.
-const CROWDED: Duration = Duration::from_millis(1);
-/// A thread that polls is not woken ahead of others. It rests for this many times what it lost.
-const REST: u32 = 10;
+/// Polling starts after two messages within this time, and goes on for this long after the last.
+const POLL_WINDOW: Duration = Duration::from_micros(500);
+/// If a yield takes longer than this, another program needs the core, and polling pauses.
+const CONTENDED_YIELD: Duration = Duration::from_millis(1);
+/// The pause is this many times as long as that yield. The kernel runs a thread that wakes from
+/// sleep ahead of others, and one that polls loses that advantage.
+const PAUSE_FACTOR: u32 = 10;
 
 #[derive(Default)]
 pub struct BusyPoll {
     last_message: Cell<Option<Instant>>,
-    is_brisk: Notify,
+    should_poll: Notify,
 }
 
 impl BusyPoll {
-    /// For one that is likely to get a reply.
+    /// Call this for each message that is likely to get a reply.
     pub fn note_message(&self) {
         let now = Instant::now();
-        if self.last_message.replace(Some(now)).is_some_and(|last| now - last < BRISK) {
-            self.is_brisk.notify_one();
+        if self.last_message.replace(Some(now)).is_some_and(|last| now - last < POLL_WINDOW) {
+            self.should_poll.notify_one();
         }
     }
 
-    pub async fn keep(&self) {
+    pub async fn run(&self) {
         loop {
-            self.is_brisk.notified().await;
-            while let Some(last) = self.last_message.get().filter(|last| last.elapsed() < BRISK) {
+            self.should_poll.notified().await;
+            while let Some(last) =
+                self.last_message.get().filter(|last| last.elapsed() < POLL_WINDOW)
+            {
                 // This also asks the kernel for events.
                 tokio::task::yield_now().await;
                 if self.last_message.get() == Some(last) {
                     let before = Instant::now();
                     std::thread::yield_now();
-                    if before.elapsed() > CROWDED {
-                        tokio::time::sleep(before.elapsed() * REST).await;
+                    if before.elapsed() > CONTENDED_YIELD {
+                        tokio::time::sleep(before.elapsed() * PAUSE_FACTOR).await;
                     }
                 }
             }

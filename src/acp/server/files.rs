@@ -1,131 +1,114 @@
 //! `fs/*`. The box does the reading and writing, because the editor would follow any link that the
-//! box swaps in. The editor is asked only for unsaved text: a read gets it, and a write stops at it.
+//! box swaps in. The editor is asked only for unsaved text, which a read returns and which makes a
+//! write fail.
 
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::buffers::{Buffer, is_same_text};
-use super::{Server, SessionContext};
+use super::SessionContext;
+use super::buffers::{Buffer, editors_buffer, is_same_text};
+use crate::acp::messages::{ReadTextFileResponse, to_json};
 use crate::acp::relay::Call;
 use crate::base::error::Error;
 use crate::base::host::Trail;
 use crate::base::jsonrpc::RpcError;
 use crate::base::quote::code_span;
 use crate::base::text;
-use crate::gate::{Manner, Request};
+use crate::gate::{Gate, Manner, Request};
 use crate::sandbox::FileError;
 
 /// How often a write asks the editor anew, because a directory above the file has changed.
 const MAX_ATTEMPTS: usize = 20;
 
-impl Server {
-    pub(super) async fn read_file(
-        self: &Rc<Self>,
-        visit: &SessionContext,
-        call: &Call,
-    ) -> Result<Value, RpcError> {
-        let (path, context) = (path_in(call)?, &visit.live.context);
-        self.pass_gate(visit, call, &Request::of(context.read(&path)).in_manner(Manner::Serves))
-            .await?;
+pub async fn read(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+    let path = path_in(call)?;
+    let request = Request::of(session.live.context.read(&path)).in_manner(Manner::Serves);
+    session.pass_gate(gate, call, request).await?;
 
-        let on_disk = match visit.live.runner.read_file(&path).await {
-            Err(FileError::Missing) if visit.live.missing_files_read_as_empty => Vec::new(),
-            other => other.map_err(failure)?,
-        };
-        let buffer = match has_link_inside(visit, &path) {
-            true => Buffer::Unknown,
-            false => self.editors_buffer((visit, call), &path, &on_disk).await,
-        };
-        let text = match buffer {
-            Buffer::Unsaved(text) => text,
-            Buffer::Saved(text) if str::from_utf8(&on_disk).is_err() => text,
-            // The box writes what the agent sends, so the agent must see the file's own line ends.
-            _ => String::from_utf8(on_disk)
-                .map_err(|_| RpcError::invalid_params("the file is not UTF-8 text"))?,
-        };
-        let count = |key: &str| {
-            call.params[key].as_u64().map(|count| usize::try_from(count).unwrap_or(usize::MAX))
-        };
-        let lines = text
-            .split_inclusive('\n')
-            .skip(count("line").unwrap_or(1).saturating_sub(1))
-            .take(count("limit").unwrap_or(usize::MAX));
-        Ok(json!({ "content": lines.collect::<String>() }))
-    }
-
-    pub(super) async fn write_file(
-        self: &Rc<Self>,
-        visit: &SessionContext,
-        call: &Call,
-    ) -> Result<Value, RpcError> {
-        let (path, content) = (
-            path_in(call)?,
-            call.params["content"]
-                .as_str()
-                .ok_or_else(|| RpcError::invalid_params("content is missing"))?,
-        );
-        self.pass_gate(
-            visit,
-            call,
-            &Request::of(visit.live.context.write(&path)).in_manner(Manner::Serves),
-        )
-        .await?;
-        self.check_for_unsaved_changes((visit, call), &path, content).await?;
-        if !self.relay.borrow().is_open(call.id) {
-            return call.service.cancelled();
-        }
-        visit.live.runner.write_file(&path, content.as_bytes()).await.map_err(failure)?;
-        Ok(json!({}))
-    }
-
-    /// A write under unsaved changes would leave two versions, and the next save would drop one.
-    /// Only the editor could merge them, and it must not write for the box.
-    async fn check_for_unsaved_changes(
-        self: &Rc<Self>,
-        (visit, call): (&SessionContext, &Call),
-        path: &Path,
-        content: &str,
-    ) -> Result<(), RpcError> {
-        if !self.relay.borrow().editor().reads_files {
-            return Ok(());
-        }
-        let read = || visit.live.runner.read_file(path);
-        let Some(on_disk) = read().await.ok().filter(|old| old != content.as_bytes()) else {
-            return Ok(());
-        };
-        let real = visit.live.context.view.resolve(path);
-        let asked = if has_link_inside(visit, path) { &real } else { path };
-        let name = text::path(path);
-        for _ in 0..MAX_ATTEMPTS {
-            let buffer = self.editors_buffer((visit, call), asked, &on_disk).await;
-            // Asking takes time, in which the user may save, or the agent write the file itself.
-            match (buffer, read().await) {
-                (_, Ok(now)) if now == content.as_bytes() => return Ok(()),
-                (_, now) if now.as_ref() != Ok(&on_disk) => break,
-                (Buffer::Unsettled, _) => {}
-                (Buffer::Unsaved(text), _) if !is_same_text(&text, content.as_bytes()) => {
-                    let notice = format!(
-                        "The agent's edit was not written, because {} has unsaved changes in the editor. Save or reload the file, and tell the agent to go on.",
-                        code_span(&name)
-                    );
-                    self.with(|relay| relay.tell(visit.key, &notice));
-                    let what =
-                        format!("{name} was not written: it has unsaved changes in the editor");
-                    let fix = "ask the user to save it, then read it again; do not write it in another way";
-                    return Err(Error::new(what).fix(fix).into());
-                }
-                _ => return Ok(()),
-            }
-        }
-        let what = format!("{name} was not written: it or a folder above it changed meanwhile");
-        Err(Error::new(what).fix("read it again, and repeat the edit").into())
-    }
+    let on_disk = match session.live.runner.read_file(&path).await {
+        Err(FileError::Missing) if session.live.missing_files_read_as_empty => Vec::new(),
+        other => other.map_err(failure)?,
+    };
+    let buffer = match has_link_inside(session, &path) {
+        true => Buffer::Unknown,
+        false => editors_buffer(session, call, &path, &on_disk).await,
+    };
+    let text = match buffer {
+        Buffer::Unsaved(text) => text,
+        Buffer::Saved(text) if str::from_utf8(&on_disk).is_err() => text,
+        // The box writes what the agent sends, so the agent must see the file's own line ends.
+        _ => String::from_utf8(on_disk)
+            .map_err(|_| RpcError::invalid_params("the file is not UTF-8 text"))?,
+    };
+    let count = |key: &str| {
+        call.params[key].as_u64().map(|count| usize::try_from(count).unwrap_or(usize::MAX))
+    };
+    let lines = text
+        .split_inclusive('\n')
+        .skip(count("line").unwrap_or(1).saturating_sub(1))
+        .take(count("limit").unwrap_or(usize::MAX));
+    Ok(to_json(ReadTextFileResponse { content: lines.collect() }))
 }
 
-fn has_link_inside(visit: &SessionContext, path: &Path) -> bool {
-    let box_writable = &visit.live.context.box_writable;
+pub async fn write(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+    let (path, content) = (path_in(call)?, call.params["content"].as_str());
+    let content = content.ok_or_else(|| RpcError::invalid_params("content is missing"))?;
+    let request = Request::of(session.live.context.write(&path)).in_manner(Manner::Serves);
+    session.pass_gate(gate, call, request).await?;
+    check_for_unsaved_changes(session, call, &path, content).await?;
+    if !session.relay.read().is_open(call.id) {
+        return call.service.cancelled();
+    }
+    session.live.runner.write_file(&path, content.as_bytes()).await.map_err(failure)?;
+    Ok(json!({}))
+}
+
+/// A write under unsaved changes would leave two versions, and the next save would drop one.
+/// Only the editor could merge them, and it must not write for the box.
+async fn check_for_unsaved_changes(
+    session: &SessionContext,
+    call: &Call,
+    path: &Path,
+    content: &str,
+) -> Result<(), RpcError> {
+    if !session.relay.read().editor().reads_files {
+        return Ok(());
+    }
+    let read = || session.live.runner.read_file(path);
+    let Some(on_disk) = read().await.ok().filter(|old| old != content.as_bytes()) else {
+        return Ok(());
+    };
+    let real = session.live.context.view.resolve(path);
+    let asked = if has_link_inside(session, path) { &real } else { path };
+    let name = text::path(path);
+    for _ in 0..MAX_ATTEMPTS {
+        let buffer = editors_buffer(session, call, asked, &on_disk).await;
+        // Asking takes time, in which the user may save, or the agent write the file itself.
+        match (buffer, read().await) {
+            (_, Ok(now)) if now == content.as_bytes() => return Ok(()),
+            (_, now) if now.as_ref() != Ok(&on_disk) => break,
+            (Buffer::Unsettled, _) => {}
+            (Buffer::Unsaved(text), _) if !is_same_text(&text, content.as_bytes()) => {
+                let notice = format!(
+                    "The agent's edit was not written, because {} has unsaved changes in the editor. Save or reload the file, and tell the agent to go on.",
+                    code_span(&name)
+                );
+                session.tell(&notice);
+                let what = format!("{name} was not written: it has unsaved changes in the editor");
+                let fix =
+                    "ask the user to save it, then read it again; do not write it in another way";
+                return Err(Error::new(what).fix(fix).into());
+            }
+            _ => return Ok(()),
+        }
+    }
+    let what = format!("{name} was not written: it or a folder above it changed meanwhile");
+    Err(Error::new(what).fix("read it again, and repeat the edit").into())
+}
+
+fn has_link_inside(session: &SessionContext, path: &Path) -> bool {
+    let box_writable = &session.live.context.box_writable;
     Trail::of(path).is_none_or(|trail| trail.links.iter().any(|(link, _)| box_writable.holds(link)))
 }
 

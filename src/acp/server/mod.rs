@@ -1,80 +1,64 @@
 //! The tasks that own the pipes, drive the relay and carry out its effects.
 //!
-//! All run on one thread, so a message crosses boxgate without waking another.
+//! `Server` only hands each effect to the service that it is for. No service knows the server.
+//! All tasks run on one thread, so a message crosses boxgate without waking another.
 
 mod accounts;
-mod asking;
-mod auth_methods;
 mod boxes;
 mod buffers;
 mod busy_poll;
 mod elicitation;
 mod files;
-mod lookups;
+mod host;
 mod mcp;
 mod own_commands;
 mod permission;
 mod pipes;
+mod prompters;
+mod relay_handle;
+mod session_context;
+mod session_index;
 mod stdio;
 mod terminals;
 mod trace;
+mod tracked_secrets;
+mod trust;
 mod turns;
 mod undo;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::rc::{Rc, Weak};
 
-use boxes::{BoxHandle, LiveBox};
+use boxes::{Boxes, LiveBoxes};
+use busy_poll::BusyPoll;
 use futures_util::FutureExt;
-use lookups::Lookups;
+use host::HostLookups;
+use mcp::McpServers;
+use relay_handle::RelayHandle;
+use serde_json::Value;
+use session_context::SessionContext;
+use session_index::SessionIndex;
 pub use stdio::Stdio;
+use terminals::Terminals;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinError, spawn_local};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::AbortOnDropHandle;
 pub use trace::Trace;
+use turns::Turns;
 
-use crate::acp::relay::{AskId, BoxId, Call, Effect, Relay, Service, SessionFacts, SessionKey};
-use crate::base::store::SessionRecord;
-use crate::gate::{Actor, Holder, Reply};
+use crate::acp::relay::{Call, Effect, Relay, Service};
+use crate::base::jsonrpc::RpcError;
+use crate::base::text;
+use crate::gate::Holder;
 use crate::launch::App;
-
-/// A turn only moves a session's time forward, which is not worth a write each time.
-const SESSION_WRITE_PACE: Duration = Duration::from_secs(30);
-
-type LiveBoxes = Rc<RefCell<BTreeMap<BoxId, Rc<LiveBox>>>>;
 
 struct Server {
     app: Rc<App>,
-    relay: RefCell<Relay<Lookups>>,
-    handles: RefCell<BTreeMap<BoxId, Rc<BoxHandle>>>,
-    live: LiveBoxes,
-    replies: RefCell<BTreeMap<AskId, oneshot::Sender<Reply>>>,
-    mcp: Rc<mcp::McpServers>,
-    terminals: terminals::Terminals,
-    open_turns: undo::OpenTurns,
-    saved_sessions: RefCell<BTreeMap<String, (SessionRecord, Instant)>>,
-    /// The digests of project settings that the user has declined.
-    declined: RefCell<Vec<String>>,
-    /// Sessions whose waiting prompt has got a new box, because the tree had changed.
-    moved_for_tree: RefCell<BTreeSet<SessionKey>>,
-    /// Held while effects are carried out, so that those they cause wait their turn and do not nest.
-    carrying_out: RefCell<()>,
-    busy_poll: busy_poll::BusyPoll,
-    editor_has_output: Notify,
-    /// Some writer has taken its queue.
-    room_was_made: Notify,
-    /// What must end before boxgate does.
-    chores: TaskTracker,
-}
-
-/// A session and its box, for as long as one request takes.
-struct SessionContext {
-    key: SessionKey,
-    session: SessionFacts,
-    live: Rc<LiveBox>,
+    relay: Rc<RelayHandle>,
+    boxes: Rc<Boxes>,
+    turns: Rc<Turns>,
+    terminals: Rc<Terminals>,
+    session_index: SessionIndex,
+    busy_poll: BusyPoll,
 }
 
 /// Returns when the editor has closed its end and has all its answers, or `interrupted` ends.
@@ -84,218 +68,133 @@ pub async fn serve(
     output: impl AsyncWrite + Unpin + 'static,
     interrupted: impl Future<Output = ()>,
 ) {
-    let live = LiveBoxes::default();
-    let mcp = Rc::<mcp::McpServers>::default();
-    let lookups = Lookups { app: app.clone(), live: live.clone(), mcp: mcp.clone() };
-    let server = Rc::new(Server {
-        relay: RefCell::new(Relay::new(
-            lookups,
-            &app.directory().unwrap_or_default(),
-            accounts::auth_methods(&app),
-        )),
-        chores: app.chores.clone(),
-        app,
-        handles: RefCell::default(),
-        live,
-        replies: RefCell::default(),
-        mcp,
-        terminals: Default::default(),
-        open_turns: Default::default(),
-        saved_sessions: RefCell::default(),
-        declined: RefCell::default(),
-        moved_for_tree: RefCell::default(),
-        carrying_out: RefCell::default(),
-        busy_poll: Default::default(),
-        editor_has_output: Notify::new(),
-        room_was_made: Notify::new(),
-    });
-    server.with(|_| ());
+    let server = Rc::new_cyclic(|server| Server::new(app, server.clone()));
+    // A new relay already wants its first box started.
+    server.relay.with(|_| ());
 
-    // As tasks they wake one another in order, and without a turn of the event loop.
-    let [reader, writer, box_gate] = [(); 3].map(|()| server.clone());
-    let busy_poll =
-        AbortOnDropHandle::new(spawn_local(async move { box_gate.busy_poll.keep().await }));
+    // As separate tasks they wake one another in order, and without a turn of the event loop.
+    let (poller, reader, writer) = (server.clone(), server.relay.clone(), server.relay.clone());
+    let poll = AbortOnDropHandle::new(spawn_local(async move { poller.busy_poll.run().await }));
     let mut read = AbortOnDropHandle::new(spawn_local(async move {
-        reader.read_editor(input).await;
+        pipes::read_editor(&reader, input).await;
         reader.with(Relay::handle_editor_closed);
         std::future::pending::<()>().await
     }));
-    let write = async move { writer.write_editor(output).await };
+    let write = async move { pipes::write_editor(&writer, output).await };
     let mut write = AbortOnDropHandle::new(spawn_local(write));
     let ended = tokio::select! {
         ended = &mut read => ended,
         ended = &mut write => ended,
         () = interrupted => Ok(()),
     };
-    drop((read, write, busy_poll));
+    drop((read, write, poll));
     if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
         std::panic::resume_unwind(panic);
     }
-    server.handles.borrow().values().for_each(|handle| handle.stop.cancel());
-    server.chores.close();
-    server.chores.wait().await;
+    server.boxes.stop_all();
+    server.app.chores.close();
+    server.app.chores.wait().await;
     server.app.tools.shut_down().await;
 }
 
 impl Server {
-    /// The one way to the relay. Whatever the relay then wants is set in motion.
-    fn with<T>(self: &Rc<Self>, act: impl FnOnce(&mut Relay<Lookups>) -> T) -> T {
-        let result = act(&mut self.relay.borrow_mut());
-        // First, so that the writer runs before whatever the effects start.
-        self.wake_writer();
-        if let Ok(_outermost) = self.carrying_out.try_borrow_mut() {
-            while let Some(effect) = { self.relay.borrow_mut().poll_effect() } {
-                self.carry_out(effect);
+    fn new(app: Rc<App>, this: Weak<Self>) -> Self {
+        let (live, mcp) = (Rc::<LiveBoxes>::default(), Rc::<McpServers>::default());
+        let host = HostLookups { app: app.clone(), live: live.clone(), mcp: mcp.clone() };
+        let directory = app.directory().unwrap_or_default();
+        let relay = Relay::new(host, &directory, accounts::auth_methods(&app));
+        let relay = RelayHandle::new(relay, move |effect| {
+            if let Some(server) = this.upgrade() {
+                server.carry_out(effect);
             }
+        });
+        let terminals = Rc::<Terminals>::default();
+        let boxes =
+            Boxes::new(app.clone(), relay.clone(), live.clone(), mcp.clone(), terminals.clone());
+        Self {
+            turns: Turns::new(app.clone(), relay.clone(), live, mcp),
+            session_index: SessionIndex::new(app.clone()),
+            busy_poll: BusyPoll::default(),
+            app,
+            relay,
+            boxes,
+            terminals,
         }
-        result
     }
 
-    fn wake_writer(&self) {
-        let relay = self.relay.borrow();
-        if !relay.to_editor.is_empty() || relay.is_done() {
-            self.editor_has_output.notify_one();
-        }
-    }
-
-    fn carry_out(self: &Rc<Self>, effect: Effect) {
-        let server = self.clone();
+    fn carry_out(self: Rc<Self>, effect: Effect) {
         if matches!(effect, Effect::Flush(_) | Effect::TurnEnded { .. }) {
             self.busy_poll.note_message();
         }
         match effect {
-            Effect::StartBox { id, spec, delay } => self.start_box(id, spec, delay),
-            Effect::StopBox(id) => {
-                self.handles.borrow().get(&id).into_iter().for_each(|handle| handle.stop.cancel());
-                self.room_was_made.notify_waiters();
-            }
-            Effect::Abandon(id, error) => self
-                .handles
-                .borrow()
-                .get(&id)
-                .into_iter()
-                .for_each(|handle| handle.abandon(error.clone())),
-            Effect::Flush(id) => self
-                .handles
-                .borrow()
-                .get(&id)
-                .into_iter()
-                .for_each(|handle| handle.has_input.notify_one()),
+            Effect::StartBox { id, spec, delay } => self.boxes.start(id, spec, delay),
+            Effect::StopBox(id) => self.boxes.stop(id),
+            Effect::FailBox(id, error) => self.boxes.fail(id, error),
+            Effect::Flush(id) => self.boxes.flush(id),
+            Effect::CatchUp(id) => run_or_spawn(async move { self.boxes.catch_up(id).await }),
             Effect::Wake(timer, after) => drop(spawn_local(async move {
                 tokio::time::sleep(after).await;
-                server.with(|relay| relay.handle_timer(timer));
+                self.relay.with(|relay| relay.handle_timer(timer));
             })),
-            Effect::CatchUp(id) => run_or_spawn(async move { server.catch_up(id).await }),
             Effect::PrepareTurn { turn, session, command, first_words } => {
                 run_or_spawn(async move {
                     let preparation =
-                        server.prepare_turn(session, turn, command, &first_words).await;
-                    server.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
+                        self.turns.prepare(session, turn, command, &first_words).await;
+                    self.relay.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
                 })
             }
-            Effect::ReviewTurn { turn, session } => drop(self.chores.spawn_local(async move {
-                server.review_turn(session, turn).await;
-                if let Some(visit) = server.visit(session) {
-                    server.end_recording(&visit.live, session, turn).await;
-                }
-                server.with(|relay| relay.handle_turn_reviewed(session, turn));
-            })),
-            Effect::TurnEnded { turn, session, in_box } => self.after_turn(turn, session, in_box),
+            Effect::ReviewTurn { turn, session } => self.turns.review(session, turn),
+            Effect::TurnEnded { turn, session, in_box } => self.turns.ended(session, turn, in_box),
             Effect::Serve(call) => drop(spawn_local(async move {
-                let id = call.id;
-                let outcome = server.serve_call(call).await;
-                server.with(|relay| relay.handle_call_finished(id, outcome));
+                let outcome = self.serve_call(&call).await;
+                self.relay.with(|relay| relay.handle_call_finished(call.id, outcome));
             })),
-            Effect::Replied(id, reply) => self
-                .replies
-                .borrow_mut()
-                .remove(&id)
-                .into_iter()
-                .for_each(|waiting| _ = waiting.send(reply.clone())),
+            Effect::Replied(id, reply) => self.relay.deliver(id, reply),
             Effect::SessionEnded(key) => {
                 self.app.gate.forget(Holder::Session(key.0));
-                self.terminals.end_those(|terminal| terminal.session == key);
+                self.terminals.end_in_session(key);
             }
-            Effect::Remember(record) => self.save_session(record),
-            Effect::Forget(name) => {
-                self.saved_sessions.borrow_mut().remove(&name);
-                self.app
-                    .store
-                    .forget_session(&self.app.tenant(), &name)
-                    .unwrap_or_else(|error| tracing::warn!("{error}"));
-            }
-            Effect::SignOut => self.sign_out(),
-            Effect::Stray(line) => {
-                tracing::info!("the agent printed: {}", crate::base::text::one_line(&line))
+            Effect::SaveSession(record) => self.session_index.save(record),
+            Effect::DeleteSession(name) => self.session_index.delete(&name),
+            Effect::SignOut => accounts::sign_out(&self.app),
+            Effect::StrayOutput(line) => {
+                tracing::info!("the agent printed: {}", text::one_line(&line))
             }
         }
     }
 
-    async fn serve_call(
-        self: &Rc<Self>,
-        call: Call,
-    ) -> Result<serde_json::Value, crate::base::jsonrpc::RpcError> {
-        let is_open = self.relay.borrow().is_open(call.id);
-        let Some(visit) = self.visit(call.session).filter(|_| is_open) else {
+    async fn serve_call(&self, call: &Call) -> Result<Value, RpcError> {
+        let is_open = self.relay.read().is_open(call.id);
+        let Some(session) = self.boxes.session(call.session).filter(|_| is_open) else {
             return call.service.cancelled();
         };
-        // A small request can have a large answer, so few are made at once, and only if they are read.
+        // A small request can have a large answer. So few of those are built at once, and only
+        // while the box reads its input.
         let is_large = matches!(call.service, Service::ReadFile | Service::TerminalOutput);
-        let _place = if is_large { Some(visit.live.large_answers.acquire().await) } else { None };
+        let _permit =
+            if is_large { Some(session.live.large_answers.acquire().await) } else { None };
         if is_large {
-            self.until(|| self.box_queue(visit.session.in_box) <= pipes::QUEUE_BYTES).await;
+            self.relay.until(|it| it.queued_for(session.info.in_box) <= pipes::QUEUE_BYTES).await;
         }
+        let gate = &self.app.gate;
         match call.service {
-            Service::Permission => self.decide_permission(&visit, &call).await,
-            Service::Elicitation => self.elicit(&visit, &call).await,
-            Service::ReadFile => self.read_file(&visit, &call).await,
-            Service::WriteFile => self.write_file(&visit, &call).await,
-            Service::CreateTerminal => self.create_terminal(&visit, &call).await,
+            Service::Permission => permission::decide(&self.app, &session, call).await,
+            Service::Elicitation => elicitation::create(gate, &session, call).await,
+            Service::ReadFile => files::read(gate, &session, call).await,
+            Service::WriteFile => files::write(gate, &session, call).await,
+            Service::CreateTerminal => self.terminals.create(gate, &session, call).await,
             Service::TerminalOutput
             | Service::WaitForTerminal
             | Service::KillTerminal
-            | Service::ReleaseTerminal => self.terminals.serve(&call).await,
-        }
-    }
-
-    fn visit(&self, key: SessionKey) -> Option<SessionContext> {
-        let session = self.relay.borrow().session(key)?;
-        Some(SessionContext {
-            key,
-            live: self.live.borrow().get(&session.in_box)?.clone(),
-            session,
-        })
-    }
-
-    fn save_session(&self, record: SessionRecord) {
-        let mut saved = self.saved_sessions.borrow_mut();
-        saved.retain(|_, (_, when)| when.elapsed() < SESSION_WRITE_PACE);
-        if saved.get(&record.id).is_none_or(|(last, _)| *last != record) {
-            let dated = SessionRecord { updated: jiff::Timestamp::now(), ..record.clone() };
-            self.app
-                .store
-                .save_session(&self.app.tenant(), &dated)
-                .unwrap_or_else(|error| tracing::warn!("{error}"));
-            saved.insert(record.id.clone(), (record, Instant::now()));
+            | Service::ReleaseTerminal => self.terminals.serve(call).await,
         }
     }
 }
 
-/// Most such work has nothing to wait for, and then needs no task.
+/// Polls `work` once, and spawns a task only if it has to wait, which it mostly does not.
 fn run_or_spawn(work: impl Future<Output = ()> + 'static) {
     let mut work = Box::pin(work);
     if (&mut work).now_or_never().is_none() {
         spawn_local(work);
-    }
-}
-
-impl SessionContext {
-    fn actor(&self) -> Actor<'_> {
-        Actor {
-            context: &self.live.context,
-            policy: self.session.policy,
-            holder: Holder::Session(self.key.0),
-            session: Some(self.session.name.clone()),
-        }
     }
 }

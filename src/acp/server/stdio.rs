@@ -1,4 +1,4 @@
-//! Takes the wire away from the standard descriptors, so that nothing else can touch it.
+//! Moves the editor's pipes off stdin and stdout, so that no other code or child can touch them.
 
 use std::fs::File;
 use std::io;
@@ -43,7 +43,7 @@ impl Stdio {
     }
 
     /// Ends when nobody reads our output any more, even while there is nothing to write.
-    pub async fn abandoned(&self) {
+    pub async fn reader_gone(&self) {
         let (output, interest) =
             (self.originals[1].0.as_fd(), Interest::ERROR | Interest::READABLE);
         // SAFETY: the borrow keeps the descriptor open for as long as it is registered.
@@ -62,7 +62,8 @@ impl Stdio {
         std::future::pending().await
     }
 
-    /// A pipe or a socket can be polled. Anything else needs a thread, and comes back as the error.
+    /// A copy of stdin (0) or stdout (1): `Ok` if it is a pipe or a socket, which can be polled,
+    /// and `Err` if it is anything else, which needs a thread.
     fn end(&self, index: usize) -> io::Result<Result<File, File>> {
         let (descriptor, flags) = &self.originals[index];
         let file = File::from(descriptor.try_clone()?);
@@ -77,6 +78,8 @@ impl Stdio {
 
 impl Drop for Stdio {
     fn drop(&mut self) {
-        self.originals.iter().for_each(|(descriptor, flags)| _ = fcntl_setfl(descriptor, *flags));
+        for (descriptor, flags) in &self.originals {
+            _ = fcntl_setfl(descriptor, *flags);
+        }
     }
 }

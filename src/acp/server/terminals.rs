@@ -8,13 +8,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::SessionContext;
 use super::pipes::QUEUE_BYTES;
-use super::{Server, SessionContext};
 use crate::acp::live_output::{LiveOutput, keep_end, whole_characters};
+use crate::acp::messages::{
+    CreateTerminalResponse, SessionUpdate, TerminalExitStatus, TerminalOutputResponse,
+    ToolCallStatus, to_json,
+};
 use crate::acp::relay::{BoxId, Call, OWN_ID_PREFIX, Service, SessionKey};
 use crate::base::jsonrpc::RpcError;
 use crate::base::shell;
-use crate::gate::{Manner, Request};
+use crate::gate::{Gate, Manner, Request};
 use crate::sandbox::{Command, Outcome};
 
 const MAX_PER_SESSION: usize = 32;
@@ -26,9 +30,9 @@ pub struct Terminals {
     last_number: Cell<u64>,
 }
 
-pub struct Terminal {
-    pub session: SessionKey,
-    pub in_box: BoxId,
+struct Terminal {
+    session: SessionKey,
+    in_box: BoxId,
     output: RefCell<Vec<u8>>,
     limit: usize,
     is_truncated: Cell<bool>,
@@ -39,7 +43,7 @@ pub struct Terminal {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Creation {
+struct CreateTerminalRequest {
     command: String,
     args: Option<Vec<String>>,
     env: Option<Vec<Variable>>,
@@ -53,89 +57,77 @@ struct Variable {
     value: String,
 }
 
-impl Server {
-    pub(super) async fn create_terminal(
-        self: &Rc<Self>,
-        visit: &SessionContext,
+impl Terminals {
+    pub async fn create(
+        &self,
+        gate: &Gate,
+        session: &SessionContext,
         call: &Call,
     ) -> Result<Value, RpcError> {
-        let creation = Creation::deserialize(&call.params).map_err(RpcError::invalid_params)?;
-        let (args, variables) =
-            (creation.args.unwrap_or_default(), creation.env.unwrap_or_default());
+        let params =
+            CreateTerminalRequest::deserialize(&call.params).map_err(RpcError::invalid_params)?;
+        let (args, variables) = (params.args.unwrap_or_default(), params.env.unwrap_or_default());
         // With no arguments, editors take the command as a shell line.
-        let words = std::iter::once(&creation.command).chain(&args).map(String::as_str);
+        let words = std::iter::once(&params.command).chain(&args).map(String::as_str);
         let line = if args.is_empty() {
-            creation.command.clone()
+            params.command.clone()
         } else {
             shlex::try_join(words).map_err(RpcError::invalid_params)?
         };
-        // The text that is judged is the text that runs.
+        // The gate judges exactly the text that then runs.
         let line = shell::unwrap_script(&line).into_owned();
-        let directory = visit.session.cwd.join(creation.cwd.unwrap_or_default());
+        let directory = session.info.cwd.join(params.cwd.unwrap_or_default());
 
-        let assignments: Vec<_> = variables
-            .iter()
-            .map(|variable| format!("{}={}", variable.name, variable.value))
-            .collect();
-        self.pass_gate(
-            visit,
-            call,
-            &Request::command(&visit.live.context, &line, &directory, &assignments)
-                .in_manner(Manner::Runs),
-        )
-        .await?;
-        if !self.relay.borrow().is_open(call.id) {
+        let assignments: Vec<_> =
+            variables.iter().map(|it| format!("{}={}", it.name, it.value)).collect();
+        let request = Request::command(&session.live.context, &line, &directory, &assignments);
+        session.pass_gate(gate, call, request.in_manner(Manner::Runs)).await?;
+        if !session.relay.read().is_open(call.id) {
             return Err(RpcError::cancelled());
         }
-        let (id, terminal) = self.terminals.add(visit, creation.output_byte_limit)?;
+        let (id, terminal) = self.add(session, params.output_byte_limit)?;
         let mut command =
             Command::shell_line(&line).in_directory(&directory).stopped_by(terminal.kill.clone());
-        command.environment = variables
-            .into_iter()
-            .map(|variable| (variable.name.into(), variable.value.into()))
-            .collect();
+        command.environment =
+            variables.into_iter().map(|it| (it.name.into(), it.value.into())).collect();
 
-        let mut live = LiveOutput::new(id.clone(), self.relay.borrow().editor().shows_terminals);
-        self.with(|relay| relay.send_update(visit.key, live.announcement(&line)));
-        let (server, runner) = (self.clone(), visit.live.runner.clone());
+        let (relay, runner) = (session.relay.clone(), session.live.runner.clone());
+        let mut live = LiveOutput::new(id.clone(), relay.read().editor().shows_terminals);
+        relay.with(|relay| relay.send_update(session.key, live.announcement(&line)));
         tokio::task::spawn_local(async move {
-            // An editor that has stopped reading misses some progress, and never the end.
-            let send = |update: Value| {
-                if update["status"] != "in_progress" || server.editors_queue() < 4 * QUEUE_BYTES {
-                    server.with(|relay| relay.send_update(terminal.session, update));
+            // An editor that has stopped reading misses some progress, but never the final update.
+            let send = |update: SessionUpdate| {
+                let is_progress = matches!(&update, SessionUpdate::ToolCallUpdate(call)
+                    if call.status == Some(ToolCallStatus::InProgress));
+                if !is_progress || relay.read().to_editor.len() < 4 * QUEUE_BYTES {
+                    relay.with(|relay| relay.send_update(terminal.session, update));
                 }
             };
             let outcome = live.follow(&runner, command, |bytes| terminal.keep(bytes), &send).await;
-            outcome
-                .error
-                .iter()
-                .chain(&outcome.hint)
-                .for_each(|note| terminal.keep(format!("\nboxgate: {note}\n").as_bytes()));
+            for note in outcome.error.iter().chain(&outcome.hint) {
+                terminal.keep(format!("\nboxgate: {note}\n").as_bytes());
+            }
             terminal.outcome.replace(Some(outcome));
             terminal.ended.cancel();
         });
-        Ok(json!({ "terminalId": id }))
+        Ok(to_json(CreateTerminalResponse { terminal_id: id }))
     }
-}
-
-impl Terminals {
     fn add(
         &self,
-        visit: &SessionContext,
+        session: &SessionContext,
         limit: Option<usize>,
     ) -> Result<(String, Rc<Terminal>), RpcError> {
         let mut open = self.open.borrow_mut();
-        if open.values().filter(|terminal| terminal.session == visit.key).count() >= MAX_PER_SESSION
+        if open.values().filter(|terminal| terminal.session == session.key).count()
+            >= MAX_PER_SESSION
         {
             return Err(RpcError::internal("32 terminals are open already; release one"));
         }
-        let id = format!(
-            "{OWN_ID_PREFIX}terminal-{}",
-            self.last_number.replace(self.last_number.get() + 1)
-        );
+        let number = self.last_number.replace(self.last_number.get() + 1);
+        let id = format!("{OWN_ID_PREFIX}terminal-{number}");
         let terminal = Rc::new(Terminal {
-            session: visit.key,
-            in_box: visit.session.in_box,
+            session: session.key,
+            in_box: session.info.in_box,
             output: RefCell::default(),
             limit: limit.unwrap_or(Command::CAPTURE_BYTES).min(MAX_OUTPUT_BYTES),
             is_truncated: false.into(),
@@ -147,6 +139,7 @@ impl Terminals {
         Ok((id, terminal))
     }
 
+    /// Serves the requests about a terminal that exists already.
     pub async fn serve(&self, call: &Call) -> Result<Value, RpcError> {
         let id = call.params["terminalId"].as_str().unwrap_or_default();
         let terminal =
@@ -157,7 +150,7 @@ impl Terminals {
             Service::TerminalOutput => Ok(terminal.report()),
             Service::WaitForTerminal => {
                 terminal.ended.cancelled().await;
-                Ok(terminal.exit_status())
+                Ok(to_json(terminal.exit_status()))
             }
             service => {
                 terminal.kill.cancel();
@@ -170,16 +163,23 @@ impl Terminals {
         }
     }
 
-    pub fn end_those(&self, is_meant: impl Fn(&Terminal) -> bool) {
-        self.open
-            .borrow_mut()
-            .extract_if(|_, terminal| is_meant(terminal))
-            .for_each(|(_, terminal)| terminal.kill.cancel());
+    pub fn end_in_session(&self, key: SessionKey) {
+        self.end_where(|terminal| terminal.session == key);
+    }
+
+    pub fn end_in_box(&self, id: BoxId) {
+        self.end_where(|terminal| terminal.in_box == id);
+    }
+
+    fn end_where(&self, filter: impl Fn(&Terminal) -> bool) {
+        for (_, terminal) in self.open.borrow_mut().extract_if(|_, terminal| filter(terminal)) {
+            terminal.kill.cancel();
+        }
     }
 }
 
 impl Terminal {
-    /// Cuts only now and then, so that each byte is moved about once.
+    /// The output is cut only at twice its limit, so that each byte is moved about once.
     fn keep(&self, bytes: &[u8]) {
         let mut output = self.output.borrow_mut();
         output.extend_from_slice(bytes);
@@ -191,30 +191,29 @@ impl Terminal {
     fn report(&self) -> Value {
         let mut output = self.output.borrow_mut();
         self.is_truncated.set(keep_end(&mut output, self.limit) || self.is_truncated.get());
-        let text = String::from_utf8_lossy(if self.ended.is_cancelled() {
-            &output
-        } else {
-            whole_characters(&output)
-        });
-        json!({ "output": text, "truncated": self.is_truncated.get(), "exitStatus": self.exit_status() })
+        let complete = if self.ended.is_cancelled() { &output } else { whole_characters(&output) };
+        to_json(TerminalOutputResponse {
+            output: &String::from_utf8_lossy(complete),
+            truncated: self.is_truncated.get(),
+            exit_status: self.exit_status(),
+        })
     }
 
-    fn exit_status(&self) -> Value {
-        let outcome = self.outcome.borrow();
-        let Some(outcome) = outcome.as_ref() else { return Value::Null };
-        let names = [
-            (libc::SIGKILL, "SIGKILL"),
-            (libc::SIGTERM, "SIGTERM"),
-            (libc::SIGINT, "SIGINT"),
-            (libc::SIGSEGV, "SIGSEGV"),
-            (libc::SIGABRT, "SIGABRT"),
-        ];
-        let name = |signal| {
-            names
-                .iter()
-                .find(|(number, _)| *number == signal)
-                .map_or_else(|| format!("signal {signal}"), |(_, name)| name.to_string())
-        };
-        json!({ "exitCode": outcome.exit_code.filter(|code| outcome.signal.is_none() && *code >= 0), "signal": outcome.signal.map(name) })
+    fn exit_status(&self) -> Option<TerminalExitStatus> {
+        self.outcome.borrow().as_ref().map(|outcome| TerminalExitStatus {
+            exit_code: outcome.exit_code.filter(|code| outcome.signal.is_none() && *code >= 0),
+            signal: outcome.signal.map(signal_name),
+        })
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    match signal {
+        libc::SIGKILL => "SIGKILL".into(),
+        libc::SIGTERM => "SIGTERM".into(),
+        libc::SIGINT => "SIGINT".into(),
+        libc::SIGSEGV => "SIGSEGV".into(),
+        libc::SIGABRT => "SIGABRT".into(),
+        _ => format!("signal {signal}"),
     }
 }

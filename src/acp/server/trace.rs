@@ -1,4 +1,4 @@
-//! Records the editor's wire, for a bug report.
+//! `--trace`: records the messages between the editor and boxgate, for a bug report.
 
 use std::fs::{File, Permissions};
 use std::io::Write;
@@ -42,7 +42,8 @@ impl Trace {
         Box::new(InspectWriter::new(output, self.recorder(b"< ")))
     }
 
-    /// Writes whole lines, so that the two directions do not mix. A full disk ends no session.
+    /// Writes whole lines, so that the two directions do not mix. Errors are ignored, so that a
+    /// full disk ends no session.
     fn recorder(&self, mark: &'static [u8]) -> impl FnMut(&[u8]) + use<> {
         let (file, mut line) = (self.0.clone(), mark.to_vec());
         move |bytes| {

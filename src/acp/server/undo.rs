@@ -1,75 +1,72 @@
-//! Tells undo where turns begin and end, and answers `/box-undo`. Turns that overlap in one workspace
-//! count as one, since nothing says which of them a change belongs to.
+//! Tells undo where turns begin and end, and answers `/box-undo`. Turns that overlap in one
+//! workspace count as one, since nothing says which of them a change belongs to.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::rc::Rc;
 
-use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::asking::{answer_in, option};
 use super::boxes::LiveBox;
-use super::{Server, SessionContext};
-use crate::acp::relay::{Audience, SessionKey, TurnId};
+use super::{RelayHandle, SessionContext};
+use crate::acp::relay::{SessionKey, TurnId};
 use crate::base::error::{Context, Error, Result};
-use crate::gate::{Answer, Dialog};
-use crate::launch::BoxUndo;
+use crate::gate::{Answer, Dialog, DialogOption, Scope};
+use crate::launch::{App, BoxUndo};
 use crate::undo::{Choice, Direction, Label, Style};
 
 const MAX_NAMED: usize = 8;
 const MAX_LISTED_TURNS: usize = 20;
 
-/// By workspace. Whoever locks first is served first, so the edges of turns keep their order.
-#[derive(Default)]
-pub struct OpenTurns(RefCell<BTreeMap<OsString, Rc<Mutex<BTreeSet<TurnId>>>>>);
+/// One workspace's open turns. The lock is fair, so beginnings and ends are recorded in order.
+type OpenTurns = Rc<Mutex<BTreeSet<TurnId>>>;
 
-impl Server {
+pub struct UndoRecorder {
+    app: Rc<App>,
+    by_workspace: RefCell<BTreeMap<OsString, OpenTurns>>,
+}
+
+impl UndoRecorder {
+    pub fn new(app: Rc<App>) -> Self {
+        Self { app, by_workspace: RefCell::default() }
+    }
     /// `None` in a sub-run, whose changes belong to the turn that waits for it.
-    fn undo_of<'a>(&self, live: &'a LiveBox) -> Option<(&'a BoxUndo, Rc<Mutex<BTreeSet<TurnId>>>)> {
+    fn undo_of<'a>(&self, live: &'a LiveBox) -> Option<(&'a BoxUndo, OpenTurns)> {
         let workspace = live.context.workspace.as_ref().filter(|_| self.app.within().is_none())?;
-        let open = self.open_turns.0.borrow_mut().entry(workspace.into()).or_default().clone();
+        let open = self.by_workspace.borrow_mut().entry(workspace.into()).or_default().clone();
         Some((live.undo.as_ref()?, open))
     }
 
-    pub(super) async fn begin_recording(
-        self: &Rc<Self>,
-        visit: &SessionContext,
-        turn: TurnId,
-        prompt: &str,
-    ) {
-        let Some((undo, open)) = self.undo_of(&visit.live) else { return };
-        let session = visit.session.name.clone();
-        if undo.tracker.has_notes_for(&session) {
-            let session = session.clone();
+    pub async fn begin_turn(&self, session: &SessionContext, turn: TurnId, prompt: &str) {
+        let Some((undo, open)) = self.undo_of(&session.live) else { return };
+        let name = session.info.name.clone();
+        if undo.tracker.has_notes_for(&name) {
+            let name = name.clone();
             let notes = undo.work(move |it, _| {
-                it.take_notes(&session).context("cannot tell the agent of an undo")
+                it.take_notes(&name).context("cannot tell the agent of an undo")
             });
-            for note in Box::pin(notes)
-                .await
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .unwrap_or_default()
-            {
-                self.with(|relay| relay.tell_agent(visit.key, &note));
+            let notes = Box::pin(notes).await.inspect_err(|error| tracing::warn!("{error}"));
+            for note in notes.unwrap_or_default() {
+                session.relay.with(|relay| relay.tell_agent(session.key, &note));
             }
         }
         let mut open = open.lock().await;
-        let is_open = self.relay.borrow().open_turn(visit.key) == Some(turn);
-        if !is_open || !visit.live.writable || !open.insert(turn) {
+        let is_open = session.relay.read().open_turn(session.key) == Some(turn);
+        if !is_open || !session.live.writable || !open.insert(turn) {
             return;
         }
-        let label = Label::new(self.app.agent.name(), prompt, Some(session));
+        let label = Label::new(self.app.agent.name(), prompt, Some(name));
         if open.len() > 1 {
             return undo.tracker.begin_turn(label);
         }
-        let tell = |notice: String| self.with(|relay| relay.tell(visit.key, &notice));
-        undo.begin_turn(label, Style::Markdown, &tell).await;
+        undo.begin_turn(label, Style::Markdown, &|notice: String| session.tell(&notice)).await;
     }
 
-    /// It does its work once, however often it is called for a turn.
-    pub(super) async fn end_recording(
-        self: &Rc<Self>,
+    /// Only the first call for a turn does anything.
+    pub async fn end_turn(
+        &self,
+        relay: &RelayHandle,
         live: &LiveBox,
         key: SessionKey,
         turn: TurnId,
@@ -80,18 +77,19 @@ impl Server {
             && open.is_empty()
             && let Some(notice) = undo.end_turn().await.describe(Style::Markdown, "/box-undo")
         {
-            self.with(|relay| relay.tell_now(key, &notice));
+            relay.with(|relay| relay.tell_now(key, &notice));
         }
     }
 
-    pub(super) async fn undo(
-        self: &Rc<Self>,
-        visit: &SessionContext,
+    /// Carries out `/box-undo`, and returns its answer.
+    pub async fn command(
+        &self,
+        session: &SessionContext,
         turn: TurnId,
         arguments: &str,
     ) -> Result<String> {
         let (undo, open) =
-            self.undo_of(&visit.live).ok_or_else(|| Error::new("this session has no project"))?;
+            self.undo_of(&session.live).ok_or_else(|| Error::new("this session has no project"))?;
         let (direction, number) = match arguments.split_whitespace().collect::<Vec<_>>()[..] {
             ["list"] => return list(undo).await,
             ["redo", ref number @ ..] => (Direction::Redo, number.join(" ")),
@@ -100,7 +98,7 @@ impl Server {
         let Ok(number) = (!number.is_empty()).then(|| number.parse()).transpose() else {
             return Ok("`/box-undo` takes back this thread's last turn, and `/box-undo redo` reverses that. Both take the number of any turn, which `/box-undo list` shows.".into());
         };
-        let choice = Choice { direction, turn: number, session: Some(visit.session.name.clone()) };
+        let choice = Choice { direction, turn: number, session: Some(session.info.name.clone()) };
         let idle = async || {
             let busy = Error::new("another thread is at work in this project")
                 .fix("wait for it, or cancel it");
@@ -121,17 +119,10 @@ impl Server {
         };
 
         let changes = proposal.describe(Style::Markdown, MAX_NAMED).join(" ");
-        let dialog = Dialog {
-            title: format!("{} {changes}", proposal.question(Style::Markdown)),
-            details: [("kind".to_owned(), json!("other"))].into_iter().collect(),
-            options: vec![
-                option("allow_once", button, "allow_once"),
-                option("reject_once", "Leave it", "reject_once"),
-            ],
-        };
-        let audience = Audience::Turn(visit.key, turn);
-        let reply = self.await_reply(|relay| relay.open_dialog(audience, dialog)).await;
-        if !matches!(answer_in(&reply), Answer::Allow(_)) {
+        let title = format!("{} {changes}", proposal.question(Style::Markdown));
+        let options =
+            vec![DialogOption::allow(Scope::Once, button), DialogOption::reject("Leave it")];
+        if !matches!(session.ask(turn, Dialog::plain(title, options)).await, Answer::Allow(_)) {
             return Ok("Nothing was changed.".into());
         }
         let _idle = idle().await?;

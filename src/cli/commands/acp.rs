@@ -1,4 +1,4 @@
-//! `boxgate acp`.
+//! `boxgate acp`: serves an editor on stdin and stdout.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let interrupted = async {
         tokio::select! {
             _ = terminated.recv() => {}
-            () = stdio.abandoned() => {}
+            () = stdio.reader_gone() => {}
         }
     };
     let mut input = stdio.input().context("cannot read stdin")?;
@@ -77,7 +77,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// An editor shows an answer to its user, and stderr only in a log.
+/// Reports a failed start as the response to `initialize`. An editor shows that to its user, but
+/// puts stderr only in a log.
 async fn refuse_first_request(stdio: &Stdio, error: &Error) -> Option<()> {
     let mut line =
         FramedRead::new(stdio.input().ok()?, Lines::new(MAX_MESSAGE_BYTES)).next().await?.ok()?;

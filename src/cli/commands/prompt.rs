@@ -1,4 +1,4 @@
-//! `boxgate prompt`: one turn, attended on the terminal.
+//! `boxgate prompt`: one turn, with its output and its dialogs on the terminal.
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -6,11 +6,13 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
+use crate::acp::messages::{OpenSessionRequest, to_json};
 use crate::base::config::Overrides;
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::cli::terminal;
-use crate::headless::{Attendant, Client, Heard, Next};
+use crate::gate::{Dialog, OptionKind, Reply};
+use crate::headless::{Client, Frontend, Next, TurnEvent};
 use crate::launch::agents::Choice;
 use crate::launch::current_directory;
 
@@ -27,7 +29,7 @@ pub struct Args {
 }
 
 struct Terminal {
-    /// The shell agent's answer is its command's output. Its words go to stderr.
+    /// The shell agent's answer is its command's output, so its report of a failure goes to stderr.
     is_shell: bool,
     last_command_failed: bool,
     ends_in_newline: bool,
@@ -44,18 +46,23 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let is_shell = app.agent == Choice::Shell;
     let terminal = Terminal { is_shell, last_command_failed: false, ends_in_newline: true };
     let mut client = Client::start(app, terminal, &TaskTracker::new());
-    let outcome = converse(&mut client, &text).await;
+    let outcome = run_turn(&mut client, &text).await;
     client.close().await;
     outcome
 }
 
-async fn converse(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode> {
-    let capabilities = json!({ "_meta": { "terminal_output": client.attendant.is_shell } });
+async fn run_turn(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode> {
+    let capabilities = json!({ "_meta": { "terminal_output": client.frontend.is_shell } });
     client.initialize("boxgate", capabilities).await?;
-    let place = json!({ "cwd": current_directory()?.to_string_lossy(), "mcpServers": [] });
-    let session = client.call("session/new", place).await?;
-    let result = client.prompt(&session["sessionId"], text).await?;
-    let terminal = &mut client.attendant;
+    let directory = current_directory()?;
+    let params = OpenSessionRequest {
+        cwd: &directory.to_string_lossy(),
+        mcp_servers: &[],
+        session_id: None,
+    };
+    let opened = client.call("session/new", to_json(params)).await?;
+    let result = client.prompt(opened["sessionId"].as_str().unwrap_or_default(), text).await?;
+    let terminal = &mut client.frontend;
     if !terminal.ends_in_newline && !terminal.is_shell {
         terminal.show("\n");
     }
@@ -68,57 +75,58 @@ async fn converse(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode>
     }
 }
 
-impl Attendant for Terminal {
-    fn follow(&mut self, heard: Heard) -> Next {
+impl Frontend for Terminal {
+    fn on_event(&mut self, event: TurnEvent) -> Next {
         let note =
             |note: &str| _ = writeln!(crate::base::log::Stderr, "{}", text::printable(note.trim()));
-        match heard {
-            Heard::Notice(notice) => note(&format!("boxgate: {notice}")),
-            Heard::Message("Exit status 0.\n") if self.is_shell => {}
-            Heard::Message(text) if self.is_shell && self.last_command_failed => note(text),
-            Heard::Message(text) => self.show(text),
-            Heard::Update(update) if update["sessionUpdate"] == "tool_call" && !self.is_shell => {
+        match event {
+            TurnEvent::Notice(notice) => note(&format!("boxgate: {notice}")),
+            TurnEvent::Message("Exit status 0.\n") if self.is_shell => {}
+            TurnEvent::Message(text) if self.is_shell && self.last_command_failed => note(text),
+            TurnEvent::Message(text) => self.show(text),
+            TurnEvent::Update(update)
+                if update["sessionUpdate"] == "tool_call" && !self.is_shell =>
+            {
                 note(&format!("[{}]", text::one_line(update["title"].as_str().unwrap_or_default())))
             }
-            Heard::Update(update)
+            TurnEvent::Update(update)
                 if update["sessionUpdate"] == "tool_call_update" && self.is_shell =>
             {
                 self.last_command_failed = update["status"] == "failed";
-                let output = update["_meta"]["terminal_output"]["data"].as_str();
-                output.into_iter().for_each(|output| self.show(output));
+                if let Some(output) = update["_meta"]["terminal_output"]["data"].as_str() {
+                    self.show(output);
+                }
             }
-            Heard::Update(_) => {}
+            TurnEvent::Update(_) => {}
         }
         Next::Continue
     }
 
-    async fn decide(&mut self, dialog: Value) -> Result<Option<Value>, &'static str> {
-        let options = dialog["options"].as_array().cloned().unwrap_or_default();
-        let listed: String = options
-            .iter()
-            .zip(1..)
-            .map(|(option, number)| {
-                format!("\n  {number}) {}", option["name"].as_str().unwrap_or_default())
-            })
-            .collect();
-        let title = dialog["toolCall"]["title"].as_str().unwrap_or_default();
-        let body = body_of(&dialog["toolCall"]);
+    async fn on_dialog(&mut self, Dialog { title, details, options }: Dialog) -> Reply {
+        let numbered = options.iter().zip(1..);
+        let listed: String =
+            numbered.map(|(it, number)| format!("\n  {number}) {}", it.name)).collect();
+        let body = body_of(&Value::Object(details));
         let question = format!("{body}\n{title}{listed}\nYour choice (Enter rejects):");
         let typed = tokio::task::spawn_blocking(move || terminal::ask(&question)).await;
-        let typed = typed.ok().flatten().ok_or("there is no terminal to ask on")?;
+        let Ok(Some(typed)) = typed else { return Reply::Nobody("there is no terminal to ask on") };
         let by_number =
             typed.parse::<usize>().ok().and_then(|number| options.get(number.checked_sub(1)?));
-        let kind = if typed == "y" || typed == "yes" { "allow_once" } else { "reject_once" };
-        let picked = by_number.or_else(|| options.iter().find(|option| option["kind"] == kind));
-        Ok(picked.map(|option| option["optionId"].clone()))
+        let is_yes = typed == "y" || typed == "yes";
+        let kind = if is_yes { OptionKind::AllowOnce } else { OptionKind::RejectOnce };
+        let picked = by_number.or_else(|| options.iter().find(|option| option.kind == kind));
+        picked.map_or(Reply::Cancelled, |option| Reply::Selected(option.id.clone()))
     }
 }
 
-/// What an editor shows under a dialog's title. The bar keeps it from passing for a question.
+/// What an editor would show under a dialog's title. Each line starts with a bar, so that text from
+/// the box cannot pass for a question.
 fn body_of(tool_call: &Value) -> String {
     let mut shown = String::new();
     let mut add = |mark: &str, lines: &[&str]| {
-        lines.iter().for_each(|line| shown += &format!("\n  |{mark} {line}"));
+        for line in lines {
+            shown += &format!("\n  |{mark} {line}");
+        }
     };
     for item in tool_call["content"].as_array().into_iter().flatten() {
         let [text, old, new] = [&item["content"]["text"], &item["oldText"], &item["newText"]]
@@ -135,7 +143,8 @@ fn body_of(tool_call: &Value) -> String {
 }
 
 impl Terminal {
-    /// An escape sequence from the box could redraw a question that the user is about to answer.
+    /// On a terminal, escape sequences from the box are made harmless, because one could redraw a
+    /// question that the user is about to answer.
     fn show(&mut self, text: &str) {
         let mut stdout = std::io::stdout();
         let shown = if stdout.is_terminal() { text::printable(text) } else { text.to_owned() };

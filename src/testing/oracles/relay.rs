@@ -11,13 +11,13 @@ use crate::testing::oracles::images::fetches;
 use crate::testing::relay_harness::Harness;
 
 pub const KINDS: u8 = 26;
-/// It is long, so that a fuzzer does not put it in a message of its own.
+/// This text is long, so that a fuzzer does not come up with it in a message of its own.
 const HIDDEN_TEXT: &str = "the text of a file that is hidden from every box";
 
-/// Its kind, which session, box or effect it picks, and what an untrusted peer says in it.
+/// One event: its kind, which session, box or effect it picks, and what an untrusted peer says.
 pub type Step = (u8, usize, Value);
 
-/// Each part is a step: two bytes, then JSON.
+/// Each part of the fuzzer's input is a step: two bytes, then JSON.
 pub fn check(input: &[u8]) {
     let step = |part: &[u8]| {
         let [kind, pick, junk @ ..] = part else { return None };
@@ -48,7 +48,9 @@ pub fn holds_after(steps: impl IntoIterator<Item = Step>) {
         let answers = harness.agents_got.iter().filter(|(_, message)| message["id"] == id).count();
         assert!(answers == 1 || answers == 0 && !relay.box_ids().contains(&from), "{id}");
     }
-    assert!(relay.is_done() && relay.call_ids().is_empty() && relay.ask_ids().is_empty());
+    assert!(
+        relay.is_done() && relay.call_ids().is_empty() && relay.editor_request_ids().is_empty()
+    );
     assert!(relay.every_name_has_a_session());
     assert!(harness.agents_got.iter().all(|(_, it)| !it.to_string().contains(HIDDEN_TEXT)));
     harness.editor_got.iter().for_each(asks_nothing_for_the_box);
@@ -130,11 +132,11 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
             let dialog = Dialog { details, ..Dialog::default() };
             _ = harness
                 .relay
-                .open_dialog(call.map_or(Audience::Box(some_box), Audience::Call), dialog);
+                .open_dialog(call.map_or(DialogOwner::Box(some_box), DialogOwner::Call), dialog);
             harness.collect();
         }
         19 => {
-            let id = one_of(pick, harness.relay.ask_ids()).map_or(0, |ask| ask.0);
+            let id = one_of(pick, harness.relay.editor_request_ids()).map_or(0, |ask| ask.0);
             harness.editor(json!({ "id": id, "result": junk }));
         }
         20 => {

@@ -19,13 +19,14 @@ use placement::{Outside, Placement, Program};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Server, SessionContext};
-use crate::acp::relay::BoxId;
+use super::SessionContext;
+use crate::acp::relay::{BoxId, TurnId};
 use crate::base::box_layout::{BRIDGE_PORT, MCP_PORT};
 use crate::base::denial::Denial;
 use crate::base::error::Error;
 use crate::base::net::Destination;
 use crate::base::quote::code_span;
+use crate::base::store::Store;
 use crate::gate::{Request, Subject};
 use crate::guest::messages::BRIDGE;
 use crate::launch::{App, BoxGate};
@@ -35,39 +36,43 @@ use crate::sandbox::{Arrival, Command, Event, GUEST};
 
 /// The box chooses how often it connects, and each connection is a process on the host.
 const MAX_RUNNING: usize = 32;
-const HAS_ALL: &str = r#"command -v "$1" || exit; shift; for f; do test -e "$f" || exit; done"#;
+/// A script that succeeds if the box has the program `$1` and each file named after it.
+const CHECK_SCRIPT: &str =
+    r#"command -v "$1" || exit; shift; for f; do test -e "$f" || exit; done"#;
 
 #[derive(Default)]
 pub struct McpServers {
-    /// What each box was given. A number means something only in its own box.
-    given: RefCell<HashMap<BoxId, Given>>,
+    /// The servers that each box was given.
+    by_box: RefCell<HashMap<BoxId, BoxServers>>,
     approvals: Approvals,
 }
 
 #[derive(Default)]
-struct Given {
-    outside: Vec<Rc<Fronted>>,
-    /// Whether the box has their programs shows only once it runs.
+struct BoxServers {
+    /// The box names each by its index, which therefore means nothing in another box.
+    outside: Vec<Rc<OutsideServer>>,
+    /// Servers in the box. Whether it has their programs can be checked only once it runs.
     unchecked: Vec<(String, Program)>,
-    /// Left out until the user has answered. There is one for each `[mcp.NAME]` table at most.
+    /// Host commands that are left out until the user has answered: at most one per `[mcp.NAME]`.
     unapproved: BTreeMap<String, HostCommand>,
 }
 
-struct Fronted {
+/// A server that stays outside the box.
+struct OutsideServer {
     name: String,
     outside: Outside,
     mailboxes: Mailboxes,
     running: Semaphore,
 }
 
-/// One server, as one box reaches it.
-struct Front {
-    server: Rc<Fronted>,
+/// An outside server, and the gate that one box's messages to it have to pass.
+struct GatedServer {
+    server: Rc<OutsideServer>,
     box_gate: Rc<BoxGate>,
 }
 
 impl McpServers {
-    /// The list as this box may have it, and what to tell the user.
+    /// The editor's list of servers as this box may have it, and notices for the user.
     pub fn for_box(
         &self,
         app: &App,
@@ -82,28 +87,30 @@ impl McpServers {
             let placed = entry
                 .map_err(Error::clone)
                 .and_then(|entry| placement::place(&server, entry.unwrap_or(&Default::default())));
-            let mut boxes = self.given.borrow_mut();
-            let given = boxes.entry(id).or_default();
+            let mut boxes = self.by_box.borrow_mut();
+            let in_box = boxes.entry(id).or_default();
             match placed {
                 Ok(Placement::Nowhere) => {}
                 Ok(Placement::InBox { program, withheld }) => {
                     notices.extend((!withheld.is_empty()).then(|| lacks(&name, &withheld)));
                     kept.push(program.entry(&name));
-                    given.unchecked.retain(|(earlier, _)| *earlier != name);
-                    given.unchecked.push((name, program));
+                    in_box.unchecked.retain(|(earlier, _)| *earlier != name);
+                    in_box.unchecked.push((name, program));
                 }
                 Ok(Placement::Outside(Outside::Program(program))) => {
                     let command = HostCommand::new(&name, &program);
                     match self.approvals.answer_for(&command, &app.store) {
-                        Some(true) => {
-                            kept.push(given.front(name, Outside::Program(program), &Value::Null))
-                        }
+                        Some(true) => kept.push(in_box.add_outside(
+                            name,
+                            Outside::Program(program),
+                            &Value::Null,
+                        )),
                         Some(false) => notices.push(command.refusal()),
-                        None => _ = given.unapproved.insert(name, command),
+                        None => _ = in_box.unapproved.insert(name, command),
                     }
                 }
                 Ok(Placement::Outside(outside)) => {
-                    kept.push(given.front(name, outside, &server["type"]))
+                    kept.push(in_box.add_outside(name, outside, &server["type"]))
                 }
                 Err(failure) => notices.push(notice(&name, &failure)),
             }
@@ -112,7 +119,7 @@ impl McpServers {
     }
 
     pub fn forget(&self, id: BoxId) {
-        self.given.borrow_mut().remove(&id);
+        self.by_box.borrow_mut().remove(&id);
     }
 
     /// Serves a connection to `MCP_PORT` or `BRIDGE_PORT`.
@@ -125,7 +132,7 @@ impl McpServers {
     ) {
         let find = |number: &str| {
             let server =
-                self.given.borrow().get(&id)?.outside.get(number.parse::<usize>().ok()?)?.clone();
+                self.by_box.borrow().get(&id)?.outside.get(number.parse::<usize>().ok()?)?.clone();
             // The user may have revoked the grant since the session opened.
             if let Outside::Program(program) = &server.outside {
                 let command = HostCommand::new(&server.name, program);
@@ -134,7 +141,7 @@ impl McpServers {
                     return None;
                 }
             }
-            Some(Front { server, box_gate: box_gate.clone() })
+            Some(GatedServer { server, box_gate: box_gate.clone() })
         };
         match port {
             BRIDGE_PORT => on_host::serve(stream, box_gate.clone(), find).await,
@@ -143,15 +150,20 @@ impl McpServers {
     }
 }
 
-impl Given {
+impl BoxServers {
     /// The entry by which the box reaches the server.
-    fn front(&mut self, name: String, outside: Outside, kind: &Value) -> Value {
+    fn add_outside(&mut self, name: String, outside: Outside, kind: &Value) -> Value {
         let is_program = matches!(outside, Outside::Program(_));
         let known =
             self.outside.iter().position(|known| known.name == name && known.outside == outside);
         let number = known.unwrap_or_else(|| {
             let (mailboxes, running) = (Mailboxes::default(), Semaphore::new(MAX_RUNNING));
-            self.outside.push(Rc::new(Fronted { name: name.clone(), outside, mailboxes, running }));
+            self.outside.push(Rc::new(OutsideServer {
+                name: name.clone(),
+                outside,
+                mailboxes,
+                running,
+            }));
             self.outside.len() - 1
         });
         if is_program {
@@ -162,27 +174,48 @@ impl Given {
     }
 }
 
-impl Server {
-    pub(super) async fn mention_missing_mcp_servers(self: &Rc<Self>, visit: &SessionContext) {
-        let take = |given: &mut Given| std::mem::take(&mut given.unchecked);
-        let unchecked = self.mcp.given.borrow_mut().get_mut(&visit.session.in_box).map(take);
+impl McpServers {
+    /// Asks about the host commands that were left out of the session's box. Agents start their
+    /// servers as a session opens, when nobody can be asked, so this waits for the first prompt.
+    /// Returns whether the box now lacks an approved server.
+    pub async fn approve_host_servers(
+        &self,
+        store: &Store,
+        session: &SessionContext,
+        turn: TurnId,
+    ) -> bool {
+        let left_out =
+            self.by_box.borrow().get(&session.info.in_box).map(|it| it.unapproved.clone());
+        let mut lacks_one = false;
+        for command in left_out.unwrap_or_default().into_values() {
+            if self.approvals.answer_for(&command, store).is_none() {
+                Box::pin(self.approvals.ask(store, session, turn, &command)).await;
+            }
+            lacks_one |= self.approvals.answer_for(&command, store) == Some(true);
+        }
+        lacks_one
+    }
+
+    pub async fn mention_missing_programs(&self, session: &SessionContext) {
+        let take = |in_box: &mut BoxServers| std::mem::take(&mut in_box.unchecked);
+        let unchecked = self.by_box.borrow_mut().get_mut(&session.info.in_box).map(take);
         for (name, Program { command, args, .. }) in unchecked.unwrap_or_default() {
             let files = args.iter().filter(|arg| arg.starts_with('/') && Path::new(arg).is_file());
             let needed: Vec<_> = [&command].into_iter().chain(files).map(String::as_str).collect();
-            let argv = ["/bin/sh", "-c", HAS_ALL, "sh"].iter().chain(&needed).map(Into::into);
+            let argv = ["/bin/sh", "-c", CHECK_SCRIPT, "sh"].iter().chain(&needed).map(Into::into);
             let mut check = Command::new(argv.collect());
             check.timeout = Some(Command::CAPTURE_TIMEOUT);
             let is_missing = async |event| matches!(event, Event::Done(done) if done.exit_code.is_some_and(|code| code != 0));
-            if Box::pin(visit.live.runner.run(check).any(is_missing)).await {
+            if Box::pin(session.live.runner.run(check).any(is_missing)).await {
                 let failure = Error::new(format!("the box lacks {}", needed.join(" or ")))
                     .fix(format!("{}, or add its folder to workspace.companions", to_host(&name)));
-                self.with(|relay| relay.tell(visit.key, &notice(&name, &failure)));
+                session.tell(&notice(&name, &failure));
             }
         }
     }
 }
 
-impl Usher for Front {
+impl Usher for GatedServer {
     fn remote(&self) -> Option<(&Remote, &Mailboxes)> {
         match &self.server.outside {
             Outside::Remote(remote) => Some((remote, &self.server.mailboxes)),
@@ -209,7 +242,8 @@ impl Usher for Front {
     }
 }
 
-/// The entry of a stdio server that the host provides, and knows by `wanted`.
+/// The entry of a stdio server on the host. The box runs the guest's bridge in its place, which
+/// connects to the host and asks for the server `wanted`.
 pub fn bridge(name: &str, wanted: &str) -> Value {
     let args = vec![BRIDGE.into(), format!("127.0.0.1:{BRIDGE_PORT}"), wanted.into()];
     Program { command: GUEST.into(), args, env: Vec::new() }.entry(name)

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
-use super::Front;
+use super::GatedServer;
 use super::placement::Outside;
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::{Programs, process};
@@ -19,9 +19,13 @@ use crate::network::Usher;
 use crate::sandbox::Arrival;
 
 /// Time for a server to answer and exit once its input has closed.
-const FAREWELL: Duration = Duration::from_secs(2);
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-pub async fn serve(stream: Arrival, box_gate: Rc<BoxGate>, find: impl Fn(&str) -> Option<Front>) {
+pub async fn serve(
+    stream: Arrival,
+    box_gate: Rc<BoxGate>,
+    find: impl Fn(&str) -> Option<GatedServer>,
+) {
     let (from_box, to_box) = tokio::io::split(stream);
     let mut from_box = lines(from_box);
     let Some(Ok(wanted)) = from_box.next().await else { return };
@@ -29,20 +33,20 @@ pub async fn serve(stream: Arrival, box_gate: Rc<BoxGate>, find: impl Fn(&str) -
         let from_box = from_box.scan((), |(), line| std::future::ready(line.ok()));
         return crate::acp::tool_server::serve(from_box, to_box, box_gate).await;
     }
-    let Some(front) = find(&wanted) else { return };
-    if let Err(failure) = run(&front, from_box, to_box).await {
-        front.report(&failure);
+    let Some(gated) = find(&wanted) else { return };
+    if let Err(failure) = run(&gated, from_box, to_box).await {
+        gated.report(&failure);
     }
 }
 
 async fn run(
-    front: &Front,
+    gated: &GatedServer,
     mut from_box: FramedRead<impl AsyncRead + Unpin, LinesCodec>,
     to_box: impl AsyncWrite + Unpin,
 ) -> Result<()> {
-    let Outside::Program(program) = &front.server.outside else { return Ok(()) };
-    let _place = front.server.running.try_acquire().context("the box has started it too often")?;
-    let context = &front.box_gate.context;
+    let Outside::Program(program) = &gated.server.outside else { return Ok(()) };
+    let _permit = gated.server.running.try_acquire().context("the box has started it too often")?;
+    let context = &gated.box_gate.context;
     let host = (&Programs::new(context.box_writable.clone()), &*context.directories.home);
     let argv = (&program.command, program.args.as_slice());
     let (mut child, _group) = process::spawn(argv, &program.env, host, |_| ())?;
@@ -52,13 +56,13 @@ async fn run(
     let outward = async {
         let mut to_server = FramedWrite::new(stdin, LinesCodec::new());
         while let Some(Ok(line)) = from_box.next().await {
-            _ = match front.screen(line.as_bytes()).await {
+            _ = match gated.screen(line.as_bytes()).await {
                 Ok(message) => to_server.send(message).await,
                 Err(answer) => to_box.lock().await.send(answer).await,
             };
         }
         drop(to_server);
-        tokio::time::sleep(FAREWELL).await;
+        tokio::time::sleep(EXIT_GRACE).await;
     };
     let inward = async {
         let mut from_server = lines(stdout);
@@ -70,7 +74,7 @@ async fn run(
         () = outward => return Ok(()),
         () = inward => {}
     }
-    match timeout(FAREWELL, child.wait()).await {
+    match timeout(EXIT_GRACE, child.wait()).await {
         Ok(Ok(status)) if !status.success() => Err(Error::new(format!("it ended with {status}"))
             .fix("the editor's log for this agent has what it printed")),
         _ => Ok(()),

@@ -10,7 +10,7 @@ use crate::secrets::redact::looks_secret;
 
 #[derive(Debug, PartialEq)]
 pub enum Placement {
-    /// `withheld` names the variables about which the settings are silent.
+    /// `withheld` names the variables that were left out for want of an `env` list in the settings.
     InBox {
         program: Program,
         withheld: Vec<String>,
@@ -54,7 +54,7 @@ pub fn place(server: &Value, settings: &McpEntry) -> Result<Placement> {
     if settings.run == Some(McpPlace::Off) {
         return Ok(Placement::Nowhere);
     }
-    // serde's own message would quote the value.
+    // serde's own message would quote the value, which may be a secret.
     let malformed = || Error::new("the editor's entry for it is malformed");
     let entry = Entry::deserialize(server).map_err(|_| malformed())?;
     if entry.name.eq_ignore_ascii_case(crate::launch::tools::SERVER) {

@@ -4,73 +4,67 @@ use serde_json::{Value, json};
 
 use super::options::Setting;
 use super::sessions::{Attachment, Opening};
-use super::{Purpose, Relay, SessionKey, Surroundings};
+use super::{Host, Purpose, Relay, SessionKey};
+use crate::acp::messages::{SessionRef, to_json};
 use crate::base::jsonrpc::RpcError;
+use crate::base::text;
 
-#[derive(Debug)]
+/// Which request of a move the agent has yet to answer.
 pub(super) enum Step {
     Open(Opening),
     /// The settings that are still to be sent.
     Configure(Vec<Setting>),
 }
 
-impl<S: Surroundings> Relay<S> {
+impl<H: Host> Relay<H> {
     pub(super) fn lose_box(&mut self, key: SessionKey, error: &RpcError) {
-        if self
-            .sessions
-            .get(&key)
-            .is_some_and(|session| matches!(session.attachment, Attachment::Opening(_)))
+        if self.sessions.get(key).is_some_and(|it| matches!(it.attachment, Attachment::Opening(_)))
         {
             return self.discard_session(key, error);
         }
         self.end_turn(key, Err(error.clone()));
         self.mention_held_changes(key);
-        let Some(session) = self.sessions.get_mut(&key) else { return };
+        let Some(session) = self.sessions.get_mut(key) else { return };
         session.attachment = Attachment::Detached;
-        let held = std::mem::take(&mut session.held);
-        self.refuse_held(held, error);
+        let deferred = std::mem::take(&mut session.deferred);
+        self.refuse_deferred(deferred, error);
     }
 
-    /// The old box stops at once if it can, since what runs there still has its old rights.
+    /// The old box stops at once unless others use it, since its processes keep their old rights.
     pub(super) fn leave_box(&mut self, key: SessionKey) {
         self.cancel_calls(key);
         self.mention_held_changes(key);
-        let Some(session) = self.sessions.get_mut(&key) else { return };
-        let (Some(old), params) = (session.in_box(), json!({ "sessionId": session.agents_name }))
-        else {
-            return;
-        };
+        let Some((old, session)) = self.sessions.attached(key) else { return };
+        let params = to_json(SessionRef { session_id: &session.agents_name });
         session.attachment = Attachment::Detached;
         self.unbind(key, Some(old));
-        if self.handshake.abilities.close {
+        if self.handshake.agent.close {
             self.request(old, None, Purpose::Other, "session/close", &params);
         }
         self.stop_if_unused(old);
     }
 
-    /// What a box holds does not move with the session, whose next commit could then revert it.
+    /// Held changes stay behind in the old box, so the session's next commit could revert them.
     fn mention_held_changes(&mut self, key: SessionKey) {
-        let in_box = self.sessions.get(&key).and_then(|session| session.in_box());
-        if in_box.is_some_and(|id| self.surroundings.holds_changes(id)) {
+        let in_box = self.sessions.get(key).and_then(|session| session.in_box());
+        if in_box.is_some_and(|id| self.host.holds_changes(id)) {
             let note = "This thread has left a box whose changes to protected files were not applied. Those files may differ from `HEAD`, so check `git status` before the next commit.";
             self.tell(key, note);
             self.tell_agents(key, note);
         }
     }
 
+    /// Opens a detached session again, in a box that fits it.
     pub(super) fn restore(&mut self, key: SessionKey) {
-        let Some((spec, has_history)) =
-            self.sessions.get(&key).map(|session| (session.spec(), session.has_history))
-        else {
-            return;
-        };
+        let Some(session) = self.sessions.get(key) else { return };
+        let (spec, has_history) = (session.spec(), session.has_history);
         let to = self.box_for(spec);
-        self.sessions
-            .entry(key)
-            .and_modify(|session| session.attachment = Attachment::Restoring(to));
-        let abilities = self.handshake.abilities;
+        if let Some(session) = self.sessions.get_mut(key) {
+            session.attachment = Attachment::Restoring(to);
+        }
+        let agent = self.handshake.agent;
         // Agents save a session only once it has a prompt.
-        match (has_history, abilities.resume, abilities.load) {
+        match (has_history, agent.resume, agent.load) {
             (true, true, _) => self.reopen(key, Opening::Resume),
             (true, false, true) => self.reopen(key, Opening::Load),
             _ => self.start_over(key, "this agent can neither load nor resume a session"),
@@ -85,33 +79,30 @@ impl<S: Surroundings> Relay<S> {
     ) {
         match (step, outcome) {
             (Step::Open(opening), outcome) => {
-                match outcome.and_then(|result| self.adopt(key, result)) {
+                match outcome.and_then(|result| self.accept_opened(key, result)) {
                     Ok(_) => {
                         let settings =
-                            self.sessions.get(&key).map(|session| session.settings_to_restore());
+                            self.sessions.get(key).map(|session| session.settings_to_restore());
                         self.configure(key, settings.unwrap_or_default());
                     }
                     Err(error) if opening == Opening::New || error.code == RpcError::SIGN_IN => {
                         self.leave_box(key);
                         self.lose_box(key, &error);
                     }
-                    Err(_) if opening == Opening::Resume && self.handshake.abilities.load => {
+                    Err(_) if opening == Opening::Resume && self.handshake.agent.load => {
                         self.reopen(key, Opening::Load)
                     }
-                    Err(error) => self.start_over(
-                        key,
-                        &format!(
-                            "the agent could not load it: {}",
-                            crate::base::text::shortened(&error.message, 200)
-                        ),
-                    ),
+                    Err(error) => {
+                        let why = text::shortened(&error.message, 200);
+                        self.start_over(key, &format!("the agent could not load it: {why}"));
+                    }
                 }
             }
             (Step::Configure(rest), outcome) => {
-                if let Some(session) = self.sessions.get_mut(&key) {
+                if let Some(session) = self.sessions.get_mut(key) {
                     match outcome {
                         Ok(mut result) => session.add_policy_option(&mut result),
-                        Err(_) => session.thread.hold_notice(
+                        Err(_) => session.thread.queue_notice(
                             "One of the agent's options could not be set again in the new box."
                                 .into(),
                         ),
@@ -127,9 +118,9 @@ impl<S: Surroundings> Relay<S> {
     }
 
     fn start_over(&mut self, key: SessionKey, why: &str) {
-        let Some(session) = self.sessions.get_mut(&key) else { return };
+        let Some(session) = self.sessions.get_mut(key) else { return };
         if std::mem::take(&mut session.has_history) {
-            session.thread.hold_notice(format!(
+            session.thread.queue_notice(format!(
                 "This thread has moved to a new box, where the agent does not remember it: {why}."
             ));
         }
@@ -139,11 +130,7 @@ impl<S: Surroundings> Relay<S> {
     }
 
     fn configure(&mut self, key: SessionKey, mut settings: Vec<Setting>) {
-        let Some((to, session)) =
-            self.sessions.get(&key).and_then(|session| Some((session.in_box()?, session)))
-        else {
-            return;
-        };
+        let Some((to, session)) = self.sessions.attached(key) else { return };
         let Some(Setting { method, mut params, .. }) = settings.pop() else {
             return self.go_live(key);
         };

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::LiveBoxes;
-use crate::acp::relay::{BoxId, Sight, Surroundings};
+use super::boxes::{LiveBox, LiveBoxes};
+use crate::acp::relay::{BoxId, Host, Visibility};
 use crate::base::config::Policy;
 use crate::base::error::Result;
 use crate::base::store::SessionRecord;
@@ -14,42 +14,40 @@ use crate::launch::{App, tools};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::{Access, Place};
 
-pub struct Lookups {
+pub struct HostLookups {
     pub app: Rc<App>,
-    pub live: LiveBoxes,
+    pub live: Rc<LiveBoxes>,
     pub mcp: Rc<super::mcp::McpServers>,
 }
 
-impl Surroundings for Lookups {
+impl Host for HostLookups {
     fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(Place, Policy)> {
         let place = self.app.locate(cwd, extra)?;
         let policy = self.app.settings(Some(&place.root))?.policy;
         Ok((place, policy))
     }
 
-    fn sight(&self, of: BoxId, path: &Path) -> Sight {
-        let live = self.live.borrow();
-        let Some(view) =
-            live.get(&of).map(|live| &live.context.view).filter(|_| path.is_absolute())
-        else {
-            return Sight::Outside;
+    fn visibility(&self, of: BoxId, path: &Path) -> Visibility {
+        let Some(live) = self.live.get(of).filter(|_| path.is_absolute()) else {
+            return Visibility::Outside;
         };
+        let view = &live.context.view;
         let path = view.resolve(path);
         match view.decide(&path, path.is_dir()) {
             // The editor would show the real file, not the box's copy.
             Some(verdict) if verdict.access == Access::Hidden || view.has_copy(&path) => {
-                Sight::Hidden
+                Visibility::Hidden
             }
-            Some(_) => Sight::Visible,
-            None if path.iter().rev().take(2).any(is_secret_name) => Sight::Hidden,
-            None => Sight::Outside,
+            Some(_) => Visibility::Visible,
+            None if path.iter().rev().take(2).any(is_secret_name) => Visibility::Hidden,
+            None => Visibility::Outside,
         }
     }
 
     fn mcp_servers(&self, of: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
         let (mut servers, notices) = self.mcp.for_box(&self.app, of, servers);
         let has_tools = |settings: &_| self.app.tools.has_tools(settings);
-        let is_offered = match self.live.borrow().get(&of.0) {
+        let is_offered = match self.live.get(of.0) {
             Some(live) => has_tools(&live.context.settings),
             None => self.app.settings(Some(of.1)).is_ok_and(|settings| has_tools(&settings)),
         };
@@ -58,28 +56,28 @@ impl Surroundings for Lookups {
     }
 
     fn has_old_login(&self, of: BoxId) -> bool {
-        self.live.borrow().get(&of).is_some_and(|live| live.freshness.borrow().has_old_login())
+        self.live.get(of).is_some_and(|live| live.freshness.borrow().has_old_login())
     }
 
     fn holds_changes(&self, of: BoxId) -> bool {
-        self.live.borrow().get(&of).is_some_and(|live| live.context.view.holds_changes())
+        self.live.get(of).is_some_and(|live| live.context.view.holds_changes())
     }
 
     fn needs_review(&self, of: BoxId) -> bool {
-        let has_changes = |live: &Rc<super::LiveBox>| {
-            live.writable && live.undo.iter().any(|it| it.has_changes())
-        };
+        let has_changes =
+            |live: Rc<LiveBox>| live.writable && live.undo.iter().any(|it| it.has_changes());
         self.holds_changes(of)
-            || self.app.within().is_none() && self.live.borrow().get(&of).is_some_and(has_changes)
+            || self.app.within().is_none() && self.live.get(of).is_some_and(has_changes)
     }
 
     fn briefings(&self, of: BoxId) -> Vec<String> {
-        let briefings =
-            |live: &Rc<super::LiveBox>| self.app.tools.briefings(&live.context.settings);
-        self.live.borrow().get(&of).map(briefings).unwrap_or_default()
+        self.live
+            .get(of)
+            .map(|it| self.app.tools.briefings(&it.context.settings))
+            .unwrap_or_default()
     }
 
-    fn recall(&self, session: &str) -> Option<SessionRecord> {
+    fn stored_session(&self, session: &str) -> Option<SessionRecord> {
         self.app.store.session(&self.app.tenant(), session).ok()?
     }
 

@@ -1,0 +1,76 @@
+//! What a service needs to act for one session.
+
+use std::rc::Rc;
+
+use serde_json::Map;
+
+use super::RelayHandle;
+use super::boxes::{LiveBox, LiveBoxes};
+use super::prompters::SessionPrompter;
+use crate::acp::relay::{Call, DialogOwner, SessionInfo, SessionKey, TurnId};
+use crate::base::error::Error;
+use crate::base::jsonrpc::RpcError;
+use crate::gate::{Actor, Answer, Decision, Dialog, Gate, Holder, Request};
+
+/// A session and its box as they were when a request began. It lasts for that request only.
+pub struct SessionContext {
+    pub key: SessionKey,
+    pub info: SessionInfo,
+    pub live: Rc<LiveBox>,
+    pub relay: Rc<RelayHandle>,
+}
+
+impl SessionContext {
+    /// `None` unless the session is in a running box.
+    pub fn of(key: SessionKey, relay: &Rc<RelayHandle>, boxes: &LiveBoxes) -> Option<Self> {
+        let info = relay.read().session(key)?;
+        Some(Self { key, live: boxes.get(info.in_box)?, info, relay: relay.clone() })
+    }
+
+    pub fn actor(&self) -> Actor<'_> {
+        Actor {
+            context: &self.live.context,
+            policy: self.info.policy,
+            holder: Holder::Session(self.key.0),
+            session: Some(self.info.name.clone()),
+        }
+    }
+
+    pub fn prompter(&self, owner: DialogOwner) -> SessionPrompter<'_> {
+        SessionPrompter { session: self, owner, details: Map::new() }
+    }
+
+    /// Shows the user a notice, which is Markdown.
+    pub fn tell(&self, notice: &str) {
+        self.relay.with(|relay| relay.tell(self.key, notice));
+    }
+
+    pub fn tell_answer_was_not_saved(&self, error: &Error) {
+        self.tell(&format!(
+            "Your answer could not be saved, so it holds until the editor closes: {}.",
+            error.what
+        ));
+    }
+
+    pub async fn ask(&self, turn: TurnId, dialog: Dialog) -> Answer {
+        self.relay.show_dialog(DialogOwner::Turn(self.key, turn), dialog).await.answer()
+    }
+
+    /// Asks the gate about a call whose refusal is an error response.
+    pub async fn pass_gate(
+        &self,
+        gate: &Gate,
+        call: &Call,
+        request: Request,
+    ) -> Result<(), RpcError> {
+        match gate.decide(&self.actor(), &request, &self.prompter(DialogOwner::Call(call.id))).await
+        {
+            Decision::Allowed => Ok(()),
+            Decision::Denied(denial) => {
+                let message = format!("boxgate: {}; {}", denial.reason, denial.hint);
+                Err(RpcError::invalid_params(message).with_data(denial.envelope()))
+            }
+            Decision::Cancelled => Err(RpcError::cancelled()),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Keeps the store's list of sessions current, for `session/list` and `session/load`.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::base::store::SessionRecord;
+use crate::launch::App;
+
+/// How often a record is written when only its time has changed, as it does with every turn.
+const REWRITE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct SessionIndex {
+    app: Rc<App>,
+    recently_saved: RefCell<BTreeMap<String, (SessionRecord, Instant)>>,
+}
+
+impl SessionIndex {
+    pub fn new(app: Rc<App>) -> Self {
+        Self { app, recently_saved: RefCell::default() }
+    }
+
+    pub fn save(&self, record: SessionRecord) {
+        let mut saved = self.recently_saved.borrow_mut();
+        saved.retain(|_, (_, when)| when.elapsed() < REWRITE_INTERVAL);
+        if saved.get(&record.id).is_none_or(|(last, _)| *last != record) {
+            let dated = SessionRecord { updated: jiff::Timestamp::now(), ..record.clone() };
+            if let Err(error) = self.app.store.save_session(&self.app.tenant(), &dated) {
+                tracing::warn!("{error}");
+            }
+            saved.insert(record.id.clone(), (record, Instant::now()));
+        }
+    }
+
+    pub fn delete(&self, name: &str) {
+        self.recently_saved.borrow_mut().remove(name);
+        if let Err(error) = self.app.store.forget_session(&self.app.tenant(), name) {
+            tracing::warn!("{error}");
+        }
+    }
+}
