@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod git;
+pub mod inotify;
 pub mod kernel;
 pub mod process;
 mod programs;

@@ -11,7 +11,7 @@ mod report;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -103,7 +103,7 @@ impl MountWatcher {
             self.covers.extend(tree.covers.into_iter().map(|(path, it)| (root.join(path), it)));
         }
         self.events = Events::new();
-        self.events.as_ref()?.doorbell()
+        self.events.as_ref()?.inotify.as_fd().try_clone_to_owned().ok()
     }
 
     pub fn is_watching(&self) -> bool {
@@ -112,7 +112,7 @@ impl MountWatcher {
 
     /// Whether `catch_up` and `enter` would return at once.
     pub fn is_quiet(&self) -> bool {
-        self.events.as_ref().is_some_and(Events::is_quiet)
+        self.events.as_ref().is_some_and(|events| events.inotify.is_quiet())
             && self.waiting.is_empty()
             && !(self.must_walk || self.has_missed_some)
     }
@@ -146,7 +146,7 @@ impl MountWatcher {
         let mut arrived = BTreeSet::new();
         for event in self.events.as_mut().map(Events::take).unwrap_or_default() {
             match event {
-                Event::Arrived(path) => _ = arrived.insert(path),
+                Event::Appeared(path) => _ = arrived.insert(path),
                 Event::Left(path) if self.covers.get(&path) == Some(&Cover::ReadOnly) => {
                     self.removed.insert(path, Instant::now());
                 }
