@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,8 +32,13 @@ pub struct Verdict {
     pub rule: Why,
 }
 
-/// Cheap to hand down to everything in a directory.
-pub type Why = Arc<str>;
+/// The rule behind a verdict, in words for the user. It is cheap to clone.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Why {
+    /// The box gets a copy of such a file, without its tokens.
+    HoldsToken,
+    Text(Arc<str>),
+}
 
 /// What a look at the disk found out about one path.
 #[derive(Debug, Clone)]
@@ -94,6 +100,8 @@ pub struct Lineage {
 struct Choice {
     file: usize,
     narrows: bool,
+    /// The pattern starts with `.git`, so the user meant it for a repository.
+    names_git: bool,
     why: Why,
 }
 
@@ -254,8 +262,8 @@ impl Rules {
         }
         if name == ".git" {
             // Opening a folder up does not open the hooks of a repository inside it.
-            lineage.protecting.retain(|choice| choice.narrows || choice.why.starts_with("`.git"));
-            lineage.hiding.retain(|choice| choice.narrows || choice.why.starts_with("`.git"));
+            lineage.protecting.retain(|choice| choice.narrows || choice.names_git);
+            lineage.hiding.retain(|choice| choice.narrows || choice.names_git);
         }
         match self.facts.get(path) {
             Some(Fact::Secret(why)) => lineage.secret = Some(why.clone()),
@@ -395,14 +403,12 @@ fn choose(choices: &mut Vec<Choice>, file: usize, narrowing: Matched, widening: 
     if matches!(widening, Matched::Cancelled) {
         choices.retain(|choice| choice.file != file || choice.narrows);
     }
-    let (narrows, why) = match (why(narrowing), why(widening)) {
-        (Some(_), Some(why)) if is_exact => (false, why),
-        (Some(why), _) => (true, why),
-        (None, Some(why)) => (false, why),
-        (None, None) => return,
-    };
+    let narrows = matches!(narrowing, Matched::Yes { .. }) && !is_exact;
+    let winner = if narrows { narrowing } else { widening };
+    let names_git = matches!(&winner, Matched::Yes { pattern, .. } if pattern.starts_with(".git"));
+    let Some(why) = why(winner) else { return };
     choices.retain(|choice| choice.file != file);
-    choices.push(Choice { file, narrows, why });
+    choices.push(Choice { file, narrows, names_git, why });
 }
 
 fn why(matched: Matched) -> Option<Why> {
@@ -421,5 +427,28 @@ impl fmt::Display for Access {
             Self::ReadOnly => "read-only",
             Self::Hidden => "hidden",
         })
+    }
+}
+
+impl<T: Into<Arc<str>>> From<T> for Why {
+    fn from(text: T) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl Deref for Why {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::HoldsToken => "built in: a settings file with a token in it",
+            Self::Text(text) => text,
+        }
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self)
     }
 }

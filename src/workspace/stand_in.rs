@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::rules::Lineage;
+use super::rules::{Lineage, Why};
 use super::survey::Survey;
 use super::{copies, tokens};
 use crate::base::host::git::{Git, Tracked};
@@ -36,7 +36,7 @@ impl StandIn {
         tracked: Option<&Tracked>,
     ) -> Self {
         let copy = || match lineage.allows_copy() {
-            true if &*lineage.verdict().rule == tokens::RULE => tokens::copy_of(path),
+            true if lineage.verdict().rule == Why::HoldsToken => tokens::copy_of(path),
             true => copies::of_tool_settings(path),
             false => None,
         };

@@ -6,13 +6,11 @@ mod tests;
 
 use std::path::Path;
 
-use super::rules::Fact;
+use super::rules::{Fact, Why};
 use super::survey::Surveyor;
 use crate::base::host::files::read_unless_link;
 use crate::secrets::names::originals;
 use crate::secrets::tokens;
-
-pub const RULE: &str = "built in: a settings file with a token in it";
 
 /// The folder that the file must be in, if any, and its name.
 const FILES: [(&str, &str); 31] = [
@@ -77,7 +75,7 @@ pub fn judge(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
         }),
         Err(_) => false,
     };
-    (!is_harmless).then(|| Fact::Hidden(RULE.into()))
+    (!is_harmless).then_some(Fact::Hidden(Why::HoldsToken))
 }
 
 /// Projects commit their development database's password in one, and go on editing the file. The
