@@ -11,7 +11,6 @@ mod git_filters;
 pub mod held;
 mod link_escapes;
 mod links;
-mod listing;
 mod locate;
 mod mount_plan;
 pub mod mount_watcher;

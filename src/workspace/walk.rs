@@ -1,18 +1,18 @@
 //! Lists a tree, and notes each entry that the rules treat differently from its parent.
 
 use std::collections::{BTreeSet, HashMap};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::listing::{Ahead, Entry, Listing, list};
 use super::patterns::Patterns;
 use super::rules::{Access, Fact, Lineage, Rules};
 use super::survey::{Found, Surveyor};
 use super::{git_directories, tokens};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{changed_at, read_beneath};
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
 use crate::secrets::names::{ACTIVATION_SCRIPTS, ATTRIBUTES, IGNORE_FILES, OF_A_VENV};
 
@@ -30,65 +30,136 @@ pub struct Leads {
     pub need_another_walk: bool,
 }
 
-type Findings = Vec<(PathBuf, Found)>;
+struct Walk<'a, 'b> {
+    surveyor: &'a mut Surveyor<'b>,
+    findings: Vec<(PathBuf, Found)>,
+}
+
+/// What the walk keeps for a directory.
+struct Folder {
+    lineage: Lineage,
+    /// `None` once the directory turns out to be gone.
+    access: Option<Access>,
+    /// Whether the box sees anything inside.
+    shows_something: bool,
+    /// How many findings there were before this directory's.
+    first_finding: usize,
+}
 
 pub fn walk(surveyor: &mut Surveyor) -> Result<()> {
-    let (root, lineage) =
-        (surveyor.survey.rules.root.clone(), surveyor.survey.rules.root_lineage());
-    let entries = list(&root).with_context(|| format!("cannot list {}", text::path(&root)))?;
-    let mut findings = Findings::new();
+    let rules = &surveyor.survey.rules;
+    let (root, lineage) = (rules.root.clone(), rules.root_lineage());
     surveyor.leads.includes_read.clear();
-    visit(surveyor, &root, entries, lineage, &mut findings)?;
-    surveyor.survey.found.extend(findings);
+    let mut walk = Walk { surveyor, findings: Vec::new() };
+    let folder = walk.folder(lineage);
+    walk::depth_first(&mut walk, &root, folder)?;
+    walk.surveyor.survey.found.extend(walk.findings);
     Ok(())
 }
 
-/// Returns whether the box sees anything in this directory.
-fn visit(
-    surveyor: &mut Surveyor,
-    directory: &Path,
-    entries: Vec<Entry>,
-    mut parent: Lineage,
-    findings: &mut Findings,
-) -> Result<bool> {
-    read_markers(surveyor, directory, &entries, &parent)?;
-    surveyor.survey.rules.enter(&mut parent, directory);
+impl Visitor for Walk<'_, '_> {
+    type State = Folder;
+    type Error = Error;
 
-    let mut shows_something = false;
-    let (mut path, mut ahead) = (PathBuf::new(), Ahead::of(directory, &entries));
-    for entry in &entries {
-        path.clear();
-        path.extend([directory.as_os_str(), &entry.name]);
-        if entry.kind.is_file()
-            && surveyor.survey.rules.is_ordinary(&parent, &path)
-            && !surveyor.leads.hard_links.contains_key(&entry.inode)
-        {
-            shows_something = true;
-            continue;
-        }
-        // Of git's storage, most is never entered.
-        let listed = (entry.kind.is_dir() && !parent.in_git_storage).then(|| ahead.next_listing());
-        if entry.kind.is_dir() && surveyor.nested.contains(&path) {
-            shows_something = true;
-            continue;
-        }
-        let lineage = judge(surveyor, &parent, &path, entry);
-        if entry.kind.is_symlink() {
-            warn_of_rules_through(surveyor, &parent, &lineage, &path);
-            if !parent.in_dependencies
-                && let Ok(metadata) = fs::symlink_metadata(&path)
-            {
-                surveyor.survey.link_times.insert(path.clone(), changed_at(&metadata));
+    fn enter(&mut self, at: Directory, folder: &mut Folder) -> Result<Vec<Entry>> {
+        let (path, rules) = (at.path, &mut self.surveyor.survey.rules);
+        match at.list_if_searchable() {
+            Ok(entries) => {
+                read_markers(self.surveyor, path, &entries, &folder.lineage)?;
+                self.surveyor.survey.rules.enter(&mut folder.lineage, path);
+                return Ok(entries);
+            }
+            failed if path == rules.root => {
+                return failed.with_context(|| format!("cannot list {}", text::path(path)));
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => folder.access = None,
+            // A box could close a directory to dodge this walk, and open it again afterwards.
+            Err(error) => {
+                let why = format!("boxgate cannot look inside it: {error}");
+                rules.facts.insert(path.to_owned(), Fact::Secret(why.into()));
+                folder.access = Some(Access::Hidden);
             }
         }
-        shows_something |= if entry.kind.is_dir() {
-            visit_subdirectory(surveyor, (&path, listed.flatten()), &parent, lineage, findings)?
-        } else {
-            note_file(surveyor, &path, entry, parent.access(), lineage.access(), findings);
-            lineage.access() != Access::Hidden
-        };
+        Ok(Vec::new())
     }
-    Ok(shows_something)
+
+    /// Most of git's storage is never entered, so listing it ahead would be wasted.
+    fn reads_ahead(&self, folder: &Folder) -> bool {
+        !folder.lineage.in_git_storage
+    }
+
+    fn visit(&mut self, path: &Path, entry: &Entry, parent: &mut Folder) -> Result<Option<Folder>> {
+        let (surveyor, above) = (&mut *self.surveyor, &parent.lineage);
+        let is_ordinary = entry.kind.is_file()
+            && surveyor.survey.rules.is_ordinary(above, path)
+            && !surveyor.leads.hard_links.contains_key(&entry.inode);
+        if is_ordinary || entry.kind.is_dir() && surveyor.nested.iter().any(|it| it == path) {
+            parent.shows_something = true;
+            return Ok(None);
+        }
+        let lineage = judge(surveyor, above, path, entry);
+        if entry.kind.is_dir() {
+            let seeks_links = !surveyor.leads.hard_links.is_empty();
+            if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, seeks_links) {
+                return Ok(Some(self.folder(lineage)));
+            }
+            self.leave(path, self.folder(lineage), Some(parent));
+            return Ok(None);
+        }
+        if entry.kind.is_symlink() {
+            warn_of_rules_through(surveyor, above, &lineage, path);
+            if !above.in_dependencies
+                && let Ok(metadata) = fs::symlink_metadata(path)
+            {
+                surveyor.survey.link_times.insert(path.to_owned(), changed_at(&metadata));
+            }
+        }
+        self.note_file(path, entry, above.access(), lineage.access());
+        parent.shows_something |= lineage.access() != Access::Hidden;
+        Ok(None)
+    }
+
+    fn leave(&mut self, path: &Path, folder: Folder, parent: Option<&mut Folder>) {
+        let Some((access, parent)) = folder.access.zip(parent) else { return };
+        let is_hidden = access == Access::Hidden;
+        parent.shows_something |= !is_hidden || folder.shows_something;
+        if is_hidden && folder.shows_something {
+            self.findings.push((path.to_owned(), Found::OpenDirectory));
+        } else if is_hidden || access != parent.lineage.access() {
+            // One cover hides the whole directory, so the findings inside it need none.
+            if is_hidden {
+                self.findings.truncate(folder.first_finding);
+            }
+            self.findings.push((path.to_owned(), Found::Directory { tracked: Vec::new() }));
+        }
+    }
+}
+
+impl Walk<'_, '_> {
+    fn folder(&self, lineage: Lineage) -> Folder {
+        let (access, first_finding) = (Some(lineage.access()), self.findings.len());
+        Folder { lineage, access, shows_something: false, first_finding }
+    }
+
+    fn note_file(&mut self, path: &Path, entry: &Entry, parents: Access, own: Access) {
+        if own == Access::Visible && parents != Access::ReadOnly {
+            return;
+        }
+        let Ok(metadata) = fs::symlink_metadata(path) else { return };
+        let leads = &mut self.surveyor.leads;
+        if entry.kind.is_symlink() && own != Access::Visible && parents != Access::Hidden {
+            leads.links.insert(path.to_owned());
+        }
+        let is_known =
+            leads.hard_links.get(&entry.inode).is_some_and(|(.., access)| *access >= own);
+        if metadata.nlink() > 1 && own != Access::Visible && !is_known {
+            leads.hard_links.insert(entry.inode, (metadata.dev(), path.to_owned(), own));
+            leads.need_another_walk = true;
+        }
+        if own != parents || own == Access::Hidden {
+            self.findings.push((path.to_owned(), Found::of(&metadata)));
+        }
+    }
 }
 
 fn warn_of_rules_through(surveyor: &mut Surveyor, parent: &Lineage, own: &Lineage, link: &Path) {
@@ -174,66 +245,6 @@ fn shared_inode(surveyor: &Surveyor, path: &Path, entry: &Entry, own: Access) ->
     is_same_file.then(|| {
         if *access == Access::Hidden { Fact::Hidden(why()) } else { Fact::ReadOnly(why()) }
     })
-}
-
-fn note_file(
-    surveyor: &mut Surveyor,
-    path: &Path,
-    entry: &Entry,
-    parents: Access,
-    own: Access,
-    findings: &mut Findings,
-) {
-    if own == Access::Visible && parents != Access::ReadOnly {
-        return;
-    }
-    let Ok(metadata) = fs::symlink_metadata(path) else { return };
-    let leads = &mut surveyor.leads;
-    if entry.kind.is_symlink() && own != Access::Visible && parents != Access::Hidden {
-        leads.links.insert(path.to_owned());
-    }
-    let is_known = leads.hard_links.get(&entry.inode).is_some_and(|(.., access)| *access >= own);
-    if metadata.nlink() > 1 && own != Access::Visible && !is_known {
-        leads.hard_links.insert(entry.inode, (metadata.dev(), path.to_owned(), own));
-        leads.need_another_walk = true;
-    }
-    if own != parents || own == Access::Hidden {
-        findings.push((path.to_owned(), Found::of(&metadata)));
-    }
-}
-
-fn visit_subdirectory(
-    surveyor: &mut Surveyor,
-    (path, listed): (&Path, Option<Listing>),
-    parent: &Lineage,
-    lineage: Lineage,
-    findings: &mut Findings,
-) -> Result<bool> {
-    let mut access = lineage.access();
-    let before = findings.len();
-    let mut shows_something = false;
-    let seeks_links = !surveyor.leads.hard_links.is_empty();
-    if is_worth_entering(&surveyor.survey.rules, path, parent, &lineage, seeks_links) {
-        match listed.unwrap_or_else(|| list(path)) {
-            Ok(entries) => shows_something = visit(surveyor, path, entries, lineage, findings)?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            // A box could close a directory to dodge this walk, and open it again afterwards.
-            Err(error) => {
-                let why = format!("boxgate cannot look inside it: {error}");
-                surveyor.survey.rules.facts.insert(path.to_owned(), Fact::Secret(why.into()));
-                access = Access::Hidden;
-            }
-        }
-    }
-    if access == Access::Hidden && shows_something {
-        findings.push((path.to_owned(), Found::OpenDirectory));
-    } else if access == Access::Hidden || access != parent.access() {
-        if access == Access::Hidden {
-            findings.truncate(before);
-        }
-        findings.push((path.to_owned(), Found::Directory { tracked: Vec::new() }));
-    }
-    Ok(access != Access::Hidden || shows_something)
 }
 
 /// Dependencies and git's objects are most of a tree, and no built-in rule applies in them.

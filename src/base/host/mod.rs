@@ -7,6 +7,7 @@ pub mod kernel;
 pub mod process;
 mod programs;
 mod trail;
+pub mod walk;
 
 pub use programs::{BoxWritableDirs, Programs};
 pub use trail::Trail;

@@ -1,16 +1,18 @@
 //! Takes a snapshot, reading only the files whose status changed since the last one.
 
+use std::ffi::OsStr;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::{io, thread};
 
 use super::Scope;
 use super::objects::Objects;
 use super::snapshot::{Content, Entry, Node, Snapshot, Stamp, find};
 use super::watch::Watch;
 use crate::base::host::git::Git;
+use crate::base::host::walk::{self, Directory, Visitor};
 use crate::undo::areas;
 use crate::undo::disk::{self, Status, footprint};
 use crate::undo::record::{self, Time};
@@ -18,9 +20,9 @@ use crate::workspace::Access;
 
 pub const TOO_MANY_ENTRIES: io::ErrorKind = io::ErrorKind::OutOfMemory;
 const DEPTH: usize = 128;
-const THREADS: usize = 8;
 /// Larger files are copied last, so that they cannot take the room of source code.
 const LARGE_BYTES: u64 = 16 << 20;
+const UNKNOWN: Node = Node::Unsaved { size: 0, modified: 0 };
 
 /// An amount that the walk's threads draw on.
 struct Allowance(AtomicU64);
@@ -49,10 +51,68 @@ struct Progress<'a> {
     entries: Allowance,
 }
 
-#[derive(Default)]
-struct Found {
+/// One thread's share of a walk.
+struct Worker<'a> {
+    walk: &'a Walk<'a>,
+    progress: &'a Progress<'a>,
     listings: Vec<(PathBuf, Vec<Entry>)>,
-    deeper: Vec<PathBuf>,
+}
+
+/// What the walk keeps for a directory that it could open.
+struct Folder<'a> {
+    opened: OwnedFd,
+    /// Its entries in the previous snapshot.
+    known: Option<&'a Vec<Entry>>,
+    is_surely_visible: Box<dyn Fn(&Path) -> bool + 'a>,
+    listing: Vec<Entry>,
+}
+
+impl<'a> Visitor for Worker<'a> {
+    type State = Option<Folder<'a>>;
+    type Error = io::Error;
+
+    fn enter(&mut self, at: Directory, folder: &mut Self::State) -> walk::Listing {
+        let opened = match walk::open(at.path) {
+            Err(error) if disk::is_out_of_reach(&error) => return Ok(Vec::new()),
+            opened => opened?,
+        };
+        // The watch starts before the listing, so that no change falls between the two.
+        if let Some(watch) = self.walk.watch {
+            watch.add_directory(opened.as_fd());
+        }
+        let mut entries = walk::list(&opened, || {
+            if self.progress.entries.take(1) {
+                return Ok(());
+            }
+            let what = format!("it has over {} files", self.walk.max_entries);
+            Err(io::Error::new(TOO_MANY_ENTRIES, what))
+        })?;
+        entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        entries.dedup_by(|one, other| one.name == other.name);
+        *folder = Some(Folder {
+            opened,
+            known: self.progress.previous.0.get(at.path),
+            is_surely_visible: self.walk.scope.surely_visible_in(at.path),
+            listing: Vec::with_capacity(entries.len()),
+        });
+        Ok(entries)
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        entry: &walk::Entry,
+        folder: &mut Self::State,
+    ) -> io::Result<Option<Self::State>> {
+        let Some(folder) = folder else { return Ok(None) };
+        let (node, stamp) = self.walk.examine(folder, path, &entry.name, self.progress)?;
+        folder.listing.push(Entry { name: entry.name.clone(), node, stamp });
+        Ok(matches!(node, Node::Directory { .. }).then(Self::State::default))
+    }
+
+    fn leave(&mut self, path: &Path, folder: Self::State, _: Option<&mut Self::State>) {
+        self.listings.extend(folder.map(|folder| (path.to_owned(), folder.listing)));
+    }
 }
 
 impl Walk<'_> {
@@ -65,103 +125,46 @@ impl Walk<'_> {
             bytes: Allowance(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
             entries: Allowance(self.max_entries.into()),
         };
-        let threads = thread::available_parallelism().map_or(1, |count| count.get().min(THREADS));
-        let (mut snapshot, mut level) = (Snapshot::default(), self.scope.roots());
-        for _ in 0..DEPTH {
-            for found in self.visit_all(&std::mem::take(&mut level), threads, &progress)? {
-                snapshot.0.extend(found.listings);
-                level.extend(found.deeper);
-            }
+        let new_worker = || Worker { walk: self, progress: &progress, listings: Vec::new() };
+        let mut snapshot = Snapshot::default();
+        for worker in walk::breadth_first(self.scope.roots(), DEPTH, new_worker)? {
+            snapshot.0.extend(worker.listings);
         }
         let too_large = self.copy_large_files(&mut snapshot, &progress)?;
         Ok((snapshot, too_large))
     }
 
-    fn visit_all(
+    /// What the snapshot records of one entry.
+    fn examine(
         &self,
-        level: &[PathBuf],
-        threads: usize,
+        folder: &Folder,
+        path: &Path,
+        name: &OsStr,
         progress: &Progress,
-    ) -> io::Result<Vec<Found>> {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut found = Found::default();
-            while let Some(path) = level.get(next.fetch_add(1, Relaxed)) {
-                self.visit(path, progress, &mut found)?;
-            }
-            Ok(found)
+    ) -> io::Result<(Node, Option<Stamp>)> {
+        let status = match Status::at(&folder.opened, name) {
+            // The entry was listed a moment ago, so it must not be recorded as absent.
+            Err(error) if disk::is_out_of_reach(&error) => return Ok((UNKNOWN, None)),
+            status => status?,
         };
-        thread::scope(|threads_scope| {
-            let helpers: Vec<_> = (1..threads.min(level.len()))
-                .filter_map(|_| thread::Builder::new().spawn_scoped(threads_scope, work).ok())
-                .collect();
-            let joined = helpers.into_iter().map(|helper| {
-                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            std::iter::once(work()).chain(joined).collect()
-        })
-    }
-
-    fn visit(&self, folder: &Path, progress: &Progress, found: &mut Found) -> io::Result<()> {
-        let directory = match disk::open_directory(folder) {
-            Err(error) if disk::is_out_of_reach(&error) => return Ok(()),
-            opened => opened?,
-        };
-        // Armed before the listing, so that no change falls between the two.
-        if let Some(watch) = self.watch {
-            watch.add_directory(directory.as_fd());
-        }
-        let known = progress.previous.0.get(folder);
-        // A box that makes a repository also makes its config and hooks, which undo must remove.
-        let is_new = known.is_none() && !progress.previous.0.is_empty();
-        let is_surely_visible = self.scope.surely_visible_in(folder);
-        let mut listing = self.names(&directory, progress)?;
-        for entry in &mut listing {
-            let status = match Status::at(&directory, &entry.name) {
-                // It was there a moment ago, so it must not pass for absent.
-                Err(error) if disk::is_out_of_reach(&error) => continue,
-                status => status?,
+        let is_directory = status.node.is_directory();
+        let known = folder.known.and_then(|known| find(known, name));
+        let is_in_scope = !is_directory && (folder.is_surely_visible)(path)
+            || match self.scope.access(path, is_directory) {
+                Access::Visible => true,
+                // A box that makes a repository also makes its config and hooks, which undo must
+                // remove. So protected entries count in a folder that is new.
+                Access::ReadOnly => folder.known.is_none() && !progress.previous.0.is_empty(),
+                Access::Hidden => false,
             };
-            let (path, is_directory) = (folder.join(&entry.name), status.node.is_directory());
-            let known = known.and_then(|known| find(known, &entry.name));
-            let is_covered = !is_directory && is_surely_visible(&path)
-                || match self.scope.access(&path, is_directory) {
-                    Access::Visible => true,
-                    Access::ReadOnly => is_new,
-                    Access::Hidden => false,
-                };
-            if !is_covered || is_directory && self.is_rebuildable(&path, known) {
-                entry.node = Node::Excluded;
-                continue;
-            }
-            // A write through another of its names is not reported to this directory.
-            if let Some(watch) = self.watch.filter(|_| status.links > 1 && !is_directory) {
-                watch.add_file(directory.as_fd(), &entry.name);
-            }
-            (entry.node, entry.stamp) = self.describe(&path, &status, known, progress)?;
-            found.deeper.extend(is_directory.then_some(path));
+        if !is_in_scope || is_directory && self.is_rebuildable(path, known) {
+            return Ok((Node::Excluded, None));
         }
-        found.listings.push((folder.to_owned(), listing));
-        Ok(())
-    }
-
-    /// Sorted, and not yet looked at.
-    fn names(&self, directory: &OwnedFd, progress: &Progress) -> io::Result<Vec<Entry>> {
-        let mut listing = Vec::new();
-        for name in disk::names(directory)? {
-            if !progress.entries.take(1) {
-                let what = format!("it has over {} files", self.max_entries);
-                return Err(io::Error::new(TOO_MANY_ENTRIES, what));
-            }
-            listing.push(Entry {
-                name: name?,
-                node: Node::Unsaved { size: 0, modified: 0 },
-                stamp: None,
-            });
+        // A write through another hard link is not reported to this directory's watch.
+        if let Some(watch) = self.watch.filter(|_| status.links > 1 && !is_directory) {
+            watch.add_file(folder.opened.as_fd(), name);
         }
-        listing.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        listing.dedup();
-        Ok(listing)
+        self.describe(path, &status, known, progress)
     }
 
     /// A folder that was covered stays so, whatever a turn has put in it or beside it.
@@ -192,7 +195,7 @@ impl Walk<'_> {
                 let target = known.map_or_else(|| self.objects.save_bytes(target), Ok)?;
                 return Ok((Node::Link { target }, None));
             }
-            _ => return Ok((Node::Unsaved { size: 0, modified: 0 }, None)),
+            _ => return Ok((UNKNOWN, None)),
         };
         let record::Version { inode, size, modified, .. } = *version;
         let stamp = Stamp { inode, size, modified, changed: status.changed };

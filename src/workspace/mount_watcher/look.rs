@@ -1,14 +1,18 @@
 //! Finds the entries of which the box gets more than the rules allow.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, FileType};
+use std::convert::Infallible;
+use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::FileType;
+
 use super::{MountWatcher, SAVE_TAKES};
 use crate::base::host::files::{changed_at, has_changed, open_without_links};
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::is_source_code;
 use crate::workspace::Access;
@@ -45,7 +49,7 @@ enum Occasion {
     Walk,
 }
 
-struct Directory {
+struct Folder {
     path: PathBuf,
     /// Entered.
     lineage: Lineage,
@@ -57,7 +61,6 @@ struct Directory {
 struct Look<'a> {
     mount_watcher: &'a mut MountWatcher,
     tree: &'a Tree,
-    unlisted: Vec<Directory>,
     sightings: &'a mut Sightings,
 }
 
@@ -71,15 +74,12 @@ impl MountWatcher {
             else {
                 continue;
             };
-            if let Some(parent) = self.directory(tree, parent, Occasion::Arrival) {
-                let mut look = Look {
-                    mount_watcher: self,
-                    tree,
-                    unlisted: Vec::new(),
-                    sightings: &mut sightings,
-                };
-                look.judge(&parent, &path, metadata.file_type());
-                look.finish();
+            if let Some(parent) = self.folder(tree, parent, Occasion::Arrival) {
+                let mut look = Look { mount_watcher: self, tree, sightings: &mut sightings };
+                let kind = FileType::from_raw_mode(metadata.mode() as _);
+                if let Some(folder) = look.judge(&parent, &path, kind) {
+                    let Ok(()) = walk::depth_first(&mut look, &path, folder);
+                }
             }
         }
         sightings
@@ -88,15 +88,17 @@ impl MountWatcher {
     pub(super) fn look_everywhere(&mut self) -> Sightings {
         let (view, mut sightings, began) = (self.view.clone(), Sightings::new(), SystemTime::now());
         for tree in &view.trees {
-            let unlisted = self.directory(tree, tree.root(), Occasion::Walk).into_iter().collect();
-            Look { mount_watcher: self, tree, unlisted, sightings: &mut sightings }.finish();
+            if let Some(root) = self.folder(tree, tree.root(), Occasion::Walk) {
+                let mut look = Look { mount_watcher: self, tree, sightings: &mut sightings };
+                let Ok(()) = walk::depth_first(&mut look, tree.root(), root);
+            }
         }
         self.last_walk = began;
         sightings
     }
 
     /// `None` if the box sees nothing of it.
-    fn directory(&self, tree: &Tree, path: &Path, occasion: Occasion) -> Option<Directory> {
+    fn folder(&self, tree: &Tree, path: &Path, occasion: Occasion) -> Option<Folder> {
         let mut above = path.ancestors().take_while(|it| it.starts_with(tree.root()));
         let mounted = match above.find_map(|it| self.covers.get(it)) {
             _ if !path.starts_with(tree.root()) => return None,
@@ -105,39 +107,40 @@ impl MountWatcher {
             Some(_) => return None,
         };
         let lineage = tree.survey.rules.entered(path);
-        Some(Directory { path: path.to_owned(), lineage, mounted, occasion })
+        Some(Folder { path: path.to_owned(), lineage, mounted, occasion })
+    }
+}
+
+impl Visitor for Look<'_> {
+    type State = Folder;
+    type Error = Infallible;
+
+    fn enter(&mut self, at: Directory, folder: &mut Folder) -> Result<Vec<Entry>, Infallible> {
+        // The watch starts before the listing, so that no change falls between the two.
+        self.mount_watcher.events.take_if(|events| !events.watch(at.path));
+        let listing = at.list();
+        if listing.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+            self.sightings.insert(folder.path.clone(), Sighting::Unmountable);
+        }
+        Ok(listing.unwrap_or_default())
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        entry: &Entry,
+        parent: &mut Folder,
+    ) -> Result<Option<Folder>, Infallible> {
+        let is_ordinary = parent.occasion == Occasion::Walk
+            && entry.kind.is_file()
+            && self.tree.survey.rules.is_ordinary(&parent.lineage, path);
+        Ok(if is_ordinary { None } else { self.judge(parent, path, entry.kind) })
     }
 }
 
 impl Look<'_> {
-    fn finish(mut self) {
-        while let Some(directory) = self.unlisted.pop() {
-            // Armed before the listing, so that no change falls between the two.
-            self.mount_watcher.events.take_if(|events| !events.watch(&directory.path));
-            match fs::read_dir(&directory.path) {
-                Ok(entries) => {
-                    let rules = &self.tree.survey.rules;
-                    let skips = directory.occasion == Occasion::Walk;
-                    for entry in entries.flatten() {
-                        let Ok(kind) = entry.file_type() else { continue };
-                        let path = entry.path();
-                        if !(skips
-                            && kind.is_file()
-                            && rules.is_ordinary(&directory.lineage, &path))
-                        {
-                            self.judge(&directory, &path, kind);
-                        }
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    self.sightings.insert(directory.path, Sighting::Unmountable);
-                }
-                Err(_) => {}
-            }
-        }
-    }
-
-    fn judge(&mut self, parent: &Directory, path: &Path, kind: FileType) {
+    /// Notes what is wrong with an entry. For a directory that must be entered, returns its state.
+    fn judge(&mut self, parent: &Folder, path: &Path, kind: FileType) -> Option<Folder> {
         let survey = &self.tree.survey;
         let lineage = survey.rules.step(&parent.lineage, path, kind.is_dir());
         self.forget_cover_if_long_gone(path);
@@ -152,7 +155,7 @@ impl Look<'_> {
             _ if is_covered => self.is_replaced(parent, path).then_some(Sighting::Replaced),
             _ if path.ends_with(".git") && !is_known_repository() => {
                 self.sightings.insert(path.to_owned(), Sighting::Repository);
-                return;
+                return None;
             }
             // It is renamed or removed in a moment.
             _ if parent.lineage.is_git_directory
@@ -198,15 +201,13 @@ impl Look<'_> {
             && (is_worth_entering(&survey.rules, path, &parent.lineage, &lineage, false)
                 || may_hold_links(&parent.lineage, &lineage, path))
             && self.mount_watcher.view.tree_of(path).is_some_and(|tree| tree.root() != path);
-        if is_open {
-            let is_new = parent.occasion != Occasion::Walk;
-            let occasion = if is_new { Occasion::InNewDirectory } else { Occasion::Walk };
-            self.unlisted.extend(self.mount_watcher.directory(self.tree, path, occasion));
-        }
         self.sightings.extend(sighting.map(|sighting| (path.to_owned(), sighting)));
+        let is_new = parent.occasion != Occasion::Walk;
+        let occasion = if is_new { Occasion::InNewDirectory } else { Occasion::Walk };
+        is_open.then(|| self.mount_watcher.folder(self.tree, path, occasion)).flatten()
     }
 
-    fn is_astray(&self, parent: &Directory, link: &Path) -> bool {
+    fn is_astray(&self, parent: &Folder, link: &Path) -> bool {
         let trees = &self.mount_watcher.view.trees;
         // The clock alone cannot tell a link made just before the launch from one made just after.
         let is_as_surveyed = || {
@@ -227,7 +228,7 @@ impl Look<'_> {
         }
     }
 
-    fn is_replaced(&mut self, parent: &Directory, path: &Path) -> bool {
+    fn is_replaced(&mut self, parent: &Folder, path: &Path) -> bool {
         let (mount_watcher, Ok(metadata)) = (&mut *self.mount_watcher, path.symlink_metadata())
         else {
             return false;

@@ -3,15 +3,18 @@
 #[cfg(test)]
 mod tests;
 
+use std::convert::Infallible;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{fs, thread};
+use std::thread;
+
+use rustix::fs::FileType;
 
 use super::{Access, View};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::secrets::detect::{self, Language};
 use crate::secrets::names::is_source_code;
 
@@ -44,75 +47,87 @@ enum Contents {
     Huge,
 }
 
+/// Lists the visible files. A link's target is either listed under its own name or not in the box.
+struct Visible<'a> {
+    view: &'a View,
+    files: Vec<PathBuf>,
+    work_trees: Vec<PathBuf>,
+    unread: &'a mut Vec<(PathBuf, String)>,
+}
+
+impl Visible<'_> {
+    fn add_tree(&mut self, start: &Path) {
+        match start.symlink_metadata().map(|it| FileType::from_raw_mode(it.mode() as _)) {
+            Ok(kind) if self.add(start, kind) => _ = walk::depth_first(self, start, ()),
+            Ok(_) => {}
+            Err(error) => self.unread.push((start.to_owned(), error.to_string())),
+        }
+    }
+
+    /// Returns whether this is a directory to enter.
+    fn add(&mut self, path: &Path, kind: FileType) -> bool {
+        let access = self.view.decide(path, kind.is_dir()).map(|verdict| verdict.access);
+        if access.is_none_or(|access| access == Access::Hidden) && !self.view.has_copy(path) {
+            return false;
+        }
+        if path.ends_with(".git") {
+            self.work_trees.extend(path.parent().map(Path::to_owned));
+        }
+        if kind.is_file() {
+            self.files.push(path.to_owned());
+        }
+        kind.is_dir()
+    }
+}
+
+impl Visitor for Visible<'_> {
+    type State = ();
+    type Error = Infallible;
+
+    fn enter(&mut self, at: Directory, _: &mut ()) -> Result<Vec<Entry>, Infallible> {
+        let path = at.path;
+        let note = |error: io::Error| self.unread.push((path.to_owned(), error.to_string()));
+        Ok(at.list().map_err(note).unwrap_or_default())
+    }
+
+    fn visit(&mut self, path: &Path, entry: &Entry, _: &mut ()) -> Result<Option<()>, Infallible> {
+        Ok(self.add(path, entry.kind).then_some(()))
+    }
+}
+
 impl Scan {
     /// `starts` are in the view's trees, and free of links.
     pub fn of(view: &View, git: &Git, starts: &[PathBuf]) -> Self {
         let mut scan = Self::default();
-        let (files, work_trees) = scan.list(view, starts);
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut part = Self::default();
-            while let Some(file) = files.get(next.fetch_add(1, Relaxed)) {
-                part.search(view, file);
-            }
-            part
-        };
-        thread::scope(|scope| {
-            let count = thread::available_parallelism().map_or(1, |count| count.get().min(8));
-            let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
-            work_trees.iter().for_each(|work_tree| scan.search_history(view, git, work_tree));
-            for worker in workers {
-                let part = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                scan.findings.extend(part.findings);
-                scan.huge.extend(part.huge);
-                scan.unread.extend(part.unread);
-                scan.scanned += part.scanned;
-                scan.binary += part.binary;
-            }
+        let mut visible =
+            Visible { view, files: Vec::new(), work_trees: Vec::new(), unread: &mut scan.unread };
+        let mut outermost = starts.to_vec();
+        outermost.sort();
+        outermost.dedup_by(|inner, outer| inner.starts_with(outer));
+        for start in outermost {
+            visible.add_tree(&start);
+        }
+        let Visible { files, work_trees, .. } = visible;
+        let parts = thread::scope(|scope| {
+            scope.spawn(|| work_trees.iter().for_each(|it| scan.search_history(view, git, it)));
+            walk::in_parallel(&files, walk::threads(), |files| {
+                let mut part = Self::default();
+                files.for_each(|file| part.search(view, file));
+                part
+            })
         });
+        for part in parts {
+            scan.findings.extend(part.findings);
+            scan.huge.extend(part.huge);
+            scan.unread.extend(part.unread);
+            scan.scanned += part.scanned;
+            scan.binary += part.binary;
+        }
         scan.findings.sort();
         scan.in_history.sort();
         scan.huge.sort();
         scan.unread.sort();
         scan
-    }
-
-    /// The visible files, and the work trees among their directories. What a link leads to is
-    /// either listed under its own name or not in the box.
-    fn list(&mut self, view: &View, starts: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        let (mut files, mut work_trees) = (Vec::new(), Vec::new());
-        let is_outermost = |(at, start): &(usize, &PathBuf)| {
-            !starts[..*at].contains(start)
-                && !starts.iter().any(|other| other != *start && start.starts_with(other))
-        };
-        let mut waiting = Vec::new();
-        for (_, start) in starts.iter().enumerate().filter(is_outermost) {
-            waiting.push((start.clone(), start.symlink_metadata().map(|it| it.file_type())));
-        }
-        while let Some((path, kind)) = waiting.pop() {
-            let visit = |kind: fs::FileType| {
-                let access = view.decide(&path, kind.is_dir()).map(|verdict| verdict.access);
-                if access.is_none_or(|access| access == Access::Hidden) && !view.has_copy(&path) {
-                    return Ok(());
-                }
-                if path.ends_with(".git") {
-                    work_trees.extend(path.parent().map(Path::to_owned));
-                }
-                if kind.is_file() {
-                    files.push(path.clone());
-                } else if kind.is_dir() {
-                    for entry in fs::read_dir(&path)? {
-                        let entry = entry?;
-                        waiting.push((entry.path(), entry.file_type()));
-                    }
-                }
-                Ok(())
-            };
-            if let Err(error) = kind.and_then(visit) {
-                self.unread.push((path, error.to_string()));
-            }
-        }
-        (files, work_trees)
     }
 
     fn search(&mut self, view: &View, path: &Path) {
