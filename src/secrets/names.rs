@@ -115,7 +115,10 @@ pub fn judge(name: &str) -> Option<Named> {
     let name = name.to_lowercase().replace('\n', " ");
     let of_original =
         |original| NAMES.first(original).filter(|named| matches!(named, Named::Hidden(_)));
-    NAMES.first(&name).or_else(|| originals(&name).find_map(of_original))
+    match NAMES.first(&name) {
+        own @ (None | Some(Named::Protected(_))) => originals(&name).find_map(of_original).or(own),
+        own => own,
+    }
 }
 
 /// True only of a name of which `judge` says nothing. It allocates nothing, and runs no matcher.

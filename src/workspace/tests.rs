@@ -59,6 +59,7 @@ fn the_defaults() {
         ".env a/.Env.prod .envrc x.tfstate.1 ID_RSA.pub .ssh/config.sample credentials.yml app-sa.json secrets/a.rs .git/git-crypt/keys",
     );
     check(&rules, Hidden, ".env~ #.env# .env.swp .secrets.json.swp a.pem.bak .npmrc.~2~");
+    check(&rules, Hidden, "lefthook.env lefthook.env~ .lefthook.env.swp");
     check(
         &rules,
         Visible,
