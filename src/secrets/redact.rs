@@ -38,3 +38,17 @@ pub fn redacted(subject: &str, secrets: &[String]) -> String {
         None => text,
     }
 }
+
+/// Shows only the name in `NAME=value`. Base64 can end in `=` too, and then nothing else follows.
+pub fn masked(line: &str) -> String {
+    let is_name = |name: &str| {
+        let name = name.strip_prefix("export ").unwrap_or(name);
+        name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+    };
+    match line.split_once('=') {
+        Some((name, value)) if is_name(name) && value.contains(char::is_alphanumeric) => {
+            format!("{name}=***")
+        }
+        _ => "***".into(),
+    }
+}

@@ -1,27 +1,13 @@
-//! Copies of settings files with only what is known to be harmless. Anything unknown is left out.
+//! The harmless copies that the box reads in place of git's config and of hidden settings files.
 
 use std::fmt::Write;
 use std::path::Path;
 
-use super::git_filters;
+use super::git::filters;
 use crate::base::host::files::read_beneath;
 use crate::base::host::git::Config;
-
-const NPM_KEYS: &str = "
-    registry engine-strict save-exact save-prefix legacy-peer-deps strict-peer-deps package-lock
-    lockfile-version ignore-scripts fund audit audit-level loglevel progress update-notifier
-    prefer-offline prefer-dedupe install-links install-strategy include omit workspaces-update
-    omit-lockfile-registry-resolved min-release-age access tag-version-prefix git-tag-version
-    auto-install-peers strict-peer-dependencies shamefully-hoist node-linker hoist hoist-pattern
-    public-hoist-pattern link-workspace-packages prefer-workspace-packages shared-workspace-lockfile
-    enable-pre-post-scripts resolution-mode dedupe-peer-dependents use-node-version
-    manage-package-manager-versions package-manager-strict nodedir";
-
-const YARN_KEYS: &str = "
-    nodeLinker yarnPath npmRegistryServer enableGlobalCache enableTelemetry enableScripts
-    enableImmutableInstalls compressionLevel defaultSemverRangePrefix nmHoistingLimits nmMode
-    pnpMode pnpFallbackMode checksumBehavior cacheFolder
-    registry yarn-path save-prefix ignore-engines network-timeout workspaces-experimental";
+use crate::secrets::copies::{is_listed, of_yarnrc};
+pub use crate::secrets::copies::{of_cargo_config, of_npmrc, without_credentials};
 
 /// Sections, or `section.variable`. A subsection between them does not count.
 const GIT_KEYS: &str = "
@@ -46,49 +32,10 @@ pub fn of_tool_settings(path: &Path) -> Option<Vec<u8>> {
     Some(copy(&text).into_bytes())
 }
 
-pub fn of_npmrc(text: &str) -> String {
-    keep_lines(text, |line| {
-        let (key, value) = line.split_once('=')?;
-        let key = key.trim().trim_end_matches("[]");
-        let is_scope_registry = key.starts_with('@') && key.ends_with(":registry");
-        (is_scope_registry || is_listed(NPM_KEYS, key)).then_some(value)
-    })
-}
-
-/// Top-level lines only: tokens live in the nested blocks.
-fn of_yarnrc(text: &str) -> String {
-    keep_lines(text, |line| {
-        let (key, value) = line.split_once([':', ' '])?;
-        is_listed(YARN_KEYS, key.trim_matches('"')).then_some(value)
-    })
-}
-
-/// Kept lines stay as written, so that a file with nothing to drop is the same in the box.
-/// Comments go: people comment out old tokens.
-fn keep_lines(text: &str, harmless_value: impl Fn(&str) -> Option<&str>) -> String {
-    let keep = |line: &str| {
-        if line.trim().is_empty() {
-            return Some(line.to_owned());
-        }
-        let value = harmless_value(line)?;
-        let uncommented = value
-            .split([' ', '\t'])
-            .take_while(|word| !word.starts_with(['#', ';']))
-            .collect::<Vec<_>>()
-            .join(" ");
-        let clean = without_credentials(uncommented.trim().trim_matches(['"', '\'']));
-        let is_unchanged = value.trim().trim_matches(['"', '\'']) == clean;
-        let key = &line[..line.len() - value.len()];
-        let space = if key.ends_with(':') { " " } else { "" };
-        Some(if is_unchanged { line.to_owned() } else { format!("{key}{space}{clean}\n") })
-    };
-    text.split_inclusive('\n').filter_map(keep).collect()
-}
-
 pub fn of_git_config(config: &Config) -> String {
     let mut copy = String::new();
     let is_kept = |(key, _): &&(String, String)| !key.starts_with("filter.");
-    for (key, value) in config.iter().filter(is_kept).chain(&git_filters::in_box(config)) {
+    for (key, value) in config.iter().filter(is_kept).chain(&filters::in_box(config)) {
         let Some(((section, _), (rest, variable))) = key.split_once('.').zip(key.rsplit_once('.'))
         else {
             continue;
@@ -114,49 +61,4 @@ pub fn of_git_config(config: &Config) -> String {
 
 pub fn git_quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-}
-
-/// What cargo needs to build offline as it does on the host: sources, registries and build settings.
-pub fn of_cargo_config(text: &str) -> Option<String> {
-    let mut config: toml::Table = text.parse().ok()?;
-    config.retain(|section, _| {
-        is_listed("source registries build target profile alias net resolver term", section)
-    });
-    if let Some(toml::Value::Table(build)) = config.get_mut("build") {
-        // They name places and servers that the box does not have.
-        build.retain(|key, _| !is_listed("target-dir build-dir rustc-wrapper", key));
-    }
-    for section in ["source", "registries"] {
-        let entries =
-            config.get_mut(section).and_then(toml::Value::as_table_mut).into_iter().flatten();
-        for entry in entries.filter_map(|(_, entry)| entry.as_table_mut()) {
-            entry.retain(|key, _| {
-                is_listed("index registry replace-with protocol git branch tag rev directory", key)
-            });
-            for (_, value) in entry.iter_mut() {
-                if let toml::Value::String(text) = value {
-                    *text = without_credentials(text);
-                }
-            }
-        }
-    }
-    Some(config.to_string())
-}
-
-/// Drops the user, password and query of a URL. An SSH user is no secret.
-pub fn without_credentials(value: &str) -> String {
-    let Some((scheme, rest)) = value.split_once("://") else { return value.to_owned() };
-    // The last `@`, as a password may hold an unescaped slash. After a slash it starts an npm scope.
-    let user_end =
-        rest.rmatch_indices('@').map(|(at, _)| at).find(|&at| !rest[..at].ends_with('/'));
-    let (user, rest) = user_end.map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
-    let rest = rest.split('?').next().unwrap_or(rest);
-    match scheme.ends_with("ssh") && !user.is_empty() && !user.contains(':') {
-        true => format!("{scheme}://{user}@{rest}"),
-        false => format!("{scheme}://{rest}"),
-    }
-}
-
-fn is_listed(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == name)
 }

@@ -10,6 +10,7 @@ use similar::TextDiff;
 
 use crate::base::quote::{code_block, code_span};
 use crate::base::text;
+use crate::secrets::redact::masked;
 
 /// In a box's folder of held files, for as long as any is unreviewed. The box has it locked.
 pub const UNREVIEWED: &str = "unreviewed";
@@ -99,20 +100,6 @@ impl HeldChange {
             }
         }
         if lines.is_empty() { shown } else { format!("{shown}\n{}", code_block(&lines)) }
-    }
-}
-
-/// Shows only the name in `NAME=value`. Base64 can end in `=` too, and then nothing else follows.
-fn masked(line: &str) -> String {
-    let is_name = |name: &str| {
-        let name = name.strip_prefix("export ").unwrap_or(name);
-        name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
-    };
-    match line.split_once('=') {
-        Some((name, value)) if is_name(name) && value.contains(char::is_alphanumeric) => {
-            format!("{name}=***")
-        }
-        _ => "***".into(),
     }
 }
 

@@ -4,9 +4,9 @@
 use std::path::{Component, Path};
 
 use super::rules::Lineage;
+use super::rules::protected::is_above_settings;
 use super::view::Tree;
 use crate::base::host::Trail;
-use crate::secrets::names;
 
 /// By a link to this, `git init` tests whether links work.
 const GITS_TEST_LINK: &str = "testing";
@@ -24,7 +24,7 @@ pub fn leads_astray(
         return target != Path::new(GITS_TEST_LINK);
     } else if own.in_dependencies {
         return false;
-    } else if rules.has_rules_below(folder, link) || names::is_above_settings(link) {
+    } else if rules.has_rules_below(folder, link) || is_above_settings(link) {
         return true;
     }
     // Any name on the way can become a link later, or cease to be one. So the text counts as it is

@@ -5,9 +5,9 @@
 
 use std::path::Path;
 
+use super::copies;
 use super::rules::{Lineage, Why};
-use super::survey::Survey;
-use super::{copies, tokens};
+use super::survey::{Survey, token_files};
 use crate::base::host::git::{Git, Tracked};
 
 /// For one stand-in.
@@ -36,7 +36,7 @@ impl StandIn {
         tracked: Option<&Tracked>,
     ) -> Self {
         let copy = || match lineage.allows_copy() {
-            true if lineage.verdict().rule == Why::HoldsToken => tokens::copy_of(path),
+            true if lineage.verdict().rule == Why::HoldsToken => token_files::copy_of(path),
             true => copies::of_tool_settings(path),
             false => None,
         };

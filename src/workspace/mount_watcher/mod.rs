@@ -5,7 +5,7 @@
 //! user's between turns.
 
 mod events;
-mod look;
+mod exposures;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -17,10 +17,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use events::{Event, Events};
-use look::Sighting;
+use exposures::Sighting;
 use report::Report;
 
-use super::git_directories::{move_aside, remove_planted};
+use super::git::planted::{move_aside, remove_planted};
 use super::view::Role;
 use super::{Access, View};
 use crate::guest::messages::{Cover, Decoy};
@@ -186,7 +186,7 @@ impl MountWatcher {
         match (sighting, author) {
             (Sighting::Replaced, _) => self.cover_again(path),
             (Sighting::Module, Author::User) => {
-                self.act(path, Sighting::Secret(look::empty_file()), author)
+                self.act(path, Sighting::Secret(exposures::empty_file()), author)
             }
             // The agent is still at work on it, and may yet add it to git.
             (Sighting::Module, _) => {}

@@ -5,11 +5,11 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::View;
-use super::git_directories::move_aside;
+use super::planted::move_aside;
 use crate::base::host::files::{has_changed, read_beneath};
 use crate::base::quote::code_span;
 use crate::base::text;
+use crate::workspace::View;
 
 const GITS_OWN_STRATEGIES: [&str; 6] =
     ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];

@@ -1,8 +1,5 @@
 //! Looks for secrets by their content, in what a box can see. No result holds a value.
 
-#[cfg(test)]
-mod tests;
-
 use std::convert::Infallible;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;

@@ -1,16 +1,13 @@
 //! Settings files that are ordinary until somebody puts a token in them. With one, such a file is
 //! hidden, and the box gets a copy without it.
 
-#[cfg(test)]
-mod tests;
-
 use std::path::Path;
 
-use super::rules::{Fact, Why};
-use super::survey::Surveyor;
+use super::Surveyor;
 use crate::base::host::files::read_unless_link;
 use crate::secrets::names::originals;
-use crate::secrets::tokens;
+use crate::secrets::tokens::{tokens, without_tokens};
+use crate::workspace::rules::{Fact, Why};
 
 /// The folder that the file must be in, if any, and its name.
 const FILES: [(&str, &str); 31] = [
@@ -70,7 +67,7 @@ pub fn judge(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
     surveyor.survey.note_read(path);
     let is_harmless = match read_unless_link(path) {
         Ok(None) => true,
-        Ok(Some(text)) => tokens::tokens(&text).is_some_and(|tokens| {
+        Ok(Some(text)) => tokens(&text).is_some_and(|tokens| {
             tokens.is_empty() || is_committed_compose_file(surveyor, path, &text) == Some(true)
         }),
         Err(_) => false,
@@ -86,7 +83,7 @@ fn is_committed_compose_file(surveyor: &mut Surveyor, path: &Path, text: &str) -
     let (work_tree, common) = surveyor.survey.repository_of(path)?;
     let blob = surveyor.git.blob(work_tree, common, &entry.object, 1 << 20).ok()?;
     let values = |text: &str| {
-        Some(tokens::tokens(text)?.into_iter().map(|at| text[at].to_owned()).collect::<Vec<_>>())
+        Some(tokens(text)?.into_iter().map(|at| text[at].to_owned()).collect::<Vec<_>>())
     };
     Some(values(str::from_utf8(&blob).ok()?)? == values(text)?)
 }
@@ -94,16 +91,4 @@ fn is_committed_compose_file(surveyor: &mut Surveyor, path: &Path, text: &str) -
 /// `None` if no part of the file is known to be harmless.
 pub fn copy_of(path: &Path) -> Option<Vec<u8>> {
     without_tokens(&read_unless_link(path).ok()??).map(String::into_bytes)
-}
-
-fn without_tokens(text: &str) -> Option<String> {
-    let (mut copy, mut end) = (String::new(), 0);
-    for token in tokens::tokens(text)? {
-        copy += &text[end..token.start];
-        // A number has no quotes, and must stay a number.
-        let is_number = text[token.clone()].bytes().all(|byte| byte.is_ascii_digit());
-        copy += if is_number { "0" } else { "hidden" };
-        end = token.end;
-    }
-    Some(copy + &text[end..])
 }

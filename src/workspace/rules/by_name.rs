@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::patterns::Patterns;
-use super::rules::{Fact, Rules};
-use crate::secrets::names;
-use crate::secrets::names::BACKUP_ENDS;
+use super::protected::{PROTECTED, PROTECTED_IN_GIT, PROTECTED_PATHS};
+use super::{Fact, Rules, SettingsPatterns};
+use crate::secrets::names::{self, BACKUP_ENDS};
 
 #[derive(Debug, Clone)]
 pub enum Filter {
@@ -59,7 +59,7 @@ impl Rules {
             let meant = self.facts.iter().filter(|(_, fact)| is_meant(fact));
             Any(meant.map(|(path, _)| filter(path.clone())).collect())
         };
-        let of_settings = |pick: fn(&super::rules::SettingsPatterns) -> &Patterns, leaning| {
+        let of_settings = |pick: fn(&SettingsPatterns) -> &Patterns, leaning| {
             Any(self.settings.iter().map(|file| listed(pick(file), leaning)).collect())
         };
         // A default holds above git's storage and a dependency tree, and not inside them.
@@ -102,15 +102,14 @@ impl Rules {
             ])),
         ]);
 
-        let protected = one_of(
-            [names::PROTECTED, names::PROTECTED_PATHS].iter().flat_map(|it| it.split_whitespace()),
-        );
+        let protected =
+            one_of([PROTECTED, PROTECTED_PATHS].iter().flat_map(|it| it.split_whitespace()));
         let unprotectable = Any(vec![
             by_default(&protected, ITSELF_OR_BELOW),
             facts(|it| matches!(it, Fact::ReadOnly(_)), Within),
         ]);
         let read_only = Any(vec![
-            in_git(&one_of(names::PROTECTED_IN_GIT)),
+            in_git(&one_of(PROTECTED_IN_GIT)),
             // So no repository is made, moved or replaced.
             below(format!("{ANY_DEPTH}{}$", glob(".git", true))),
             of_settings(|file| &file.protect, Leaning::Protects),

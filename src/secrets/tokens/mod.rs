@@ -1,14 +1,16 @@
 //! Where the tokens are in a text. It needs no parser, so JSON, YAML, TOML, comments, command lines
 //! and a file that is half written are all searched alike.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
-use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
-use crate::secrets::detect::{has_private_key, known_tokens};
+use crate::secrets::detect::{compile, has_private_key, is_listed, known_tokens};
 use crate::secrets::randomness::{looks_random, same_word};
 
 /// The last word of a secret's name ends in one of these.
@@ -34,31 +36,25 @@ struct Patterns {
     long_word: Regex,
 }
 
-static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
-    let compile = |patterns: &[&str]| {
-        let bytes = syntax::Config::new().unicode(false).utf8(false);
-        Regex::builder().syntax(bytes).build_many(patterns).expect("the patterns are valid")
-    };
-    Patterns {
-        name: compile(&[r"[\w.-]+"]),
-        assignment: compile(&[
-            r#"\\?["']?(?:,?\s*"?value"?)?[ \t]*[:=](?:\s*/\*[^*]*\*/)?(?:\s*(\\?["'])|[ \t]*)"#,
-        ]),
-        argument: compile(&[r#"["']?(?:,\s*|\s+-[ \t]+|[ \t]+)(\\?["'])?"#]),
-        by_context: compile(&[
-            r#"://[^\s/:@"']*:([^\s/"']+)@"#,
-            r"(?i:Bearer) +([\w+/=.~-]{8,})",
-            r"Basic +([[:alnum:]+/]{15,}=*)",
-            r#"[?&](?:key|sig|code)=([\w%.~+-]+)"#,
-        ]),
-        reference: compile(&[
-            r"\$\{\w+(?::[\w.][\w.:-]*|:?\?[^}]*|:?-)?\}",
-            r"\$[A-Z_][A-Z0-9_]*\b",
-            r"\$?\{\{[^}]*\}\}",
-            r"\{(?:env|file):[^}]*\}",
-        ]),
-        long_word: compile(&[r"[\w+-]{20,}"]),
-    }
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    name: compile(&[r"[\w.-]+"]),
+    assignment: compile(&[
+        r#"\\?["']?(?:,?\s*"?value"?)?[ \t]*[:=](?:\s*/\*[^*]*\*/)?(?:\s*(\\?["'])|[ \t]*)"#,
+    ]),
+    argument: compile(&[r#"["']?(?:,\s*|\s+-[ \t]+|[ \t]+)(\\?["'])?"#]),
+    by_context: compile(&[
+        r#"://[^\s/:@"']*:([^\s/"']+)@"#,
+        r"(?i:Bearer) +([\w+/=.~-]{8,})",
+        r"Basic +([[:alnum:]+/]{15,}=*)",
+        r#"[?&](?:key|sig|code)=([\w%.~+-]+)"#,
+    ]),
+    reference: compile(&[
+        r"\$\{\w+(?::[\w.][\w.:-]*|:?\?[^}]*|:?-)?\}",
+        r"\$[A-Z_][A-Z0-9_]*\b",
+        r"\$?\{\{[^}]*\}\}",
+        r"\{(?:env|file):[^}]*\}",
+    ]),
+    long_word: compile(&[r"[\w+-]{20,}"]),
 });
 
 /// In order, and apart from each other. `None` if the text has a secret whose end is unknown.
@@ -101,13 +97,22 @@ pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
     Some(found)
 }
 
+/// The text with a placeholder for each token. `None` where `tokens` gives none.
+pub fn without_tokens(text: &str) -> Option<String> {
+    let (mut copy, mut end) = (String::new(), 0);
+    for token in tokens(text)? {
+        copy += &text[end..token.start];
+        // A number has no quotes, and must stay a number.
+        let is_number = text[token.clone()].bytes().all(|byte| byte.is_ascii_digit());
+        copy += if is_number { "0" } else { "hidden" };
+        end = token.end;
+    }
+    Some(copy + &text[end..])
+}
+
 fn words(name: &str) -> Vec<String> {
     let chunks = name.as_bytes().chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic());
     chunks.map(|word| String::from_utf8_lossy(word).to_lowercase()).collect()
-}
-
-fn is_listed(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|listed| word.eq_ignore_ascii_case(listed))
 }
 
 fn is_secret_name(name: &str) -> bool {

@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::wildcards;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::secrets::names::originals;
+
+/// For one file. A wildcard makes a pattern a regular expression, hundreds of times its size.
+const MAX_WILDCARD_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Patterns {
@@ -54,7 +56,7 @@ impl Patterns {
     }
 
     /// Each line comes with where it was written.
-    pub(super) fn compile<'a>(
+    pub fn compile<'a>(
         base: &Path,
         lines: impl Iterator<Item = (&'a str, String)>,
     ) -> Result<Self> {
@@ -67,8 +69,10 @@ impl Patterns {
                 Error::usage(text::one_line(&format!("{origin}: {why}")))
             };
             let line = as_meant(line).map_err(|why| broken(&why))?;
-            wildcard_bytes += wildcards::bytes_in([line.as_str()]);
-            if wildcard_bytes > wildcards::MAX_BYTES {
+            if !line.starts_with('#') && line.contains(['*', '?', '[', '{']) {
+                wildcard_bytes += line.len();
+            }
+            if wildcard_bytes > MAX_WILDCARD_BYTES {
                 return Err(broken(&"the patterns with wildcards come to more than 64 KiB"));
             }
             builder.add_line(Some(origin.clone().into()), &line).map_err(|why| broken(&why))?;

@@ -1,5 +1,8 @@
 //! Which lines of a text hold a secret, and of what kind.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -68,19 +71,24 @@ struct Patterns {
     assignment: Regex,
 }
 
-static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
-    let compile = |patterns: &[&str]| {
-        let bytes = syntax::Config::new().unicode(false).utf8(false);
-        Regex::builder().syntax(bytes).build_many(patterns).expect("the patterns are valid")
-    };
-    Patterns {
-        tokens: compile(&TOKENS.map(|(_, shape)| shape)),
-        private_key: compile(&[PRIVATE_KEY]),
-        url_password: compile(&[URL_PASSWORD]),
-        header: compile(&[HEADER]),
-        assignment: compile(&[ASSIGNMENT]),
-    }
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    tokens: compile(&TOKENS.map(|(_, shape)| shape)),
+    private_key: compile(&[PRIVATE_KEY]),
+    url_password: compile(&[URL_PASSWORD]),
+    header: compile(&[HEADER]),
+    assignment: compile(&[ASSIGNMENT]),
 });
+
+/// One matcher for all the patterns. It works on bytes, so a text need not be UTF-8.
+pub(super) fn compile(patterns: &[&str]) -> Regex {
+    let bytes = syntax::Config::new().unicode(false).utf8(false);
+    Regex::builder().syntax(bytes).build_many(patterns).expect("the patterns are valid")
+}
+
+/// Whether `word` is one of the words in `list`, in any letter case.
+pub(super) fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
+    list.split_whitespace().any(|listed| word.as_ref().eq_ignore_ascii_case(listed.as_bytes()))
+}
 
 /// One kind for each line, the most specific. Lines count from 1.
 pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str> {
@@ -152,18 +160,16 @@ fn name_around(text: &[u8], at: usize) -> &[u8] {
 fn is_secret_name(name: &[u8]) -> bool {
     let words: Vec<_> =
         name.chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic()).collect();
-    let is_in = |list: &str, word: &[u8]| {
-        list.split_whitespace().any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
-    };
     // `STRIPE_KEY` is spelled as variables of the environment are.
     let is_variable = name.ends_with(b"_KEY") && !name.iter().any(u8::is_ascii_lowercase);
     // What makes a request safe to repeat.
-    let is_nonce = matches!(words[..], [.., a, b] if is_in("client", a) && is_in("token", b));
-    let is_key = |pair: &[&[u8]]| is_in(KINDS_OF_KEY, pair[0]) && is_in("key", pair[1]);
+    let is_nonce =
+        matches!(words[..], [.., a, b] if is_listed("client", a) && is_listed("token", b));
+    let is_key = |pair: &[&[u8]]| is_listed(KINDS_OF_KEY, pair[0]) && is_listed("key", pair[1]);
     (is_variable
-        || words.iter().any(|word| is_in(SECRET_WORDS, word))
+        || words.iter().any(|word| is_listed(SECRET_WORDS, word))
         || words.windows(2).any(is_key))
         && !is_nonce
-        && !words.iter().any(|word| is_in(HARMLESS_WORDS, word))
-        && !words.last().is_some_and(|word| is_in(HARMLESS_ENDINGS, word))
+        && !words.iter().any(|word| is_listed(HARMLESS_WORDS, word))
+        && !words.last().is_some_and(|word| is_listed(HARMLESS_ENDINGS, word))
 }

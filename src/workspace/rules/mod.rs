@@ -1,18 +1,22 @@
 //! Is this path visible, read-only or hidden, and by which rule? No I/O happens here.
 
+pub mod by_name;
+mod ordinary;
+pub mod patterns;
+pub mod protected;
+
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use patterns::{Matched, Patterns};
 use serde::Serialize;
 
-use super::patterns::{Matched, Patterns};
 use crate::base::config::PathRules;
 use crate::base::error::Result;
-use crate::secrets::names;
-use crate::secrets::names::Named;
+use crate::secrets::names::{self, Named};
 
 /// Walks recurse, and the work for a path grows with its depth.
 const MAX_DEPTH: usize = 128;
@@ -202,26 +206,6 @@ impl Rules {
         own.any(|patterns| patterns.leads_through(path))
     }
 
-    /// True only of a file that `step` finds as visible as its parent, and of nearly all of them,
-    /// in a fraction of the time.
-    pub fn is_ordinary(&self, parent: &Lineage, file: &Path) -> bool {
-        let path = file.as_os_str().as_encoded_bytes();
-        let name = &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..];
-        let settings =
-            self.settings.iter().flat_map(|it| [&it.hide, &it.reveal, &it.protect, &it.unprotect]);
-        let mut own = parent.ignore_files.iter().map(|patterns| &**patterns).chain(settings);
-        // `names::is_ordinary` also rules out every backup's name.
-        !parent.is_git_directory
-            && parent.access() == Access::Visible
-            && name != b".git"
-            && names::is_ordinary(name)
-            && !super::tokens::may_be_named(name)
-            && !self.facts.contains_key(file)
-            && own.all(|it| {
-                !it.may_match_file(name) || matches!(it.matched(file, false), Matched::No)
-            })
-    }
-
     pub fn step(&self, parent: &Lineage, path: &Path, is_directory: bool) -> Lineage {
         let depth = parent.depth + 1;
         let mut lineage = Lineage { is_git_directory: false, depth, ..parent.clone() };
@@ -281,7 +265,7 @@ impl Rules {
 
 impl Lineage {
     fn apply_git_defaults(&mut self, name: &str) {
-        if names::PROTECTED_IN_GIT.contains(&name) {
+        if protected::PROTECTED_IN_GIT.contains(&name) {
             self.protected = Some(format!("built in: git obeys `{name}` on the host").into());
         }
         let is_backup = names::originals(name).any(|original| {
@@ -306,7 +290,7 @@ impl Lineage {
             self.protected = None;
         }
         let built_in = |pattern| Some(Why::from(format!("`{pattern}`, built in")));
-        if let Some(pattern) = names::protected_path(path) {
+        if let Some(pattern) = protected::protected_path(path) {
             self.protected = built_in(pattern);
         }
         match names::judge(name) {
@@ -316,9 +300,12 @@ impl Lineage {
                 self.suspect = built_in(pattern);
             }
             Some(Named::Hidden(pattern)) => self.hidden = built_in(pattern),
-            Some(Named::Protected(pattern)) => self.protected = built_in(pattern),
             Some(Named::Public(pattern)) => self.public = built_in(pattern),
-            None => {}
+            None => {
+                if let Some(pattern) = protected::protected_name(name) {
+                    self.protected = built_in(pattern);
+                }
+            }
         }
     }
 

@@ -1,5 +1,10 @@
 //! What one look at a tree found: the input of the mount plan.
 
+mod encrypted;
+pub mod links;
+pub mod token_files;
+pub mod walk;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -10,9 +15,10 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
+use super::copies;
+use super::git::directories;
 use super::rules::{Access, Fact, Rules};
 use super::stand_in::{self, StandIn};
-use super::{copies, encrypted, git_directories, links, tokens, walk};
 use crate::base::error::Result;
 use crate::base::host::files::read_beneath;
 use crate::base::host::git::{Config, Git, Tracked, TrackedFiles};
@@ -20,6 +26,8 @@ use crate::base::store::Withheld;
 use crate::base::text;
 use crate::guest::messages::Decoy;
 use crate::secrets::names;
+
+const ATTRIBUTES: &str = ".gitattributes";
 
 #[derive(Debug, Clone)]
 pub struct Survey {
@@ -70,7 +78,7 @@ pub struct Surveyor<'a> {
     /// Trees inside this one that have a survey of their own.
     pub nested: &'a [PathBuf],
     /// The git directories outside the tree that point back at it.
-    pub outside_git: Option<&'a git_directories::Outside>,
+    pub outside_git: Option<&'a directories::Outside>,
     pub withheld: &'a mut BTreeMap<PathBuf, Withheld>,
     pub writable: bool,
     pub leads: walk::Leads,
@@ -109,10 +117,10 @@ impl Survey {
 
     /// Whether a survey reads such a file, so that the host's change to it calls for another.
     pub fn reads(&self, directory: &Path, name: &OsStr) -> bool {
-        name == names::ATTRIBUTES
+        name == ATTRIBUTES
             || name == "attributes" && directory.ends_with("info")
             || self.read.get(directory).is_some_and(|names| names.contains(name))
-            || tokens::may_hold_one(&directory.join(name))
+            || token_files::may_hold_one(&directory.join(name))
     }
 
     pub fn repository_of(&self, path: &Path) -> Option<(&PathBuf, &PathBuf)> {
@@ -137,7 +145,7 @@ impl Surveyor<'_> {
             self.survey.found.clear();
             self.survey.warnings.clear();
             walk::walk(&mut self)?;
-            git_directories::inspect(&mut self)?;
+            directories::inspect(&mut self)?;
             encrypted::hide(&mut self)?;
             links::follow(&mut self)?;
             if !std::mem::take(&mut self.leads.need_another_walk) {
@@ -146,7 +154,7 @@ impl Surveyor<'_> {
         }
         self.warn_of_stale_targets();
         self.fill_in_stand_ins();
-        git_directories::read_info(&mut self);
+        directories::read_info(&mut self);
         Ok(self.survey)
     }
 

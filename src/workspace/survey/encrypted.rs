@@ -7,13 +7,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::patterns::Patterns;
-use super::survey::Surveyor;
-use super::{git_filters, links};
+use super::{ATTRIBUTES, Surveyor, links};
 use crate::base::error::Result;
 use crate::base::host::files::{read_beneath, read_own};
 use crate::base::text;
-use crate::secrets::names::ATTRIBUTES;
+use crate::workspace::git::filters;
+use crate::workspace::rules::patterns::Patterns;
 
 /// Runs after a walk, which has found the attributes files and git's directories.
 pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
@@ -28,7 +27,7 @@ pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
     config.extend(surveyor.survey.filters.values().flatten().cloned());
     config.extend(outer().flat_map(|it| surveyor.git.config_in(&it.join(".git/config"))).flatten());
     let mut reader =
-        Reader { filters: git_filters::encrypting(&config).collect(), macros: BTreeSet::new() };
+        Reader { filters: filters::encrypting(&config).collect(), macros: BTreeSet::new() };
     if reader.filters.is_empty() {
         return Ok(());
     }
@@ -157,7 +156,7 @@ mod tests {
 
     use super::*;
     use crate::testing::seeded;
-    use crate::workspace::patterns::Matched;
+    use crate::workspace::rules::patterns::Matched;
 
     fn hides(text: &str, path: &str) -> bool {
         let mut reader = Reader { filters: ["crypt".into()].into(), macros: BTreeSet::new() };

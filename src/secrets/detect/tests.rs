@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::secrets::detect::{Language, secrets};
+use super::{Language, secrets};
 use crate::testing::seeded;
 
 const NAMED: &str = "random value with a secret's name";

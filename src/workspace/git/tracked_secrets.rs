@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::View;
 use crate::base::host::git::Git;
+use crate::workspace::View;
 
 const MAX_CHECKED: usize = 200;
 const MAX_BYTES: u64 = 1 << 20;

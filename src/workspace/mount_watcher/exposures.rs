@@ -16,12 +16,12 @@ use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::is_source_code;
 use crate::workspace::Access;
-use crate::workspace::git_directories::is_set_aside;
+use crate::workspace::git::planted::is_set_aside;
 use crate::workspace::link_escapes::leads_astray;
 use crate::workspace::rules::Lineage;
 use crate::workspace::survey::Found;
+use crate::workspace::survey::walk::is_worth_entering;
 use crate::workspace::view::Tree;
-use crate::workspace::walk::is_worth_entering;
 
 #[derive(Debug, PartialEq)]
 pub enum Sighting {

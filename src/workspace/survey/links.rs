@@ -4,16 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use super::rules::{Access, Fact, Why};
-use super::survey::Surveyor;
-use super::tokens;
+use super::{Surveyor, token_files};
 use crate::base::error::{Error, Result};
 use crate::base::host::Trail;
 use crate::base::host::files::open_without_links;
 use crate::base::store::Withheld;
 use crate::base::text;
-use crate::secrets::names;
-use crate::secrets::names::Named;
+use crate::secrets::names::{self, Named};
+use crate::workspace::rules::{Access, Fact, Why};
 
 pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
     for link in std::mem::take(&mut surveyor.leads.links) {
@@ -48,12 +46,12 @@ pub fn target_rule(link: &Path) -> Fact {
 /// Teams keep one file of settings, and link each agent's name for it there.
 fn search_target(surveyor: &mut Surveyor, link: &Path) {
     let rules = &surveyor.survey.rules;
-    if tokens::may_hold_one(link)
+    if token_files::may_hold_one(link)
         && let Some(Trail { end, .. }) = Trail::of(link)
         && end.starts_with(&rules.root)
         && end.is_file()
         && rules.lineage(&end, false).is_open_to_tokens()
-        && let Some(fact) = tokens::judge(surveyor, &end)
+        && let Some(fact) = token_files::judge(surveyor, &end)
     {
         surveyor.learn(&end, fact);
     }

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::patterns::Patterns;
-use super::rules::{Access, Fact, Lineage, Rules};
-use super::survey::{Found, Surveyor};
-use super::{git_directories, tokens};
+use super::{ATTRIBUTES, Found, Surveyor, token_files};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{changed_at, read_beneath};
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
-use crate::secrets::names::{ACTIVATION_SCRIPTS, ATTRIBUTES, IGNORE_FILES, OF_A_VENV};
+use crate::secrets::names::IGNORE_FILES;
+use crate::workspace::git::directories;
+use crate::workspace::rules::patterns::Patterns;
+use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, OF_A_VENV};
+use crate::workspace::rules::{Access, Fact, Lineage, Rules};
 
 /// What a walk leaves for others to look into.
 #[derive(Default)]
@@ -216,7 +217,7 @@ fn read_markers(
         surveyor.survey.note_read(&directory.join(ATTRIBUTES));
     }
     if has(".git") {
-        git_directories::note_repository(surveyor, directory);
+        directories::note_repository(surveyor, directory);
     }
     Ok(())
 }
@@ -227,8 +228,9 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
         Some(Fact::Hidden("built in: a socket or pipe leads to a process of the host".into()))
     } else if let Some(fact) = shared_inode(surveyor, path, entry, lineage.access()) {
         Some(fact)
-    } else if entry.kind.is_file() && lineage.is_open_to_tokens() && tokens::may_hold_one(path) {
-        tokens::judge(surveyor, path)
+    } else if entry.kind.is_file() && lineage.is_open_to_tokens() && token_files::may_hold_one(path)
+    {
+        token_files::judge(surveyor, path)
     } else {
         (entry.kind.is_file() && lineage.is_only_suspect() && surveyor.is_tracked_source(path))
             .then_some(Fact::TrackedSource)
