@@ -25,7 +25,7 @@ pub fn of_npmrc(text: &str) -> String {
     })
 }
 
-/// Top-level lines only: tokens live in the nested blocks.
+/// Keeps only top-level lines, because tokens live in the nested blocks.
 pub fn of_yarnrc(text: &str) -> String {
     keep_lines(text, |line| {
         let (key, value) = line.split_once([':', ' '])?;
@@ -33,8 +33,8 @@ pub fn of_yarnrc(text: &str) -> String {
     })
 }
 
-/// Kept lines stay as written, so that a file with nothing to drop is the same in the box.
-/// Comments go: people comment out old tokens.
+/// Kept lines stay as written, so that a file with nothing to drop is the same in the box. Comments
+/// are dropped, because people comment out old tokens.
 fn keep_lines(text: &str, harmless_value: impl Fn(&str) -> Option<&str>) -> String {
     let keep = |line: &str| {
         if line.trim().is_empty() {
@@ -62,7 +62,7 @@ pub fn of_cargo_config(text: &str) -> Option<String> {
         is_listed("source registries build target profile alias net resolver term", section)
     });
     if let Some(toml::Value::Table(build)) = config.get_mut("build") {
-        // They name places and servers that the box does not have.
+        // These keys name folders and servers that the box does not have.
         build.retain(|key, _| !is_listed("target-dir build-dir rustc-wrapper", key));
     }
     for section in ["source", "registries"] {
@@ -85,7 +85,8 @@ pub fn of_cargo_config(text: &str) -> Option<String> {
 /// Drops the user, password and query of a URL. An SSH user is no secret.
 pub fn without_credentials(value: &str) -> String {
     let Some((scheme, rest)) = value.split_once("://") else { return value.to_owned() };
-    // The last `@`, as a password may hold an unescaped slash. After a slash it starts an npm scope.
+    // The user ends at the last `@`, since a password may hold an unescaped slash. An `@` that
+    // follows a slash starts an npm scope instead.
     let user_end =
         rest.rmatch_indices('@').map(|(at, _)| at).find(|&at| !rest[..at].ends_with('/'));
     let (user, rest) = user_end.map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));

@@ -1,4 +1,5 @@
-//! Recognises secrets, by a file's name and by a text's contents. Nothing here knows of a project.
+//! Recognises secrets by a file's name or in a text, and takes them out of a text. Nothing here
+//! reads a file or knows a project's rules.
 
 pub mod copies;
 pub mod detect;

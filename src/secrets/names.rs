@@ -1,4 +1,4 @@
-//! The names that are hidden or read-only in every project.
+//! The file names that suggest a secret, and so are hidden in every project.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -25,7 +25,7 @@ pub const HIDDEN: &str = "
     key.properties keystore.properties secrets.properties *.keytab
     .terraformrc credentials.tfrc.json .vault_pass* .vault-pass* .authinfo .databrickscfg";
 
-/// These beat `HIDDEN`.
+/// Templates and public certificates. They stay visible even if they match `HIDDEN`.
 pub const PUBLIC: &str = "
     *.example *.sample *.template example.env sample.env template.env
     *.example.env *.sample.env *.template.env
@@ -34,7 +34,7 @@ pub const PUBLIC: &str = "
 
 pub const IGNORE_FILES: [&str; 2] = [".boxgateignore", ".coopignore"];
 pub const DEPENDENCY_TREES: [&str; 2] = ["node_modules", "site-packages"];
-/// Often just the name of a module, so tracked source code in such a directory stays visible.
+/// These are often just the name of a module, so tracked source code in them stays visible.
 pub const AMBIGUOUS_DIRECTORIES: [&str; 2] = ["credentials", "secrets"];
 /// Credential stores, and the keys of tools that encrypt a repository.
 pub const HIDDEN_IN_GIT: [&str; 4] = ["credentials", ".git-credentials", "git-crypt", "crypt"];

@@ -1,7 +1,7 @@
-//! Tells a value that a generator drew from one that a person typed.
+//! Tells a randomly generated value from one that a person typed.
 
-/// Long enough not to occur by chance.
-const STAND_INS: [&str; 10] = [
+/// Each is long enough not to occur in a random value by chance.
+const PLACEHOLDER_WORDS: [&str; 10] = [
     "...",
     "example",
     "sample",
@@ -13,7 +13,7 @@ const STAND_INS: [&str; 10] = [
     "your_",
     "your-",
 ];
-/// Of one character, or of characters that count up.
+/// A run this long, such as `xxxxxx` or `123456`, was typed by a person.
 const TYPED_RUN: usize = 6;
 
 pub fn is_placeholder(value: &[u8]) -> bool {
@@ -21,13 +21,13 @@ pub fn is_placeholder(value: &[u8]) -> bool {
     let has_run = |step: u8| {
         lower.chunk_by(|a, b| a.wrapping_add(step) == *b).any(|run| run.len() >= TYPED_RUN)
     };
-    STAND_INS.iter().any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some())
+    PLACEHOLDER_WORDS.iter().any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some())
         || has_run(0)
         || has_run(1)
 }
 
-/// Entropy alone cannot tell: a long identifier has as much as a short key. But it consists of
-/// words, and seldom changes between digits, capitals and small letters.
+/// Entropy alone cannot tell, since a long identifier has as much as a short key. But an identifier
+/// consists of words, and seldom changes between digits, capitals and small letters.
 pub fn looks_random(value: &[u8]) -> bool {
     let is_reference = matches!(value, [b'$' | b'%' | b'@', ..] | [b'.' | b'~', b'/' | b'.', ..]);
     let characters = value.iter().filter(|byte| byte.is_ascii_alphanumeric()).count();
@@ -41,7 +41,7 @@ pub fn looks_random(value: &[u8]) -> bool {
         && in_words * 2 < characters
 }
 
-/// A capital before small letters only begins a word.
+/// A capital followed by a small letter is no change: it only begins a word.
 fn changes_class(a: u8, b: u8) -> bool {
     a.is_ascii_alphanumeric()
         && b.is_ascii_alphanumeric()

@@ -1,10 +1,10 @@
-//! Takes what looks like a secret out of a subject before it is logged.
+//! Takes what looks like a secret out of a text before it is logged or shown.
 
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-/// In each, the first group is kept and the rest goes.
+/// In each pattern, the first group is kept and the rest of the match is redacted.
 const SHAPES: [&str; 7] = [
     r#"(?i)((?:bearer|basic)\s+|authorization:\s*(?:bearer\s+|basic\s+|token\s+)?)[^\s'"]{4,}"#,
     r#"(?i)([\w.-]*(?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|_key|credential|cookie)[\w.-]*["']?\s*(?:=|:\s|"\s*:)\s*)(?:"[^"]*"|'[^']*'|[^\s'"&]+)"#,
@@ -25,7 +25,7 @@ pub fn looks_secret(text: &str) -> bool {
 }
 
 pub fn redacted(subject: &str, secrets: &[String]) -> String {
-    // Twice the length that is kept, so that no secret is cut before it is recognised.
+    // Search twice the length that is kept, so that no secret is cut before it is recognised.
     let mut text: String = subject.chars().take(2 * MAX_CHARACTERS).collect();
     for secret in secrets.iter().map(|secret| secret.trim()).filter(|secret| secret.len() >= 4) {
         text = text.replace(secret, "[redacted]");
@@ -39,7 +39,8 @@ pub fn redacted(subject: &str, secrets: &[String]) -> String {
     }
 }
 
-/// Shows only the name in `NAME=value`. Base64 can end in `=` too, and then nothing else follows.
+/// Shows only the name in `NAME=value`. A line of base64 can look like a name and `=` too, but has
+/// no value after it, and is masked whole.
 pub fn masked(line: &str) -> String {
     let is_name = |name: &str| {
         let name = name.strip_prefix("export ").unwrap_or(name);

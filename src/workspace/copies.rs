@@ -9,7 +9,7 @@ use crate::base::host::git::Config;
 use crate::secrets::copies::{is_listed, of_yarnrc};
 pub use crate::secrets::copies::{of_cargo_config, of_npmrc, without_credentials};
 
-/// Sections, or `section.variable`. A subsection between them does not count.
+/// The git settings that are kept, as `section` or `section.variable`, in any subsection.
 const GIT_KEYS: &str = "
     extensions index feature pack status push pull fetch rebase color advice log column rerere
     core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.worktree

@@ -12,10 +12,11 @@ use crate::base::quote::{code_block, code_span};
 use crate::base::text;
 use crate::secrets::redact::masked;
 
-/// In a box's folder of held files, for as long as any is unreviewed. The box has it locked.
+/// The marker file in a box's folder of held changes. It exists while any change is unreviewed, and
+/// is locked while that box runs.
 pub const UNREVIEWED: &str = "unreviewed";
-/// Past this, the diff is correct but not the shortest.
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+/// After this long, the diff settles for being correct rather than shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Version {
@@ -33,14 +34,14 @@ pub struct HeldChange {
     /// The box's version. Accepting the change writes exactly this.
     pub after: Version,
     pub masks_values: bool,
-    /// Why it cannot be accepted. It finishes "because".
+    /// Why the change cannot be accepted, worded to follow "because".
     pub obstacle: Option<&'static str>,
 }
 
 /// The changes that did not reach the host.
 #[derive(Debug, Default)]
 pub struct SetAside {
-    /// Each with its own reason, if it has one.
+    /// Each path, with the reason if that is particular to the path.
     pub paths: Vec<(PathBuf, Option<String>)>,
     /// Where the box's versions are, unless all were removals.
     pub folder: Option<PathBuf>,
@@ -74,7 +75,7 @@ impl Version {
 }
 
 impl HeldChange {
-    /// Markdown. `name` is how the user knows the path.
+    /// The change in Markdown. `name` is the path as the user knows it.
     pub fn diff(&self, name: &Path) -> String {
         let mut shown = code_span(&text::path(name));
         let (was, is) = (self.before.kind(), self.after.kind());
@@ -89,7 +90,7 @@ impl HeldChange {
         };
         let [old, new] =
             [&self.before, &self.after].map(|it| String::from_utf8_lossy(it.contents()));
-        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&*old, &*new);
+        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
         let mut lines = String::new();
         for hunk in diff.unified_diff().iter_hunks() {
             _ = writeln!(lines, "{}", hunk.header());
@@ -124,8 +125,7 @@ pub fn left_unreviewed(folders: &Path) -> Vec<String> {
 proptest::proptest! {
     #![proptest_config(proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(11),
-        failure_persistence: None,
-        ..Default::default()
+        ..crate::testing::seeded(256)
     })]
 
     #[test]

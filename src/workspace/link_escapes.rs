@@ -1,5 +1,5 @@
-//! A link stands for a folder just as well. If the box could put one in a folder's place, what the
-//! user later saves there would land under other rules than its path promises.
+//! Finds link escapes. If a box could put a link where the user expects a folder, a file that the
+//! user later saves there would land under laxer rules than its path promises.
 
 use std::path::{Component, Path};
 
@@ -8,10 +8,11 @@ use super::rules::protected::is_above_settings;
 use super::view::Tree;
 use crate::base::host::Trail;
 
-/// By a link to this, `git init` tests whether links work.
+/// `git init` makes a link to this name, to test whether links work.
 const GITS_TEST_LINK: &str = "testing";
 
-/// `folder` is the entered lineage of the link's directory, in `trees[tree]`.
+/// Whether a link to `target` escapes the rules. `folder` is what `Rules::entered` gives for the
+/// link's directory, which is in `trees[tree]`.
 pub fn leads_astray(
     (trees, tree): (&[Tree], usize),
     folder: &Lineage,
@@ -27,42 +28,42 @@ pub fn leads_astray(
     } else if rules.has_rules_below(folder, link) || is_above_settings(link) {
         return true;
     }
-    // Any name on the way can become a link later, or cease to be one. So the text counts as it is
-    // spelled too, and a `..` after a name could come to mean any place.
-    let (mut spelled, mut has_descended) = (link.with_file_name(""), false);
+    // Any name in the target can become a link later, or cease to be one. So the target is also
+    // checked as it is written, and a `..` after a name is refused: it could come to lead anywhere.
+    let (mut lexical, mut has_descended) = (link.with_file_name(""), false);
     for part in target.components() {
         match part {
-            Component::ParentDir if has_descended && spelled.starts_with(&rules.root) => {
+            Component::ParentDir if has_descended && lexical.starts_with(&rules.root) => {
                 return true;
             }
-            Component::ParentDir => _ = spelled.pop(),
+            Component::ParentDir => _ = lexical.pop(),
             Component::CurDir => {}
             other => {
-                spelled.push(other);
+                lexical.push(other);
                 has_descended = true;
             }
         }
     }
     // A loop leads nowhere.
     let Trail { links, end, .. } = Trail::of(&link.with_file_name(target))
-        .unwrap_or_else(|| Trail { end: spelled.clone(), ..Trail::default() });
+        .unwrap_or_else(|| Trail { end: lexical.clone(), ..Trail::default() });
 
     let lineage_at = |path: &Path| {
         let tree = trees.iter().rfind(|tree| path.starts_with(tree.root()))?;
         Some(tree.survey.rules.entered(path))
     };
-    let is_lawless = |path: &Path| match lineage_at(path) {
+    let has_no_rules = |path: &Path| match lineage_at(path) {
         Some(there) => there.in_dependencies || there.in_git_storage,
-        // `/proc/self/cwd` is the project, to the user's editor.
+        // When the user's editor follows `/proc/self/cwd`, that leads into the project.
         None => {
             path.starts_with("/proc") || rules.box_storage.iter().any(|it| path.starts_with(it))
         }
     };
     let is_laxer = |end: &Path| match end.starts_with(&rules.root) {
         true => lineage_at(end).is_some_and(|there| there.is_laxer_than(&own)),
-        // A link that was made earlier may go on from there.
+        // A link that a box made earlier in its storage may lead on from there.
         false => rules.box_storage.iter().any(|storage| storage.starts_with(end)),
     };
-    links.iter().any(|(link, _)| is_lawless(link))
-        || [spelled, end].iter().any(|end| is_lawless(end) || is_laxer(end))
+    links.iter().any(|(link, _)| has_no_rules(link))
+        || [lexical, end].iter().any(|end| has_no_rules(end) || is_laxer(end))
 }

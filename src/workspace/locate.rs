@@ -1,4 +1,4 @@
-//! From the directories that an editor names to the workspace that a box gets.
+//! Finds the workspace for the directories that an editor names, and refuses unsafe ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::base::text;
 
 const SYSTEM: [&str; 10] =
     ["/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/run/boxgate"];
-/// Projects do live below these, but they are none themselves.
+/// Projects can live below these directories, but none of these is a project itself.
 const SYSTEM_PARENTS: [&str; 9] = [
     "/usr",
     "/usr/bin",
@@ -24,13 +24,13 @@ const SYSTEM_PARENTS: [&str; 9] = [
 ];
 const KEY_FOLDERS: [&str; 5] = [".ssh", ".gnupg", ".aws", ".kube", ".docker"];
 
-/// Sessions with equal places can share a box.
+/// The directories that a box gets. Sessions with equal places can share a box.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Place {
     pub root: PathBuf,
     /// The editor's other roots.
     pub extra: BTreeSet<PathBuf>,
-    /// What the editor's spelling of these paths passes through, so that it works in the box too.
+    /// The links and `..` in the editor's spelling of these paths, which must work in the box too.
     pub links: BTreeMap<PathBuf, PathBuf>,
     pub detours: BTreeSet<PathBuf>,
 }
@@ -46,9 +46,9 @@ pub fn locate(
     let mut trails = vec![trail];
     for directory in extra {
         let trail = mountable(directory, directories, box_writable)?;
-        place.extra.extend(
-            Some(trail.end.clone()).filter(|directory| !directory.starts_with(&place.root)),
-        );
+        if !trail.end.starts_with(&place.root) {
+            place.extra.insert(trail.end.clone());
+        }
         trails.push(trail);
     }
     for Trail { links, detours, .. } in trails {
@@ -60,14 +60,16 @@ pub fn locate(
 
 /// The top of the git work tree that holds `directory`, else the directory itself.
 fn workspace_of(directory: &Path, directories: &Directories) -> PathBuf {
-    let mut candidates =
-        directory.ancestors().take_while(|candidate| why_not(candidate, directories).is_none());
+    let mut candidates = directory
+        .ancestors()
+        .take_while(|candidate| refusal_reason(candidate, directories).is_none());
     candidates
         .find(|candidate| candidate.join(".git").symlink_metadata().is_ok())
         .unwrap_or(directory)
         .to_owned()
 }
 
+/// Resolves a directory, and refuses it if no box may have it.
 pub fn mountable(
     directory: &Path,
     directories: &Directories,
@@ -91,13 +93,13 @@ pub fn mountable(
             refuse(&why).fix(format!("if you mean it, name {} itself", text::path(&trail.end)))
         );
     }
-    match why_not(&trail.end, directories) {
+    match refusal_reason(&trail.end, directories) {
         Some(why) => Err(refuse(why).fix("open the folder of one project")),
         None => Ok(trail),
     }
 }
 
-fn why_not(directory: &Path, directories: &Directories) -> Option<&'static str> {
+fn refusal_reason(directory: &Path, directories: &Directories) -> Option<&'static str> {
     if directories.home.starts_with(directory) {
         Some("it holds your home directory")
     } else if directories.is_shared_folder(directory) {

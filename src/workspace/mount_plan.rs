@@ -9,7 +9,8 @@ use super::rules::Access;
 use super::survey::{Found, Survey};
 use crate::guest::messages::{Cover, Covers, Decoy};
 
-/// The git filter that answers for a decoy with what the index already holds.
+/// The git filter that gives git the indexed blob in place of a stand-in, so that it sees no
+/// change.
 pub const KEEP_INDEXED_FILTER: &str = "boxgate-hidden";
 
 pub struct Surveyed<'a> {
@@ -23,15 +24,13 @@ pub fn plan(trees: &[Surveyed]) -> Vec<Covers> {
     let mut notes = BTreeMap::<PathBuf, (&Survey, Vec<GitNote>)>::new();
     for (tree, planned) in trees.iter().zip(&planned) {
         for (path, cover) in &planned.covers {
-            let is_gits_own = tree.survey.rules.lineage(path, false).in_git_storage;
-            if let (Cover::File(_) | Cover::Directory(_), Some((work_tree, common)), false) =
-                (cover, tree.survey.repository_of(path), is_gits_own)
+            if matches!(cover, Cover::File(_) | Cover::Directory(_))
+                && !tree.survey.rules.lineage(path, false).in_git_storage
+                && let Some((work_tree, common)) = tree.survey.repository_of(path)
             {
-                let note = GitNote::new(
-                    path.strip_prefix(work_tree).unwrap_or(path),
-                    matches!(cover, Cover::Directory(_)),
-                    tree.survey.tracked.contains(path),
-                );
+                let relative = path.strip_prefix(work_tree).unwrap_or(path);
+                let is_directory = matches!(cover, Cover::Directory(_));
+                let note = GitNote::new(relative, is_directory, tree.survey.tracked.contains(path));
                 notes.entry(common.join("info")).or_insert((tree.survey, Vec::new())).1.push(note);
             }
         }
@@ -42,7 +41,7 @@ pub fn plan(trees: &[Surveyed]) -> Vec<Covers> {
             .filter(|tree| info.starts_with(&tree.root))
             .max_by_key(|tree| tree.root.as_os_str().len());
         if let Some((holder, files)) = holder.zip(survey.git_info.get(&info))
-            && !holder.is_buried(&info)
+            && !holder.is_in_hidden_directory(&info)
         {
             holder.covers.insert(info, git_info(files.clone(), &notes));
         }
@@ -61,14 +60,12 @@ fn cover_tree(tree: &Surveyed) -> Planned {
     let mut planned =
         Planned { root: rules.root.clone(), covers: BTreeMap::new(), links: Vec::new() };
     for (path, found) in &tree.survey.found {
-        if planned.is_buried(path) {
+        if planned.is_in_hidden_directory(path) {
             continue;
         }
         let takes_writes = tree.writable && !matches!(planned.above(path), Some(Cover::ReadOnly));
-        let access = rules
-            .decide(path, matches!(found, Found::Directory { .. } | Found::OpenDirectory))
-            .access;
-        let cover = match (access, found) {
+        let is_directory = matches!(found, Found::Directory { .. } | Found::OpenDirectory);
+        let cover = match (rules.decide(path, is_directory).access, found) {
             (Access::ReadOnly, Found::Link) if takes_writes => {
                 planned.links.push(path.clone());
                 continue;
@@ -97,12 +94,12 @@ impl Planned {
         path.ancestors().skip(1).find_map(|ancestor| self.covers.get(ancestor))
     }
 
-    fn is_buried(&self, path: &Path) -> bool {
+    fn is_in_hidden_directory(&self, path: &Path) -> bool {
         matches!(self.above(path), Some(Cover::Directory(_)))
     }
 
-    /// A cover moves along when its parent is renamed, but the next launch would not know it by
-    /// its new name. So every directory above a cover is pinned.
+    /// Pins every directory above a cover, so that the box cannot rename it. The cover would move
+    /// along, but the next launch's rules would not match the file's new path.
     fn finish(self, writable: bool) -> Covers {
         let relative =
             |path: &Path| path.strip_prefix(&self.root).unwrap_or(path).as_os_str().to_owned();
@@ -111,28 +108,25 @@ impl Planned {
             writable && directory.starts_with(&self.root) && *directory != self.root
         };
         let pinned: BTreeSet<_> = above.filter(needs_pin).collect();
+        let covers = self.covers.iter().map(|(path, cover)| (relative(path), cover.clone()));
         Covers {
             root: self.root.clone().into(),
             pinned_directories: pinned.into_iter().rev().map(relative).collect(),
             pinned_links: self.links.iter().map(|link| relative(link)).collect(),
-            covers: self
-                .covers
-                .iter()
-                .map(|(path, cover)| (relative(path), cover.clone()))
-                .collect(),
+            covers: covers.collect(),
         }
     }
 }
 
-/// `exclude` keeps an untracked decoy out of commits, and `attributes` a tracked one. These two
-/// files outrank whatever the repository's own `.gitattributes` says.
+/// The files in git's `info` folder that keep stand-ins out of commits: `exclude` for untracked
+/// files, and `attributes` for tracked ones. They outrank the repository's own `.gitattributes`.
 pub const GIT_NOTES: [&str; 2] = ["exclude", "attributes"];
 
 /// What git is told of one hidden path.
 pub struct GitNote {
     pattern: Vec<u8>,
     is_tracked: bool,
-    /// What the real file holds, for the filter to answer with.
+    /// The object name of the real contents, which the filter gives to git.
     blob: Option<String>,
 }
 
@@ -146,7 +140,7 @@ impl GitNote {
     }
 }
 
-/// Adds to `file`, the one of `GIT_NOTES` that has this name.
+/// Appends the notes to `file`, the contents of the file in `GIT_NOTES` that is called `name`.
 pub fn add_git_notes(name: &str, file: &mut Vec<u8>, notes: &[GitNote]) {
     let attributes = format!(" filter={KEEP_INDEXED_FILTER} -text -ident !working-tree-encoding");
     file.push(b'\n');
@@ -165,12 +159,8 @@ fn git_info(mut files: BTreeMap<OsString, Vec<u8>>, notes: &[GitNote]) -> Cover 
     for name in GIT_NOTES {
         add_git_notes(name, files.entry(name.into()).or_default(), notes);
     }
-    Cover::Scratch(
-        files
-            .into_iter()
-            .map(|(name, contents)| (name, Decoy::File { contents, executable: false }))
-            .collect(),
-    )
+    let decoy = |(name, contents)| (name, Decoy::File { contents, executable: false });
+    Cover::Scratch(files.into_iter().map(decoy).collect())
 }
 
 fn git_pattern(path: &Path, is_directory: bool) -> Vec<u8> {

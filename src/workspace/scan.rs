@@ -1,4 +1,4 @@
-//! Looks for secrets by their content, in what a box can see. No result holds a value.
+//! `boxgate scan`: searches the files that a box can see for secrets. No result holds a secret.
 
 use std::convert::Infallible;
 use std::io::{self, Read};
@@ -16,13 +16,13 @@ use crate::secrets::detect::{self, Language};
 use crate::secrets::names::is_source_code;
 
 pub const MAX_BYTES: u64 = 4 << 20;
-/// As far as git looks for a zero byte.
+/// Git takes a file for binary if it finds a zero byte within this many.
 const SNIFFED_BYTES: u64 = 8000;
 
 #[derive(Debug, Default)]
 pub struct Scan {
     pub findings: Vec<Finding>,
-    /// Hidden, but some commit has a file of that name.
+    /// Hidden files whose path is also in some commit.
     pub in_history: Vec<PathBuf>,
     pub scanned: usize,
     pub binary: usize,
@@ -106,10 +106,16 @@ impl Scan {
         }
         let Visible { files, work_trees, .. } = visible;
         let parts = thread::scope(|scope| {
-            scope.spawn(|| work_trees.iter().for_each(|it| scan.search_history(view, git, it)));
+            scope.spawn(|| {
+                for work_tree in &work_trees {
+                    scan.search_history(view, git, work_tree);
+                }
+            });
             walk::in_parallel(&files, walk::threads(), |files| {
                 let mut part = Self::default();
-                files.for_each(|file| part.search(view, file));
+                for file in files {
+                    part.search(view, file);
+                }
                 part
             })
         });
@@ -144,7 +150,8 @@ impl Scan {
     }
 
     fn search_history(&mut self, view: &View, git: &Git, work_tree: &Path) {
-        // A deleted module of a `credentials` package was visible for as long as it existed.
+        // Deleted source code does not count: in a `credentials` package it was visible while it
+        // existed.
         let is_hidden = |path: &PathBuf| {
             (path.exists() || !is_source_code(path))
                 && view.decide(path, false).is_some_and(|verdict| verdict.access == Access::Hidden)

@@ -1,7 +1,7 @@
 //! What the box reads in place of a hidden file, under either view.
 //!
-//! Git takes a file for changed, without looking inside, if its size is not the one in the index.
-//! So the stand-in of a tracked file has that size, and git's filter then answers with the blob.
+//! If a file's size differs from the index, git takes it for changed without reading it. So a
+//! tracked file's stand-in has the indexed size. Git then runs the filter, which gives it the blob.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use super::rules::{Lineage, Why};
 use super::survey::{Survey, token_files};
 use crate::base::host::git::{Git, Tracked};
 
-/// For one stand-in.
+/// The limit for one stand-in and, under mounts, for all of a tree's together.
 pub const MAX_BYTES: usize = 8 << 20;
 
 /// `git-filter.sh` knows this text too.
@@ -20,11 +20,11 @@ pub const NOTICE: &[u8] = b"# hidden by boxgate\n";
 pub enum StandIn {
     /// The harmless part of a settings file, or a blob that the user has revealed.
     Copy(Vec<u8>),
-    /// The blob that git has, for jj. It runs no filter, and commits whatever it reads.
+    /// The blob that git has. This is for jj, which runs no filter and commits whatever it reads.
     Blob(Vec<u8>),
-    /// So many bytes of a notice.
+    /// `NOTICE`, repeated to fill this many bytes.
     Notice(usize),
-    /// Any contents could end up in a commit, or would be too large.
+    /// No contents are safe to show: they could end up in a commit, or would be too large.
     Unreadable,
 }
 

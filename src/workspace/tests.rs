@@ -1,42 +1,28 @@
 use std::path::{Path, PathBuf};
 
+use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
 
-use super::copies::{of_npmrc, without_credentials};
 use super::mount_plan::{Surveyed, plan};
 use super::rules::Access::{self, Hidden, ReadOnly, Visible};
 use super::rules::Rules;
 use super::survey::{Found, Survey};
 use crate::base::config::PathRules;
 use crate::guest::messages::Cover;
+use crate::secrets::copies::{of_npmrc, without_credentials};
 use crate::testing::oracles::ignore as oracle;
 use crate::testing::oracles::ignore::{ROOT, rules_of};
 use crate::testing::seeded;
 
-/// Each file is `hide | reveal | protect | unprotect`.
+/// Each of `settings` stands for one settings file, written `hide | reveal | protect | unprotect`.
 fn rules(ignore_file: &str, settings: &[&str]) -> Rules {
     let mut rules = rules_of(ignore_file).unwrap();
     for file in settings {
-        let list = |index| {
-            file.split('|')
-                .nth(index)
-                .unwrap_or_default()
-                .split_whitespace()
-                .map(str::to_owned)
-                .collect()
-        };
-        rules
-            .add_settings(
-                Path::new(ROOT),
-                &PathRules {
-                    hide: list(0),
-                    reveal: list(1),
-                    protect: list(2),
-                    unprotect: list(3),
-                    ..PathRules::default()
-                },
-            )
-            .unwrap();
+        let mut lists = file.split('|').map(|it| it.split_whitespace().map(String::from).collect());
+        let [hide, reveal, protect, unprotect] = [(); 4].map(|()| lists.next().unwrap_or_default());
+        let paths = PathRules { hide, reveal, protect, unprotect, ..PathRules::default() };
+        rules.add_settings(Path::new(ROOT), &paths).unwrap();
     }
     rules
 }
@@ -47,7 +33,9 @@ fn access(rules: &Rules, path: &str) -> Access {
 
 #[track_caller]
 fn check(rules: &Rules, expected: Access, paths: &str) {
-    paths.split_whitespace().for_each(|path| assert_eq!(access(rules, path), expected, "{path}"));
+    for path in paths.split_whitespace() {
+        assert_eq!(access(rules, path), expected, "{path}");
+    }
 }
 
 #[test]
@@ -114,22 +102,14 @@ fn credentials_leave_urls_and_npm_settings() {
 }
 
 fn paths() -> impl Strategy<Value = Vec<PathBuf>> {
-    let directories = proptest::collection::vec(
-        proptest::sample::select(&["a", "b", ".zed", ".aws", "node_modules"][..]),
-        0..4,
-    );
-    let path = (directories, proptest::sample::select(&["x", "y", ".env", ".mcp.json"][..]))
+    let directories = vec(select(&["a", "b", ".zed", ".aws", "node_modules"][..]), 0..4);
+    let path = (directories, select(&["x", "y", ".env", ".mcp.json"][..]))
         .prop_map(|(directories, file)| directories.iter().chain([&file]).collect());
-    proptest::collection::vec(path, 1..12)
+    vec(path, 1..12)
 }
 
 fn patterns() -> impl Strategy<Value = Vec<&'static str>> {
-    proptest::collection::vec(
-        proptest::sample::select(
-            &["x", "/a", "b/", "a/**/y", "*", "!x", "!.env", "!.aws/", "!b/"][..],
-        ),
-        0..5,
-    )
+    vec(select(&["x", "/a", "b/", "a/**/y", "*", "!x", "!.env", "!.aws/", "!b/"][..]), 0..5)
 }
 
 proptest! {
@@ -141,18 +121,18 @@ proptest! {
     }
 
     #[test]
-    fn the_quick_judgement_never_passes_what_the_full_one_would_not(
+    fn the_fast_path_passes_no_file_that_a_rule_restricts(
         lines in patterns(),
         hide in patterns(),
         paths in paths(),
-        names in proptest::collection::vec(
+        names in vec(
             r"[.#]?(x|y|\.ENV|\.env\.|id_rsa|secrets|lefthook\.|auth|a-sa|\.git|\.zed|\n)[a-c]?(\.rs|\.Pem|\.\u{212a}ey|\.json|\.yaml)?(~|#|\.swp|\.~1~)?",
             50,
         ),
     ) {
         let rules = rules(&lines.join("\n"), &[&format!("{} | a !y", hide.join(" "))]);
         for (path, name) in paths.iter().cycle().zip(&names) {
-            oracle::is_judged_alike_when_quick(&rules, &path.with_file_name(name));
+            oracle::fast_path_agrees_with_the_rules(&rules, &path.with_file_name(name));
         }
         prop_assert!(Rules::new(Path::new(ROOT)).is_ordinary(&Default::default(), Path::new("/project/main.json")));
     }

@@ -1,4 +1,4 @@
-//! Opens files without being led astray or kept waiting.
+//! Opens files without following a link that a box planted, and without blocking on a FIFO.
 
 use std::fs::{DirBuilder, File, Metadata};
 use std::io::{self, Read, Seek, Write};
@@ -9,56 +9,54 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{CWD, Mode, OFlags};
 
-use super::kernel::{HANDLE, nameless_file, open_beneath, open_no_links};
+use super::kernel::{HANDLE, anonymous_file, open_beneath, open_no_links};
 use crate::base::error::{Context, Error, Result};
+use crate::base::text;
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// How far a file's time can lag behind the clock.
-const TICK: Duration = Duration::from_millis(10);
+const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// Without `NONBLOCK`, opening a FIFO waits for a writer.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
-/// A file that only the user could have written. `None` if there is none.
+/// Reads a file that only the user could have written. `None` if it is missing.
 pub fn read_own(path: &Path) -> Result<Option<String>> {
     text_of(rustix::fs::open(path, READ, Mode::empty()), path)
 }
 
-/// A file in a tree that a box can write. Links are followed only as long as they stay inside.
+/// Reads a file in a tree that a box can write. It follows only links that stay inside `root`.
 pub fn read_beneath(root: &Path, path: &Path) -> Result<Option<String>> {
     let opened = open_beneath(root, path, READ);
     if matches!(opened, Err(rustix::io::Errno::XDEV)) {
-        let what = format!(
-            "{} is a link that leaves the project",
-            crate::base::text::path(&root.join(path))
-        );
+        let what = format!("{} is a link that leaves the project", text::path(&root.join(path)));
         return Err(Error::usage(what).fix("put a copy of the file there"));
     }
     text_of(opened, &root.join(path))
 }
 
-/// For a file whose lines get quoted: a link in its place could lead to a hidden one.
+/// Reads a file whose lines may be shown. A link is refused, as it could lead to a hidden file.
 pub fn read_unless_link(path: &Path) -> Result<Option<String>> {
     let opened = open_no_links(CWD, path, READ, Mode::empty());
     if matches!(opened, Err(rustix::io::Errno::LOOP)) {
-        let what = format!("{} is a link", crate::base::text::path(path));
+        let what = format!("{} is a link", text::path(path));
         return Err(Error::usage(what).fix("put a copy of the file there"));
     }
     text_of(opened, path)
 }
 
-/// A handle on exactly this path, whatever is renamed afterwards.
+/// A handle on the file that has this path now. It stays valid if the file is renamed.
 pub fn open_without_links(path: &Path) -> rustix::io::Result<OwnedFd> {
     open_no_links(CWD, path, HANDLE | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Unlike the time of modification, no program can set this one.
+/// The ctime. Unlike the modification time, no program can set it.
 pub fn changed_at(metadata: &Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32)
 }
 
-/// `None` if it is not there.
+/// `None` if the path does not exist.
 pub fn has_changed(path: &Path, since: SystemTime) -> Option<bool> {
-    Some(changed_at(&path.symlink_metadata().ok()?) + TICK >= since)
+    Some(changed_at(&path.symlink_metadata().ok()?) + CLOCK_LAG >= since)
 }
 
 pub fn create_private_directory(path: &Path) -> Result<()> {
@@ -66,7 +64,7 @@ pub fn create_private_directory(path: &Path) -> Result<()> {
     created.with_context(|| format!("cannot create {}", path.display()))
 }
 
-/// Creates a file, and its folders, in a tree that a box can write. It follows and replaces nothing.
+/// Creates a file and its folders where a box can write. Follows no link and replaces no file.
 pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
     let (mut folder, mut names) = (open_without_links(root)?, path.iter());
     let name = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
@@ -84,7 +82,7 @@ pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<(
 
 /// A file in memory, to hand to a child process.
 pub fn file_holding(contents: &[u8]) -> io::Result<File> {
-    let mut file = nameless_file()?;
+    let mut file = anonymous_file()?;
     file.write_all(contents)?;
     file.rewind()?;
     Ok(file)
@@ -109,9 +107,7 @@ fn text_of(opened: rustix::io::Result<OwnedFd>, path: &Path) -> Result<Option<St
         {
             Ok(None)
         }
-        Err(error) => {
-            Err(Error::usage(format!("cannot read {}: {error}", crate::base::text::path(path))))
-        }
+        Err(error) => Err(Error::usage(format!("cannot read {}: {error}", text::path(path)))),
     }
 }
 

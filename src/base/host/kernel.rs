@@ -5,7 +5,7 @@ pub use linux::*;
 #[cfg(target_os = "macos")]
 pub use macos::*;
 
-/// Raises this process's limit, where it is lower, and returns how many it may now count on.
+/// Raises this process's limit on open files, and returns how many it can now count on.
 pub fn allow_many_descriptors() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     // Enough for any build, and little enough for programs that close every possible descriptor.
@@ -19,16 +19,17 @@ pub fn allow_many_descriptors() -> u64 {
 }
 
 pub fn memory_bytes() -> u64 {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `sysconf` takes no pointer.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
     u64::try_from(pages).unwrap_or(0) * rustix::param::page_size() as u64
 }
 
-/// Once glibc has freed a large block, it takes the next from the heap, clears it and keeps it. The
-/// buffers of each later filtered view would then cost 64 MiB, though they are hardly touched.
+/// Makes glibc map and unmap each large block. By default, after the first is freed, it takes them
+/// from the heap, zeroes them and keeps them. The mostly untouched buffers of each later filtered
+/// view would then cost 64 MiB.
 pub fn give_large_blocks_back() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer.
+    // SAFETY: `mallopt` takes no pointer.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
@@ -81,13 +82,14 @@ mod linux {
         }
     }
 
-    /// Takes a lease of this kind, and gives it back at once.
+    /// Whether the kernel grants a lease of this kind. The lease is given back at once.
     pub fn grants_lease(file: impl AsFd, kind: i32) -> bool {
         const F_SETSIG: i32 = 10;
         let file = file.as_fd().as_raw_fd();
         // SAFETY: the descriptor is open, and these commands take a number.
         let control = |command, value: i32| unsafe { libc::fcntl(file, command, value) };
-        // Whoever opened the file just now would have the kernel send SIGIO, which kills. SIGURG is ignored.
+        // An open during the lease makes the kernel send SIGIO, which would kill boxgate. SIGURG is
+        // ignored, so ask for that instead.
         let is_granted =
             control(F_SETSIG, libc::SIGURG) == 0 && control(libc::F_SETLEASE, kind) == 0;
         control(libc::F_SETLEASE, libc::F_UNLCK);
@@ -106,7 +108,7 @@ mod linux {
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     }
 
-    /// No call tells for every file system, so a container's guest tries it out.
+    /// Linux has no call that answers for every file system. A container's guest tests it instead.
     pub fn is_known_to_ignore_case(_: &Path) -> bool {
         false
     }
@@ -126,7 +128,7 @@ mod linux {
         LOCAL.contains(&(file_system.f_type as u32))
     }
 
-    pub fn nameless_file() -> std::io::Result<File> {
+    pub fn anonymous_file() -> std::io::Result<File> {
         Ok(rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC)?.into())
     }
 }
@@ -139,7 +141,7 @@ mod macos {
 
     use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
     use rustix::io::{Errno, Result};
-    pub use tempfile::tempfile as nameless_file;
+    pub use tempfile::tempfile as anonymous_file;
 
     pub const HANDLE: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK);
 
@@ -177,7 +179,7 @@ mod macos {
         false
     }
 
-    /// macOS has no such call. The child learns of our end when its input closes.
+    /// macOS has no such call. The child learns that boxgate has ended when its input closes.
     pub fn end_with_us(_: &mut tokio::process::Command) {}
 
     /// A link that is swapped in after the check makes the open fail.

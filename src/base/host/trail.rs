@@ -1,11 +1,11 @@
-//! Resolves a path as the kernel does, and keeps what it passed on the way.
+//! Resolves a path as the kernel does, and records the links and `..` on the way.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
-/// A box names paths, and the work for one grows with the square of its depth.
+/// A box can choose the path, and the work grows with the square of its depth.
 const MAX_COMPONENTS: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -14,23 +14,23 @@ pub struct Trail {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Directories that the path left by `..`.
     pub detours: Vec<PathBuf>,
-    /// Free of links and `..`. It need not exist.
+    /// Where the path leads, free of links and `..`. It need not exist.
     pub end: PathBuf,
 }
 
 impl Trail {
-    /// `None` for a loop of links, or a path of absurd length.
+    /// `None` for a loop of links, or a path that is too long.
     pub fn of(absolute: &Path) -> Option<Self> {
         let mut trail = Self { end: "/".into(), ..Self::default() };
-        trail.walk(absolute).map(|()| trail)
+        trail.follow(absolute).map(|()| trail)
     }
 
-    fn walk(&mut self, path: &Path) -> Option<()> {
-        let is_absurd = |path: &Path| {
+    fn follow(&mut self, path: &Path) -> Option<()> {
+        let is_too_long = |path: &Path| {
             path.as_os_str().len() >= libc::PATH_MAX as usize
                 || path.components().count() > MAX_COMPONENTS
         };
-        if is_absurd(path) || is_absurd(&self.end) {
+        if is_too_long(path) || is_too_long(&self.end) {
             return None;
         }
         for component in path.components() {
@@ -49,7 +49,7 @@ impl Trail {
                         }
                         self.links.push((self.end.clone(), target.clone()));
                         self.end.pop();
-                        self.walk(&target)?;
+                        self.follow(&target)?;
                     }
                 }
             }

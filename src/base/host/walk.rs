@@ -1,6 +1,6 @@
 //! Walks a tree that a box may be changing meanwhile. No directory is opened through a link.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -146,12 +146,15 @@ fn walk_directory<V: Visitor>(
 ) -> Result<(), V::Error> {
     let directory = at.path;
     let entries = visitor.enter(at, &mut state)?;
-    let mut ahead = visitor.reads_ahead(&state).then(|| ReadAhead::of(directory, &entries));
+    let reads_ahead = visitor.reads_ahead(&state);
+    let folders: Vec<_> = entries.iter().filter(|it| reads_ahead && it.kind.is_dir()).collect();
+    let batches = folders.chunks(MAX_READ_AHEAD).take_while(|it| it.len() >= MIN_READ_AHEAD);
+    let mut ahead = batches.flat_map(|batch| list_ahead(directory, batch));
     let mut path = PathBuf::new();
     for entry in &entries {
         path.clear();
         path.extend([directory.as_os_str(), &entry.name]);
-        let read_ahead = ahead.as_mut().filter(|_| entry.kind.is_dir()).and_then(ReadAhead::next);
+        let read_ahead = if entry.kind.is_dir() { ahead.next() } else { None };
         let Some(below) = visitor.visit(&path, entry, &mut state)? else { continue };
         if let Some(deferred) = &mut deferred {
             deferred.push(path.clone());
@@ -164,37 +167,12 @@ fn walk_directory<V: Visitor>(
     Ok(())
 }
 
-/// The listings of one directory's subdirectories, in their order.
-struct ReadAhead<'a> {
-    directory: &'a Path,
-    unlisted: VecDeque<&'a Entry>,
-    listed: VecDeque<Listing>,
-}
-
-impl<'a> ReadAhead<'a> {
-    fn of(directory: &'a Path, entries: &'a [Entry]) -> Self {
-        let unlisted = entries.iter().filter(|entry| entry.kind.is_dir()).collect();
-        Self { directory, unlisted, listed: VecDeque::new() }
-    }
-
-    /// Call this once for each subdirectory. `None` if too few were left to be worth a thread.
-    fn next(&mut self) -> Option<Listing> {
-        if self.listed.is_empty() && self.unlisted.len() >= MIN_READ_AHEAD {
-            let count = self.unlisted.len().min(MAX_READ_AHEAD);
-            let batch: Vec<_> = self.unlisted.drain(..count).enumerate().collect();
-            let list = |(index, entry): &(usize, &Entry)| {
-                (*index, list_if_searchable(&self.directory.join(&entry.name)))
-            };
-            let parts = in_parallel(&batch, 2, |part| part.map(list).collect::<Vec<_>>());
-            let mut listed: Vec<_> = parts.into_iter().flatten().collect();
-            listed.sort_by_key(|(index, _)| *index);
-            self.listed.extend(listed.into_iter().map(|(_, listing)| listing));
-        }
-        if self.listed.is_empty() {
-            self.unlisted.pop_front();
-        }
-        self.listed.pop_front()
-    }
+/// Lists these subdirectories on two threads, and returns the listings in the same order.
+fn list_ahead(directory: &Path, folders: &[&Entry]) -> Vec<Listing> {
+    let numbered: Vec<_> = folders.iter().map(|it| directory.join(&it.name)).enumerate().collect();
+    let list = |(index, path): &(usize, PathBuf)| (*index, list_if_searchable(path));
+    let parts = in_parallel(&numbered, 2, |part| part.map(list).collect::<Vec<_>>());
+    parts.into_iter().flatten().collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
 /// How many threads to share file system work among.

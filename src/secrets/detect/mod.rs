@@ -14,12 +14,12 @@ use crate::secrets::randomness::{is_placeholder, looks_random, same_word};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
-    /// A value without quotes is a reference.
+    /// Source code, where a value without quotes is a variable and not a secret.
     Code,
     Other,
 }
 
-/// In each, the group is the part that the provider draws at random.
+/// Each provider's kind of token and its pattern. The group captures the random part.
 const TOKENS: [(&str, &str); 23] = [
     ("Anthropic key", r"sk-ant-[a-z]{2,8}\d\d-([\w-]{40,})"),
     ("OpenRouter key", r"sk-or-v1-([0-9a-f]{64})"),
@@ -46,7 +46,7 @@ const TOKENS: [(&str, &str); 23] = [
     ("JSON web token", r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.([\w-]{40,})"),
 ];
 
-/// The header alone is all over code that reads keys, so the first line of a body must follow.
+/// Code that reads keys is full of the header alone, so the first line of a body must follow.
 const PRIVATE_KEY: &str = r#"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\s"'`+,\\*/#]|\\[nr]|[A-Za-z-]{4,12}: [^\n\\]{1,80})*[[:alnum:]+/]{60}|PuTTY-User-Key-File-\d: [^\n]+\nEncryption: "#;
 const URL_PASSWORD: &str = r#"://[\w.%+-]{0,64}:([\w.%+~!*=-]{12,200})@[\w\[]"#;
 const HEADER: &str = r"(?:Bearer|Basic) ([\w+/=.~-]{20,})";
@@ -55,7 +55,7 @@ const ASSIGNMENT: &str = r#"(?i:secret|token|pass|pwd|key|credential|auth)[\w.-]
 
 const SECRET_WORDS: &str = "secret secrets token password passwd pass passphrase pwd credential
     credentials auth apikey secretkey accesskey privatekey authtoken accesstoken apitoken";
-/// `key` alone is what every map and cache has.
+/// Words that make a following `key` a secret. Alone it means little: every map has keys.
 const KINDS_OF_KEY: &str = "api access account admin app auth client consumer deploy encryption
     hmac jwt license master priv private service session shared signing subscription";
 const HARMLESS_WORDS: &str = "public pub publishable example sample dummy fake test mock expected
@@ -90,7 +90,7 @@ pub(super) fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
     list.split_whitespace().any(|listed| word.as_ref().eq_ignore_ascii_case(listed.as_bytes()))
 }
 
-/// One kind for each line, the most specific. Lines count from 1.
+/// The most specific kind of secret on each line that has one. Lines count from 1.
 pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str> {
     let patterns = &*PATTERNS;
     let mut found: Vec<_> = known_tokens(text).map(|(span, kind)| (span.start, kind)).collect();
@@ -120,7 +120,7 @@ pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str>
     found.into_iter().rev().map(|(at, kind)| (line(at), kind)).collect()
 }
 
-/// Those that have a provider's own shape, each with its kind.
+/// The tokens in a provider's own format, each with its kind.
 pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
     PATTERNS.tokens.captures_iter(text).filter_map(|hit| {
         let (whole, random) = hit.get_match().zip(hit.get_group(1))?;
@@ -133,7 +133,7 @@ pub fn has_private_key(text: &[u8]) -> bool {
     PATTERNS.private_key.is_match(text)
 }
 
-/// Not a stretch of some longer run of base64.
+/// False if the match is only a part of a longer run of base64.
 fn stands_alone(text: &[u8], span: Range<usize>) -> bool {
     let joins_before = match text[..span.start] {
         [.., b'\\', b'n' | b't'] => false,
@@ -160,9 +160,9 @@ fn name_around(text: &[u8], at: usize) -> &[u8] {
 fn is_secret_name(name: &[u8]) -> bool {
     let words: Vec<_> =
         name.chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic()).collect();
-    // `STRIPE_KEY` is spelled as variables of the environment are.
+    // In an environment variable such as `STRIPE_KEY`, any `_KEY` counts.
     let is_variable = name.ends_with(b"_KEY") && !name.iter().any(u8::is_ascii_lowercase);
-    // What makes a request safe to repeat.
+    // A "client token" only makes a request safe to repeat.
     let is_nonce =
         matches!(words[..], [.., a, b] if is_listed("client", a) && is_listed("token", b));
     let is_key = |pair: &[&[u8]]| is_listed(KINDS_OF_KEY, pair[0]) && is_listed("key", pair[1]);

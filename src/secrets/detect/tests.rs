@@ -1,4 +1,4 @@
-//! Every secret here is drawn while the test runs, so that no scanner finds one in this file.
+//! Every secret here is generated while the test runs, so that no scanner finds one in this file.
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -9,7 +9,7 @@ use crate::testing::seeded;
 
 const NAMED: &str = "random value with a secret's name";
 
-fn drawn(shape: &str, count: usize) -> Vec<String> {
+fn generated(shape: &str, count: usize) -> Vec<String> {
     let (mut runner, shape) =
         (TestRunner::new(seeded(1)), prop::string::string_regex(shape).unwrap());
     (0..count).map(|_| shape.new_tree(&mut runner).unwrap().current()).collect()
@@ -40,7 +40,7 @@ fn tokens_are_known_by_their_shape() {
         ),
     ];
     for (kind, shape) in shapes {
-        for token in drawn(shape, 20) {
+        for token in generated(shape, 20) {
             let text = format!("\u{feff}first\r\n\r\ntoken = \"{token}\"\r\n");
             assert_eq!(secrets(text.as_bytes(), Language::Code), [(3, kind)].into(), "{token}");
         }
@@ -49,7 +49,7 @@ fn tokens_are_known_by_their_shape() {
 
 #[test]
 fn a_random_value_counts_under_a_secrets_name_only() {
-    let value = drawn("([a-z][A-Z][0-9]){10}", 1).remove(0);
+    let value = generated("([a-z][A-Z][0-9]){10}", 1).remove(0);
     let kinds_in = |form: &str, language| kinds(&form.replace('§', &value), language);
     let in_code = [
         "const API_KEY: &str = \"§\";",
@@ -58,7 +58,9 @@ fn a_random_value_counts_under_a_secrets_name_only() {
         "{ 'auth_token' => '§' }",
         r#""{\"apiKey\":\"§\"}""#,
     ];
-    in_code.iter().for_each(|form| assert_eq!(kinds_in(form, Language::Code), [NAMED], "{form}"));
+    for form in in_code {
+        assert_eq!(kinds_in(form, Language::Code), [NAMED], "{form}");
+    }
     for form in ["export STRIPE_KEY=§", "  secret_key_base: § # old", "<password>§</password>"] {
         assert_eq!(kinds_in(form, Language::Other), [NAMED], "{form}");
     }
@@ -87,7 +89,9 @@ fn references_and_placeholders_are_no_secrets() {
         "if text.starts_with(\"-----BEGIN PRIVATE KEY-----\") {",
         "postgres://user:my-database-password@localhost/app",
     ];
-    lines.iter().for_each(|line| assert_eq!(kinds(line, Language::Other), [""; 0], "{line}"));
+    for line in lines {
+        assert_eq!(kinds(line, Language::Other), [""; 0], "{line}");
+    }
 }
 
 #[test]
@@ -102,7 +106,7 @@ fn nearly_every_generated_value_is_found() {
     for (shape, least) in alphabets {
         let is_found =
             |value: &&String| kinds(&format!("SECRET={value}"), Language::Other) == [NAMED];
-        let found = drawn(shape, 1000).iter().filter(is_found).count();
+        let found = generated(shape, 1000).iter().filter(is_found).count();
         println!("{shape}: {found} of 1000");
         assert!(found >= least, "{shape}: {found} of 1000");
     }
@@ -116,7 +120,7 @@ proptest! {
         before in prop::collection::vec(any::<u8>(), 0..200),
         noise in "(token|key|=|:|\"|\\\\|é|\n| |AKIA|[a-zA-Z0-9]{9}){0,30}",
     ) {
-        let token = drawn("ghp_[[:alnum:]]{36}", 1).remove(0);
+        let token = generated("ghp_[[:alnum:]]{36}", 1).remove(0);
         let head = [&before, noise.as_bytes(), b"\n"].concat();
         let line = 1 + head.iter().filter(|byte| **byte == b'\n').count();
         let text = [&head, token.as_bytes(), b" ", noise.as_bytes()].concat();

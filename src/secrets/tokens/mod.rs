@@ -16,9 +16,9 @@ use crate::secrets::randomness::{looks_random, same_word};
 /// The last word of a secret's name ends in one of these.
 const SECRET_ENDS: &str =
     "token secret password passwd passphrase credential credentials apikey authorization cookie";
-/// So does it in these, if it is the whole word.
+/// A name is also a secret's if its whole last word is one of these.
 const SECRET_WORDS: &str = "pass pat auth dsn bearer";
-/// What follows a name that ends in one of these looks random, and is public.
+/// After a name that ends in one of these words, a random value is no secret.
 const PUBLIC_WORDS: &str = "id uuid guid hash sha commit rev ref digest path file version";
 /// Words that switch something on or off, or come before a token.
 const PLAIN_VALUES: &str = "true false null none yes no on off bearer basic token oauth";
@@ -29,9 +29,9 @@ struct Patterns {
     assignment: Regex,
     /// Between a flag and its value, on a command line or in a list of arguments.
     argument: Regex,
-    /// In each, the group is the token.
+    /// Tokens that are known by the text around them. The group captures the token.
     by_context: Regex,
-    /// To a variable, or to something that the editor asks for.
+    /// A reference to a variable, or to an input that the editor asks for.
     reference: Regex,
     long_word: Regex,
 }
@@ -57,9 +57,9 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
     long_word: compile(&[r"[\w+-]{20,}"]),
 });
 
-/// In order, and apart from each other. `None` if the text has a secret whose end is unknown.
+/// The tokens' ranges, sorted and disjoint. `None` if the text has a secret whose end is unknown.
 pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
-    // Zero bytes are what UTF-16 looks like from here.
+    // Zero bytes suggest UTF-16, which these patterns cannot search.
     if text.contains('\0') || has_private_key(text.as_bytes()) {
         return None;
     }
@@ -68,12 +68,15 @@ pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
     let by_context = patterns.by_context.captures_iter(text).filter_map(|hit| hit.get_group(1));
     found.extend(by_context.map(|span| span.range()).filter(|at| !is_plain(&text[at.clone()])));
 
-    let (mut before, mut judged) = ("", 0);
+    let (mut before, mut searched_to) = ("", 0);
     for name in patterns.name.find_iter(text.as_bytes()).map(|hit| hit.range()) {
         let spelled = &text[name.clone()];
-        if name.start >= judged && is_secret_name(spelled) && !text[..name.start].ends_with("${") {
+        if name.start >= searched_to
+            && is_secret_name(spelled)
+            && !text[..name.start].ends_with("${")
+        {
             let value = value_after(text, name.clone());
-            judged = value.as_ref().map_or(judged, |value| value.end);
+            searched_to = value.as_ref().map_or(searched_to, |value| value.end);
             found.extend(value.filter(|value| !is_plain(&text[value.clone()])));
         }
         let is_public = words(before).last().is_some_and(|word| is_listed(PUBLIC_WORDS, word));
@@ -142,7 +145,7 @@ fn is_plain(value: &str) -> bool {
         .all(|word| word.is_empty() || is_listed(PLAIN_VALUES, word))
 }
 
-/// Without its quotes. `None` if the name has no value, or has a list or a table.
+/// The range of a name's value, without quotes. `None` if it has no value, or a list or a table.
 fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     let follows = |pattern: &Regex| {
         let mut groups = pattern.create_captures();
@@ -186,7 +189,7 @@ fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     Some(start..start + length)
 }
 
-/// The length of a string's contents. One that is never closed takes all that is left.
+/// The length of a string's contents. A string that is never closed takes the rest of the text.
 fn until_closed(rest: &str, quote: &str) -> usize {
     let mut characters = rest.char_indices();
     while let Some((at, character)) = characters.next() {

@@ -1,4 +1,5 @@
-//! What holds for any ignore file: it is refused by name, or it hides what it names and reveals nothing.
+//! Properties of any ignore file: either it is refused with an error that names it, or it hides
+//! what it lists and reveals nothing.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use crate::workspace::{Access, Patterns, Rules};
 pub const ROOT: &str = "/project";
 const ALWAYS_TRIED: [&str; 4] = [".env", "a/id_rsa", ".zed/tasks.json", ".git/hooks/x"];
 
-/// The file, and then some paths.
+/// `input` holds the ignore file's text, followed by paths to test.
 pub fn check(input: &[u8]) {
     let mut parts = crate::testing::fuzz::parts(input).map(String::from_utf8_lossy);
     let text = parts.next().unwrap_or_default();
@@ -24,7 +25,9 @@ pub fn check(input: &[u8]) {
     let paths = parts.map(|path| path.into_owned()).chain(ALWAYS_TRIED.map(String::from));
     let paths: Vec<_> = paths.map(|path| resolved(&path)).collect();
     never_reveals_however_it_is_saved(&lines, &paths);
-    paths.iter().for_each(|path| is_judged_alike_when_quick(&rules, path));
+    for path in &paths {
+        fast_path_agrees_with_the_rules(&rules, path);
+    }
 
     let is_plain = |c: char| c.is_alphanumeric() || "._-/".contains(c);
     for line in lines.iter().filter(|line| !text.contains('!') && line.chars().all(is_plain)) {
@@ -54,10 +57,9 @@ pub fn never_reveals_however_it_is_saved(lines: &[&str], paths: &[PathBuf]) {
     }
 }
 
-pub fn is_judged_alike_when_quick(rules: &Rules, file: &Path) {
+pub fn fast_path_agrees_with_the_rules(rules: &Rules, file: &Path) {
     let Some(directory) = file.parent().map(|parent| Path::new(ROOT).join(parent)) else { return };
-    let (mut parent, file) = (rules.lineage(&directory, true), Path::new(ROOT).join(file));
-    rules.enter(&mut parent, &directory);
+    let (parent, file) = (rules.entered(&directory), Path::new(ROOT).join(file));
     let is_visible = rules.decide(&file, false).access == Access::Visible;
     assert!(is_visible || !rules.is_ordinary(&parent, &file), "{file:?}");
 }

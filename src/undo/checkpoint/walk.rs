@@ -19,15 +19,15 @@ use crate::undo::record::{self, Time};
 use crate::workspace::Access;
 
 pub const TOO_MANY_ENTRIES: io::ErrorKind = io::ErrorKind::OutOfMemory;
-const DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
 /// Larger files are copied last, so that they cannot take the room of source code.
 const LARGE_BYTES: u64 = 16 << 20;
 const UNKNOWN: Node = Node::Unsaved { size: 0, modified: 0 };
 
 /// An amount that the walk's threads draw on.
-struct Allowance(AtomicU64);
+struct SharedBudget(AtomicU64);
 
-impl Allowance {
+impl SharedBudget {
     fn take(&self, amount: u64) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount)).is_ok()
     }
@@ -38,7 +38,7 @@ pub struct Walk<'a> {
     pub scope: &'a dyn Scope,
     pub git: &'a Git,
     pub watch: Option<&'a Watch>,
-    /// The room for copies. Without any, files are only hashed.
+    /// How many bytes the copies may take. With `None`, files are only hashed.
     pub budget: Option<u64>,
     pub max_entries: u64,
 }
@@ -47,8 +47,8 @@ pub struct Walk<'a> {
 struct Progress<'a> {
     previous: &'a Snapshot,
     started: Time,
-    bytes: Allowance,
-    entries: Allowance,
+    bytes: SharedBudget,
+    entries: SharedBudget,
 }
 
 /// One thread's share of a walk.
@@ -122,12 +122,12 @@ impl Walk<'_> {
         let progress = Progress {
             previous,
             started: disk::now(),
-            bytes: Allowance(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
-            entries: Allowance(self.max_entries.into()),
+            bytes: SharedBudget(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
+            entries: SharedBudget(self.max_entries.into()),
         };
         let new_worker = || Worker { walk: self, progress: &progress, listings: Vec::new() };
         let mut snapshot = Snapshot::default();
-        for worker in walk::breadth_first(self.scope.roots(), DEPTH, new_worker)? {
+        for worker in walk::breadth_first(self.scope.roots(), MAX_DEPTH, new_worker)? {
             snapshot.0.extend(worker.listings);
         }
         let too_large = self.copy_large_files(&mut snapshot, &progress)?;
@@ -167,7 +167,8 @@ impl Walk<'_> {
         self.describe(path, &status, known, progress)
     }
 
-    /// A folder that was covered stays so, whatever a turn has put in it or beside it.
+    /// Whether to leave this folder out as build output or dependencies. A folder that the previous
+    /// snapshot had stays in, whatever a turn has put in it or beside it.
     fn is_rebuildable(&self, folder: &Path, known: Option<&Entry>) -> bool {
         let looks_so =
             || !folder.iter().any(|name| name == ".git") && areas::looks_rebuildable(folder);
@@ -227,7 +228,7 @@ impl Walk<'_> {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                 Ok(Node::TooLarge { size, modified, mode })
             }
-            // It has become something else meanwhile, or may not be read.
+            // The file has been replaced by something else meanwhile, or may not be read.
             Err(error) if disk::is_out_of_reach(&error) || error.raw_os_error().is_none() => {
                 Ok(Node::Unsaved { size, modified })
             }
@@ -235,7 +236,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Smallest first. Returns those that do not fit.
+    /// Copies the files that the walk put off, smallest first. Returns those that do not fit.
     fn copy_large_files(
         &self,
         snapshot: &mut Snapshot,

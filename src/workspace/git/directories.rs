@@ -1,6 +1,5 @@
 //! Finds what git would obey on the host, wherever a repository's config points.
 
-use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -10,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::base::error::Result;
 use crate::base::host::files::{open_without_links, read_beneath};
 use crate::base::host::git::{Config, Git};
+use crate::base::host::kernel::HANDLE;
 use crate::base::host::{BoxWritableDirs, Trail};
 use crate::base::text;
 use crate::workspace::rules::Access;
@@ -18,7 +18,7 @@ use crate::workspace::survey::{Found, Surveyor, links};
 /// git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
-/// The git directories of a linked worktree or a submodule.
+/// The git directories of a linked worktree or a submodule, which lie outside its work tree.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outside {
     pub own: PathBuf,
@@ -26,8 +26,8 @@ pub struct Outside {
 }
 
 impl Outside {
-    /// A box can write a `.git` file that names any repository, so only one that points back counts.
-    /// Nothing here is taken from a `commondir` file, for the same reason.
+    /// A box can write a `.git` file that names any repository, so a git directory counts only if
+    /// it points back at the work tree. A box can also write `commondir`, so that file is not read.
     pub fn of(
         work_tree: &Path,
         git: &Git,
@@ -45,17 +45,17 @@ impl Outside {
         let read = |name: &str| read_beneath(own, Path::new(name)).ok().flatten();
 
         let common = if read("gitdir").is_some_and(|to| points_back(&to, &work_tree.join(".git"))) {
-            own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent)
+            common_of_worktree(own)
         } else {
             let config = git.config_in(&own.join("config")).unwrap_or_default();
-            config
-                .iter()
-                .any(|(key, to)| key == "core.worktree" && points_back(to, work_tree))
-                .then_some(own.as_path())
+            let is_ours =
+                |(key, to): &(_, String)| key == "core.worktree" && points_back(to, work_tree);
+            config.iter().any(is_ours).then_some(own.as_path())
         };
-        match common.filter(|common| {
+        let is_safe = |common: &&Path| {
             common.join("objects").is_dir() && box_writable.way_out(&trail).is_none()
-        }) {
+        };
+        match common.filter(is_safe) {
             Some(common) => Ok(Some(Self { own: own.clone(), common: common.to_owned() })),
             None => Err(format!(
                 "git will not work in the box: {} does not point back at this work tree",
@@ -63,6 +63,11 @@ impl Outside {
             )),
         }
     }
+}
+
+/// `None` unless `own` is the git directory of a linked worktree.
+fn common_of_worktree(own: &Path) -> Option<&Path> {
+    own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()
 }
 
 pub fn git_directory_of(work_tree: &Path) -> Option<Trail> {
@@ -84,23 +89,20 @@ pub fn note_repository(surveyor: &mut Surveyor, work_tree: &Path) {
     if !in_outside && rules.git_directories.insert(own.clone()) {
         surveyor.leads.need_another_walk |= !own.iter().any(|name| name == ".git");
     }
-    let common = own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
+    let common = common_of_worktree(&own);
     surveyor.survey.repositories.insert(work_tree.to_owned(), common.unwrap_or(&own).to_owned());
 }
 
+/// Protects each repository's hooks and included configs, and makes the box's copy of its config.
 pub fn inspect(surveyor: &mut Surveyor) -> Result<()> {
     let root = surveyor.survey.rules.root.clone();
     let mut directories: Vec<_> = surveyor.survey.rules.git_directories.iter().cloned().collect();
-    directories.extend(
-        surveyor
-            .outside_git
-            .into_iter()
-            .flat_map(|outside| [outside.common.clone(), outside.own.clone()]),
-    );
+    if let Some(outside) = surveyor.outside_git {
+        directories.extend([outside.common.clone(), outside.own.clone()]);
+    }
 
     for directory in directories {
-        let is_worktrees_own =
-            directory.parent().is_some_and(|parent| parent.ends_with("worktrees"));
+        let is_worktrees_own = common_of_worktree(&directory).is_some();
         if directory.starts_with(&root) && !is_worktrees_own && directory.join("objects").is_dir() {
             protect_hooks(surveyor, &directory.join("hooks"), "git's hooks")?;
         }
@@ -109,30 +111,21 @@ pub fn inspect(surveyor: &mut Surveyor) -> Result<()> {
         for name in ["config", "config.worktree"] {
             read_config(surveyor, &directory.join(name), &directory, 0, &mut hooks_paths)?;
         }
-        let uses_it = |(_, common): &(&PathBuf, &PathBuf)| {
-            **common == directory || is_worktrees_own && directory.starts_with(common)
-        };
-        let work_trees: Vec<_> = surveyor
-            .survey
-            .repositories
-            .iter()
-            .filter(uses_it)
-            .map(|(work_tree, _)| work_tree.clone())
-            .collect();
-        for work_tree in work_trees {
-            for hooks_path in hooks_paths.iter().filter(|path| !path.is_empty()) {
-                protect_hooks(
-                    surveyor,
-                    &expand(hooks_path, &work_tree, surveyor.home),
-                    "core.hooksPath",
-                )?;
+        let mut hooks = Vec::new();
+        for (work_tree, common) in &surveyor.survey.repositories {
+            if *common == directory || is_worktrees_own && directory.starts_with(common) {
+                let paths = hooks_paths.iter().filter(|path| !path.is_empty());
+                hooks.extend(paths.map(|path| expand(path, work_tree, surveyor.home)));
             }
+        }
+        for hooks in hooks {
+            protect_hooks(surveyor, &hooks, "core.hooksPath")?;
         }
     }
     Ok(())
 }
 
-/// A mount needs something to sit on, so a missing hooks folder is made. Git lists no empty folder.
+/// Creates a missing hooks folder, because a mount needs a mount point. Git ignores empty folders.
 fn protect_hooks(surveyor: &mut Surveyor, hooks: &Path, what: &str) -> Result<()> {
     if let Some(Trail { end, .. }) = Trail::of(hooks)
         && end.starts_with(&surveyor.survey.rules.root)
@@ -143,12 +136,10 @@ fn protect_hooks(surveyor: &mut Surveyor, hooks: &Path, what: &str) -> Result<()
         // On failure `protect` warns that it is missing.
         _ = create_directory(&end);
     }
-    let is_covered = matches!(surveyor.survey.found.get(hooks), Some(Found::Directory { .. }));
-    if is_covered {
-        Ok(())
-    } else {
-        links::protect(surveyor, hooks, format!("built in: {what}").into())
+    if matches!(surveyor.survey.found.get(hooks), Some(Found::Directory { .. })) {
+        return Ok(());
     }
+    links::protect(surveyor, hooks, format!("built in: {what}").into())
 }
 
 pub fn create_directory(path: &Path) -> io::Result<OwnedFd> {
@@ -158,12 +149,8 @@ pub fn create_directory(path: &Path) -> io::Result<OwnedFd> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
     let parent = create_directory(parent)?;
     rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755))?;
-    Ok(rustix::fs::openat(
-        &parent,
-        name,
-        crate::base::host::kernel::HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?)
+    let flags = HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(&parent, name, flags, Mode::empty())?)
 }
 
 /// Returns the entries that define filters, in this file and in those that it includes.
@@ -177,7 +164,7 @@ fn read_config(
     let Some(trail) = Trail::of(file).filter(|trail| trail.end.is_file()) else {
         return Ok(Config::new());
     };
-    // One that git cannot parse gives the box an empty copy, and runs nothing on the host.
+    // A config that git cannot parse runs nothing on the host. The box gets an empty copy.
     let config: Config = surveyor.git.config_in(&trail.end).unwrap_or_default();
 
     let is_filter = |(key, _): &&(String, String)| key.starts_with("filter.");
@@ -188,22 +175,13 @@ fn read_config(
         }
         if key == "include.path" || key.starts_with("includeif.") && key.ends_with(".path") {
             let included = expand(value, file.parent().unwrap_or(file), surveyor.home);
-            links::protect(
-                surveyor,
-                &included,
-                format!("built in: {} includes it", text::path(file)).into(),
-            )?;
+            let why = format!("built in: {} includes it", text::path(file));
+            links::protect(surveyor, &included, why.into())?;
             if depth < MAX_INCLUDE_DEPTH
                 && surveyor.leads.includes_read.insert((git_directory.to_owned(), included.clone()))
             {
-                let depth = depth + 1;
-                filters.extend(read_config(
-                    surveyor,
-                    &included,
-                    git_directory,
-                    depth,
-                    hooks_paths,
-                )?);
+                let more = read_config(surveyor, &included, git_directory, depth + 1, hooks_paths)?;
+                filters.extend(more);
             }
         }
     }
@@ -223,7 +201,7 @@ fn expand(path: &str, base: &Path, home: &Path) -> PathBuf {
     path.strip_prefix("~/").map_or_else(|| base.join(path), |rest| home.join(rest))
 }
 
-/// The box's git learns of the decoys through its own copy of each `info` folder.
+/// Reads each `info` folder. The box gets a copy of it that tells its git about the stand-ins.
 pub fn read_info(surveyor: &mut Surveyor) {
     let survey = &mut surveyor.survey;
     let hidden = survey.found.iter().filter(|(path, found)| {
@@ -244,15 +222,10 @@ pub fn read_info(surveyor: &mut Surveyor) {
             open_without_links(&info).map_err(io::Error::from).and_then(|_| fs::read_dir(&info))
         {
             let file = |entry: fs::DirEntry| {
-                Some((
-                    entry.file_name(),
-                    read_beneath(&info, entry.file_name().as_ref()).ok()??.into_bytes(),
-                ))
+                let text = read_beneath(&info, entry.file_name().as_ref()).ok()??;
+                Some((entry.file_name(), text.into_bytes()))
             };
-            survey.git_info.insert(
-                info.clone(),
-                entries.flatten().filter_map(file).collect::<BTreeMap<_, _>>(),
-            );
+            survey.git_info.insert(info.clone(), entries.flatten().filter_map(file).collect());
         }
     }
 }

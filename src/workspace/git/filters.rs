@@ -10,10 +10,10 @@ pub const FILTER_SCRIPT: &str = "/etc/git-filter.sh";
 
 /// Parts of the name or the command of a filter that encrypts.
 const ENCRYPTING: &str = "crypt cipher secret sops strongbox vault seal gpg openssl";
-/// The same, as whole words only.
+/// Like `ENCRYPTING`, but too short to count inside another word.
 const ENCRYPTING_WORDS: [&str; 3] = ["age", "rage", "enc"];
 
-/// By the filter's name, and then by `clean`, `smudge` or `process`.
+/// Each filter's commands, by its name and then by `clean`, `smudge` or `process`.
 fn commands(config: &Config) -> BTreeMap<&str, BTreeMap<&str, &str>> {
     let mut filters = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (key, command) in config {
@@ -58,7 +58,7 @@ fn lfs_arguments(command: &str) -> Option<&str> {
 
 /// The names of the filters in `config` that encrypt.
 pub fn encrypting(config: &Config) -> impl Iterator<Item = String> {
-    let tells = |text: &str| {
+    let suggests_encryption = |text: &str| {
         let text = text.to_lowercase();
         let mut words = text.split(|character: char| !character.is_alphanumeric());
         ENCRYPTING.split_whitespace().any(|part| text.contains(part))
@@ -66,7 +66,9 @@ pub fn encrypting(config: &Config) -> impl Iterator<Item = String> {
     };
     commands(config)
         .into_iter()
-        .filter(move |(name, commands)| tells(name) || commands.values().any(|it| tells(it)))
+        .filter(move |(name, commands)| {
+            suggests_encryption(name) || commands.values().any(|it| suggests_encryption(it))
+        })
         .map(|(name, _)| name.to_owned())
 }
 

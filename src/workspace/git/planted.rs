@@ -8,9 +8,9 @@ use crate::base::text;
 
 const SET_ASIDE: &str = ".planted-";
 
-/// No mount can stop a box from creating the two files that make the host's git read another config:
-/// a `commondir` in a main git directory, and a `HEAD` that turns the work tree itself into one.
-/// Returns what to tell the user.
+/// Moves aside the two files that would make the host's git read another config, and that no mount
+/// can stop a box from creating: a `commondir` in a main git directory, and a `HEAD` that turns the
+/// work tree itself into a git directory. Returns what to tell the user.
 pub fn remove_planted(work_tree: &Path) -> Option<String> {
     let is_there = |name: &str| work_tree.join(name).symlink_metadata().is_ok();
     let looks_like_git = is_there("HEAD") && (is_there("refs") || is_there("commondir"));
@@ -26,7 +26,7 @@ pub fn remove_planted(work_tree: &Path) -> Option<String> {
         .then(|| format!("{what}. It is now {}. Check what the agent did.", moved.join(" and ")))
 }
 
-/// Gives a file a name beside its own that no program looks for, and returns that.
+/// Renames a file in place, to a name that no program looks for. Returns the new path.
 pub fn move_aside(path: &Path) -> io::Result<PathBuf> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
     let (directory, mut aside) = (open_without_links(parent)?, name.to_owned());

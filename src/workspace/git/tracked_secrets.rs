@@ -3,31 +3,28 @@
 use std::io::Read;
 use std::path::Path;
 
+use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
 use crate::workspace::View;
 
 const MAX_CHECKED: usize = 200;
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A pattern for each. Only files that match the index count: a box can write any name there, but
-/// not contents that it cannot read.
+/// A pattern for each hidden file whose contents git has. Only files that match the index count: a
+/// box can write any name there, but not the hash of contents that it cannot read.
 pub fn readable_in_history(view: &View, workspace: &Path, git: &Git) -> Vec<String> {
     let hidden = view.hidden_in_workspace();
     let index =
         if hidden.is_empty() { Vec::new() } else { git.index(workspace).unwrap_or_default() };
     let is_hidden = |path: &Path| {
-        workspace
-            .join(path)
-            .ancestors()
-            .any(|above| hidden.binary_search_by(|hidden| hidden.as_path().cmp(above)).is_ok())
+        let is_listed =
+            |above: &Path| hidden.binary_search_by(|it| it.as_path().cmp(above)).is_ok();
+        workspace.join(path).ancestors().any(is_listed)
     };
     let object = |path: &Path| {
         let mut contents = Vec::new();
-        crate::base::host::files::open_regular_without_links(&workspace.join(path))
-            .ok()?
-            .take(MAX_BYTES)
-            .read_to_end(&mut contents)
-            .ok()?;
+        let file = open_regular_without_links(&workspace.join(path)).ok()?;
+        file.take(MAX_BYTES).read_to_end(&mut contents).ok()?;
         git.object_name(workspace, &contents).ok().filter(|_| !contents.is_empty())
     };
     let tracked = index.iter().filter(|entry| is_hidden(&entry.path)).take(MAX_CHECKED);
@@ -39,10 +36,12 @@ pub fn readable_in_history(view: &View, workspace: &Path, git: &Git) -> Vec<Stri
 
 fn pattern_for(path: &Path) -> Option<String> {
     let path = path.to_str().filter(|path| !path.contains(char::is_control))?;
-    Some(path.chars().fold("/".to_owned(), |mut pattern, character| {
-        pattern.extend(
-            "*?[]{}\\# ".contains(character).then_some('\\').into_iter().chain([character]),
-        );
-        pattern
-    }))
+    let mut pattern = "/".to_owned();
+    for character in path.chars() {
+        if "*?[]{}\\# ".contains(character) {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    Some(pattern)
 }

@@ -1,6 +1,6 @@
-//! An unfinished rebase or cherry-pick names programs, which the host's git would run on `--continue`.
-//! The box must be able to write those files, so the filtered view holds them. Under mounts they are
-//! looked at when its turn ends.
+//! The state files of an unfinished rebase or cherry-pick can name programs, which the host's git
+//! would run on `--continue`. The box must be able to write those files. So the filtered view holds
+//! such a change for review, and under mounts the files are checked when a turn ends.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -35,7 +35,8 @@ pub fn names_program(path: &Path, contents: &[u8]) -> bool {
     test_for(path).is_some_and(|test| String::from_utf8_lossy(contents).lines().any(test))
 }
 
-/// Moves aside each such file that has changed `since`. Returns what to tell the user, in Markdown.
+/// Moves aside each state file that names a program and has changed `since`. Returns what to tell
+/// the user, in Markdown.
 pub fn disarm_unfinished(view: &View, since: SystemTime) -> Vec<String> {
     let mut notices = Vec::new();
     for git in view.unguarded_git_directories() {
@@ -44,12 +45,12 @@ pub fn disarm_unfinished(view: &View, since: SystemTime) -> Vec<String> {
             let Some(is_new_folder) = has_changed(&folder, since) else { continue };
             for (name, _) in files {
                 let file = folder.join(name);
-                let is_armed = || match read_beneath(&folder, name.as_ref()) {
+                let runs_program = || match read_beneath(&folder, name.as_ref()) {
                     Ok(text) => text.is_some_and(|text| names_program(&file, text.as_bytes())),
                     Err(_) => true,
                 };
                 if has_changed(&file, since).is_some_and(|is_new| is_new || is_new_folder)
-                    && is_armed()
+                    && runs_program()
                 {
                     notices.push(notice(&file));
                 }
@@ -74,7 +75,7 @@ fn is_exec(line: &str) -> bool {
     matches!(line.split_whitespace().next(), Some("exec" | "x"))
 }
 
-/// For any other, git runs `git-merge-NAME`, which can be a path.
+/// For a strategy that is not its own, git runs `git-merge-NAME`, and the name can be a path.
 fn is_foreign_strategy(name: &str) -> bool {
     !GITS_OWN_STRATEGIES.contains(&name.trim())
 }

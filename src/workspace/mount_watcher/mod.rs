@@ -1,8 +1,8 @@
 //! Keeps the mounts true to the rules while the tree changes under a running box.
 //!
-//! The kernel does not say who made a file. What takes the place of a cover is the host's, since a
-//! box cannot replace a mount point. What is new counts as the box's during a turn, and as the
-//! user's between turns.
+//! The kernel does not say who made a file. A file that replaces a covered one must be the host's,
+//! since a box cannot replace a mount point. Any other new file counts as the box's during a turn,
+//! and as the user's between turns.
 
 mod events;
 mod exposures;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use events::{Event, Events};
-use exposures::Sighting;
+use exposures::Exposure;
 use report::Report;
 
 use super::git::planted::{move_aside, remove_planted};
@@ -26,10 +26,10 @@ use super::{Access, View};
 use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::IGNORE_FILES;
 
-/// Past this, the end of the turn walks the whole tree instead.
-const MAX_WAITING: usize = 10_000;
-/// Some editors save by removing a file and making it anew.
-const SAVE_TAKES: Duration = Duration::from_secs(1);
+/// With more deferred paths than this, the end of the turn walks the whole tree instead.
+const MAX_DEFERRED: usize = 10_000;
+/// Some editors save by removing a file and making it anew. A file gone for longer was deleted.
+const MAX_SAVE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -43,38 +43,39 @@ pub type Coverer = Box<dyn Fn(&[(PathBuf, Cover)]) -> bool + Send>;
 pub struct MountWatcher {
     view: Arc<View>,
     coverer: Coverer,
-    /// Without it, each edge of a turn walks the tree.
+    /// `None` without inotify. The start and the end of each turn then walk the tree.
     events: Option<Events>,
     phase: Phase,
     covers: BTreeMap<PathBuf, Cover>,
-    /// What each cover sat on when it was last seen.
+    /// The inode that each covered path had when it was last seen.
     inodes: HashMap<PathBuf, u64>,
-    /// The hidden files by their inodes, by which a new hard link is known.
+    /// The hidden files by their inodes, to recognise a new hard link to one.
     secrets: HashMap<u64, PathBuf>,
+    /// When the host removed each read-only file.
     removed: HashMap<PathBuf, Instant>,
     /// The `.git` of each repository that the rules do not know.
     repositories: BTreeSet<PathBuf>,
-    /// To be judged when the turn ends, if they are still there.
-    waiting: BTreeSet<PathBuf>,
+    /// What the box has made during this turn. It is checked when the turn ends, if still there.
+    deferred: BTreeSet<PathBuf>,
     last_walk: SystemTime,
     must_walk: bool,
-    has_missed_some: bool,
+    has_too_many_deferred: bool,
     needs_new_box: bool,
     to_cover: Vec<(PathBuf, Cover)>,
     report: Report,
 }
 
-/// Whose work a new file is taken for.
+/// Who is assumed to have made a new file.
 #[derive(Clone, Copy, PartialEq)]
 enum Author {
     User,
-    /// It may still be using the file.
+    /// The box during a turn, which may still be using the file.
     WorkingBox,
     FinishedBox,
 }
 
 impl MountWatcher {
-    /// It looks at nothing yet. `surveyed` is when the look that made `view` began.
+    /// Reads nothing from the disk yet. `surveyed` is when the survey for `view` began.
     pub fn new(view: Arc<View>, surveyed: SystemTime, phase: Phase, coverer: Coverer) -> Self {
         Self {
             view,
@@ -86,17 +87,17 @@ impl MountWatcher {
             secrets: HashMap::new(),
             removed: HashMap::new(),
             repositories: BTreeSet::new(),
-            waiting: BTreeSet::new(),
+            deferred: BTreeSet::new(),
             last_walk: surveyed,
             must_walk: true,
-            has_missed_some: false,
+            has_too_many_deferred: false,
             needs_new_box: false,
             to_cover: Vec::new(),
             report: Report::default(),
         }
     }
 
-    /// Returns what becomes readable whenever `catch_up` has work.
+    /// Starts watching. Returns a descriptor that is readable whenever `catch_up` has work.
     pub fn take_post(&mut self) -> Option<OwnedFd> {
         for tree in self.view.mount_plan() {
             let root = PathBuf::from(tree.root);
@@ -113,8 +114,8 @@ impl MountWatcher {
     /// Whether `catch_up` and `enter` would return at once.
     pub fn is_quiet(&self) -> bool {
         self.events.as_ref().is_some_and(|events| events.inotify.is_quiet())
-            && self.waiting.is_empty()
-            && !(self.must_walk || self.has_missed_some)
+            && self.deferred.is_empty()
+            && !(self.must_walk || self.has_too_many_deferred)
     }
 
     /// Whether only a new survey can make the mounts right again.
@@ -122,19 +123,19 @@ impl MountWatcher {
         self.needs_new_box
     }
 
-    /// In Markdown.
+    /// What to tell the user, in Markdown.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.report).notices(&self.view)
     }
 
     pub fn catch_up(&mut self) {
-        self.look_around(self.author());
+        self.check(self.author());
     }
 
     pub fn enter(&mut self, phase: Phase) {
         let is_end = self.phase == Phase::InTurn && phase == Phase::BetweenTurns;
-        self.must_walk |= is_end && std::mem::take(&mut self.has_missed_some);
-        self.look_around(if is_end { Author::FinishedBox } else { self.author() });
+        self.must_walk |= is_end && std::mem::take(&mut self.has_too_many_deferred);
+        self.check(if is_end { Author::FinishedBox } else { self.author() });
         self.phase = phase;
     }
 
@@ -142,11 +143,11 @@ impl MountWatcher {
         if self.phase == Phase::InTurn { Author::WorkingBox } else { Author::User }
     }
 
-    fn look_around(&mut self, author: Author) {
-        let mut arrived = BTreeSet::new();
+    fn check(&mut self, author: Author) {
+        let mut appeared = BTreeSet::new();
         for event in self.events.as_mut().map(Events::take).unwrap_or_default() {
             match event {
-                Event::Appeared(path) => _ = arrived.insert(path),
+                Event::Appeared(path) => _ = appeared.insert(path),
                 Event::Left(path) if self.covers.get(&path) == Some(&Cover::ReadOnly) => {
                     self.removed.insert(path, Instant::now());
                 }
@@ -155,58 +156,62 @@ impl MountWatcher {
             }
         }
         let walks = std::mem::take(&mut self.must_walk) || self.events.is_none();
-        if walks || arrived.iter().any(|path| ["HEAD", "refs"].iter().any(|it| path.ends_with(it)))
+        if walks || appeared.iter().any(|path| ["HEAD", "refs"].iter().any(|it| path.ends_with(it)))
         {
             let workspaces =
                 self.view.trees.iter().filter(|it| it.role == Role::Workspace && it.writable);
             self.report.warnings.extend(workspaces.filter_map(|it| remove_planted(it.root())));
         }
         if author == Author::FinishedBox {
-            arrived.append(&mut self.waiting);
+            appeared.append(&mut self.deferred);
         }
-        let mut sightings = self.look_at(arrived);
+        let mut exposures = self.exposures_at(appeared);
         if walks {
-            sightings.append(&mut self.look_everywhere());
+            exposures.append(&mut self.all_exposures());
         }
-        // What lies in a new repository is judged by that.
-        for (path, _) in sightings.iter().filter(|(_, it)| **it == Sighting::Repository) {
+        // New repositories come first, because `handle` treats the files inside them differently.
+        for (path, _) in exposures.iter().filter(|(_, it)| **it == Exposure::Repository) {
             if author != Author::WorkingBox && self.repositories.insert(path.clone()) {
-                self.needs_new_box |= author == Author::User;
-                self.report.repositories.extend((author != Author::User).then(|| path.clone()));
+                match author {
+                    Author::User => self.needs_new_box = true,
+                    _ => self.report.repositories.push(path.clone()),
+                }
             }
         }
-        sightings.into_iter().for_each(|(path, sighting)| self.act(path, sighting, author));
+        for (path, exposure) in exposures {
+            self.handle(path, exposure, author);
+        }
         let covers = std::mem::take(&mut self.to_cover);
         self.needs_new_box |= !covers.is_empty() && !(self.coverer)(&covers);
     }
 
-    fn act(&mut self, path: PathBuf, sighting: Sighting, author: Author) {
+    fn handle(&mut self, path: PathBuf, exposure: Exposure, author: Author) {
         let can_write = self.view.tree_of(&path).is_some_and(|tree| tree.writable);
         let author = if can_write { author } else { Author::User };
-        match (sighting, author) {
-            (Sighting::Replaced, _) => self.cover_again(path),
-            (Sighting::Module, Author::User) => {
-                self.act(path, Sighting::Secret(exposures::empty_file()), author)
+        match (exposure, author) {
+            (Exposure::Replaced, _) => self.cover_again(path),
+            (Exposure::AmbiguousSource, Author::User) => {
+                self.handle(path, Exposure::Secret(exposures::empty_file()), author)
             }
-            // The agent is still at work on it, and may yet add it to git.
-            (Sighting::Module, _) => {}
-            (Sighting::Astray, Author::User) => self.report.astray.push(path),
-            (Sighting::Astray, _) => self.set_aside(path),
-            (Sighting::Protected, _) if path.ends_with("commondir") => self.set_aside(path),
-            (Sighting::Protected, Author::WorkingBox) if self.is_obeyed_at_once(&path) => {
+            // The agent is still working on the file, and may yet add it to git.
+            (Exposure::AmbiguousSource, _) => {}
+            (Exposure::LinkEscape, Author::User) => self.report.link_escapes.push(path),
+            (Exposure::LinkEscape, _) => self.set_aside(path),
+            (Exposure::Protected, _) if path.ends_with("commondir") => self.set_aside(path),
+            (Exposure::Protected, Author::WorkingBox) if self.is_obeyed_at_once(&path) => {
                 self.set_aside(path);
             }
-            (_, Author::WorkingBox) if self.waiting.len() < MAX_WAITING => {
-                self.waiting.insert(path);
+            (_, Author::WorkingBox) if self.deferred.len() < MAX_DEFERRED => {
+                self.deferred.insert(path);
             }
-            (_, Author::WorkingBox) => self.has_missed_some = true,
-            (Sighting::Repository, _) => {}
-            (Sighting::Unmountable, _) => self.needs_new_box = true,
-            (Sighting::Secret(cover), _) => {
+            (_, Author::WorkingBox) => self.has_too_many_deferred = true,
+            (Exposure::Repository, _) => {}
+            (Exposure::Unmountable, _) => self.needs_new_box = true,
+            (Exposure::Secret(cover), _) => {
                 self.report.hidden.push(path.clone());
                 self.cover_new(path, cover);
             }
-            (Sighting::Protected, Author::FinishedBox) if !is_ignore_file(&path) => {
+            (Exposure::Protected, Author::FinishedBox) if !is_ignore_file(&path) => {
                 let in_new_repository =
                     |git: &PathBuf| git.parent().is_some_and(|top| path.starts_with(top));
                 if self.is_obeyed_at_once(&path) || !self.repositories.iter().any(in_new_repository)
@@ -214,15 +219,16 @@ impl MountWatcher {
                     self.set_aside(path);
                 }
             }
-            (Sighting::Protected, _) => {
+            (Exposure::Protected, _) => {
                 self.report.protected.push(path.clone());
                 self.cover_new(path, Cover::ReadOnly);
             }
         }
     }
 
-    /// Editors and git read the top of a project all the time. Deeper down, a build or a test may
-    /// make such a file and remove it again.
+    /// Whether the host may obey this new file before the turn ends. Editors and git read the top
+    /// of a project all the time. Deeper down, a build or a test may make such a file and remove it
+    /// again.
     fn is_obeyed_at_once(&self, path: &Path) -> bool {
         let Some(tree) = self.view.tree_of(path).filter(|_| !is_ignore_file(path)) else {
             return false;
@@ -242,13 +248,14 @@ impl MountWatcher {
         match move_aside(&path) {
             Ok(aside) => self.report.moved.push(aside),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            Err(_) => self.report.stuck.push(path),
+            Err(_) => self.report.unmovable.push(path),
         }
     }
 
     fn cover_again(&mut self, path: PathBuf) {
         let Some(cover) = self.covers.get(&path).cloned() else { return };
-        // Any other cover shows something of what it sat on, and is out of date.
+        // Only an empty or read-only cover is still right. Any other was made from the old
+        // contents.
         self.needs_new_box |= match &cover {
             Cover::File(Decoy::File { contents, .. }) => !contents.is_empty(),
             cover => *cover != Cover::ReadOnly,
@@ -256,7 +263,7 @@ impl MountWatcher {
         self.to_cover.push((path, cover));
     }
 
-    /// The next box also pins its parents, and tells its git of it.
+    /// Covers a path at once. A new box is still needed, to pin the path's parents and to tell git.
     fn cover_new(&mut self, path: PathBuf, cover: Cover) {
         self.needs_new_box = true;
         self.covers.insert(path.clone(), cover.clone());
@@ -264,7 +271,8 @@ impl MountWatcher {
     }
 }
 
-/// It can only hide more, and moving the user's own would show what they meant to hide.
+/// A new ignore file is never moved aside. It can only hide more, and moving the user's own would
+/// show what they meant to hide.
 fn is_ignore_file(path: &Path) -> bool {
     IGNORE_FILES.iter().any(|name| path.ends_with(name))
 }

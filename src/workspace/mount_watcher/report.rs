@@ -1,4 +1,4 @@
-//! What the user is told of the sentry's work.
+//! What the user is told about the files that the mount watcher found.
 
 use std::path::{Path, PathBuf};
 
@@ -10,11 +10,11 @@ use crate::workspace::view::Role;
 #[derive(Default)]
 pub struct Report {
     pub warnings: Vec<String>,
-    /// By their new names.
+    /// The files that were moved aside, by their new names.
     pub moved: Vec<PathBuf>,
-    pub stuck: Vec<PathBuf>,
+    pub unmovable: Vec<PathBuf>,
     pub repositories: Vec<PathBuf>,
-    pub astray: Vec<PathBuf>,
+    pub link_escapes: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
     pub protected: Vec<PathBuf>,
 }
@@ -32,7 +32,7 @@ impl Report {
             ),
             (
                 "A protected file appeared, and could not be moved aside",
-                self.stuck,
+                self.unmovable,
                 " Read it now.",
             ),
             (
@@ -42,7 +42,7 @@ impl Report {
             ),
             (
                 "A link appeared that leads out from under the rules for its path",
-                self.astray,
+                self.link_escapes,
                 " If you did not make it, remove it before you save anything through it.",
             ),
             ("New, and hidden from now on", self.hidden, ""),

@@ -35,17 +35,17 @@ fn surveyed(root: &Path) -> View {
 fn a_link_that_the_survey_saw_is_the_users_however_new() {
     let scratch = tempfile::tempdir().unwrap();
     let root = scratch.path().canonicalize().unwrap();
-    let lead_astray = |name| symlink("node_modules/c", root.join(name)).unwrap();
+    let make_escape = |name| symlink("node_modules/c", root.join(name)).unwrap();
     let began = SystemTime::now();
-    lead_astray("users");
-    lead_astray("remade");
+    make_escape("users");
+    make_escape("remade");
     let view = surveyed(&root);
 
     // No box starts within one tick of the file system's clock.
     std::thread::sleep(Duration::from_millis(20));
     std::fs::remove_file(root.join("remade")).unwrap();
-    lead_astray("remade");
-    lead_astray("planted");
+    make_escape("remade");
+    make_escape("planted");
     MountWatcher::new(Arc::new(view), began, Phase::InTurn, Box::new(|_| true)).catch_up();
 
     let is_left = ["users", "remade", "planted"].map(|name| root.join(name).is_symlink());

@@ -1,6 +1,6 @@
-//! The rules as tests on a whole path, for a kernel that judges each access by name.
+//! The rules as filters on a whole path, for macOS's Seatbelt, which checks each access by name.
 //!
-//! Such a test cannot follow gitignore's precedence in every case. Where it cannot, it is stricter.
+//! A filter cannot follow gitignore's precedence in every case. Where it cannot, it is stricter.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -29,9 +29,9 @@ pub struct ByName {
     pub read_only: Filter,
 }
 
-/// Whether a pattern narrows or widens decides which way it may err.
+/// What a list of patterns does. This decides whether its filter may match too much or too little.
 #[derive(Clone, Copy, PartialEq)]
-enum Leaning {
+enum Effect {
     Hides,
     Protects,
     Widens,
@@ -55,14 +55,14 @@ impl Rules {
             let own = if self.is_git_storage { String::new() } else { format!("{ANY_DEPTH}{git}") };
             below(format!("{own}(/(modules|worktrees)/.+)?/{names}{ITSELF_OR_BELOW}"))
         };
-        let facts = |is_meant: fn(&Fact) -> bool, filter: fn(PathBuf) -> Filter| {
-            let meant = self.facts.iter().filter(|(_, fact)| is_meant(fact));
+        let facts = |is_wanted: fn(&Fact) -> bool, filter: fn(PathBuf) -> Filter| {
+            let meant = self.facts.iter().filter(|(_, fact)| is_wanted(fact));
             Any(meant.map(|(path, _)| filter(path.clone())).collect())
         };
-        let of_settings = |pick: fn(&SettingsPatterns) -> &Patterns, leaning| {
-            Any(self.settings.iter().map(|file| listed(pick(file), leaning)).collect())
+        let of_settings = |pick: fn(&SettingsPatterns) -> &Patterns, effect| {
+            Any(self.settings.iter().map(|file| of_patterns(pick(file), effect)).collect())
         };
-        // A default holds above git's storage and a dependency tree, and not inside them.
+        // A built-in name applies everywhere but inside git's storage and dependency trees.
         let outside = folders_but(&[&[".git"][..], &names::DEPENDENCY_TREES].concat());
         let by_default = |name: &str, end: &str| match self.is_git_storage {
             true => Any(Vec::new()),
@@ -82,7 +82,7 @@ impl Rules {
                 facts(|it| matches!(it, Fact::TrackedSource), Exactly),
             ])),
         ]);
-        let ignored = self.ignore_files.values().flatten().map(|it| listed(it, Leaning::Hides));
+        let ignored = self.ignore_files.values().flatten().map(|it| of_patterns(it, Effect::Hides));
         let revealable = Any(vec![
             hidden_by_default,
             Any(ignored.collect()),
@@ -91,13 +91,14 @@ impl Rules {
         let hidden = Any(vec![
             facts(|it| matches!(it, Fact::Secret(_)), Within),
             in_git(&one_of(names::HIDDEN_IN_GIT)),
-            // Backups and drafts of these.
+            // Backups of those files and of the config, and git's drafts of the config.
             in_git(&with_backup_end(&one_of(names::HIDDEN_IN_GIT.into_iter().chain(["config*"])))),
             in_git(&glob("config*.lock", true)),
-            of_settings(|file| &file.hide, Leaning::Hides),
-            // The cover of a revealed blob decides: it opens the file only if that holds no more.
+            of_settings(|file| &file.hide, Effect::Hides),
+            // A file with a revealed blob is left to its cover, which opens it only if it holds
+            // nothing more than that blob.
             revealable.unless(Any(vec![
-                of_settings(|file| &file.reveal, Leaning::Widens),
+                of_settings(|file| &file.reveal, Effect::Widens),
                 Any(self.revealed_blobs.iter().cloned().map(Exactly).collect()),
             ])),
         ]);
@@ -110,30 +111,30 @@ impl Rules {
         ]);
         let read_only = Any(vec![
             in_git(&one_of(PROTECTED_IN_GIT)),
-            // So no repository is made, moved or replaced.
+            // With each `.git` read-only, the box cannot create, move or replace a repository.
             below(format!("{ANY_DEPTH}{}$", glob(".git", true))),
-            of_settings(|file| &file.protect, Leaning::Protects),
-            unprotectable.unless(of_settings(|file| &file.unprotect, Leaning::Widens)),
+            of_settings(|file| &file.protect, Effect::Protects),
+            unprotectable.unless(of_settings(|file| &file.unprotect, Effect::Widens)),
         ]);
         ByName { root: self.root.clone(), hidden, read_only }
     }
 }
 
 /// What the list matches, and all that lies below such a directory.
-fn listed(patterns: &Patterns, leaning: Leaning) -> Filter {
+fn of_patterns(patterns: &Patterns, effect: Effect) -> Filter {
     let mut matched = Vec::new();
     let mut cancelled = Vec::new();
     for line in patterns.lines.iter().rev().filter(|line| !line.is_empty()) {
         let (is_negated, line) = line.strip_prefix('!').map_or((false, &**line), |it| (true, it));
-        // Each errs on the side of less access.
-        let is_generous = is_negated == (leaning == Leaning::Widens);
-        let backups = leaning == Leaning::Hides && !is_negated;
-        let (itself, inside) = pattern(&patterns.base, line.trim_end(), is_generous, backups);
-        match (is_negated, leaning) {
-            (true, Leaning::Widens) => cancelled.extend([itself, inside]),
+        // An inexact filter must err on the side of less access.
+        let should_overmatch = is_negated == (effect == Effect::Widens);
+        let backups = effect == Effect::Hides && !is_negated;
+        let (itself, inside) = pattern(&patterns.base, line.trim_end(), should_overmatch, backups);
+        match (is_negated, effect) {
+            (true, Effect::Widens) => cancelled.extend([itself, inside]),
             (true, _) => cancelled.push(itself),
-            (false, Leaning::Widens) => {
-                // Opening a folder up does not open a repository inside it.
+            (false, Effect::Widens) => {
+                // Revealing or unprotecting a folder does not open a repository inside it.
                 let git = Filter::Below(
                     patterns.base.clone(),
                     format!(r"{ANY_DEPTH}\.git{ITSELF_OR_BELOW}"),
@@ -149,9 +150,10 @@ fn listed(patterns: &Patterns, leaning: Leaning) -> Filter {
     Filter::Any(matched)
 }
 
+/// The filters for what one line matches, and for what lies below that.
 fn pattern(base: &Path, line: &str, any_case: bool, backups: bool) -> (Filter, Filter) {
     let (only_directories, line) = line.strip_suffix('/').map_or((false, line), |it| (true, it));
-    // A user's `logs/` means the project's, not git's.
+    // A user's pattern such as `logs/` is meant for the project, not for `.git`.
     let any_depth = if line.contains(".git") { "(/.*)?".into() } else { folders_but(&[".git"]) };
     let (folders, name) = line.rsplit_once('/').unwrap_or(("**", line));
     let folder =
@@ -171,7 +173,8 @@ fn folders_but(names: &[&str]) -> String {
     format!("(/{})*", none_of(names))
 }
 
-/// POSIX has no "not", so this follows the names letter by letter. They are ASCII.
+/// Matches any name but these, which must be ASCII. POSIX has no "not", so the expression follows
+/// the names letter by letter.
 fn none_of(names: &[&str]) -> String {
     let firsts: BTreeSet<_> = names.iter().filter_map(|name| name.get(..1)).collect();
     let goes_on = |first: &&str| {
@@ -194,7 +197,7 @@ fn with_backup_end(name: &str) -> String {
     format!(r"#?\.?{name}(#|\.~[^/]*~|{})", one_of(BACKUP_ENDS))
 }
 
-/// One name of a path.
+/// Turns the glob for one name of a path into a regular expression.
 fn glob(glob: &str, any_case: bool) -> String {
     let (mut regex, mut characters, mut open_braces) = (String::new(), glob.chars(), 0);
     while let Some(character) = characters.next() {
@@ -221,11 +224,11 @@ fn glob(glob: &str, any_case: bool) -> String {
             _ => regex += &literal(&character.to_string()),
         }
     }
-    // A brace that a slash cut off matches whatever is left.
+    // A brace is left open if a slash split the pattern inside it. It then matches anything.
     regex + &"|.*)".repeat(open_braces)
 }
 
-/// A `]` that comes first is a member.
+/// Splits the text after a `[` at the end of its class. A `]` that comes first is a member.
 fn split_class(text: &str) -> Option<(&str, &str)> {
     let first = text.len() - text.trim_start_matches(['!', '^']).len().saturating_sub(1);
     let end = first + text.get(first..)?.find(']')?;

@@ -16,12 +16,13 @@ use serde::Serialize;
 
 use crate::base::config::PathRules;
 use crate::base::error::Result;
+use crate::base::text;
 use crate::secrets::names::{self, Named};
 
-/// Walks recurse, and the work for a path grows with its depth.
+/// Deeper folders are hidden, because walks recurse and the work for a path grows with its depth.
 const MAX_DEPTH: usize = 128;
 
-/// The strictest is the greatest.
+/// Ordered from the laxest to the strictest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Access {
@@ -44,24 +45,24 @@ pub enum Why {
     Text(Arc<str>),
 }
 
-/// What a look at the disk found out about one path.
+/// What the survey found out about one path, which its name alone does not tell.
 #[derive(Debug, Clone)]
 pub enum Fact {
-    /// No setting reveals it.
+    /// Hidden, and no setting reveals it.
     Secret(Why),
     Hidden(Why),
     ReadOnly(Why),
     TrackedSource,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Rules {
     pub root: PathBuf,
     /// The root is a git directory that belongs to a work tree elsewhere.
     pub is_git_storage: bool,
     pub git_directories: HashSet<PathBuf>,
     pub facts: HashMap<PathBuf, Fact>,
-    /// By the directory that holds them, which may be above the root.
+    /// The ignore files, by the directory that holds them, which may be above the root.
     pub ignore_files: HashMap<PathBuf, Vec<Arc<Patterns>>>,
     /// Where boxes write outside their trees, under no rules.
     pub box_storage: Vec<PathBuf>,
@@ -79,17 +80,18 @@ pub(super) struct SettingsPatterns {
     pub unprotect: Patterns,
 }
 
-/// What an entry inherits from the directories above it, and hands on.
+/// The rules that have matched a path or a directory above it. `Rules::step` derives an entry's
+/// lineage from its parent's, so a walk matches each name only once.
 #[derive(Debug, Clone, Default)]
 pub struct Lineage {
     secret: Option<Why>,
-    hiding: Vec<Choice>,
+    hiding: Vec<SettingMatch>,
     ignored: Option<Why>,
     hidden: Option<Why>,
     /// Hidden only because a directory is named `credentials` or `secrets`.
-    suspect: Option<Why>,
+    ambiguous: Option<Why>,
     public: Option<Why>,
-    protecting: Vec<Choice>,
+    protecting: Vec<SettingMatch>,
     protected: Option<Why>,
     ignore_files: Vec<Arc<Patterns>>,
     depth: usize,
@@ -99,10 +101,11 @@ pub struct Lineage {
     pub is_git_directory: bool,
 }
 
-/// Where one settings file stands on a path.
+/// The deepest pattern of one settings file that matches a path.
 #[derive(Debug, Clone)]
-struct Choice {
+struct SettingMatch {
     file: usize,
+    /// True for `hide` and `protect`, false for `reveal` and `unprotect`.
     narrows: bool,
     /// The pattern starts with `.git`, so the user meant it for a repository.
     names_git: bool,
@@ -111,16 +114,7 @@ struct Choice {
 
 impl Rules {
     pub fn new(root: &Path) -> Self {
-        Self {
-            root: root.to_owned(),
-            is_git_storage: false,
-            git_directories: HashSet::new(),
-            facts: HashMap::new(),
-            ignore_files: HashMap::new(),
-            box_storage: Vec::new(),
-            revealed_blobs: HashSet::new(),
-            settings: Vec::new(),
-        }
+        Self { root: root.to_owned(), ..Self::default() }
     }
 
     /// Anchored patterns start at `base`.
@@ -140,12 +134,14 @@ impl Rules {
     pub fn add_ignored(&mut self, directory: &Path, patterns: Arc<Patterns>) -> bool {
         let known = self.ignore_files.entry(directory.to_owned()).or_default();
         let is_new = !known.contains(&patterns);
-        known.extend(is_new.then_some(patterns));
+        if is_new {
+            known.push(patterns);
+        }
         is_new
     }
 
-    /// Whether the box may read the version that git has of this hidden file. As with `reveal`, a
-    /// settings file that hides it has the last word.
+    /// Whether the box may read git's version of this hidden file. As with `reveal`, a `hide` in
+    /// any settings file wins.
     pub fn reveals_blob(&self, file: &Path) -> bool {
         let names_it = |it: &SettingsPatterns| why(it.reveal_blobs.matched(file, false)).is_some();
         self.settings.iter().any(names_it) && {
@@ -169,7 +165,7 @@ impl Rules {
         lineage
     }
 
-    /// What a directory's entries start from.
+    /// The lineage that a directory's entries inherit.
     pub fn entered(&self, directory: &Path) -> Lineage {
         let mut lineage = self.lineage(directory, true);
         self.enter(&mut lineage, directory);
@@ -183,29 +179,30 @@ impl Rules {
         Lineage { ignore_files, in_git_storage: self.is_git_storage, ..Lineage::default() }
     }
 
-    /// Turns a directory's lineage into the one that its entries start from.
+    /// Turns a directory's own lineage into the one that its entries inherit.
     pub fn enter(&self, lineage: &mut Lineage, directory: &Path) {
-        lineage
-            .ignore_files
-            .extend(self.ignore_files.get(directory).into_iter().flatten().cloned());
+        if let Some(files) = self.ignore_files.get(directory) {
+            lineage.ignore_files.extend_from_slice(files);
+        }
         lineage.is_git_directory =
             directory.ends_with(".git") || self.git_directories.contains(directory);
         lineage.in_git_storage |= directory.ends_with(".git");
     }
 
-    /// Whether a user's own rule could match something below.
+    /// Whether one of the user's own rules could match something below this lineage.
     pub fn has_own_rules(&self, lineage: &Lineage) -> bool {
         !lineage.ignore_files.is_empty()
             || self.settings.iter().any(|file| !file.hide.is_empty() || !file.protect.is_empty())
     }
 
-    /// Whether a user's own rule names something by a path that leads through this one.
+    /// Whether one of the user's own patterns names a path that passes through `path`.
     pub fn has_rules_below(&self, parent: &Lineage, path: &Path) -> bool {
         let settings = self.settings.iter().flat_map(|file| [&file.hide, &file.protect]);
         let mut own = parent.ignore_files.iter().map(|patterns| &**patterns).chain(settings);
         own.any(|patterns| patterns.leads_through(path))
     }
 
+    /// The lineage of an entry. `parent` is its directory's, after `enter`.
     pub fn step(&self, parent: &Lineage, path: &Path, is_directory: bool) -> Lineage {
         let depth = parent.depth + 1;
         let mut lineage = Lineage { is_git_directory: false, depth, ..parent.clone() };
@@ -220,9 +217,9 @@ impl Rules {
             lineage.protected =
                 Some("built in: a .git file says where git finds hooks and config".into());
         }
-        // A user's `logs/` or `config` means the project's, not git's.
-        let is_gits = parent.in_git_storage || name == ".git";
-        if !is_gits {
+        // A user's pattern such as `logs/` or `config` is meant for the project, not for `.git`.
+        let is_in_git = parent.in_git_storage || name == ".git";
+        if !is_in_git {
             lineage.apply_defaults(&name, path, is_directory);
             let hit = |file: &Arc<Patterns>| why(file.matched_or_backup(path, is_directory));
             lineage.ignored =
@@ -230,22 +227,20 @@ impl Rules {
         }
         for (file, patterns) in self.settings.iter().enumerate() {
             let applies = |matched: Matched| match &matched {
-                Matched::Yes { pattern, .. } if is_gits && !pattern.contains(".git") => Matched::No,
+                Matched::Yes { pattern, .. } if is_in_git && !pattern.contains(".git") => {
+                    Matched::No
+                }
                 _ => matched,
             };
-            let (hide, reveal) = (
-                patterns.hide.matched_or_backup(path, is_directory),
-                patterns.reveal.matched(path, is_directory),
-            );
-            choose(&mut lineage.hiding, file, applies(hide), applies(reveal));
-            let (protect, unprotect) = (
-                patterns.protect.matched(path, is_directory),
-                patterns.unprotect.matched(path, is_directory),
-            );
-            choose(&mut lineage.protecting, file, applies(protect), applies(unprotect));
+            let hide = patterns.hide.matched_or_backup(path, is_directory);
+            let reveal = patterns.reveal.matched(path, is_directory);
+            record_match(&mut lineage.hiding, file, applies(hide), applies(reveal));
+            let protect = patterns.protect.matched(path, is_directory);
+            let unprotect = patterns.unprotect.matched(path, is_directory);
+            record_match(&mut lineage.protecting, file, applies(protect), applies(unprotect));
         }
         if name == ".git" {
-            // Opening a folder up does not open the hooks of a repository inside it.
+            // Revealing or unprotecting a folder does not open the hooks of a repository inside it.
             lineage.protecting.retain(|choice| choice.narrows || choice.names_git);
             lineage.hiding.retain(|choice| choice.narrows || choice.names_git);
         }
@@ -254,8 +249,8 @@ impl Rules {
             Some(Fact::Hidden(why)) => lineage.hidden = Some(why.clone()),
             Some(Fact::ReadOnly(why)) => lineage.protected = Some(why.clone()),
             Some(Fact::TrackedSource) => {
-                (lineage.suspect, lineage.public) =
-                    (None, Some("built in: tracked source code".into()))
+                lineage.ambiguous = None;
+                lineage.public = Some("built in: tracked source code".into());
             }
             None => {}
         }
@@ -297,7 +292,7 @@ impl Lineage {
             Some(Named::Hidden(pattern))
                 if is_directory && names::AMBIGUOUS_DIRECTORIES.contains(&pattern) =>
             {
-                self.suspect = built_in(pattern);
+                self.ambiguous = built_in(pattern);
             }
             Some(Named::Hidden(pattern)) => self.hidden = built_in(pattern),
             Some(Named::Public(pattern)) => self.public = built_in(pattern),
@@ -309,14 +304,14 @@ impl Lineage {
         }
     }
 
-    fn deciding(&self) -> (Access, Option<&Why>) {
-        fn chosen(choices: &[Choice], narrows: bool) -> Option<&Why> {
+    fn decision(&self) -> (Access, Option<&Why>) {
+        fn chosen(choices: &[SettingMatch], narrows: bool) -> Option<&Why> {
             choices.iter().find(|choice| choice.narrows == narrows).map(|choice| &choice.why)
         }
         let (revealed, unprotected) =
             (chosen(&self.hiding, false), chosen(&self.protecting, false));
         let by_default =
-            [&self.ignored, &self.hidden, &self.suspect].into_iter().find_map(Option::as_ref);
+            [&self.ignored, &self.hidden, &self.ambiguous].into_iter().find_map(Option::as_ref);
         let hidden = self
             .secret
             .as_ref()
@@ -332,11 +327,11 @@ impl Lineage {
     }
 
     pub fn access(&self) -> Access {
-        self.deciding().0
+        self.decision().0
     }
 
     pub fn verdict(&self) -> Verdict {
-        let (access, why) = self.deciding();
+        let (access, why) = self.decision();
         Verdict { access, rule: why.cloned().unwrap_or_else(|| "no rule matches".into()) }
     }
 
@@ -344,7 +339,7 @@ impl Lineage {
         self.hiding.iter().any(|choice| !choice.narrows)
     }
 
-    /// No setting reveals it, or anything below it.
+    /// Whether the path is hidden so that no setting reveals it, or anything below it.
     pub fn is_secret(&self) -> bool {
         self.secret.is_some()
     }
@@ -357,17 +352,23 @@ impl Lineage {
             || other.ignore_files.iter().any(|file| !self.ignore_files.contains(file))
     }
 
-    /// Whether it would be read-only if nothing hid it. No box may make such a path.
+    /// Whether the path would be read-only if nothing hid it. No box may create such a path.
     pub fn is_protected(&self) -> bool {
-        let shown =
-            Self { hiding: Vec::new(), ignored: None, hidden: None, suspect: None, ..self.clone() };
+        let shown = Self {
+            hiding: Vec::new(),
+            ignored: None,
+            hidden: None,
+            ambiguous: None,
+            ..self.clone()
+        };
         shown.access() != Access::Visible
     }
 
-    /// Whether being tracked source code would make it visible.
-    pub fn is_only_suspect(&self) -> bool {
-        self.suspect.is_some()
-            && Self { suspect: None, ..self.clone() }.access() != Access::Hidden
+    /// Whether only an ambiguous folder name hides the path, so that tracked source code is
+    /// visible.
+    pub fn is_only_ambiguous(&self) -> bool {
+        self.ambiguous.is_some()
+            && Self { ambiguous: None, ..self.clone() }.access() != Access::Hidden
             && !self.is_revealed()
     }
 
@@ -382,9 +383,14 @@ impl Lineage {
     }
 }
 
-/// Within one file the deeper match decides. At the same depth, the wider rule wins only if it
-/// spells out the name.
-fn choose(choices: &mut Vec<Choice>, file: usize, narrowing: Matched, widening: Matched) {
+/// Records what one settings file says about a path, replacing what it said about the parent. If
+/// both kinds of pattern match, the widening one wins only if it has no wildcard.
+fn record_match(
+    choices: &mut Vec<SettingMatch>,
+    file: usize,
+    narrowing: Matched,
+    widening: Matched,
+) {
     let is_exact =
         matches!(&widening, Matched::Yes { pattern, .. } if !pattern.contains(['*', '?', '[']));
     if matches!(widening, Matched::Cancelled) {
@@ -395,13 +401,13 @@ fn choose(choices: &mut Vec<Choice>, file: usize, narrowing: Matched, widening: 
     let names_git = matches!(&winner, Matched::Yes { pattern, .. } if pattern.starts_with(".git"));
     let Some(why) = why(winner) else { return };
     choices.retain(|choice| choice.file != file);
-    choices.push(Choice { file, narrows, names_git, why });
+    choices.push(SettingMatch { file, narrows, names_git, why });
 }
 
 fn why(matched: Matched) -> Option<Why> {
     match matched {
         Matched::Yes { pattern, origin } => {
-            Some(format!("`{}`, {origin}", crate::base::text::one_line(&pattern)).into())
+            Some(format!("`{}`, {origin}", text::one_line(&pattern)).into())
         }
         Matched::No | Matched::Cancelled => None,
     }

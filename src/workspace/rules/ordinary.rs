@@ -12,8 +12,8 @@ use crate::workspace::survey::token_files;
 const NAME_LISTS: [&str; 3] = [PUBLIC, HIDDEN, PROTECTED];
 
 impl Rules {
-    /// True only of a file that `step` finds as visible as its parent, and of nearly all of them,
-    /// in a fraction of the time.
+    /// If true, `step` would find this file visible. It is true of nearly all visible files, and
+    /// takes a fraction of the time.
     pub fn is_ordinary(&self, parent: &Lineage, file: &Path) -> bool {
         let path = file.as_os_str().as_encoded_bytes();
         let name = &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..];
@@ -25,7 +25,7 @@ impl Rules {
             && parent.access() == Access::Visible
             && name != b".git"
             && is_ordinary_name(name)
-            && !token_files::may_be_named(name)
+            && !token_files::has_known_name(name)
             && !self.facts.contains_key(file)
             && own.all(|it| {
                 !it.may_match_file(name) || matches!(it.matched(file, false), Matched::No)
@@ -33,9 +33,9 @@ impl Rules {
     }
 }
 
-/// True only of a name of which `judge` says nothing. It allocates nothing, and runs no matcher.
+/// If true, no built-in pattern matches this name. It allocates nothing, and runs no matcher.
 fn is_ordinary_name(name: &[u8]) -> bool {
-    // Each pattern as the texts around its stars, filed by the last byte of a match.
+    // Each pattern is split at its stars, and indexed by the last byte that a match can have.
     static PATTERNS: LazyLock<Vec<Vec<Vec<&str>>>> = LazyLock::new(|| {
         let last_names = PROTECTED_PATHS.split_whitespace().filter_map(|it| it.rsplit('/').next());
         let names = NAME_LISTS.iter().flat_map(|list| list.split_whitespace()).chain(last_names);

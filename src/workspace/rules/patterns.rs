@@ -20,7 +20,7 @@ pub struct Patterns {
     pub(super) lines: Vec<String>,
     /// By byte: whether the name of a matching file can end in it.
     last_bytes: [bool; 256],
-    /// Matches the folders that the patterns name on their way. Few boxes ever need it.
+    /// Matches the folders that the patterns pass through. Built on demand, as few boxes need it.
     folders: OnceLock<Option<Gitignore>>,
 }
 
@@ -36,7 +36,7 @@ pub enum Matched {
         pattern: String,
         origin: String,
     },
-    /// By a `!` line.
+    /// A `!` line matched last.
     Cancelled,
 }
 
@@ -68,7 +68,7 @@ impl Patterns {
                 let why = text::shortened(&why.to_string(), 300);
                 Error::usage(text::one_line(&format!("{origin}: {why}")))
             };
-            let line = as_meant(line).map_err(|why| broken(&why))?;
+            let line = normalized(line).map_err(|why| broken(&why))?;
             if !line.starts_with('#') && line.contains(['*', '?', '[', '{']) {
                 wildcard_bytes += line.len();
             }
@@ -89,7 +89,7 @@ impl Patterns {
         self.matcher.is_empty()
     }
 
-    /// False for most names that match nothing, in a fraction of the time.
+    /// A fast test: if it is false, no pattern matches a file of this name.
     pub fn may_match_file(&self, name: &[u8]) -> bool {
         name.last().is_some_and(|last| self.last_bytes[usize::from(*last)])
     }
@@ -115,10 +115,8 @@ impl Patterns {
         if self.is_empty() {
             return Matched::No;
         }
-        match path
-            .strip_prefix(&self.base)
-            .map_or(Match::None, |path| self.matcher.matched(path, is_directory))
-        {
+        let Ok(path) = path.strip_prefix(&self.base) else { return Matched::No };
+        match self.matcher.matched(path, is_directory) {
             Match::None => Matched::No,
             Match::Whitelist(_) => Matched::Cancelled,
             Match::Ignore(glob) => Matched::Yes {
@@ -152,8 +150,9 @@ fn last_bytes_of(lines: &[String]) -> [bool; 256] {
     possible
 }
 
-/// git lets some slips match nothing, in silence. Here that would leave a secret visible.
-fn as_meant(line: &str) -> Result<String, &'static str> {
+/// Repairs or refuses a slip that git would silently let match nothing. Here that would leave a
+/// secret visible.
+fn normalized(line: &str) -> Result<String, &'static str> {
     let line = line.trim_start();
     if line.starts_with('#') {
         return Ok(String::new());

@@ -18,19 +18,19 @@ pub const PROTECTED: &str = "
     .pre-commit-config.yaml .pre-commit-config.yml
     .boxgate .boxgateignore .coopignore";
 
-/// The same, where only the folders above make a common name special. These have no wildcards.
+/// Protected paths whose last name is too common to protect everywhere. They have no wildcards.
 pub const PROTECTED_PATHS: &str = "
     .cargo/config .cargo/config.toml .github/hooks .hg/hgrc .hg/hgrc-not-shared
     .jj/repo/config.toml .jj/workspace-config.toml .kiro/agents .kiro/hooks .kiro/settings
     .config/mise .mise/config.toml .mise/config.local.toml .mise/conf.d
     mise/config.toml mise/config.local.toml mise/conf.d";
 
-/// The rule for the scripts in `bin` of a Python environment that the survey finds.
-pub const OF_A_VENV: &str = "bin/activate*";
+/// How a verdict names the rule for `ACTIVATION_SCRIPTS` in a Python environment.
+pub const VENV_PATTERN: &str = "bin/activate*";
 pub const ACTIVATION_SCRIPTS: [&str; 6] =
     ["activate", "activate.csh", "activate.fish", "activate.nu", "activate.ps1", "Activate.ps1"];
 
-/// The last two are old ways to define a remote.
+/// Protected in a git directory. `remotes` and `branches` are old ways to define a remote.
 pub const PROTECTED_IN_GIT: [&str; 7] =
     ["hooks", "config", "config.worktree", "commondir", "gitdir", "remotes", "branches"];
 
@@ -47,7 +47,8 @@ pub fn protected_path(path: &Path) -> Option<&'static str> {
     PATHS.iter().copied().find(|known| ends_in(path, known))
 }
 
-/// Whether this is a folder on the way to one of `PROTECTED_PATHS`, which a link would lead around.
+/// Whether this folder is on the way to one of `PROTECTED_PATHS`. A link in its place would take
+/// the protected file elsewhere.
 pub fn is_above_settings(path: &Path) -> bool {
     let folders = |known: &'static str| known.match_indices('/').map(move |(end, _)| &known[..end]);
     PROTECTED_PATHS.split_whitespace().flat_map(folders).any(|folder| ends_in(path, folder))

@@ -14,7 +14,7 @@ use crate::base::text;
 use crate::workspace::git::filters;
 use crate::workspace::rules::patterns::Patterns;
 
-/// Runs after a walk, which has found the attributes files and git's directories.
+/// Must run after a walk, which finds the attributes files and the git directories.
 pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
     let root = surveyor.survey.rules.root.clone();
     // A box could make a subfolder look like a work tree of its own, to shed the rules from above.
@@ -32,7 +32,8 @@ pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
         return Ok(());
     }
 
-    // Each comes with the directory that its patterns start at. Those that define macros are first.
+    // Each attributes file, after the directory that its patterns start at. The files that may
+    // define macros come first.
     let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
     let info = |git_directory: &Path| git_directory.join("info/attributes");
     let repositories = surveyor.survey.repositories.iter();
@@ -62,9 +63,9 @@ pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
 }
 
 struct Reader {
-    /// The names of those that encrypt.
+    /// The names of the filters that encrypt.
     filters: BTreeSet<String>,
-    /// The macros that set one of them.
+    /// The attribute macros that set such a filter.
     macros: BTreeSet<String>,
 }
 
@@ -85,7 +86,8 @@ impl Reader {
             }
             encrypts |= last == Some(true);
         }
-        // Attributes belong to files alone, and git must be able to read its own instructions.
+        // Attributes apply to no directory, and git in the box must be able to read
+        // `.gitattributes`.
         lines.extend(["!*/", "!.gitattributes"].map(|line| (line.to_owned(), String::new())));
         let lines = lines.iter().map(|(line, origin)| (line.as_str(), origin.clone()));
         encrypts.then(|| Patterns::compile(base, lines).map(Arc::new)).transpose()
@@ -128,7 +130,8 @@ fn split(line: &str) -> Option<(String, &str)> {
     }
 }
 
-/// Git's pattern, for a matcher that knows braces and does not know classes such as `[[:space:]]`.
+/// Rewrites git's pattern for our matcher, which gives braces a meaning and lacks classes such as
+/// `[[:space:]]`.
 fn glob(pattern: &str) -> String {
     let mut pattern = pattern.to_owned();
     while let Some(start) = pattern.find("[[:")

@@ -1,4 +1,5 @@
-//! A rule on a symbolic link is worth nothing unless it also holds for what the link leads to.
+//! Extends the rule for a hidden or protected symbolic link to its target, which the box could
+//! otherwise reach directly.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -16,25 +17,18 @@ use crate::workspace::rules::{Access, Fact, Why};
 pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
     for link in std::mem::take(&mut surveyor.leads.links) {
         search_target(surveyor, &link);
-        match surveyor.survey.rules.decide(&link, false).access {
-            Access::Hidden => hide_target(surveyor, &link),
-            _ => protect(
-                surveyor,
-                &link,
-                format!("the protected link {} leads here", text::path(&link)).into(),
-            )?,
+        if surveyor.survey.rules.decide(&link, false).access == Access::Hidden {
+            hide_target(surveyor, &link);
+        } else {
+            let why = format!("the protected link {} leads here", text::path(&link));
+            protect(surveyor, &link, why.into())?;
         }
     }
-    // Facts about places that no walk enters, such as a hook's target in `node_modules`.
-    let root = &surveyor.survey.rules.root;
-    let known = surveyor
-        .survey
-        .rules
-        .facts
-        .iter()
-        .filter(|(path, fact)| path.starts_with(root) && !matches!(fact, Fact::TrackedSource));
-    for (path, fact) in known.map(|(path, fact)| (path.clone(), fact.clone())).collect::<Vec<_>>() {
-        surveyor.learn(&path, fact);
+    // Add the facts about places that no walk enters, such as a hook's target in `node_modules`.
+    for (path, fact) in surveyor.survey.rules.facts.clone() {
+        if path.starts_with(&surveyor.survey.rules.root) && !matches!(fact, Fact::TrackedSource) {
+            surveyor.add_fact(&path, fact);
+        }
     }
     Ok(())
 }
@@ -43,7 +37,8 @@ pub fn target_rule(link: &Path) -> Fact {
     Fact::Hidden(format!("the hidden link {} led here", text::path(link)).into())
 }
 
-/// Teams keep one file of settings, and link each agent's name for it there.
+/// Searches a link's target for tokens. Teams keep one settings file, and link each agent's name
+/// for it there.
 fn search_target(surveyor: &mut Surveyor, link: &Path) {
     let rules = &surveyor.survey.rules;
     if token_files::may_hold_one(link)
@@ -51,9 +46,9 @@ fn search_target(surveyor: &mut Surveyor, link: &Path) {
         && end.starts_with(&rules.root)
         && end.is_file()
         && rules.lineage(&end, false).is_open_to_tokens()
-        && let Some(fact) = token_files::judge(surveyor, &end)
+        && let Some(fact) = token_files::search(surveyor, &end)
     {
-        surveyor.learn(&end, fact);
+        surveyor.add_fact(&end, fact);
     }
 }
 
@@ -68,11 +63,11 @@ fn hide_target(surveyor: &mut Surveyor, link: &Path) {
         && surveyor.survey.rules.decide(&end, end.is_dir()).access != Access::Hidden
     {
         surveyor.withheld.insert(end.clone(), Withheld::TargetOf(link.to_owned()));
-        surveyor.learn(&end, target_rule(link));
+        surveyor.add_fact(&end, target_rule(link));
     }
 }
 
-/// Makes `path` lead to the same unchanged thing for as long as the box runs.
+/// Makes the target of `path`, and each link on the way to it, read-only.
 pub fn protect(surveyor: &mut Surveyor, path: &Path, why: Why) -> Result<()> {
     let root = surveyor.survey.rules.root.clone();
     let Some(trail) = Trail::of(path) else { return Ok(()) };
@@ -81,17 +76,15 @@ pub fn protect(surveyor: &mut Surveyor, path: &Path, why: Why) -> Result<()> {
         return Err(Error::new(what).fix("point it at a folder of its own"));
     }
     for (link, _) in trail.links.iter().filter(|(link, _)| link.starts_with(&root)) {
-        surveyor.learn(link, Fact::ReadOnly(why.clone()));
+        surveyor.add_fact(link, Fact::ReadOnly(why.clone()));
     }
     if trail.end.starts_with(&root) {
         if !trail.end.exists() && surveyor.writable && is_creatable(surveyor, &trail.end) {
-            let warning = format!(
-                "{} is missing, so the box could create it ({why})",
-                text::path(&trail.end)
-            );
+            let end = text::path(&trail.end);
+            let warning = format!("{end} is missing, so the box could create it ({why})");
             surveyor.survey.warnings.push(warning);
         }
-        surveyor.learn(&trail.end, Fact::ReadOnly(why));
+        surveyor.add_fact(&trail.end, Fact::ReadOnly(why));
     }
     Ok(())
 }
@@ -102,10 +95,9 @@ pub fn is_creatable(surveyor: &Surveyor, missing: &Path) -> bool {
 }
 
 /// The text of a link below `directory`, reached through no other link.
-pub fn text_beneath(directory: &Path, link: &Path) -> Option<OsString> {
+pub fn read_link_beneath(directory: &Path, link: &Path) -> Option<OsString> {
     let path = directory.join(link);
     let parent = open_without_links(path.parent()?).ok()?;
-    Some(OsString::from_vec(
-        rustix::fs::readlinkat(parent, path.file_name()?, Vec::new()).ok()?.into_bytes(),
-    ))
+    let target = rustix::fs::readlinkat(parent, path.file_name()?, Vec::new()).ok()?;
+    Some(OsString::from_vec(target.into_bytes()))
 }

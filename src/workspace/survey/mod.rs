@@ -1,4 +1,5 @@
-//! What one look at a tree found: the input of the mount plan.
+//! The survey: one pass over a tree that finds what the rules cannot tell from a name. The mount
+//! plan and the filtered view both start from it.
 
 mod encrypted;
 pub mod links;
@@ -29,7 +30,7 @@ use crate::secrets::names;
 
 const ATTRIBUTES: &str = ".gitattributes";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Survey {
     pub rules: Rules,
     /// Every entry that needs other treatment than its parent.
@@ -38,7 +39,8 @@ pub struct Survey {
     pub repositories: BTreeMap<PathBuf, PathBuf>,
     /// The files in the `info` folder of each git directory.
     pub git_info: HashMap<PathBuf, BTreeMap<OsString, Vec<u8>>>,
-    /// When each link outside dependencies last changed. These were there before the box.
+    /// The ctime of each link outside dependencies. It tells these links from those that a box
+    /// makes.
     pub link_times: HashMap<PathBuf, SystemTime>,
     /// By config file: the entries that define filters, in it and in the files that it includes.
     pub filters: HashMap<PathBuf, Config>,
@@ -46,7 +48,7 @@ pub struct Survey {
     pub read: HashMap<PathBuf, HashSet<OsString>>,
     /// The hidden files that git tracks, and the hidden directories that hold such files.
     pub tracked: HashSet<PathBuf>,
-    /// What mounts show of the hidden files that have no copy, if it is more than nothing.
+    /// Under mounts, the contents of the stand-in for each hidden file that has no harmless copy.
     pub decoys: HashMap<PathBuf, Vec<u8>>,
     pub warnings: Vec<String>,
 }
@@ -58,7 +60,8 @@ pub enum Found {
         executable: bool,
         copy: Option<Vec<u8>>,
     },
-    /// Git would record tracked files that are missing as deleted, so a hidden directory names them.
+    /// `tracked` lists stand-ins for the tracked files in a hidden directory. Without them, git
+    /// would record those files as deleted.
     Directory {
         tracked: Vec<(OsString, Decoy)>,
     },
@@ -67,7 +70,7 @@ pub enum Found {
     Link,
 }
 
-/// A survey in the making.
+/// The state of a survey while it runs.
 pub struct Surveyor<'a> {
     pub survey: Survey,
     pub git: &'a Git,
@@ -81,29 +84,19 @@ pub struct Surveyor<'a> {
     pub outside_git: Option<&'a directories::Outside>,
     pub withheld: &'a mut BTreeMap<PathBuf, Withheld>,
     pub writable: bool,
-    pub leads: walk::Leads,
+    pub leads: walk::FollowUps,
     pub indexes: HashMap<PathBuf, Arc<TrackedFiles>>,
-    /// The filtered view makes each stand-in when the box asks for it.
+    /// False for the filtered view, which makes each stand-in when the box asks for it.
     pub needs_decoys: bool,
 }
 
 impl Survey {
     pub fn new(rules: Rules) -> Self {
-        Self {
-            rules,
-            found: BTreeMap::new(),
-            repositories: BTreeMap::new(),
-            git_info: HashMap::new(),
-            link_times: HashMap::new(),
-            filters: HashMap::new(),
-            read: HashMap::new(),
-            tracked: HashSet::new(),
-            decoys: HashMap::new(),
-            warnings: Vec::new(),
-        }
+        Self { rules, ..Self::default() }
     }
 
-    /// The copy follows no include, so it names the filters of the included files itself.
+    /// The box's copy of a git config. It has no includes, so it also holds the included files'
+    /// filters.
     pub fn copy_of_config(&self, file: &Path, config: &Config) -> Vec<u8> {
         let all = self.filters.get(file).into_iter().flatten().chain(config).cloned().collect();
         copies::of_git_config(&all).into_bytes()
@@ -115,7 +108,7 @@ impl Survey {
         }
     }
 
-    /// Whether a survey reads such a file, so that the host's change to it calls for another.
+    /// Whether a survey reads this file. If the host changes such a file, a new survey is due.
     pub fn reads(&self, directory: &Path, name: &OsStr) -> bool {
         name == ATTRIBUTES
             || name == "attributes" && directory.ends_with("info")
@@ -131,16 +124,15 @@ impl Survey {
 impl Surveyor<'_> {
     pub fn run(mut self) -> Result<Survey> {
         let root = self.survey.rules.root.clone();
-        let targets = self.withheld.iter().filter_map(|(path, why)| match why {
-            Withheld::TargetOf(link) if path.starts_with(&root) => {
-                Some((path.clone(), links::target_rule(link)))
+        for (path, why) in self.withheld.iter().filter(|(path, _)| path.starts_with(&root)) {
+            if let Withheld::TargetOf(link) = why {
+                self.survey.rules.facts.insert(path.clone(), links::target_rule(link));
             }
-            _ => None,
-        });
-        self.survey.rules.facts.extend(targets.collect::<Vec<_>>());
+        }
 
-        // Each walk can learn of paths that an earlier part of it passed by: a hook's target, a
-        // hard link, a git directory by another name. Most trees take one walk; facts only grow.
+        // A walk can learn something about a path that it has already passed: a hook's target, a
+        // hard link, a git directory by another name. It then runs again. The loop ends because
+        // facts only grow, and most trees take one walk.
         loop {
             self.survey.found.clear();
             self.survey.warnings.clear();
@@ -159,25 +151,22 @@ impl Surveyor<'_> {
     }
 
     /// Records what was learnt about a path, and makes sure that the plan will consider it.
-    pub fn learn(&mut self, path: &Path, fact: Fact) {
-        let is_weaker = |known: &Fact| {
-            matches!(
-                (known, &fact),
-                (Fact::TrackedSource, _) | (Fact::ReadOnly(_), Fact::Hidden(_))
-            )
-        };
-        let is_news = self.survey.rules.facts.get(path).is_none_or(is_weaker);
-        if is_news {
+    pub fn add_fact(&mut self, path: &Path, fact: Fact) {
+        let is_new = matches!(
+            (self.survey.rules.facts.get(path), &fact),
+            (None | Some(Fact::TrackedSource), _) | (Some(Fact::ReadOnly(_)), Fact::Hidden(_))
+        );
+        if is_new {
             self.survey.rules.facts.insert(path.to_owned(), fact);
         }
         if let Ok(metadata) = fs::symlink_metadata(path) {
             self.survey.found.entry(path.to_owned()).or_insert_with(|| Found::of(&metadata));
-            // What is inside it may lead further.
-            self.leads.need_another_walk |= is_news && (metadata.is_dir() || metadata.nlink() > 1);
+            // A directory's entries, or a file's other hard links, now need covers too.
+            self.leads.need_another_walk |= is_new && (metadata.is_dir() || metadata.nlink() > 1);
         }
     }
 
-    /// What git tracks at or below `path`, by the path from there.
+    /// What git tracks at or below `path`, with paths relative to it.
     pub fn tracked_below(&mut self, path: &Path) -> Vec<(PathBuf, Tracked)> {
         let Some((work_tree, _)) = self.survey.repository_of(path) else { return Vec::new() };
         let index = self.indexes.entry(work_tree.clone()).or_insert_with(|| {
@@ -198,8 +187,9 @@ impl Surveyor<'_> {
         first.filter(|(below, _)| below.as_os_str().is_empty()).map(|(_, tracked)| tracked)
     }
 
-    /// A box can write the index, so it could claim that a file it may not read is tracked. Once a
-    /// file was seen untracked, the index must also know its contents, which the box does not.
+    /// Whether this is source code that git tracks. A box can write the index, and so could list a
+    /// file that it may not read. So once a file has been seen untracked, the index must also have
+    /// the hash of its contents, which the box cannot know.
     pub fn is_tracked_source(&mut self, path: &Path) -> bool {
         if !names::is_source_code(path) {
             return false;
@@ -221,14 +211,13 @@ impl Surveyor<'_> {
         is_tracked
     }
 
-    /// A box could make such a link only to hide a folder, and nothing else would tell the user why.
+    /// Warns of folders that stay hidden after the link that hid them is gone. A box could make
+    /// such a link only to hide a folder, and nothing else would tell the user why.
     fn warn_of_stale_targets(&mut self) {
-        for (path, why) in self
-            .withheld
-            .iter()
-            .filter(|(path, _)| self.survey.found.contains_key(*path) && path.is_dir())
-        {
-            if matches!(why, Withheld::TargetOf(link) if !link.is_symlink())
+        for (path, why) in self.withheld.iter() {
+            if self.survey.found.contains_key(path)
+                && path.is_dir()
+                && matches!(why, Withheld::TargetOf(link) if !link.is_symlink())
                 && self.survey.rules.decide(path, true).access == Access::Hidden
             {
                 self.survey.warnings.push(format!("{} stays hidden, because a link with a hidden name led to it; workspace.reveal shows it", text::path(path)));
@@ -248,7 +237,9 @@ impl Surveyor<'_> {
                     let asks_git = self.needs_decoys || self.survey.rules.reveals_blob(path);
                     let is_in_work_tree = asks_git && !lineage.in_git_storage;
                     let tracked = is_in_work_tree.then(|| self.tracked_at(path)).flatten();
-                    self.survey.tracked.extend(tracked.is_some().then(|| path.clone()));
+                    if tracked.is_some() {
+                        self.survey.tracked.insert(path.clone());
+                    }
                     match self.stand_in(path, tracked.as_ref(), &mut room) {
                         StandIn::Copy(bytes) => *copy = Some(bytes),
                         other => _ = self.survey.decoys.insert(path.clone(), other.bytes()),
@@ -256,7 +247,9 @@ impl Surveyor<'_> {
                 }
                 Found::Directory { tracked } if self.needs_decoys || has_grants => {
                     *tracked = self.decoys_in(path, &mut room);
-                    self.survey.tracked.extend((!tracked.is_empty()).then(|| path.clone()));
+                    if !tracked.is_empty() {
+                        self.survey.tracked.insert(path.clone());
+                    }
                 }
                 Found::Directory { .. } | Found::OpenDirectory | Found::Link => {}
             }
@@ -264,7 +257,7 @@ impl Surveyor<'_> {
         self.survey.found.append(&mut found);
     }
 
-    /// Mounts hold all stand-ins in memory, so those that find no `room` are empty.
+    /// Mounts hold all stand-ins in memory, so a stand-in that does not fit in `room` is empty.
     fn stand_in(&mut self, path: &Path, tracked: Option<&Tracked>, room: &mut usize) -> StandIn {
         let lineage = self.survey.rules.lineage(path, false);
         let stand_in = StandIn::of((&self.survey, self.git), path, &lineage, tracked);
@@ -273,7 +266,8 @@ impl Surveyor<'_> {
         if let StandIn::Copy(blob) = &stand_in
             && self.survey.rules.reveals_blob(path)
         {
-            // The walk notes no file inside a hidden directory, and the gate asks for its copy.
+            // The gate looks for the copy in `found`, where the walk lists no file of a hidden
+            // directory.
             let found = Found::File { executable: false, copy: Some(blob.clone()) };
             self.survey.found.insert(path.to_owned(), found);
             self.survey.rules.revealed_blobs.insert(path.to_owned());
@@ -295,7 +289,7 @@ impl Surveyor<'_> {
                     contents: self.stand_in(&directory.join(&path), Some(&tracked), room).bytes(),
                     executable: tracked.mode & 0o100 != 0,
                 }),
-                FileType::Symlink => links::text_beneath(directory, &path).map(Decoy::Link),
+                FileType::Symlink => links::read_link_beneath(directory, &path).map(Decoy::Link),
                 // A submodule, which git leaves alone as long as its directory exists.
                 _ => Some(Decoy::Directory),
             };

@@ -44,8 +44,8 @@ const FILES: [(&str, &str); 31] = [
     ("", "compose.override.yaml"),
 ];
 
-/// True of every name of which `may_hold_one` can be, except those of backups.
-pub fn may_be_named(name: &[u8]) -> bool {
+/// A fast test on the name alone. If it is false, `may_hold_one` is true only of a backup.
+pub fn has_known_name(name: &[u8]) -> bool {
     FILES.iter().any(|(_, known)| name.eq_ignore_ascii_case(known.as_bytes()))
 }
 
@@ -62,8 +62,8 @@ pub fn may_hold_one(path: &Path) -> bool {
     is_known(name) || originals(name).any(is_known)
 }
 
-/// For a file that no rule hides. One that cannot be searched counts as holding a token.
-pub fn judge(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
+/// Searches a file that no rule hides. A file that cannot be searched counts as holding a token.
+pub fn search(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
     surveyor.survey.note_read(path);
     let is_harmless = match read_unless_link(path) {
         Ok(None) => true,
@@ -75,8 +75,8 @@ pub fn judge(surveyor: &mut Surveyor, path: &Path) -> Option<Fact> {
     (!is_harmless).then_some(Fact::Hidden(Why::HoldsToken))
 }
 
-/// Projects commit their development database's password in one, and go on editing the file. The
-/// box can forge the index, so git's blob must hold the very same values.
+/// Projects commit their development database's password in a Compose file, which must stay
+/// editable. The box can forge the index, so git's blob must hold the very same values.
 fn is_committed_compose_file(surveyor: &mut Surveyor, path: &Path, text: &str) -> Option<bool> {
     path.file_name()?.to_str().filter(|name| name.contains("compose."))?;
     let entry = surveyor.tracked_at(path)?;

@@ -14,17 +14,17 @@ use crate::base::text;
 use crate::secrets::names::IGNORE_FILES;
 use crate::workspace::git::directories;
 use crate::workspace::rules::patterns::Patterns;
-use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, OF_A_VENV};
+use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, VENV_PATTERN};
 use crate::workspace::rules::{Access, Fact, Lineage, Rules};
 
-/// What a walk leaves for others to look into.
+/// What a walk leaves for the survey's later steps to examine.
 #[derive(Default)]
-pub struct Leads {
+pub struct FollowUps {
     /// Symbolic links whose own name is hidden or protected.
     pub links: BTreeSet<PathBuf>,
-    /// By inode: what holds for every other name of a file that has several.
+    /// By inode, the device, path and access of each restricted file that has other hard links.
     pub hard_links: HashMap<u64, (u64, PathBuf, Access)>,
-    /// By git directory, so that a web of includes is read once.
+    /// Each git directory with the files that its config includes, so that each is read only once.
     pub includes_read: BTreeSet<(PathBuf, PathBuf)>,
     /// The directories that have an attributes file of git's.
     pub with_attributes: BTreeSet<PathBuf>,
@@ -100,15 +100,15 @@ impl Visitor for Walk<'_, '_> {
         }
         let lineage = judge(surveyor, above, path, entry);
         if entry.kind.is_dir() {
-            let seeks_links = !surveyor.leads.hard_links.is_empty();
-            if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, seeks_links) {
+            let seeks_hard_links = !surveyor.leads.hard_links.is_empty();
+            if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, seeks_hard_links) {
                 return Ok(Some(self.folder(lineage)));
             }
             self.leave(path, self.folder(lineage), Some(parent));
             return Ok(None);
         }
         if entry.kind.is_symlink() {
-            warn_of_rules_through(surveyor, above, &lineage, path);
+            warn_of_rules_below_link(surveyor, above, &lineage, path);
             if !above.in_dependencies
                 && let Ok(metadata) = fs::symlink_metadata(path)
             {
@@ -163,7 +163,7 @@ impl Walk<'_, '_> {
     }
 }
 
-fn warn_of_rules_through(surveyor: &mut Surveyor, parent: &Lineage, own: &Lineage, link: &Path) {
+fn warn_of_rules_below_link(surveyor: &mut Surveyor, parent: &Lineage, own: &Lineage, link: &Path) {
     let survey = &mut surveyor.survey;
     let is_open = !own.in_dependencies && own.access() == Access::Visible;
     if is_open && survey.rules.has_rules_below(parent, link) && link.is_dir() {
@@ -174,7 +174,7 @@ fn warn_of_rules_through(surveyor: &mut Surveyor, parent: &Lineage, own: &Lineag
     }
 }
 
-/// The entries that change how their siblings are judged.
+/// Reads the entries that change the rules for their siblings, such as ignore files and `.git`.
 fn read_markers(
     surveyor: &mut Surveyor,
     directory: &Path,
@@ -188,27 +188,26 @@ fn read_markers(
     let has = |name| entries.iter().any(|entry| entry.name == name);
     let rules = &mut surveyor.survey.rules;
 
-    let is_git_directory = match lineage.in_git_storage || directory.ends_with(".git") {
-        true => {
-            directory.ends_with(".git") || ["HEAD", "config", "commondir"].into_iter().any(has_file)
-        }
-        false => has_file("HEAD") && has("objects") && has("refs"),
+    let is_git_directory = if lineage.in_git_storage {
+        ["HEAD", "config", "commondir"].into_iter().any(has_file)
+    } else {
+        has_file("HEAD") && has("objects") && has("refs")
     };
-    if is_git_directory {
+    if is_git_directory || directory.ends_with(".git") {
         rules.git_directories.insert(directory.to_owned());
     }
-    for file in
-        IGNORE_FILES.into_iter().filter(|name| has_file(name)).map(|name| directory.join(name))
-    {
+    for name in IGNORE_FILES.into_iter().filter(|name| has_file(name)) {
+        let file = directory.join(name);
         let text = read_beneath(&rules.root, file.strip_prefix(&rules.root).unwrap_or(&file))?;
         let patterns = Patterns::from_ignore_file(&file, &text.unwrap_or_default())?;
         rules.add_ignored(directory, Arc::new(patterns));
     }
-    // Editors source these in each new terminal. A venv that the box makes is not known yet.
+    // Editors source a venv's scripts in each new terminal. A venv that the box makes is only
+    // protected from the next survey on.
     if has_file("pyvenv.cfg") {
         let scripts = ACTIVATION_SCRIPTS.iter().map(|name| directory.join("bin").join(name));
         for script in scripts.filter(|script| script.exists()) {
-            let why = format!("`{OF_A_VENV}`, built in").into();
+            let why = format!("`{VENV_PATTERN}`, built in").into();
             rules.facts.entry(script).or_insert(Fact::ReadOnly(why));
         }
     }
@@ -222,6 +221,7 @@ fn read_markers(
     Ok(())
 }
 
+/// An entry's lineage, after recording any fact that its type, inode or contents give.
 fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) -> Lineage {
     let lineage = surveyor.survey.rules.step(parent, path, entry.kind.is_dir());
     let fact = if entry.kind.is_socket() || entry.kind.is_fifo() {
@@ -230,9 +230,9 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
         Some(fact)
     } else if entry.kind.is_file() && lineage.is_open_to_tokens() && token_files::may_hold_one(path)
     {
-        token_files::judge(surveyor, path)
+        token_files::search(surveyor, path)
     } else {
-        (entry.kind.is_file() && lineage.is_only_suspect() && surveyor.is_tracked_source(path))
+        (entry.kind.is_file() && lineage.is_only_ambiguous() && surveyor.is_tracked_source(path))
             .then_some(Fact::TrackedSource)
     };
     let Some(fact) = fact else { return lineage };
@@ -249,24 +249,27 @@ fn shared_inode(surveyor: &Surveyor, path: &Path, entry: &Entry, own: Access) ->
     })
 }
 
-/// Dependencies and git's objects are most of a tree, and no built-in rule applies in them.
+/// Dependencies and git's objects are most of a tree. No built-in rule applies in them, so a walk
+/// skips them where it can.
 pub fn is_worth_entering(
     rules: &Rules,
     path: &Path,
     parent: &Lineage,
     lineage: &Lineage,
-    seeks_links: bool,
+    seeks_hard_links: bool,
 ) -> bool {
     if parent.in_git_storage && parent.is_git_directory {
         let is_named = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
         let is_nested =
             path.parent().is_some_and(|above| !above.ends_with(".git") && above != rules.root);
-        // A box can make a folder of submodules look like a git directory, so that proves nothing.
+        // A box can make a folder of submodules look like a git directory, to hide the real ones in
+        // it. So only the bulky folders of a nested git directory are skipped.
         let may_hold_more = is_nested
             && (!is_named(&["objects", "refs", "logs", "lfs"]) || path.join("config").is_file());
         return !lineage.is_secret()
             && (may_hold_more || is_named(&["hooks", "modules", "worktrees"]));
     }
     let is_open_dependency = lineage.in_dependencies && lineage.access() != Access::Hidden;
-    !lineage.is_secret() && (!is_open_dependency || rules.has_own_rules(lineage) || seeks_links)
+    !lineage.is_secret()
+        && (!is_open_dependency || rules.has_own_rules(lineage) || seeks_hard_links)
 }
