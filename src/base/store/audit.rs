@@ -85,18 +85,18 @@ impl Store {
                    SET record = json_insert(record, '$.trace', json('[]'), '$.trace[#]', json(?2))
                    WHERE sequence = (SELECT sequence FROM audit WHERE record ->> 'id' = ?1
                                      ORDER BY sequence DESC LIMIT 1)";
-        self.change(sql, (id.to_string(), serde_json::json!(trace).to_string())).map(drop)
+        self.execute(sql, (id.to_string(), serde_json::json!(trace).to_string()))
     }
 
     fn write_records(&self, unwritten: &mut Vec<AuditRecord>) -> Result<()> {
         while let Some(record) = unwritten.first() {
             let json = serde_json::to_string(record).context("cannot write an audit record")?;
             let sql = "INSERT INTO audit (workspace, session, record) VALUES (?, ?, ?)";
-            self.change(sql, (&record.workspace, &record.session, json))?;
+            self.execute(sql, (&record.workspace, &record.session, json))?;
             unwritten.remove(0);
             let sequence = self.connection.last_insert_rowid();
             if sequence % 100 == 0 {
-                self.change("DELETE FROM audit WHERE sequence <= ?", [sequence - KEPT_RECORDS])?;
+                self.execute("DELETE FROM audit WHERE sequence <= ?", [sequence - KEPT_RECORDS])?;
             }
         }
         Ok(())
@@ -112,10 +112,9 @@ impl Store {
         let sql = "SELECT record FROM audit WHERE (?1 IS NULL OR workspace = ?1) AND (?2 IS NULL OR session = ?2)
                    ORDER BY sequence DESC LIMIT ?3";
         let rows: Vec<String> = self.rows(sql, (workspace, session, limit), |row| row.get(0))?;
-        rows.iter()
-            .rev()
-            .map(|json| serde_json::from_str(json).context("an audit record is damaged"))
-            .collect()
+        let parse =
+            |json: &String| serde_json::from_str(json).context("an audit record is damaged");
+        rows.iter().rev().map(parse).collect()
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rusqlite::Row;
+use serde::{Serialize, Serializer};
 
 use super::{Store, blob, path_at, time_at};
 use crate::base::error::Result;
@@ -12,12 +13,14 @@ use crate::base::error::Result;
 /// what the user adds to it later. Its pattern is in gitignore syntax.
 pub const REVEAL: &str = "fs.reveal";
 
-#[derive(Debug, Clone, PartialEq)]
+/// It is serialised as `boxgate grants --json` prints it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Grant {
     pub id: i64,
     pub action: String,
     pub pattern: String,
     /// Absent for a grant that holds everywhere.
+    #[serde(serialize_with = "lossy")]
     pub workspace: Option<PathBuf>,
     pub created: Timestamp,
 }
@@ -42,8 +45,7 @@ const SELECT: &str = "SELECT id, action, pattern, workspace, created FROM grants
 impl Store {
     pub fn add_grant(&self, action: &str, pattern: &str, reach: Reach) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO grants (action, pattern, workspace, created) VALUES (?, ?, ?, ?)";
-        self.change(sql, (action, pattern, reach.key(), Timestamp::now().as_millisecond()))
-            .map(drop)
+        self.execute(sql, (action, pattern, reach.key(), Timestamp::now().as_millisecond()))
     }
 
     /// A look-up by key, so that its cost does not grow with the number of grants.
@@ -54,25 +56,23 @@ impl Store {
     }
 
     pub fn grants_for(&self, action: &str, workspace: &Path) -> Result<Vec<Grant>> {
-        self.rows(
-            &format!("{SELECT} WHERE action = ? AND workspace IN (?, x'') ORDER BY id"),
-            (action, blob(workspace)),
-            grant,
-        )
+        let sql = format!("{SELECT} WHERE action = ? AND workspace IN (?, x'') ORDER BY id");
+        self.rows(&sql, (action, blob(workspace)), grant)
     }
 
     /// Those that hold in `workspace`, or all of them.
     pub fn grants(&self, workspace: Option<&Path>) -> Result<Vec<Grant>> {
-        self.rows(
-            &format!("{SELECT} WHERE ?1 IS NULL OR workspace IN (?1, x'') ORDER BY id"),
-            [workspace.map(blob)],
-            grant,
-        )
+        let sql = format!("{SELECT} WHERE ?1 IS NULL OR workspace IN (?1, x'') ORDER BY id");
+        self.rows(&sql, [workspace.map(blob)], grant)
     }
 
     pub fn revoke_grant(&self, id: i64) -> Result<bool> {
-        self.change("DELETE FROM grants WHERE id = ?", [id]).map(|deleted| deleted > 0)
+        self.changes_rows("DELETE FROM grants WHERE id = ?", [id])
     }
+}
+
+fn lossy<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(to)
 }
 
 fn grant(row: &Row) -> rusqlite::Result<Grant> {

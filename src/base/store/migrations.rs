@@ -1,5 +1,7 @@
 //! The store's format. Its version is the number of steps applied; a released step never changes.
 
+use std::time::{Duration, Instant};
+
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
@@ -75,9 +77,8 @@ impl Store {
 /// Returns the version that the file had.
 fn upgrade(connection: &mut Connection) -> rusqlite::Result<usize> {
     let version = |connection: &Connection| {
-        connection
-            .pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
-            .map(|version| version as usize)
+        let number = connection.pragma_query_value(None, "user_version", |row| row.get(0));
+        number.map(|number: u32| number as usize)
     };
     connection.busy_timeout(PATIENCE)?;
     // With a write-ahead log this survives any kill, and waits for the disk only at checkpoints.
@@ -101,14 +102,14 @@ fn upgrade(connection: &mut Connection) -> rusqlite::Result<usize> {
 
 /// SQLite does not wait for this switch when two processes attempt it at once.
 fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
-    let deadline = std::time::Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {
             Err(error)
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                    && std::time::Instant::now() < deadline =>
+                    && Instant::now() < deadline =>
             {
-                std::thread::sleep(std::time::Duration::from_millis(5));
+                std::thread::sleep(Duration::from_millis(5));
             }
             done => return done,
         }

@@ -4,21 +4,18 @@ mod audit;
 mod grants;
 mod migrations;
 mod ports;
-mod revision;
 mod sessions;
 mod watch;
 mod workspaces;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use audit::{AuditRecord, Outcome, Trace};
 pub use grants::{Grant, REVEAL, Reach};
-pub use revision::Revision;
 use rusqlite::{Connection, Params, Row};
 pub use sessions::SessionRecord;
 pub use watch::{Ledger, Waiting};
@@ -33,12 +30,19 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Store {
     connection: Connection,
     path: PathBuf,
-    /// Never closed, since closing any descriptor of a file drops SQLite's locks on it.
-    log_index: OnceCell<Option<&'static File>>,
     /// Audit records that a locked or full store has not taken yet.
     unwritten: RefCell<Vec<AuditRecord>>,
     /// Workspaces and digests that are trusted until this process ends.
     trusted_for_now: RefCell<Vec<(PathBuf, String)>>,
+}
+
+/// Two of these are equal only if no process wrote to the store between them.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Revision {
+    /// SQLite's `data_version`, which only other connections' commits change.
+    others_writes: i64,
+    own_writes: u64,
+    trusted_for_now: usize,
 }
 
 impl Store {
@@ -46,21 +50,29 @@ impl Store {
         create_private_directory(directory)?;
         let path = directory.join("boxgate.db");
         let connection = Connection::open(&path).map_err(|error| failure(&path, &error))?;
-        let mut store = Self {
-            connection,
-            path,
-            log_index: OnceCell::new(),
-            unwritten: RefCell::default(),
-            trusted_for_now: RefCell::default(),
-        };
+        let (unwritten, trusted_for_now) = Default::default();
+        let mut store = Self { connection, path, unwritten, trusted_for_now };
         store.migrate()?;
         Ok(store)
     }
 
-    fn change(&self, sql: &str, params: impl Params) -> Result<usize> {
-        let changed =
-            self.connection.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
-        changed.map_err(|error| failure(&self.path, &error))
+    /// `None` if the store cannot be read.
+    pub fn revision(&self) -> Option<Revision> {
+        Some(Revision {
+            others_writes: self.rows("PRAGMA data_version", (), |row| row.get(0)).ok()?.pop()?,
+            own_writes: self.connection.total_changes(),
+            trusted_for_now: self.trusted_for_now.borrow().len(),
+        })
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.changes_rows(sql, params).map(drop)
+    }
+
+    /// Runs the statement, and returns whether it changed any row.
+    fn changes_rows(&self, sql: &str, params: impl Params) -> Result<bool> {
+        let changed = self.connection.prepare_cached(sql).and_then(|mut it| it.execute(params));
+        changed.map(|count| count > 0).map_err(|error| failure(&self.path, &error))
     }
 
     /// For writes that nobody waits for: they give up quickly on a locked store.
@@ -77,25 +89,22 @@ impl Store {
         params: impl Params,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        let rows = self
-            .connection
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.query_map(params, read)?.collect());
+        let statement = self.connection.prepare_cached(sql);
+        let rows = statement.and_then(|mut it| it.query_map(params, read)?.collect());
         rows.map_err(|error| failure(&self.path, &error))
     }
 }
 
 fn failure(path: &Path, error: &rusqlite::Error) -> Error {
     use rusqlite::ErrorCode::{DatabaseBusy, DatabaseCorrupt, NotADatabase};
-    Error::new(format!("cannot use {}: {error}", path.display())).fix(
-        match error.sqlite_error_code() {
-            Some(DatabaseBusy) => "another program holds it locked; try again when that is done",
-            Some(DatabaseCorrupt | NotADatabase) => {
-                "move the file away; boxgate then starts with no grants"
-            }
-            _ => "check that its disk has room and that you may write there",
-        },
-    )
+    let fix = match error.sqlite_error_code() {
+        Some(DatabaseBusy) => "another program holds it locked; try again when that is done",
+        Some(DatabaseCorrupt | NotADatabase) => {
+            "move the file away; boxgate then starts with no grants"
+        }
+        _ => "check that its disk has room and that you may write there",
+    };
+    Error::new(format!("cannot use {}: {error}", path.display())).fix(fix)
 }
 
 fn blob(path: &Path) -> &[u8] {
@@ -107,8 +116,7 @@ fn path_at(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
 }
 
 fn time_at(row: &Row, column: usize) -> rusqlite::Result<jiff::Timestamp> {
-    row.get(column)
-        .map(|millisecond| jiff::Timestamp::from_millisecond(millisecond).unwrap_or_default())
+    Ok(jiff::Timestamp::from_millisecond(row.get(column)?).unwrap_or_default())
 }
 
 #[cfg(test)]

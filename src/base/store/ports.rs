@@ -22,13 +22,12 @@ impl Store {
         loop {
             // Another boxgate may have been quicker, for this service or for that port.
             let own = self.rows(sql, (blob(workspace), service, inside), |row| row.get(0))?.pop();
-            match own.is_none().then(|| unused.next()).flatten() {
-                Some(port) => self.change(
-                    "INSERT OR IGNORE INTO ports VALUES (?, ?, ?, ?)",
-                    (port, blob(workspace), service, inside),
-                )?,
-                None => return Ok(own),
-            };
+            if own.is_some() {
+                return Ok(own);
+            }
+            let Some(port) = unused.next() else { return Ok(None) };
+            let row = (port, blob(workspace), service, inside);
+            self.execute("INSERT OR IGNORE INTO ports VALUES (?, ?, ?, ?)", row)?;
         }
     }
 

@@ -28,20 +28,10 @@ const SELECT: &str =
 impl Store {
     pub fn save_session(&self, agent: &str, session: &SessionRecord) -> Result<()> {
         let SessionRecord { id, agents_id, workspace, cwd, policy, title, updated } = session;
-        let row = (
-            agent,
-            id,
-            agents_id,
-            blob(workspace),
-            cwd,
-            policy.name(),
-            title,
-            updated.as_millisecond(),
-        );
-        self.in_passing(|| {
-            self.change("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-        })
-        .map(drop)
+        let updated = updated.as_millisecond();
+        let row = (agent, id, agents_id, blob(workspace), cwd, policy.name(), title, updated);
+        let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        self.in_passing(|| self.execute(sql, row))
     }
 
     pub fn session(&self, agent: &str, id: &str) -> Result<Option<SessionRecord>> {
@@ -62,11 +52,11 @@ impl Store {
     }
 
     pub fn forget_sessions_in(&self, workspace: &std::path::Path) -> Result<()> {
-        self.change("DELETE FROM sessions WHERE workspace = ?", [blob(workspace)]).map(drop)
+        self.execute("DELETE FROM sessions WHERE workspace = ?", [blob(workspace)])
     }
 
     pub fn forget_session(&self, agent: &str, id: &str) -> Result<()> {
-        self.change("DELETE FROM sessions WHERE agent = ? AND id = ?", (agent, id)).map(drop)
+        self.execute("DELETE FROM sessions WHERE agent = ? AND id = ?", (agent, id))
     }
 }
 

@@ -47,7 +47,7 @@ fn the_audit_log_drops_its_oldest_records() {
     let json = FORMAT_1.split('\'').find(|text| text.starts_with('{')).unwrap();
     for sequence in [1, 150, KEPT_RECORDS + 99] {
         store
-            .change("INSERT INTO audit (sequence, record) VALUES (?, ?)", (sequence, json))
+            .execute("INSERT INTO audit (sequence, record) VALUES (?, ?)", (sequence, json))
             .unwrap();
     }
     store.record(serde_json::from_str(json).unwrap()).unwrap();

@@ -29,7 +29,7 @@ impl Ledger<'_> {
     pub fn accept(&self, plugin: &str, id: &str, event: &str) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO events (watcher, plugin, id, event, received)
                    VALUES (?, ?, ?, ?, ?)";
-        Ok(self.store.change(sql, (self.watcher, plugin, id, event, now()))? == 1)
+        self.store.changes_rows(sql, (self.watcher, plugin, id, event, now()))
     }
 
     /// Oldest first.
@@ -44,14 +44,14 @@ impl Ledger<'_> {
 
     pub fn count_attempt(&self, sequence: i64) -> Result<()> {
         let sql = "UPDATE events SET attempts = attempts + 1 WHERE sequence = ?";
-        self.store.change(sql, [sequence]).map(drop)
+        self.store.execute(sql, [sequence])
     }
 
     /// Its id stays, to recognise a duplicate by.
     pub fn finish(&self, sequence: i64) -> Result<()> {
-        self.store.change("UPDATE events SET event = NULL WHERE sequence = ?", [sequence])?;
+        self.store.execute("UPDATE events SET event = NULL WHERE sequence = ?", [sequence])?;
         let old = [now() - KEPT_MILLISECONDS];
-        self.store.change("DELETE FROM events WHERE event IS NULL AND received < ?", old).map(drop)
+        self.store.execute("DELETE FROM events WHERE event IS NULL AND received < ?", old)
     }
 
     /// The version of each task that the agent has been woken for.
@@ -64,16 +64,15 @@ impl Ledger<'_> {
 
     pub fn mark(&self, plugin: &str, kind: &str, task: &str, version: Option<&str>) -> Result<()> {
         match version {
-            Some(version) => self.store.change(
+            Some(version) => self.store.execute(
                 "INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?)",
                 (self.watcher, plugin, kind, task, version),
             ),
-            None => self.store.change(
+            None => self.store.execute(
                 "DELETE FROM watermarks WHERE watcher = ? AND plugin = ? AND kind = ? AND task = ?",
                 (self.watcher, plugin, kind, task),
             ),
         }
-        .map(drop)
     }
 
     pub fn session_of(&self, plugin: &str, task: &str) -> Result<Option<String>> {
@@ -83,9 +82,9 @@ impl Ledger<'_> {
 
     pub fn await_task(&self, plugin: &str, task: &str, session: &str) -> Result<()> {
         let row = (self.watcher, plugin, task, session, now());
-        self.store.change("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", row)?;
+        self.store.execute("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", row)?;
         let old = [now() - KEPT_MILLISECONDS];
-        self.store.change("DELETE FROM tasks WHERE updated < ?", old).map(drop)
+        self.store.execute("DELETE FROM tasks WHERE updated < ?", old)
     }
 }
 

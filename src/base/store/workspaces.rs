@@ -28,16 +28,12 @@ impl Store {
     }
 
     pub fn note_written(&self, directory: &Path) -> Result<()> {
-        self.change("INSERT OR IGNORE INTO workspaces VALUES (?)", [blob(directory)]).map(drop)
+        self.execute("INSERT OR IGNORE INTO workspaces VALUES (?)", [blob(directory)])
     }
 
     pub fn is_trusted(&self, workspace: &Path, digest: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM trust WHERE workspace = ? AND digest = ?";
-        let for_now = self
-            .trusted_for_now
-            .borrow()
-            .iter()
-            .any(|trusted| trusted.0 == workspace && trusted.1 == digest);
+        let for_now = self.trusted_for_now.borrow().contains(&(workspace.into(), digest.into()));
         Ok(for_now || !self.rows(sql, (blob(workspace), digest), |_| Ok(()))?.is_empty())
     }
 
@@ -46,23 +42,18 @@ impl Store {
     }
 
     pub fn trust(&self, workspace: &Path, digest: &str) -> Result<()> {
-        self.change("INSERT OR REPLACE INTO trust VALUES (?, ?)", (blob(workspace), digest))
-            .map(drop)
+        self.execute("INSERT OR REPLACE INTO trust VALUES (?, ?)", (blob(workspace), digest))
     }
 
     pub fn distrust(&self, workspace: &Path) -> Result<bool> {
-        self.change("DELETE FROM trust WHERE workspace = ?", [blob(workspace)])
-            .map(|deleted| deleted > 0)
+        self.changes_rows("DELETE FROM trust WHERE workspace = ?", [blob(workspace)])
     }
 
     pub fn withheld(&self) -> Result<BTreeMap<PathBuf, Withheld>> {
         let rows = self.rows("SELECT path, link FROM withheld", (), |row| {
             let link = path_at(row, 1)?;
-            let why = if link.as_os_str().is_empty() {
-                Withheld::Untracked
-            } else {
-                Withheld::TargetOf(link)
-            };
+            let is_link = !link.as_os_str().is_empty();
+            let why = if is_link { Withheld::TargetOf(link) } else { Withheld::Untracked };
             Ok((path_at(row, 0)?, why))
         });
         Ok(rows?.into_iter().collect())
@@ -81,11 +72,10 @@ impl Store {
     pub fn withhold(&self, path: &Path, why: Option<&Withheld>) -> Result<()> {
         let insert = "INSERT OR REPLACE INTO withheld VALUES (?, ?)";
         match why {
-            Some(Withheld::Untracked) => self.change(insert, [blob(path), &[]]),
-            Some(Withheld::TargetOf(link)) => self.change(insert, [blob(path), blob(link)]),
-            None => self.change("DELETE FROM withheld WHERE path = ?", [blob(path)]),
+            Some(Withheld::Untracked) => self.execute(insert, [blob(path), &[]]),
+            Some(Withheld::TargetOf(link)) => self.execute(insert, [blob(path), blob(link)]),
+            None => self.execute("DELETE FROM withheld WHERE path = ?", [blob(path)]),
         }
-        .map(drop)
     }
 
     pub fn was_told(&self, workspace: &Path, topic: &str) -> Result<bool> {
@@ -94,9 +84,7 @@ impl Store {
     }
 
     pub fn note_told(&self, workspace: &Path, topic: &str) -> Result<()> {
-        self.in_passing(|| {
-            self.change("INSERT OR IGNORE INTO told VALUES (?, ?)", (blob(workspace), topic))
-        })
-        .map(drop)
+        let sql = "INSERT OR IGNORE INTO told VALUES (?, ?)";
+        self.in_passing(|| self.execute(sql, (blob(workspace), topic)))
     }
 }
