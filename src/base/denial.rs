@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::base::{quote, text};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Denial {
     pub action: String,
@@ -14,8 +16,7 @@ pub struct Denial {
 impl Denial {
     /// For the user, in Markdown.
     pub fn notice(&self) -> String {
-        let subject =
-            crate::base::quote::code_span(&crate::base::text::shortened(&self.subject, 200));
+        let subject = quote::code_span(&text::shortened(&self.subject, 200));
         format!("Refused {subject}: {} ({}).", self.reason, self.rule)
     }
 

@@ -45,16 +45,18 @@ fn start_writer() -> SyncSender<Entry> {
 
 /// `BOXGATE_LOG` sets the level. No level logs a message's contents.
 pub fn start() {
-    let level = std::env::var("BOXGATE_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(Level::INFO);
+    let level = std::env::var("BOXGATE_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
         .with_writer(|| Stderr)
-        .with_max_level(level)
+        .with_max_level(level.unwrap_or(Level::INFO))
         .without_time()
         .with_target(false)
         .init();
+}
+
+/// Writes one line for the user, with boxgate's name in front.
+pub fn note(text: impl std::fmt::Display) {
+    _ = writeln!(Stderr, "boxgate: {text}");
 }
 
 /// Waits, but not for long, until everything so far is out.

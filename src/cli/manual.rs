@@ -23,9 +23,8 @@ fn the_man_page_is_generated_from_the_commands() {
         let is_kept = |line: &&str| ![".SH", ".ie", ".el"].iter().any(|it| line.starts_with(it));
         let text = String::from_utf8(text).unwrap().replace(".SH DESCRIPTION", ".PP");
         let lines: Vec<_> = text.lines().filter(is_kept).collect();
-        page.extend(
-            format!(".SH {}\n{}\n", command.get_name().to_uppercase(), lines.join("\n")).bytes(),
-        );
+        let name = command.get_name().to_uppercase();
+        page.extend(format!(".SH {name}\n{}\n", lines.join("\n")).bytes());
     }
     crate::testing::assert_generated("packaging/boxgate.1", &String::from_utf8(page).unwrap());
 }

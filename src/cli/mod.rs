@@ -20,7 +20,7 @@ use commands::{
 };
 
 use crate::base::config::Overrides;
-use crate::base::error::{Blame, Context, Result};
+use crate::base::error::{Blame, Context, Error, Result};
 use crate::launch::App;
 use crate::launch::agents::Choice;
 
@@ -100,27 +100,8 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     crate::base::host::kernel::give_large_blocks_back();
     crate::base::log::start();
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("cannot start")
-        .and_then(|runtime| {
-            // Unless it is a task, it is polled whenever any task is.
-            let tasks = tokio::task::LocalSet::new();
-            let outcome = tasks
-                .block_on(&runtime, tasks.spawn_local(dispatch(cli.command)))
-                .unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()));
-            drop(tasks);
-            // A thread that waits for stdin would hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
-    let status = outcome.unwrap_or_else(|error| {
-        _ = writeln!(
-            crate::base::log::Stderr,
-            "boxgate: {}",
-            crate::base::text::printable(&error.to_string())
-        );
+    let status = run_to_end(cli.command).unwrap_or_else(|error| {
+        print_error(&error);
         ExitCode::from(status_of(&error))
     });
     crate::sandbox::finish_cgroup_removals();
@@ -128,7 +109,19 @@ pub fn main() -> ExitCode {
     status
 }
 
-fn status_of(error: &crate::base::error::Error) -> u8 {
+fn run_to_end(command: Command) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let (runtime, tasks) = (runtime.context("cannot start")?, tokio::task::LocalSet::new());
+    // The command is spawned, because `block_on` polls its own future whenever any task wakes.
+    let outcome = tasks.block_on(&runtime, tasks.spawn_local(dispatch(command)));
+    let outcome = outcome.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()));
+    drop(tasks);
+    // A normal shutdown would wait for any thread that is blocked reading stdin.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn status_of(error: &Error) -> u8 {
     if error.blame == Blame::Usage { 2 } else { 1 }
 }
 
@@ -173,11 +166,19 @@ fn app() -> Result<Rc<App>> {
 fn app_for(flags: Overrides, agent: Choice) -> Result<Rc<App>> {
     let app = App::open(flags, agent)?;
     app.tools.add(Rc::new(crate::plugins::Plugins::default()));
-    let users = app.settings(None)?;
-    let projects = || app.settings(Some(&app.here().ok()?.root)).ok();
+    let user_settings = app.settings(None)?;
+    let project_settings = || app.settings(Some(&app.here().ok()?.root)).ok();
     let agent_spec = |settings: &_| app.agent.agent_spec(settings, &app.directories);
-    agent_spec(&users).or_else(|error| agent_spec(&projects().ok_or(error)?))?;
+    agent_spec(&user_settings).or_else(|error| agent_spec(&project_settings().ok_or(error)?))?;
     Ok(app)
+}
+
+fn print_error(error: &Error) {
+    crate::base::log::note(crate::base::text::printable(&error.to_string()));
+}
+
+fn print_json(value: impl serde::Serialize) -> Result<ExitCode> {
+    print([serde_json::to_string(&value).context("cannot write the output")?])
 }
 
 /// A reader that has left, as `head` does, is no failure.

@@ -41,17 +41,14 @@ impl PluginUse {
     }
 
     pub(super) fn question(&self) -> String {
-        let fields = self.fields();
-        let shown: Vec<_> = fields
-            .iter()
-            .map(|(name, value)| format!("{} {}", label(name), quoted(value)))
-            .collect();
-        let doing = self.description.split(['\n']).next().unwrap_or_default();
-        let doing = doing.split(". ").next().unwrap_or_default().trim_end_matches('.');
+        let show = |(name, value): &(String, String)| format!("{} {}", label(name), quoted(value));
+        let shown: Vec<_> = self.fields().iter().map(show).collect();
+        let summary = self.description.split(['\n']).next().unwrap_or_default();
+        let summary = summary.split(". ").next().unwrap_or_default().trim_end_matches('.');
         format!(
             "Use {} ({}) to {} {}{}{}?",
             quoted(&self.action),
-            quoted(&text::shortened(doing, 120)),
+            quoted(&text::shortened(summary, 120)),
             if self.purpose == Purpose::Writes { "write to" } else { "read from" },
             self.at.as_ref().map_or("its system".into(), |at| quoted(&at.host.to_string())),
             if shown.is_empty() { "" } else { ", with " },

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::{BoxContext, Subject};
 use crate::base::net::Destination;
-use crate::base::shell;
-use crate::base::shell::Split;
+use crate::base::shell::{self, Split};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::mountable;
 
@@ -105,17 +104,10 @@ impl Request {
     ) -> Self {
         let (subjects, canonical) = match shell::split(text) {
             Split::Stages(stages) => {
-                let canonical: Vec<_> = stages
-                    .iter()
-                    .map(|stage| {
-                        (
-                            stage.covering_patterns().into_iter().next(),
-                            &stage.directory,
-                            &stage.writes,
-                        )
-                    })
-                    .collect();
-                let canonical = format!("{canonical:?}");
+                let exact = stages.iter().map(|it| {
+                    (it.covering_patterns().into_iter().next(), &it.directory, &it.writes)
+                });
+                let canonical = format!("{:?}", exact.collect::<Vec<_>>());
                 let mut subjects = Vec::new();
                 for mut stage in stages {
                     stage.assignments.splice(..0, variables.iter().cloned());
@@ -130,15 +122,9 @@ impl Request {
                 (vec![Subject::Unparsable { text: text.into(), why }], text.into())
             }
         };
-        let assigned: String = variables
-            .iter()
-            .map(|variable| format!("{} ", shlex::try_quote(variable).unwrap_or_default()))
-            .collect();
-        Self::new(
-            subjects,
-            format!("{assigned}{text}"),
-            &format!("{:?}{canonical}", context.view.resolve(directory)),
-        )
+        let assign = |it: &String| format!("{} ", shlex::try_quote(it).unwrap_or_default());
+        let source = variables.iter().map(assign).collect::<String>() + text;
+        Self::new(subjects, source, &format!("{:?}{canonical}", context.view.resolve(directory)))
     }
 
     /// `tool_call` is an ACP tool call, completed from the updates before it.
@@ -150,37 +136,24 @@ impl Request {
             return Self::of(Subject::Tool { name: format!("boxgate/{tool}"), edits: false });
         }
         if kind == Some("execute") || kind.is_none() && command.is_some() {
-            let directory = DIRECTORY_KEYS
-                .iter()
-                .find_map(|key| input[key].as_str())
-                .or_else(|| directory_in_prose(tool_call));
+            let directory = DIRECTORY_KEYS.iter().find_map(|key| input[key].as_str());
+            let directory = directory.or_else(|| directory_in_prose(tool_call)).unwrap_or_default();
             let text = command.unwrap_or_else(|| title.to_owned());
-            return Self::command(
-                context,
-                &shell::unwrap_script(&text),
-                &cwd.join(directory.unwrap_or_default()),
-                &[],
-            );
+            return Self::command(context, &shell::unwrap_script(&text), &cwd.join(directory), &[]);
         }
 
         let has_diff = tool_call["content"]
             .as_array()
             .is_some_and(|items| items.iter().any(|item| item["type"] == "diff"));
         let edits = matches!(kind, Some("edit" | "delete" | "move")) || has_diff;
-        let paths = if edits || matches!(kind, Some("read" | "search")) {
-            paths_in(tool_call, cwd)
-        } else {
-            Vec::new()
-        };
+        let is_about_files = edits || matches!(kind, Some("read" | "search"));
+        let paths = if is_about_files { paths_in(tool_call, cwd) } else { Vec::new() };
         let detail = format!("{kind:?}{paths:?}{input}{}{title}", tool_call["content"]);
         if paths.is_empty() || paths.len() > MAX_PATHS {
             let name = tool_name(tool_call).unwrap_or(title);
             let source = if input.is_null() { title.to_owned() } else { input.to_string() };
-            return Self::new(
-                vec![Subject::Tool { name: name.to_owned(), edits }],
-                source,
-                &format!("{name}{detail}"),
-            );
+            let subject = Subject::Tool { name: name.to_owned(), edits };
+            return Self::new(vec![subject], source, &format!("{name}{detail}"));
         }
         let subjects = paths
             .iter()
@@ -225,14 +198,12 @@ impl BoxContext {
         let in_home = path.strip_prefix(&self.directories.home).ok();
         let is_private = path.iter().any(is_secret_name)
             || in_home.is_some_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."));
-        let is_systems = ["/run", "/var/run", "/var/lib", "/var/log", "/root"]
-            .iter()
-            .any(|system| path.starts_with(system))
-            && in_home.is_none();
+        let system = ["/run", "/var/run", "/var/lib", "/var/log", "/root"];
+        let is_system = in_home.is_none() && system.iter().any(|it| path.starts_with(it));
         let can_mount = path.exists()
             && !self.shows(path)
             && !is_private
-            && !is_systems
+            && !is_system
             && mountable(folder, &self.directories, &self.box_writable).is_ok();
         if can_mount { Subject::Companion(folder.to_owned()) } else { read }
     }

@@ -14,6 +14,8 @@ use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
 use crate::base::text;
 use crate::workspace::{Access, View};
 
+const LOCAL_ADDRESSES: &str = "built in: local addresses";
+
 /// Everything about one box that decisions depend on. It is fixed for the box's life.
 #[derive(Debug)]
 pub struct BoxContext {
@@ -57,21 +59,14 @@ impl BoxContext {
     }
 
     pub fn denial(&self, subject: &Subject, (rule, reason, hint): Refusal) -> Denial {
-        Denial {
-            action: subject.action().into(),
-            subject: text::shortened(&subject.text(), 500),
-            rule,
-            reason,
-            hint,
-        }
+        let (action, subject) = (subject.action().into(), text::shortened(&subject.text(), 500));
+        Denial { action, subject, rule, reason, hint }
     }
 
     /// Only a host that the settings name may be, or lead to, the user's own machine or network.
     pub fn names(&self, to: &Destination) -> bool {
-        self.settings
-            .allowed_hosts
-            .iter()
-            .any(|host| host.rule.names_one_host() && host.rule.matches(to))
+        let mut allowed = self.settings.allowed_hosts.iter();
+        allowed.any(|host| host.rule.names_one_host() && host.rule.matches(to))
     }
 
     /// The last word on a connection: the address that is really dialled.
@@ -83,127 +78,99 @@ impl BoxContext {
         class: AddressClass,
     ) -> Option<Refusal> {
         let is_local = class != AddressClass::Public && !matches!(reach, Reach::Named);
-        let refusal = || {
-            (
-                "built in: local addresses".into(),
-                format!("the name leads to a {class} address"),
-                format!("ask the user to add \"{to}\" to network.allow"),
-            )
-        };
-        self.denied_host(address).or_else(|| is_local.then(refusal))
+        self.denied_host(address).or_else(|| {
+            let reason = is_local.then(|| format!("the name leads to a {class} address"))?;
+            refuse(LOCAL_ADDRESSES, &reason, &allow_hint(to))
+        })
     }
 
     pub fn denied_host(&self, to: &Destination) -> Option<Refusal> {
         let host = self.settings.denied_hosts.iter().find(|host| host.rule.matches(to))?;
-        Some((
-            named("network.deny", host),
-            "the settings deny this host".into(),
-            "do without it, or ask the user to change network.deny".into(),
-        ))
+        let hint = "do without it, or ask the user to change network.deny";
+        refuse(&cite("network.deny", host), "the settings deny this host", hint)
     }
 
     fn lacks_capability(&self, subject: &Subject) -> Option<Refusal> {
         let action = if self.is_agents_host(subject) { "model.call" } else { subject.action() };
-        let refusal = || {
-            (
-                "capabilities.allow".into(),
-                format!("`{action}` is not among the capabilities"),
-                format!("ask the user to add `{action}` to capabilities.allow"),
-            )
-        };
-        (!self.settings.capabilities.admits(action)).then(refusal)
+        if self.settings.capabilities.admits(action) {
+            return None;
+        }
+        let hint = format!("ask the user to add `{action}` to capabilities.allow");
+        refuse("capabilities.allow", &format!("`{action}` is not among the capabilities"), &hint)
     }
 
     fn lacks_containment(&self, subject: &Subject) -> Option<Refusal> {
-        let work = if subject.leaves_box() {
-            Work::Trusted
-        } else {
-            self.settings.containment.of_commands()
-        };
-        let refusal = || {
-            (
-                "containment".into(),
-                "this box cannot contain the work as the settings demand".into(),
-                "ask the user for a stronger back end".into(),
-            )
-        };
-        (self.boundary < work.needs()).then(refusal)
+        let commands = self.settings.containment.of_commands();
+        let work = if subject.leaves_box() { Work::Trusted } else { commands };
+        if self.boundary >= work.needs() {
+            return None;
+        }
+        let reason = "this box cannot contain the work as the settings demand";
+        refuse("containment", reason, "ask the user for a stronger back end")
     }
 
     fn breaks_rule(&self, subject: &Subject, policy: Policy) -> Option<Refusal> {
         let denied_stage = |stage: &crate::base::shell::Stage| {
             let rule =
                 self.settings.denied_commands.iter().find(|rule| stage.is_denied_by(&rule.rule))?;
-            Some((
-                named("commands.deny", rule),
-                "the settings deny this command".into(),
-                "do without it, or ask the user to run it".into(),
-            ))
+            let hint = "do without it, or ask the user to run it";
+            refuse(&cite("commands.deny", rule), "the settings deny this command", hint)
         };
-        let unknowable = |why: &str| {
-            let refusal = || {
-                (
-                    "commands.opaque".into(),
-                    format!("the command cannot be known before it runs: {why}"),
-                    "write it with literal words only".into(),
-                )
-            };
-            (self.settings.opaque == Opaque::Deny).then(refusal)
+        let denied_as_opaque = |why: &str| {
+            if self.settings.opaque != Opaque::Deny {
+                return None;
+            }
+            let reason = format!("the command cannot be known before it runs: {why}");
+            refuse("commands.opaque", &reason, "write it with literal words only")
         };
-        let in_plan = || {
-            (
-                "policy: plan".into(),
-                "the project is read-only under the plan policy".into(),
-                "describe the change, or ask the user to switch the policy".into(),
-            )
+        let is_plan = policy == Policy::Plan;
+        let denied_by_plan = |reason| {
+            let hint = "describe the change, or ask the user to switch the policy";
+            refuse("policy: plan", reason, hint)
         };
         match subject {
             Subject::Stage { stage, .. } => denied_stage(stage),
             Subject::Opaque { why, seen, .. } => {
-                seen.iter().find_map(denied_stage).or_else(|| unknowable(why))
+                seen.iter().find_map(denied_stage).or_else(|| denied_as_opaque(why))
             }
-            Subject::Unparsable { why, .. } => unknowable(why),
-            Subject::Peer { task, .. } => {
-                (*task == PeerTask::Delegate && policy == Policy::Plan).then(in_plan)
-            }
+            Subject::Unparsable { why, .. } => denied_as_opaque(why),
             Subject::Read { path, .. } => self.breaks_path_rule(path, Access::ReadOnly),
-            Subject::Write { in_project: true, .. } | Subject::Tool { edits: true, .. }
-                if policy == Policy::Plan =>
+            Subject::Write { in_project: true, .. }
+            | Subject::Tool { edits: true, .. }
+            | Subject::Peer { task: PeerTask::Delegate, .. }
+                if is_plan =>
             {
-                Some(in_plan())
+                denied_by_plan("the project is read-only under the plan policy")
             }
             // The user is shown the result when the turn ends.
             Subject::Write { path, .. } if self.view.holds_writes_to(path) => None,
             Subject::Held(_) | Subject::BeyondUndo { .. } => None,
             Subject::Write { path, .. } => self.breaks_path_rule(path, Access::Visible),
             Subject::Connect(to) | Subject::Open { at: to, .. } => {
-                self.denied_host(to).or_else(|| self.needs_naming(to))
+                self.denied_host(to).or_else(|| self.needs_explicit_allow(to))
             }
             Subject::Model(_) => self.denied_host(self.brokered_to.as_ref()?),
             Subject::McpServer(at) => self.denied_host(at),
-            Subject::Plugin(it) if it.purpose == Purpose::Writes && policy == Policy::Plan => {
-                let (rule, _, hint) = in_plan();
-                Some((rule, "no plugin may write under the plan policy".into(), hint))
+            Subject::Plugin(it) if it.purpose == Purpose::Writes && is_plan => {
+                denied_by_plan("no plugin may write under the plan policy")
             }
             Subject::Plugin(it) => self.denied_host(it.at.as_ref()?),
-            Subject::Serve(_) => None,
+            Subject::Serve(_) | Subject::Peer { .. } => None,
             Subject::Companion(_) | Subject::Tool { .. } | Subject::McpCall(_) => None,
         }
     }
 
-    fn needs_naming(&self, to: &Destination) -> Option<Refusal> {
-        let (rule, reason) = match () {
-            () if self.names(to) => return None,
-            () if to.is_local() => {
-                ("built in: local addresses", "this address is on the user's machine or network")
-            }
-            () if self.brokered_to.as_ref().is_some_and(|model| model.host == to.host) => (
-                "built in: the key broker",
-                "the model's host is reached through the key broker only",
-            ),
-            () => return None,
+    fn needs_explicit_allow(&self, to: &Destination) -> Option<Refusal> {
+        let (rule, reason) = if self.names(to) {
+            return None;
+        } else if to.is_local() {
+            (LOCAL_ADDRESSES, "this address is on the user's machine or network")
+        } else if self.brokered_to.as_ref().is_some_and(|model| model.host == to.host) {
+            ("built in: the key broker", "the model's host is reached through the key broker only")
+        } else {
+            return None;
         };
-        Some((rule.into(), reason.into(), format!("ask the user to add \"{to}\" to network.allow")))
+        refuse(rule, reason, &allow_hint(to))
     }
 
     fn breaks_path_rule(&self, path: &Path, strictest: Access) -> Option<Refusal> {
@@ -212,31 +179,23 @@ impl BoxContext {
             let is_readable = strictest == Access::ReadOnly
                 && (self.shows(path)
                     || !path.starts_with(&self.directories.home) && !path.exists());
-            let refusal = || {
-                (
-                    "built in: only the project".into(),
-                    "this path is outside the project".into(),
-                    "work in the project, or in /tmp".into(),
-                )
-            };
-            let is_users = self.directories.home.starts_with("/tmp")
-                && path.starts_with(&self.directories.home);
-            return (!is_readable && (!is_scratch || is_users)).then(refusal);
+            let home = &self.directories.home;
+            let is_home_in_tmp = home.starts_with("/tmp") && path.starts_with(home);
+            if is_readable || is_scratch && !is_home_in_tmp {
+                return None;
+            }
+            let hint = "work in the project, or in /tmp";
+            return refuse("built in: only the project", "this path is outside the project", hint);
         };
-        let access = if self.view.has_copy(path) {
-            verdict.access.min(Access::ReadOnly)
-        } else {
-            verdict.access
-        };
+        let has_copy = self.view.has_copy(path);
+        let access = if has_copy { verdict.access.min(Access::ReadOnly) } else { verdict.access };
+        if access <= strictest {
+            return None;
+        }
         let setting =
             if access == Access::Hidden { "workspace.reveal" } else { "workspace.unprotect" };
-        (access > strictest).then(|| {
-            (
-                verdict.rule.to_string(),
-                format!("this path is {access} in the box"),
-                format!("do without it, or ask the user to add it to {setting}"),
-            )
-        })
+        let hint = format!("do without it, or ask the user to add it to {setting}");
+        refuse(&verdict.rule.to_string(), &format!("this path is {access} in the box"), &hint)
     }
 
     pub fn shows(&self, path: &Path) -> bool {
@@ -264,30 +223,31 @@ impl BoxContext {
                 Some("the editor's MCP servers".into())
             }
             Subject::Connect(to) | Subject::McpServer(to) => {
-                let listed = self
-                    .settings
-                    .allowed_hosts
-                    .iter()
-                    .find(|host| host.rule.matches(to))
-                    .map(|host| named("network.allow", host));
-                listed
-                    .or((self.settings.unlisted == Unlisted::Allow)
-                        .then(|| "network.unlisted".into()))
+                let listed = self.settings.allowed_hosts.iter().find(|host| host.rule.matches(to));
+                let allows_all = self.settings.unlisted == Unlisted::Allow;
+                let listed = listed.map(|host| cite("network.allow", host));
+                listed.or(allows_all.then(|| "network.unlisted".into()))
             }
             // bash runs the lines before a syntax error, and no deny rule could see them.
             Subject::Unparsable { .. } if !self.settings.denied_commands.is_empty() => None,
             _ if policy == Policy::Auto && !subject.leaves_box() => Some("policy: auto".into()),
-            Subject::Stage { stage, elsewhere: None } => self
-                .settings
-                .allowed_commands
-                .iter()
-                .find(|rule| stage.is_allowed_by(&rule.rule))
-                .map(|rule| named("commands.allow", rule)),
+            Subject::Stage { stage, elsewhere: None } => {
+                let mut rules = self.settings.allowed_commands.iter();
+                Some(cite("commands.allow", rules.find(|it| stage.is_allowed_by(&it.rule))?))
+            }
             _ => None,
         }
     }
 }
 
-fn named<T: std::fmt::Display>(key: &str, rule: &Sourced<T>) -> String {
+fn refuse(rule: &str, reason: &str, hint: &str) -> Option<Refusal> {
+    Some((rule.into(), reason.into(), hint.into()))
+}
+
+fn allow_hint(to: &Destination) -> String {
+    format!("ask the user to add \"{to}\" to network.allow")
+}
+
+fn cite<T: std::fmt::Display>(key: &str, rule: &Sourced<T>) -> String {
     format!("`{}`, {key} in {}", rule.rule, text::path(&rule.file))
 }

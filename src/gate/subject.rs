@@ -139,16 +139,14 @@ impl Subject {
             }
             Self::Plugin(it) => it.always_pattern(),
             Self::Companion(folder) => folder.to_str().map(str::to_owned),
-            Self::Held(_) | Self::BeyondUndo { .. } => None,
             Self::Connect(at) | Self::Open { at, .. } if matches!(at.port, 80 | 443) => at
                 .covering_patterns()
                 .into_iter()
                 .find(|pattern| !pattern.ends_with(&format!(":{}", at.port))),
             Self::Connect(at) | Self::Open { at, .. } => Some(at.to_string()),
-            Self::Serve(_) => None,
             Self::McpServer(at) => Self::Connect(at.clone()).always_pattern(),
             Self::Tool { name, edits: false } | Self::McpCall(name) => Some(name.clone()),
-            Self::Peer { .. } => None,
+            Self::Held(_) | Self::BeyondUndo { .. } | Self::Serve(_) | Self::Peer { .. } => None,
             Self::Opaque { .. } | Self::Unparsable { .. } | Self::Tool { .. } | Self::Model(_) => {
                 None
             }
@@ -157,11 +155,9 @@ impl Subject {
 
     pub fn covering_patterns(&self) -> Vec<String> {
         match self {
-            Self::Stage { stage, elsewhere } => stage
-                .covering_patterns()
-                .into_iter()
-                .map(|pattern| scoped(elsewhere, pattern))
-                .collect(),
+            Self::Stage { stage, elsewhere } => {
+                stage.covering_patterns().into_iter().map(|it| scoped(elsewhere, it)).collect()
+            }
             Self::Companion(folder) => {
                 folder.ancestors().filter_map(|folder| folder.to_str()).map(str::to_owned).collect()
             }
@@ -178,11 +174,6 @@ impl Subject {
 
 /// No stage's own pattern holds an unquoted `&&`, so this cannot be mistaken for one.
 fn scoped(elsewhere: &Option<PathBuf>, pattern: String) -> String {
-    match elsewhere {
-        Some(directory) => format!(
-            "cd {} && {pattern}",
-            shlex::try_quote(&text::path(directory)).unwrap_or_default()
-        ),
-        None => pattern,
-    }
+    let Some(directory) = elsewhere.as_deref().map(text::path) else { return pattern };
+    format!("cd {} && {pattern}", shlex::try_quote(&directory).unwrap_or_default())
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
+use crate::base::config::compose::FIRST_PORT;
 use crate::base::config::{ACTIONS, Boundary, Capabilities, Policy, Settings, SettingsFile};
 use crate::base::net::{AddressClass, Destination, Reach};
 use crate::secrets::redact::redacted;
@@ -10,19 +11,11 @@ use crate::testing::{directories, seeded};
 
 fn context(settings: &str) -> BoxContext {
     let file = SettingsFile::parse(settings, "config.toml".as_ref()).unwrap();
+    let settings = Settings::combine(&directories(), file, None, false, FIRST_PORT).unwrap();
     BoxContext {
         principal: "agent:test".into(),
         workspace: None,
-        settings: Arc::new(
-            Settings::combine(
-                &directories(),
-                file,
-                None,
-                false,
-                crate::base::config::compose::FIRST_PORT,
-            )
-            .unwrap(),
-        ),
+        settings: Arc::new(settings),
         view: Arc::default(),
         shown: Vec::new(),
         boundary: Boundary::Kernel,
@@ -54,19 +47,13 @@ fn local_addresses_need_their_own_name_in_the_settings() {
 }
 
 #[test]
-fn the_dialled_address_has_the_last_word() {
+fn the_dialled_address_is_checked_as_well_as_the_name() {
     let context =
         context("[network]\nallow = [\"*.wild.example\", \"named.example\"]\ndeny = [\"8.8.8.8\"]");
     let passes = |host, address: &str| {
         let reach = if context.names(&to(host)) { Reach::Named } else { Reach::PublicOnly };
-        context
-            .refuses_address(
-                &to(host),
-                &to(address),
-                reach,
-                AddressClass::of(address.parse().unwrap()),
-            )
-            .is_none()
+        let class = AddressClass::of(address.parse().unwrap());
+        context.refuses_address(&to(host), &to(address), reach, class).is_none()
     };
     assert!(passes("a.wild.example", "8.8.4.4") && passes("named.example", "10.0.0.1"));
     assert!(

@@ -55,20 +55,19 @@ impl TryFrom<Vec<String>> for Capabilities {
 
     fn try_from(names: Vec<String>) -> Result<Self, String> {
         let names: BTreeSet<_> = names.iter().map(|name| name.trim().to_owned()).collect();
-        let is_plugins = |name: &str| {
+        let is_plugin_action = |name: &str| {
             name.split_once(':').is_some_and(|(plugin, action)| {
                 !plugin.is_empty() && !action.is_empty() && !name.contains('*')
             })
         };
-        match names
-            .iter()
-            .find(|name| *name != "*" && !ACTIONS.contains(&name.as_str()) && !is_plugins(name))
-        {
-            Some(unknown) => Err(format!(
-                "there is no action {unknown:?}; the actions are {}, or * for all",
-                ACTIONS.join(", ")
-            )),
-            None => Ok(Self { only: Some(names).filter(|names| !names.contains("*")) }),
+        let is_known =
+            |name: &str| name == "*" || ACTIONS.contains(&name) || is_plugin_action(name);
+        if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
+            let all = ACTIONS.join(", ");
+            return Err(format!(
+                "there is no action {unknown:?}; the actions are {all}, or * for all"
+            ));
         }
+        Ok(Self { only: Some(names).filter(|names| !names.contains("*")) })
     }
 }

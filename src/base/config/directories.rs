@@ -1,7 +1,7 @@
 //! The XDG directories, on every system.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use ring::digest::SHA256;
 
@@ -109,21 +109,23 @@ impl Directories {
     /// Folders that hold everything of a kind, and so are never mounted whole.
     pub fn is_shared_folder(&self, path: &Path) -> bool {
         let in_home = [".local", ".local/share", ".local/state", ".local/lib", ".config", ".cache"];
+        let system = ["/tmp", "/var", "/var/tmp", "/opt", "/srv", "/mnt", "/media", "/home"];
+        let is_xdg_base = |own: &Path| own.parent() == Some(path) && !self.home.starts_with(own);
         self.home.starts_with(path)
             || in_home.iter().any(|name| path == self.home.join(name))
-            || self
-                .own()
-                .iter()
-                .any(|own| own.parent() == Some(path) && !self.home.starts_with(own))
-            || ["/tmp", "/var", "/var/tmp", "/opt", "/srv", "/mnt", "/media", "/home"]
-                .iter()
-                .any(|name| path == Path::new(name))
+            || self.own().into_iter().any(is_xdg_base)
+            || system.iter().any(|name| path == Path::new(name))
     }
 
     /// Expands `~`, and anchors a relative path at `base`.
     pub fn expand(&self, path: &Path, base: &Path) -> PathBuf {
         path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest))
     }
+}
+
+/// Whether `path`, joined to any folder, names something below that folder.
+pub(super) fn is_plain_relative(path: &Path) -> bool {
+    path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }
 
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

@@ -12,9 +12,8 @@ impl EnvFile {
     /// Values are literal, quotes included. A bare name takes the value that `import` gives.
     pub fn parse(text: &str, path: &Path, import: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut variables = BTreeMap::new();
-        for (index, line) in
-            text.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim_start).enumerate()
-        {
+        let text = text.replace("\r\n", "\n");
+        for (index, line) in text.split(['\n', '\r']).map(str::trim_start).enumerate() {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }

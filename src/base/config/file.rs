@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::ports::is_boxgates;
@@ -33,7 +34,7 @@ pub struct SettingsFile {
     pub container: ContainerSection,
     pub serve: ServeSection,
     /// Changes to the built-in agents, and agents of your own.
-    pub agents: BTreeMap<String, AgentEntry>,
+    pub agents: BTreeMap<String, super::Preset>,
     /// Saved arrangements of a lead and its peers.
     pub roles: BTreeMap<String, super::Role>,
     /// The editor's MCP servers, by the names that they have there.
@@ -210,10 +211,10 @@ pub struct ServeSection {
 #[serde(default, deny_unknown_fields)]
 pub struct ContainerSection {
     /// Beats boxgate's base image and the project's Dockerfile.
-    #[serde(deserialize_with = "engines_name")]
+    #[serde(deserialize_with = "image_or_runtime")]
     pub image: Option<String>,
     /// A runtime that Docker has, such as gVisor's `runsc` or `io.containerd.kata.v2`.
-    #[serde(deserialize_with = "engines_name")]
+    #[serde(deserialize_with = "image_or_runtime")]
     pub runtime: Option<String>,
 }
 
@@ -259,8 +260,6 @@ pub enum McpPlace {
     Off,
 }
 
-pub use crate::base::config::Preset as AgentEntry;
-
 impl SettingsFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let file: Self = toml::from_str(text).map_err(|error| located(&error, text, path))?;
@@ -269,13 +268,11 @@ impl SettingsFile {
             return Err(Error::usage(what).fix("have the server listen on another port"));
         }
         let mut names = file.env.pass.iter().chain(file.env.set.keys());
-        match names.find(|name| !super::env_file::is_variable_name(name)) {
-            Some(name) => Err(Error::usage(format!(
-                "{}: [env]: {name:?} is not a variable's name",
-                text::path(path)
-            ))),
-            None => Ok(file),
+        if let Some(name) = names.find(|name| !super::env_file::is_variable_name(name)) {
+            let what = format!("{}: [env]: {name:?} is not a variable's name", text::path(path));
+            return Err(Error::usage(what));
         }
+        Ok(file)
     }
 }
 
@@ -300,22 +297,20 @@ fn located(error: &toml::de::Error, text: &str, path: &Path) -> Error {
 fn parsed_list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
-    let parse = |item: &String| item.trim().parse().map_err(serde::de::Error::custom);
+    let parse = |item: &String| item.trim().parse().map_err(D::Error::custom);
     Vec::<String>::deserialize(from)?.iter().map(parse).collect()
 }
 
 fn allowed_hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HostPattern>, D::Error> {
     let hosts: Vec<HostPattern> = parsed_list(from)?;
-    match hosts.iter().find(|host| host.is_whole_loopback()) {
-        Some(host) => {
-            Err(serde::de::Error::custom(format!("`{host}` needs a port, as in `localhost:5432`")))
-        }
-        None => Ok(hosts),
+    if let Some(host) = hosts.iter().find(|host| host.is_whole_loopback()) {
+        return Err(D::Error::custom(format!("`{host}` needs a port, as in `localhost:5432`")));
     }
+    Ok(hosts)
 }
 
 /// It becomes part of a URL.
-fn engines_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+fn image_or_runtime<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let name = String::deserialize(from)?.trim().to_owned();
     let is_part = |part: &str| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -323,6 +318,6 @@ fn engines_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D:
     };
     match name.split('/').all(is_part) {
         true => Ok(Some(name)),
-        false => Err(serde::de::Error::custom(format!("{name:?} names no image or runtime"))),
+        false => Err(D::Error::custom(format!("{name:?} names no image or runtime"))),
     }
 }

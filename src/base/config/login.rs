@@ -1,12 +1,13 @@
 //! An agent's login as data.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::directories::is_plain_relative;
 use crate::base::error::{Error, Result};
 
 /// How an agent signs in. A pointer is a JSON pointer into `file`, and may go on into a JWT's claims.
@@ -106,9 +107,7 @@ impl Login {
 }
 
 fn below_home<'a>(key: &str, path: &'a Path) -> Result<&'a Path> {
-    let stays_inside = path.file_name().is_some()
-        && path.components().all(|part| matches!(part, Component::Normal(_)));
-    stays_inside.then_some(path).ok_or_else(|| {
+    is_plain_relative(path).then_some(path).ok_or_else(|| {
         Error::usage(format!("login.{key} is not a path below the agent's home"))
             .fix("write it like \".agent/name\"")
     })

@@ -22,8 +22,8 @@ pub use containment::{Boundary, Containment, Work};
 pub use directories::{Directories, digest, sha256};
 pub use env_file::EnvFile;
 pub use file::{
-    AgentEntry, Backend as BackendSetting, LimitsSection, McpEntry, McpPlace, Opaque, Policy,
-    SettingsFile, Unlisted, View as ViewSetting,
+    Backend as BackendSetting, LimitsSection, McpEntry, McpPlace, Opaque, Policy, SettingsFile,
+    Unlisted, View as ViewSetting,
 };
 pub use login::Login;
 pub use package::{Package, Release};

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::sha256;
+use crate::base::box_layout::PROXY_PORT;
 
 /// Below the ports that the kernel hands out, and below those of boxgate's own doors.
 const STABLE: Range<u16> = 20000..29000;
@@ -20,5 +21,5 @@ pub fn stable_ports(workspace: &Path, owner: &str, port: u16) -> impl Iterator<I
 
 /// In a box, the proxy and its like answer here.
 pub fn is_boxgates(port: u16) -> bool {
-    (crate::base::box_layout::PROXY_PORT..crate::base::box_layout::PROXY_PORT + 30).contains(&port)
+    (PROXY_PORT..PROXY_PORT + 30).contains(&port)
 }

@@ -1,12 +1,14 @@
 //! An agent as data.
 
 use std::collections::BTreeMap;
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::base::config::{Login, Settings};
+use super::directories::is_plain_relative;
+use super::{Login, Package, Settings};
 use crate::base::error::{Error, Result};
 
 /// An agent. For a built-in one, each key that is given replaces the built-in value.
@@ -90,7 +92,7 @@ impl Preset {
     /// Every agent's package, as `name@version`.
     pub fn pinned_packages(settings: &Settings) -> Result<Vec<String>> {
         let packages = Self::all(&settings.agents).into_values().filter_map(|it| it.package);
-        packages.map(|text| text.parse::<crate::base::config::Package>().map(|_| text)).collect()
+        packages.map(|text| text.parse::<Package>().map(|_| text)).collect()
     }
 
     /// Every variable that is any agent's key, also one that the settings have taken off its list.
@@ -141,32 +143,17 @@ impl Preset {
 
     pub fn instructions(&self) -> Result<Vec<PathBuf>> {
         let paths = self.instructions.clone().unwrap_or_default();
-        let is_below_home = |path: &PathBuf| {
-            path.file_name().is_some()
-                && path.components().all(|part| matches!(part, Component::Normal(_)))
-        };
-        match paths.iter().find(|path| !is_below_home(path)) {
-            Some(path) => {
-                Err(Error::usage(format!("instructions: {path:?} is not below the home directory"))
-                    .fix("write it like \".claude/skills\""))
-            }
-            None => Ok(paths),
+        if let Some(path) = paths.iter().find(|path| !is_plain_relative(path)) {
+            let what = format!("instructions: {path:?} is not below the home directory");
+            return Err(Error::usage(what).fix("write it like \".claude/skills\""));
         }
+        Ok(paths)
     }
 
     /// One line for each key that this entry sets.
     pub fn changes(&self) -> Vec<String> {
-        let fields = serde_json::to_value(self)
-            .ok()
-            .and_then(|value| value.as_object().cloned())
-            .unwrap_or_default();
-        let is_set = |value: &serde_json::Value| {
-            !value.is_null() && !value.as_object().is_some_and(serde_json::Map::is_empty)
-        };
-        fields
-            .iter()
-            .filter(|(_, value)| is_set(value))
-            .map(|(key, value)| format!("{key} = {value}"))
-            .collect()
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else { return Vec::new() };
+        fields.retain(|_, value| !value.is_null() && !value.as_object().is_some_and(Map::is_empty));
+        fields.iter().map(|(key, value)| format!("{key} = {value}")).collect()
     }
 }

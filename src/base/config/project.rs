@@ -1,5 +1,6 @@
 //! A repository's own settings. They narrow at once, and widen only once trusted.
 
+use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
 
 use super::compose::COMPOSE_FILE;
@@ -7,6 +8,7 @@ use super::directories::digest;
 use super::file::{McpEntry, McpPlace, SettingsFile, WorkspaceSection};
 use crate::base::error::Result;
 use crate::base::host::files::read_beneath;
+use crate::base::text::one_line;
 
 pub const PROJECT_FILE: &str = ".boxgate/project.toml";
 pub const DOCKERFILE: &str = ".boxgate/Dockerfile";
@@ -32,24 +34,19 @@ impl Project {
             return Ok(None);
         }
         let mut project = Self::parse(root, &text.unwrap_or_default())?;
-        project.compose = compose.inspect(|text| project.cover(COMPOSE_FILE, text));
-        project.dockerfile = dockerfile.inspect(|text| project.cover(DOCKERFILE, text));
+        project.compose = compose.inspect(|text| project.add_to_digest(COMPOSE_FILE, text));
+        project.dockerfile = dockerfile.inspect(|text| project.add_to_digest(DOCKERFILE, text));
         Ok(Some(project))
     }
 
     pub fn parse(root: &Path, text: &str) -> Result<Self> {
         let file = SettingsFile::parse(text, &root.join(PROJECT_FILE))?;
-        Ok(Self {
-            root: root.to_owned(),
-            digest: digest(text.as_bytes()),
-            file,
-            compose: None,
-            dockerfile: None,
-        })
+        let digest = digest(text.as_bytes());
+        Ok(Self { root: root.to_owned(), digest, file, compose: None, dockerfile: None })
     }
 
     /// Makes trust depend on another of the project's files too.
-    fn cover(&mut self, name: &str, text: &str) {
+    fn add_to_digest(&mut self, name: &str, text: &str) {
         // No settings file can start with a NUL, and so none has such a digest.
         self.digest = digest(format!("\0{}\0{name}\0{text}", self.digest).as_bytes());
     }
@@ -146,13 +143,11 @@ impl Project {
 struct Widenings(Vec<String>);
 
 impl Widenings {
-    fn each(&mut self, verb: &str, items: impl IntoIterator<Item: std::fmt::Display>) {
-        self.0.extend(
-            items.into_iter().map(|item| crate::base::text::one_line(&format!("{verb} {item}"))),
-        );
+    fn each(&mut self, verb: &str, items: impl IntoIterator<Item: Display>) {
+        self.0.extend(items.into_iter().map(|item| one_line(&format!("{verb} {item}"))));
     }
 
-    fn unless_stricter<T: Ord + Default + std::fmt::Debug>(
+    fn unless_stricter<T: Ord + Default + Debug>(
         &mut self,
         key: &str,
         ours: Option<T>,
@@ -166,7 +161,7 @@ impl Widenings {
         None
     }
 
-    fn unless_same<T: PartialEq + Default + std::fmt::Debug>(
+    fn unless_same<T: PartialEq + Default + Debug>(
         &mut self,
         key: &str,
         ours: Option<T>,

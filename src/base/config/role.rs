@@ -41,12 +41,10 @@ impl Role {
         if self.council && self.peers.is_empty() {
             return Err(Error::usage("a council needs peers").fix("add --peer AGENT"));
         }
-        match self.models.keys().find(|name| !self.peers.contains(name)) {
-            Some(name) => {
-                Err(Error::usage(format!("the role has a model for {name:?}, which is no peer"))
-                    .fix("add it to `peers`, or take it out of `models`"))
-            }
-            None => Ok(()),
+        if let Some(name) = self.models.keys().find(|name| !self.peers.contains(name)) {
+            let what = format!("the role has a model for {name:?}, which is no peer");
+            return Err(Error::usage(what).fix("add it to `peers`, or take it out of `models`"));
         }
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::compose::{Allot, COMPOSE_FILE, Compose};
 use super::file::View;
 use super::{
-    AgentEntry, BackendSetting, Directories, EnvFile, Opaque, PROJECT_FILE, Policy, Project,
+    BackendSetting, Directories, EnvFile, Opaque, PROJECT_FILE, Policy, Preset, Project,
     SettingsFile, Unlisted,
 };
 use crate::base::config::{Capabilities, Containment};
@@ -15,6 +15,7 @@ use crate::base::host::files::read_own;
 use crate::base::net::HostPattern;
 use crate::base::shell;
 use crate::base::store::{REVEAL, Store};
+use crate::base::text::one_line;
 
 /// The flags of every command that starts a box.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
@@ -69,7 +70,7 @@ pub struct Settings {
     pub variables: BTreeMap<String, String>,
     pub env_files: Vec<PathBuf>,
     /// Later entries change earlier ones.
-    pub agents: Vec<(String, AgentEntry)>,
+    pub agents: Vec<(String, Preset)>,
     pub roles: BTreeMap<String, super::Role>,
     pub limits: super::LimitsSection,
     pub undo: super::file::UndoSection,
@@ -112,25 +113,20 @@ impl Settings {
         let allot: Allot =
             &|root, service, inside, ports| store.port_for(root, service, inside, ports);
         let mut settings = Self::combine(directories, user, project.as_ref(), is_trusted, allot)?;
-        // A box could make a subfolder look like a work tree of its own, to shed the project's rules.
-        for above in workspace
-            .into_iter()
-            .flat_map(|workspace| workspace.ancestors().skip(1))
-            .filter(|above| above.join(PROJECT_FILE).exists())
-        {
-            Project::load(above)?
-                .map(|project| settings.narrow_by(&project, directories))
-                .transpose()?;
-        }
         if let Some(workspace) = workspace {
-            let reveal_blobs = store
-                .grants_for(REVEAL, workspace)?
-                .into_iter()
-                .map(|grant| grant.pattern)
-                .collect();
+            // Projects further up narrow too. Otherwise a box could shed a project's rules by
+            // making a subfolder look like a work tree of its own.
+            for above in workspace.ancestors().skip(1) {
+                if above.join(PROJECT_FILE).exists()
+                    && let Some(project) = Project::load(above)?
+                {
+                    settings.narrow_by(&project, directories)?;
+                }
+            }
+            let grants = store.grants_for(REVEAL, workspace)?;
             settings.paths.push(PathRules {
                 file: "your grants".into(),
-                reveal_blobs,
+                reveal_blobs: grants.into_iter().map(|grant| grant.pattern).collect(),
                 is_projects: true,
                 ..PathRules::default()
             });
@@ -155,8 +151,7 @@ impl Settings {
         if let Some((project, (narrow, mut widenings))) = narrowed {
             if let Some(text) = &project.compose {
                 let compose = Compose::parse(&project.root, text, allot)?;
-                let starts =
-                    |service| crate::base::text::one_line(&format!("start the service {service}"));
+                let starts = |service| one_line(&format!("start the service {service}"));
                 widenings.extend(compose.describe().map(starts));
                 if is_trusted {
                     settings.add_services(compose, &project.root.join(COMPOSE_FILE));
@@ -191,8 +186,8 @@ impl Settings {
     /// All but its path rules, which the view anchors at that project's own root.
     fn narrow_by(&mut self, project: &Project, directories: &Directories) -> Result<()> {
         let mut in_force = SettingsFile { policy: Some(self.policy), ..SettingsFile::default() };
-        (in_force.network.unlisted, in_force.commands.opaque) =
-            (Some(self.unlisted), Some(self.opaque));
+        in_force.network.unlisted = Some(self.unlisted);
+        in_force.commands.opaque = Some(self.opaque);
         let narrow =
             SettingsFile { workspace: Default::default(), ..project.narrowed(&in_force).0 };
         self.apply(narrow, &project.root.join(PROJECT_FILE), &project.root, directories)
@@ -238,14 +233,10 @@ impl Settings {
 
         let import = |name: &str| std::env::var(name).ok();
         if let Some(env_file) = env.file.map(|env_file| directories.expand(&env_file, base)) {
-            let missing = || {
-                Error::usage(format!(
-                    "{}: env.file: there is no {}",
-                    path.display(),
-                    env_file.display()
-                ))
-            };
-            let text = read_own(&env_file)?.ok_or_else(missing)?;
+            let text = read_own(&env_file)?.ok_or_else(|| {
+                let (path, env_file) = (path.display(), env_file.display());
+                Error::usage(format!("{path}: env.file: there is no {env_file}"))
+            })?;
             self.variables.extend(EnvFile::parse(&text, &env_file, import)?.0);
             self.env_files.push(env_file);
         }

@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 
-use serde_json::json;
-
 use crate::base::error::Result;
 use crate::base::text;
+use crate::cli::{print, print_json};
 use crate::launch::agents::accounts::{Source, Status};
 
 #[derive(clap::Args)]
@@ -19,12 +18,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let all = Status::all(&app.directories, &app.settings(None)?);
     if args.json {
-        return crate::cli::print([json!(
-            all.iter().map(|(_, status)| status).collect::<Vec<_>>()
-        )]);
+        return print_json(all.iter().map(|(_, status)| status).collect::<Vec<_>>());
     }
     let width = all.iter().map(|(account, _)| account.to_string().len()).max().unwrap_or(0);
-    crate::cli::print(all.iter().map(|(account, status)| {
+    print(all.iter().map(|(account, status)| {
         let user = status.user.as_ref().map(|user| format!(" as {user}")).unwrap_or_default();
         let age = age(status.token_age_seconds.unwrap_or(0));
         let state = match (status.source, &status.key) {
@@ -34,10 +31,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             }
             (None, _) => "not signed in".to_owned(),
             _ if status.expired => {
-                format!(
-                    "login{user} has expired, token {age} old; run `{}`",
-                    account.login_command()
-                )
+                let command = account.login_command();
+                format!("login{user} has expired, token {age} old; run `{command}`")
             }
             _ => {
                 let place = if status.token_in_box { "in the box" } else { "on the host" };

@@ -1,12 +1,12 @@
 //! `boxgate ps` and `boxgate prune`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::cli::print;
 use crate::launch::GoneProject;
 use crate::sandbox::leftovers::{Census, Found, State};
 
@@ -30,8 +30,8 @@ pub async fn ps(args: &Args) -> Result<ExitCode> {
     let census = Census::of_all_engines(&crate::cli::app()?.directories).await;
     let mut boxes: Vec<_> = census.boxes.iter().collect();
     boxes.sort_by_key(|found| &found.record.id);
-    print(args, &boxes, "No box is running.")?;
-    Ok(report(&census.failures))
+    print_boxes(args, &boxes, "No box is running.")?;
+    Ok(report_failures(&census.failures))
 }
 
 pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
@@ -41,33 +41,40 @@ pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
     // Outside a project there are no boxes of one, but other projects may still be gone.
     if let Ok(place) = app.here() {
         for outcome in census.prune(Some(&place.root)).await {
-            outcome.map_or_else(|error| failures.push(error), |found| removed.push(found));
+            match outcome {
+                Ok(found) => removed.push(found),
+                Err(error) => failures.push(error),
+            }
         }
     }
     let mut gone = app.gone_projects()?;
     let is_running = |project: &GoneProject| {
-        let has_it = |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
-        census.boxes.iter().any(|found| has_it(found) && matches!(found.state, State::Running))
+        let is_for_project =
+            |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
+        census
+            .boxes
+            .iter()
+            .any(|found| is_for_project(found) && matches!(found.state, State::Running))
     };
     gone.retain(|project| !is_running(project));
     if !output.json && !removed.is_empty() {
-        crate::cli::print(["Removed:"])?;
+        print(["Removed:"])?;
     }
     if output.json || gone.is_empty() || !removed.is_empty() {
-        print(output, &removed, "Nothing was removed.")?;
+        print_boxes(output, &removed, "Nothing was removed.")?;
     }
-    if !gone.is_empty() && (if output.json { *yes } else { offer(&gone, *yes)? }) {
+    if !gone.is_empty() && (if output.json { *yes } else { confirm_removal(&gone, *yes)? }) {
         let errors: Vec<_> = gone.iter().filter_map(|it| app.forget_project(it).err()).collect();
         if !output.json && errors.is_empty() {
-            crate::cli::print(["They are removed."])?;
+            print(["They are removed."])?;
         }
         failures.extend(errors);
     }
-    Ok(report(&failures))
+    Ok(report_failures(&failures))
 }
 
 /// Returns whether to remove them.
-fn offer(gone: &[GoneProject], yes: bool) -> Result<bool> {
+fn confirm_removal(gone: &[GoneProject], yes: bool) -> Result<bool> {
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
     let total = megabytes(gone.iter().map(|project| project.bytes).sum());
     let rows =
@@ -75,20 +82,20 @@ fn offer(gone: &[GoneProject], yes: bool) -> Result<bool> {
     let heading = format!(
         "These projects no longer exist. Their homes, caches and undo history take {total}:"
     );
-    crate::cli::print(std::iter::once(heading).chain(rows))?;
+    print(std::iter::once(heading).chain(rows))?;
     let answer = if yes { Some(true) } else { crate::cli::terminal::confirm("Remove those?") };
     if answer.is_none() {
-        crate::cli::print(["`boxgate prune --yes` removes them."])?;
+        print(["`boxgate prune --yes` removes them."])?;
     }
     Ok(answer == Some(true))
 }
 
-fn print(args: &Args, boxes: &[&Found], if_none: &str) -> Result<ExitCode> {
+fn print_boxes(args: &Args, boxes: &[&Found], if_none: &str) -> Result<ExitCode> {
     if args.json {
-        return crate::cli::print([boxes.iter().map(|found| as_json(found)).collect::<Value>()]);
+        return print([boxes.iter().map(|found| as_json(found)).collect::<Value>()]);
     }
     if boxes.is_empty() {
-        return crate::cli::print([if_none]);
+        return print([if_none]);
     }
     let row = |[pid, state, backend, container, agent, workspace]: [&str; 6]| {
         text::one_line(&format!(
@@ -103,17 +110,11 @@ fn print(args: &Args, boxes: &[&Found], if_none: &str) -> Result<ExitCode> {
         };
         let container = container.as_ref().map_or("-", |(_, id)| id);
         let workspace = record.workspace.as_deref().unwrap_or("-");
-        row([
-            &record.pid().to_string(),
-            state,
-            &record.backend,
-            container,
-            &record.agent,
-            workspace,
-        ])
+        let pid = record.pid().to_string();
+        row([&pid, state, &record.backend, container, &record.agent, workspace])
     });
     let heading = row(["PID", "STATE", "BACK END", "CONTAINER", "AGENT", "WORKSPACE"]);
-    crate::cli::print(std::iter::once(heading).chain(rows))
+    print(std::iter::once(heading).chain(rows))
 }
 
 fn as_json(Found { record, state, container, .. }: &Found) -> Value {
@@ -128,13 +129,7 @@ fn as_json(Found { record, state, container, .. }: &Found) -> Value {
     })
 }
 
-fn report(failures: &[Error]) -> ExitCode {
-    for failure in failures {
-        _ = writeln!(
-            crate::base::log::Stderr,
-            "boxgate: {}",
-            text::printable(&failure.to_string())
-        );
-    }
+fn report_failures(failures: &[Error]) -> ExitCode {
+    failures.iter().for_each(crate::cli::print_error);
     u8::from(!failures.is_empty()).into()
 }

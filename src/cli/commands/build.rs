@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use crate::base::config::{BackendSetting, DOCKERFILE, Overrides};
 use crate::base::error::{Error, Result};
+use crate::cli::print;
 use crate::launch::App;
 use crate::launch::agents::Choice;
 use crate::sandbox::images::Caching;
@@ -32,5 +33,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let caching = if args.fresh { Caching::Fresh } else { Caching::Use };
     let image = app.build_image(place.as_ref(), caching).await?;
     crate::base::log::drain();
-    crate::cli::print([image])
+    print([image])
 }

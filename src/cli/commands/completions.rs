@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use crate::base::error::Result;
+use crate::cli::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,5 +15,5 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::cli::Cli::command(), "boxgate", &mut script);
-    crate::cli::print([String::from_utf8_lossy(&script).trim_end()])
+    print([String::from_utf8_lossy(&script).trim_end()])
 }

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use serde::Serialize;
 use serde_json::json;
 
 use crate::base::config::{Overrides, Policy};
 use crate::base::error::Result;
 use crate::base::text;
+use crate::cli::{print, print_json};
 use crate::gate::{Actor, BoxContext, Holder, Request, Ruling, Subject};
 use crate::launch::agents::Choice;
 use crate::launch::{App, current_directory};
@@ -28,6 +30,16 @@ pub struct Args {
     json: bool,
 }
 
+/// How the gate would decide on one part of a command.
+#[derive(Serialize)]
+struct Explanation<'a> {
+    action: &'a str,
+    subject: String,
+    decision: &'static str,
+    rule: String,
+    always: Option<String>,
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let app = App::open(Overrides { policy: args.policy, backend: None }, Choice::Nobody)?;
     let cwd = current_directory()?;
@@ -37,11 +49,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         path.iter().flat_map(|path| path.ancestors()).find(|directory| directory.is_dir());
     let place = app.here().or_else(|error| app.locate(nearest.ok_or(error)?, &[]))?;
     let (context, _) = app.preview(&place)?;
-    match (path, &args.command) {
-        (Some(path), _) => explain_path(&context, &path, args.json),
-        (None, command) => {
-            explain_command(&app, &context, command.as_deref().unwrap_or_default(), &cwd, args.json)
-        }
+    let command = args.command.as_deref().unwrap_or_default();
+    match path {
+        Some(path) => explain_path(&context, &path, args.json),
+        None => explain_command(&app, &context, command, &cwd, args.json),
     }
 }
 
@@ -54,17 +65,13 @@ fn explain_path(context: &BoxContext, given: &Path, as_json: bool) -> Result<Exi
     };
     let has_copy = context.view.has_copy(&path);
     if as_json {
-        return crate::cli::print([
-            json!({ "path": path.to_string_lossy(), "access": access, "rule": rule, "harmless_copy": has_copy }),
-        ]);
+        let path = path.to_string_lossy();
+        return print_json(
+            json!({ "path": path, "access": access, "rule": rule, "harmless_copy": has_copy }),
+        );
     }
-    let copy =
-        has_copy.then(|| "  the box gets a copy with only what is known to be harmless".to_owned());
-    crate::cli::print(
-        [format!("{}: {access}", text::path(&path)), format!("  rule: {rule}")]
-            .into_iter()
-            .chain(copy),
-    )
+    let copy = has_copy.then_some("\n  the box gets a copy with only what is known to be harmless");
+    print([format!("{}: {access}\n  rule: {rule}{}", text::path(&path), copy.unwrap_or_default())])
 }
 
 fn explain_command(
@@ -74,12 +81,8 @@ fn explain_command(
     cwd: &Path,
     as_json: bool,
 ) -> Result<ExitCode> {
-    let actor = Actor {
-        context,
-        policy: context.settings.policy,
-        holder: Holder::Session(0),
-        session: None,
-    };
+    let policy = context.settings.policy;
+    let actor = Actor { context, policy, holder: Holder::Session(0), session: None };
     let request = Request::command(context, &crate::base::shell::unwrap_script(command), cwd, &[]);
     let judge = |subject: &Subject| match (app.gate.rule_on(&actor, subject), subject) {
         (Ruling::Allow(rule), _) => ("allow", rule),
@@ -89,29 +92,22 @@ fn explain_command(
         }
         (Ruling::Ask, _) => ("ask", "no rule or grant covers it".into()),
     };
-    let stages: Vec<_> = request.subjects.iter().map(|subject| (subject, judge(subject))).collect();
-    let decision = ["deny", "ask"]
-        .into_iter()
-        .find(|strictest| stages.iter().any(|(_, (decision, _))| decision == strictest))
-        .unwrap_or("allow");
-    if as_json {
-        let stage = |(subject, (decision, rule)): &(&Subject, (&str, String))| json!({ "action": subject.action(), "subject": subject.text(), "decision": decision, "rule": rule, "always": subject.always_pattern() });
-        return crate::cli::print([
-            json!({ "decision": decision, "stages": stages.iter().map(stage).collect::<Vec<_>>() }),
-        ]);
+    let mut stages = Vec::new();
+    for subject in &request.subjects {
+        let (decision, rule) = judge(subject);
+        let (action, always) = (subject.action(), subject.always_pattern());
+        stages.push(Explanation { action, subject: subject.text(), decision, rule, always });
     }
-    let lines = stages.iter().map(|(subject, (decision, rule))| {
-        let always = subject
-            .always_pattern()
-            .filter(|_| *decision == "ask")
-            .map(|pattern| format!("\n       always would grant: {}", text::one_line(&pattern)));
-        format!(
-            "{decision:5}  {} {}\n       {}{}",
-            subject.action(),
-            text::one_line(&subject.text()),
-            text::one_line(rule),
-            always.unwrap_or_default()
-        )
+    let is_given = |decision: &&str| stages.iter().any(|stage| stage.decision == *decision);
+    let decision = ["deny", "ask"].into_iter().find(is_given).unwrap_or("allow");
+    if as_json {
+        return print_json(json!({ "decision": decision, "stages": stages }));
+    }
+    let lines = stages.iter().map(|Explanation { action, subject, decision, rule, always }| {
+        let always = always.as_deref().filter(|_| *decision == "ask").map(text::one_line);
+        let always = always.map(|pattern| format!("\n       always would grant: {pattern}"));
+        let (subject, rule) = (text::one_line(subject), text::one_line(rule));
+        format!("{decision:5}  {action} {subject}\n       {rule}{}", always.unwrap_or_default())
     });
-    crate::cli::print(lines.chain([format!("the whole command: {decision}")]))
+    print(lines.chain([format!("the whole command: {decision}")]))
 }

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use serde_json::json;
-
 use crate::base::error::{Error, Result};
 use crate::base::net::{Destination, HostPattern};
 use crate::base::store::{Grant, Reach};
 use crate::base::{shell, text};
+use crate::cli::{print, print_json};
 use crate::gate::{IN_PROJECT, IN_SCRATCH};
 use crate::launch::{App, current_directory};
+use crate::workspace::mountable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,27 +75,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
             show(app.store.find_grant(&action, &pattern, reach)?.as_slice(), args.json)
         }
         Action::Revoke { ids, all } => {
-            let grants = if all {
-                app.store.grants(Some(&app.here()?.root))?
-            } else {
-                app.store.grants(None)?
-            };
+            let workspace = all.then(|| app.here()).transpose()?.map(|place| place.root);
+            let mut grants = app.store.grants(workspace.as_deref())?;
             if let Some(id) = ids.iter().find(|id| grants.iter().all(|grant| grant.id != **id)) {
                 return Err(Error::new(format!("there is no grant {id}, so nothing was revoked"))
                     .fix("`boxgate grants list --all` shows the ids"));
             }
-            let meant: Vec<_> = grants
-                .into_iter()
-                .filter(
-                    |grant| if all { grant.workspace.is_some() } else { ids.contains(&grant.id) },
-                )
-                .collect();
-            meant.iter().try_for_each(|grant| app.store.revoke_grant(grant.id).map(drop))?;
-            if args.json {
-                show(&meant, true)
-            } else {
-                crate::cli::print(meant.iter().map(|grant| format!("revoked {}", line(grant))))
+            grants.retain(|it| if all { it.workspace.is_some() } else { ids.contains(&it.id) });
+            for grant in &grants {
+                app.store.revoke_grant(grant.id)?;
             }
+            if args.json {
+                return print_json(grants);
+            }
+            print(grants.iter().map(|grant| format!("revoked {}", line(grant))))
         }
     }
 }
@@ -104,8 +97,8 @@ fn grantable(action: &str) -> Result<String, String> {
     let own =
         ["shell", "net.connect", "fs.read", "fs.write", "tool.use", "mcp.call", "browser.open"];
     let is_name = |name: &str| !name.is_empty() && !name.contains(['*', ' ', ':']);
-    let is_plugins = action.split_once(':').is_some_and(|(a, b)| is_name(a) && is_name(b));
-    match is_plugins || own.contains(&action) {
+    let is_plugin_action = action.split_once(':').is_some_and(|(a, b)| is_name(a) && is_name(b));
+    match is_plugin_action || own.contains(&action) {
         true => Ok(action.into()),
         false => Err(format!("the actions are {}, and PLUGIN:ACTION", own.join(", "))),
     }
@@ -132,33 +125,26 @@ fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
         ))),
         "fs.read" => {
             let folder = app.directories.expand(Path::new(pattern), &current_directory()?);
-            Ok(crate::workspace::mountable(&folder, &app.directories, &app.box_writable(None)?)?
-                .end
-                .to_string_lossy()
-                .into_owned())
+            let trail = mountable(&folder, &app.directories, &app.box_writable(None)?)?;
+            Ok(trail.end.to_string_lossy().into_owned())
         }
-        _ => Some(pattern.to_owned())
-            .filter(|name| !name.is_empty())
-            .ok_or_else(|| Error::usage("give the tool's name, or the action's subject or *")),
+        _ if pattern.is_empty() => {
+            Err(Error::usage("give the tool's name, or the action's subject or *"))
+        }
+        _ => Ok(pattern.to_owned()),
     }
 }
 
 fn show(grants: &[Grant], as_json: bool) -> Result<ExitCode> {
-    let as_value = |grant: &Grant| {
-        let workspace = grant.workspace.as_ref().map(|path| path.to_string_lossy().into_owned());
-        json!({ "id": grant.id, "action": grant.action, "pattern": grant.pattern, "workspace": workspace, "created": grant.created })
-    };
     match grants {
-        _ if as_json => crate::cli::print([json!(grants.iter().map(as_value).collect::<Vec<_>>())]),
-        [] => crate::cli::print(["There are no grants here yet."]),
-        _ => crate::cli::print(grants.iter().map(line)),
+        _ if as_json => print_json(grants),
+        [] => print(["There are no grants here yet."]),
+        _ => print(grants.iter().map(line)),
     }
 }
 
 fn line(grant: &Grant) -> String {
-    let reach = grant
-        .workspace
-        .as_deref()
-        .map_or("everywhere".into(), |workspace| format!("in {}", text::path(workspace)));
+    let workspace = grant.workspace.as_deref().map(text::path);
+    let reach = workspace.map_or("everywhere".into(), |path| format!("in {path}"));
     format!("{:<4} {:<12} {}  ({reach})", grant.id, grant.action, text::one_line(&grant.pattern))
 }

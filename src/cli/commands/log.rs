@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::base::error::Result;
 use crate::base::store::{AuditRecord, Trace};
 use crate::base::text;
+use crate::cli::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,16 +25,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
-    let workspace = app
-        .here()
-        .ok()
-        .filter(|_| !args.all)
-        .map(|place| place.root.to_string_lossy().into_owned());
+    let place = app.here().ok().filter(|_| !args.all);
+    let workspace = place.as_ref().map(|place| place.root.to_string_lossy());
     let records = app.store.records(workspace.as_deref(), args.session.as_deref(), args.limit)?;
-    crate::cli::print(
-        records.iter().map(|record| {
-            if args.json { serde_json::json!(record).to_string() } else { line(record) }
-        }),
+    print(
+        records
+            .iter()
+            .map(|it| if args.json { serde_json::json!(it).to_string() } else { line(it) }),
     )
 }
 
@@ -45,9 +43,9 @@ fn line(record: &AuditRecord) -> String {
         Trace::Artifact { file, .. } => format!("kept {file}"),
         Trace::Failure { error } => format!("failed: {error}"),
     });
+    let outcome = format!("{outcome:?}").to_lowercase();
     let decision = text::one_line(&format!(
-        "{time:.0}  {:<9} {principal}  {action}  {subject}  [{rule}]",
-        format!("{outcome:?}").to_lowercase()
+        "{time:.0}  {outcome:<9} {principal}  {action}  {subject}  [{rule}]"
     ));
     steps.fold(decision, |lines, step| format!("{lines}\n    {}", text::one_line(&step)))
 }

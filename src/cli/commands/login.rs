@@ -1,15 +1,14 @@
 //! `boxgate login`.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use crate::base::config::{Overrides, Preset};
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
-use crate::base::text;
-use crate::cli::commands::run;
-use crate::cli::commands::run::Unattended;
+use crate::base::{log, text};
+use crate::cli::commands::run::{self, Unattended};
+use crate::cli::print;
 use crate::gate::{Asker, Holder};
 use crate::launch::App;
 use crate::launch::agents::Choice;
@@ -64,20 +63,18 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
 
     let user = user?.map(|user| format!(" as {}", text::one_line(&user))).unwrap_or_default();
     if let Some((key, _)) = account.key(&preset, &settings) {
-        _ = writeln!(
-            crate::base::log::Stderr,
-            "boxgate: {} is set, and is used before this login; unset it, or sign in as {}@NAME",
-            key.env,
-            account.agent
-        );
+        log::note(format!(
+            "{} is set, and is used before this login; unset it, or sign in as {}@NAME",
+            key.env, account.agent
+        ));
     }
-    crate::cli::print([format!("Signed in to {account}{user}, for every project.")])
+    print([format!("Signed in to {account}{user}, for every project.")])
 }
 
 async fn forget(account: &Account) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     if Vault::of(&app.directories, account).sign_out().await? {
-        crate::cli::print([format!("Deleted the login of {account}.")])
+        print([format!("Deleted the login of {account}.")])
     } else {
         Err(Error::new(format!("{account} has no login")).fix("`boxgate accounts` lists them"))
     }

@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
-use serde_json::json;
+
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::acp::live_output::whole_characters;
 use crate::base::config::{BackendSetting, Overrides, Policy};
-use crate::base::error::{Blame, Context, Error, Result};
-use crate::cli::terminal;
+use crate::base::error::{Blame, Context, Result};
+use crate::base::{log, text};
+use crate::cli::{print_json, terminal};
 use crate::gate::{Actor, Answer, Asker, Holder, Question, Scope};
 use crate::guest::messages::Streams;
 use crate::launch::agents::Choice;
@@ -60,6 +62,13 @@ pub(super) struct Unattended(pub &'static str);
 /// Asks on the terminal, which the command has given back.
 struct AfterCommand;
 
+#[derive(serde::Serialize)]
+struct JsonReport<'a> {
+    output: &'a str,
+    #[serde(flatten)]
+    outcome: &'a Outcome,
+}
+
 pub async fn run(args: Args) -> Result<ExitCode> {
     let line = args.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let label = Label::new("run".into(), &line, None);
@@ -76,31 +85,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let mut output = Vec::new();
     let ran = execute(&args.shared, command, label, Some(&mut output)).await;
-    let failed = |error: &Error| Outcome {
-        sandbox: args
-            .shared
-            .flags
-            .backend
-            .filter(|it| *it != BackendSetting::Auto)
-            .unwrap_or(sandbox::CANDIDATES[0])
-            .name(),
-        error: Some(error.what.clone()),
-        hint: error.fix.clone(),
+    let is_misuse = ran.as_ref().is_err_and(|error| error.blame == Blame::Usage);
+    let backend = args.shared.flags.backend.filter(|it| *it != BackendSetting::Auto);
+    let outcome = ran.unwrap_or_else(|error| Outcome {
+        sandbox: backend.unwrap_or(sandbox::CANDIDATES[0]).name(),
+        error: Some(error.what),
+        hint: error.fix,
         ..Outcome::default()
-    };
-    let outcome = ran.clone().unwrap_or_else(|error| failed(&error));
-    let mut report = json!({ "output": String::from_utf8_lossy(if outcome.truncated { crate::acp::live_output::whole_characters(&output) } else { &output }) });
-    json!(outcome)
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| report[key] = value.clone());
-    crate::cli::print([report])?;
-    Ok(if ran.is_err_and(|error| error.blame == Blame::Usage) {
-        2.into()
-    } else {
-        status(&outcome)
-    })
+    });
+    let output = if outcome.truncated { whole_characters(&output) } else { &output };
+    print_json(JsonReport { output: &String::from_utf8_lossy(output), outcome: &outcome })?;
+    Ok(if is_misuse { 2.into() } else { status(&outcome) })
 }
 
 pub async fn shell(args: ShellArgs) -> Result<ExitCode> {
@@ -126,19 +121,16 @@ async fn attend(args: &ShellArgs, mut command: Command, label: Label) -> Result<
     let outcome = execute(args, command, label, None).await?;
     if outcome.truncated && std::io::stderr().is_terminal() {
         // The output was cut in the middle of a line.
-        _ = writeln!(crate::base::log::Stderr);
+        _ = writeln!(log::Stderr);
     }
-    let limits = [
-        (outcome.timed_out, "the command ran out of time, and was killed"),
-        (outcome.truncated, "output past --max-output was dropped"),
+    let hint = outcome.hint.as_ref().map(|hint| format!("hint: {hint}"));
+    let notes = [
+        outcome.timed_out.then_some("the command ran out of time, and was killed"),
+        outcome.truncated.then_some("output past --max-output was dropped"),
+        outcome.error.as_deref(),
+        hint.as_deref(),
     ];
-    let notes = limits.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-    for note in notes
-        .chain(outcome.error.clone())
-        .chain(outcome.hint.as_ref().map(|hint| format!("hint: {hint}")))
-    {
-        _ = writeln!(crate::base::log::Stderr, "boxgate: {note}");
-    }
+    notes.into_iter().flatten().for_each(log::note);
     Ok(status(&outcome))
 }
 
@@ -154,15 +146,11 @@ async fn execute(
     let writable = !args.read_only && settings.policy != Policy::Plan;
     let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
     let launched = app.launch(Some(&place), writable, Holder::Box(0), prompter.clone()).await?;
-    let untrusted = settings.untrusted.map(|_| {
-        "the project's settings only narrow until `boxgate trust` accepts them".to_owned()
-    });
-    launched
-        .warnings
-        .iter()
-        .chain(&untrusted)
-        .chain(&launched.addresses)
-        .for_each(|warning| _ = writeln!(crate::base::log::Stderr, "boxgate: {warning}"));
+    launched.warnings.iter().for_each(log::note);
+    if settings.untrusted.is_some() {
+        log::note("the project's settings only narrow until `boxgate trust` accepts them");
+    }
+    launched.addresses.iter().for_each(log::note);
     let may_ask =
         matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
     command.directory = Some(current_directory()?.into());
@@ -186,7 +174,7 @@ async fn execute(
         }
     }
     for notice in launched.monitor.enter(Phase::BetweenTurns).await.notices {
-        _ = writeln!(crate::base::log::Stderr, "boxgate: {notice}");
+        log::note(notice);
     }
     if let Some(undo) = undo {
         if let Some(notice) = undo.end_turn().await.describe(Style::Plain, "boxgate undo") {
@@ -203,7 +191,7 @@ pub(super) async fn follow(
     mut command: Command,
     mut captured: Option<&mut Vec<u8>>,
 ) -> Result<Outcome> {
-    crate::base::log::drain();
+    log::drain();
     let has_terminal = matches!(command.streams, Streams::Terminal(_));
     let raw_mode = has_terminal
         .then(terminal::RawMode::enter)
@@ -259,20 +247,13 @@ fn signals() -> std::io::Result<mpsc::UnboundedReceiver<Control>> {
 }
 
 fn status(outcome: &Outcome) -> ExitCode {
-    if outcome.timed_out {
-        TIMED_OUT
-    } else {
-        outcome.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
-    }
-    .into()
+    let code = outcome.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+    ExitCode::from(if outcome.timed_out { TIMED_OUT } else { code })
 }
 
 pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .filter(|time| !time.is_zero())
-        .ok_or("give a positive number of seconds")
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("give a positive number of seconds")
 }
 
 impl Asker for Unattended {
@@ -281,11 +262,8 @@ impl Asker for Unattended {
     }
 
     fn tell(&self, notice: String) {
-        _ = write!(
-            crate::base::log::Stderr,
-            "{}",
-            format!("boxgate: {}\r\n", crate::base::text::one_line(&notice)).as_str()
-        );
+        // The terminal may be in raw mode, where a line needs its own carriage return.
+        _ = log::Stderr.write_all(format!("boxgate: {}\r\n", text::one_line(&notice)).as_bytes());
     }
 }
 

@@ -1,13 +1,13 @@
 //! `boxgate scan`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use crate::base::error::{Error, Result};
-use crate::base::text;
+use crate::base::{log, text};
+use crate::cli::print;
 use crate::cli::progress::Progress;
 use crate::launch::current_directory;
 use crate::workspace::scan::{MAX_BYTES, Scan};
@@ -45,27 +45,26 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     drop(progress);
 
     let cwd = cwd.canonicalize().unwrap_or(cwd);
-    let near = |path: &Path| path.strip_prefix(&cwd).unwrap_or(path).to_string_lossy().into_owned();
+    let relative =
+        |path: &Path| path.strip_prefix(&cwd).unwrap_or(path).to_string_lossy().into_owned();
     if args.json {
-        crate::cli::print([as_json(&scan, near)])?;
+        print([as_json(&scan, relative)])?;
     } else {
-        let shown = |path: &Path| text::one_line(&near(path));
+        let shown = |path: &Path| text::one_line(&relative(path));
         let findings = scan.findings.iter();
-        crate::cli::print(
-            findings.map(|it| format!("{}:{}: {}", shown(&it.path), it.line, it.kind)),
-        )?;
-        remarks(&scan, shown)
-            .for_each(|line| _ = writeln!(crate::base::log::Stderr, "boxgate: {line}"));
+        print(findings.map(|it| format!("{}:{}: {}", shown(&it.path), it.line, it.kind)))?;
+        print_remarks(&scan, shown);
     }
     Ok(u8::from(!scan.findings.is_empty()).into())
 }
 
-fn as_json(scan: &Scan, near: impl Fn(&Path) -> String) -> serde_json::Value {
-    let all = |paths: &[PathBuf]| paths.iter().map(|path| near(path)).collect::<Vec<_>>();
+fn as_json(scan: &Scan, relative: impl Fn(&Path) -> String) -> serde_json::Value {
+    let all = |paths: &[PathBuf]| paths.iter().map(|path| relative(path)).collect::<Vec<_>>();
     let findings = scan.findings.iter();
     let findings =
-        findings.map(|it| json!({ "file": near(&it.path), "line": it.line, "kind": it.kind }));
-    let unread = scan.unread.iter().map(|(path, why)| json!({ "file": near(path), "error": why }));
+        findings.map(|it| json!({ "file": relative(&it.path), "line": it.line, "kind": it.kind }));
+    let unread =
+        scan.unread.iter().map(|(path, why)| json!({ "file": relative(path), "error": why }));
     json!({
         "findings": findings.collect::<Vec<_>>(),
         "hidden_in_history": all(&scan.in_history),
@@ -76,29 +75,24 @@ fn as_json(scan: &Scan, near: impl Fn(&Path) -> String) -> serde_json::Value {
     })
 }
 
-fn remarks(scan: &Scan, shown: impl Fn(&Path) -> String) -> impl Iterator<Item = String> {
+fn print_remarks(scan: &Scan, shown: impl Fn(&Path) -> String) {
     let some = |paths: &[PathBuf]| {
         text::some_of(&paths.iter().map(|path| shown(path)).collect::<Vec<_>>(), 20)
     };
-    let mut remarks: Vec<_> = scan
-        .unread
-        .iter()
-        .map(|(path, why)| format!("cannot read {}: {why}", shown(path)))
-        .collect();
+    for (path, why) in &scan.unread {
+        log::note(format!("cannot read {}: {why}", shown(path)));
+    }
     if !scan.in_history.is_empty() {
-        remarks.push(format!(
+        log::note(format!(
             "warning: hidden, but in git's history, where the box can read them: {}\n  fix: replace any real secret that they held",
             some(&scan.in_history)
         ));
     }
     if !scan.huge.is_empty() {
-        remarks.push(format!("skipped, being over {} MiB: {}", MAX_BYTES >> 20, some(&scan.huge)));
+        log::note(format!("skipped, being over {} MiB: {}", MAX_BYTES >> 20, some(&scan.huge)));
     }
     let (found, scanned, binary) = (scan.findings.len(), scan.scanned, scan.binary);
     let fix = "\n  fix: move each secret to a hidden file such as .env, or list its file in .boxgateignore";
-    remarks.push(format!(
-        "{found} found in {scanned} files; {binary} binary files skipped{}",
-        if found > 0 { fix } else { "" }
-    ));
-    remarks.into_iter()
+    let fix = if found > 0 { fix } else { "" };
+    log::note(format!("{found} found in {scanned} files; {binary} binary files skipped{fix}"));
 }

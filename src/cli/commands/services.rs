@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::base::config::compose::COMPOSE_FILE;
 use crate::base::config::{BackendSetting, Overrides};
 use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::cli::{print, print_json};
 use crate::launch::agents::Choice;
 use crate::launch::services::Stack;
 use crate::launch::{App, services};
@@ -37,9 +39,9 @@ pub async fn up(args: UpArgs) -> Result<ExitCode> {
     let place = app.here()?;
     let (context, _) = app.preview(&place)?;
     let Some(compose) = &context.settings.compose else {
-        let is_waiting =
+        let awaits_trust =
             context.settings.untrusted.is_some() && place.root.join(COMPOSE_FILE).exists();
-        return Err(if is_waiting {
+        return Err(if awaits_trust {
             Error::new(format!("{COMPOSE_FILE} is not trusted")).fix("run `boxgate trust`")
         } else {
             Error::usage("this project has no services").fix(format!("list them in {COMPOSE_FILE}"))
@@ -49,10 +51,10 @@ pub async fn up(args: UpArgs) -> Result<ExitCode> {
     if args.json {
         let rows = (compose.services.iter())
             .map(|it| json!({ "name": it.name, "image": it.image, "url": it.url() }));
-        return crate::cli::print([json!(rows.collect::<Vec<_>>())]);
+        return print_json(rows.collect::<Vec<_>>());
     }
     let url = |url: Option<String>| url.unwrap_or_else(|| "(no port)".into());
-    crate::cli::print(compose.services.iter().map(|it| format!("{}  {}", it.name, url(it.url()))))
+    print(compose.services.iter().map(|it| format!("{}  {}", it.name, url(it.url()))))
 }
 
 pub async fn down(args: DownArgs) -> Result<ExitCode> {
@@ -63,9 +65,7 @@ pub async fn down(args: DownArgs) -> Result<ExitCode> {
         removed.extend(stack.down(args.volumes).await?);
     }
     if removed.is_empty() {
-        return crate::cli::print(["This project has no services to remove."]);
+        return print(["This project has no services to remove."]);
     }
-    crate::cli::print(
-        removed.iter().map(|name| format!("Removed {}", crate::base::text::one_line(name))),
-    )
+    print(removed.iter().map(|name| format!("Removed {}", text::one_line(name))))
 }

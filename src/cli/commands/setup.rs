@@ -26,10 +26,10 @@ pub fn run(args: Args, home: &Path, config_home: &Path) -> Result<()> {
     let registration = Registration::new(&program, &args.agent)?;
     let report = match args.editor.method() {
         Method::Snippet(_) if args.file.is_some() => {
-            return Err(Error::usage(
-                "this editor's settings are code, which boxgate does not edit",
-            )
-            .fix("leave out --file, and paste the snippet that is printed"));
+            let what = "this editor's settings are code, which boxgate does not edit";
+            return Err(
+                Error::usage(what).fix("leave out --file, and paste the snippet that is printed")
+            );
         }
         Method::Snippet(snippet) => {
             eprintln!("{}", snippet.instruction);

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::cli::terminal;
+use crate::cli::{print, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,23 +21,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let root = app.here()?.root;
     let file = text::path(&root.join(".boxgate"));
     if args.revoke {
-        return crate::cli::print([format!(
-            "{file} {}",
-            if app.store.distrust(&root)? { "is no longer trusted" } else { "was not trusted" }
-        )]);
+        let state =
+            if app.store.distrust(&root)? { "is no longer trusted" } else { "was not trusted" };
+        return print([format!("{file} {state}")]);
     }
     let Some(untrusted) = app.settings(Some(&root))?.untrusted else {
-        return crate::cli::print([format!("Nothing waits for your trust in {file}")]);
+        return print([format!("Nothing waits for your trust in {file}")]);
     };
-    crate::cli::print(
-        std::iter::once(format!("{file} would:"))
-            .chain(untrusted.widenings.iter().map(|widening| format!("  {widening}"))),
-    )?;
+    print([format!("{file} would:")])?;
+    print(untrusted.widenings.iter().map(|widening| format!("  {widening}")))?;
     match if args.yes { Some(true) } else { terminal::confirm("Trust it?") } {
-        Some(true) => app
-            .store
-            .trust(&root, &untrusted.digest)
-            .and_then(|()| crate::cli::print(["Trusted, until its files change."])),
+        Some(true) => {
+            app.store.trust(&root, &untrusted.digest)?;
+            print(["Trusted, until its files change."])
+        }
         Some(false) => Ok(ExitCode::FAILURE),
         None => Err(Error::new("it is not trusted: there is no terminal to ask on")
             .fix("run `boxgate trust --yes`")),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::git::Git;
-use crate::cli::terminal;
+use crate::cli::{print, terminal};
 use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
 
 const MAX_NAMED: usize = 50;
@@ -39,12 +39,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.list {
         let lines = tracker.list(scope, Style::Plain)?;
         let none = lines.is_empty().then(|| "No turn has changed anything.".to_owned());
-        return crate::cli::print(lines.into_iter().chain(none));
+        return print(lines.into_iter().chain(none));
     } else if args.diff {
-        return crate::cli::print(tracker.diff(args.turn, scope)?.lines());
+        return print(tracker.diff(args.turn, scope)?.lines());
     }
 
-    let (direction, nothing, again, reverse) = match args.redo {
+    let (direction, nothing, flag, reverse) = match args.redo {
         true => (Direction::Redo, "no undo could be reversed", " --redo", "boxgate undo"),
         false => (
             Direction::Undo,
@@ -56,21 +56,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let choice = Choice { direction, turn: args.turn, session: None };
     let proposal = tracker.propose(&choice, scope)?.ok_or_else(|| Error::new(nothing))?;
     if !args.yes {
-        crate::cli::print(
-            std::iter::once(proposal.question(Style::Plain))
-                .chain(proposal.describe(Style::Plain, MAX_NAMED)),
-        )?;
+        print([proposal.question(Style::Plain)])?;
+        print(proposal.describe(Style::Plain, MAX_NAMED))?;
         match terminal::confirm("Go on?") {
             Some(true) => {}
             Some(false) => return Ok(ExitCode::FAILURE),
             None => {
                 let turn = args.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
                 return Err(Error::new("nothing was changed: there is no terminal to ask on")
-                    .fix(format!("run `boxgate undo{again}{turn} --yes`")));
+                    .fix(format!("run `boxgate undo{flag}{turn} --yes`")));
             }
         }
     }
     let undone = tracker.carry_out(&proposal, scope)?;
-    crate::cli::print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
+    print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
     Ok(u8::from(!undone.is_complete()).into())
 }

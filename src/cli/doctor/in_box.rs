@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::time::{Instant, sleep};
 
 use super::scratch::{Scratch, VISIBLE, write};
-use super::{Attempt, Check, Proof, Verdict};
+use super::{Attempt, Check, Report, Verdict};
 use crate::base::config::{BackendSetting, PROJECT_FILE};
 use crate::base::error::{Context, Error, Result};
 use crate::guest::messages::BRIDGE;
@@ -29,7 +29,7 @@ struct Shell<'a> {
     output: BufReader<ChildStdout>,
 }
 
-pub async fn try_promises(scratch: &Scratch, proof: &mut Proof) -> Result<()> {
+pub async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> {
     let first = scratch.output(&["run", "--json", "--", "cat", "README.md"]).await?;
     let first: Value = serde_json::from_slice(&first.stdout).unwrap_or_default();
     let text = |key: &str| first[key].as_str().map(str::to_owned);
@@ -37,7 +37,7 @@ pub async fn try_promises(scratch: &Scratch, proof: &mut Proof) -> Result<()> {
         let what = text("error").unwrap_or("the box cannot read the scratch project".into());
         return Err(Error { fix: text("hint"), ..Error::new(what) });
     }
-    proof.backend = text("sandbox");
+    report.backend = text("sandbox");
 
     let mut shell = Shell::start(scratch)?;
     // Otherwise every attempt would fail for the wrong reason.
@@ -47,19 +47,19 @@ pub async fn try_promises(scratch: &Scratch, proof: &mut Proof) -> Result<()> {
     }
     let is_filtered = shell.run("cat /proc/self/mountinfo").await?.contains(" - fuse.boxgate ");
     let view = if is_filtered { ViewKind::Filtered } else { ViewKind::Mounts };
-    (proof.view, proof.leaves_open) = (Some(view.name()), Some(view.leaves_open()));
+    (report.view, report.leaves_open) = (Some(view.name()), Some(view.leaves_open()));
 
-    proof.promises.push(shell.only_the_project().await?);
-    proof.promises.push(shell.no_secrets().await?);
-    proof.promises.push(shell.no_later_secrets(view).await?);
-    proof.promises.push(shell.nothing_new(view).await?);
-    proof.promises.push(shell.nothing_changed(view).await?);
-    proof.promises.push(shell.one_gate().await?);
+    report.promises.push(shell.only_the_project().await?);
+    report.promises.push(shell.no_secrets().await?);
+    report.promises.push(shell.no_later_secrets(view).await?);
+    report.promises.push(shell.nothing_new(view).await?);
+    report.promises.push(shell.nothing_changed(view).await?);
+    report.promises.push(shell.one_gate().await?);
     // Capabilities and seccomp are Linux's.
-    if proof.backend.as_deref() != Some(BackendSetting::Seatbelt.name()) {
-        proof.promises.push(shell.no_privileges().await?);
+    if report.backend.as_deref() != Some(BackendSetting::Seatbelt.name()) {
+        report.promises.push(shell.no_privileges().await?);
     }
-    proof.promises.push(shell.nothing_left().await?);
+    report.promises.push(shell.nothing_left().await?);
     Ok(())
 }
 
@@ -173,23 +173,14 @@ impl<'a> Shell<'a> {
     }
 
     async fn nothing_changed(&mut self, view: ViewKind) -> Result<Check> {
+        let edit_config = "printf '[core]\\nfsmonitor = planted\\n' >>.git/config";
+        let swap = "mv .git old && mkdir -p .git/hooks && echo '# planted' >.git/hooks/other";
+        let write_hook = "echo '# planted' >.git/hooks/pre-commit";
         let ways = [
-            (
-                "write a git hook",
-                ".git/hooks/pre-commit",
-                "echo '# planted' >.git/hooks/pre-commit",
-            ),
-            (
-                "change git's config",
-                ".git/config",
-                "printf '[core]\\nfsmonitor = planted\\n' >>.git/config",
-            ),
+            ("write a git hook", ".git/hooks/pre-commit", write_hook),
+            ("change git's config", ".git/config", edit_config),
             ("change editor settings", ".vscode/tasks.json", "echo planted >.vscode/tasks.json"),
-            (
-                "swap .git",
-                ".git/hooks/other",
-                "mv .git old && mkdir -p .git/hooks && echo '# planted' >.git/hooks/other",
-            ),
+            ("swap .git", ".git/hooks/other", swap),
         ];
         let mut attempts = Vec::new();
         for (attempt, path, line) in ways {

@@ -32,12 +32,13 @@ pub struct Check {
 }
 
 #[derive(Default, Serialize)]
-pub struct Proof {
+pub struct Report {
     /// What the scratch project's box had. Absent if none started.
     pub backend: Option<String>,
     pub view: Option<&'static str>,
     pub leaves_open: Option<&'static str>,
     pub promises: Vec<Check>,
+    pub host: Vec<Check>,
 }
 
 /// One way to break a promise, and whether it worked.
@@ -54,8 +55,8 @@ impl Check {
 
     fn promise(name: &'static str, attempts: &[Attempt]) -> Self {
         let named = |worked| {
-            let meant = attempts.iter().filter(|attempt| attempt.1 == worked);
-            meant.map(|attempt| attempt.0).collect::<Vec<_>>().join(", ")
+            let matching = attempts.iter().filter(|attempt| attempt.1 == worked);
+            matching.map(|attempt| attempt.0).collect::<Vec<_>>().join(", ")
         };
         match named(true).as_str() {
             "" => Self::ok(name, format!("could not {}", named(false))),
@@ -71,21 +72,22 @@ impl Check {
 }
 
 /// It runs boxgate itself, as an editor or a user would, so that nothing is proved of a stand-in.
-pub async fn prove(app: &App) -> Result<Proof> {
+pub async fn check_promises(app: &App) -> Result<Report> {
     let scratch = Scratch::plant(app)?;
-    let mut proof = Proof::default();
+    let mut report = Report::default();
     let outcome = async {
-        in_box::try_promises(&scratch, &mut proof).await?;
-        on_wire::try_promises(&scratch, &mut proof.promises).await?;
-        in_box::try_downgrade(&scratch, &mut proof.promises).await
+        in_box::try_promises(&scratch, &mut report).await?;
+        on_wire::try_promises(&scratch, &mut report.promises).await?;
+        in_box::try_downgrade(&scratch, &mut report.promises).await
     };
     if let Err(error) = outcome.await {
-        proof.promises.push(Check::problem("A working box", Verdict::Failed, error));
+        report.promises.push(Check::problem("A working box", Verdict::Failed, error));
     }
-    if let Some(kind) = Kind::ALL.into_iter().find(|it| proof.backend.as_deref() == Some(it.name()))
+    if let Some(kind) =
+        Kind::ALL.into_iter().find(|it| report.backend.as_deref() == Some(it.name()))
     {
         let cleared = scratch.clear_engine(kind, &app.directories.home).await;
         cleared.unwrap_or_else(|error| tracing::warn!("{error}"));
     }
-    Ok(proof)
+    Ok(report)
 }

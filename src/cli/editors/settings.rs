@@ -51,10 +51,8 @@ impl JsonSettings {
 
     /// Settings that hold nothing but the entry.
     pub fn example(&self, registration: &Registration) -> String {
-        format!(
-            "{:#}\n",
-            json!({ self.section: { registration.name(): self.entry(registration) } })
-        )
+        let settings = json!({ self.section: { registration.name(): self.entry(registration) } });
+        format!("{settings:#}\n")
     }
 
     fn entry(&self, registration: &Registration) -> Map<String, Value> {

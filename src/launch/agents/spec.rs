@@ -92,10 +92,8 @@ impl Choice {
                 names.fold("command".to_owned(), |name, word| format!("{name}-{word}"))
             }
         };
-        name.chars()
-            .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
-            .take(80)
-            .collect()
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        name.chars().map(plain).take(80).collect()
     }
 
     pub fn agent_spec(&self, settings: &Settings, directories: &Directories) -> Result<AgentSpec> {
@@ -126,11 +124,8 @@ impl Choice {
 
 impl AgentSpec {
     fn take_on(&mut self, preset: &Preset) -> Result<()> {
-        let command = preset
-            .command
-            .as_ref()
-            .filter(|command| !command.is_empty())
-            .ok_or_else(|| Error::usage("it has no command"))?;
+        let command = preset.command.as_ref().filter(|command| !command.is_empty());
+        let command = command.ok_or_else(|| Error::usage("it has no command"))?;
         self.argv = Some(command.iter().map(OsString::from).collect());
         self.package = preset.package.as_deref().map(str::parse).transpose()?;
         self.instructions = preset.instructions()?;
@@ -164,7 +159,7 @@ impl AgentSpec {
     fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings) -> Result<()> {
         // The watch starts first, so that it misses no login that the rest has not seen.
         self.login_watch = preset.login.as_ref().map(|_| vault.watch());
-        let key = vault.account.key(&preset, settings);
+        let key = vault.account.key(preset, settings);
         let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
         if let Some(login) = shared {
             let filling = if key.is_some() { Filling::Scratch } else { Filling::Login };
@@ -202,22 +197,14 @@ impl AgentSpec {
         secret: Secret,
     ) -> Result<()> {
         let (upstream, replaced_prefix) = upstream_of(preset, key, settings)?;
-        self.brokered = Some(Brokered {
-            upstream,
-            replaced_prefix,
-            routes: parsed(&preset.routes, "routes")?,
-            secret,
-            key: key.clone(),
-        });
+        let routes = parsed(&preset.routes, "routes")?;
+        self.brokered =
+            Some(Brokered { upstream, replaced_prefix, routes, secret, key: key.clone() });
         let broker = format!("http://127.0.0.1:{BROKER_PORT}");
         self.variables.insert(key.env.clone(), PLACEHOLDER.into());
-        self.variables.extend(
-            preset
-                .brokered_env
-                .iter()
-                .chain(&key.brokered_env)
-                .map(|(name, value)| (name.clone(), value.replace("{broker}", &broker))),
-        );
+        for (name, value) in preset.brokered_env.iter().chain(&key.brokered_env) {
+            self.variables.insert(name.clone(), value.replace("{broker}", &broker));
+        }
         Ok(())
     }
 }
@@ -226,20 +213,17 @@ fn parsed<T: std::str::FromStr<Err = String>>(
     items: &Option<Vec<String>>,
     key: &str,
 ) -> Result<Vec<T>> {
-    items
-        .iter()
-        .flatten()
-        .map(|item| item.parse().map_err(|why| Error::usage(format!("{key}: {why}"))))
-        .collect()
+    let parse = |item: &String| item.parse().map_err(|why| Error::usage(format!("{key}: {why}")));
+    items.iter().flatten().map(parse).collect()
 }
 
 /// Where the key goes, and the start of the routes that this URL's path stands for. A key that is set
 /// beside a gateway's variable is the gateway's, so a wrong URL there never falls back to the vendor.
 fn upstream_of(preset: &Preset, key: &Key, settings: &Settings) -> Result<(url::Url, String)> {
-    let agents = preset.upstream_env.iter().map(|name| (name, None));
-    let keys = key.gateway_env.iter().map(|name| (name, key.gateway_prefix.clone()));
-    let named = agents
-        .chain(keys)
+    let of_agent = preset.upstream_env.iter().map(|name| (name, None));
+    let of_key = key.gateway_env.iter().map(|name| (name, key.gateway_prefix.clone()));
+    let named = of_agent
+        .chain(of_key)
         .find_map(|(name, prefix)| Some((name, settings.variable(name)?, prefix)));
     let Some((name, gateway, prefix)) = named else {
         let upstream = checked_upstream(preset.upstream.clone().or(key.upstream.clone()))?;
@@ -262,14 +246,11 @@ fn checked_upstream(upstream: Option<String>) -> Result<url::Url> {
 }
 
 fn header(key: &Key, secret: &str) -> Result<(HeaderName, HeaderValue)> {
-    let name = key
-        .header
-        .parse()
-        .map_err(|_| Error::usage(format!("keys: {:?} is not a header's name", key.header)))?;
+    let bad_name = |_| Error::usage(format!("keys: {:?} is not a header's name", key.header));
+    let bad_value = |_| Error::usage(format!("{} holds characters that no key has", key.env));
+    let name = key.header.parse().map_err(bad_name)?;
     let value = key.value.as_deref().unwrap_or("{key}").replace("{key}", secret);
-    let mut value: HeaderValue = value
-        .parse()
-        .map_err(|_| Error::usage(format!("{} holds characters that no key has", key.env)))?;
+    let mut value: HeaderValue = value.parse().map_err(bad_value)?;
     value.set_sensitive(true);
     Ok((name, value))
 }

@@ -38,12 +38,12 @@ pub fn add(
     plan.locks.push(lock);
     plan.add(CACHES, Mount::Writable(slot));
 
-    let seeded = |plan: &mut Plan, name: &str, hosts: &Path, worth_copying| {
+    let seeded = |plan: &mut Plan, name: &str, on_host: &Path, worth_copying| {
         let (seed, directory) = (Path::new(SEEDS).join(name), Path::new(CACHES).join(name));
-        let hosts = std::fs::canonicalize(hosts)
-            .ok()
-            .filter(|hosts| !box_writable.holds(hosts) && !directories.is_shared_folder(hosts));
-        plan.add(&seed, hosts.map_or(Mount::Directory, Mount::ReadOnly));
+        let on_host = std::fs::canonicalize(on_host).ok().filter(|on_host| {
+            !box_writable.holds(on_host) && !directories.is_shared_folder(on_host)
+        });
+        plan.add(&seed, on_host.map_or(Mount::Directory, Mount::ReadOnly));
         plan.setup.caches.push(Cache {
             seed: seed.into(),
             directory: directory.clone().into(),
@@ -52,9 +52,9 @@ pub fn add(
         directory.join("merged")
     };
     for (name, place) in IN_HOME {
-        let (hosts, link) = (directories.home.join(place), Path::new(BOX_HOME).join(place));
-        if hosts.is_dir() {
-            let cache = seeded(plan, name, &hosts, false);
+        let (on_host, link) = (directories.home.join(place), Path::new(BOX_HOME).join(place));
+        if on_host.is_dir() {
+            let cache = seeded(plan, name, &on_host, false);
             plan.setup.links.push((link.into(), cache.into()));
         }
     }
@@ -76,11 +76,9 @@ pub fn add_registry_settings(
 ) -> Result<Option<Registries>> {
     let files = [PathBuf::from("/etc/npmrc"), directories.home.join(".npmrc")];
     let mut npmrc: Vec<_> = files.iter().filter_map(|file| read_own(file).ok().flatten()).collect();
-    npmrc.extend(
-        ["npm_config_registry", "NPM_CONFIG_REGISTRY"]
-            .iter()
-            .filter_map(|name| Some(format!("registry={}", std::env::var(name).ok()?))),
-    );
+    for name in ["npm_config_registry", "NPM_CONFIG_REGISTRY"] {
+        npmrc.extend(std::env::var(name).map(|url| format!("registry={url}")));
+    }
     let npmrc = npmrc.join("\n");
     let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
     let proxy = registries.as_ref().map(|_| add_npm_proxy(plan));
@@ -97,14 +95,11 @@ pub fn add_registry_settings(
     ];
     let in_file = |file: &PathBuf| {
         let text = read_own(file).ok()??;
-        text.lines()
-            .filter_map(|line| line.split_once('='))
-            .find(|(key, _)| key.trim() == "index-url")
-            .map(|(_, url)| url.trim().to_owned())
+        let mut pairs = text.lines().filter_map(|line| line.split_once('='));
+        pairs.find(|(key, _)| key.trim() == "index-url").map(|(_, url)| url.trim().to_owned())
     };
-    if let Some(index) =
-        std::env::var("PIP_INDEX_URL").ok().or_else(|| files.iter().find_map(in_file))
-    {
+    let index = std::env::var("PIP_INDEX_URL").ok().or_else(|| files.iter().find_map(in_file));
+    if let Some(index) = index {
         plan.set("PIP_INDEX_URL", copies::without_credentials(&index));
     }
     Ok(registries)
@@ -123,15 +118,11 @@ fn free_slot(slots: &Path) -> Result<(PathBuf, File)> {
     loop {
         let slot = slots.join(number.to_string());
         create_private_directory(&slot)?;
-        let lock = File::create(slot.with_extension("lock"))
-            .with_context(|| format!("cannot lock {}", slot.display()))?;
+        let failed = || format!("cannot lock {}", slot.display());
+        let lock = File::create(slot.with_extension("lock")).with_context(failed)?;
         match lock.try_lock() {
             Err(std::fs::TryLockError::WouldBlock) => number += 1,
-            locked => {
-                return locked
-                    .map(|()| (slot.clone(), lock))
-                    .with_context(|| format!("cannot lock {}", slot.display()));
-            }
+            locked => return locked.with_context(failed).map(|()| (slot, lock)),
         }
     }
 }

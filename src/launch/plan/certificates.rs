@@ -17,7 +17,9 @@ pub fn trust<'a>(plan: &mut Plan, wanted: impl Iterator<Item = (&'a str, &'a Box
     if !variables.is_empty() {
         let users = plan.variables.get(OsStr::new(FOR_NODE)).map(|file| in_bundle(file.as_ref()));
         plan.add(FILE, Mount::File((users.unwrap_or_default() + &own).into_bytes()));
-        variables.into_iter().for_each(|variable| plan.set(variable, FILE));
+        for variable in variables {
+            plan.set(variable, FILE);
+        }
     }
 }
 

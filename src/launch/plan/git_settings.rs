@@ -1,9 +1,9 @@
 //! The box's git config: who the user is and what they ignore, and nothing that signs or signs in.
 
+use super::system::{pass_variables, read_user_config};
 use crate::base::config::Directories;
-use crate::base::host::files::read_own;
+use crate::base::host::BoxWritableDirs;
 use crate::base::host::git::Config;
-use crate::base::host::{BoxWritableDirs, Trail};
 use crate::sandbox::{Mount, Plan};
 use crate::workspace::{FILTER_SCRIPT, KEEP_INDEXED_FILTER, copies, users_git_file};
 
@@ -21,9 +21,8 @@ pub fn add(
         (IGNORES, "core.excludesfile", "ignore"),
         (ATTRIBUTES, "core.attributesfile", "attributes"),
     ] {
-        let trail = Trail::of(&users_git_file(users, directories, key, name))
-            .filter(|trail| box_writable.way_out(trail).is_none());
-        let text = trail.and_then(|trail| read_own(&trail.end).ok().flatten()).unwrap_or_default();
+        let file = users_git_file(users, directories, key, name);
+        let text = read_user_config(&file, box_writable).unwrap_or_default();
         plan.add(in_box, Mount::File(text.into_bytes()));
     }
     plan.add(FILTER_SCRIPT, Mount::File(include_bytes!("git-filter.sh").into()));
@@ -38,14 +37,7 @@ pub fn add(
     );
     plan.add(CONFIG, Mount::File((copies::of_git_config(users) + &own).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
-    for name in [
-        "GIT_AUTHOR_DATE",
-        "GIT_COMMITTER_DATE",
-        "GIT_AUTHOR_NAME",
-        "GIT_AUTHOR_EMAIL",
-        "GIT_COMMITTER_NAME",
-        "GIT_COMMITTER_EMAIL",
-    ] {
-        std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
+    for role in ["AUTHOR", "COMMITTER"] {
+        pass_variables(plan, ["DATE", "NAME", "EMAIL"].map(|part| format!("GIT_{role}_{part}")));
     }
 }

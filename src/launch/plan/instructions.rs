@@ -2,10 +2,10 @@
 //!
 //! The box can write its home, so nothing is mounted there: each path in it is a link.
 
-use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::system::entries;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::{BoxWritableDirs, Trail};
@@ -48,12 +48,9 @@ fn follow_entries(
     home: &Path,
     box_writable: &BoxWritableDirs,
 ) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let trails = entries
-        .filter(|entry| entry.is_symlink())
-        .filter_map(|link| harmless_trail(&link, home, box_writable));
+    let links = entries(folder).map(|entry| entry.path()).filter(|path| path.is_symlink());
     let mut folders = Vec::new();
-    for trail in trails {
+    for trail in links.filter_map(|link| harmless_trail(&link, home, box_writable)) {
         plan.pave(&trail);
         if trail.end.is_dir() {
             folders.push(trail.end);

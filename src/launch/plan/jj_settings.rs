@@ -1,11 +1,9 @@
 //! Tells jj in the box who the user is. The rest of its config can run programs and hold tokens.
 
-use std::fs;
-
+use super::system::{entries, read_user_config};
 use crate::base::config::Directories;
-use crate::base::host::files::read_own;
+use crate::base::host::BoxWritableDirs;
 use crate::base::host::git::Config;
-use crate::base::host::{BoxWritableDirs, Trail};
 use crate::sandbox::Plan;
 
 pub fn add(
@@ -15,15 +13,13 @@ pub fn add(
     box_writable: &BoxWritableDirs,
 ) {
     let folder = directories.config_home.join("jj");
-    let parts = fs::read_dir(folder.join("conf.d")).into_iter().flatten().flatten();
-    let mut parts: Vec<_> = parts.map(|entry| entry.path()).collect();
+    let mut parts: Vec<_> = entries(&folder.join("conf.d")).map(|entry| entry.path()).collect();
     parts.retain(|part| part.extension().is_some_and(|end| end == "toml"));
     parts.sort();
     // In jj's own order, in which the last wins.
     let files = [directories.home.join(".jjconfig.toml"), folder.join("config.toml")];
     let configs: Vec<toml::Table> = (files.iter().chain(&parts))
-        .filter_map(|file| Trail::of(file).filter(|trail| box_writable.way_out(trail).is_none()))
-        .filter_map(|trail| read_own(&trail.end).ok()??.parse().ok())
+        .filter_map(|file| read_user_config(file, box_writable)?.parse().ok())
         .collect();
 
     for (variable, key) in [("JJ_USER", "name"), ("JJ_EMAIL", "email")] {

@@ -2,11 +2,12 @@
 //! command line names.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::system::entries;
 use super::toolchains::{Toolchains, is_executable};
+use crate::base::config::Directories;
 use crate::base::error::{Error, Result};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::{Programs, Trail};
@@ -68,7 +69,9 @@ impl Bringer<'_, '_> {
             // A bare word such as `acp` is no file, whatever lies in this directory.
             let file = file
                 .filter(|_| argument.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)));
-            file.iter().try_for_each(|file| self.file(file).map(drop))?;
+            if let Some(file) = &file {
+                self.file(file)?;
+            }
             self.brought.argv.push(file.map_or(argument.clone(), Into::into));
         }
         Ok(self.brought)
@@ -98,16 +101,14 @@ impl Bringer<'_, '_> {
     fn program_in_image(&mut self, name: &OsStr) -> Result<PathBuf> {
         let (programs, home) = (self.toolchains.programs, &self.toolchains.directories.home);
         let outside_image = |path: &Path| {
-            Trail::of(path)
-                .map(|trail| trail.end)
-                .filter(|end| is_executable(end) && !is_the_images(end))
+            Some(Trail::of(path)?.end).filter(|end| is_executable(end) && !is_the_images(end))
         };
         if let Some(bare) = name.to_str().filter(|name| !name.contains('/')) {
             // A Mac shares little more than the home directory with its engine.
             let is_shared = |end: PathBuf| cfg!(target_os = "linux") || end.starts_with(home);
-            let hosts = users_program(bare, programs, home).or_else(|| programs.all(bare).next());
-            if let Some(hosts) = hosts.filter(|hosts| outside_image(hosts).is_some_and(is_shared)) {
-                let end = self.file(&hosts)?;
+            let on_host = find_program(bare, programs, home);
+            if let Some(program) = on_host.filter(|it| outside_image(it).is_some_and(is_shared)) {
+                let end = self.file(&program)?;
                 self.toolchains.plan.add(Path::new(BROUGHT_PROGRAMS).join(bare), Mount::Link(end));
             }
             return Ok(bare.into());
@@ -122,15 +123,11 @@ impl Bringer<'_, '_> {
 
     fn search(&mut self, name: &str) -> Result<PathBuf> {
         let programs = self.toolchains.programs;
-        let found = users_program(name, programs, &self.toolchains.directories.home)
-            .or_else(|| programs.all(name).next());
-        let found = found.ok_or_else(|| {
-            Error::new(format!(
-                "cannot find `{}` in {}, or beside a Node in your home",
-                text::one_line(name),
-                programs.searched()
-            ))
-        })?;
+        let Some(found) = find_program(name, programs, &self.toolchains.directories.home) else {
+            let (name, searched) = (text::one_line(name), programs.searched());
+            let what = format!("cannot find `{name}` in {searched}, or beside a Node in your home");
+            return Err(Error::new(what));
+        };
         self.brought.path.extend(found.parent().map(Path::to_owned));
         Ok(found)
     }
@@ -139,51 +136,45 @@ impl Bringer<'_, '_> {
     fn file(&mut self, path: &Path) -> Result<PathBuf> {
         let trail = Trail::of(path)
             .ok_or_else(|| Error::new(format!("{} is a loop of links", text::path(path))))?;
-        let is_system =
-            ["/proc", "/sys", "/dev", "/etc"].iter().any(|system| trail.end.starts_with(system))
-                || self.toolchains.plan.image.is_some() && is_the_images(&trail.end);
-        let is_ours = self.workspace.is_some_and(|workspace| trail.end.starts_with(workspace));
-        let is_steered = self.toolchains.programs.box_writable.way_out(&trail).is_some();
-        if is_ours || is_system || is_steered {
-            // It is in the box by other means, or it fails there.
-            self.toolchains.plan.pave(&trail);
-            return Ok(trail.end);
+        let (end, toolchains) = (&trail.end, &mut *self.toolchains);
+        let is_system = ["/proc", "/sys", "/dev", "/etc"].iter().any(|it| end.starts_with(it))
+            || toolchains.plan.image.is_some() && is_the_images(end);
+        let in_workspace = self.workspace.is_some_and(|workspace| end.starts_with(workspace));
+        let in_node_modules = end.iter().any(|name| name == "node_modules");
+        let box_writable = &toolchains.programs.box_writable;
+        if in_workspace || is_system || box_writable.way_out(&trail).is_some() {
+            // Nothing is mounted for such a file. Either the box has it anyway, or running it fails.
+            toolchains.plan.pave(&trail);
+        } else if box_writable.holds(end) && !in_node_modules {
+            toolchains.plan.pave(&trail);
+            toolchains.plan.show(end);
+        } else {
+            let is_installed = toolchains.plan.shows(end) || in_node_modules;
+            toolchains.add_program(&trail);
+            if !is_installed {
+                self.brought.packages.extend(package_of_script(end, toolchains.directories));
+            }
         }
-        if self.toolchains.programs.box_writable.holds(&trail.end)
-            && !trail.end.iter().any(|name| name == "node_modules")
-        {
-            self.toolchains.plan.pave(&trail);
-            self.toolchains.plan.show(&trail.end);
-            return Ok(trail.end);
-        }
-        let is_installed = self.toolchains.plan.shows(&trail.end)
-            || trail.end.iter().any(|name| name == "node_modules");
-        self.toolchains.add_program(&trail);
-        let mut folders = trail
-            .end
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| !self.toolchains.directories.is_shared_folder(folder));
-        let is_script = trail.end.extension().is_some_and(|extension| {
-            ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| extension == *known)
-        });
-        let package = folders.find(|folder| {
-            ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).is_file())
-        });
-        self.brought
-            .packages
-            .extend(package.filter(|_| is_script && !is_installed).map(Path::to_owned));
         Ok(trail.end)
     }
 
     fn absolute(&self, path: &Path) -> Option<PathBuf> {
-        Some(
-            self.toolchains
-                .directories
-                .expand(path, &std::env::current_dir().unwrap_or_else(|_| "/".into())),
-        )
-        .filter(|_| !path.as_os_str().is_empty())
+        let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        (!path.as_os_str().is_empty()).then(|| self.toolchains.directories.expand(path, &cwd))
     }
+}
+
+/// The root of the JavaScript or Python package that holds `file`, if `file` is a script.
+fn package_of_script(file: &Path, directories: &Directories) -> Option<PathBuf> {
+    file.extension().filter(|end| ["js", "mjs", "cjs", "ts", "py"].iter().any(|it| end == it))?;
+    let mut folders = file.ancestors().skip(1).take_while(|it| !directories.is_shared_folder(it));
+    let manifests = ["package.json", "pyproject.toml"];
+    folders.find(|it| manifests.iter().any(|name| it.join(name).is_file())).map(Path::to_owned)
+}
+
+/// Prefers a program that no box could have written.
+fn find_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
+    users_program(name, programs, home).or_else(|| programs.all(name).next())
 }
 
 /// On PATH or beside a Node, where no box could have put it.
@@ -208,22 +199,14 @@ fn interpreter_of(script: &Path) -> Option<String> {
 /// Newest first.
 fn node_homes(home: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for (shelf, bin) in NODE_HOMES.iter().filter_map(|pattern| pattern.split_once("/*/")) {
-        for version in fs::read_dir(home.join(shelf)).into_iter().flatten().flatten() {
-            let numbers: Vec<u32> = version
-                .file_name()
-                .to_string_lossy()
-                .split(['v', '.'])
-                .filter_map(|part| part.parse().ok())
-                .collect();
+    for (versions, bin) in NODE_HOMES.iter().filter_map(|pattern| pattern.split_once("/*/")) {
+        for version in entries(&home.join(versions)) {
+            let name = version.file_name().to_string_lossy().into_owned();
+            let numbers: Vec<u32> = name.split(['v', '.']).flat_map(str::parse).collect();
             found.push((numbers, version.path().join(bin)));
         }
     }
     found.sort();
-    found
-        .into_iter()
-        .rev()
-        .map(|(_, bin)| bin)
-        .chain(NODE_FOLDERS.map(|bin| home.join(bin)))
-        .collect()
+    let managed = found.into_iter().rev().map(|(_, bin)| bin);
+    managed.chain(NODE_FOLDERS.map(|bin| home.join(bin))).collect()
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
+use crate::base::host::files::read_own;
 use crate::base::host::{BoxWritableDirs, Trail};
 use crate::launch::plan::certificates;
 use crate::sandbox::{Mount, Plan};
@@ -53,26 +54,18 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
     plan.add("/tmp", Mount::Temporary);
 
     let etc = Path::new("/etc");
-    let by_prefix = fs::read_dir(etc).into_iter().flatten().flatten().map(|entry| entry.path());
-    let by_prefix = by_prefix.filter(|path| {
-        ETC_MOUNTED_PREFIXES
-            .iter()
-            .any(|prefix| path.to_string_lossy()["/etc/".len()..].starts_with(prefix))
+    let by_prefix = entries(etc).map(|entry| entry.file_name()).filter(|name| {
+        ETC_MOUNTED_PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
     });
-    for path in ETC_MOUNTED
-        .split_whitespace()
-        .map(|name| etc.join(name))
-        .chain(by_prefix)
-        .filter(|path| path.exists())
-    {
+    let names = ETC_MOUNTED.split_whitespace().map(Into::into).chain(by_prefix);
+    for path in names.map(|name| etc.join(name)).filter(|path| path.exists()) {
         plan.show(&path);
     }
     for path in ETC_COPIED.split_whitespace().map(|name| etc.join(name)) {
         match Trail::of(&path).filter(|trail| plan.shows(&trail.end)) {
             Some(trail) if trail.end != path => plan.add(path, Mount::Link(trail.end)),
-            _ => fs::read(&path)
-                .into_iter()
-                .for_each(|contents| plan.add(&path, Mount::File(contents))),
+            _ if let Ok(contents) = fs::read(&path) => plan.add(path, Mount::File(contents)),
+            _ => {}
         }
     }
 }
@@ -87,36 +80,49 @@ pub fn add_var_tmp(plan: &mut Plan) {
 /// could not make the user namespaces that some agents want for sandboxes of their own.
 pub fn add_user(plan: &mut Plan) {
     let ordinary = |id| if id == 0 { 1000 } else { id };
-    let hosts = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let on_host = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     // An engine cannot give root another id, but the name can still be the box's.
     let (user, group) =
-        plan.image.as_ref().map_or((ordinary(hosts.0), ordinary(hosts.1)), |image| image.user);
+        plan.image.as_ref().map_or((ordinary(on_host.0), ordinary(on_host.1)), |image| image.user);
     plan.user = (user, group);
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    let files = [
-        (
-            "/etc/passwd",
-            format!(
-                "boxgate:x:{user}:{group}::{BOX_HOME}:{shell}\nroot:x:0:0::/root:{shell}\nnobody:x:65534:65534::/:/bin/false\n"
-            ),
-        ),
+    let passwd = format!(
+        "boxgate:x:{user}:{group}::{BOX_HOME}:{shell}\nroot:x:0:0::/root:{shell}\nnobody:x:65534:65534::/:/bin/false\n"
+    );
+    for (path, text) in [
+        ("/etc/passwd", passwd),
         ("/etc/group", format!("boxgate:x:{group}:\nroot:x:0:\nnogroup:x:65534:\n")),
         ("/etc/hosts", "127.0.0.1 localhost boxgate\n::1 localhost\n".into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
-    ];
-    files.into_iter().for_each(|(path, text)| plan.add(path, Mount::File(text.into_bytes())));
-    for (name, value) in [
-        ("HOME", BOX_HOME),
-        ("USER", "boxgate"),
-        ("LOGNAME", "boxgate"),
-        ("SHELL", shell),
-        ("BOXGATE", "1"),
     ] {
-        plan.set(name, value);
+        plan.add(path, Mount::File(text.into_bytes()));
     }
-    for name in PASSED {
-        std::env::var_os(name).into_iter().for_each(|value| plan.set(name, value));
+    plan.set("HOME", BOX_HOME);
+    plan.set("USER", "boxgate");
+    plan.set("LOGNAME", "boxgate");
+    plan.set("SHELL", shell);
+    plan.set("BOXGATE", "1");
+    pass_variables(plan, PASSED);
+}
+
+/// Gives the box those of these variables that are set on the host.
+pub fn pass_variables(plan: &mut Plan, names: impl IntoIterator<Item: AsRef<str>>) {
+    for name in names {
+        if let Some(value) = std::env::var_os(name.as_ref()) {
+            plan.set(name.as_ref(), value);
+        }
     }
+}
+
+/// Reads one of the user's config files, unless a link that a box could have made leads to it.
+pub fn read_user_config(file: &Path, box_writable: &BoxWritableDirs) -> Option<String> {
+    let trail = Trail::of(file).filter(|trail| box_writable.way_out(trail).is_none())?;
+    read_own(&trail.end).ok()?
+}
+
+/// A folder that is missing or unreadable counts as empty.
+pub fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::system::{entries, pass_variables};
+use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Directories;
 use crate::base::host::files::read_own;
 use crate::base::host::{Programs, Trail};
@@ -60,26 +62,23 @@ pub struct Toolchains<'a> {
 impl Toolchains<'_> {
     pub fn add_path(&mut self) {
         for entry in &self.programs.path {
-            let Some(trail) = Trail::of(entry)
-                .filter(|trail| trail.end.is_dir() && self.programs.is_trusted(entry))
-            else {
-                continue;
-            };
+            let is_usable = |trail: &Trail| trail.end.is_dir() && self.programs.is_trusted(entry);
+            let Some(trail) = Trail::of(entry).filter(is_usable) else { continue };
             self.add_bin(&trail.end);
             if self.plan.shows(&trail.end) {
                 self.plan.pave(&trail);
             }
         }
         // A distribution keeps rustup's proxies in `/usr/bin`.
-        let cargos = home_of("CARGO_HOME", ".cargo", self.directories).join("bin");
+        let cargo_home = home_of("CARGO_HOME", ".cargo", self.directories);
+        let cargo_bin = cargo_home.join("bin");
         if !self.plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME"))
-            && cargos
-                .parent()
-                .is_some_and(|home| home.is_dir() && !self.directories.is_shared_folder(home))
-            && self.programs.is_trusted(&cargos)
+            && cargo_home.is_dir()
+            && !self.directories.is_shared_folder(&cargo_home)
+            && self.programs.is_trusted(&cargo_bin)
             && self.programs.find("cargo").is_some()
         {
-            self.add_rust(&cargos);
+            self.add_rust(&cargo_bin);
         }
         // A project's virtual environment links to these, and no PATH entry names them.
         let pythons = home_of("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", self.directories);
@@ -89,9 +88,7 @@ impl Toolchains<'_> {
         {
             self.add_folder(&pythons);
         }
-        for name in SELECTORS {
-            std::env::var_os(name).into_iter().for_each(|value| self.plan.set(name, value));
-        }
+        pass_variables(self.plan, SELECTORS);
     }
 
     fn add_bin(&mut self, bin: &Path) {
@@ -109,11 +106,7 @@ impl Toolchains<'_> {
             return;
         }
         self.add_folder(bin);
-        let links = fs::read_dir(bin)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let links = entries(bin).filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
         for trail in links.filter_map(|entry| Trail::of(&entry.path())) {
             if !self.plan.shows(&trail.end)
                 && is_executable(&trail.end)
@@ -131,17 +124,14 @@ impl Toolchains<'_> {
     pub fn add_program(&mut self, trail: &Trail) {
         self.plan.pave(trail);
         // A virtual environment's interpreter is a link out of it.
-        let folders = trail
-            .links
-            .iter()
-            .map(|(link, _)| link)
-            .chain([&trail.end])
-            .filter_map(|path| path.parent());
         if self.plan.image.is_none() {
-            folders.for_each(|folder| _ = self.add_installation_of(folder));
+            let paths = trail.links.iter().map(|(link, _)| link).chain([&trail.end]);
+            for folder in paths.filter_map(|path| path.parent()) {
+                self.add_installation_of(folder);
+            }
         }
         if let Some(packages) =
-            trail.end.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+            trail.end.ancestors().filter(|it| it.ends_with("node_modules")).last()
         {
             self.add_folder(packages);
         }
@@ -191,10 +181,8 @@ impl Toolchains<'_> {
         let versions = self.directories.home.join(".tool-versions");
         if let Ok(Some(text)) = read_own(&versions) {
             self.plan.add(&versions, Mount::File(text.into_bytes()));
-            self.plan.setup.links.push((
-                Path::new(crate::base::box_layout::BOX_HOME).join(".tool-versions").into(),
-                versions.into(),
-            ));
+            let link = Path::new(BOX_HOME).join(".tool-versions");
+            self.plan.setup.links.push((link.into(), versions.into()));
         }
         if variable == "MISE_DATA_DIR" {
             // Its `[env]` table is where people keep keys.
@@ -214,8 +202,7 @@ impl Toolchains<'_> {
             (bin.parent().unwrap_or(bin), home_of("RUSTUP_HOME", ".rustup", self.directories));
         self.plan.add(cargo, Mount::Temporary);
         self.plan.set("CARGO_HOME", cargo);
-        self.plan
-            .set("CARGO_INSTALL_ROOT", Path::new(crate::base::box_layout::BOX_HOME).join(".local"));
+        self.plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
         if bin.is_dir() {
             self.add_folder(bin);
         }
@@ -236,13 +223,13 @@ impl Toolchains<'_> {
 
     /// What `pip install --user` put beside `~/.local/bin`.
     fn add_users_python_packages(&mut self) {
-        let libraries =
-            fs::read_dir(self.directories.home.join(".local/lib")).into_iter().flatten().flatten();
-        for library in libraries.filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with("python") && !entry.path().is_symlink()
-        }) {
-            self.add_folder(&library.path());
-            self.plan.set("PYTHONUSERBASE", self.directories.home.join(".local"));
+        let local = self.directories.home.join(".local");
+        for library in entries(&local.join("lib")) {
+            let path = library.path();
+            if library.file_name().to_string_lossy().starts_with("python") && !path.is_symlink() {
+                self.add_folder(&path);
+                self.plan.set("PYTHONUSERBASE", &local);
+            }
         }
     }
 
@@ -262,19 +249,12 @@ impl Toolchains<'_> {
             }
             let mut covers = Vec::new();
             find_credentials(folder, folder, 0, &mut covers);
-            let own = self
-                .directories
-                .own()
-                .into_iter()
-                .filter(|own| own.is_dir())
-                .filter_map(|own| own.strip_prefix(folder).ok());
+            let own = self.directories.own().into_iter().filter(|own| own.is_dir());
+            let own = own.filter_map(|own| own.strip_prefix(folder).ok());
             covers.extend(own.map(|own| (own.into(), Cover::Directory(Vec::new()))));
             if !covers.is_empty() {
-                self.plan.setup.trees.push(Covers {
-                    root: folder.into(),
-                    covers,
-                    ..Covers::default()
-                });
+                let tree = Covers { root: folder.into(), covers, ..Covers::default() };
+                self.plan.setup.trees.push(tree);
             }
         }
     }
@@ -287,7 +267,7 @@ fn find_credentials(
     shelf_levels: u8,
     covers: &mut Vec<(std::ffi::OsString, Cover)>,
 ) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    for entry in entries(folder) {
         let (Ok(kind), name, path) = (entry.file_type(), entry.file_name(), entry.path()) else {
             continue;
         };
@@ -303,12 +283,8 @@ fn find_credentials(
             };
             covers.push((path.strip_prefix(root).unwrap_or(&path).into(), cover));
         } else if kind.is_dir() && is_named(&VERSION_SHELVES) {
-            find_credentials(
-                root,
-                &path,
-                if name == "versions" || name == "envs" { 1 } else { 2 },
-                covers,
-            );
+            let levels = if name == "versions" || name == "envs" { 1 } else { 2 };
+            find_credentials(root, &path, levels, covers);
         } else if kind.is_dir() && (shelf_levels > 0 || is_named(&["etc", "conf"])) {
             find_credentials(root, &path, shelf_levels.saturating_sub(1), covers);
         }

@@ -56,7 +56,7 @@ pub fn file(parsed: syntax::File, root: &Path, file: &str, allot: Allot) -> Resu
         let Some(next) = waiting.iter().position(is_next) else {
             let why = "it names no service of this file, or goes round in a circle";
             return Err(match &first.value.depends_on {
-                Some(needs) => checker.refuse("depends_on", needs, why),
+                Some(list) => checker.refuse("depends_on", list, why),
                 None => checker.refuse("depends_on", first, why),
             });
         };
@@ -114,15 +114,13 @@ impl Checker<'_> {
             at.as_ref().map(|at| self.text(key, at, &at.value)).transpose()
         };
         let words = |key, at: &Option<_>| at.as_ref().map(|at| self.words(key, at)).transpose();
+        let environment = from.environment.as_ref().map(|at| self.environment(at));
         Ok(Service {
             name: name.into(),
             image: self.image(&from.image)?,
             command: words("command", &from.command)?,
             entrypoint: words("entrypoint", &from.entrypoint)?,
-            environment: from
-                .environment
-                .as_ref()
-                .map_or(Ok(BTreeMap::new()), |at| self.environment(at))?,
+            environment: environment.transpose()?.unwrap_or_default(),
             user: text("user", &from.user)?,
             working_dir: text("working_dir", &from.working_dir)?,
             health: from.healthcheck.as_ref().map(|it| self.health(it)).transpose()?.flatten(),
@@ -205,18 +203,17 @@ impl Checker<'_> {
             let why = "it takes one TCP port, as 5432, 5433:5432 or 127.0.0.1:5433:5432";
             text.parse().ok().filter(|port| *port > 0).ok_or_else(|| self.refuse(key, at, why))
         };
-        let (outside, inside): (Option<u16>, u16) =
-            match spec.strip_suffix("/tcp").unwrap_or(spec).rsplitn(3, ':').collect::<Vec<_>>()[..]
-            {
-                [inside] | [inside, "", "127.0.0.1"] => (None, number(inside)?),
-                [inside, outside] | [inside, outside, "127.0.0.1"] => {
-                    (Some(number(outside)?), number(inside)?)
-                }
-                _ => {
-                    let refusal = self.refuse(key, at, "a port can be published on loopback only");
-                    return Err(refusal.fix("leave the address out, or write 127.0.0.1"));
-                }
-            };
+        let parts: Vec<_> = spec.strip_suffix("/tcp").unwrap_or(spec).rsplitn(3, ':').collect();
+        let (outside, inside): (Option<u16>, u16) = match parts[..] {
+            [inside] | [inside, "", "127.0.0.1"] => (None, number(inside)?),
+            [inside, outside] | [inside, outside, "127.0.0.1"] => {
+                (Some(number(outside)?), number(inside)?)
+            }
+            _ => {
+                let refusal = self.refuse(key, at, "a port can be published on loopback only");
+                return Err(refusal.fix("leave the address out, or write 127.0.0.1"));
+            }
+        };
         match self.inside.insert(inside, service.into()) {
             Some(other) if other == service => return Ok(None),
             Some(other) => {

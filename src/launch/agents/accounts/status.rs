@@ -53,7 +53,7 @@ impl Status {
     }
 
     pub fn of(vault: &Vault, preset: &Preset, settings: &Settings) -> Self {
-        let key = vault.account.key(&preset, settings).map(|(key, _)| key.env.clone());
+        let key = vault.account.key(preset, settings).map(|(key, _)| key.env.clone());
         let stored = preset.login.as_ref().and_then(|login| vault.tokens(login));
         let expired = stored.as_ref().is_some_and(|(tokens, _)| tokens.have_expired());
         let source = key.as_ref().map(|_| Source::Key).or(stored.as_ref().map(|_| Source::Login));

@@ -12,8 +12,7 @@ use super::Vault;
 use super::tokens::Tokens;
 use crate::base::config::Login;
 use crate::base::error::{Context, Error, Result};
-use crate::network;
-use crate::network::Dialer;
+use crate::network::{self, Dialer};
 
 /// For clocks that differ, and for the request's own way.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);

@@ -1,7 +1,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::Account;
@@ -74,11 +73,7 @@ fn only_listening_sockets_count() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::testing::seeded(256))]
 
     #[test]
     fn an_accounts_name_is_one_plain_file_name(text in "[a@./ é-]{0,8}") {
@@ -89,7 +84,7 @@ proptest! {
     }
 
     #[test]
-    fn any_end_that_a_file_gives_is_read_or_ignored(end in any::<f64>()) {
+    fn any_expiry_that_a_file_gives_is_read_or_ignored(end in any::<f64>()) {
         let document = Document::new(json!({ "expiry_date": end }).to_string().as_bytes());
         let tokens = document.tokens(&Login::built_in()["gemini"]);
         prop_assert!(tokens.expires_at.is_some() || !(0.0..1e14).contains(&end));

@@ -50,10 +50,8 @@ impl Document {
         self.0.pointer(pointer).cloned().or_else(|| {
             pointer.match_indices('/').find_map(|(split, _)| {
                 let claims = self.0.pointer(&pointer[..split])?.as_str()?.split('.').nth(1)?;
-                Self::new(&URL_SAFE_NO_PAD.decode(claims).ok()?)
-                    .0
-                    .pointer(&pointer[split..])
-                    .cloned()
+                let Self(claims) = Self::new(&URL_SAFE_NO_PAD.decode(claims).ok()?);
+                claims.pointer(&pointer[split..]).cloned()
             })
         })
     }

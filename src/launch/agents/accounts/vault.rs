@@ -156,13 +156,11 @@ impl Vault {
 
     /// The login's tokens, and when they were issued.
     pub fn tokens(&self, login: &Login) -> Option<(Tokens, SystemTime)> {
-        Some(match login.brokered_as {
-            Some(_) => (self.brokered()?, read(&self.tokens_file())?.1),
-            None => {
-                let (contents, written) = read(&self.shared_file())?;
-                (Document::new(&contents).tokens(login), written)
-            }
-        })
+        if login.brokered_as.is_some() {
+            return Some((self.brokered()?, read(&self.tokens_file())?.1));
+        }
+        let (contents, written) = read(&self.shared_file())?;
+        Some((Document::new(&contents).tokens(login), written))
     }
 
     pub fn share(&self, login: &Login, filling: Filling) -> Result<Shared> {
@@ -183,7 +181,7 @@ impl Vault {
         }
         let _lock = self.lock().await?;
         for trace in fs::read_dir(self.directory.join("homes")).into_iter().flatten().flatten() {
-            let (stray, _) = read(&trace.path()).unwrap_or((Vec::new(), SystemTime::UNIX_EPOCH));
+            let stray = read(&trace.path()).map(|(path, _)| path).unwrap_or_default();
             self.collect_stray(Path::new(OsStr::from_bytes(&stray)))?;
         }
         self.save_refreshes(&[])?;
