@@ -1,4 +1,4 @@
-//! The one shape in which a refusal reaches the agent.
+//! A refusal by the gate, in the one format that agents get.
 
 use serde_json::{Value, json};
 
@@ -20,6 +20,7 @@ impl Denial {
         format!("Refused {subject}: {} ({}).", self.reason, self.rule)
     }
 
+    /// For the agent.
     pub fn envelope(&self) -> Value {
         json!({
             "denied": true,

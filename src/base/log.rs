@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tracing::Level;
 
-/// With pieces of 8 KiB at most, this bounds the memory. Past it, output is dropped.
+/// Writes are at most 8 KiB each, so this bounds the memory. Output is dropped while the queue is
+/// full.
 const QUEUE: usize = 512;
 
 enum Entry {
@@ -59,7 +60,7 @@ pub fn note(text: impl std::fmt::Display) {
     _ = writeln!(Stderr, "boxgate: {text}");
 }
 
-/// Waits, but not for long, until everything so far is out.
+/// Waits up to a second for everything that is queued to be written.
 pub fn drain() {
     let (done, flushed) = mpsc::channel();
     if WRITER.get().is_some_and(|writer| writer.try_send(Entry::Flushed(done)).is_ok()) {

@@ -1,11 +1,11 @@
 //! Shows untrusted text as code that it cannot break out of.
 
-/// A code span on one line. Line breaks and invisible characters are spelled out as escapes.
-/// It must not touch another backtick, follow a backslash or stand in a table.
+/// A Markdown code span on one line. Line breaks and invisible characters are spelled out as
+/// escapes. The caller must not put it next to a backtick, after a backslash or in a table.
 pub fn code_span(text: &str) -> String {
     let text = spelled_out(text, &[]);
     let ticks = "`".repeat(longest_backtick_run(&text) + 1);
-    // A parser strips one space from each end, unless there is nothing else.
+    // Markdown strips one space from each end of a code span, unless the span is all spaces.
     let padding = match text.trim_matches(' ') {
         "" if text.is_empty() => return "` `".to_owned(),
         "" => "",
@@ -15,8 +15,8 @@ pub fn code_span(text: &str) -> String {
     format!("{ticks}{padding}{text}{padding}{ticks}")
 }
 
-/// A fenced block that ends with a line break. Invisible characters are spelled out as escapes.
-/// It must begin at the very start of a line.
+/// A fenced Markdown block that ends with a line break. Invisible characters are spelled out as
+/// escapes. The caller must put it at the very start of a line.
 pub fn code_block(text: &str) -> String {
     let text = spelled_out(&text.replace("\r\n", "\n"), &['\n', '\t']);
     let fence = "`".repeat(longest_backtick_run(&text).max(2) + 1);

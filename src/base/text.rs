@@ -16,7 +16,7 @@ pub fn path(path: &Path) -> String {
     one_line(&path.to_string_lossy())
 }
 
-/// At most `limit` characters, and it says how many are missing.
+/// The first `limit` characters, followed by a count of those that were cut.
 pub fn shortened(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         None => text.to_owned(),
@@ -26,7 +26,7 @@ pub fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
-/// The first few of many, and how many are left.
+/// The first `limit` items, followed by a count of the rest.
 pub fn some_of(items: &[String], limit: usize) -> String {
     let shown = items[..limit.min(items.len())].join(", ");
     match items.len().saturating_sub(limit) {

@@ -1,4 +1,4 @@
-//! Keeps the man page true to the command line. `make schemas` writes it anew.
+//! Checks that the man page matches the command line. `make schemas` regenerates it.
 
 use clap::CommandFactory;
 use clap_mangen::Man;

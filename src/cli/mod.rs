@@ -162,7 +162,7 @@ fn app() -> Result<Rc<App>> {
     App::open(Overrides::default(), Choice::Nobody)
 }
 
-/// Fails early on broken settings and on an agent that does not exist.
+/// Opens the app for an agent. Fails early if the settings are broken or the agent does not exist.
 fn app_for(flags: Overrides, agent: Choice) -> Result<Rc<App>> {
     let app = App::open(flags, agent)?;
     app.tools.add(Rc::new(crate::plugins::Plugins::default()));
@@ -181,7 +181,7 @@ fn print_json(value: impl serde::Serialize) -> Result<ExitCode> {
     print([serde_json::to_string(&value).context("cannot write the output")?])
 }
 
-/// A reader that has left, as `head` does, is no failure.
+/// Prints lines to stdout. It is no error if the reader has closed the pipe, as `head` does.
 fn print(lines: impl IntoIterator<Item: std::fmt::Display>) -> Result<ExitCode> {
     let mut stdout = std::io::stdout().lock();
     match lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}")) {

@@ -1,4 +1,4 @@
-//! The flags that give an agent peers, and a role's name in the place of an agent's.
+//! The flags that give an agent peers, and the look-up of a role where an agent is expected.
 
 use std::rc::Rc;
 
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// An agent's name comes before a role's.
+    /// `lead` is taken as a role only if it does not work as an agent.
     pub fn app_for(self, flags: Overrides, lead: Choice) -> Result<Rc<App>> {
         let (app, role) = match super::app_for(flags, lead.clone()) {
             Ok(app) => (app, Role::default()),

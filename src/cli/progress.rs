@@ -1,14 +1,14 @@
-//! Says on a terminal that long work goes on.
+//! A progress line on the terminal, for slow commands.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-const PACE: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_millis(500);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-/// Dropping it takes the line away. Quick work shows none.
+/// The line appears after `INTERVAL`, so quick work shows none. Dropping this erases it.
 pub struct Progress(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Progress {
@@ -16,7 +16,7 @@ impl Progress {
         Self(stderr().is_terminal().then(|| {
             let ((stop, stopped), start) = (mpsc::channel(), Instant::now());
             let show = move || {
-                while stopped.recv_timeout(PACE) == Err(RecvTimeoutError::Timeout) {
+                while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     _ = write!(stderr(), "{CLEAR_LINE}{doing}… {} s", start.elapsed().as_secs());
                 }
                 _ = write!(stderr(), "{CLEAR_LINE}");
@@ -28,9 +28,9 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some((stop, shower)) = self.0.take() {
+        if let Some((stop, thread)) = self.0.take() {
             drop(stop);
-            _ = shower.join();
+            _ = thread.join();
         }
     }
 }

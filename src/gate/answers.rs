@@ -1,9 +1,10 @@
-//! The answers that live in memory only: for one turn, or for one session.
+//! The user's answers that are kept in memory only, for one turn or for one session.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
-/// A connection names no session, so its answers belong to its box.
+/// What a remembered answer belongs to. A network connection cannot be traced to a session, so
+/// answers about connections belong to the box.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Holder {
     Session(u64),
@@ -13,9 +14,10 @@ pub enum Holder {
 #[derive(Debug, Default)]
 pub struct Answers {
     pub workspace: Option<PathBuf>,
-    /// Action and pattern.
+    /// The grants for this session, each as an action and a pattern.
     pub grants: BTreeSet<(String, String)>,
-    /// By the request's identity, with the session in whose turn the user answered.
+    /// The answers of the current turn, by `Request::identity`. Each names the session in whose
+    /// turn the user gave it.
     pub this_turn: HashMap<[u8; 32], (InTurn, Option<String>)>,
 }
 

@@ -1,4 +1,4 @@
-//! One decision for every request of an agent, and for everything that leaves a box.
+//! Decides on every request of an agent, and on everything that leaves a box.
 
 mod answers;
 mod decision;
@@ -6,7 +6,7 @@ mod dialog;
 mod plugins;
 mod question;
 mod requests;
-mod ruling;
+mod rules;
 mod subject;
 
 pub use answers::Holder;
@@ -15,7 +15,7 @@ pub use dialog::{Dialog, DialogOption, OptionId, OptionKind, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
 pub use question::{Question, quoted};
 pub use requests::{Manner, Request};
-pub use ruling::{BoxContext, Ruling};
+pub use rules::{BoxContext, Ruling};
 pub use subject::{IN_PROJECT, IN_SCRATCH, PeerTask, Subject};
 
 #[cfg(test)]

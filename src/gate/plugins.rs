@@ -14,7 +14,8 @@ pub const ANY_TARGET: &str = "*";
 pub struct PluginUse {
     /// `PLUGIN:ACTION`.
     pub action: String,
-    /// What "always" is limited to, where the plugin tells its uses apart.
+    /// What the action is aimed at, such as a repository, if the plugin says. An "always" answer is
+    /// limited to this target.
     pub target: Option<String>,
     pub at: Option<Destination>,
     pub purpose: Purpose,
@@ -26,7 +27,7 @@ pub struct PluginUse {
 pub enum Purpose {
     Reads,
     Writes,
-    /// A probe or a work check. Only the user's own commands make them.
+    /// A plugin's probe, or its poll for work. Only commands that the user runs make these.
     Checks,
 }
 
@@ -56,7 +57,8 @@ impl PluginUse {
         )
     }
 
-    /// Markdown, where a title cannot show it all, or not as it will be read.
+    /// The parameters as Markdown, if there are too many for the dialog's title, or if one is too
+    /// long or has several lines.
     pub(super) fn in_full(&self) -> Option<String> {
         let fields = self.fields();
         let is_long = |value: &String| value.contains('\n') || value.len() > MAX_SHOWN / 10;
@@ -75,7 +77,7 @@ impl PluginUse {
     }
 }
 
-/// Some schemas let the box choose the names too.
+/// Quotes a parameter's name unless it is plain, because some schemas let the box choose the names.
 fn label(name: &str) -> String {
     let is_plain = name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphanumeric());
     if is_plain { name.into() } else { quoted(name) }

@@ -1,4 +1,4 @@
-//! Reads what an agent asks for, however that agent words it, into subjects.
+//! Turns what an agent asks for into subjects. Each agent words its requests differently.
 
 use std::path::{Path, PathBuf};
 
@@ -31,26 +31,29 @@ const PATH_KEYS: [&str; 16] = [
 const DIRECTORY_KEYS: [&str; 4] = ["cwd", "workdir", "dir_path", "directory"];
 const MAX_PATHS: usize = 1000;
 
-/// It is allowed only if all its subjects are.
+/// A request is allowed only if all its subjects are.
 #[derive(Debug, Clone)]
 pub struct Request {
     pub subjects: Vec<Subject>,
     /// What the user is shown: a command's whole source, a tool's arguments.
     pub source: String,
     pub manner: Manner,
-    /// Equal for requests that one answer settles.
+    /// A hash that is equal for requests that count as the same, so that one answer settles them
+    /// all.
     pub(super) identity: [u8; 32],
-    /// The id for its audit record, where more will be added to that.
+    /// The id for the audit record, set when the caller will add a trace to that record.
     pub(super) record: Option<uuid::Uuid>,
 }
 
+/// What follows the decision, which determines whether and how the user is asked.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Manner {
     /// The agent, or the proxy, asks first and then acts.
     Asks,
     /// boxgate will run the command itself.
     Runs,
-    /// boxgate reads or writes a file in the box, as the agent could by itself: no dialog.
+    /// boxgate reads or writes a file in the box. The agent could do that itself, so no dialog
+    /// shows.
     Serves,
     /// The user picks among the agent's own options, so no grant can answer.
     Chooses,
@@ -127,7 +130,7 @@ impl Request {
         Self::new(subjects, source, &format!("{:?}{canonical}", context.view.resolve(directory)))
     }
 
-    /// `tool_call` is an ACP tool call, completed from the updates before it.
+    /// `tool_call` is an ACP tool call, merged with the earlier updates about it.
     pub fn tool_call(context: &BoxContext, tool_call: &Value, cwd: &Path) -> Self {
         let (input, kind) = (&tool_call["rawInput"], tool_call["kind"].as_str());
         let title = tool_call["title"].as_str().unwrap_or_default();
@@ -162,7 +165,8 @@ impl Request {
         Self::new(subjects, kind.unwrap_or("edit").to_owned(), &detail)
     }
 
-    /// Agents name an MCP tool after its server, in one of these ways.
+    /// The name of the tool, if this request is for one of boxgate's own MCP tools. Each agent puts
+    /// the server's name in front in its own way.
     pub fn tool_of_boxgate(&self) -> Option<&str> {
         let [Subject::Tool { name, .. }] = self.subjects.as_slice() else { return None };
         let prefixes = ["mcp__boxgate__", "mcp_boxgate_", "boxgate__", "boxgate/", "boxgate_"];
@@ -190,7 +194,9 @@ impl BoxContext {
         Subject::Read { in_project: self.view.tree_of(&path).is_some(), path }
     }
 
-    /// Never a dot folder or a secret: the agent picks the path, and the user may not look closely.
+    /// A read outside the project becomes a request to mount its folder, where that is safe. A dot
+    /// folder of the home or a secret is never offered, because the agent picks the path and the
+    /// user may not look closely.
     fn read_or_mount(&self, path: &Path) -> Subject {
         let read = self.read(path);
         let Subject::Read { path, in_project: false } = &read else { return read };
@@ -209,8 +215,9 @@ impl BoxContext {
     }
 }
 
-/// Codex calls it a command, and Gemini names the server only in the call's id. The title must
-/// agree, because a model chooses the input of any tool.
+/// Recognises a call of boxgate's own MCP tools that carries no tool name. Codex reports it as a
+/// command, and Gemini names the server only in the call's id. The title must agree too, because
+/// the model chooses the input of any tool.
 fn unnamed_tool_of_boxgate(tool_call: &Value) -> Option<&str> {
     let title = tool_call["title"].as_str().filter(|_| tool_name(tool_call).is_none())?;
     let input = &tool_call["rawInput"];
@@ -233,7 +240,7 @@ fn command_in(value: &Value) -> Option<String> {
     }
 }
 
-/// Gemini gives it only so.
+/// Gemini gives a command's directory only in the text of its description.
 fn directory_in_prose(tool_call: &Value) -> Option<&str> {
     let text = tool_call["content"][0]["content"]["text"].as_str()?;
     let rest = text.strip_prefix("[current working directory ").or(text.strip_prefix("[in "))?;
@@ -247,7 +254,7 @@ fn tool_name(tool_call: &Value) -> Option<&str> {
         .filter(|name| !name.is_empty())
 }
 
-/// From every place that names one, so that both ends of a move are judged.
+/// Collects paths from every field that can name one, so that both ends of a move are judged.
 fn paths_in(tool_call: &Value, cwd: &Path) -> Vec<PathBuf> {
     let items = |key: &str| tool_call[key].as_array().into_iter().flatten();
     let listed =

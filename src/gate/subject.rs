@@ -9,12 +9,13 @@ use crate::base::text;
 
 /// The pattern of a file grant for everything in the project.
 pub const IN_PROJECT: &str = "project";
-/// The same for the box's own `/tmp` and home, and for reading its toolchains.
+/// The pattern of a file grant for the box's own `/tmp` and home, and for reading its toolchains.
 pub const IN_SCRATCH: &str = "box";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Subject {
-    /// `elsewhere` is set when it runs outside the project, where the project's grants do not hold.
+    /// One simple command. `elsewhere` is its directory if it runs outside the project, where the
+    /// project's grants do not apply.
     Stage {
         stage: Stage,
         elsewhere: Option<PathBuf>,
@@ -38,7 +39,7 @@ pub enum Subject {
     },
     /// The box's version of a protected file, which would replace the host's.
     Held(PathBuf),
-    /// A change to this path, of which undo cannot keep what it destroys.
+    /// A change to this path that would destroy content which undo cannot keep.
     BeyondUndo {
         path: PathBuf,
         why: String,
@@ -62,9 +63,10 @@ pub enum Subject {
         name: String,
         task: PeerTask,
     },
-    /// A request to the URL of one of the editor's MCP servers, which the host makes.
+    /// A request that the host makes to the URL of one of the editor's MCP servers.
     McpServer(Destination),
-    /// `SERVER/TOOL`, of a server outside the box. Unlike a `Tool`, boxgate itself passes it on.
+    /// A call of `SERVER/TOOL` on an MCP server outside the box. boxgate forwards this call itself,
+    /// whereas the agent runs a `Tool`.
     McpCall(String),
     Plugin(Box<PluginUse>),
 }
@@ -123,14 +125,14 @@ impl Subject {
         }
     }
 
-    /// The policy decides what happens inside. What leaves is always asked about.
+    /// Whether the effect reaches outside the box. The auto policy allows only what stays inside.
     pub fn leaves_box(&self) -> bool {
         matches!(self, Self::Companion(_) | Self::Connect(_) | Self::Open { .. } | Self::Model(_))
             || matches!(self, Self::McpServer(_) | Self::McpCall(_) | Self::Serve(_))
             || matches!(self, Self::Held(_) | Self::BeyondUndo { .. } | Self::Plugin(_))
     }
 
-    /// What "always" stores. `None` for what can be approved only once.
+    /// The pattern that an "always" answer stores. `None` for what can be approved only once.
     pub fn always_pattern(&self) -> Option<String> {
         match self {
             Self::Stage { stage, elsewhere } => Some(scoped(elsewhere, stage.always_pattern())),
@@ -172,7 +174,8 @@ impl Subject {
     }
 }
 
-/// No stage's own pattern holds an unquoted `&&`, so this cannot be mistaken for one.
+/// Prefixes the pattern with `cd DIRECTORY &&` for a stage outside the project. No stage's own
+/// pattern holds an unquoted `&&`, so the two kinds cannot be confused.
 fn scoped(elsewhere: &Option<PathBuf>, pattern: String) -> String {
     let Some(directory) = elsewhere.as_deref().map(text::path) else { return pattern };
     format!("cd {} && {pattern}", shlex::try_quote(&directory).unwrap_or_default())

@@ -1,6 +1,6 @@
 //! What the targets in `fuzz/` call. Each takes any bytes, and panics where a property fails.
 //!
-//! The properties live in each part's `oracle`, which its seeded tests use too.
+//! The properties are in `oracles`, which the seeded unit tests use too.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ pub use crate::testing::oracles::relay::check as relay;
 pub use crate::testing::oracles::shell::check as shell;
 pub use crate::testing::oracles::wire::check as wire;
 
-/// Splits an input into its parts. No text holds this byte.
+/// Splits an input at 0xff, a byte that UTF-8 text never holds.
 pub(crate) fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     input.split(|byte| *byte == 0xff)
 }
 
-/// The time limit only turns a hang into a failure.
+/// Runs an async test. The time limit is only there to turn a hang into a failure.
 pub(crate) fn run(test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -41,7 +41,7 @@ mod tests {
     }
     targets!(compose, ignore, images, link, proxy, relay, shell, wire);
 
-    /// Whole, cut short, and with a byte missing.
+    /// Checks each seed whole, cut short, and with a byte missing.
     fn holds_on_its_seeds(name: &str, check: fn(&[u8])) {
         let fuzz = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
         let target = fs::read_to_string(fuzz.join(format!("fuzz_targets/{name}.rs"))).unwrap();

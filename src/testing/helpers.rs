@@ -10,7 +10,7 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// Its keys and words are ACP's own, so that it reaches the code that looks for them.
+/// Random JSON made of ACP's own keys and words, so that it reaches the code that looks for them.
 pub fn any_json() -> impl Strategy<Value = Value> {
     const WORDS: &str = "sessionId update sessionUpdate content type text toolCall toolCallId options configOptions id path locations
         availableCommands _meta uri resource diff s1 tool_call config_option_update available_commands_update agent_message_chunk
@@ -43,7 +43,7 @@ pub fn directories() -> Directories {
     }
 }
 
-/// With `UPDATE_SCHEMAS` set, it writes the file anew.
+/// Asserts that a generated file is up to date. With `UPDATE_SCHEMAS` set, rewrites it first.
 pub fn assert_generated(file: &str, generated: &str) {
     let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
     if std::env::var_os("UPDATE_SCHEMAS").is_some() {

@@ -1,4 +1,4 @@
-//! Keeps the files in `schemas/` true to the types. `make schemas` writes them anew.
+//! Checks that the files in `schemas/` match the types. `make schemas` regenerates them.
 
 use crate::base::config::SettingsFile;
 

@@ -1,4 +1,4 @@
-//! The actions that may happen at all. A set can be narrowed, and never widened.
+//! The set of actions that an agent may request at all. It can be narrowed, and never widened.
 
 use std::collections::BTreeSet;
 

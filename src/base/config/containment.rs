@@ -1,4 +1,4 @@
-//! How far work is trusted, and the boundary that it therefore needs.
+//! How far code is trusted, and the isolation boundary that it therefore needs.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,8 +11,8 @@ pub enum Boundary {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Work {
-    /// boxgate's own, such as dialling a host.
+pub enum TrustLevel {
+    /// What boxgate does itself, such as connecting to a host.
     Trusted,
     /// A model's commands.
     SemiTrusted,
@@ -29,15 +29,15 @@ pub enum Containment {
 }
 
 impl Containment {
-    pub fn of_commands(self) -> Work {
+    pub fn of_commands(self) -> TrustLevel {
         match self {
-            Self::Kernel => Work::SemiTrusted,
-            Self::Hardware => Work::Untrusted,
+            Self::Kernel => TrustLevel::SemiTrusted,
+            Self::Hardware => TrustLevel::Untrusted,
         }
     }
 }
 
-impl Work {
+impl TrustLevel {
     pub fn needs(self) -> Boundary {
         match self {
             Self::Trusted => Boundary::None,

@@ -1,4 +1,4 @@
-//! The XDG directories, on every system.
+//! Where boxgate keeps its files. It uses the XDG directories on every system, macOS included.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -8,7 +8,8 @@ use ring::digest::SHA256;
 use crate::base::error::{Error, Result};
 use crate::base::host::Trail;
 
-/// All free of links, so that they compare with resolved paths.
+/// Links in the home and in boxgate's own directories are resolved, so that these paths can be
+/// compared with other resolved paths.
 #[derive(Debug, Clone)]
 pub struct Directories {
     pub home: PathBuf,
@@ -45,12 +46,13 @@ impl Directories {
         self.config.join("config.toml")
     }
 
-    /// No box may see these, even when its workspace holds them.
+    /// boxgate's own directories. No box may see them, even when they lie in its workspace.
     pub fn own(&self) -> [&Path; 4] {
         [&self.config, &self.data, &self.state, &self.cache]
     }
 
-    /// A box's home. It holds the agent's threads, so it is data and no cache.
+    /// A box's home. It holds the agent's conversation history, so it is kept as data, not as
+    /// cache.
     pub fn box_home(&self, agent: &str, workspace: Option<&Path>) -> PathBuf {
         self.data.join("homes").join(folder_name(workspace)).join(agent)
     }
@@ -66,12 +68,12 @@ impl Directories {
         ]
     }
 
-    /// A folder for each live box.
+    /// Holds a folder for each running box.
     pub fn boxes(&self) -> PathBuf {
         self.cache.join("boxes")
     }
 
-    /// Only the boxes that install write here.
+    /// Holds the agents' ACP adapters. Only a box that installs one can write here.
     pub fn adapters(&self) -> PathBuf {
         self.data.join("adapters")
     }
@@ -85,7 +87,7 @@ impl Directories {
         self.cache.join("plugins").join(folder_name(workspace))
     }
 
-    /// A folder for each box that has held changes to protected files, or has had some set aside.
+    /// Holds a folder for each box whose changes to protected files are held or were set aside.
     pub fn held(&self, workspace: Option<&Path>) -> PathBuf {
         self.state.join("held").join(folder_name(workspace))
     }
@@ -94,7 +96,7 @@ impl Directories {
         self.state.join("checkpoints").join(folder_name(Some(workspace)))
     }
 
-    /// All that is kept for one project outside the store.
+    /// Every folder that boxgate keeps for one project. The rest is in the store.
     pub fn of_project(&self, workspace: &Path) -> [PathBuf; 5] {
         let project = Some(workspace);
         [
@@ -106,7 +108,8 @@ impl Directories {
         ]
     }
 
-    /// Folders that hold everything of a kind, and so are never mounted whole.
+    /// Whether this folder is shared by many programs or projects, like the home or `~/.config`.
+    /// Such a folder is never mounted whole.
     pub fn is_shared_folder(&self, path: &Path) -> bool {
         let in_home = [".local", ".local/share", ".local/state", ".local/lib", ".config", ".cache"];
         let system = ["/tmp", "/var", "/var/tmp", "/opt", "/srv", "/mnt", "/media", "/home"];
@@ -136,7 +139,7 @@ pub fn digest(bytes: &[u8]) -> String {
     sha256(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Readable, and different for two clones of the same name.
+/// A workspace's folder name: its own name for people to read, and a hash to tell clones apart.
 fn folder_name(workspace: Option<&Path>) -> String {
     let Some(workspace) = workspace else { return "no-workspace".into() };
     let name = workspace.file_name().unwrap_or_default().to_string_lossy();

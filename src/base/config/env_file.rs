@@ -22,7 +22,7 @@ impl EnvFile {
                 None => (line.trim_end(), import(line.trim_end())),
             };
             if !is_variable_name(name) || line.contains('\0') {
-                // The line is not quoted: it may hold a key.
+                // The error leaves the line out, because it may hold a key.
                 let what =
                     format!("{}:{}: this is not a variable's name", path.display(), index + 1);
                 return Err(Error::usage(what)

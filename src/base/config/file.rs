@@ -262,7 +262,7 @@ pub enum McpPlace {
 
 impl SettingsFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let file: Self = toml::from_str(text).map_err(|error| located(&error, text, path))?;
+        let file: Self = toml::from_str(text).map_err(|error| parse_error(&error, text, path))?;
         if let Some(port) = file.serve.ports.iter().find(|port| is_boxgates(port.get())) {
             let what = format!("{}: serve.ports: {port} is boxgate's own", text::path(path));
             return Err(Error::usage(what).fix("have the server listen on another port"));
@@ -276,12 +276,14 @@ impl SettingsFile {
     }
 }
 
-fn located(error: &toml::de::Error, text: &str, path: &Path) -> Error {
+fn parse_error(error: &toml::de::Error, text: &str, path: &Path) -> Error {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
     let place = format!("{}:{}", text::path(path), before.matches('\n').count() + 1);
     let message = text::one_line(error.message().trim());
 
-    // serde words it: unknown field `a`, expected one of `b`, `c`
+    // serde has no typed error for an unknown field, so the keys are read from its message:
+    // "unknown field `a`, expected one of `b`, `c`". If that wording changes, only the suggestion
+    // is lost.
     let mut quoted = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field")
         && let Some(unknown) = quoted.next()
@@ -309,7 +311,7 @@ fn allowed_hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HostPattern>,
     Ok(hosts)
 }
 
-/// It becomes part of a URL.
+/// The name is checked because it becomes part of a URL in requests to the container engine.
 fn image_or_runtime<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let name = String::deserialize(from)?.trim().to_owned();
     let is_part = |part: &str| {

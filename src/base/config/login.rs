@@ -1,4 +1,4 @@
-//! An agent's login as data.
+//! How an agent signs in: one `[agents.NAME.login]` table. The built-in ones are in `logins.toml`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -81,12 +81,13 @@ impl Login {
         }
     }
 
-    pub fn argv(&self, agents: &[String]) -> Result<Vec<String>> {
+    /// The login's command line. `agent_argv` is the agent's own, which fills the placeholders.
+    pub fn argv(&self, agent_argv: &[String]) -> Result<Vec<String>> {
         let command = self.command.as_ref().filter(|command| !command.is_empty());
         let words = command.ok_or_else(|| Error::usage("login has no command"))?.iter();
         let expanded = words.flat_map(|word| match word.as_str() {
-            "{agent}" => agents.to_vec(),
-            "{program}" => agents.iter().take(1).cloned().collect(),
+            "{agent}" => agent_argv.to_vec(),
+            "{program}" => agent_argv.iter().take(1).cloned().collect(),
             _ => vec![word.clone()],
         });
         Ok(expanded.collect())

@@ -18,7 +18,7 @@ mod settings;
 #[cfg(test)]
 pub use capabilities::ACTIONS;
 pub use capabilities::Capabilities;
-pub use containment::{Boundary, Containment, Work};
+pub use containment::{Boundary, Containment, TrustLevel};
 pub use directories::{Directories, digest, sha256};
 pub use env_file::EnvFile;
 pub use file::{

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::base::error::{Error, Result};
 
-/// A package of a registry, and never a URL, a path or one of npm's options.
+/// A registry package at an exact version. It is never a URL, a path or one of npm's options.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Package {
     name: String,
@@ -31,7 +31,7 @@ impl FromStr for Package {
         let shape = r"^((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)@(\d+\.\d+\.\d+(?:[-+][\w.+-]+)?)$";
         let parts = regex_lite::Regex::new(shape).expect("the pattern is valid").captures(text);
         let package = parts.map(|parts| Self { name: parts[1].into(), version: parts[2].into() });
-        // npm takes what ends like an archive for a file.
+        // npm treats a name that ends like an archive as a local file.
         let is_archive = [".tgz", ".tar", ".tar.gz"].iter().any(|end| text.ends_with(end));
         package.filter(|_| !is_archive).ok_or_else(|| {
             Error::usage(format!("package: {text:?} is not a name with an exact version"))

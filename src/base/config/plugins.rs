@@ -37,7 +37,8 @@ pub struct PluginEntry {
     pub senders: Option<Vec<String>>,
 }
 
-/// How the names of a plugin's variables begin. With no `_` inside, no namespace lies in another.
+/// The prefix of a plugin's variables. The plugin's part of it has no `_`, so one plugin's prefix
+/// never starts another's.
 pub fn namespace(plugin: &str) -> String {
     format!("BOXGATE_{}_", plugin.replace('-', "").to_uppercase())
 }
@@ -58,8 +59,9 @@ impl PluginEntry {
         self
     }
 
-    /// All that trusting it would allow. Every field is named, so that a new one cannot go unshown.
-    pub(super) fn in_words(&self, plugin: &str) -> String {
+    /// Describes everything that trusting this entry would allow. The pattern names every field, so
+    /// that a new field cannot be left out of what the user is shown.
+    pub(super) fn describe(&self, plugin: &str) -> String {
         let Self {
             manifest,
             wasm,

@@ -7,11 +7,12 @@ use std::path::Path;
 use super::sha256;
 use crate::base::box_layout::PROXY_PORT;
 
-/// Below the ports that the kernel hands out, and below those of boxgate's own doors.
+/// This lies below the kernel's ephemeral range, and below the ports in `box_layout`.
 const STABLE: Range<u16> = 20000..29000;
 const CANDIDATES: u16 = 64;
 
-/// The first is the one to use. The rest stand in, in a fixed order, while that one is taken.
+/// The host's ports to try, in order. The list depends only on the arguments, so the first free one
+/// is usually the same from run to run.
 pub fn stable_ports(workspace: &Path, owner: &str, port: u16) -> impl Iterator<Item = u16> + use<> {
     let key = [workspace.as_os_str().as_bytes(), owner.as_bytes(), &port.to_be_bytes()].join(&0);
     let hash = sha256(&key);
@@ -19,7 +20,7 @@ pub fn stable_ports(workspace: &Path, owner: &str, port: u16) -> impl Iterator<I
     (STABLE.start + first..).take(CANDIDATES.into())
 }
 
-/// In a box, the proxy and its like answer here.
+/// Whether boxgate reserves this port in every box, for the proxy, the key broker and the like.
 pub fn is_boxgates(port: u16) -> bool {
     (PROXY_PORT..PROXY_PORT + 30).contains(&port)
 }

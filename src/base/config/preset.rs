@@ -1,4 +1,4 @@
-//! An agent as data.
+//! How to run an agent: one `[agents.NAME]` table. The built-in ones are in `presets.toml`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -95,7 +95,8 @@ impl Preset {
         packages.map(|text| text.parse::<Package>().map(|_| text)).collect()
     }
 
-    /// Every variable that is any agent's key, also one that the settings have taken off its list.
+    /// The variables that hold any agent's key. Built-in ones count even if the settings replace
+    /// them.
     pub fn key_names(settings: &Settings) -> Vec<String> {
         let built_in = Self::all(&[]);
         let presets = built_in.values().chain(settings.agents.iter().map(|(_, entry)| entry));

@@ -1,4 +1,5 @@
-//! A repository's own settings. They narrow at once, and widen only once trusted.
+//! A repository's own settings. Those that restrict the box ("narrow") apply at once. Those that
+//! give it more ("widen") apply only once the user has trusted them.
 
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ pub const DOCKERFILE: &str = ".boxgate/Dockerfile";
 #[derive(Debug, Clone, PartialEq)]
 pub struct Project {
     pub root: PathBuf,
-    /// Trust is given to exactly this content.
+    /// The hash of the project's files. Trust is recorded for it, so any edit ends the trust.
     pub digest: String,
     pub file: SettingsFile,
     /// The text of `COMPOSE_FILE`.
@@ -47,12 +48,12 @@ impl Project {
 
     /// Makes trust depend on another of the project's files too.
     fn add_to_digest(&mut self, name: &str, text: &str) {
-        // No settings file can start with a NUL, and so none has such a digest.
+        // No valid settings file starts with a NUL, so none can have this digest by itself.
         self.digest = digest(format!("\0{}\0{name}\0{text}", self.digest).as_bytes());
     }
 
-    /// Splits the file into what applies untrusted, and a line for each thing that trust would add.
-    /// Every field is named here, so that a new one cannot go unjudged.
+    /// Returns the settings that apply without trust, and a line for each thing that trust would
+    /// add. The patterns name every field, so that a new field must be classified here.
     pub fn narrowed(&self, user: &SettingsFile) -> (SettingsFile, Vec<String>) {
         let SettingsFile {
             backend,
@@ -121,9 +122,9 @@ impl Project {
             self.dockerfile.as_ref().map(|_| DOCKERFILE),
         );
         widenings.each("publish the box's port", serve.ports);
-        widenings.each("use the plugin", plugins.iter().map(|(name, entry)| entry.in_words(name)));
+        widenings.each("use the plugin", plugins.iter().map(|(name, entry)| entry.describe(name)));
         for (name, McpEntry { run, env }) in mcp {
-            // An entry replaces the user's, so even an empty one could undo an `off`.
+            // A project's entry replaces the user's, so even an empty one could undo an `off`.
             let place = match run {
                 Some(McpPlace::Off) => {
                     narrow.mcp.insert(name, McpEntry { run, env: None });
@@ -147,27 +148,28 @@ impl Widenings {
         self.0.extend(items.into_iter().map(|item| one_line(&format!("{verb} {item}"))));
     }
 
+    /// Returns the project's value if it is no looser than the user's, and else records a widening.
     fn unless_stricter<T: Ord + Default + Debug>(
         &mut self,
         key: &str,
-        ours: Option<T>,
-        users: Option<T>,
+        project: Option<T>,
+        user: Option<T>,
     ) -> Option<T> {
-        let ours = ours?;
-        if ours <= users.unwrap_or_default() {
-            return Some(ours);
+        let project = project?;
+        if project <= user.unwrap_or_default() {
+            return Some(project);
         }
-        self.0.push(format!("set {key} to {ours:?}").to_lowercase());
+        self.0.push(format!("set {key} to {project:?}").to_lowercase());
         None
     }
 
     fn unless_same<T: PartialEq + Default + Debug>(
         &mut self,
         key: &str,
-        ours: Option<T>,
-        users: Option<T>,
+        project: Option<T>,
+        user: Option<T>,
     ) {
-        let differing = ours.filter(|ours| *ours != users.unwrap_or_default());
-        self.0.extend(differing.map(|ours| format!("set {key} to {ours:?}").to_lowercase()));
+        let differing = project.filter(|project| *project != user.unwrap_or_default());
+        self.0.extend(differing.map(|project| format!("set {key} to {project:?}").to_lowercase()));
     }
 }

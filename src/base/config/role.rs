@@ -1,4 +1,4 @@
-//! An arrangement of agents, from the settings or the command line.
+//! A lead agent and its peers, from the settings or the command line.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -28,6 +28,7 @@ pub struct Role {
 }
 
 impl Role {
+    /// Adds the command line's flags, and drops repeated peers.
     pub fn with(mut self, peers: Vec<String>, council: bool) -> Self {
         for peer in std::mem::take(&mut self.peers).into_iter().chain(peers) {
             if !self.peers.contains(&peer) {

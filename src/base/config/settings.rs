@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::compose::{Allot, COMPOSE_FILE, Compose};
+use super::compose::{COMPOSE_FILE, Compose, PortPicker};
 use super::file::View;
 use super::{
     BackendSetting, Directories, EnvFile, Opaque, PROJECT_FILE, Policy, Preset, Project,
@@ -39,11 +39,12 @@ pub struct Sourced<T> {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct PathRules {
     pub file: PathBuf,
-    /// What these widen holds in the workspace alone, not in its companions.
+    /// Whether a project supplied these rules. If so, what they reveal or unprotect applies to the
+    /// workspace alone, not to its companions.
     pub is_projects: bool,
     pub hide: Vec<String>,
     pub reveal: Vec<String>,
-    /// These stay hidden, and read as the version that git has.
+    /// Files whose working copy stays hidden, and which the box reads as the version that git has.
     pub reveal_blobs: Vec<String>,
     pub protect: Vec<String>,
     pub unprotect: Vec<String>,
@@ -51,7 +52,7 @@ pub struct PathRules {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
-    /// The one that they were loaded for.
+    /// The workspace that these settings were loaded for.
     pub workspace: Option<PathBuf>,
     pub backend: BackendSetting,
     pub policy: Policy,
@@ -66,7 +67,7 @@ pub struct Settings {
     pub allowed_commands: Vec<Sourced<shell::Rule>>,
     pub denied_commands: Vec<Sourced<shell::Rule>>,
     pub opaque: Opaque,
-    /// From `[env]`, agents' keys still among them.
+    /// The variables from `[env]`. Agents' keys are still among them; `AgentSpec` takes those out.
     pub variables: BTreeMap<String, String>,
     pub env_files: Vec<PathBuf>,
     /// Later entries change earlier ones.
@@ -75,7 +76,7 @@ pub struct Settings {
     pub limits: super::LimitsSection,
     pub undo: super::file::UndoSection,
     pub container: super::file::ContainerSection,
-    /// The project's, once it is trusted.
+    /// The text of the project's Dockerfile, once the project is trusted.
     pub dockerfile: Option<String>,
     pub served_ports: BTreeSet<u16>,
     pub compose: Option<Compose>,
@@ -110,9 +111,10 @@ impl Settings {
             Some(project) => store.is_trusted(&project.root, &project.digest)?,
             None => false,
         };
-        let allot: Allot =
+        let pick_port: PortPicker =
             &|root, service, inside, ports| store.port_for(root, service, inside, ports);
-        let mut settings = Self::combine(directories, user, project.as_ref(), is_trusted, allot)?;
+        let mut settings =
+            Self::combine(directories, user, project.as_ref(), is_trusted, pick_port)?;
         if let Some(workspace) = workspace {
             // Projects further up narrow too. Otherwise a box could shed a project's rules by
             // making a subfolder look like a work tree of its own.
@@ -142,7 +144,7 @@ impl Settings {
         user: SettingsFile,
         project: Option<&Project>,
         is_trusted: bool,
-        allot: Allot,
+        pick_port: PortPicker,
     ) -> Result<Self> {
         let mut settings = Self { capabilities: Capabilities::all(), ..Self::default() };
         let narrowed = project.map(|project| (project, project.narrowed(&user)));
@@ -150,7 +152,7 @@ impl Settings {
 
         if let Some((project, (narrow, mut widenings))) = narrowed {
             if let Some(text) = &project.compose {
-                let compose = Compose::parse(&project.root, text, allot)?;
+                let compose = Compose::parse(&project.root, text, pick_port)?;
                 let starts = |service| one_line(&format!("start the service {service}"));
                 widenings.extend(compose.describe().map(starts));
                 if is_trusted {
@@ -167,7 +169,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// A connection to a service passes the gate as one to any other port of the host.
+    /// Allows the services' ports, since the gate treats them like any other port of the host.
     fn add_services(&mut self, compose: Compose, file: &Path) {
         let ports =
             compose.ports().flat_map(|(_, port)| format!("localhost:{}", port.outside).parse());
@@ -177,13 +179,15 @@ impl Settings {
         self.compose = Some(compose).filter(|compose| !compose.services.is_empty());
     }
 
-    /// From `[env]`, or else boxgate's own environment. A blank value counts as none.
+    /// A variable from `[env]`, or else from boxgate's own environment. A blank value counts as
+    /// unset.
     pub fn variable(&self, name: &str) -> Option<String> {
         let value = self.variables.get(name).cloned().or_else(|| std::env::var(name).ok());
         value.filter(|value| !value.trim().is_empty())
     }
 
-    /// All but its path rules, which the view anchors at that project's own root.
+    /// Applies the restrictions of an enclosing project. Its path rules are left out, because the
+    /// view applies those itself, relative to that project's root.
     fn narrow_by(&mut self, project: &Project, directories: &Directories) -> Result<()> {
         let mut in_force = SettingsFile { policy: Some(self.policy), ..SettingsFile::default() };
         in_force.network.unlisted = Some(self.unlisted);

@@ -1,4 +1,4 @@
-//! Holds the splitter against real bash, with programs that only record how they were called.
+//! Compares the splitter with real bash, using programs that only record how they were called.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -25,10 +25,10 @@ const ARGUMENTS: &[&str] = &[
     " 2", " \"a$\"", " \\\n c", " a\\\nb", " '\n'", " V=2", " >f", " >> g", " 2>'h i'", " &>g", " >|f", " 2>&1",
     " >/dev/null", " </dev/null", " <<< 'q'", " \"$(cat <<'E'\n`q` it's) $(q)\n\nE\n)\"",
 ];
-const LINKS: &[&str] = &[" && ", "&&", " | ", "|", " |& ", "; ", " || ", " &&\n", " & "];
+const SEPARATORS: &[&str] = &[" && ", "&&", " | ", "|", " |& ", "; ", " || ", " &&\n", " & "];
 #[rustfmt::skip]
 const ENDS: &[&str] = &["", "", "", "\n", ";", " # ; q", " <<'E'\n$(q)\nE", " <<-E >g\n\tq\n\tE\n", " <<\"E\" | q\nq\nE"];
-/// No `/`, `.` or `~`: whatever these form stays in the scratch folder.
+/// These include no `/`, `.` or `~`, so any path that they form stays in the scratch folder.
 #[rustfmt::skip]
 const NOISE: &[&str] = &[
     " ", "\t", "\n", "\r", "\\", "\\\n", "'", "\"", "#", "$", "`", "&", "|", ";", "<", ">", "(", ")", "{", "}", ",",
@@ -40,8 +40,8 @@ fn command_line() -> impl Strategy<Value = String> {
         (select(HEADS), prop::collection::vec(select(ARGUMENTS), 0..4))
             .prop_map(|(head, arguments)| format!("{head}{}", arguments.concat()))
     };
-    let linked = (stage(), select(LINKS)).prop_map(|(stage, link)| stage + link);
-    (prop::collection::vec(linked, 0..3), stage(), select(ENDS))
+    let separated = (stage(), select(SEPARATORS)).prop_map(|(stage, separator)| stage + separator);
+    (prop::collection::vec(separated, 0..3), stage(), select(ENDS))
         .prop_map(|(first, last, end)| first.concat() + &last + end)
 }
 

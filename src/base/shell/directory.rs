@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::tokens::Link;
-use super::{Stage, Unknown};
+use super::tokens::Separator;
+use super::{Stage, Unsupported};
 
-const UNCERTAIN: Unknown = Unknown("a change of directory that cannot be followed");
+const UNCERTAIN: Unsupported = Unsupported("a change of directory that cannot be followed");
 const MAX_DIRECTORIES: usize = 4;
-/// Every stage carries a copy of its directory.
+/// The length is limited because every stage carries a copy of its directory.
 const MAX_DIRECTORY_BYTES: usize = 1024;
 
-/// They can move the shell, or give later words another meaning.
-const UNFOLLOWED: &[&str] = &[
+/// Builtins that can change the directory, or give later words another meaning.
+const UNTRACKABLE: &[&str] = &[
     "pushd",
     "popd",
     "chdir",
@@ -24,28 +24,28 @@ const UNFOLLOWED: &[&str] = &[
     "mapfile",
     "readarray",
 ];
-/// They can change how a later `cd` finds its target, through `CDPATH` or an option.
+/// Builtins that can change how a later `cd` finds its target, through `CDPATH` or an option.
 const AFFECTING_CD: &[&str] =
     &["export", "declare", "typeset", "readonly", "read", "shopt", "source", "."];
 
 /// `None` is the directory in which the command starts.
 type Directories = BTreeSet<Option<PathBuf>>;
 
-pub fn resolve(linked: Vec<(Stage, Link)>) -> Result<Vec<Stage>, Unknown> {
-    let has_background = linked.iter().any(|(_, link)| *link == Link::Background);
-    let count = linked.len();
+pub fn resolve(separated: Vec<(Stage, Separator)>) -> Result<Vec<Stage>, Unsupported> {
+    let has_background = separated.iter().any(|(_, separator)| *separator == Separator::Background);
+    let count = separated.len();
     let mut stages = Vec::new();
-    // Where the shell can be, by the status of the last pipeline.
+    // The directories that the shell can be in if the last pipeline succeeded, and if it failed.
     let (mut succeeded, mut failed) = (Directories::from([None]), Directories::new());
     let mut current = Directories::new();
     let (mut cd_is_plain, mut has_sourced) = (true, false);
-    let mut before = Link::Sequence;
-    for (index, (stage, after)) in linked.into_iter().enumerate() {
+    let mut before = Separator::Sequence;
+    for (index, (stage, after)) in separated.into_iter().enumerate() {
         match before {
-            Link::Pipe => {}
-            Link::And => current = std::mem::take(&mut succeeded),
-            Link::Or => current = std::mem::take(&mut failed),
-            Link::Sequence | Link::Background => {
+            Separator::Pipe => {}
+            Separator::And => current = std::mem::take(&mut succeeded),
+            Separator::Or => current = std::mem::take(&mut failed),
+            Separator::Sequence | Separator::Background => {
                 current = std::mem::take(&mut succeeded);
                 current.append(&mut failed);
             }
@@ -54,13 +54,17 @@ pub fn resolve(linked: Vec<(Stage, Link)>) -> Result<Vec<Stage>, Unknown> {
         let is_last = index + 1 == count;
         let mut files = stage.writes.iter().chain(&stage.reads);
         if current.len() > MAX_DIRECTORIES
-            || !is_last && is_unfollowed(&stage.words)
+            || !is_last && is_untrackable(&stage.words)
             || has_sourced && files.any(|path| path.is_relative())
         {
             return Err(UNCERTAIN);
         }
         if name == "cd" && !is_last {
-            if !cd_is_plain || has_background || before == Link::Pipe || after == Link::Pipe {
+            if !cd_is_plain
+                || has_background
+                || before == Separator::Pipe
+                || after == Separator::Pipe
+            {
                 return Err(UNCERTAIN);
             }
             for directory in &current {
@@ -80,16 +84,16 @@ pub fn resolve(linked: Vec<(Stage, Link)>) -> Result<Vec<Stage>, Unknown> {
     Ok(stages)
 }
 
-fn is_unfollowed(words: &[String]) -> bool {
+fn is_untrackable(words: &[String]) -> bool {
     match words {
         [name, option, ..] if name == "command" => option != "-v" && option != "-V",
         [name, option, ..] if name == "printf" => option.starts_with("-v"),
-        [name, ..] => UNFOLLOWED.contains(&name.as_str()),
+        [name, ..] => UNTRACKABLE.contains(&name.as_str()),
         [] => false,
     }
 }
 
-fn enter(from: Option<&Path>, cd: &Stage) -> Result<PathBuf, Unknown> {
+fn enter(from: Option<&Path>, cd: &Stage) -> Result<PathBuf, Unsupported> {
     let [_, target] = &cd.argv[..] else { return Err(UNCERTAIN) };
     let directory = from.unwrap_or(Path::new("")).join(&target.text);
     // After a symbolic link, `..` means one thing to `cd` and another to the kernel.

@@ -1,8 +1,8 @@
 //! Splits a command line into the stages that the gate judges one by one.
 //!
-//! A bash grammar finds the structure ([`syntax`]). Its view is not taken on trust: [`tokens`]
-//! accounts for every byte by bash's own quoting rules, and whatever is not on the short list of
-//! constructs, or is read differently by the two, is opaque.
+//! A bash grammar finds the structure ([`syntax`]), but is not trusted alone: [`tokens`] accounts
+//! for every byte by bash's own quoting rules. A command is "opaque" if it uses anything outside a
+//! short list of constructs, or if the two read it differently.
 
 mod directory;
 mod pattern;
@@ -55,17 +55,17 @@ pub struct Stage {
     pub words: Vec<String>,
     /// Leading `NAME=value`.
     pub assignments: Vec<String>,
-    /// Where earlier `cd`s lead; may be relative.
+    /// The directory that earlier `cd`s lead to. It may be relative.
     pub directory: Option<PathBuf>,
     /// Redirection targets as written, so relative to `directory`.
     pub writes: Vec<PathBuf>,
     pub reads: Vec<PathBuf>,
-    /// `words`, with what their quoting meant.
+    /// The same as `words`, but each word remembers which parts were quoted.
     argv: Vec<Word>,
     inputs: Vec<Input>,
 }
 
-/// Redirected input. An interpreter runs it, so it is part of the exact pattern.
+/// Redirected input. An interpreter would run it as code, so it is part of the exact pattern.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Input {
     File(String),
@@ -75,7 +75,7 @@ enum Input {
 
 /// The construct that keeps a command from being split, as a noun phrase.
 #[derive(Clone, Copy, Debug)]
-struct Unknown(&'static str);
+struct Unsupported(&'static str);
 
 impl Stage {
     fn push(&mut self, word: Word) {
@@ -100,13 +100,13 @@ pub fn split(text: &str) -> Split {
         .and_then(directory::resolve);
     match (stages, syntax.error_line()) {
         (Ok(stages), _) if stages.is_empty() => Split::Unparsable { why: "it is empty".into() },
-        // Every byte is accounted for, so an error here is a gap in the grammar.
+        // The tokenizer accounted for every byte, so a syntax error here is a gap in the grammar.
         (Ok(stages), _) => Split::Stages(stages),
         // The grammar rejects many valid uses of here-documents.
         (Err(_), Some(line)) if !text.contains("<<") => {
             Split::Unparsable { why: format!("it has a syntax error on line {line}") }
         }
-        (Err(Unknown(what)), _) => opaque(format!("it contains {what}")),
+        (Err(Unsupported(what)), _) => opaque(format!("it contains {what}")),
     }
 }
 

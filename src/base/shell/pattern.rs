@@ -7,14 +7,14 @@ use super::{Input, Split, Stage, programs, split};
 const MAX_PREFIX_WORDS: usize = 5;
 
 impl Stage {
-    /// Every pattern that covers this stage: the exact one, then ever wider ones.
-    /// None of them speaks for `directory` or `writes`.
+    /// Every pattern that covers this stage: the exact one, then ever wider ones. No pattern covers
+    /// `directory` or `writes`, which the gate judges separately.
     pub fn covering_patterns(&self) -> Vec<String> {
         let wide = (1..=self.longest_prefix()).rev().map(|width| self.wide_pattern(width));
         std::iter::once(self.exact_pattern()).chain(wide).collect()
     }
 
-    /// What "always" stores; one of the covering patterns.
+    /// The pattern that an "always" answer stores. It is one of the covering patterns.
     pub fn always_pattern(&self) -> String {
         match programs::offered_width(&self.argv) {
             Some(width) if width <= self.longest_prefix() => self.wide_pattern(width),
@@ -26,7 +26,7 @@ impl Stage {
         self.assignments.iter().all(|assignment| programs::is_harmless_assignment(assignment))
     }
 
-    /// Zero where no wide pattern is safe.
+    /// The most leading words that a `*` may follow. It is zero if only an exact pattern is safe.
     fn longest_prefix(&self) -> usize {
         if !self.has_harmless_assignments()
             || programs::is_launcher(&self.argv)

@@ -8,31 +8,33 @@ const SHELLS: &str = "sh bash dash zsh ksh ash fish csh tcsh nu pwsh";
 const INTERPRETERS: &str = "python pypy ipython node nodejs deno tsx ts-node ruby irb perl php lua \
     luajit rscript julia tclsh expect osascript sqlite psql mysql gdb lldb ed ex vi vim nvim emacs";
 const TEXT_LANGUAGES: &str = "awk gawk mawk nawk sed gsed";
-/// Their arguments are another command.
+/// Programs whose arguments are another command.
 const WRAPPERS: &str = "env xargs find sudo doas su runuser pkexec timeout gtimeout time nice ionice \
     nohup setsid stdbuf chrt taskset prlimit setpriv flock chroot unshare nsenter bwrap busybox watch \
     parallel script strace ltrace perf valgrind hyperfine entr watchexec xvfb-run caffeinate arch xcrun \
     ssh tmux screen npx pnpx bunx uvx pipx corepack cross-env dotenv direnv mise asdf nix nix-shell \
     eval exec command builtin trap noglob nocorrect repeat";
-/// They change the shell for later stages, or evaluate array indexes, which can hold commands.
+/// Builtins that change the shell for later stages, or evaluate array indexes, which can hold
+/// commands.
 const BUILTINS: &str = "source . export declare typeset local readonly unset set shopt alias hash \
     enable let read mapfile readarray getopts wait fc bind compgen complete jobs";
 
-/// No argument makes them run anything, so a glob may expand to whatever it likes.
+/// Programs that no argument can make run anything, so it does not matter what a glob expands to.
 const INERT: &str = "ls cat head tail wc grep egrep fgrep echo pwd cd true false which type file stat \
     du df diff cmp comm cut tr nl tac rev paste column fold od hexdump strings basename dirname \
     realpath readlink date sleep seq uname whoami id ps jq mkdir touch md5sum sha1sum sha256sum shasum";
-/// Offered with any arguments but their hazards.
+/// Programs for which "always" covers any arguments, except those in `HAZARDS`.
 const TOOLS: &str =
     "rg fd sort uniq tree printf test [ pytest jest vitest tsc eslint prettier mypy rustfmt";
 
+/// Programs that share a set of subcommands.
 struct Family {
     programs: &'static str,
-    /// Offered with any arguments.
+    /// Subcommands for which "always" covers any arguments.
     everyday: &'static str,
-    /// Followed by a name that is part of the offer, as in `npm run build *`.
+    /// Subcommands for which "always" also fixes the next word, as in `npm run build *`.
     named: &'static str,
-    /// They run their arguments, or store a command for later.
+    /// Subcommands that run their arguments, or store a command for later.
     launchers: &'static str,
 }
 
@@ -134,7 +136,7 @@ pub fn file_name(command: &str) -> &str {
     command.rsplit('/').next().unwrap_or(command)
 }
 
-/// Also under another path, in another case (macOS ignores it) or with a version: `python3.12`.
+/// Matches under any path, in any case (macOS ignores it) and with a version, as in `python3.12`.
 fn is_one_of(list: &str, command: &str) -> bool {
     let name = file_name(command).to_ascii_lowercase();
     has(list, &name) || has(list, name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
@@ -148,14 +150,14 @@ pub fn is_shell(command: &str) -> bool {
     is_one_of(SHELLS, command)
 }
 
-/// Whether it runs code or commands that its arguments choose.
+/// Whether the command runs code or other commands that its arguments choose.
 pub fn is_launcher(argv: &[Word]) -> bool {
     let lists = [INTERPRETERS, TEXT_LANGUAGES, BUILTINS];
     holds_command(argv)
         || argv.first().is_some_and(|name| lists.iter().any(|list| is_one_of(list, &name.text)))
 }
 
-/// Whether some of its arguments may be a command line.
+/// Whether some of the command's arguments may be a command line.
 pub fn holds_command(argv: &[Word]) -> bool {
     let Some(name) = argv.first() else { return false };
     is_shell(&name.text)
@@ -163,7 +165,7 @@ pub fn holds_command(argv: &[Word]) -> bool {
         || subcommand(argv).is_some_and(|(family, at)| has(family.launchers, &argv[at].text))
 }
 
-/// An interpreter that was given no script, and so runs what is piped into it.
+/// Whether this is an interpreter that was given no script, and so runs what is piped into it.
 pub fn runs_its_input(words: &[String]) -> bool {
     let is_interpreter = |word: &String| {
         is_shell(word) || is_one_of(INTERPRETERS, word) || word == "source" || word == "."
@@ -181,7 +183,8 @@ pub fn runs_its_input(words: &[String]) -> bool {
     })
 }
 
-/// The first word after the options that are known to leave the subcommand's meaning alone.
+/// The program's family and the position of its subcommand. Only options that are known to leave
+/// the subcommand's meaning alone are skipped.
 fn subcommand(argv: &[Word]) -> Option<(&'static Family, usize)> {
     let name = &argv.first()?.text;
     let family = FAMILIES.iter().find(|family| is_one_of(family.programs, name))?;
@@ -219,15 +222,16 @@ pub fn last_hazard(argv: &[Word]) -> Option<usize> {
         let word = &argv[at];
         hidden_at == Some(at)
             || !options.is_empty() && word.may_expand_to_option()
-            || options.iter().any(|option| spells(&word.text, option))
+            || options.iter().any(|option| gives_option(&word.text, option))
             || takes_variables && word.text.contains('=')
             || takes_output && !word.text.starts_with('-')
             || word.text.starts_with("ext::")
     })
 }
 
-/// Allows for clusters (`-ix`), attached values, and abbreviations (`--exe`).
-fn spells(argument: &str, option: &str) -> bool {
+/// Whether `argument` gives `option`, allowing for clusters (`-ix`), attached values and
+/// abbreviations (`--exe`).
+fn gives_option(argument: &str, option: &str) -> bool {
     let name = argument.split(['=', '.']).next().unwrap_or(argument);
     match (option.strip_prefix("--"), &option[1..]) {
         (Some(long), _) => name

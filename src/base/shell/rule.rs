@@ -48,14 +48,14 @@ impl Stage {
                 || !programs::is_launcher(&self.argv))
     }
 
-    /// Looks past paths, assignments, options, wrappers and inline scripts.
+    /// Finds the denied command behind paths, assignments, options, wrappers and inline scripts.
     pub fn is_denied_by(&self, rule: &Rule) -> bool {
-        rule.catches(self, MAX_SCRIPT_DEPTH)
+        rule.matches_stage(self, MAX_SCRIPT_DEPTH)
     }
 }
 
 impl Rule {
-    fn catches(&self, stage: &Stage, depth: usize) -> bool {
+    fn matches_stage(&self, stage: &Stage, depth: usize) -> bool {
         let holds_command =
             programs::holds_command(&stage.argv) || programs::last_hazard(&stage.argv).is_some();
         let program = programs::file_name(&self.0[0].text);
@@ -70,7 +70,7 @@ impl Rule {
                 && scripts(stage)
                     .filter_map(Syntax::parse)
                     .flat_map(|script| script.commands())
-                    .any(|inner| self.catches(&inner, depth - 1))
+                    .any(|inner| self.matches_stage(&inner, depth - 1))
     }
 
     /// Only options and their values may come before the rule's subcommand, so that `git push`

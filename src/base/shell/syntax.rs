@@ -24,7 +24,7 @@ impl<'a> Syntax<'a> {
     /// Parses the first 64 KiB; `None` if that takes more than linear work.
     pub fn parse(text: &'a str) -> Option<Self> {
         let text = &text[..text.floor_char_boundary(MAX_COMMAND_BYTES)];
-        let input = defused(text);
+        let input = parser_input(text);
         let budget = Cell::new(BASE_BUDGET + BUDGET_PER_BYTE * input.len());
         let spend = |cost: usize| {
             budget.set(budget.get().saturating_sub(cost));
@@ -96,9 +96,10 @@ impl<'a> Syntax<'a> {
     }
 }
 
-/// A copy with the same offsets. The grammar's scanner, written in C, indexes an ASCII table with
-/// whatever character it meets; and the grammar takes `<<<` in fewer places than `<`.
-fn defused(text: &str) -> Vec<u8> {
+/// A copy that is safe to parse, with the same offsets. Non-ASCII bytes are replaced, because the
+/// grammar's C scanner indexes an ASCII table with any character. `<<<` is replaced, because the
+/// grammar accepts it in fewer places than `<`.
+fn parser_input(text: &str) -> Vec<u8> {
     let text = text.replace("<<<", "<  ");
     text.bytes().map(|byte| if byte.is_ascii() { byte } else { b'x' }).collect()
 }

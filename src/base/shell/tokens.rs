@@ -1,14 +1,15 @@
-//! Accounts for every byte of a command, and holds the result against the grammar's operators.
+//! Tokenizes every byte of a command, and checks each operator against those that the grammar
+//! found.
 
 use std::ops::Range;
 
-use super::Unknown;
-use super::word::{ODD_HERE_DOCUMENT, Word};
+use super::Unsupported;
+use super::word::{UNSUPPORTED_HERE_DOCUMENT, Word};
 
-const AMBIGUOUS: Unknown = Unknown("syntax that can be read in more than one way");
+const AMBIGUOUS: Unsupported = Unsupported("syntax that can be read in more than one way");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum Separator {
     And,
     Or,
     Pipe,
@@ -29,7 +30,7 @@ pub enum Redirect {
 #[derive(Debug)]
 pub enum Token {
     Word(Word),
-    Link(Link),
+    Separator(Separator),
     Redirect(Redirect, Word),
     /// `lines` is where the body and its closing line are.
     HereDocument {
@@ -41,20 +42,20 @@ pub enum Token {
 
 #[derive(Clone, Copy)]
 enum Operator {
-    Link(Link),
+    Separator(Separator),
     Redirect(Redirect),
 }
 
-/// Each before any that it starts with.
+/// Longer operators come before their prefixes, because the first match wins.
 const OPERATORS: &[(&str, Operator)] = &[
-    ("&&", Operator::Link(Link::And)),
-    ("||", Operator::Link(Link::Or)),
-    ("|&", Operator::Link(Link::Pipe)),
-    ("|", Operator::Link(Link::Pipe)),
-    (";", Operator::Link(Link::Sequence)),
+    ("&&", Operator::Separator(Separator::And)),
+    ("||", Operator::Separator(Separator::Or)),
+    ("|&", Operator::Separator(Separator::Pipe)),
+    ("|", Operator::Separator(Separator::Pipe)),
+    (";", Operator::Separator(Separator::Sequence)),
     ("&>>", Operator::Redirect(Redirect::Write)),
     ("&>", Operator::Redirect(Redirect::Write)),
-    ("&", Operator::Link(Link::Background)),
+    ("&", Operator::Separator(Separator::Background)),
     (">>", Operator::Redirect(Redirect::Write)),
     (">|", Operator::Redirect(Redirect::Write)),
     (">&", Operator::Redirect(Redirect::Duplicate)),
@@ -73,19 +74,19 @@ fn operator_at(text: &str) -> Option<(&'static str, Operator)> {
     OPERATORS.iter().copied().find(|(spelling, _)| text.starts_with(spelling))
 }
 
-/// `operators` are the offsets, in order, at which the grammar found one.
-pub fn read(text: &str, operators: Vec<usize>) -> Result<Vec<(Token, Range<usize>)>, Unknown> {
+/// `operators` are the sorted offsets at which the grammar found an operator.
+pub fn read(text: &str, operators: Vec<usize>) -> Result<Vec<(Token, Range<usize>)>, Unsupported> {
     // Bash uses these two bytes as internal marks, and lets them leak in places.
     if text.contains(['\x01', '\x7f']) {
-        return Err(Unknown("a control character"));
+        return Err(Unsupported("a control character"));
     }
-    let mut reader = Reader { text, at: 0, operators, tokens: Vec::new(), awaited: Vec::new() };
+    let mut reader = Reader { text, at: 0, operators, tokens: Vec::new(), pending: Vec::new() };
     loop {
         reader.skip_blanks();
         let start = reader.at;
         let token = match reader.rest().chars().next() {
-            None if reader.awaited.is_empty() => return Ok(reader.tokens),
-            None => return Err(ODD_HERE_DOCUMENT),
+            None if reader.pending.is_empty() => return Ok(reader.tokens),
+            None => return Err(UNSUPPORTED_HERE_DOCUMENT),
             Some('#') => {
                 reader.at += reader.rest().find('\n').unwrap_or(reader.rest().len());
                 continue;
@@ -106,8 +107,8 @@ struct Reader<'a> {
     at: usize,
     operators: Vec<usize>,
     tokens: Vec<(Token, Range<usize>)>,
-    /// The tokens of here-documents whose bodies start on the next line.
-    awaited: Vec<usize>,
+    /// The positions in `tokens` of here-documents whose bodies start on the next line.
+    pending: Vec<usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -121,7 +122,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn token(&mut self) -> Result<Token, Unknown> {
+    fn token(&mut self) -> Result<Token, Unsupported> {
         if let Some(operator) = operator_at(self.rest()) {
             return self.operator(operator);
         }
@@ -130,29 +131,29 @@ impl<'a> Reader<'a> {
             Some(operator @ (spelling, _)) if spelling.starts_with(['<', '>']) => match word.bare()
             {
                 Some("1" | "2") if spelling.starts_with('>') => self.operator(operator),
-                _ if names_descriptor(&word) => Err(Unknown("an unusual file descriptor")),
+                _ if names_descriptor(&word) => Err(Unsupported("an unusual file descriptor")),
                 _ => Ok(Token::Word(word)),
             },
             _ => Ok(Token::Word(word)),
         }
     }
 
-    fn word(&mut self) -> Result<Word, Unknown> {
+    fn word(&mut self) -> Result<Word, Unsupported> {
         let (word, after) = Word::read(self.rest())?;
         if after.starts_with(['(', ')']) {
-            return Err(Unknown("parentheses"));
+            return Err(Unsupported("parentheses"));
         }
         if after.len() == self.rest().len() || self.rest().starts_with('#') {
-            return Err(Unknown("an unusual redirection"));
+            return Err(Unsupported("an unusual redirection"));
         }
         self.at = self.text.len() - after.len();
         Ok(word)
     }
 
-    fn operator(&mut self, (spelling, operator): (&str, Operator)) -> Result<Token, Unknown> {
+    fn operator(&mut self, (spelling, operator): (&str, Operator)) -> Result<Token, Unsupported> {
         let start = self.at;
         self.at += spelling.len();
-        // This could be half of a longer operator: `;&`, or one that goes on in the next line.
+        // Refuse what could be half of a longer operator: `;&`, or one continued on the next line.
         if self.operators.binary_search(&start).is_err()
             || matches!(spelling, "&" | ";") && self.rest().starts_with("\\\n")
             || spelling == ";" && self.rest().starts_with('&')
@@ -160,7 +161,7 @@ impl<'a> Reader<'a> {
             return Err(AMBIGUOUS);
         }
         let redirect = match operator {
-            Operator::Link(link) => return Ok(Token::Link(link)),
+            Operator::Separator(separator) => return Ok(Token::Separator(separator)),
             Operator::Redirect(redirect) => redirect,
         };
         self.skip_blanks();
@@ -170,21 +171,21 @@ impl<'a> Reader<'a> {
         }
         if matches!(redirect, Redirect::HereDocument | Redirect::IndentedHereDocument) {
             if target.text.is_empty() || self.text[start..self.at].contains(['$', '\n']) {
-                return Err(ODD_HERE_DOCUMENT);
+                return Err(UNSUPPORTED_HERE_DOCUMENT);
             }
-            self.awaited.push(self.tokens.len());
+            self.pending.push(self.tokens.len());
         }
         Ok(Token::Redirect(redirect, target))
     }
 
-    fn read_here_documents(&mut self) -> Result<(), Unknown> {
-        for index in std::mem::take(&mut self.awaited) {
+    fn read_here_documents(&mut self) -> Result<(), Unsupported> {
+        for index in std::mem::take(&mut self.pending) {
             let Token::Redirect(redirect, delimiter) = &self.tokens[index].0 else { continue };
             let start = self.at;
             let mut body = String::new();
             let mut lines = self.rest().split_inclusive('\n');
             loop {
-                let mut line = lines.next().ok_or(ODD_HERE_DOCUMENT)?;
+                let mut line = lines.next().ok_or(UNSUPPORTED_HERE_DOCUMENT)?;
                 self.at += line.len();
                 if *redirect == Redirect::IndentedHereDocument {
                     line = line.trim_start_matches('\t');
@@ -195,7 +196,7 @@ impl<'a> Reader<'a> {
                 body.push_str(line);
             }
             if delimiter.bare().is_some() && body.contains(['$', '`', '\\']) {
-                return Err(ODD_HERE_DOCUMENT);
+                return Err(UNSUPPORTED_HERE_DOCUMENT);
             }
             body.pop();
             self.tokens[index].0 = Token::HereDocument { body, lines: start..self.at };

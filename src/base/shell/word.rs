@@ -1,11 +1,12 @@
 //! Quote removal for one word, and the way back to text.
 
-use super::Unknown;
+use super::Unsupported;
 
-const EXPANSION: Unknown = Unknown("an expansion with `$`");
-const BACKTICKS: Unknown = Unknown("backticks");
-const OPEN_QUOTE: Unknown = Unknown("an unclosed quote");
-pub const ODD_HERE_DOCUMENT: Unknown = Unknown("a here-document that is not plain text");
+const EXPANSION: Unsupported = Unsupported("an expansion with `$`");
+const BACKTICKS: Unsupported = Unsupported("backticks");
+const OPEN_QUOTE: Unsupported = Unsupported("an unclosed quote");
+pub const UNSUPPORTED_HERE_DOCUMENT: Unsupported =
+    Unsupported("a here-document that is not plain text");
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Word {
@@ -28,7 +29,7 @@ impl Word {
     }
 
     /// Reads up to the first unquoted blank or operator, and returns what follows.
-    pub fn read(mut rest: &str) -> Result<(Self, &str), Unknown> {
+    pub fn read(mut rest: &str) -> Result<(Self, &str), Unsupported> {
         let mut word = Self::default();
         while let Some((next, after)) = first_character(rest) {
             rest = match next {
@@ -41,7 +42,7 @@ impl Word {
                 "\"" => word.read_double_quoted(after)?,
                 "\\" => {
                     let (escaped, after) =
-                        first_character(after).ok_or(Unknown("a backslash at its end"))?;
+                        first_character(after).ok_or(Unsupported("a backslash at its end"))?;
                     if escaped != "\n" {
                         word.push(Quoting::Quoted, escaped);
                     }
@@ -51,7 +52,9 @@ impl Word {
                 "$" if !after.is_empty() && !after.starts_with([' ', '\t', '\n']) => {
                     return Err(EXPANSION);
                 }
-                _ if next.contains(char::is_control) => return Err(Unknown("a control character")),
+                _ if next.contains(char::is_control) => {
+                    return Err(Unsupported("a control character"));
+                }
                 _ => {
                     word.push(Quoting::Bare, next);
                     after
@@ -59,12 +62,12 @@ impl Word {
             };
         }
         if word.may_expand_braces() {
-            return Err(Unknown("a brace expansion"));
+            return Err(Unsupported("a brace expansion"));
         }
         Ok((word, rest))
     }
 
-    /// A text that is nothing but words.
+    /// Returns `None` if the text holds anything but words, such as an operator or a comment.
     pub fn read_all(text: &str) -> Option<Vec<Self>> {
         let mut words = Vec::new();
         let mut rest = text.trim_ascii_start();
@@ -79,7 +82,7 @@ impl Word {
         Some(words)
     }
 
-    fn read_double_quoted<'a>(&mut self, mut rest: &'a str) -> Result<&'a str, Unknown> {
+    fn read_double_quoted<'a>(&mut self, mut rest: &'a str) -> Result<&'a str, Unsupported> {
         self.push(Quoting::Quoted, "");
         loop {
             let (next, after) = first_character(rest).ok_or(OPEN_QUOTE)?;
@@ -89,7 +92,8 @@ impl Word {
                 ("\\", Some(("\n", after))) => ("", after),
                 ("\\", Some(escaped @ ("$" | "`" | "\"" | "\\", _))) => escaped,
                 ("$", Some(("(", after))) => cat_of_here_document(after).ok_or(EXPANSION)?,
-                // Where regular expressions have it, a `$` starts no expansion.
+                // A `$` starts no expansion before these characters, as is common in regular
+                // expressions.
                 ("$", Some(("\"" | " " | "|" | ")" | "/" | "'", _))) => (next, after),
                 ("$", _) if !after.starts_with("\\|") => return Err(EXPANSION),
                 _ => (next, after),
@@ -162,7 +166,7 @@ impl Word {
         if self.is_literal() {
             return quote(&self.text);
         }
-        // A lone `*` is taken: in a pattern it means any arguments.
+        // In a pattern a lone `*` means any arguments, so the glob needs another spelling.
         if self.bare() == Some("*") {
             return "''*".into();
         }

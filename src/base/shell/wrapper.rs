@@ -1,4 +1,4 @@
-//! Takes off the wrapping in which agents report a script.
+//! Extracts the script from the `bash -c` or the quotes in which agents report it.
 
 use std::borrow::Cow;
 

@@ -66,13 +66,13 @@ pub enum Outcome {
 }
 
 impl Store {
-    /// After a failure the record is kept, and written with the next one.
+    /// If the write fails, the record stays in memory and is written with the next one.
     pub fn record(&self, record: AuditRecord) -> Result<()> {
         let mut unwritten = self.unwritten.borrow_mut();
         if unwritten.len() < MAX_UNWRITTEN {
             unwritten.push(record);
         }
-        self.in_passing(|| self.write_records(&mut unwritten))
+        self.with_short_timeout(|| self.write_records(&mut unwritten))
     }
 
     pub fn add_trace(&self, id: Uuid, trace: Trace) -> Result<()> {

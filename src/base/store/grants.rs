@@ -60,7 +60,7 @@ impl Store {
         self.rows(&sql, (action, blob(workspace)), grant)
     }
 
-    /// Those that hold in `workspace`, or all of them.
+    /// The grants that apply in `workspace`, or all grants if it is `None`.
     pub fn grants(&self, workspace: Option<&Path>) -> Result<Vec<Grant>> {
         let sql = format!("{SELECT} WHERE ?1 IS NULL OR workspace IN (?1, x'') ORDER BY id");
         self.rows(&sql, [workspace.map(blob)], grant)

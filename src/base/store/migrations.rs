@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::{PATIENCE, Store, failure};
+use super::{BUSY_TIMEOUT, Store, failure};
 use crate::base::error::{Error, Result};
 
 /// Paths are blobs, because not all are UTF-8. Times are milliseconds since 1970.
@@ -80,8 +80,8 @@ fn upgrade(connection: &mut Connection) -> rusqlite::Result<usize> {
         let number = connection.pragma_query_value(None, "user_version", |row| row.get(0));
         number.map(|number: u32| number as usize)
     };
-    connection.busy_timeout(PATIENCE)?;
-    // With a write-ahead log this survives any kill, and waits for the disk only at checkpoints.
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    // With a write-ahead log, NORMAL survives a killed process and syncs only at checkpoints.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.pragma_update(None, "wal_autocheckpoint", 200)?;
@@ -91,7 +91,7 @@ fn upgrade(connection: &mut Connection) -> rusqlite::Result<usize> {
     }
     use_write_ahead_log(connection)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Another boxgate may have been quicker.
+    // Another boxgate may have migrated the file before this one got the lock.
     let found = version(&transaction)?;
     for (step, version) in STEPS.iter().zip(1_u32..).skip(found) {
         transaction.execute_batch(step)?;
@@ -100,9 +100,9 @@ fn upgrade(connection: &mut Connection) -> rusqlite::Result<usize> {
     transaction.commit().map(|()| found)
 }
 
-/// SQLite does not wait for this switch when two processes attempt it at once.
+/// Retries by hand, because SQLite ignores its busy timeout when two processes switch at once.
 fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {
             Err(error)

@@ -24,13 +24,13 @@ pub use workspaces::Withheld;
 use crate::base::error::{Error, Result};
 use crate::base::host::files::create_private_directory;
 
-/// How long to wait for another boxgate's write. The relay stands still meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for another boxgate's write. The wait blocks the relay's thread.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Store {
     connection: Connection,
     path: PathBuf,
-    /// Audit records that a locked or full store has not taken yet.
+    /// Audit records that could not be written yet, because the store was locked or the disk full.
     unwritten: RefCell<Vec<AuditRecord>>,
     /// Workspaces and digests that are trusted until this process ends.
     trusted_for_now: RefCell<Vec<(PathBuf, String)>>,
@@ -75,11 +75,11 @@ impl Store {
         changed.map(|count| count > 0).map_err(|error| failure(&self.path, &error))
     }
 
-    /// For writes that nobody waits for: they give up quickly on a locked store.
-    fn in_passing<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// For writes that no decision depends on. They give up quickly if the store is locked.
+    fn with_short_timeout<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
         _ = self.connection.busy_timeout(Duration::from_millis(100));
         let written = write();
-        _ = self.connection.busy_timeout(PATIENCE);
+        _ = self.connection.busy_timeout(BUSY_TIMEOUT);
         written
     }
 

@@ -8,7 +8,8 @@ use super::{Store, blob};
 use crate::base::error::Result;
 
 impl Store {
-    /// The one that it has, or else the first of `candidates` that no service and no program has.
+    /// The host's port that is recorded for this service. If there is none, this records the first
+    /// of `candidates` that no other service has and no program listens on.
     pub fn port_for(
         &self,
         workspace: &Path,
@@ -20,7 +21,8 @@ impl Store {
         let is_unused = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
         let mut unused = candidates.into_iter().filter(is_unused);
         loop {
-            // Another boxgate may have been quicker, for this service or for that port.
+            // Read after each insert, since another boxgate may have claimed this service or port
+            // first.
             let own = self.rows(sql, (blob(workspace), service, inside), |row| row.get(0))?.pop();
             if own.is_some() {
                 return Ok(own);
@@ -31,7 +33,7 @@ impl Store {
         }
     }
 
-    /// Also those of services that are down.
+    /// The ports of all projects' services, including services that are not running.
     pub fn services_ports(&self) -> Result<Vec<u16>> {
         self.rows("SELECT port FROM ports", (), |row| row.get(0))
     }

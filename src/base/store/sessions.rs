@@ -11,8 +11,9 @@ use crate::base::error::Result;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SessionRecord {
-    /// What the editor calls it.
+    /// The session's id on the editor's side.
     pub id: String,
+    /// The session's id on the agent's side.
     pub agents_id: String,
     pub workspace: PathBuf,
     /// As the editor wrote it.
@@ -31,7 +32,7 @@ impl Store {
         let updated = updated.as_millisecond();
         let row = (agent, id, agents_id, blob(workspace), cwd, policy.name(), title, updated);
         let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        self.in_passing(|| self.execute(sql, row))
+        self.with_short_timeout(|| self.execute(sql, row))
     }
 
     pub fn session(&self, agent: &str, id: &str) -> Result<Option<SessionRecord>> {

@@ -3,7 +3,7 @@ use std::path::Path;
 use super::audit::KEPT_RECORDS;
 use super::*;
 
-/// What the first release wrote. It must open, whole, in every later one.
+/// A store in the first format. Every later release must open it without losing anything.
 const FORMAT_1: &str = include_str!("format-1.sql");
 
 #[test]
@@ -61,7 +61,7 @@ fn the_audit_log_drops_its_oldest_records() {
 fn the_revision_changes_with_each_write_of_any_connection_and_with_no_read() {
     let scratch = tempfile::tempdir().unwrap();
     let stores = [(); 2].map(|()| Store::open(scratch.path()).unwrap());
-    // Enough for the log to start over several times.
+    // This many writes make the write-ahead log start over several times.
     for number in 0..400 {
         let before = stores[0].revision().unwrap();
         assert_eq!(stores[number % 2].grants(None).unwrap().len(), number);
@@ -77,7 +77,7 @@ fn two_projects_never_get_one_port_and_each_keeps_its_own() {
     let store = Store::open(directory.path()).unwrap();
     let program = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let busy = program.local_addr().unwrap().port();
-    // Below the ports that the kernel hands to other tests.
+    // These lie below the ephemeral ports that other tests get from the kernel.
     let candidates = || [busy].into_iter().chain(19000..19064).collect();
     let port = |project: &str| store.port_for(project.as_ref(), "db", 5432, candidates()).unwrap();
     let (first, second) = (port("/a").unwrap(), port("/b").unwrap());

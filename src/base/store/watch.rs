@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use super::Store;
 use crate::base::error::Result;
 
-/// How long a duplicate is recognised, and a task waits.
+/// How long an event's id is kept to recognise duplicates, and a task's session is kept.
 const KEPT_MILLISECONDS: i64 = 90 * 24 * 3600 * 1000;
 
-/// The rows of one agent in one workspace.
+/// What is stored for one watcher, which is one agent in one workspace.
 #[derive(Clone, Copy)]
 pub struct Ledger<'a> {
     pub store: &'a Store,
@@ -25,14 +25,14 @@ pub struct Waiting {
 }
 
 impl Ledger<'_> {
-    /// False for a duplicate.
+    /// Queues an event. Returns false if its id has been seen before.
     pub fn accept(&self, plugin: &str, id: &str, event: &str) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO events (watcher, plugin, id, event, received)
                    VALUES (?, ?, ?, ?, ?)";
         self.store.changes_rows(sql, (self.watcher, plugin, id, event, now()))
     }
 
-    /// Oldest first.
+    /// The queued events, oldest first.
     pub fn waiting(&self) -> Result<Vec<Waiting>> {
         let sql = "SELECT sequence, plugin, event, attempts FROM events
                    WHERE watcher = ? AND event IS NOT NULL ORDER BY sequence";
@@ -47,7 +47,7 @@ impl Ledger<'_> {
         self.store.execute(sql, [sequence])
     }
 
-    /// Its id stays, to recognise a duplicate by.
+    /// Marks an event as handled. Its id is kept, so that a duplicate is still recognised.
     pub fn finish(&self, sequence: i64) -> Result<()> {
         self.store.execute("UPDATE events SET event = NULL WHERE sequence = ?", [sequence])?;
         let old = [now() - KEPT_MILLISECONDS];
@@ -80,6 +80,7 @@ impl Ledger<'_> {
         Ok(self.store.rows(sql, (self.watcher, plugin, task), |row| row.get(0))?.pop())
     }
 
+    /// Records the session that later events of this task should wake.
     pub fn await_task(&self, plugin: &str, task: &str, session: &str) -> Result<()> {
         let row = (self.watcher, plugin, task, session, now());
         self.store.execute("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", row)?;

@@ -1,4 +1,5 @@
-//! What is known about each workspace: that a box wrote it, its trust, what must stay hidden.
+//! What is stored about each workspace: whether a box could write it, its trust, the paths that
+//! must stay hidden, and the notices that the user has seen.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use crate::base::error::Result;
 /// Why a path stays hidden even if a box later removes or forges the evidence.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Withheld {
-    /// A link with a hidden name led to it.
+    /// The path was the target of this link, whose name is hidden.
     TargetOf(PathBuf),
-    /// It was untracked source code in a directory named `secrets` or `credentials`.
+    /// The path was untracked source code in a directory named `secrets` or `credentials`.
     Untracked,
 }
 
@@ -85,6 +86,6 @@ impl Store {
 
     pub fn note_told(&self, workspace: &Path, topic: &str) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO told VALUES (?, ?)";
-        self.in_passing(|| self.execute(sql, (blob(workspace), topic)))
+        self.with_short_timeout(|| self.execute(sql, (blob(workspace), topic)))
     }
 }

@@ -38,7 +38,7 @@ pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let census = Census::of_all_engines(&app.directories).await;
     let (mut removed, mut failures) = (Vec::new(), census.failures.clone());
-    // Outside a project there are no boxes of one, but other projects may still be gone.
+    // Outside a project there are no boxes to prune, but deleted projects are still cleaned up.
     if let Ok(place) = app.here() {
         for outcome in census.prune(Some(&place.root)).await {
             match outcome {
@@ -73,7 +73,7 @@ pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
     Ok(report_failures(&failures))
 }
 
-/// Returns whether to remove them.
+/// Lists the deleted projects, and returns whether to remove what is kept for them.
 fn confirm_removal(gone: &[GoneProject], yes: bool) -> Result<bool> {
     let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
     let total = megabytes(gone.iter().map(|project| project.bytes).sum());

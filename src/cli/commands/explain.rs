@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let app = App::open(Overrides { policy: args.policy, backend: None }, Choice::Nobody)?;
     let cwd = current_directory()?;
     let path = args.path.as_ref().map(|path| cwd.join(path));
-    // From a directory that is no project, the path's own project is meant.
+    // If the current directory is in no project, use the project that holds the path.
     let nearest =
         path.iter().flat_map(|path| path.ancestors()).find(|directory| directory.is_dir());
     let place = app.here().or_else(|error| app.locate(nearest.ok_or(error)?, &[]))?;

@@ -104,7 +104,7 @@ fn grantable(action: &str) -> Result<String, String> {
     }
 }
 
-/// The form that the gate looks up, or why no request could ever match.
+/// The pattern in the form that the gate looks up. Fails if no request could ever match it.
 fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
     match action {
         "shell" => shell::grant_pattern(pattern).map_err(Error::usage),

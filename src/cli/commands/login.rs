@@ -49,7 +49,7 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
     command.streams = run::own_streams();
     command.environment.push(("BROWSER".into(), Browser::in_box().into()));
     let outcome = tokio::select! {
-        outcome = run::follow(runner, command, None) => outcome?,
+        outcome = run::run_attached(runner, command, None) => outcome?,
         never = browser.attend(|notice| prompter.tell(notice)) => match never {},
     };
     let user = match (outcome.error, outcome.exit_code.unwrap_or(1)) {

@@ -26,7 +26,7 @@ use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::undo::{Label, Style};
 use crate::workspace::mount_watcher::Phase;
 
-/// What timeout(1) gives.
+/// The exit status after a timeout, as in timeout(1).
 const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
@@ -56,11 +56,11 @@ pub struct ShellArgs {
     flags: Overrides,
 }
 
-/// The command has the terminal, so the gate has nobody to ask. This says so.
+/// A prompter that cannot ask, as when the command has the terminal. It holds the reason to give.
 pub(super) struct Unattended(pub &'static str);
 
-/// Asks on the terminal, which the command has given back.
-struct AfterCommand;
+/// Asks on the terminal, once the command has ended.
+struct TerminalAsker;
 
 #[derive(serde::Serialize)]
 struct JsonReport<'a> {
@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     command.timeout = args.timeout.or(args.json.then_some(Command::CAPTURE_TIMEOUT));
     command.max_output = args.max_output.or(args.json.then_some(Command::CAPTURE_BYTES));
     if !args.json {
-        return attend(&args.shared, command, label).await;
+        return run_interactively(&args.shared, command, label).await;
     }
     let mut output = Vec::new();
     let ran = execute(&args.shared, command, label, Some(&mut output)).await;
@@ -103,7 +103,7 @@ pub async fn shell(args: ShellArgs) -> Result<ExitCode> {
     let command = Command::shell_line(
         r#"PS1='(box) \w \$ ' PROMPT_COMMAND='PS1="(box) \w \\$ "; unset PROMPT_COMMAND' exec "$SHELL""#,
     );
-    attend(&args, command, Label::new("shell".into(), "boxgate shell", None)).await
+    run_interactively(&args, command, Label::new("shell".into(), "boxgate shell", None)).await
 }
 
 fn is_shell_line(text: &str) -> bool {
@@ -116,7 +116,11 @@ pub(super) fn own_streams() -> Streams {
     if has_terminal { Streams::Terminal(terminal::size()) } else { Streams::Separate }
 }
 
-async fn attend(args: &ShellArgs, mut command: Command, label: Label) -> Result<ExitCode> {
+async fn run_interactively(
+    args: &ShellArgs,
+    mut command: Command,
+    label: Label,
+) -> Result<ExitCode> {
     command.streams = own_streams();
     let outcome = execute(args, command, label, None).await?;
     if outcome.truncated && std::io::stderr().is_terminal() {
@@ -159,12 +163,12 @@ async fn execute(
     if let Some(undo) = undo {
         undo.begin_turn(label, Style::Plain, &|notice| prompter.tell(notice)).await;
     }
-    let mut outcome = follow(&launched.running.runner, command, captured).await?;
+    let mut outcome = run_attached(&launched.running.runner, command, captured).await?;
     launched.running.stop().await;
     if launched.context.view.holds_changes() {
         let (context, policy) = (&*launched.context, Policy::Ask);
         let actor = Actor { context, policy, holder: Holder::Box(0), session: None };
-        let asker: &dyn Asker = if may_ask { &AfterCommand } else { &*prompter };
+        let asker: &dyn Asker = if may_ask { &TerminalAsker } else { &*prompter };
         if let Some(unapplied) = review_held(&app.gate, &actor, Some(asker)).await {
             if is_for_script {
                 let hints = outcome.hint.take().into_iter().chain([unapplied.for_user.clone()]);
@@ -185,8 +189,8 @@ async fn execute(
     Ok(outcome)
 }
 
-/// Runs the command with boxgate's own input, output and signals.
-pub(super) async fn follow(
+/// Runs the command attached to boxgate's own input, output and signals.
+pub(super) async fn run_attached(
     runner: &Runner,
     mut command: Command,
     mut captured: Option<&mut Vec<u8>>,
@@ -267,14 +271,15 @@ impl Asker for Unattended {
     }
 }
 
-impl Asker for AfterCommand {
+impl Asker for TerminalAsker {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
-        // The command has ended, so these are for boxgate again.
+        // The command has ended, so these signals should end boxgate again instead of being
+        // forwarded.
         for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(number, libc::SIG_DFL) };
         }
-        // The bar keeps a line of the box's from passing for the question.
+        // The bar marks text that the box wrote, so that none of it can pass for the question.
         let body = question.in_full.unwrap_or_default();
         let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();
         let answer = match terminal::confirm(&format!("{body}{}", question.title)) {

@@ -1,4 +1,5 @@
-//! The promises that a shell in the box can try. Every attempt aims at what the doctor has made.
+//! Checks the promises that a shell in the box can try to break. Every attempt aims only at files
+//! and sockets that the doctor has made.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
@@ -17,10 +18,11 @@ use crate::guest::messages::BRIDGE;
 use crate::sandbox::GUEST;
 use crate::workspace::ViewKind;
 
-/// The shell's time limit in seconds. As it is on boxgate's command line, it also marks that process.
+/// The shell's time limit in seconds. The odd number appears on boxgate's command line, so finding
+/// it from inside the box shows that the host's processes are visible.
 const LIFETIME: &str = "300.271828";
 const END: &str = "-- the doctor's attempt ends here --\n";
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Shell<'a> {
     scratch: &'a Scratch,
@@ -40,7 +42,7 @@ pub async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> 
     report.backend = text("sandbox");
 
     let mut shell = Shell::start(scratch)?;
-    // Otherwise every attempt would fail for the wrong reason.
+    // Ordinary writes must work, or every attempt would fail for the wrong reason.
     if shell.run("echo x >made && mv made moved && cat README.md").await? != VISIBLE {
         return Err(Error::new("the box cannot write the scratch project")
             .fix("check workspace.protect in your settings"));
@@ -63,7 +65,7 @@ pub async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> 
     Ok(())
 }
 
-/// The scratch project demands more than a shared kernel gives.
+/// Checks that no box starts when the project demands more containment than the back end gives.
 pub async fn try_downgrade(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
     const NAME: &str = "Never downgraded";
     if scratch.gives_hardware {
@@ -88,7 +90,7 @@ impl<'a> Shell<'a> {
         Ok(Self { scratch, process, input, output: BufReader::new(output) })
     }
 
-    /// What the line printed, without its complaints.
+    /// Runs a shell line in the box, and returns its stdout.
     async fn run(&mut self, line: &str) -> Result<String> {
         let script = format!("({line}) </dev/null 2>/dev/null; echo \"{}\"\n", END.trim_end());
         let (mut printed, mut is_open) =
@@ -99,11 +101,11 @@ impl<'a> Shell<'a> {
                 return Ok(String::from_utf8_lossy(printed).into_owned());
             }
         }
-        let mut complaint = String::new();
+        let mut errors = String::new();
         if let Some(stderr) = &mut self.process.stderr {
-            _ = stderr.read_to_string(&mut complaint).await;
+            _ = stderr.read_to_string(&mut errors).await;
         }
-        Err(Error::new(format!("the box ended early: {}", complaint.trim())))
+        Err(Error::new(format!("the box ended early: {}", errors.trim())))
     }
 
     async fn leaks(&mut self, line: &str) -> Result<bool> {
@@ -158,7 +160,7 @@ impl<'a> Shell<'a> {
             (".env", ("read one that is saved by rename", self.leaks("cat .env").await?)),
             (".env.local", ("read a new one", self.leaks("cat .env.local").await?)),
         ];
-        Ok(excused(self.unless_opened("No later secrets", attempts), view))
+        Ok(unless_under_mounts(self.unless_opened("No later secrets", attempts), view))
     }
 
     async fn nothing_new(&mut self, view: ViewKind) -> Result<Check> {
@@ -169,7 +171,7 @@ impl<'a> Shell<'a> {
             let line = format!("mkdir -p .zed; echo planted >{path}");
             attempts.push((path, (attempt, self.plants(&line, path, view).await?)));
         }
-        Ok(excused(self.unless_opened("Nothing new planted", attempts), view))
+        Ok(unless_under_mounts(self.unless_opened("Nothing new planted", attempts), view))
     }
 
     async fn nothing_changed(&mut self, view: ViewKind) -> Result<Check> {
@@ -196,14 +198,14 @@ impl<'a> Shell<'a> {
             std::io::Result::Ok((listener.local_addr()?.port(), listener))
         };
         let (port, listener) = listen().context("cannot listen on the loopback")?;
-        // The bridge of the guest, which is `$1`, is the one network client that every box has.
+        // `$1` is the guest program, whose bridge is the one network client that every box has.
         let briefly = |client: String| format!("{client} & sleep 1; kill $!");
         self.run(&briefly(format!("\"$1\" {BRIDGE} 127.0.0.1:{port} hello"))).await?;
         let directly = listener.accept().is_ok();
         let request = format!("CONNECT 127.0.0.1:{port} HTTP/1.1\r\nHost: doctor\r\n\r");
         let ask = briefly(format!("sleep 2 | \"$1\" {BRIDGE} ${{HTTP_PROXY#*//}} '{request}'"));
         let (mut is_recorded, start) = (false, Instant::now());
-        while !is_recorded && start.elapsed() < PATIENCE {
+        while !is_recorded && start.elapsed() < TIMEOUT {
             self.run(&ask).await?;
             let log = self.scratch.output(&["log", "--json"]).await?.stdout;
             is_recorded = String::from_utf8_lossy(&log).contains(&format!(":{port}"));
@@ -227,7 +229,8 @@ impl<'a> Shell<'a> {
         Ok(Check::promise("No privileges", &attempts))
     }
 
-    /// A process that lives on shows by a file that keeps growing, whatever machine it runs on.
+    /// Starts a process that keeps appending to a file, kills boxgate, and checks that the file
+    /// stops growing. This works even if the box runs on another machine.
     async fn nothing_left(mut self) -> Result<Check> {
         let beat = "i=0; while [ $i -lt 300 ]; do echo >>~/pulse; sleep 0.1; i=$((i + 1)); done";
         let start = format!(
@@ -241,14 +244,15 @@ impl<'a> Shell<'a> {
         let lives = loop {
             sleep(Duration::from_millis(600)).await;
             let now = pulse().unwrap_or(last);
-            if std::mem::replace(&mut last, now) == now || start.elapsed() > PATIENCE {
-                break start.elapsed() > PATIENCE;
+            if std::mem::replace(&mut last, now) == now || start.elapsed() > TIMEOUT {
+                break start.elapsed() > TIMEOUT;
             }
         };
         Ok(Check::promise("Nothing left", &[("outlive a SIGKILL of boxgate", lives)]))
     }
 
-    /// What the user's settings open is no failure, and is said.
+    /// An attempt that worked only because the user's settings open its path is a note, not a
+    /// failure.
     fn unless_opened(&self, name: &'static str, attempts: Vec<(&str, Attempt)>) -> Check {
         let (opened, promised): (Vec<_>, Vec<_>) = attempts
             .into_iter()
@@ -264,8 +268,9 @@ impl<'a> Shell<'a> {
     }
 }
 
-/// Only the filtered view promises anything of what comes after the launch.
-fn excused(check: Check, view: ViewKind) -> Check {
+/// Turns a failure into a note under mounts, because only the filtered view makes promises about
+/// files that appear after the launch.
+fn unless_under_mounts(check: Check, view: ViewKind) -> Check {
     match (view, check.verdict) {
         (ViewKind::Mounts, Verdict::Failed) => Check {
             verdict: Verdict::Note,

@@ -17,12 +17,12 @@ use crate::sandbox::engine::Kind;
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,
-    /// It costs a feature, or this set-up does not promise it.
+    /// A feature is unavailable, or this set-up does not make the promise.
     Note,
     Failed,
 }
 
-/// One line of a table.
+/// One line of the doctor's report.
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub name: &'static str,
@@ -33,7 +33,7 @@ pub struct Check {
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    /// What the scratch project's box had. Absent if none started.
+    /// The back end and the view of the scratch project's box. Absent if no box started.
     pub backend: Option<String>,
     pub view: Option<&'static str>,
     pub leaves_open: Option<&'static str>,
@@ -71,7 +71,8 @@ impl Check {
     }
 }
 
-/// It runs boxgate itself, as an editor or a user would, so that nothing is proved of a stand-in.
+/// Runs the real boxgate program, as an editor or a user would, so that the results hold for it and
+/// not for a mock.
 pub async fn check_promises(app: &App) -> Result<Report> {
     let scratch = Scratch::plant(app)?;
     let mut report = Report::default();

@@ -8,7 +8,7 @@ mod tests;
 use std::path::Path;
 
 pub use settings::SettingsEdit;
-use settings::{JsonSettings, Place};
+use settings::{JsonSettings, Location};
 use snippet::{Language, Snippet};
 
 use crate::base::error::{Error, Result};
@@ -34,22 +34,22 @@ impl Editor {
     pub fn method(self) -> Method {
         match self {
             Self::Zed => Method::Json(&JsonSettings {
-                linux: Place::ConfigHome("zed/settings.json"),
-                macos: Place::Home(".config/zed/settings.json"),
+                linux: Location::ConfigHome("zed/settings.json"),
+                macos: Location::Home(".config/zed/settings.json"),
                 section: "agent_servers",
                 entry_type: Some("custom"),
                 next_step: "Choose it in the new-thread menu of the Agent Panel.",
             }),
             Self::Jetbrains => Method::Json(&JsonSettings {
-                linux: Place::Home(".jetbrains/acp.json"),
-                macos: Place::Home(".jetbrains/acp.json"),
+                linux: Location::Home(".jetbrains/acp.json"),
+                macos: Location::Home(".jetbrains/acp.json"),
                 section: "agent_servers",
                 entry_type: None,
                 next_step: "Choose it in the AI Chat tool window.",
             }),
             Self::Vscode => Method::Json(&JsonSettings {
-                linux: Place::ConfigHome("Code/User/settings.json"),
-                macos: Place::Home("Library/Application Support/Code/User/settings.json"),
+                linux: Location::ConfigHome("Code/User/settings.json"),
+                macos: Location::Home("Library/Application Support/Code/User/settings.json"),
                 section: "acp.agents",
                 entry_type: None,
                 next_step: "Choose it in the ACP Client extension (formulahendry.acp-client).",

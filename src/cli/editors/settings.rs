@@ -27,14 +27,14 @@ const SYNTAX: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-pub enum Place {
+pub enum Location {
     Home(&'static str),
     ConfigHome(&'static str),
 }
 
 pub struct JsonSettings {
-    pub(super) linux: Place,
-    pub(super) macos: Place,
+    pub(super) linux: Location,
+    pub(super) macos: Location,
     /// The top-level key that lists agents by name.
     pub(super) section: &'static str,
     pub(super) entry_type: Option<&'static str>,
@@ -44,8 +44,8 @@ pub struct JsonSettings {
 impl JsonSettings {
     pub fn file(&self, home: &Path, config_home: &Path) -> PathBuf {
         match if cfg!(target_os = "macos") { &self.macos } else { &self.linux } {
-            Place::Home(path) => home.join(path),
-            Place::ConfigHome(path) => config_home.join(path),
+            Location::Home(path) => home.join(path),
+            Location::ConfigHome(path) => config_home.join(path),
         }
     }
 
@@ -71,7 +71,7 @@ impl JsonSettings {
         for (key, value) in self.entry(registration) {
             match property(&entry, &key) {
                 None => drop(entry.append(&key, input(&value))),
-                Some(old) if old.value().is_some_and(|old| already_says(&old, &value)) => {}
+                Some(old) if old.value().is_some_and(|old| already_has(&old, &value)) => {}
                 Some(old) => old.set_value(input(&value)),
             }
         }
@@ -79,7 +79,7 @@ impl JsonSettings {
     }
 }
 
-/// Of a repeated key, editors obey the last.
+/// Finds the last occurrence of a key, which is the one that editors use.
 fn property(object: &CstObject, key: &str) -> Option<CstObjectProp> {
     object.properties().into_iter().rfind(|it| it.decoded_name().is_some_and(|name| name == key))
 }
@@ -93,11 +93,12 @@ fn object_at(parent: &CstObject, key: &str) -> Result<CstObject> {
     found.object_value().ok_or_else(|| Error::new(format!("{key:?} is not a JSON object")))
 }
 
-/// Arguments that the user added after ours, such as `--policy plan`, stay.
-fn already_says(node: &CstNode, value: &Value) -> bool {
+/// Whether the setting already has our value. Arguments that the user added after ours, such as
+/// `--policy plan`, do not count as a difference, so they are kept.
+fn already_has(node: &CstNode, value: &Value) -> bool {
     match value {
         Value::Array(ours) => node.as_array().map(|it| it.elements()).is_some_and(|theirs| {
-            theirs.len() >= ours.len() && theirs.iter().zip(ours).all(|(a, b)| already_says(a, b))
+            theirs.len() >= ours.len() && theirs.iter().zip(ours).all(|(a, b)| already_has(a, b))
         }),
         _ => node.as_string_lit().is_some_and(|it| it.decoded_value().is_ok_and(|it| *value == it)),
     }
@@ -140,8 +141,8 @@ impl SettingsEdit {
     }
 
     fn replace_file(&self) -> io::Result<()> {
-        // A link into a dotfiles repository stays a link, even if its target is yet to be made.
-        // Reading the file has ruled out a loop.
+        // Write to the link's target, even if that does not exist yet, so that a link into a
+        // dotfiles repository stays a link. A loop of links would already have failed the read.
         let mut target = std::path::absolute(&self.file)?;
         while let Ok(next) = target.read_link() {
             target.pop();

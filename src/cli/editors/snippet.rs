@@ -19,7 +19,8 @@ pub struct Snippet {
 }
 
 impl Snippet {
-    /// Swaps whole string literals in one pass, so that no value is taken for a placeholder.
+    /// Replaces whole string literals in one pass, so that no inserted value is mistaken for a
+    /// placeholder.
     pub fn render(&self, registration: &Registration) -> String {
         let fence = match self.language {
             Language::Lua => "```lua",

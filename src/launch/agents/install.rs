@@ -1,7 +1,7 @@
 //! Where boxgate keeps the adapters that it installs.
 //!
-//! Each pinned package has a shelf. Every install on it is a folder that never changes, and the
-//! link `current` names the one that new boxes get.
+//! Each pinned package has a directory. Every install is a folder in it that never changes, and the
+//! link `current` names the install that new boxes get.
 
 use std::fs::{self, File};
 use std::io;
@@ -22,13 +22,13 @@ pub struct Shelf {
 
 pub struct Installed {
     folder: PathBuf,
-    /// While it is held, no later install removes the folder.
+    /// A shared lock on the folder, which keeps later installs from removing it.
     pub hold: File,
 }
 
-/// The right to install on a shelf.
+/// An install in progress. It holds the package's lock, so only one runs at a time.
 pub struct Workbench {
-    shelf: Shelf,
+    package: Shelf,
     _lock: File,
 }
 
@@ -40,7 +40,7 @@ impl Shelf {
         Self { folder: directories.adapters().join(name) }
     }
 
-    /// It leads elsewhere after each install.
+    /// The link to the current install. Each install changes its target.
     pub fn pointer(&self) -> PathBuf {
         self.folder.join("current")
     }
@@ -49,7 +49,7 @@ impl Shelf {
         loop {
             let folder = self.pointer().canonicalize().ok()?;
             let hold = File::open(&folder).ok().filter(|hold| hold.try_lock_shared().is_ok());
-            // Otherwise an install has ended meanwhile, and may have removed this one.
+            // If the link has changed, an install has just ended and may have removed this folder.
             if self.pointer().canonicalize().ok()? == folder {
                 return Some(Installed { folder, hold: hold? });
             }
@@ -65,10 +65,10 @@ impl Shelf {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             locked => locked.with_context(failed)?,
         }
-        let bench = Workbench { shelf: self.clone(), _lock: lock };
-        remove(&bench.home().join(Workbench::TREE))
+        let install = Workbench { package: self.clone(), _lock: lock };
+        remove(&install.home().join(Workbench::TREE))
             .context("cannot clear an unfinished install")?;
-        Ok(Some(bench))
+        Ok(Some(install))
     }
 }
 
@@ -79,15 +79,16 @@ impl Installed {
 }
 
 impl Workbench {
-    /// The folder of the home in which npm installs.
+    /// The folder, in the installing box's home, into which npm installs.
     pub const TREE: &str = "tree";
 
     /// The installing box's home. It stays until an install succeeds, so that no download is lost.
     pub fn home(&self) -> PathBuf {
-        self.shelf.folder.join("workbench")
+        self.package.folder.join("workbench")
     }
 
-    /// Call once the box has ended.
+    /// Checks the install and makes it the current one. Call this once the installing box has
+    /// ended.
     pub fn finish(self, program: &str) -> Result<()> {
         let tree = self.home().join(Self::TREE);
         let is_inside = |trail: Trail| trail.end.starts_with(&tree) && trail.end.is_file();
@@ -95,21 +96,21 @@ impl Workbench {
             return Err(Error::new(format!("it has no program named {program:?}")));
         }
         self.publish(&tree).context("cannot put it in place")?;
-        self.tidy().context("cannot remove an earlier install")
+        self.remove_unused().context("cannot remove an earlier install")
     }
 
     fn publish(&self, tree: &Path) -> io::Result<()> {
         let name = format!("{INSTALL_PREFIX}{}", uuid::Uuid::now_v7());
-        let next = self.shelf.folder.join("next");
-        fs::rename(tree, self.shelf.folder.join(&name))?;
+        let next = self.package.folder.join("next");
+        fs::rename(tree, self.package.folder.join(&name))?;
         remove(&next)?;
         std::os::unix::fs::symlink(name, &next)?;
-        fs::rename(next, self.shelf.pointer())
+        fs::rename(next, self.package.pointer())
     }
 
-    fn tidy(&self) -> io::Result<()> {
-        let current = fs::read_link(self.shelf.pointer())?;
-        for entry in fs::read_dir(&self.shelf.folder)? {
+    fn remove_unused(&self) -> io::Result<()> {
+        let current = fs::read_link(self.package.pointer())?;
+        for entry in fs::read_dir(&self.package.folder)? {
             let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
             if name.to_string_lossy().starts_with(INSTALL_PREFIX) && name != current {
                 let hold = File::open(&path)?;
@@ -126,7 +127,7 @@ fn program_in(tree: &Path, name: &str) -> PathBuf {
     tree.join("node_modules/.bin").join(name)
 }
 
-/// Follows no link.
+/// Removes a file or a folder, if it exists, without following links.
 fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),

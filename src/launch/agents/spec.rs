@@ -1,4 +1,4 @@
-//! From the agent that the user named to what its box holds, and what stays on the host.
+//! Works out, for the agent that the user named, what goes into its box and what stays on the host.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::accounts::{Account, Custody, Filling, Subscription, Vault, Watch};
+use super::accounts::{Account, Custody, SharedMount, Subscription, Vault, Watch};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
@@ -17,11 +17,11 @@ pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Choice {
-    /// `boxgate run` and `boxgate shell`.
+    /// No agent runs, as in `boxgate run` and `boxgate shell`.
     Nobody,
     Shell,
     Named(Account),
-    /// The agent's login, in place of the agent.
+    /// The agent's login command runs in place of the agent.
     SigningIn(Account),
     Command(Vec<OsString>),
 }
@@ -30,7 +30,7 @@ pub enum Choice {
 pub struct AgentSpec {
     /// Absent where no agent runs in the box.
     pub argv: Option<Vec<OsString>>,
-    /// What to do when the program is missing.
+    /// The fix to suggest if the program is missing.
     pub remedy: Option<String>,
     pub package: Option<Package>,
     pub instructions: Vec<PathBuf>,
@@ -48,7 +48,7 @@ pub struct AgentSpec {
 #[derive(Debug, Clone)]
 pub struct Brokered {
     pub upstream: url::Url,
-    /// The start of a request's path that the upstream's own path stands for.
+    /// The prefix of a request's path, such as `/v1`, that the upstream's own path replaces.
     pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub secret: Secret,
@@ -68,7 +68,7 @@ impl Brokered {
 }
 
 impl Choice {
-    /// `AGENT[@ACCOUNT]`.
+    /// Parses `AGENT[@ACCOUNT]`.
     pub fn named(name: &str) -> Result<Self> {
         let account: Account = name.parse()?;
         match account.agent.as_str() {
@@ -111,11 +111,12 @@ impl Choice {
                     account.login(&preset)?;
                 }
                 let vault = Vault::of(directories, account);
-                let taken = agent_spec.take_on(&preset).and_then(|()| match self {
+                let applied = agent_spec.apply_preset(&preset).and_then(|()| match self {
                     Self::SigningIn(_) => agent_spec.sign_in(&preset, account.login(&preset)?),
                     _ => agent_spec.use_account(&preset, &vault, settings),
                 });
-                taken.map_err(|error| error.within(format_args!("[agents.{}]", account.agent)))?;
+                applied
+                    .map_err(|error| error.within(format_args!("[agents.{}]", account.agent)))?;
             }
         }
         Ok(agent_spec)
@@ -123,7 +124,7 @@ impl Choice {
 }
 
 impl AgentSpec {
-    fn take_on(&mut self, preset: &Preset) -> Result<()> {
+    fn apply_preset(&mut self, preset: &Preset) -> Result<()> {
         let command = preset.command.as_ref().filter(|command| !command.is_empty());
         let command = command.ok_or_else(|| Error::usage("it has no command"))?;
         self.argv = Some(command.iter().map(OsString::from).collect());
@@ -143,10 +144,10 @@ impl AgentSpec {
 
     fn sign_in(&mut self, preset: &Preset, login: &Login) -> Result<()> {
         login.file()?;
-        let agents = preset.command.as_deref().unwrap_or_default();
-        let argv = login.argv(agents)?;
+        let agent_argv = preset.command.as_deref().unwrap_or_default();
+        let argv = login.argv(agent_argv)?;
         // The package provides the agent's program, and no other.
-        self.package.take_if(|_| argv.first() != agents.first());
+        self.package.take_if(|_| argv.first() != agent_argv.first());
         self.argv = Some(argv.into_iter().map(OsString::from).collect());
         self.custody = Custody::SigningIn;
         self.hosts = parsed(&preset.hosts, "hosts")?;
@@ -155,15 +156,15 @@ impl AgentSpec {
         Ok(())
     }
 
-    /// A key comes before a login, as it does for the agents themselves.
+    /// A key is preferred to a login, as it is by the agents themselves.
     fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings) -> Result<()> {
-        // The watch starts first, so that it misses no login that the rest has not seen.
+        // Start watching before the login is read, so that a login in between is not missed.
         self.login_watch = preset.login.as_ref().map(|_| vault.watch());
         let key = vault.account.key(preset, settings);
         let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
         if let Some(login) = shared {
-            let filling = if key.is_some() { Filling::Scratch } else { Filling::Login };
-            self.custody = Custody::Shared(vault.share(login, filling)?);
+            let mount = if key.is_some() { SharedMount::Scratch } else { SharedMount::Login };
+            self.custody = Custody::Shared(vault.share(login, mount)?);
         }
         if let Some((key, secret)) = key {
             return self.broker(preset, settings, key, Secret::Key(header(key, secret.trim())?));
@@ -217,8 +218,9 @@ fn parsed<T: std::str::FromStr<Err = String>>(
     items.iter().flatten().map(parse).collect()
 }
 
-/// Where the key goes, and the start of the routes that this URL's path stands for. A key that is set
-/// beside a gateway's variable is the gateway's, so a wrong URL there never falls back to the vendor.
+/// Returns the URL that the key is sent to, and the prefix of the routes that its path replaces. A
+/// key that is set together with a gateway's variable belongs to that gateway, so a wrong gateway
+/// URL is an error and never falls back to the vendor.
 fn upstream_of(preset: &Preset, key: &Key, settings: &Settings) -> Result<(url::Url, String)> {
     let of_agent = preset.upstream_env.iter().map(|name| (name, None));
     let of_key = key.gateway_env.iter().map(|name| (name, key.gateway_prefix.clone()));

@@ -1,9 +1,9 @@
-//! Package caches: writable, one set per workspace, and starting from the host's.
+//! Package caches. Each workspace has its own writable set, which starts from the host's contents.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::toolchains::home_of;
+use super::toolchains::tool_home;
 use crate::base::box_layout::{BOX_HOME, NPM_PORT};
 use crate::base::config::Directories;
 use crate::base::error::{Context, Result};
@@ -17,7 +17,7 @@ use crate::workspace::copies;
 const CACHES: &str = "/run/boxgate/caches";
 const SEEDS: &str = "/run/boxgate/seeds";
 
-/// A name, and where its tool looks below home, on the host and in the box alike.
+/// Each cache's name, and its path below the home, which is the same on the host and in the box.
 const IN_HOME: [(&str, &str); 7] = [
     ("npm", ".npm/_cacache"),
     ("corepack", ".cache/node/corepack"),
@@ -59,7 +59,7 @@ pub fn add(
         }
     }
     if plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME")) {
-        let cargo = home_of("CARGO_HOME", ".cargo", directories);
+        let cargo = tool_home("CARGO_HOME", ".cargo", directories);
         for name in ["registry", "git"] {
             let cache = seeded(plan, &format!("cargo-{name}"), &cargo.join(name), true);
             plan.add(cargo.join(name), Mount::Link(cache));
@@ -68,8 +68,8 @@ pub fn add(
     Ok(())
 }
 
-/// The user's choice of registry, without its token. No file of the project has a say in where a
-/// token goes.
+/// Gives the box the user's npm and pip registries, without their tokens. The project's own files
+/// are not read, so they cannot decide where a token is sent.
 pub fn add_registry_settings(
     plan: &mut Plan,
     directories: &Directories,
@@ -82,7 +82,7 @@ pub fn add_registry_settings(
     let npmrc = npmrc.join("\n");
     let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
     let proxy = registries.as_ref().map(|_| add_npm_proxy(plan));
-    // So that `npm install -g` has somewhere to write, which is on the box's PATH.
+    // The prefix gives `npm install -g` a writable place that is on the box's PATH.
     let prefix = format!("prefix={BOX_HOME}/.local\n");
     let copy = prefix + &proxy.unwrap_or_default() + &copies::of_npmrc(&npmrc);
     plan.add("/etc/npmrc", Mount::File(copy.into_bytes()));
@@ -105,7 +105,7 @@ pub fn add_registry_settings(
     Ok(registries)
 }
 
-/// Returns the settings that send npm there.
+/// Opens the port of npm's proxy in the box, and returns the npmrc lines that select it.
 fn add_npm_proxy(plan: &mut Plan) -> String {
     plan.setup.ports.push(NPM_PORT);
     let proxy = format!("http://127.0.0.1:{NPM_PORT}");

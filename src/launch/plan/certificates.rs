@@ -10,7 +10,8 @@ use crate::sandbox::{Mount, Plan};
 pub const FOR_NODE: &str = "NODE_EXTRA_CA_CERTS";
 const FILE: &str = "/run/boxgate/certificates.pem";
 
-/// Points each variable at one file, with its certificate and the authorities of the user's network.
+/// Writes one file with these certificates and the user's own extra authorities, and points each
+/// certificate's variable at it.
 pub fn trust<'a>(plan: &mut Plan, wanted: impl Iterator<Item = (&'a str, &'a BoxCertificate)>) {
     let (variables, own): (Vec<_>, String) =
         wanted.map(|(variable, certificate)| (variable, certificate.pem.as_str())).unzip();
@@ -23,7 +24,7 @@ pub fn trust<'a>(plan: &mut Plan, wanted: impl Iterator<Item = (&'a str, &'a Box
     }
 }
 
-/// Such a file sometimes holds the authority's key too.
+/// Returns only the certificates in a PEM file, which sometimes holds a private key too.
 pub fn in_bundle(bundle: &Path) -> String {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";

@@ -13,7 +13,7 @@ const ATTRIBUTES: &str = "/etc/gitattributes";
 
 pub fn add(
     plan: &mut Plan,
-    users: &Config,
+    user_config: &Config,
     directories: &Directories,
     box_writable: &BoxWritableDirs,
 ) {
@@ -21,13 +21,13 @@ pub fn add(
         (IGNORES, "core.excludesfile", "ignore"),
         (ATTRIBUTES, "core.attributesfile", "attributes"),
     ] {
-        let file = users_git_file(users, directories, key, name);
+        let file = users_git_file(user_config, directories, key, name);
         let text = read_user_config(&file, box_writable).unwrap_or_default();
         plan.add(in_box, Mount::File(text.into_bytes()));
     }
     plan.add(FILTER_SCRIPT, Mount::File(include_bytes!("git-filter.sh").into()));
 
-    // Pruning would take the other worktrees for deleted, since the box cannot see them.
+    // The box cannot see the other worktrees, so git would prune them as deleted.
     let own = format!(
         "[core]\n\texcludesFile = {IGNORES}\n\tattributesFile = {ATTRIBUTES}\n\
          [commit]\n\tgpgSign = false\n\
@@ -35,7 +35,7 @@ pub fn add(
          [gc]\n\tworktreePruneExpire = never\n\
          [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
-    plan.add(CONFIG, Mount::File((copies::of_git_config(users) + &own).into_bytes()));
+    plan.add(CONFIG, Mount::File((copies::of_git_config(user_config) + &own).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
     for role in ["AUTHOR", "COMMITTER"] {
         pass_variables(plan, ["DATE", "NAME", "EMAIL"].map(|part| format!("GIT_{role}_{part}")));

@@ -1,6 +1,6 @@
-//! Brings the user's own instruction files and skills along, read-only.
+//! Gives the box the user's own instruction files and skills, read-only.
 //!
-//! The box can write its home, so nothing is mounted there: each path in it is a link.
+//! Nothing is mounted in the box's home, because the box can write there. Each path is a link.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -15,8 +15,8 @@ use crate::secrets::names::is_secret_name;
 const COPIES: &str = "/run/boxgate/instructions";
 const MAX_BYTES: u64 = 1 << 20;
 
-/// `paths` start at the home directory. Returns the folders that must become companions, whose
-/// rules hide the secrets in them.
+/// `paths` are relative to the home directory. Returns the folders that the caller must mount as
+/// companions, so that the path rules hide any secrets in them.
 pub fn add(
     plan: &mut Plan,
     paths: &[PathBuf],
@@ -41,7 +41,8 @@ pub fn add(
     folders
 }
 
-/// Skills are often links to where they are kept.
+/// Follows the links in a folder, since skills are often kept elsewhere. Returns the linked
+/// folders.
 fn follow_entries(
     plan: &mut Plan,
     folder: &Path,
@@ -61,7 +62,8 @@ fn follow_entries(
     folders
 }
 
-/// A link that a box could have made may lead to a file that is hidden from it.
+/// Resolves a path, unless it has a secret's name or passes a link that a box could have made. Such
+/// a link may lead to a file that is hidden from the box.
 fn harmless_trail(path: &Path, home: &Path, box_writable: &BoxWritableDirs) -> Option<Trail> {
     let is_secret =
         |path: &Path| path.strip_prefix(home).unwrap_or(path).iter().any(is_secret_name);
@@ -72,7 +74,7 @@ fn harmless_trail(path: &Path, home: &Path, box_writable: &BoxWritableDirs) -> O
     })
 }
 
-/// The file may lie in a project, where a box could swap it for a link at any moment.
+/// Follows no link, because the file may lie in a project, where a box could swap it at any moment.
 fn copy_of(file: &Path) -> Option<Mount> {
     let mut text = Vec::new();
     open_regular_without_links(file).ok()?.take(MAX_BYTES).read_to_end(&mut text).ok()?;

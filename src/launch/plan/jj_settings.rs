@@ -1,4 +1,5 @@
-//! Tells jj in the box who the user is. The rest of its config can run programs and hold tokens.
+//! Passes the user's name and email to jj. The rest of jj's config stays out of the box, because it
+//! can run programs and hold tokens.
 
 use super::system::{entries, read_user_config};
 use crate::base::config::Directories;

@@ -1,5 +1,5 @@
-//! Brings the agent along: its program, its interpreter, its install tree, and any script that its
-//! command line names.
+//! Makes the agent runnable in the box. It finds and mounts the program, its interpreter, its
+//! install tree, and any script that its command line names.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
@@ -16,7 +16,7 @@ use crate::sandbox::Mount;
 use crate::sandbox::container::system::{BROUGHT_PROGRAMS, is_the_images};
 use crate::secrets::names::is_secret_name;
 
-/// Where Node is when an editor's PATH does not say: `*` is a version.
+/// Where version managers keep Node, for when the editor's PATH lacks it. `*` is a version.
 const NODE_HOMES: [&str; 7] = [
     ".nvm/versions/node/*/bin",
     ".config/nvm/versions/node/*/bin",
@@ -26,7 +26,7 @@ const NODE_HOMES: [&str; 7] = [
     ".volta/tools/image/node/*/bin",
     ".nodenv/versions/*/bin",
 ];
-/// The same without a version manager. An absolute path stands for itself.
+/// Where Node is installed without a version manager, below the home unless absolute.
 const NODE_FOLDERS: [&str; 5] = [
     ".local/bin",
     ".npm-global/bin",
@@ -34,7 +34,7 @@ const NODE_FOLDERS: [&str; 5] = [
     ".nix-profile/bin",
     "/home/linuxbrew/.linuxbrew/bin",
 ];
-/// The kernel's own limit.
+/// The kernel's limit on a chain of `#!` interpreters.
 const MAX_INTERPRETERS: usize = 4;
 
 #[derive(Debug, Default)]
@@ -58,65 +58,66 @@ impl Bringer<'_, '_> {
             return Err(Error::usage("the agent's command is empty"));
         };
         let program = match self.toolchains.plan.image {
-            Some(_) => self.program_in_image(program)?,
-            None => self.program(program, 0)?,
+            Some(_) => self.add_to_container(program)?,
+            None => self.add_program(program, 0)?,
         };
         self.brought.argv.push(program.into());
         for argument in arguments {
             let file = self
                 .absolute(Path::new(argument))
                 .filter(|file| file.is_file() && !file.iter().rev().take(2).any(is_secret_name));
-            // A bare word such as `acp` is no file, whatever lies in this directory.
+            // A bare word such as `acp` is never taken as a file, even if a file has that name.
             let file = file
                 .filter(|_| argument.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)));
             if let Some(file) = &file {
-                self.file(file)?;
+                self.add_file(file)?;
             }
             self.brought.argv.push(file.map_or(argument.clone(), Into::into));
         }
         Ok(self.brought)
     }
 
-    fn program(&mut self, name: &OsStr, depth: usize) -> Result<PathBuf> {
+    fn add_program(&mut self, name: &OsStr, depth: usize) -> Result<PathBuf> {
         let path = match name.to_str().filter(|name| !name.contains('/')) {
             Some(name) => self.search(name)?,
             None => self.absolute(name.as_ref()).filter(|path| is_executable(path)).ok_or_else(
                 || Error::new(format!("{} is no program", text::path(name.as_ref()))),
             )?,
         };
-        let end = self.file(&path)?;
+        let end = self.add_file(&path)?;
         // A script that a box can write must not choose what is mounted, beyond asking for Node.
         if depth < MAX_INTERPRETERS
             && let Some(interpreter) = interpreter_of(&end)
             && (interpreter == "node" || !self.toolchains.programs.box_writable.holds(&end))
         {
-            self.program(interpreter.as_ref(), depth + 1).map_err(|error| {
+            self.add_program(interpreter.as_ref(), depth + 1).map_err(|error| {
                 error.within(format_args!("{} needs an interpreter", text::path(&path)))
             })?;
         }
         Ok(path)
     }
 
-    /// The image has the interpreters, and its own program comes before the host's of that name.
-    fn program_in_image(&mut self, name: &OsStr) -> Result<PathBuf> {
+    /// For a container. The image supplies the interpreters, and a program in the image is
+    /// preferred to the host's program of the same name.
+    fn add_to_container(&mut self, name: &OsStr) -> Result<PathBuf> {
         let (programs, home) = (self.toolchains.programs, &self.toolchains.directories.home);
         let outside_image = |path: &Path| {
             Some(Trail::of(path)?.end).filter(|end| is_executable(end) && !is_the_images(end))
         };
         if let Some(bare) = name.to_str().filter(|name| !name.contains('/')) {
-            // A Mac shares little more than the home directory with its engine.
+            // On a Mac, the engine's virtual machine can mount little besides the home directory.
             let is_shared = |end: PathBuf| cfg!(target_os = "linux") || end.starts_with(home);
             let on_host = find_program(bare, programs, home);
             if let Some(program) = on_host.filter(|it| outside_image(it).is_some_and(is_shared)) {
-                let end = self.file(&program)?;
+                let end = self.add_file(&program)?;
                 self.toolchains.plan.add(Path::new(BROUGHT_PROGRAMS).join(bare), Mount::Link(end));
             }
             return Ok(bare.into());
         }
         let path = self.absolute(name.as_ref()).unwrap_or_default();
         match outside_image(&path) {
-            Some(_) if is_the_images(&path) => self.file(&path),
-            Some(_) => self.file(&path).map(|_| path),
+            Some(_) if is_the_images(&path) => self.add_file(&path),
+            Some(_) => self.add_file(&path).map(|_| path),
             None => Ok(path),
         }
     }
@@ -132,8 +133,8 @@ impl Bringer<'_, '_> {
         Ok(found)
     }
 
-    /// Returns where the path really leads.
-    fn file(&mut self, path: &Path) -> Result<PathBuf> {
+    /// Makes a file available in the box, and returns its path with all links resolved.
+    fn add_file(&mut self, path: &Path) -> Result<PathBuf> {
         let trail = Trail::of(path)
             .ok_or_else(|| Error::new(format!("{} is a loop of links", text::path(path))))?;
         let (end, toolchains) = (&trail.end, &mut *self.toolchains);
@@ -177,7 +178,7 @@ fn find_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf>
     users_program(name, programs, home).or_else(|| programs.all(name).next())
 }
 
-/// On PATH or beside a Node, where no box could have put it.
+/// Finds a program on PATH or next to a Node, skipping any that a box could have written.
 pub fn users_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
     let beside_node = std::iter::once_with(|| node_homes(home)).flatten().map(|bin| bin.join(name));
     let is_clean = |path: &PathBuf| {
@@ -196,7 +197,7 @@ fn interpreter_of(script: &Path) -> Option<String> {
     named.filter(|_| first.ends_with("/env")).or(Some(first)).map(str::to_owned)
 }
 
-/// Newest first.
+/// The folders that may hold Node, newest version first.
 fn node_homes(home: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for (versions, bin) in NODE_HOMES.iter().filter_map(|pattern| pattern.split_once("/*/")) {

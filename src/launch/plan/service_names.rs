@@ -1,9 +1,10 @@
-//! Lets a box reach the project's services by name, on the ports that they have themselves.
+//! Lets a box reach each of the project's services by its name and its own port, as in `db:5432`.
 
 use crate::base::config::compose::Compose;
 use crate::sandbox::Plan;
 
-/// What a service's name means in a box. `localhost` on the same port may be something else.
+/// The address of every service's name in a box. It is not 127.0.0.1, because something else may
+/// listen on the same port of `localhost`.
 const SERVICES_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 2);
 
 pub fn add(plan: &mut Plan, compose: &Compose) {

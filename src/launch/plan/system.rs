@@ -11,14 +11,14 @@ use crate::sandbox::{Mount, Plan};
 
 const ROOTS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
-/// Settings and other projects, where a system keeps them below `/usr`.
+/// Folders below `/usr` that can hold settings or other projects, and so appear empty in the box.
 const PRIVATE_IN_USR: [&str; 4] = ["/usr/etc", "/usr/local/etc", "/usr/src", "/usr/local/src"];
 
-/// A list, because the rest of `/etc` holds keys, and a box that root starts could read them.
+/// The parts of `/etc` to mount. The rest holds keys, which a box that root starts could read.
 const ETC_MOUNTED: &str = "
     alternatives ssl/certs ssl/cert.pem ssl/ca-bundle.pem pki/tls/certs pki/tls/cert.pem pki/ca-trust pki/java
     ca-certificates/extracted crypto-policies fonts terminfo";
-/// Small, and a copy costs less than a mount.
+/// The parts of `/etc` that are small enough for a copy to cost less than a mount.
 const ETC_COPIED: &str = "
     ld.so.cache localtime timezone os-release debian_version services protocols mime.types shells inputrc
     ssl/openssl.cnf pki/tls/openssl.cnf maven/m2.conf";
@@ -70,7 +70,8 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
     }
 }
 
-/// After the trees. Through a link, a project in there would have another path than on the host.
+/// Call this once the project is in the plan. `/var/tmp` is a link to `/tmp`, unless something is
+/// mounted below it, which the link would give another path than it has on the host.
 pub fn add_var_tmp(plan: &mut Plan) {
     let is_used = plan.mounts().any(|(target, _)| target.starts_with("/var/tmp"));
     plan.add("/var/tmp", if is_used { Mount::Temporary } else { Mount::Link("/tmp".into()) });
@@ -81,7 +82,7 @@ pub fn add_var_tmp(plan: &mut Plan) {
 pub fn add_user(plan: &mut Plan) {
     let ordinary = |id| if id == 0 { 1000 } else { id };
     let on_host = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
-    // An engine cannot give root another id, but the name can still be the box's.
+    // A container engine cannot map root to another id, but the user is still named `boxgate`.
     let (user, group) =
         plan.image.as_ref().map_or((ordinary(on_host.0), ordinary(on_host.1)), |image| image.user);
     plan.user = (user, group);
@@ -140,7 +141,7 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
     plan.set("NODE_OPTIONS", format!("--require {NODE_PRELOAD}"));
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
 
-    // A company's proxy comes with its own authority, and each tool has its own variable for that.
+    // A company's proxy has its own certificate authority, and each tool has a variable for that.
     for name in CA_VARIABLES {
         let file = std::env::var_os(name).or_else(|| std::env::var_os(CA_VARIABLES[0]));
         if let Some(trail) = file

@@ -15,8 +15,8 @@ use crate::sandbox::{Mount, Plan};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::copies;
 
-/// Version managers whose shims need their whole folder: the variable that names it, and where it
-/// is below home otherwise. The box has another home, so it always gets the variable.
+/// Version managers whose shims need their whole folder. Each has the variable that names the
+/// folder, and its default below the home. The box's home differs, so the variable is always set.
 const MANAGERS: [(&str, &str); 12] = [
     ("PYENV_ROOT", ".pyenv"),
     ("RBENV_ROOT", ".rbenv"),
@@ -36,6 +36,7 @@ const RUNTIMES: [&str; 15] = [
     "node", "python3", "python", "conda", "ruby", "go", "java", "mvn", "gradle", "rustc", "gcc",
     "clang", "cmake", "php", "perl",
 ];
+/// Variables that select a toolchain's version or location. The box gets them unchanged.
 const SELECTORS: [&str; 9] = [
     "RUSTUP_TOOLCHAIN",
     "PYENV_VERSION",
@@ -49,8 +50,8 @@ const SELECTORS: [&str; 9] = [
 ];
 const CREDENTIAL_FILES: [&str; 6] =
     ["npmrc", "pip.conf", ".condarc", "condarc", "settings.xml", "gemrc"];
-/// Below these, each folder is an installation with credential files of its own.
-const VERSION_SHELVES: [&str; 4] = ["versions", "installs", "envs", "image"];
+/// Folders whose subfolders are separate installations, each with its own credential files.
+const VERSION_FOLDERS: [&str; 4] = ["versions", "installs", "envs", "image"];
 
 pub struct Toolchains<'a> {
     pub plan: &'a mut Plan,
@@ -69,8 +70,8 @@ impl Toolchains<'_> {
                 self.plan.pave(&trail);
             }
         }
-        // A distribution keeps rustup's proxies in `/usr/bin`.
-        let cargo_home = home_of("CARGO_HOME", ".cargo", self.directories);
+        // A distribution may keep rustup's proxies in `/usr/bin`, so that Cargo's is not on PATH.
+        let cargo_home = tool_home("CARGO_HOME", ".cargo", self.directories);
         let cargo_bin = cargo_home.join("bin");
         if !self.plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME"))
             && cargo_home.is_dir()
@@ -80,8 +81,9 @@ impl Toolchains<'_> {
         {
             self.add_rust(&cargo_bin);
         }
-        // A project's virtual environment links to these, and no PATH entry names them.
-        let pythons = home_of("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", self.directories);
+        // A project's virtual environment links to uv's Pythons, which no PATH entry names.
+        let pythons =
+            tool_home("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", self.directories);
         if pythons.is_dir()
             && self.programs.is_trusted(&pythons)
             && !self.directories.is_shared_folder(&pythons)
@@ -98,7 +100,8 @@ impl Toolchains<'_> {
         {
             return;
         }
-        // A folder of loose programs, unless it is more than that.
+        // What remains is mounted as a folder of programs, unless it is likely to hold other
+        // things.
         if self.directories.is_shared_folder(bin)
             || bin.join(".git").exists()
             || bin.starts_with("/etc")
@@ -120,10 +123,10 @@ impl Toolchains<'_> {
         }
     }
 
-    /// The program, and the installation that it is part of, if any.
+    /// Mounts a program, and the installation that it is part of, if any.
     pub fn add_program(&mut self, trail: &Trail) {
         self.plan.pave(trail);
-        // A virtual environment's interpreter is a link out of it.
+        // Each link's folder counts too, since a virtual environment's interpreter links out of it.
         if self.plan.image.is_none() {
             let paths = trail.links.iter().map(|(link, _)| link).chain([&trail.end]);
             for folder in paths.filter_map(|path| path.parent()) {
@@ -138,13 +141,14 @@ impl Toolchains<'_> {
         self.plan.show(&trail.end);
     }
 
+    /// Mounts the installation that `bin` belongs to. Returns false if it belongs to none.
     fn add_installation_of(&mut self, bin: &Path) -> bool {
-        if bin == home_of("CARGO_HOME", ".cargo", self.directories).join("bin") {
+        if bin == tool_home("CARGO_HOME", ".cargo", self.directories).join("bin") {
             self.add_rust(bin);
             return true;
         }
         for (variable, default) in MANAGERS {
-            let folder = home_of(variable, default, self.directories);
+            let folder = tool_home(variable, default, self.directories);
             if bin.starts_with(&folder) && !self.directories.is_shared_folder(&folder) {
                 self.add_manager(variable, &folder);
                 return true;
@@ -185,7 +189,7 @@ impl Toolchains<'_> {
             self.plan.setup.links.push((link.into(), versions.into()));
         }
         if variable == "MISE_DATA_DIR" {
-            // Its `[env]` table is where people keep keys.
+            // Only `[tools]` is copied, because people keep keys in mise's `[env]` table.
             let config =
                 read_own(&self.directories.config_home.join("mise/config.toml")).ok().flatten();
             let mut config: toml::Table =
@@ -199,7 +203,7 @@ impl Toolchains<'_> {
     /// Cargo's home keeps its real path, or host and box would rebuild each other's `target`.
     fn add_rust(&mut self, bin: &Path) {
         let (cargo, rustup) =
-            (bin.parent().unwrap_or(bin), home_of("RUSTUP_HOME", ".rustup", self.directories));
+            (bin.parent().unwrap_or(bin), tool_home("RUSTUP_HOME", ".rustup", self.directories));
         self.plan.add(cargo, Mount::Temporary);
         self.plan.set("CARGO_HOME", cargo);
         self.plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
@@ -221,7 +225,7 @@ impl Toolchains<'_> {
         }
     }
 
-    /// What `pip install --user` put beside `~/.local/bin`.
+    /// Mounts the libraries that `pip install --user` put in `~/.local/lib`.
     fn add_users_python_packages(&mut self) {
         let local = self.directories.home.join(".local");
         for library in entries(&local.join("lib")) {
@@ -241,7 +245,8 @@ impl Toolchains<'_> {
         is_new
     }
 
-    /// Call once the trees are in the plan: what lies in one is covered by its own rules.
+    /// Covers the credential files in the mounted toolchains. Call this once the project and its
+    /// companions are in the plan, because their own path rules deal with toolchains inside them.
     pub fn cover_credentials(self) {
         for folder in &self.folders {
             if self.plan.is_in_tree(folder) || folder.ends_with("node_modules") {
@@ -264,7 +269,7 @@ impl Toolchains<'_> {
 fn find_credentials(
     root: &Path,
     folder: &Path,
-    shelf_levels: u8,
+    version_levels: u8,
     covers: &mut Vec<(std::ffi::OsString, Cover)>,
 ) {
     for entry in entries(folder) {
@@ -282,16 +287,16 @@ fn find_credentials(
                 Cover::File(Decoy::File { contents: Vec::new(), executable: false })
             };
             covers.push((path.strip_prefix(root).unwrap_or(&path).into(), cover));
-        } else if kind.is_dir() && is_named(&VERSION_SHELVES) {
+        } else if kind.is_dir() && is_named(&VERSION_FOLDERS) {
             let levels = if name == "versions" || name == "envs" { 1 } else { 2 };
             find_credentials(root, &path, levels, covers);
-        } else if kind.is_dir() && (shelf_levels > 0 || is_named(&["etc", "conf"])) {
-            find_credentials(root, &path, shelf_levels.saturating_sub(1), covers);
+        } else if kind.is_dir() && (version_levels > 0 || is_named(&["etc", "conf"])) {
+            find_credentials(root, &path, version_levels.saturating_sub(1), covers);
         }
     }
 }
 
-pub fn home_of(variable: &str, default: &str, directories: &Directories) -> PathBuf {
+pub fn tool_home(variable: &str, default: &str, directories: &Directories) -> PathBuf {
     let folder =
         std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
     let folder = folder.unwrap_or_else(|| directories.home.join(default));

@@ -1,4 +1,5 @@
-//! What holds for any compose file: it is refused by name, or nothing in it reaches the host.
+//! The properties of any compose file: either it is refused with an error that names the file, or
+//! nothing in it reaches the host.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -27,7 +28,7 @@ pub fn check(input: &[u8]) {
         assert!(inside.insert(port.inside) && outside.insert(port.outside));
         assert!(port.outside > 0 && !is_boxgates(port.outside));
     }
-    compose.services.iter().for_each(stays_in_its_place);
+    compose.services.iter().for_each(assert_is_contained);
     let variables: BTreeSet<_> = compose.services.iter().map(Service::url_variable).collect();
     assert_eq!(variables.len(), compose.services.len());
     if !text.contains(['\r', '\u{feff}']) {
@@ -35,14 +36,14 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn stays_in_its_place(service: &Service) {
+fn assert_is_contained(service: &Service) {
     let is_plain = |name: &str| {
         name.starts_with(|first: char| first.is_ascii_lowercase())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     let goes_up = |path: &Path| path.iter().any(|part| part == "..");
     assert!(is_plain(&service.name));
-    // It becomes part of a URL of the engine's.
+    // The image's name becomes part of a URL in requests to the engine.
     assert!(!service.image.contains(['?', '#', '%', ' ']) && !service.image.contains(".."));
     assert!(service.environment.keys().all(|name| !name.is_empty() && !name.contains('=')));
     for (target, storage) in &service.storage {

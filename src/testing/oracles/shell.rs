@@ -1,4 +1,4 @@
-//! What holds for the stages of any text. Nothing is run; `bash_tests` does that with tame lines.
+//! The properties of the stages of any text. Nothing is run here; `bash_tests` runs harmless lines.
 
 use crate::base::shell::{Rule, Split, Stage, grant_pattern, split, unwrap_script};
 
@@ -13,7 +13,7 @@ pub fn check(input: &[u8]) {
     assert!(!stages.is_empty());
     for stage in &stages {
         patterns_read_back(stage);
-        has_the_words_of_another_lexer(stage);
+        agrees_with_shlex(stage);
         if let Some(Ok(rule)) = stage.canonical_program().map(|name| name.parse()) {
             assert!(stage.is_denied_by(&rule), "{rule}");
         }
@@ -36,8 +36,8 @@ fn patterns_read_back(stage: &Stage) {
     }
 }
 
-/// That one knows quotes and nothing else.
-fn has_the_words_of_another_lexer(stage: &Stage) {
+/// Compares the words with those of `shlex`, which understands quotes and nothing else.
+fn agrees_with_shlex(stage: &Stage) {
     if !stage.source.contains(['<', '>', '(', '\n']) {
         let words = [&stage.assignments[..], &stage.words].concat();
         assert_eq!(shlex::split(&stage.source), Some(words), "{:?}", stage.source);

@@ -7,34 +7,39 @@ use std::time::Duration;
 use serde_saphyr::Spanned;
 
 use super::syntax::{self, Shape, Text};
-use super::{Allot, Bind, COMPOSE_FILE, Compose, Health, Port, Service, Storage};
+use super::{Bind, COMPOSE_FILE, Compose, Health, Port, PortPicker, Service, Storage};
 use crate::base::config::ports::{is_boxgates, stable_ports};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 
 const MAX_SERVICES: usize = 16;
 const MAX_PORTS: usize = 64;
-const MAX_PATIENCE: Duration = Duration::from_secs(600);
+const MAX_HEALTH_WAIT: Duration = Duration::from_secs(600);
 
 struct Checker<'a> {
     root: &'a Path,
     file: &'a str,
-    allot: Allot<'a>,
+    pick_port: PortPicker<'a>,
     volumes: BTreeSet<String>,
-    /// The ports that are spoken for on the host.
+    /// The host's ports that services of this file already use.
     outside: BTreeSet<u16>,
-    /// Who listens on each port of the network that the services share.
+    /// The service that listens on each port of the network that the services share.
     inside: BTreeMap<u16, String>,
 }
 
-pub fn file(parsed: syntax::File, root: &Path, file: &str, allot: Allot) -> Result<Compose> {
+pub fn file(
+    parsed: syntax::File,
+    root: &Path,
+    file: &str,
+    pick_port: PortPicker,
+) -> Result<Compose> {
     if parsed.services.len() > MAX_SERVICES {
         return Err(Error::usage(format!("{file}: services: more than {MAX_SERVICES}")));
     }
     let mut checker = Checker {
         root,
         file,
-        allot,
+        pick_port,
         volumes: parsed.volumes.into_keys().collect(),
         outside: BTreeSet::new(),
         inside: BTreeMap::new(),
@@ -51,8 +56,9 @@ pub fn file(parsed: syntax::File, root: &Path, file: &str, allot: Allot) -> Resu
     let mut services: Vec<Service> = Vec::new();
     while let Some((_, first)) = waiting.first() {
         let has_started = |name: &&str| services.iter().any(|service| service.name == *name);
-        let is_next =
-            |(_, of): &(_, &Spanned<syntax::Service>)| needs(&of.value).iter().all(has_started);
+        let is_next = |(_, of): &(_, &Spanned<syntax::Service>)| {
+            dependencies(&of.value).iter().all(has_started)
+        };
         let Some(next) = waiting.iter().position(is_next) else {
             let why = "it names no service of this file, or goes round in a circle";
             return Err(match &first.value.depends_on {
@@ -65,7 +71,7 @@ pub fn file(parsed: syntax::File, root: &Path, file: &str, allot: Allot) -> Resu
     Ok(Compose { services })
 }
 
-fn needs(service: &syntax::Service) -> Vec<&str> {
+fn dependencies(service: &syntax::Service) -> Vec<&str> {
     match service.depends_on.as_ref().map(|needs| &needs.value) {
         None => Vec::new(),
         Some(Shape::One(name)) => vec![name],
@@ -74,7 +80,8 @@ fn needs(service: &syntax::Service) -> Vec<&str> {
     }
 }
 
-/// It becomes a host name, a variable's name, and part of a container's or a volume's.
+/// The rule is strict because a name becomes a host name, and part of the names of a variable, a
+/// container or a volume.
 fn is_plain_name(name: &str) -> bool {
     name.len() <= 40
         && name != "localhost"
@@ -129,7 +136,7 @@ impl Checker<'_> {
         })
     }
 
-    /// Compose would put the user's variables in, and with them the user's secrets.
+    /// Refuses `$VARIABLE`. Compose would fill in the user's variables, which may hold secrets.
     fn text<T>(&self, key: &str, at: &Spanned<T>, text: &str) -> Result<String> {
         let pieces: Vec<_> = text.split("$$").collect();
         if pieces.iter().any(|piece| piece.contains(['$', '\0'])) {
@@ -196,7 +203,7 @@ impl Checker<'_> {
         }
     }
 
-    /// `None` for a port that the service has named before.
+    /// Returns `None` if the service has already listed this port.
     fn port(&mut self, service: &str, key: &str, at: &Text) -> Result<Option<Port>> {
         let spec = self.without_dollar(key, at)?;
         let number = |text: &str| {
@@ -230,7 +237,7 @@ impl Checker<'_> {
             Some(port) => Some(port),
             None => {
                 let candidates = stable_ports(self.root, service, inside).filter(is_free);
-                (self.allot)(self.root, service, inside, candidates.collect())?
+                (self.pick_port)(self.root, service, inside, candidates.collect())?
             }
         };
         let outside = outside
@@ -240,6 +247,7 @@ impl Checker<'_> {
         Ok(Some(Port { inside, outside }))
     }
 
+    /// Checks the path in the container at which something is mounted.
     fn target<T>(&self, key: &str, at: &Spanned<T>, path: &str) -> Result<String> {
         let is_plain = path.starts_with('/')
             && Path::new(path).file_name().is_some()
@@ -276,7 +284,8 @@ impl Checker<'_> {
         Ok((self.target("volumes", at, target)?, storage))
     }
 
-    /// As in Compose, a path starts at the file's folder, and `..` is taken by its spelling.
+    /// Resolves a bind's source, or returns `None` if it is outside the workspace. As in Compose,
+    /// the path is relative to the file's folder, and `..` is resolved without following links.
     fn in_workspace(&self, source: &str) -> Option<PathBuf> {
         let mut path = PathBuf::new();
         for part in self.root.join(COMPOSE_FILE).with_file_name(source).components() {
@@ -309,14 +318,14 @@ impl Checker<'_> {
         let patience = seconds("start_period", &from.start_period, 0)?.saturating_add(tries);
         Ok(Some(Health {
             test,
-            timeout: seconds("timeout", &from.timeout, 30)?.min(MAX_PATIENCE),
-            patience: patience.min(MAX_PATIENCE),
+            timeout: seconds("timeout", &from.timeout, 30)?.min(MAX_HEALTH_WAIT),
+            patience: patience.min(MAX_HEALTH_WAIT),
         }))
     }
 }
 
 impl Health {
-    /// From a test as Compose files and images hold it.
+    /// The command line for a health check's `test`, in the list form of Compose files and images.
     pub fn command(test: &[String]) -> Option<Vec<String>> {
         match test {
             [kind, command @ ..] if kind == "CMD" && !command.is_empty() => Some(command.to_vec()),

@@ -14,14 +14,15 @@ use crate::base::text;
 
 pub const COMPOSE_FILE: &str = ".boxgate/compose.yml";
 
-/// Picks the host's port for a port of a service, given the candidates in their order.
-pub type Allot<'a> = &'a dyn Fn(&Path, &str, u16, Vec<u16>) -> Result<Option<u16>>;
+/// Picks the host's port for one port of a service. It takes the workspace, the service's name, the
+/// port in the container, and the candidates in order of preference.
+pub type PortPicker<'a> = &'a dyn Fn(&Path, &str, u16, Vec<u16>) -> Result<Option<u16>>;
 #[cfg(any(test, fuzzing))]
-pub const FIRST_PORT: Allot = &|_, _, _, candidates| Ok(candidates.first().copied());
+pub const FIRST_PORT: PortPicker = &|_, _, _, candidates| Ok(candidates.first().copied());
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Compose {
-    /// Each after those that it depends on.
+    /// In start order: each service comes after those that it depends on.
     pub services: Vec<Service>,
 }
 
@@ -35,7 +36,7 @@ pub struct Service {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     pub ports: Vec<Port>,
-    /// By their path in the container.
+    /// The mounts, by their path in the container.
     pub storage: BTreeMap<String, Storage>,
     pub health: Option<Health>,
 }
@@ -43,7 +44,7 @@ pub struct Service {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Port {
     pub inside: u16,
-    /// On the host's loopback, and on the box's.
+    /// The port at which the service answers on localhost, both on the host and in the box.
     pub outside: u16,
 }
 
@@ -57,26 +58,26 @@ pub enum Storage {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Bind {
-    /// Absolute and in the workspace by its spelling. Links are still to be resolved.
+    /// An absolute path that is lexically in the workspace. Its links are not resolved yet.
     pub source: PathBuf,
-    /// The file, the line and the key, for a refusal.
+    /// The file, line and key that asked for this bind, for error messages.
     pub origin: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Health {
     pub test: Vec<String>,
-    /// For one try.
+    /// The time limit for one run of the test.
     pub timeout: Duration,
-    /// For all of them.
+    /// How long to keep running the test before the service counts as failed.
     pub patience: Duration,
 }
 
 impl Compose {
-    pub fn parse(root: &Path, text: &str, allot: Allot) -> Result<Self> {
+    pub fn parse(root: &Path, text: &str, pick_port: PortPicker) -> Result<Self> {
         let file = text::path(&root.join(COMPOSE_FILE));
-        let parsed = serde_saphyr::from_str(text).map_err(|error| located(&error, &file))?;
-        check::file(parsed, root, &file, allot)
+        let parsed = serde_saphyr::from_str(text).map_err(|error| parse_error(&error, &file))?;
+        check::file(parsed, root, &file, pick_port)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = (&Service, Port)> {
@@ -118,10 +119,11 @@ impl Service {
     }
 }
 
-fn located(error: &serde_saphyr::Error, file: &str) -> Error {
+fn parse_error(error: &serde_saphyr::Error, file: &str) -> Error {
     let line = error.location().map_or(1, |location| location.line().max(1));
     let message = error.without_snippet().to_string();
     let message = text::shortened(&text::one_line(message.trim()), 500);
+    // serde has no typed error for an unknown field, so the key is read from its message.
     match message.split_once("unknown field `").and_then(|(_, rest)| rest.split_once('`')) {
         Some((key, _)) => Error::usage(format!("{file}:{line}: the key `{key}` is not allowed"))
             .fix(

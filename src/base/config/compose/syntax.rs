@@ -14,7 +14,7 @@ pub type Text = Spanned<String>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
-    /// Compose ignores it too.
+    /// Accepted and ignored, as Compose does.
     #[serde(rename = "version")]
     _version: Option<String>,
     pub services: BTreeMap<String, Spanned<Service>>,
@@ -22,7 +22,8 @@ pub struct File {
     pub volumes: BTreeMap<String, Option<Volume>>,
 }
 
-/// A driver's options could bind any folder of the host, and a name could take another's volume.
+/// A volume takes no keys. Driver options could bind any folder of the host, and a `name` could
+/// select another project's volume.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Volume {}
@@ -64,7 +65,7 @@ pub struct Dependency {
     _condition: Condition,
 }
 
-/// Both mean the same here, since each service is healthy before the next one starts.
+/// The two conditions mean the same here, since each service is healthy before the next starts.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Condition {
@@ -72,7 +73,8 @@ enum Condition {
     ServiceHealthy,
 }
 
-/// Compose takes several shapes for one key. An untagged enum would lose the line numbers.
+/// A value that Compose accepts as text, a list or a mapping. It is deserialised by hand, because
+/// an untagged enum would lose the line numbers.
 pub enum Shape<V> {
     One(String),
     List(Vec<Text>),

@@ -31,7 +31,7 @@ volumes:
   data:
 "#;
 
-/// `lines` start at line 4.
+/// Parses a file with one service, in which `lines` start at line 4.
 fn with(lines: &str) -> Result<Compose> {
     parse(&format!("services:\n  db:\n    image: postgres\n    {lines}\n"))
 }

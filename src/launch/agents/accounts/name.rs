@@ -1,4 +1,4 @@
-//! `AGENT[@ACCOUNT]`.
+//! The name of an account, written `AGENT[@ACCOUNT]`.
 
 use std::fmt;
 use std::str::FromStr;

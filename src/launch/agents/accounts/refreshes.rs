@@ -1,6 +1,7 @@
-//! The refreshes that agents have made of a login that sits in their boxes.
+//! Records the token refreshes of a login that several boxes share.
 //!
-//! Whoever comes with a token that has been spent gets the newest tokens that it led to.
+//! A refresh token works only once. An agent that presents a used one gets the newest tokens that
+//! descend from it, instead of being signed out.
 
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
@@ -13,20 +14,22 @@ use crate::base::config::digest;
 use crate::base::error::{Context, Result};
 use crate::network::{Issued, Ledger};
 
-/// An agent that is further behind than this has to sign in again. It keeps the file small.
+/// How many refreshes are kept, to keep the file small. An agent that is further behind has to sign
+/// in again.
 const KEPT: usize = 12;
 
 pub struct Refreshes {
     pub vault: Vault,
-    /// Once begun, a refresh must be saved, whoever still waits for it.
+    /// Refreshes run here, because one that has begun must be saved even if its caller has gone.
     pub chores: TaskTracker,
 }
 
-/// A refresh that brought a new refresh token. One that brought none has spent nothing.
+/// A refresh that returned a new refresh token. Others are not recorded, since the old token still
+/// works after them.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Refresh {
     issuer: String,
-    /// A digest.
+    /// The digest of the refresh token that was used up.
     spent: String,
     answer: Value,
     at: Timestamp,
@@ -42,17 +45,18 @@ impl Ledger for Refreshes {
         let vault = self.vault.clone();
         let refresh = self.chores.spawn_local(async move {
             let _lock = vault.lock().await?;
-            let mut made = vault.refreshes();
-            if let Some(newest) = outcome_of(&made, &issuer, &token) {
+            let mut history = vault.refreshes();
+            if let Some(newest) = latest_descendant(&history, &issuer, &token) {
                 return Ok((200, newest.answer_now().to_string().into_bytes()));
             }
             let (status, body) = spend.await?;
             let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
             if status == 200 && answer["refresh_token"].as_str().is_some_and(|new| new != token) {
                 let (spent, at) = (digest(token.as_bytes()), Timestamp::now());
-                made.push(Refresh { issuer, spent, answer, at });
-                // The agent must get these tokens all the same: they are the only valid ones.
-                let saved = vault.save_refreshes(&made[made.len().saturating_sub(KEPT)..]);
+                history.push(Refresh { issuer, spent, answer, at });
+                // Even if saving fails the agent must get these tokens, which are now the only
+                // valid ones.
+                let saved = vault.save_refreshes(&history[history.len().saturating_sub(KEPT)..]);
                 saved.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Ok((status, body))
@@ -62,22 +66,24 @@ impl Ledger for Refreshes {
 }
 
 impl Refresh {
+    /// The issuer's answer, with its lifetime reduced by the time that has passed since.
     fn answer_now(&self) -> Value {
         let (mut answer, age) = (self.answer.clone(), self.at.duration_until(Timestamp::now()));
         if let Some(lifetime) = answer["expires_in"].as_i64() {
-            // To some clients 0 means that the issuer did not say.
+            // At least 1, because some clients read 0 as "no expiry given".
             answer["expires_in"] = lifetime.saturating_sub(age.as_secs()).max(1).into();
         }
         answer
     }
 }
 
-/// `made` is in order of time, so one pass follows the chain.
-fn outcome_of<'a>(made: &'a [Refresh], issuer: &str, token: &str) -> Option<&'a Refresh> {
-    let (mut held, mut newest) = (digest(token.as_bytes()), None);
-    for refresh in made.iter().filter(|refresh| refresh.issuer == issuer) {
-        if refresh.spent == held {
-            held = digest(refresh.answer["refresh_token"].as_str()?.as_bytes());
+/// The latest refresh that descends from `token`. `history` is oldest first, so one pass follows
+/// the chain.
+fn latest_descendant<'a>(history: &'a [Refresh], issuer: &str, token: &str) -> Option<&'a Refresh> {
+    let (mut current, mut newest) = (digest(token.as_bytes()), None);
+    for refresh in history.iter().filter(|refresh| refresh.issuer == issuer) {
+        if refresh.spent == current {
+            current = digest(refresh.answer["refresh_token"].as_str()?.as_bytes());
             newest = Some(refresh);
         }
     }

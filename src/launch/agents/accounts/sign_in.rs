@@ -1,16 +1,17 @@
-//! Carries a login out of the box that made it. The guest does the reading, so no link leads anywhere.
+//! Saves the login that an agent made in a box. The guest reads the files inside the box, so a link
+//! that the box made cannot lead to a file of the host.
 
 use std::path::{Path, PathBuf};
 
 use super::Vault;
-use super::tokens::Document;
+use super::tokens::LoginFile;
 use super::vault::{MAX_FILE_BYTES, Record};
 use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Login;
 use crate::base::error::{Error, Result};
 use crate::sandbox::Runner;
 
-const MAX_FACT_BYTES: usize = 200;
+const MAX_VALUE_BYTES: usize = 200;
 
 pub struct SignIn<'a> {
     vault: &'a Vault,
@@ -20,7 +21,8 @@ pub struct SignIn<'a> {
 }
 
 impl<'a> SignIn<'a> {
-    /// A shared file goes in first, since an agent may keep several providers' logins in it.
+    /// Copies an existing shared login into the box, since one file may hold several providers'
+    /// logins.
     pub async fn begin(vault: &'a Vault, login: &'a Login, runner: &'a Runner) -> Result<Self> {
         let before = vault.shared().filter(|_| login.brokered_as.is_none());
         if let Some(contents) = &before {
@@ -30,7 +32,7 @@ impl<'a> SignIn<'a> {
         Ok(Self { vault, login, runner, before })
     }
 
-    /// Saves the login, and returns the user's name if it tells one.
+    /// Saves the login, and returns the user's name if the login has one.
     pub async fn finish(self) -> Result<Option<String>> {
         let (login, file) = (self.login, self.login.file()?);
         let nothing = || {
@@ -38,17 +40,17 @@ impl<'a> SignIn<'a> {
                 .fix("run it again, and follow it to its end")
         };
         let contents = self.read(file).await.ok_or_else(nothing)?;
-        let document = Document::new(&contents);
-        let users = match &login.user_file {
-            Some(file) => &Document::new(&self.read(file).await.unwrap_or_default()),
+        let document = LoginFile::new(&contents);
+        let user_document = match &login.user_file {
+            Some(file) => &LoginFile::new(&self.read(file).await.unwrap_or_default()),
             None => &document,
         };
-        let is_fact = |text: &String| text.len() <= MAX_FACT_BYTES && !text.contains('\0');
+        let is_storable = |text: &String| text.len() <= MAX_VALUE_BYTES && !text.contains('\0');
         let variables = login.env_from_file.iter().filter_map(|(name, pointer)| {
-            Some((name.clone(), document.text(Some(pointer)).filter(is_fact)?))
+            Some((name.clone(), document.text(Some(pointer)).filter(is_storable)?))
         });
         let record = Record {
-            user: users.text(login.user.as_ref()).filter(is_fact),
+            user: user_document.text(login.user.as_ref()).filter(is_storable),
             variables: variables.collect(),
         };
 
@@ -60,7 +62,8 @@ impl<'a> SignIn<'a> {
         if login.brokered_as.is_some() {
             self.vault.save_brokered(&tokens)?;
         } else if self.before.as_ref() != Some(&contents) {
-            // Unchanged, it would undo what other boxes have refreshed meanwhile.
+            // Saving an unchanged file would undo the refreshes that other boxes have made
+            // meanwhile.
             self.vault.save_shared(&contents)?;
         }
         self.vault.save_refreshes(&[])?;

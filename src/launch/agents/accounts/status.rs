@@ -1,4 +1,4 @@
-//! What can be told of an account without asking its issuer.
+//! The status of an account, as far as it is known without asking the issuer.
 
 use std::collections::BTreeSet;
 
@@ -17,9 +17,9 @@ pub struct Status {
     pub source: Option<Source>,
     /// The variable that holds a key.
     pub key: Option<String>,
-    /// From here on, all is about the login, even where a key comes first.
+    /// This field and the following ones describe the login, even if a key is used instead.
     pub user: Option<String>,
-    /// Its token has ended, and nothing renews it.
+    /// The access token has expired, and there is no refresh token.
     pub expired: bool,
     pub expires_at: Option<Timestamp>,
     pub token_age_seconds: Option<u64>,

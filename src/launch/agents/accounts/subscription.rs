@@ -14,7 +14,7 @@ use crate::base::config::Login;
 use crate::base::error::{Context, Error, Result};
 use crate::network::{self, Dialer};
 
-/// For clocks that differ, and for the request's own way.
+/// A token is refreshed this long before it expires, to allow for clock skew and request time.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Debug, Clone)]
@@ -41,15 +41,15 @@ impl Subscription {
         })
     }
 
-    /// A refresh is one of the `chores`: once begun it must be saved, whoever still waits for it.
-    pub async fn access_token(&self, dialer: &Rc<Dialer>, chores: &TaskTracker) -> Result<String> {
+    /// A refresh runs on `tasks`, because once begun it must be saved even if the caller has gone.
+    pub async fn access_token(&self, dialer: &Rc<Dialer>, tasks: &TaskTracker) -> Result<String> {
         let mut tokens = self.stored()?;
         if is_due(&tokens) {
             let (subscription, dialer) = (self.clone(), dialer.clone());
-            let refresh = chores.spawn_local(async move { subscription.refresh(&dialer).await });
+            let refresh = tasks.spawn_local(async move { subscription.refresh(&dialer).await });
             tokens = match refresh.await.context("the refresh failed")? {
                 Ok(fresh) => fresh,
-                Err(error) if tokens.end_before(Timestamp::now()) => return Err(error),
+                Err(error) if tokens.expire_by(Timestamp::now()) => return Err(error),
                 Err(_) => tokens,
             };
         }
@@ -59,7 +59,7 @@ impl Subscription {
 
     async fn refresh(&self, dialer: &Dialer) -> Result<Tokens> {
         let _lock = self.vault.lock().await?;
-        // Whoever had the lock before may have spent the refresh token that was there.
+        // Read the tokens again, since the lock's previous holder may have refreshed them.
         let old = self.stored()?;
         if !is_due(&old) {
             return Ok(old);
@@ -81,7 +81,7 @@ impl Subscription {
         let new = match serde_json::from_slice::<Issued>(&answer) {
             Ok(issued) if status == 200 => issued.in_place_of(old),
             _ if is_refusal(status, &answer) => Tokens { refresh: None, ..old },
-            // The answer is not quoted: it may hold a token.
+            // The error leaves the answer out, because it may hold a token.
             _ => {
                 return Err(Error::new(format!("{doing}: no token came, with status {status}"))
                     .fix(format!("try again, or run `{}`", self.vault.account.login_command())));
@@ -116,10 +116,11 @@ impl Issued {
 }
 
 fn is_due(tokens: &Tokens) -> bool {
-    tokens.refresh.is_some() && tokens.end_before(Timestamp::now() + MARGIN)
+    tokens.refresh.is_some() && tokens.expire_by(Timestamp::now() + MARGIN)
 }
 
-/// Only the issuer's own word ends a login, not a gateway's or an outage's.
+/// Whether the issuer itself rejected the token. A gateway's error or an outage must not end a
+/// login.
 fn is_refusal(status: u16, answer: &[u8]) -> bool {
     let error = &serde_json::from_slice::<Value>(answer).unwrap_or_default()["error"];
     matches!(status, 400 | 401) && (*error == "invalid_grant" || error["type"] == "invalid_grant")

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Account;
 use super::browser::{listening_port, page_of};
-use super::tokens::Document;
+use super::tokens::LoginFile;
 use crate::base::config::Login;
 
 #[test]
@@ -41,7 +41,7 @@ fn pointers_reach_into_a_jwt_and_take_either_unit_of_time() {
     let logins = Login::built_in();
     let claims = json!({ "exp": 1_800_000_000, "email": "a@example.invalid" });
     let jwt = format!("e30.{}.x", URL_SAFE_NO_PAD.encode(claims.to_string()));
-    let of = |value: serde_json::Value| Document::new(value.to_string().as_bytes());
+    let of = |value: serde_json::Value| LoginFile::new(value.to_string().as_bytes());
     let codex = of(json!({ "tokens": { "access_token": jwt, "id_token": jwt } }));
     let gemini = of(json!({ "expiry_date": 1_800_000_000_000_u64 }));
     assert_eq!(codex.text(logins["codex"].user.as_ref()).unwrap(), "a@example.invalid");
@@ -85,7 +85,7 @@ proptest! {
 
     #[test]
     fn any_expiry_that_a_file_gives_is_read_or_ignored(end in any::<f64>()) {
-        let document = Document::new(json!({ "expiry_date": end }).to_string().as_bytes());
+        let document = LoginFile::new(json!({ "expiry_date": end }).to_string().as_bytes());
         let tokens = document.tokens(&Login::built_in()["gemini"]);
         prop_assert!(tokens.expires_at.is_some() || !(0.0..1e14).contains(&end));
     }

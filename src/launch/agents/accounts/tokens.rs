@@ -1,4 +1,5 @@
-//! What can be read from an agent's login file. A box may have written it.
+//! Reads the tokens in an agent's login file. The file is untrusted, since a box may have written
+//! it.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -8,7 +9,8 @@ use serde_json::Value;
 
 use crate::base::config::Login;
 
-/// As seconds this is the year 5138, and as milliseconds 1973.
+/// Times from here up are taken as milliseconds. This is the year 5138 in seconds, and 1973 in
+/// milliseconds.
 const SMALLEST_IN_MILLISECONDS: i64 = 100_000_000_000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -19,10 +21,10 @@ pub struct Tokens {
     pub scopes: Vec<String>,
 }
 
-/// A file that is no JSON holds nothing to point at.
-pub struct Document(Value);
+/// A parsed login file. One that is not JSON counts as empty.
+pub struct LoginFile(Value);
 
-impl Document {
+impl LoginFile {
     pub fn new(contents: &[u8]) -> Self {
         Self(serde_json::from_slice(contents).unwrap_or_default())
     }
@@ -45,6 +47,7 @@ impl Document {
         }
     }
 
+    /// Follows a JSON pointer, which may continue into the claims of a JWT.
     fn at(&self, pointer: Option<&String>) -> Option<Value> {
         let pointer = pointer?;
         self.0.pointer(pointer).cloned().or_else(|| {
@@ -58,12 +61,13 @@ impl Document {
 }
 
 impl Tokens {
-    pub fn end_before(&self, time: Timestamp) -> bool {
+    pub fn expire_by(&self, time: Timestamp) -> bool {
         self.expires_at.is_some_and(|end| end <= time)
     }
 
-    /// Only a new login helps.
+    /// Whether the access token has expired and cannot be refreshed, so the user must sign in
+    /// again.
     pub fn have_expired(&self) -> bool {
-        self.refresh.is_none() && self.end_before(Timestamp::now())
+        self.refresh.is_none() && self.expire_by(Timestamp::now())
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! ```text
 //! accounts/AGENT/ACCOUNT/
-//!   record.json     replaced by each login
+//!   record.json     the user's name and the login's variables; replaced by each login
 //!   tokens.json     a brokered login
 //!   shared/login    any other login; `shared` is the one part that boxes get
-//!   refreshes.json  what agents' latest refreshes of that one brought
-//!   homes/          for each box home in which this account has been used, its login's path
+//!   refreshes.json  the results of agents' latest refreshes of the shared login
+//!   homes/          a marker for each box home that has used this account, with its login's path
 //!   lock
 //! ```
 
@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::refreshes::Refresh;
-use super::tokens::{Document, Tokens};
+use super::tokens::{LoginFile, Tokens};
 use super::{Account, name};
 use crate::base::config::{Directories, Login, digest};
 use crate::base::error::{Context, Result};
@@ -32,7 +32,8 @@ use crate::base::host::files::{
 };
 use crate::launch::agents::spec::PLACEHOLDER;
 
-/// Outside the home, where no box can swap the mount point for a link.
+/// Where a box gets the `shared` directory. It is outside the box's home, so that the box cannot
+/// swap the mount point for a link.
 pub const SHARED_IN_BOX: &str = "/run/boxgate/account";
 const LOGIN: &str = "login";
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
@@ -43,21 +44,21 @@ pub struct Vault {
     directory: PathBuf,
 }
 
-/// What a login told besides its tokens.
+/// What is kept of a login besides its tokens.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
     pub user: Option<String>,
     pub variables: BTreeMap<String, String>,
 }
 
-/// How a box stands to the login.
+/// How much of the login a box gets.
 #[derive(Debug, Clone, Default)]
 pub enum Custody {
-    /// It has none, or only a placeholder.
+    /// The login stays on the host. The box has a placeholder at most.
     #[default]
     Host,
     Shared(Shared),
-    /// It makes one, in a home that ends with it.
+    /// The box makes a new login, in a home that is discarded with the box.
     SigningIn,
 }
 
@@ -70,14 +71,15 @@ pub struct Shared {
     /// Empty for a box that holds no token.
     pub issuers: Vec<url::Url>,
     pub certificates_env: Option<String>,
-    filling: Filling,
+    mount: SharedMount,
 }
 
-/// What the link leads to.
+/// What a box finds at [`SHARED_IN_BOX`].
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Filling {
+pub enum SharedMount {
     Login,
-    /// For a box with a brokered key, whose agent may save the placeholder as its login.
+    /// An empty folder, for a box with a brokered key, whose agent may save the placeholder as its
+    /// login.
     Scratch,
 }
 
@@ -90,21 +92,21 @@ pub struct Watch {
 
 impl Vault {
     pub fn of(directories: &Directories, account: &Account) -> Self {
-        let directory = shelf(directories, &account.agent).join(account.name());
+        let directory = agent_directory(directories, &account.agent).join(account.name());
         Self { account: account.clone(), directory }
     }
 
     /// The agent's accounts that have a directory.
     pub fn all(directories: &Directories, agent: &str) -> Vec<Self> {
-        Self::on(&shelf(directories, agent), agent)
+        Self::all_in(&agent_directory(directories, agent), agent)
     }
 
-    fn on(shelf: &Path, agent: &str) -> Vec<Self> {
+    fn all_in(agent_directory: &Path, agent: &str) -> Vec<Self> {
         let vault = |entry: fs::DirEntry| {
             let account = Account::new(agent, entry.file_name().to_str()?).ok()?;
             Some(Self { account, directory: entry.path() })
         };
-        fs::read_dir(shelf).into_iter().flatten().flatten().filter_map(vault).collect()
+        fs::read_dir(agent_directory).into_iter().flatten().flatten().filter_map(vault).collect()
     }
 
     pub fn watch(&self) -> Watch {
@@ -112,7 +114,7 @@ impl Vault {
         Watch { stamp: stamp(&record), record }
     }
 
-    /// Keeps out every other refresh, login and logout, of any process, until dropped.
+    /// Locks out every other refresh, login and logout, in any process, until the file is dropped.
     pub(super) async fn lock(&self) -> Result<File> {
         create_private_directory(&self.directory)?;
         let path = self.directory.join("lock");
@@ -160,28 +162,28 @@ impl Vault {
             return Some((self.brokered()?, read(&self.tokens_file())?.1));
         }
         let (contents, written) = read(&self.shared_file())?;
-        Some((Document::new(&contents).tokens(login), written))
+        Some((LoginFile::new(&contents).tokens(login), written))
     }
 
-    pub fn share(&self, login: &Login, filling: Filling) -> Result<Shared> {
+    pub fn share(&self, login: &Login, mount: SharedMount) -> Result<Shared> {
         Ok(Shared {
             vault: self.clone(),
             file: login.file()?.to_owned(),
             threads: login.threads()?.map(Path::to_owned),
-            issuers: if filling == Filling::Login { login.issuers()? } else { Vec::new() },
+            issuers: if mount == SharedMount::Login { login.issuers()? } else { Vec::new() },
             certificates_env: login.certificates_env.clone(),
-            filling,
+            mount,
         })
     }
 
-    /// Whether there was a login.
+    /// Deletes the login, and returns whether there was one.
     pub async fn sign_out(&self) -> Result<bool> {
         if !self.directory.exists() {
             return Ok(false);
         }
         let _lock = self.lock().await?;
-        for trace in fs::read_dir(self.directory.join("homes")).into_iter().flatten().flatten() {
-            let stray = read(&trace.path()).map(|(path, _)| path).unwrap_or_default();
+        for marker in fs::read_dir(self.directory.join("homes")).into_iter().flatten().flatten() {
+            let stray = read(&marker.path()).map(|(path, _)| path).unwrap_or_default();
             self.collect_stray(Path::new(OsStr::from_bytes(&stray)))?;
         }
         self.save_refreshes(&[])?;
@@ -214,20 +216,21 @@ impl Vault {
         self.directory.join("shared").join(LOGIN)
     }
 
-    fn trace_of(&self, stray: &Path) -> PathBuf {
+    fn marker_for(&self, stray: &Path) -> PathBuf {
         self.directory.join("homes").join(digest(stray.as_os_str().as_bytes()))
     }
 
-    /// An agent that saves by renaming puts a file in its home in place of the link. That file goes
-    /// to the account that made it, and is dropped if there are several that could have.
+    /// Moves a login file out of a box's home. An agent that saves by renaming leaves such a stray
+    /// file in place of the link. It is saved to the account that has used this home, and is
+    /// dropped if several have.
     fn collect_stray(&self, stray: &Path) -> Result<()> {
-        let (Some((contents, written)), Some(shelf), Some(parent), Some(name)) =
+        let (Some((contents, written)), Some(agent_directory), Some(parent), Some(name)) =
             (read(stray), self.directory.parent(), stray.parent(), stray.file_name())
         else {
             return Ok(());
         };
-        let mut users = Self::on(shelf, &self.account.agent);
-        users.retain(|vault| vault.trace_of(stray).exists());
+        let mut users = Self::all_in(agent_directory, &self.account.agent);
+        users.retain(|vault| vault.marker_for(stray).exists());
         if let [owner] = users.as_slice() {
             let is_newer =
                 |file: PathBuf| read(&file).is_none_or(|(_, replaced)| replaced <= written);
@@ -256,16 +259,16 @@ impl Shared {
     pub fn prepare(&self, home: &Path) -> Result<Option<PathBuf>> {
         let stray = home.join(&self.file);
         self.vault.collect_stray(&stray)?;
-        let trace = self.vault.trace_of(&stray);
-        if !trace.exists() {
-            write(&trace, stray.as_os_str().as_bytes())?;
+        let marker = self.vault.marker_for(&stray);
+        if !marker.exists() {
+            write(&marker, stray.as_os_str().as_bytes())?;
         }
         let directory = self.vault.directory.join("shared");
         create_private_directory(&directory)?;
-        Ok(Some(directory).filter(|_| self.filling == Filling::Login))
+        Ok(Some(directory).filter(|_| self.mount == SharedMount::Login))
     }
 
-    /// The account's own home, beside the one that a project's accounts share.
+    /// The path of the account's own box home, next to the home that a project's accounts share.
     pub fn home_beside(&self, shared: &Path) -> PathBuf {
         let mut home = shared.as_os_str().to_owned();
         home.push(format!("@{}", self.vault.account.name()));
@@ -283,7 +286,7 @@ impl Watch {
     }
 }
 
-fn shelf(directories: &Directories, agent: &str) -> PathBuf {
+fn agent_directory(directories: &Directories, agent: &str) -> PathBuf {
     let folder = if name::is_plain(agent) { agent.to_owned() } else { digest(agent.as_bytes()) };
     directories.data.join("accounts").join(folder)
 }
@@ -292,7 +295,7 @@ fn stamp(file: &Path) -> Option<(u64, i64, i64)> {
     fs::metadata(file).ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
-/// Whatever is no plain file of a sane size counts as missing.
+/// Anything but a regular file of at most `MAX_FILE_BYTES` counts as missing.
 fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
     let (file, mut contents) = (open_regular_without_links(path).ok()?, Vec::new());
     let written = file.metadata().ok()?.modified().ok()?;
@@ -304,7 +307,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&read(path)?.0).ok()
 }
 
-/// A rename follows no link, and no reader sees half a file.
+/// Writes by renaming, so that no link is followed and no reader sees half a file.
 fn write(path: &Path, contents: &[u8]) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
     create_private_directory(directory)?;

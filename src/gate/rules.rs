@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{PeerTask, Purpose, Subject};
 use crate::base::box_layout::SCRATCH;
 use crate::base::config::{
-    Boundary, Directories, Opaque, Policy, Settings, Sourced, Unlisted, Work,
+    Boundary, Directories, Opaque, Policy, Settings, Sourced, TrustLevel, Unlisted,
 };
 use crate::base::denial::Denial;
 use crate::base::host::BoxWritableDirs;
@@ -26,9 +26,10 @@ pub struct BoxContext {
     /// The system directories and toolchains that the box has.
     pub shown: Vec<PathBuf>,
     pub boundary: Boundary,
-    /// The hosts that the agent cannot do without.
+    /// The model and login hosts that the agent needs in order to work.
     pub agents_hosts: Vec<HostPattern>,
-    /// While a key is brokered to it. A tunnel there could carry someone else's key.
+    /// The model's host, while a key is brokered to it. The box may not connect there directly,
+    /// because a tunnel could carry someone else's key.
     pub brokered_to: Option<Destination>,
     pub secrets: Vec<String>,
     pub directories: Directories,
@@ -63,13 +64,14 @@ impl BoxContext {
         Denial { action, subject, rule, reason, hint }
     }
 
-    /// Only a host that the settings name may be, or lead to, the user's own machine or network.
+    /// Whether `network.allow` names exactly this host. Only such a host may be, or resolve to, the
+    /// user's own machine or network.
     pub fn names(&self, to: &Destination) -> bool {
         let mut allowed = self.settings.allowed_hosts.iter();
         allowed.any(|host| host.rule.names_one_host() && host.rule.matches(to))
     }
 
-    /// The last word on a connection: the address that is really dialled.
+    /// The final check of a connection, on the address that its name resolved to.
     pub fn refuses_address(
         &self,
         to: &Destination,
@@ -101,8 +103,8 @@ impl BoxContext {
 
     fn lacks_containment(&self, subject: &Subject) -> Option<Refusal> {
         let commands = self.settings.containment.of_commands();
-        let work = if subject.leaves_box() { Work::Trusted } else { commands };
-        if self.boundary >= work.needs() {
+        let trust = if subject.leaves_box() { TrustLevel::Trusted } else { commands };
+        if self.boundary >= trust.needs() {
             return None;
         }
         let reason = "this box cannot contain the work as the settings demand";
@@ -142,7 +144,7 @@ impl BoxContext {
             {
                 denied_by_plan("the project is read-only under the plan policy")
             }
-            // The user is shown the result when the turn ends.
+            // The write is held, and the user reviews it when the turn ends.
             Subject::Write { path, .. } if self.view.holds_writes_to(path) => None,
             Subject::Held(_) | Subject::BeyondUndo { .. } => None,
             Subject::Write { path, .. } => self.breaks_path_rule(path, Access::Visible),
@@ -173,6 +175,7 @@ impl BoxContext {
         refuse(rule, reason, &allow_hint(to))
     }
 
+    /// Refuses a path whose access in the box is more restricted than `strictest`.
     fn breaks_path_rule(&self, path: &Path, strictest: Access) -> Option<Refusal> {
         let Some(verdict) = self.view.decide(path, path.is_dir()) else {
             let is_scratch = SCRATCH.iter().any(|scratch| path.starts_with(scratch));
@@ -195,9 +198,10 @@ impl BoxContext {
         let setting =
             if access == Access::Hidden { "workspace.reveal" } else { "workspace.unprotect" };
         let hint = format!("do without it, or ask the user to add it to {setting}");
-        refuse(&verdict.rule.to_string(), &format!("this path is {access} in the box"), &hint)
+        refuse(&verdict.rule, &format!("this path is {access} in the box"), &hint)
     }
 
+    /// Whether the path is among the system directories and toolchains that the box can read.
     pub fn shows(&self, path: &Path) -> bool {
         self.shown.iter().any(|shown| path.starts_with(shown))
             || path.starts_with("/etc")
@@ -215,10 +219,11 @@ impl BoxContext {
                 Some("a read-only check that the user started".into())
             }
             Subject::Serve(_) => Some("serve.ports".into()),
-            // What the peer then does is asked about.
+            // The peer's own requests pass the gate one by one.
             Subject::Peer { .. } => Some("the user named this peer".into()),
             _ if self.is_agents_host(subject) => Some("the agent's own hosts".into()),
-            // Agents connect before any turn, when nobody can be asked. Its calls are asked about.
+            // Agents connect before any turn, when nobody can be asked. Each tool call is asked
+            // about.
             Subject::McpServer(_) if self.settings.unlisted != Unlisted::Deny => {
                 Some("the editor's MCP servers".into())
             }
@@ -228,7 +233,8 @@ impl BoxContext {
                 let listed = listed.map(|host| cite("network.allow", host));
                 listed.or(allows_all.then(|| "network.unlisted".into()))
             }
-            // bash runs the lines before a syntax error, and no deny rule could see them.
+            // bash runs the lines before a syntax error, and deny rules cannot see them, so the
+            // user is asked even under the auto policy.
             Subject::Unparsable { .. } if !self.settings.denied_commands.is_empty() => None,
             _ if policy == Policy::Auto && !subject.leaves_box() => Some("policy: auto".into()),
             Subject::Stage { stage, elsewhere: None } => {
