@@ -149,9 +149,8 @@ impl Subject {
             Self::McpServer(at) => Self::Connect(at.clone()).always_pattern(),
             Self::Tool { name, edits: false } | Self::McpCall(name) => Some(name.clone()),
             Self::Held(_) | Self::BeyondUndo { .. } | Self::Serve(_) | Self::Peer { .. } => None,
-            Self::Opaque { .. } | Self::Unparsable { .. } | Self::Tool { .. } | Self::Model(_) => {
-                None
-            }
+            Self::Opaque { .. } | Self::Unparsable { .. } => None,
+            Self::Tool { .. } | Self::Model(_) => None,
         }
     }
 

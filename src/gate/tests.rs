@@ -38,12 +38,19 @@ fn local_addresses_need_their_own_name_in_the_settings() {
     let is_allowed = |host| {
         matches!(context.rule_on(&Subject::Connect(to(host)), Policy::Auto), Ruling::Allow(_))
     };
-    ["10.0.0.5", "127.0.0.1:81", "public.example"]
-        .into_iter()
-        .for_each(|host| assert!(is_allowed(host), "{host}"));
-    ["10.0.0.6", "localhost:82", "169.254.169.254", "0x7f.1", "[::ffff:192.168.0.1]", "[fe80::1]"]
-        .into_iter()
-        .for_each(|host| assert!(!is_allowed(host), "{host}"));
+    for host in ["10.0.0.5", "127.0.0.1:81", "public.example"] {
+        assert!(is_allowed(host), "{host}");
+    }
+    for host in [
+        "10.0.0.6",
+        "localhost:82",
+        "169.254.169.254",
+        "0x7f.1",
+        "[::ffff:192.168.0.1]",
+        "[fe80::1]",
+    ] {
+        assert!(!is_allowed(host), "{host}");
+    }
 }
 
 #[test]

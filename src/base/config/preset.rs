@@ -73,7 +73,8 @@ impl Preset {
             all.entry(name).and_modify(|preset| preset.login = Some(login));
         }
         for (name, entry) in entries {
-            all.entry(name.clone()).or_default().overlay(entry.clone());
+            let below = all.remove(name).unwrap_or_default();
+            all.insert(name.clone(), entry.clone().over(below));
         }
         all
     }
@@ -103,43 +104,35 @@ impl Preset {
         presets.flat_map(|preset| preset.keys.iter().flatten()).map(|key| key.env.clone()).collect()
     }
 
-    fn overlay(&mut self, other: Self) {
-        let Self {
-            command,
-            package,
-            upstream,
-            upstream_env,
-            routes,
-            keys,
-            hosts,
-            login,
-            env,
-            brokered_env,
-            files,
-            instructions,
-            missing_files_read_as_empty,
-        } = other;
+    /// Each key that `self` gives replaces the one `below`.
+    fn over(self, mut below: Self) -> Self {
         // An upstream in the settings beats one in the environment.
-        self.upstream_env =
-            upstream_env.or(self.upstream_env.take().filter(|_| upstream.is_none()));
-        for key in self.keys.iter_mut().flatten().filter(|_| upstream.is_some()) {
-            key.gateway_env.clear();
+        if self.upstream.is_some() {
+            below.upstream_env = None;
+            for key in below.keys.iter_mut().flatten() {
+                key.gateway_env.clear();
+            }
         }
-        self.package = package.or(self.package.take().filter(|_| command.is_none()));
-        self.command = command.or(self.command.take());
-        self.upstream = upstream.or(self.upstream.take());
-        self.routes = routes.or(self.routes.take());
-        self.keys = keys.or(self.keys.take());
-        self.instructions = instructions.or(self.instructions.take());
-        self.hosts = hosts.or(self.hosts.take());
-        self.missing_files_read_as_empty =
-            missing_files_read_as_empty.or(self.missing_files_read_as_empty);
-        if let Some(login) = login {
-            self.login = Some(login.over(self.login.take().unwrap_or_default()));
+        Self {
+            package: self.package.or(below.package.filter(|_| self.command.is_none())),
+            command: self.command.or(below.command),
+            upstream: self.upstream.or(below.upstream),
+            upstream_env: self.upstream_env.or(below.upstream_env),
+            routes: self.routes.or(below.routes),
+            keys: self.keys.or(below.keys),
+            hosts: self.hosts.or(below.hosts),
+            login: match (self.login, below.login) {
+                (Some(login), Some(below)) => Some(login.over(below)),
+                (login, below) => login.or(below),
+            },
+            env: below.env.into_iter().chain(self.env).collect(),
+            brokered_env: below.brokered_env.into_iter().chain(self.brokered_env).collect(),
+            files: below.files.into_iter().chain(self.files).collect(),
+            instructions: self.instructions.or(below.instructions),
+            missing_files_read_as_empty: self
+                .missing_files_read_as_empty
+                .or(below.missing_files_read_as_empty),
         }
-        self.env.extend(env);
-        self.brokered_env.extend(brokered_env);
-        self.files.extend(files);
     }
 
     pub fn instructions(&self) -> Result<Vec<PathBuf>> {

@@ -73,9 +73,10 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
 
 async fn forget(account: &Account) -> Result<ExitCode> {
     let app = crate::cli::app()?;
-    if Vault::of(&app.directories, account).sign_out().await? {
-        print([format!("Deleted the login of {account}.")])
-    } else {
-        Err(Error::new(format!("{account} has no login")).fix("`boxgate accounts` lists them"))
+    if !Vault::of(&app.directories, account).sign_out().await? {
+        return Err(
+            Error::new(format!("{account} has no login")).fix("`boxgate accounts` lists them")
+        );
     }
+    print([format!("Deleted the login of {account}.")])
 }

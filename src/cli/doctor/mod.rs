@@ -58,16 +58,12 @@ impl Check {
             let matching = attempts.iter().filter(|attempt| attempt.1 == worked);
             matching.map(|attempt| attempt.0).collect::<Vec<_>>().join(", ")
         };
-        match named(true).as_str() {
-            "" => Self::ok(name, format!("could not {}", named(false))),
-            broken => Self::problem(
-                name,
-                Verdict::Failed,
-                Error::new(format!("the box could {broken}")).fix(
-                    "run no agent here yet; look for a wrapper around the back end's program, and for settings that pass or mount too much",
-                ),
-            ),
+        let broken = named(true);
+        if broken.is_empty() {
+            return Self::ok(name, format!("could not {}", named(false)));
         }
+        let fix = "run no agent here yet; look for a wrapper around the back end's program, and for settings that pass or mount too much";
+        Self::problem(name, Verdict::Failed, Error::new(format!("the box could {broken}")).fix(fix))
     }
 }
 

@@ -35,7 +35,10 @@ use crate::launch::agents::spec::PLACEHOLDER;
 /// Where a box gets the `shared` directory. It is outside the box's home, so that the box cannot
 /// swap the mount point for a link.
 pub const SHARED_IN_BOX: &str = "/run/boxgate/account";
-const LOGIN: &str = "login";
+const RECORD: &str = "record.json";
+const TOKENS: &str = "tokens.json";
+const REFRESHES: &str = "refreshes.json";
+const SHARED_LOGIN: &str = "shared/login";
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone)]
@@ -110,7 +113,7 @@ impl Vault {
     }
 
     pub fn watch(&self) -> Watch {
-        let record = self.record_file();
+        let record = self.file(RECORD);
         Watch { stamp: stamp(&record), record }
     }
 
@@ -125,43 +128,43 @@ impl Vault {
     }
 
     pub fn record(&self) -> Record {
-        read_json(&self.record_file()).unwrap_or_default()
+        read_json(&self.file(RECORD)).unwrap_or_default()
     }
 
     pub(super) fn save_record(&self, record: &Record) -> Result<()> {
-        write_json(&self.record_file(), record)
+        write_json(&self.file(RECORD), record)
     }
 
     pub(super) fn brokered(&self) -> Option<Tokens> {
-        read_json(&self.tokens_file())
+        read_json(&self.file(TOKENS))
     }
 
     pub(super) fn save_brokered(&self, tokens: &Tokens) -> Result<()> {
-        write_json(&self.tokens_file(), tokens)
+        write_json(&self.file(TOKENS), tokens)
     }
 
     pub(super) fn shared(&self) -> Option<Vec<u8>> {
-        read(&self.shared_file()).map(|(contents, _)| contents)
+        read(&self.file(SHARED_LOGIN)).map(|(contents, _)| contents)
     }
 
     pub(super) fn save_shared(&self, contents: &[u8]) -> Result<()> {
-        write(&self.shared_file(), contents)
+        write(&self.file(SHARED_LOGIN), contents)
     }
 
     pub(super) fn refreshes(&self) -> Vec<Refresh> {
-        read_json(&self.refreshes_file()).unwrap_or_default()
+        read_json(&self.file(REFRESHES)).unwrap_or_default()
     }
 
     pub(super) fn save_refreshes(&self, refreshes: &[Refresh]) -> Result<()> {
-        write_json(&self.refreshes_file(), &refreshes)
+        write_json(&self.file(REFRESHES), &refreshes)
     }
 
     /// The login's tokens, and when they were issued.
     pub fn tokens(&self, login: &Login) -> Option<(Tokens, SystemTime)> {
         if login.brokered_as.is_some() {
-            return Some((self.brokered()?, read(&self.tokens_file())?.1));
+            return Some((self.brokered()?, read(&self.file(TOKENS))?.1));
         }
-        let (contents, written) = read(&self.shared_file())?;
+        let (contents, written) = read(&self.file(SHARED_LOGIN))?;
         Some((LoginFile::new(&contents).tokens(login), written))
     }
 
@@ -188,7 +191,7 @@ impl Vault {
         }
         self.save_refreshes(&[])?;
         let mut removed = false;
-        for file in [self.tokens_file(), self.shared_file()] {
+        for file in [self.file(TOKENS), self.file(SHARED_LOGIN)] {
             match fs::remove_file(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 other => {
@@ -200,20 +203,8 @@ impl Vault {
         self.save_record(&Record::default()).map(|()| removed)
     }
 
-    fn record_file(&self) -> PathBuf {
-        self.directory.join("record.json")
-    }
-
-    fn tokens_file(&self) -> PathBuf {
-        self.directory.join("tokens.json")
-    }
-
-    fn refreshes_file(&self) -> PathBuf {
-        self.directory.join("refreshes.json")
-    }
-
-    fn shared_file(&self) -> PathBuf {
-        self.directory.join("shared").join(LOGIN)
+    fn file(&self, name: &str) -> PathBuf {
+        self.directory.join(name)
     }
 
     fn marker_for(&self, stray: &Path) -> PathBuf {
@@ -235,7 +226,7 @@ impl Vault {
             let is_newer =
                 |file: PathBuf| read(&file).is_none_or(|(_, replaced)| replaced <= written);
             let is_real = memchr::memmem::find(&contents, PLACEHOLDER.as_bytes()).is_none();
-            if is_real && is_newer(owner.shared_file()) && is_newer(owner.record_file()) {
+            if is_real && is_newer(owner.file(SHARED_LOGIN)) && is_newer(owner.file(RECORD)) {
                 owner.save_shared(&contents)?;
             }
         }
@@ -276,7 +267,7 @@ impl Shared {
     }
 
     pub fn link_target() -> PathBuf {
-        Path::new(SHARED_IN_BOX).join(LOGIN)
+        Path::new(SHARED_IN_BOX).join("login")
     }
 }
 
