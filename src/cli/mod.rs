@@ -22,7 +22,7 @@ use commands::{
 use crate::base::config::Overrides;
 use crate::base::error::{Blame, Context, Error, Result};
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 /// Runs a coding agent in a box that holds the project and none of its secrets.
 #[derive(Parser)]
@@ -98,7 +98,7 @@ pub fn main_with(plugins: &[crate::plugins::Maker]) -> ExitCode {
 /// The `boxgate` program.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    crate::base::host::kernel::give_large_blocks_back();
+    crate::base::host::kernel::unmap_large_blocks_when_freed();
     crate::base::log::start();
     let status = run_to_end(cli.command).unwrap_or_else(|error| {
         print_error(&error);
@@ -132,7 +132,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run::run(args).await,
         Command::Shell(args) => run::shell(args).await,
         Command::Setup(args) => {
-            let agent = Choice::named(&args.agent)?;
+            let agent = AgentChoice::named(&args.agent)?;
             let app = peers::Args::default().app_for(Overrides::default(), agent)?;
             setup::run(args, &app.directories.home, &app.directories.config_home)
                 .map(|()| ExitCode::SUCCESS)
@@ -159,11 +159,11 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
 }
 
 fn app() -> Result<Rc<App>> {
-    App::open(Overrides::default(), Choice::Nobody)
+    App::open(Overrides::default(), AgentChoice::NoAgent)
 }
 
 /// Opens the app for an agent. Fails early if the settings are broken or the agent does not exist.
-fn app_for(flags: Overrides, agent: Choice) -> Result<Rc<App>> {
+fn app_for(flags: Overrides, agent: AgentChoice) -> Result<Rc<App>> {
     let app = App::open(flags, agent)?;
     app.tools.add(Rc::new(crate::plugins::Plugins::default()));
     let user_settings = app.settings(None)?;

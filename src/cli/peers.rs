@@ -6,7 +6,7 @@ use crate::base::config::{Overrides, Role};
 use crate::base::error::Result;
 use crate::headless::peers::Peers;
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -21,12 +21,12 @@ pub struct Args {
 
 impl Args {
     /// `lead` is taken as a role only if it does not work as an agent.
-    pub fn app_for(self, flags: Overrides, lead: Choice) -> Result<Rc<App>> {
+    pub fn app_for(self, flags: Overrides, lead: AgentChoice) -> Result<Rc<App>> {
         let (app, role) = match super::app_for(flags, lead.clone()) {
             Ok(app) => (app, Role::default()),
             Err(error) => {
                 let role = role_named(&lead).ok_or(error)?;
-                (super::app_for(flags, Choice::named(&role.lead)?)?, role)
+                (super::app_for(flags, AgentChoice::named(&role.lead)?)?, role)
             }
         };
         Peers::join(&app, role.with(self.peer, self.council))?;
@@ -34,7 +34,7 @@ impl Args {
     }
 }
 
-fn role_named(name: &Choice) -> Option<Role> {
-    let Choice::Named(name) = name else { return None };
+fn role_named(name: &AgentChoice) -> Option<Role> {
+    let AgentChoice::Named(name) = name else { return None };
     super::app().ok()?.settings_here().ok()?.roles.remove(&name.to_string())
 }

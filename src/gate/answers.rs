@@ -6,7 +6,7 @@ use std::path::PathBuf;
 /// What a remembered answer belongs to. A network connection cannot be traced to a session, so
 /// answers about connections belong to the box.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum AnswerOwner {
     Session(u64),
     Box(u64),
 }
@@ -18,11 +18,11 @@ pub struct Answers {
     pub grants: BTreeSet<(String, String)>,
     /// The answers of the current turn, by `Request::identity`. Each names the session in whose
     /// turn the user gave it.
-    pub this_turn: HashMap<[u8; 32], (InTurn, Option<String>)>,
+    pub this_turn: HashMap<[u8; 32], (TurnAnswer, Option<String>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum InTurn {
+pub enum TurnAnswer {
     Allowed,
     /// An opaque command was approved, and the terminal that runs it needs no second dialog.
     AllowedToRunOnce,

@@ -8,11 +8,13 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::answers::{Answers, InTurn};
-use super::{BoxContext, Holder, Manner, Purpose, Question, Request, Ruling, Subject};
+use super::answers::{Answers, TurnAnswer};
+use super::{
+    AnswerOwner, BoxContext, Purpose, Question, Request, RequestMode, RuleOutcome, Subject,
+};
 use crate::base::config::{Policy, Unlisted};
 use crate::base::denial::Denial;
-use crate::base::store::{AuditRecord, Outcome, Reach, Store};
+use crate::base::store::{AuditRecord, GrantScope, Outcome, Store};
 use crate::base::text;
 use crate::secrets::redact::redacted;
 
@@ -52,15 +54,15 @@ pub enum Decision {
 pub struct Actor<'a> {
     pub context: &'a BoxContext,
     pub policy: Policy,
-    pub holder: Holder,
+    pub owner: AnswerOwner,
     pub session: Option<String>,
 }
 
 pub struct Gate {
     store: Rc<Store>,
-    answers: RefCell<HashMap<Holder, Answers>>,
+    answers: RefCell<HashMap<AnswerOwner, Answers>>,
     /// The open dialogs, by holder and request. Each token is cancelled when its dialog ends.
-    being_asked: RefCell<HashMap<(Holder, [u8; 32]), CancellationToken>>,
+    being_asked: RefCell<HashMap<(AnswerOwner, [u8; 32]), CancellationToken>>,
 }
 
 /// A decision, and the rule for the audit record.
@@ -77,7 +79,7 @@ impl Gate {
         request: &Request,
         asker: &dyn Asker,
     ) -> Decision {
-        let key = (actor.holder, request.identity);
+        let key = (actor.owner, request.identity);
         let (decision, rule) = loop {
             let open = match self.settle(actor, request) {
                 Ok(settled) => break self.announced(settled, request, asker),
@@ -100,19 +102,19 @@ impl Gate {
     }
 
     /// The ruling on one subject from rules and grants alone. `boxgate explain` shows exactly this.
-    pub fn rule_on(&self, actor: &Actor, subject: &Subject) -> Ruling {
+    pub fn evaluate(&self, actor: &Actor, subject: &Subject) -> RuleOutcome {
         let context = actor.context;
-        match context.rule_on(subject, actor.policy) {
-            Ruling::Ask => match self.covering_grant(actor, subject) {
-                Some(rule) => Ruling::Allow(rule),
+        match context.evaluate(subject, actor.policy) {
+            RuleOutcome::Ask => match self.covering_grant(actor, subject) {
+                Some(rule) => RuleOutcome::Allow(rule),
                 None if matches!(subject, Subject::Connect(_) | Subject::McpServer(_))
                     && context.settings.unlisted == Unlisted::Deny =>
                 {
                     let (rule, reason) =
                         ("network.unlisted".into(), "this host is not listed".into());
-                    Ruling::Deny(context.denial(subject, (rule, reason, hint_for(subject))))
+                    RuleOutcome::Deny(context.denial(subject, (rule, reason, hint_for(subject))))
                 }
-                None => Ruling::Ask,
+                None => RuleOutcome::Ask,
             },
             settled => settled,
         }
@@ -123,9 +125,9 @@ impl Gate {
     fn settle<'r>(&self, actor: &Actor, request: &'r Request) -> Result<Settled, Vec<&'r Subject>> {
         let (mut open, mut rules) = (Vec::new(), Vec::new());
         for subject in &request.subjects {
-            match (self.rule_on(actor, subject), subject, request.manner) {
-                (Ruling::Deny(denial), ..) => return Ok(denied(denial)),
-                (_, Subject::Unparsable { why, .. }, Manner::Runs) => {
+            match (self.evaluate(actor, subject), subject, request.mode) {
+                (RuleOutcome::Deny(denial), ..) => return Ok(denied(denial)),
+                (_, Subject::Unparsable { why, .. }, RequestMode::Terminal) => {
                     let refusal = (
                         "built in: commands must parse".into(),
                         format!("the command was not run: {why}"),
@@ -133,24 +135,24 @@ impl Gate {
                     );
                     return Ok(denied(actor.context.denial(subject, refusal)));
                 }
-                (_, _, Manner::Serves) => rules.push("the box's path rules".into()),
-                (Ruling::Ask, ..) | (_, _, Manner::Chooses) => open.push(subject),
-                (Ruling::Allow(rule), ..) if !rules.contains(&rule) => rules.push(rule),
-                (Ruling::Allow(_), ..) => {}
+                (_, _, RequestMode::FileAccess) => rules.push("the box's path rules".into()),
+                (RuleOutcome::Ask, ..) | (_, _, RequestMode::UserChoice) => open.push(subject),
+                (RuleOutcome::Allow(rule), ..) if !rules.contains(&rule) => rules.push(rule),
+                (RuleOutcome::Allow(_), ..) => {}
             }
         }
         let mut answers = self.answers.borrow_mut();
-        let this_turn = &mut answers.entry(actor.holder).or_default().this_turn;
+        let this_turn = &mut answers.entry(actor.owner).or_default().this_turn;
         let earlier = || "the same request earlier in this turn".to_owned();
         let answered = this_turn.get(&request.identity).map(|(answer, _)| answer);
-        match (open.first(), answered, request.manner) {
+        match (open.first(), answered, request.mode) {
             (None, ..) => Ok((Decision::Allowed, rules.join("; "))),
-            (_, _, Manner::Chooses) => Err(open),
-            (Some(subject), Some(InTurn::Rejected), _) => {
+            (_, _, RequestMode::UserChoice) => Err(open),
+            (Some(subject), Some(TurnAnswer::Rejected), _) => {
                 Ok((Decision::Denied(rejection(actor.context, subject)), earlier()))
             }
-            (_, Some(InTurn::Allowed), _) => Ok((Decision::Allowed, earlier())),
-            (_, Some(InTurn::AllowedToRunOnce), Manner::Runs) => {
+            (_, Some(TurnAnswer::Allowed), _) => Ok((Decision::Allowed, earlier())),
+            (_, Some(TurnAnswer::AllowedToRunOnce), RequestMode::Terminal) => {
                 this_turn.remove(&request.identity);
                 Ok((Decision::Allowed, earlier()))
             }
@@ -161,8 +163,8 @@ impl Gate {
     /// Tells the user of a denial that had no dialog. They would not otherwise learn why the agent
     /// is stuck.
     fn announced(&self, settled: Settled, request: &Request, asker: &dyn Asker) -> Settled {
-        if let (Decision::Denied(denial), Manner::Asks | Manner::Runs) =
-            (&settled.0, request.manner)
+        if let (Decision::Denied(denial), RequestMode::Permission | RequestMode::Terminal) =
+            (&settled.0, request.mode)
             && denial.rule != USER
             // For held changes, the report of what was not applied gives the reason.
             && !matches!(request.subjects[0], Subject::Held(_))
@@ -175,12 +177,16 @@ impl Gate {
     fn covering_grant(&self, actor: &Actor, subject: &Subject) -> Option<String> {
         let (action, reach) = (
             subject.action(),
-            actor.context.workspace.as_deref().map_or(Reach::Everywhere, Reach::Workspace),
+            actor
+                .context
+                .workspace
+                .as_deref()
+                .map_or(GrantScope::Everywhere, GrantScope::Workspace),
         );
         let answers = self.answers.borrow();
         subject.covering_patterns().into_iter().find_map(|pattern| {
             let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
-            if answers.get(&actor.holder).is_some_and(|answers| {
+            if answers.get(&actor.owner).is_some_and(|answers| {
                 answers.grants.contains(&(action.to_owned(), pattern.clone()))
             }) {
                 return Some(format!("this session's grant `{}`", shown(&pattern)));
@@ -204,7 +210,7 @@ impl Gate {
     ) -> Settled {
         let question = Question::new(actor.context, request, open);
         let grants = question.grants.clone();
-        let keep_for_turn = |answer: InTurn| {
+        let keep_for_turn = |answer: TurnAnswer| {
             let entry = (answer, actor.session.clone());
             self.with_answers(actor, |answers| answers.this_turn.insert(request.identity, entry));
         };
@@ -212,7 +218,7 @@ impl Gate {
             Answer::Allow(scope) => scope,
             Answer::Cancelled => return (Decision::Cancelled, "the dialog was cancelled".into()),
             Answer::Reject => {
-                keep_for_turn(InTurn::Rejected);
+                keep_for_turn(TurnAnswer::Rejected);
                 return denied(rejection(actor.context, open[0]));
             }
             Answer::Nobody(why) => {
@@ -229,7 +235,7 @@ impl Gate {
             }
         };
         // The user chose among the agent's own options, so the answer settles nothing else.
-        if request.manner == Manner::Chooses {
+        if request.mode == RequestMode::UserChoice {
             return (Decision::Allowed, format!("{USER}, once"));
         }
         let is_opaque = open
@@ -240,13 +246,13 @@ impl Gate {
         let scope = if scope == Scope::Once && is_folder { Scope::Session } else { scope };
         if scope == Scope::Once || grants.is_empty() {
             let kept = if is_opaque {
-                (request.manner == Manner::Asks).then_some(InTurn::AllowedToRunOnce)
+                (request.mode == RequestMode::Permission).then_some(TurnAnswer::AllowedToRunOnce)
             } else if matches!(open[0], Subject::Plugin(it) if it.purpose == Purpose::Writes) {
                 // A write such as posting a comment takes effect each time, so each needs its own
                 // answer.
                 None
             } else {
-                Some(InTurn::Allowed)
+                Some(TurnAnswer::Allowed)
             };
             if let Some(answer) = kept {
                 keep_for_turn(answer);
@@ -265,8 +271,8 @@ impl Gate {
         asker: &dyn Asker,
     ) {
         let reach = match scope {
-            Scope::Workspace => actor.context.workspace.as_deref().map(Reach::Workspace),
-            Scope::Everywhere => Some(Reach::Everywhere),
+            Scope::Workspace => actor.context.workspace.as_deref().map(GrantScope::Workspace),
+            Scope::Everywhere => Some(GrantScope::Everywhere),
             Scope::Once | Scope::Session => None,
         };
         let save = |reach| {
@@ -287,7 +293,7 @@ impl Gate {
 
     fn with_answers<T>(&self, actor: &Actor, change: impl FnOnce(&mut Answers) -> T) -> T {
         let mut answers = self.answers.borrow_mut();
-        let answers = answers.entry(actor.holder).or_default();
+        let answers = answers.entry(actor.owner).or_default();
         answers.workspace.clone_from(&actor.context.workspace);
         change(answers)
     }
@@ -321,22 +327,22 @@ impl Gate {
 
     /// Forgets the answers that held for one turn. Sessions share a box's answers, so those given
     /// in the turns of the sessions in `still_open` stay.
-    pub fn end_turn(&self, holder: Holder, still_open: &[String]) {
-        if let Some(answers) = self.answers.borrow_mut().get_mut(&holder) {
+    pub fn end_turn(&self, owner: AnswerOwner, still_open: &[String]) {
+        if let Some(answers) = self.answers.borrow_mut().get_mut(&owner) {
             let is_open = |session: &String| still_open.contains(session);
             answers.this_turn.retain(|_, (_, session)| session.as_ref().is_some_and(is_open));
         }
     }
 
-    pub fn forget(&self, holder: Holder) {
-        self.answers.borrow_mut().remove(&holder);
+    pub fn forget(&self, owner: AnswerOwner) {
+        self.answers.borrow_mut().remove(&owner);
     }
 
-    pub fn session_grants(&self, holders: &[Holder]) -> Vec<(String, String)> {
+    pub fn session_grants(&self, holders: &[AnswerOwner]) -> Vec<(String, String)> {
         let answers = self.answers.borrow();
         holders
             .iter()
-            .filter_map(|holder| answers.get(holder))
+            .filter_map(|owner| answers.get(owner))
             .flat_map(|answers| answers.grants.iter().cloned())
             .collect()
     }

@@ -9,13 +9,13 @@ mod requests;
 mod rules;
 mod subject;
 
-pub use answers::Holder;
+pub use answers::AnswerOwner;
 pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope};
 pub use dialog::{Dialog, DialogOption, OptionId, OptionKind, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
 pub use question::{Question, quoted};
-pub use requests::{Manner, Request};
-pub use rules::{BoxContext, Ruling};
+pub use requests::{Request, RequestMode};
+pub use rules::{BoxContext, RuleOutcome};
 pub use subject::{IN_PROJECT, IN_SCRATCH, PeerTask, Subject};
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{ANY_TARGET, BoxContext, IN_PROJECT, Manner, Request, Subject};
+use super::{ANY_TARGET, BoxContext, IN_PROJECT, Request, RequestMode, Subject};
 use crate::base::quote::code_span;
 use crate::base::text;
 
@@ -29,7 +29,8 @@ impl Question {
             .iter()
             .map(|subject| Some((subject.action().to_owned(), subject.always_pattern()?)))
             .collect();
-        let mut grants = grants.filter(|_| request.manner != Manner::Chooses).unwrap_or_default();
+        let mut grants =
+            grants.filter(|_| request.mode != RequestMode::UserChoice).unwrap_or_default();
         dedup(&mut grants);
         // Nothing is remembered that the title could not show whole.
         if grants.len() > MAX_LISTED
@@ -130,7 +131,9 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
             ),
             "fetch",
         ),
-        Subject::Tool { name, .. } | Subject::Model(name) if request.manner == Manner::Chooses => {
+        Subject::Tool { name, .. } | Subject::Model(name)
+            if request.mode == RequestMode::UserChoice =>
+        {
             (format!("The agent asks you to choose: {}", quoted(name)), "other")
         }
         Subject::Tool { name, .. } | Subject::Model(name) if *name == request.source => {

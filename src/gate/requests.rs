@@ -37,7 +37,7 @@ pub struct Request {
     pub subjects: Vec<Subject>,
     /// What the user is shown: a command's whole source, a tool's arguments.
     pub source: String,
-    pub manner: Manner,
+    pub mode: RequestMode,
     /// A hash that is equal for requests that count as the same, so that one answer settles them
     /// all.
     pub(super) identity: [u8; 32],
@@ -47,23 +47,23 @@ pub struct Request {
 
 /// What follows the decision, which determines whether and how the user is asked.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Manner {
+pub enum RequestMode {
     /// The agent, or the proxy, asks first and then acts.
-    Asks,
+    Permission,
     /// boxgate will run the command itself.
-    Runs,
+    Terminal,
     /// boxgate reads or writes a file in the box. The agent could do that itself, so no dialog
     /// shows.
-    Serves,
+    FileAccess,
     /// The user picks among the agent's own options, so no grant can answer.
-    Chooses,
+    UserChoice,
 }
 
 impl Request {
     fn new(subjects: Vec<Subject>, source: String, detail: &str) -> Self {
         let actions: Vec<_> = subjects.iter().map(Subject::action).collect();
         let identity = crate::base::config::sha256(format!("{actions:?}{detail}").as_bytes());
-        Self { subjects, source, manner: Manner::Asks, identity, record: None }
+        Self { subjects, source, mode: RequestMode::Permission, identity, record: None }
     }
 
     pub fn of(subject: Subject) -> Self {
@@ -71,8 +71,8 @@ impl Request {
         Self::new(vec![subject], text.clone(), &text)
     }
 
-    pub fn in_manner(self, manner: Manner) -> Self {
-        Self { manner, ..self }
+    pub fn with_mode(self, mode: RequestMode) -> Self {
+        Self { mode, ..self }
     }
 
     pub fn connect(to: Destination) -> Self {

@@ -37,7 +37,7 @@ pub struct BoxContext {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Ruling {
+pub enum RuleOutcome {
     Allow(String),
     Ask,
     Deny(Denial),
@@ -48,14 +48,16 @@ type Refusal = (String, String, String);
 
 impl BoxContext {
     /// The order is capabilities, containment, deny rules, policy, then the settings' allow lists.
-    pub fn rule_on(&self, subject: &Subject, policy: Policy) -> Ruling {
+    pub fn evaluate(&self, subject: &Subject, policy: Policy) -> RuleOutcome {
         let refusal = self
             .lacks_capability(subject)
             .or_else(|| self.lacks_containment(subject))
             .or_else(|| self.breaks_rule(subject, policy));
         match refusal {
-            Some(refusal) => Ruling::Deny(self.denial(subject, refusal)),
-            None => self.allowing_rule(subject, policy).map_or(Ruling::Ask, Ruling::Allow),
+            Some(refusal) => RuleOutcome::Deny(self.denial(subject, refusal)),
+            None => {
+                self.allowing_rule(subject, policy).map_or(RuleOutcome::Ask, RuleOutcome::Allow)
+            }
         }
     }
 

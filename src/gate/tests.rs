@@ -36,7 +36,7 @@ fn local_addresses_need_their_own_name_in_the_settings() {
     let context =
         context("[network]\nunlisted = \"allow\"\nallow = [\"10.0.0.5\", \"localhost:81\"]");
     let is_allowed = |host| {
-        matches!(context.rule_on(&Subject::Connect(to(host)), Policy::Auto), Ruling::Allow(_))
+        matches!(context.evaluate(&Subject::Connect(to(host)), Policy::Auto), RuleOutcome::Allow(_))
     };
     for host in ["10.0.0.5", "127.0.0.1:81", "public.example"] {
         assert!(is_allowed(host), "{host}");
@@ -75,9 +75,12 @@ fn work_that_the_box_cannot_contain_is_denied_whatever_the_policy() {
     let context = context("containment = \"hardware\"");
     let command = Request::command(&context, "ls", "/".as_ref(), &[]);
     assert!(
-        matches!(context.rule_on(&command.subjects[0], Policy::Auto), Ruling::Deny(denial) if denial.rule == "containment")
+        matches!(context.evaluate(&command.subjects[0], Policy::Auto), RuleOutcome::Deny(denial) if denial.rule == "containment")
     );
-    assert_eq!(context.rule_on(&Subject::Connect(to("a.example")), Policy::Auto), Ruling::Ask);
+    assert_eq!(
+        context.evaluate(&Subject::Connect(to("a.example")), Policy::Auto),
+        RuleOutcome::Ask
+    );
 }
 
 #[test]

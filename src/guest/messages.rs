@@ -6,7 +6,7 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 /// An empty directory in the box, where the guest creates decoys before it mounts them.
-pub const DECOY_WORKSHOP: &str = "/run/boxgate/decoys";
+pub const DECOY_STAGING: &str = "/run/boxgate/decoys";
 
 /// `guest bridge ADDRESS FIRST_LINE` joins its stdio to a port of the box's loopback.
 pub const BRIDGE: &str = "bridge";
@@ -144,7 +144,7 @@ pub struct Cache {
 /// raises the inotify event. Each is one JSON line, answered by one byte.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReplayedEvent {
-    pub motion: FsEvent,
+    pub event: FsEvent,
     pub path: OsString,
 }
 

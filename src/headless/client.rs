@@ -20,7 +20,7 @@ use crate::base::error::{Blame, Context, Error, Result};
 use crate::base::jsonrpc::{Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
 use crate::gate::{Dialog, Reply};
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 /// Takes the editor's part: follows the turn, and answers its dialogs.
 pub trait Frontend {
@@ -53,8 +53,8 @@ pub struct Client<A> {
 }
 
 impl<A: Frontend> Client<A> {
-    /// `chores` waits for the server, which outlives a dropped client by a moment.
-    pub fn start(app: Rc<App>, frontend: A, chores: &TaskTracker) -> Self {
+    /// `background_tasks` waits for the server, which outlives a dropped client by a moment.
+    pub fn start(app: Rc<App>, frontend: A, background_tasks: &TaskTracker) -> Self {
         let (ours, servers) = tokio::io::duplex(64 << 10);
         let (input, output) = tokio::io::split(servers);
         let stop = CancellationToken::new();
@@ -63,10 +63,11 @@ impl<A: Frontend> Client<A> {
             frontend,
             pipe: FramedRead::new(ours, Lines::new(MAX_MESSAGE_BYTES)),
             sign_in: match &app.agent {
-                Choice::Named(account) => Some(format!("run `{}`", account.login_command())),
+                AgentChoice::Named(account) => Some(format!("run `{}`", account.login_command())),
                 _ => None,
             },
-            server: chores.spawn_local(crate::acp::server::serve(app, input, output, stopped)),
+            server: background_tasks
+                .spawn_local(crate::acp::server::serve(app, input, output, stopped)),
             stop: stop.drop_guard(),
         }
     }

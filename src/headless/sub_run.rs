@@ -15,10 +15,10 @@ use crate::base::error::{Error, Result};
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::gate::{Dialog, Reply};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::tools::Toolbox;
 use crate::launch::{App, Delegation, Prompter};
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 /// A longer answer loses its start, since the conclusion is at the end.
 const MAX_ANSWER_BYTES: usize = 128 << 10;
@@ -29,12 +29,12 @@ pub struct SubRun {
     /// On whose behalf: `peer`, `watch`, or a plugin's name. The principal is `CALLER:AGENT`, and
     /// each principal has a home and sessions of its own.
     pub caller: String,
-    pub agent: Choice,
+    pub agent: AgentChoice,
     pub directory: PathBuf,
     pub prompt: String,
     /// The workspace of the turn that waits for this one. The box gets exactly that, whatever
     /// `directory` holds, and undoing that turn takes back both.
-    pub within: Option<Place>,
+    pub within: Option<WorkspaceRoots>,
     /// The `session` of an earlier report, to continue it.
     pub session: Option<String>,
     pub model: Option<String>,
@@ -86,7 +86,7 @@ struct Collector {
 
 impl SubRun {
     /// A fresh session with the caller's rights, and nobody to ask.
-    pub fn new(caller: &str, agent: Choice, directory: PathBuf, prompt: String) -> Self {
+    pub fn new(caller: &str, agent: AgentChoice, directory: PathBuf, prompt: String) -> Self {
         Self {
             caller: caller.into(),
             agent,
@@ -102,33 +102,31 @@ impl SubRun {
             toolbox: None,
         }
     }
-}
 
-impl App {
     /// Runs the turn in a box of its own, which is gone on return. Dropping the future ends it too.
-    pub async fn sub_run(&self, run: SubRun) -> Result<Report> {
+    pub async fn run(self, caller: &App) -> Result<Report> {
         let delegation = Delegation {
-            caller: run.caller.clone(),
-            directory: run.directory.clone(),
-            within: run.within.clone(),
-            capabilities: run.capabilities.clone(),
+            caller: self.caller.clone(),
+            directory: self.directory.clone(),
+            within: self.within.clone(),
+            capabilities: self.capabilities.clone(),
         };
-        let app = self.deputy(run.agent.clone(), run.policy, delegation);
-        if let Some(toolbox) = &run.toolbox {
+        let app = caller.for_sub_run(self.agent.clone(), self.policy, delegation);
+        if let Some(toolbox) = &self.toolbox {
             app.tools.add(toolbox.clone());
         }
-        app.install_if_missing().await?;
+        crate::launch::adapters::install_if_missing(&app).await?;
         let collector = Collector {
             label: code_span(&app.principal()),
-            prompter: run.prompter.clone(),
+            prompter: self.prompter.clone(),
             has_begun: false,
-            is_shell: run.agent == Choice::Shell,
-            turns_left: run.max_turns.map(NonZeroU32::get),
+            is_shell: self.agent == AgentChoice::Shell,
+            turns_left: self.max_turns.map(NonZeroU32::get),
             open_calls: HashSet::new(),
             report: Report::default(),
         };
-        let mut client = Client::start(app, collector, &self.chores);
-        let outcome = run_turn(&mut client, &run).await;
+        let mut client = Client::start(app, collector, &caller.background_tasks);
+        let outcome = run_turn(&mut client, &self).await;
         let Collector { mut report, turns_left, .. } = client.close().await;
         report.stop_reason = match outcome?["stopReason"].as_str() {
             Some("cancelled") if turns_left == Some(0) => "max_turn_requests".into(),
@@ -160,7 +158,7 @@ async fn run_turn(client: &mut Client<Collector>, run: &SubRun) -> Result<Value>
     }
     client.frontend.has_begun = true;
     // An agent would take a leading slash for one of the user's commands, such as `/logout`.
-    let is_command = run.prompt.trim_start().starts_with('/') && run.agent != Choice::Shell;
+    let is_command = run.prompt.trim_start().starts_with('/') && run.agent != AgentChoice::Shell;
     let lead_in = if is_command { "Request: " } else { "" };
     client.prompt(session, &format!("{lead_in}{}", run.prompt)).await
 }

@@ -1,27 +1,35 @@
-//! Tells, before each turn and in microseconds, whether a box still fits the settings.
+//! Tells whether a running box still fits the settings. Every turn asks, so the usual answer takes
+//! a few `stat` calls and reads no file.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::App;
-use super::stamps::{Need, Stamps};
 use crate::base::config::compose::COMPOSE_FILE;
 use crate::base::config::{DOCKERFILE, PROJECT_FILE, Settings, Untrusted};
 use crate::base::error::Result;
+use crate::base::host::files::changed_at;
 use crate::base::store::Revision;
 use crate::gate::BoxContext;
-use crate::launch::agents::accounts::Watch;
+use crate::launch::agents::accounts::LoginWatch;
 
 pub struct Freshness {
     companions: Vec<PathBuf>,
-    files: Stamps,
+    /// If one of these changes, the settings are read again and compared.
+    settings_files: Vec<Stamped>,
+    /// If one of these changes, only a new box fits.
+    launch_files: Vec<Stamped>,
     /// The folders that the box has, each with its device and inode.
     folders: Vec<(PathBuf, Option<(u64, u64)>)>,
-    login: Option<Watch>,
+    login: Option<LoginWatch>,
     /// The store's revision when the settings were last found to fit.
     checked: Option<Revision>,
     pub untrusted: Option<Untrusted>,
 }
+
+/// A file, with the inode, size and change time that it last had. A missing file has none.
+type Stamped = (PathBuf, Option<(u64, u64, SystemTime)>);
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
@@ -30,44 +38,45 @@ pub enum Change {
 }
 
 impl Freshness {
+    /// `adapter` is the link to the agent's installed adapter.
     pub(super) fn new(
-        app: &App,
         context: &BoxContext,
         companions: Vec<PathBuf>,
-        login: Option<Watch>,
+        login: Option<LoginWatch>,
+        adapter: Option<PathBuf>,
     ) -> Self {
-        let projects = context.workspace.iter();
-        let projects = projects
+        let projects = context
+            .workspace
+            .iter()
             .flat_map(|root| [PROJECT_FILE, COMPOSE_FILE, DOCKERFILE].map(|file| root.join(file)));
         let users =
-            context.settings.env_files.iter().cloned().chain([app.directories.settings_file()]);
-        let mut files = Stamps::default();
-        files.add(users.chain(projects), Need::ReadSettings);
-        files.add(context.view.ignore_files(), Need::NewBox);
+            context.settings.env_files.iter().cloned().chain([context.directories.settings_file()]);
+        let stamped = |file: PathBuf| (file.clone(), stamp(&file));
         Self {
             companions,
-            files,
-            folders: context
+            settings_files: users.chain(projects).map(stamped).collect(),
+            launch_files: context
                 .view
-                .outermost()
-                .map(|root| (root.to_owned(), identity(root)))
+                .ignore_files()
+                .into_iter()
+                .chain(adapter)
+                .map(stamped)
                 .collect(),
+            folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,
             checked: None,
             untrusted: context.settings.untrusted.clone(),
         }
     }
 
-    pub(super) fn watching(mut self, file: Option<PathBuf>) -> Self {
-        self.files.add(file, Need::NewBox);
-        self
-    }
-
     pub fn check(&mut self, app: &App, context: &BoxContext) -> Result<Change> {
-        let need = self.files.look();
-        self.checked.take_if(|_| need.is_some());
+        for (file, was) in &mut self.settings_files {
+            if std::mem::replace(was, stamp(file)) != *was {
+                self.checked = None;
+            }
+        }
         let is_replaced = self.folders.iter().any(|(path, was)| identity(path) != *was);
-        if need == Some(Need::NewBox)
+        if self.launch_files.iter().any(|(file, was)| stamp(file) != *was)
             || is_replaced
             || self.has_old_login()
             || context.view.is_outdated()
@@ -79,14 +88,10 @@ impl Freshness {
             return Ok(Change::None);
         }
         let settings = app.settings(context.workspace.as_deref())?;
-        let companions = context
-            .workspace
-            .as_ref()
-            .map(|root| app.gate.companions(root))
-            .transpose()?
-            .unwrap_or_default();
+        let workspace = context.workspace.as_ref();
+        let companions = workspace.map_or(Ok(Vec::new()), |root| app.gate.companions(root))?;
         self.untrusted.clone_from(&settings.untrusted);
-        // What is not trusted is not in the box, so it can change without a new one.
+        // Settings that the user has not trusted are not in force, so a change to them needs no new box.
         if (Settings { untrusted: context.settings.untrusted.clone(), ..settings })
             != *context.settings
             || companions != self.companions
@@ -98,15 +103,19 @@ impl Freshness {
     }
 
     pub fn has_old_login(&self) -> bool {
-        self.login.as_ref().is_some_and(Watch::has_changed)
+        self.login.as_ref().is_some_and(LoginWatch::has_changed)
     }
 
-    /// For a change that leaves no trace in a file or the store.
-    pub fn doubt(&mut self) {
+    /// Makes the next check read the settings, after a change that shows in no file and not in the store.
+    pub fn invalidate(&mut self) {
         self.checked = None;
     }
 }
 
 fn identity(folder: &Path) -> Option<(u64, u64)> {
     folder.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+fn stamp(file: &Path) -> Option<(u64, u64, SystemTime)> {
+    file.metadata().ok().map(|metadata| (metadata.ino(), metadata.len(), changed_at(&metadata)))
 }

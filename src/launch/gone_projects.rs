@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::App;
 use crate::base::error::{Context, Result};
+use crate::base::host::walk;
 use crate::base::text;
 
 pub struct GoneProject {
@@ -15,14 +16,14 @@ pub struct GoneProject {
     folders: Vec<PathBuf>,
 }
 
-impl App {
-    pub fn gone_projects(&self) -> Result<Vec<GoneProject>> {
+impl GoneProject {
+    pub fn all(app: &App) -> Result<Vec<Self>> {
         let is_gone = |path: &PathBuf| {
             let error = path.symlink_metadata().err().map(|error| error.kind());
             matches!(error, Some(ErrorKind::NotFound | ErrorKind::NotADirectory))
         };
         let measure = |workspace: PathBuf| {
-            let all = self.directories.of_project(&workspace);
+            let all = app.directories.of_project(&workspace);
             let (folders, mut bytes): (Vec<_>, _) =
                 (all.into_iter().filter(|it| it.is_dir()).collect(), 0);
             folders
@@ -30,25 +31,20 @@ impl App {
                 .for_each(|folder| visit(folder, &mut |_, it| bytes += it.blocks() * 512));
             (!folders.is_empty()).then_some(GoneProject { workspace, bytes, folders })
         };
-        Ok(self
-            .store
-            .known_directories()?
-            .into_iter()
-            .filter(is_gone)
-            .filter_map(measure)
-            .collect())
+        Ok(app.store.known_directories()?.into_iter().filter(is_gone).filter_map(measure).collect())
     }
 
-    /// Its grants stay, and so does the note that a box has written that path.
-    pub fn forget_project(&self, project: &GoneProject) -> Result<()> {
-        self.store.forget_sessions_in(&project.workspace)?;
-        project.folders.iter().try_for_each(|folder| {
+    /// Removes the project's sessions and folders. Its grants stay, and so does the record that a box
+    /// has written that path.
+    pub fn forget(&self, app: &App) -> Result<()> {
+        app.store.forget_sessions_in(&self.workspace)?;
+        self.folders.iter().try_for_each(|folder| {
             remove(folder).with_context(|| format!("cannot remove {}", text::path(folder)))
         })
     }
 }
 
-/// Go, for one, makes the folders of its cache read-only.
+/// Makes each folder writable first, because tools such as Go make their caches read-only.
 fn remove(folder: &Path) -> io::Result<()> {
     visit(folder, &mut |path, metadata| {
         if metadata.is_dir() {
@@ -58,14 +54,12 @@ fn remove(folder: &Path) -> io::Result<()> {
     fs::remove_dir_all(folder)
 }
 
-/// Sees a directory before its entries, and follows no link.
+/// Sees a directory before its entries, follows no link below `top`, and skips what is unreadable.
 fn visit(top: &Path, see: &mut dyn FnMut(&Path, &fs::Metadata)) {
-    let mut waiting = vec![top.to_owned()];
-    while let Some(path) = waiting.pop() {
-        let Ok(metadata) = path.symlink_metadata() else { continue };
-        see(&path, &metadata);
-        if metadata.is_dir() {
-            waiting.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|it| it.path()));
-        }
+    let mut enter = |path: &Path| {
+        path.symlink_metadata().inspect(|it| see(path, it)).is_ok_and(|it| it.is_dir())
+    };
+    if let (true, Ok(top)) = (enter(top), top.canonicalize()) {
+        _ = walk::each_entry(&top, |_| true, |path, _, _| Ok(enter(path)));
     }
 }

@@ -9,7 +9,7 @@ use crate::base::text;
 use crate::gate::{Actor, Asker, BoxContext, Decision, Gate, Request};
 use crate::workspace::held::{HeldChange, SetAside};
 
-/// For the diffs of one dialog.
+/// The most that the diffs of one dialog may take.
 const MAX_SHOWN_BYTES: usize = 1 << 20;
 const MAX_NAMED: usize = 20;
 
@@ -54,7 +54,8 @@ pub async fn review_held(
     report(context, aside, &why)
 }
 
-/// Nothing can be accepted that the dialog has no room for.
+/// Joins the diffs for the dialog. A change that does not fit cannot be accepted, since the user
+/// would not have seen it.
 fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, String) {
     let mut all = String::new();
     for change in changes.iter_mut().filter(|change| change.obstacle.is_none()) {

@@ -4,97 +4,103 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
-use super::App;
+use super::{App, preview};
 use crate::base::config::{BackendSetting, Settings};
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::Programs;
 use crate::sandbox::images::{self, Builder, Caching, Image, Origin, Recipe, Recipes};
-use crate::sandbox::{Containers, Scrutiny};
-use crate::workspace::{Place, View};
+use crate::sandbox::{Backend, Containers, ProbeDepth};
+use crate::workspace::{View, WorkspaceRoots};
 
-/// An image that boxgate built, and what it would build now.
+/// What boxgate built an image from, and what it would build it from now.
 pub(super) struct Built(Origin, Recipes);
 
-impl App {
-    /// `boxgate build`. Returns the image's name.
-    pub async fn build_image(&self, place: Option<&Place>, caching: Caching) -> Result<String> {
-        let workspace = place.map(|place| place.root.as_path());
-        let settings = self.settings(workspace)?;
-        let containers = self.some_engine(&settings, place).await?;
-        let builder = Builder { engine: &containers.engine, directories: &self.directories };
-        let name = match &settings.container.image {
-            Some(name) if caching == Caching::Fresh => {
-                containers.engine.pull(name).await.map(|_| name.clone())?
+/// `boxgate build`. Returns the image's name.
+pub async fn build(app: &App, place: Option<&WorkspaceRoots>, caching: Caching) -> Result<String> {
+    let workspace = place.map(|place| place.root.as_path());
+    let settings = app.settings(workspace)?;
+    let containers = find_engine(app, &settings, place).await?;
+    let builder = Builder { engine: &containers.engine, directories: &app.directories };
+    let name = match &settings.container.image {
+        Some(name) if caching == Caching::Fresh => {
+            containers.engine.pull(name).await.map(|_| name.clone())?
+        }
+        Some(name) => containers.engine.pull_if_missing(name).await.map(|_| name.clone())?,
+        None => {
+            let recipes = Recipes::of(&settings, workspace)?;
+            if let Some(warning) = recipes.warning() {
+                tracing::warn!("{warning}");
             }
-            Some(name) => containers.engine.pull_if_missing(name).await.map(|_| name.clone())?,
-            None => {
-                let recipes = Recipes::of(&settings, workspace)?;
-                recipes.warning().into_iter().for_each(|warning| tracing::warn!("{warning}"));
-                let tag = recipes.tag();
-                builder.renew(&self.chain(recipes, place).await?, caching).await.map(|()| tag)?
+            let tag = recipes.tag();
+            builder.renew(&chain(app, recipes, place).await?, caching).await.map(|()| tag)?
+        }
+    };
+    builder.guest().await.map(|_| name)
+}
+
+/// Pulls or builds the image if it is missing. Only a container has one.
+pub(super) async fn provide(
+    app: &App,
+    backend: &Backend,
+    settings: &Settings,
+    place: Option<&WorkspaceRoots>,
+) -> Result<(Option<Image>, Option<Built>)> {
+    let Some(containers) = backend.containers() else { return Ok((None, None)) };
+    let (engine, workspace) = (&containers.engine, place.map(|place| place.root.as_path()));
+    let builder = Builder { engine, directories: &app.directories };
+    let (found, recipes) = match &settings.container.image {
+        Some(name) => (engine.pull_if_missing(name).await?, None),
+        None => {
+            let recipes = Recipes::of(settings, workspace)?;
+            let mut found = engine.image(&recipes.tag()).await?;
+            if found.is_none() {
+                builder.complete(&chain(app, recipes.clone(), place).await?).await?;
+                found = engine.image(&recipes.tag()).await?;
             }
-        };
-        builder.guest().await.map(|_| name)
-    }
+            let gone = || Error::new("the image was removed just now").fix("try again");
+            (found.ok_or_else(gone)?, Some(recipes))
+        }
+    };
+    let (image, origin) = Image::new(found, containers.user(), builder.guest().await?);
+    Ok((Some(image), recipes.map(|recipes| Built(origin, recipes))))
+}
 
-    pub(super) async fn provide_image(
-        &self,
-        containers: &Containers,
-        settings: &Settings,
-        place: Option<&Place>,
-    ) -> Result<(Image, Option<Built>)> {
-        let (engine, workspace) = (&containers.engine, place.map(|place| place.root.as_path()));
-        let builder = Builder { engine, directories: &self.directories };
-        let (found, recipes) = match &settings.container.image {
-            Some(name) => (engine.pull_if_missing(name).await?, None),
-            None => {
-                let recipes = Recipes::of(settings, workspace)?;
-                let mut found = engine.image(&recipes.tag()).await?;
-                if found.is_none() {
-                    builder.complete(&self.chain(recipes.clone(), place).await?).await?;
-                    found = engine.image(&recipes.tag()).await?;
-                }
-                let gone = || Error::new("the image was removed just now").fix("try again");
-                (found.ok_or_else(gone)?, Some(recipes))
-            }
-        };
-        let (image, origin) = Image::new(found, containers.user(), builder.guest().await?);
-        Ok((image, recipes.map(|recipes| Built(origin, recipes))))
-    }
+/// Surveys the project for the build alone. The box's own survey comes after the build, since it
+/// would otherwise be minutes old.
+async fn chain(app: &App, recipes: Recipes, place: Option<&WorkspaceRoots>) -> Result<Vec<Recipe>> {
+    let view = match place.filter(|_| recipes.copies_files()) {
+        Some(place) => preview(app, place)?.0.view,
+        None => Arc::default(),
+    };
+    spawn_blocking(move || recipes.chain(&view)).await.context("cannot read the project")?
+}
 
-    /// It takes a look of its own: the one for the box must come after a build, which takes minutes.
-    async fn chain(&self, recipes: Recipes, place: Option<&Place>) -> Result<Vec<Recipe>> {
-        let view = match place.filter(|_| recipes.copies_files()) {
-            Some(place) => self.preview(place)?.0.view,
-            None => Arc::default(),
-        };
-        spawn_blocking(move || recipes.chain(&view)).await.context("cannot read the project")?
-    }
-
-    /// An image is for an engine, also where boxes would run on something else.
-    async fn some_engine(&self, settings: &Settings, place: Option<&Place>) -> Result<Containers> {
-        let programs = Programs::new(self.box_writable(place)?);
-        let chooser = self.chooser(settings, &programs);
-        let probe = |backend| chooser.probe(backend, Scrutiny::Presence);
-        let backend = match settings.backend {
-            BackendSetting::Auto => match probe(BackendSetting::Docker).await {
-                Ok(backend) => backend,
-                Err(first) => probe(BackendSetting::Podman).await.map_err(|second| Error {
-                    what: format!("images need Docker or Podman: {}; {}", first.what, second.what),
-                    ..first
-                })?,
-            },
-            named => probe(named).await?,
-        };
-        backend.containers().cloned().ok_or_else(|| {
-            Error::usage(format!("{} needs no image", backend.name()))
-                .fix("add --backend docker or --backend podman")
-        })
-    }
+/// The engine to build on, even where `auto` would run boxes on bubblewrap.
+async fn find_engine(
+    app: &App,
+    settings: &Settings,
+    place: Option<&WorkspaceRoots>,
+) -> Result<Containers> {
+    let programs = app.programs(place)?;
+    let chooser = app.chooser(settings, &programs);
+    let probe = |backend| chooser.probe(backend, ProbeDepth::Presence);
+    let backend = match settings.backend {
+        BackendSetting::Auto => match probe(BackendSetting::Docker).await {
+            Ok(backend) => backend,
+            Err(first) => probe(BackendSetting::Podman).await.map_err(|second| Error {
+                what: format!("images need Docker or Podman: {}; {}", first.what, second.what),
+                ..first
+            })?,
+        },
+        named => probe(named).await?,
+    };
+    backend.containers().cloned().ok_or_else(|| {
+        Error::usage(format!("{} needs no image", backend.name()))
+            .fix("add --backend docker or --backend podman")
+    })
 }
 
 impl Built {
-    /// Starts at once, so that it reads the project while the container starts.
+    /// Says whether the image is out of date. The project is read while the container starts.
     pub(super) fn warnings(self, view: Arc<View>) -> tokio::task::JoinHandle<Vec<String>> {
         let Self(origin, recipes) = self;
         spawn_blocking(move || {

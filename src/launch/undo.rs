@@ -7,56 +7,77 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::spawn_blocking;
 
-use super::App;
-use crate::base::config::Settings;
+use super::BoxGate;
+use crate::base::config::{Directories, Settings};
 use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::base::text;
-use crate::gate::BoxContext;
-use crate::undo::{Label, Losses, Scope, Style, Tracker, ViewScope};
-use crate::workspace::ViewKind;
+use crate::gate::{BoxContext, Subject};
+use crate::undo::{BackupQuestion, Label, Losses, Scope, Style, Tracker, ViewScope};
 
-const WORTH_MENTIONING: Duration = Duration::from_secs(2);
+/// The user is told of a checkpoint that takes longer than this.
+const SLOW_CHECKPOINT: Duration = Duration::from_secs(2);
 
-/// By workspace.
-pub(super) type Trackers = Rc<RefCell<BTreeMap<PathBuf, Arc<Tracker>>>>;
+/// One tracker for each workspace, which all boxes of that workspace report to.
+#[derive(Clone)]
+pub struct Trackers {
+    directories: Directories,
+    by_workspace: Rc<RefCell<BTreeMap<PathBuf, Arc<Tracker>>>>,
+}
 
-impl App {
-    pub fn tracker(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
+impl Trackers {
+    pub(super) fn new(directories: Directories) -> Self {
+        Self { directories, by_workspace: Rc::default() }
+    }
+
+    pub fn of(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
         let (directory, budget) =
             (self.directories.checkpoints(workspace), settings.undo.budget_bytes());
         let new = || Arc::new(Tracker::new(directory, workspace.into(), git.clone(), budget));
         let tracker =
-            self.trackers.borrow_mut().entry(workspace.into()).or_insert_with(new).clone();
+            self.by_workspace.borrow_mut().entry(workspace.into()).or_insert_with(new).clone();
         tracker.set_budget(budget);
         tracker
+    }
+}
+
+/// Asks the user about each change that is too large for undo to keep.
+pub(super) async fn ask_about_room(
+    mut questions: UnboundedReceiver<BackupQuestion>,
+    gate: Rc<BoxGate>,
+) {
+    while let Some(question) = questions.recv().await {
+        let (path, why) = (question.path.clone(), question.why.clone());
+        if gate.decide(Subject::BeyondUndo { path, why }).await.is_ok() {
+            question.allow();
+        }
     }
 }
 
 pub struct BoxUndo {
     pub tracker: Arc<Tracker>,
     scope: ViewScope,
-    /// The last checkpoint may have been taken by another box's rules, until this is set.
+    uses_checkpoints: bool,
+    /// Before this box's first turn, the latest checkpoint may follow another box's rules.
     has_had_turn: Cell<bool>,
 }
 
 impl BoxUndo {
     pub fn new(tracker: Arc<Tracker>, context: &BoxContext) -> Self {
-        Self { tracker, scope: ViewScope(context.view.clone()), has_had_turn: false.into() }
+        let uses_checkpoints = !context.view.kind().reports_changes();
+        let scope = ViewScope(context.view.clone());
+        Self { tracker, scope, uses_checkpoints, has_had_turn: false.into() }
     }
 
-    fn uses_checkpoints(&self) -> bool {
-        self.scope.0.kind() == ViewKind::Mounts
-    }
-
-    /// Runs what may block. It gets a scope if this box needs checkpoints.
+    /// Runs blocking work on another thread. `work` gets a scope only if this box uses checkpoints.
     pub async fn work<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Tracker, Option<&dyn Scope>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let is_needed = self.uses_checkpoints();
+        let is_needed = self.uses_checkpoints;
         self.with_scope(move |tracker, scope| work(tracker, is_needed.then_some(scope))).await
     }
 
@@ -70,14 +91,14 @@ impl BoxUndo {
 
     /// Whether `end_turn` has any work to do. It never waits.
     pub fn has_changes(&self) -> bool {
-        self.tracker.has_changes() || self.uses_checkpoints() && self.tracker.needs_checkpoint()
+        self.tracker.has_changes() || self.uses_checkpoints && self.tracker.needs_checkpoint()
     }
 
-    /// Under the filtered view this mostly returns at once, and touches no file.
+    /// Without checkpoints this touches no file, except to retire one that an earlier box took.
     pub async fn begin_turn(&self, label: Label, style: Style, tell: &dyn Fn(String)) {
         self.tracker.begin_turn(label);
         let is_first = !self.has_had_turn.replace(true);
-        if !self.uses_checkpoints() {
+        if !self.uses_checkpoints {
             if is_first && self.tracker.has_checkpoint() {
                 let retired =
                     self.with_scope(|tracker, scope| tracker.retire_checkpoint(scope)).await;
@@ -91,7 +112,7 @@ impl BoxUndo {
     async fn take_checkpoint(&self, style: Style, tell: &dyn Fn(String)) {
         let mut taking =
             std::pin::pin!(self.with_scope(|tracker, scope| tracker.checkpoint_before_turn(scope)));
-        let taken = match tokio::time::timeout(WORTH_MENTIONING, &mut taking).await {
+        let taken = match tokio::time::timeout(SLOW_CHECKPOINT, &mut taking).await {
             Ok(taken) => taken,
             Err(_) => {
                 tell("Saving a checkpoint for undo. Later ones copy only what has changed.".into());
@@ -115,17 +136,17 @@ impl BoxUndo {
     /// Returns what the turn has removed.
     pub async fn end_turn(&self) -> Losses {
         self.tracker.end_turn();
-        let losses = if self.uses_checkpoints() && !self.tracker.skip_checkpoint() {
+        let losses = if self.uses_checkpoints && !self.tracker.skip_checkpoint() {
             Box::pin(self.with_scope(|tracker, scope| tracker.checkpoint_after_turn(scope))).await
         } else if self.tracker.has_changes() {
-            Box::pin(self.with_scope(|tracker, _| Ok(tracker.settle()))).await
+            Box::pin(self.with_scope(|tracker, _| Ok(tracker.finish_turn()))).await
         } else {
             Ok(Losses::default())
         };
         losses.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
     }
 
-    /// For when the box has ended.
+    /// Finishes the open record once the box has ended.
     pub async fn close(&self) {
         let tracker = self.tracker.clone();
         _ = spawn_blocking(move || tracker.close()).await;

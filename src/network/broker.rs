@@ -12,7 +12,7 @@ use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, ClientEof, Refusal};
-use super::redact::Secrets;
+use super::redact::Redactor;
 use super::route::PlainPath;
 use super::upstream::Upstream;
 use super::{Dialer, Route};
@@ -80,7 +80,7 @@ impl Broker {
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 
         let credential = self.credential.headers().await?;
-        let secrets = Secrets::new(credential.iter().map(|(_, value)| value));
+        let secrets = Redactor::new(credential.iter().map(|(_, value)| value));
         for (name, mut value) in credential {
             value.set_sensitive(true);
             head.headers.insert(name, value);

@@ -31,21 +31,21 @@ pub struct Issuers {
 }
 
 /// The status and body of an issuer's response.
-pub type Issued = (u16, Vec<u8>);
+pub type TokenResponse = (u16, Vec<u8>);
 
-pub trait Ledger {
+pub trait RefreshCache {
     /// Runs `spend`, unless `token` was already spent at `issuer`. Then returns those new tokens.
     fn spend_once(
         &self,
         issuer: String,
         token: String,
-        spend: LocalBoxFuture<'static, Result<Issued>>,
-    ) -> LocalBoxFuture<'_, Result<Issued>>;
+        spend: LocalBoxFuture<'static, Result<TokenResponse>>,
+    ) -> LocalBoxFuture<'_, Result<TokenResponse>>;
 }
 
 struct RefreshInterceptor<'a> {
     issuers: &'a Issuers,
-    refreshes: &'a dyn Ledger,
+    refreshes: &'a dyn RefreshCache,
 }
 
 impl Issuers {
@@ -67,7 +67,7 @@ pub async fn serve_proxy_with_issuers(
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
     issuers: Rc<Issuers>,
-    refreshes: Rc<dyn Ledger>,
+    refreshes: Rc<dyn RefreshCache>,
 ) {
     let interceptor = RefreshInterceptor { issuers: &issuers, refreshes: &*refreshes };
     intercept::serve(stream, Proxy::new(gate, dialer).with_socket(socket), &interceptor).await;

@@ -39,11 +39,11 @@ pub trait Admit {
 }
 
 pub async fn serve_proxy(stream: impl Duplex, gate: Rc<dyn Admit>, dialer: Rc<Dialer>) {
-    serve_proxy_on(stream, None, gate, dialer).await;
+    serve_proxy_with_socket(stream, None, gate, dialer).await;
 }
 
 /// `socket` is a duplicate descriptor of `stream`, if that is a plain socket. It allows splicing.
-pub async fn serve_proxy_on(
+pub async fn serve_proxy_with_socket(
     stream: impl Duplex,
     socket: Option<OwnedFd>,
     gate: Rc<dyn Admit>,

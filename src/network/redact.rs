@@ -15,9 +15,9 @@ const WITHHELD: &str =
 
 /// The spellings in which a credential might come back.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<Vec<u8>>);
+pub struct Redactor(Vec<Vec<u8>>);
 
-impl Secrets {
+impl Redactor {
     pub(super) fn new<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> Self {
         let mut secrets = Self::default();
         for value in values {
@@ -54,7 +54,7 @@ impl Secrets {
         self.0.iter().map(Vec::len).max().unwrap_or(0)
     }
 
-    pub fn keep_out_of_headers(&self, headers: &mut header::HeaderMap) {
+    pub fn redact_headers(&self, headers: &mut header::HeaderMap) {
         // A session cookie would be a credential too.
         headers.remove(header::SET_COOKIE);
         for value in headers.values_mut() {
@@ -69,7 +69,7 @@ impl Secrets {
         let (mut head, body) = response.into_parts();
         // The extensions hold the upstream's reason phrase, which could repeat the credential.
         head.extensions.clear();
-        self.keep_out_of_headers(&mut head.headers);
+        self.redact_headers(&mut head.headers);
         if head.status.is_success() {
             return Response::from_parts(head, Either::Left(body));
         }

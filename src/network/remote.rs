@@ -15,7 +15,7 @@ use url::Url;
 use super::Dialer;
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, ClientEof, Refusal, whole};
-use super::redact::Secrets;
+use super::redact::Redactor;
 use super::upstream::Upstream;
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
@@ -45,18 +45,18 @@ pub enum Transport {
 
 /// The URLs that an SSE server has named for messages, by the number that the box knows each by.
 #[derive(Default)]
-pub struct Mailboxes(RefCell<BTreeMap<u64, Url>>);
+pub struct SseEndpoints(RefCell<BTreeMap<u64, Url>>);
 
 /// The policy for one box's use of one server.
-pub trait Usher {
-    fn remote(&self) -> Option<(&Remote, &Mailboxes)>;
+pub trait RemotePolicy {
+    fn remote(&self) -> Option<(&Remote, &SseEndpoints)>;
     async fn admit(&self, to: &Destination) -> Result<(), Denial>;
     /// Returns the message to send to the server, or else the answer to give in the server's place.
     async fn screen(&self, message: &[u8]) -> Result<String, String>;
     fn report(&self, failure: &Error);
 }
 
-pub async fn serve_remotes<P: Usher>(
+pub async fn serve_remotes<P: RemotePolicy>(
     stream: impl Duplex,
     dialer: &Dialer,
     find: impl Fn(&str) -> Option<P>,
@@ -102,13 +102,13 @@ impl Remote {
 struct Exchange<'a, P> {
     policy: &'a P,
     remote: &'a Remote,
-    endpoints: &'a Mailboxes,
+    endpoints: &'a SseEndpoints,
     number: &'a str,
     dialer: &'a Dialer,
     upstream: &'a Upstream,
 }
 
-impl<P: Usher> Exchange<'_, P> {
+impl<P: RemotePolicy> Exchange<'_, P> {
     async fn answer(
         &self,
         request: Request<Incoming>,
@@ -183,7 +183,7 @@ impl<P: Usher> Exchange<'_, P> {
 
         let target = &self.remote.target;
         let response = self.upstream.resolve_and_send(self.dialer, target, request).await?;
-        let mut response = Secrets::new(self.remote.headers.values()).redact(response).await;
+        let mut response = Redactor::new(self.remote.headers.values()).redact(response).await;
         // A redirect or an error page could spell out the URL. The protocol's own errors come as 400.
         response.headers_mut().remove(header::LOCATION);
         if !response.status().is_success() && response.status() != StatusCode::BAD_REQUEST {

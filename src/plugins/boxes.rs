@@ -10,14 +10,14 @@ use super::{Call, Effect};
 use crate::base::config::{Capabilities, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::gate::{Answer, Holder};
+use crate::gate::{Answer, AnswerOwner};
 use crate::guest::messages::Streams;
 use crate::headless::SubRun;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::fixed_answer::FixedAnswer;
 use crate::launch::{Delegation, Launched};
 use crate::sandbox::{Command, Event};
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -43,9 +43,9 @@ impl Call {
             capabilities: self.box_gate.context.settings.capabilities.clone(),
             prompter: Some(self.box_gate.prompter.clone()),
             within: Some(place.clone()),
-            ..SubRun::new(&caller, Choice::named(agent)?, place.root, prompt.into())
+            ..SubRun::new(&caller, AgentChoice::named(agent)?, place.root, prompt.into())
         };
-        Ok(self.box_gate.app.sub_run(run).await?.answer)
+        Ok(run.run(&self.box_gate.app).await?.answer)
     }
 
     pub(super) async fn read_only_box(&self) -> Result<ReadOnlyBox<'_>> {
@@ -56,13 +56,14 @@ impl Call {
             within: Some(place.clone()),
             capabilities: Capabilities::default(),
         };
-        let app = self.box_gate.app.deputy(Choice::Nobody, None, delegation);
+        let app = self.box_gate.app.for_sub_run(AgentChoice::NoAgent, None, delegation);
         let prompter = Rc::new(FixedAnswer(Answer::Nobody("this box only reads")));
-        let launched = app.launch(Some(&place), false, Holder::Box(0), prompter).await?;
+        let launched =
+            crate::launch::launch(&app, Some(&place), false, AnswerOwner::Box(0), prompter).await?;
         Ok(ReadOnlyBox { call: self, launched })
     }
 
-    fn place(&self) -> Result<Place> {
+    fn place(&self) -> Result<WorkspaceRoots> {
         if let Some(turn) = self.box_gate.prompter.turn() {
             return Ok(turn.place);
         }

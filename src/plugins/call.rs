@@ -11,7 +11,7 @@ use super::{Auth, Credential, Effect};
 use crate::base::error::{Error, Result};
 use crate::base::store::Trace;
 use crate::launch::BoxGate;
-use crate::network::{Dialer, Secrets};
+use crate::network::{Dialer, Redactor};
 
 /// The host's services for one call that the gate has allowed.
 pub struct Call {
@@ -27,7 +27,7 @@ pub struct Call {
     pub(super) box_gate: Rc<BoxGate>,
     /// The id of the gate's audit record.
     pub(super) record: Uuid,
-    pub(super) secrets: RefCell<Secrets>,
+    pub(super) secrets: RefCell<Redactor>,
     pub(super) requests: Cell<u32>,
     pub(super) tasks: RefCell<Vec<String>>,
 }

@@ -15,7 +15,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::host::{Programs, process};
 use crate::base::net::Destination;
 use crate::gate::BoxContext;
-use crate::network::Secrets;
+use crate::network::Redactor;
 
 /// Long, because a password manager may wait for the user's fingerprint.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,12 +44,12 @@ enum TokenSource {
 }
 
 impl Credential {
-    pub(super) fn secrets(&self) -> Secrets {
+    pub(super) fn secrets(&self) -> Redactor {
         let spellings = |token: &String| {
             let in_json = serde_json::json!(token).to_string();
             [token.clone(), BASE64_STANDARD.encode(token), in_json.trim_matches('"').to_owned()]
         };
-        Secrets::of_tokens(self.token.iter().flat_map(spellings).map(String::into_bytes))
+        Redactor::of_tokens(self.token.iter().flat_map(spellings).map(String::into_bytes))
     }
 }
 

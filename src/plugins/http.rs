@@ -208,7 +208,7 @@ impl Call {
                 "the answer is compressed, so it cannot be checked for the token",
             ));
         }
-        self.secrets.borrow().keep_out_of_headers(&mut headers);
+        self.secrets.borrow().redact_headers(&mut headers);
         let status = head.status.as_u16();
         Ok((Response { status, body: Vec::new(), headers, url: url.clone() }, body))
     }

@@ -14,7 +14,7 @@ use super::wasm::WasmPlugin;
 use super::{Plugin, Result};
 use crate::base::config::PluginEntry;
 use crate::base::error::Error;
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::text;
 use crate::gate::BoxContext;
 
@@ -141,14 +141,19 @@ pub(super) fn trusted_file(path: &Path, context: &BoxContext) -> Result<PathBuf>
     let is_written = |path: &PathBuf| {
         context.box_writable.holds(path) && !path.starts_with(&context.directories.config)
     };
-    match Trail::of(path) {
-        Some(trail)
-            if trail.links.iter().map(|(link, _)| link).chain([&trail.end]).any(is_written) =>
+    match ResolvedPath::of(path) {
+        Some(resolved)
+            if resolved
+                .links
+                .iter()
+                .map(|(link, _)| link)
+                .chain([&resolved.end])
+                .any(is_written) =>
         {
             Err(Error::usage(format!("{} is in a folder that a box can write", text::path(path)))
                 .fix("keep it outside your projects, as beside your config.toml"))
         }
-        Some(trail) if trail.end.is_file() => Ok(trail.end),
+        Some(resolved) if resolved.end.is_file() => Ok(resolved.end),
         _ => Err(Error::usage(format!("there is no file {}", text::path(path)))),
     }
 }

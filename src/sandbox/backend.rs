@@ -28,7 +28,7 @@ pub enum Backend {
 
 /// How thoroughly to check a back end.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Scrutiny {
+pub enum ProbeDepth {
     /// Assume that an installed program works, which costs no time.
     Presence,
     /// Run bubblewrap once, to see whether it can make namespaces.
@@ -49,19 +49,23 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    pub async fn choose(&self, scrutiny: Scrutiny) -> Result<Chosen> {
-        self.choose_but(scrutiny, &[]).await
+    pub async fn choose(&self, depth: ProbeDepth) -> Result<Chosen> {
+        self.choose_except(depth, &[]).await
     }
 
     /// `unfit` has the back ends that have refused this box, by name.
-    pub async fn choose_but(&self, scrutiny: Scrutiny, unfit: &[(&str, Error)]) -> Result<Chosen> {
+    pub async fn choose_except(
+        &self,
+        depth: ProbeDepth,
+        unfit: &[(&str, Error)],
+    ) -> Result<Chosen> {
         let mut passed_over = Vec::new();
         if self.settings.backend != BackendSetting::Auto {
-            let backend = self.probe(self.settings.backend, scrutiny).await?;
+            let backend = self.probe(self.settings.backend, depth).await?;
             return Ok(Chosen { backend, passed_over, was_named: true });
         }
         for backend in CANDIDATES {
-            let probed = self.probe(backend, scrutiny).await;
+            let probed = self.probe(backend, depth).await;
             match probed.and_then(|backend| self.if_fit(backend, unfit)) {
                 Ok(backend) => return Ok(Chosen { backend, passed_over, was_named: false }),
                 Err(error) => passed_over.push((backend, error)),
@@ -94,7 +98,7 @@ impl Chooser<'_> {
     }
 
     /// Whether this back end can make a box under these settings, and if not, the remedy.
-    pub async fn probe(&self, backend: BackendSetting, scrutiny: Scrutiny) -> Result<Backend> {
+    pub async fn probe(&self, backend: BackendSetting, depth: ProbeDepth) -> Result<Backend> {
         if boundary_of(backend, self.settings) < self.settings.containment.of_commands().needs() {
             let what = format!(
                 "the settings demand hardware containment, and {} gives only kernel confinement",
@@ -115,14 +119,14 @@ impl Chooser<'_> {
             {
                 Err(Error::new("container.runtime asks for a container"))
             }
-            BackendSetting::Auto | BackendSetting::Bubblewrap => self.bubblewrap(scrutiny).await,
+            BackendSetting::Auto | BackendSetting::Bubblewrap => self.bubblewrap(depth).await,
             BackendSetting::Seatbelt => super::seatbelt::check().map(|()| Backend::Seatbelt),
         }
     }
 
-    async fn bubblewrap(&self, scrutiny: Scrutiny) -> Result<Backend> {
+    async fn bubblewrap(&self, depth: ProbeDepth) -> Result<Backend> {
         let program = bubblewrap::program(self.programs)?;
-        if scrutiny == Scrutiny::Trial {
+        if depth == ProbeDepth::Trial {
             bubblewrap::try_out(&program).await?;
         }
         Ok(Backend::Bubblewrap(program))
@@ -182,7 +186,7 @@ impl Chosen {
     }
 
     /// Whether the back end was chosen untried, so that a failed start calls for a trial.
-    pub fn is_a_guess(&self) -> bool {
+    pub fn is_untried(&self) -> bool {
         !self.was_named && self.backend.containers().is_none()
     }
 }

@@ -11,7 +11,7 @@ use super::plan::refuse_pinned_links;
 use super::{Mount, Plan};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
-use crate::base::host::files::file_holding;
+use crate::base::host::files::memory_file;
 use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::text;
 use crate::guest;
@@ -204,7 +204,7 @@ impl Invocation {
     }
 
     fn data(&mut self, contents: &[u8]) -> Result<String> {
-        Ok(self.inherit(file_holding(contents).context("cannot hand a file to bubblewrap")?.into()))
+        Ok(self.inherit(memory_file(contents).context("cannot hand a file to bubblewrap")?.into()))
     }
 
     fn file(

@@ -24,7 +24,7 @@ use crate::guest::descriptors;
 use crate::guest::link::{self, Link, MAX_STREAMS, Side, Stream};
 use crate::guest::messages::Connection;
 
-pub type Arrival = Either<Stream, DirectConnection>;
+pub type BoxConnection = Either<Stream, DirectConnection>;
 
 /// A connection that the host accepted itself. It counts against the box's limit while it is open.
 pub struct DirectConnection {
@@ -36,7 +36,7 @@ pub struct DirectConnection {
 pub fn carry(
     transport: impl AsyncRead + AsyncWrite + Unpin + 'static,
     proxy: Option<TcpListener>,
-    accept: impl Fn(u16, Arrival) + 'static,
+    accept: impl Fn(u16, BoxConnection) + 'static,
     closed: &CancellationToken,
 ) -> (Link, AbortOnDropHandle<()>) {
     let accept = Rc::new(accept);
@@ -66,7 +66,7 @@ pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListene
     TcpListener::from_std(listener.into())
 }
 
-async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, Arrival)>) {
+async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, BoxConnection)>) {
     // Each connection takes up to six descriptors, and the rest of boxgate needs some too.
     let max_connections = (allow_many_descriptors() as usize / 8).min(MAX_STREAMS / 2);
     let slots = Arc::new(Semaphore::new(max_connections));

@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
-use crate::base::host::files::file_holding;
+use crate::base::host::files::memory_file;
 use crate::base::host::process::{self, Lifetime, Options};
 use crate::guest::EXECUTABLE;
 use crate::guest::messages::{COVER, Cover};
@@ -41,7 +41,7 @@ impl Namespaces {
         let covers: Vec<_> = covers.iter().map(|(path, cover)| (path.as_os_str(), cover)).collect();
         let (mut command, _program) = guest_on_host(COVER)?;
         command.args(self.0.iter().map(path_of));
-        command.stdin(file_holding(&serde_json::to_vec(&covers)?)?);
+        command.stdin(memory_file(&serde_json::to_vec(&covers)?)?);
         let output = command.stderr(Stdio::piped()).as_std_mut().output()?;
         let failure = || io::Error::other(String::from_utf8_lossy(&output.stderr));
         output.status.success().then_some(()).ok_or_else(failure)
@@ -51,7 +51,7 @@ impl Namespaces {
 /// A command that runs the embedded guest on the host. The returned file holds the executable, and
 /// must stay open until the command has started.
 pub(super) fn guest_on_host(mode: &str) -> io::Result<(Command, File)> {
-    let program = file_holding(EXECUTABLE)?;
+    let program = memory_file(EXECUTABLE)?;
     let options = Options { lifetime: Lifetime::Detached, ..Options::default() };
     let mut command = process::command(path_of(&program), options);
     command.arg(mode);

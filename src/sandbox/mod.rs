@@ -20,9 +20,9 @@ mod running;
 mod seatbelt;
 mod stderr;
 
-pub use backend::{Backend, CANDIDATES, Chooser, Chosen, Scrutiny, boundary};
+pub use backend::{Backend, CANDIDATES, Chooser, Chosen, ProbeDepth, boundary};
 pub use bubblewrap::GUEST;
-pub use connections::Arrival;
+pub use connections::BoxConnection;
 pub use container::Containers;
 pub use files::FileError;
 pub use host_mount::fusermount;

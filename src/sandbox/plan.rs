@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{Error, Result};
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::host::files::open_without_links;
 use crate::base::text;
 use crate::guest::messages::{Covers, Identity, Setup};
@@ -23,14 +23,14 @@ pub struct Plan {
     pub image: Option<super::images::Image>,
     pub limits: crate::base::config::LimitsSection,
     /// The path rules, for a back end that can deny by name. Parents come first.
-    pub by_name: Vec<crate::workspace::ByName>,
+    pub by_name: Vec<crate::workspace::PathFilters>,
     /// Held for as long as the box lives.
     pub locks: Vec<std::fs::File>,
     /// What the guest needs to mount the filtered view.
     pub view_descriptors: Vec<std::os::fd::OwnedFd>,
     /// The program that mounts the filtered view on the host, if the guest may not mount it.
     pub fusermount: Option<PathBuf>,
-    pub view_breakdown: crate::workspace::Breakdown,
+    pub view_failure: crate::workspace::ViewFailure,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -70,11 +70,11 @@ impl Plan {
 
     /// Adds the links and directories through which the trail leads, so that its path resolves in
     /// the box too. This does not mount the trail's end.
-    pub fn pave(&mut self, trail: &Trail) {
-        for (link, target) in &trail.links {
+    pub fn add_trail(&mut self, resolved: &ResolvedPath) {
+        for (link, target) in &resolved.links {
             self.add(link, Mount::Link(target.clone()));
         }
-        for detour in &trail.detours {
+        for detour in &resolved.detours {
             self.add(detour, Mount::Directory);
         }
     }

@@ -22,7 +22,7 @@ use super::relocation::Relocation;
 use crate::base::text;
 use crate::guest::link::{self, Link, MAX_STREAMS};
 use crate::guest::messages::{Channel, Exit, Request, RunFrame, RunSpec, Streams, WindowSize};
-use crate::workspace::Breakdown;
+use crate::workspace::ViewFailure;
 
 /// How long to wait, once the command has ended, for whatever else still holds its pipe.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub struct Runner {
     pub limits: Rc<Limits>,
     pub backend: &'static str,
     pub relocation: Rc<Relocation>,
-    pub view_breakdown: Breakdown,
+    pub view_failure: ViewFailure,
 }
 
 pub struct Command {
@@ -121,10 +121,10 @@ impl Runner {
         limits: Limits,
         backend: &'static str,
         relocation: Relocation,
-        view_breakdown: Breakdown,
+        view_failure: ViewFailure,
     ) -> Self {
         Self {
-            view_breakdown,
+            view_failure,
             relocation: relocation.into(),
             backend,
             link,
@@ -181,7 +181,7 @@ impl Runner {
                 runner.count_limit_hits().await;
             }
             let mut outcome = progress.finish(&command.argv, &runner.limits, limit_hits);
-            if let Some(cause) = runner.view_breakdown.get() {
+            if let Some(cause) = runner.view_failure.get() {
                 outcome.exit_code = None;
                 outcome.error = Some(text::one_line(&cause.what));
                 outcome.hint.clone_from(&cause.fix);

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connections::{self, Arrival};
+use super::connections::{self, BoxConnection};
 use super::container::{self, Container};
 use super::leftovers::Entry;
 use super::limits::Limits;
@@ -58,10 +58,10 @@ impl Running {
         backend: &Backend,
         mut plan: Plan,
         entry: Entry,
-        accept: impl Fn(u16, Arrival) + 'static,
+        accept: impl Fn(u16, BoxConnection) + 'static,
     ) -> Result<Self> {
         let (locks, has_agent) = (std::mem::take(&mut plan.locks), plan.setup.agent.is_some());
-        let view_breakdown = plan.view_breakdown.clone();
+        let view_failure = plan.view_failure.clone();
         let (link_closed, mut relocation) = (CancellationToken::new(), Relocation::default());
         let (process, (link, link_task), limits, tail, agent_pipes) = match backend {
             Backend::Bubblewrap(_) | Backend::Seatbelt => {
@@ -102,7 +102,7 @@ impl Running {
         };
         Ok(Self {
             process,
-            runner: Runner::new(link, limits, backend.name(), relocation, view_breakdown),
+            runner: Runner::new(link, limits, backend.name(), relocation, view_failure),
             tail,
             link_task,
             link_closed,
@@ -171,7 +171,7 @@ impl Running {
     }
 
     /// The end of the box's stderr, safe to show.
-    pub fn last_words(&self) -> String {
+    pub fn stderr_tail(&self) -> String {
         self.tail.text()
     }
 }

@@ -9,14 +9,14 @@ use crate::base::config::Policy;
 use crate::base::error::{Error, Result};
 use crate::base::jsonrpc::{Line, Outgoing};
 use crate::base::store::SessionRecord;
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 /// A host on which every directory is a workspace, and only `.env` files are hidden.
 pub struct FakeHost;
 
 impl Host for FakeHost {
-    fn locate(&self, cwd: &Path, _: &[PathBuf]) -> Result<(Place, Policy)> {
-        Ok((Place { root: cwd.into(), ..Place::default() }, Policy::Ask))
+    fn locate(&self, cwd: &Path, _: &[PathBuf]) -> Result<(WorkspaceRoots, Policy)> {
+        Ok((WorkspaceRoots { root: cwd.into(), ..WorkspaceRoots::default() }, Policy::Ask))
     }
     fn visibility(&self, _: BoxId, path: &Path) -> Visibility {
         if path.ends_with(".env") { Visibility::Hidden } else { Visibility::Visible }

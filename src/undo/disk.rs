@@ -8,12 +8,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, CWD, FileType, Stat, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::record::{Hash, Node, ON_DISK, Time, Version};
 use crate::base::host::files::{open_regular_without_links, open_without_links};
-use crate::base::host::kernel::open_no_links;
+use crate::base::host::walk;
 
 pub const SECOND: Time = 1_000_000_000;
 /// How far a file's timestamps can lag behind the system clock.
@@ -131,42 +131,18 @@ pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-pub fn open_directory(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    Ok(open_no_links(CWD, path, flags, Mode::empty())?)
-}
-
-/// The names in an open directory, in no order.
-pub fn names(directory: impl AsFd) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
-    let names = fs::Dir::read_from(directory)?
-        .map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
-    Ok(names.filter(|name| !name.as_ref().is_ok_and(|name: &OsString| name == "." || name == "..")))
-}
-
 pub fn list(directory: &Path) -> io::Result<Vec<OsString>> {
-    names(open_directory(directory)?)?.collect()
+    Ok(walk::list(&walk::open(directory)?, || Ok(()))?.into_iter().map(|it| it.name).collect())
 }
 
 /// Calls `visit` for everything below `top`. `visit` returns whether to enter a directory.
 pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Status) -> bool) -> io::Result<()> {
-    let mut waiting = vec![top.to_owned()];
-    while let Some(path) = waiting.pop() {
-        let directory = match open_directory(&path) {
-            Err(error) if is_out_of_reach(&error) => continue,
-            opened => opened?,
-        };
-        for name in names(&directory)? {
-            let name = name?;
-            let (status, path) = match Status::at(&directory, &name) {
-                Err(error) if is_out_of_reach(&error) => continue,
-                status => (status?, path.join(name)),
-            };
-            if visit(&path, &status) && status.node.is_directory() {
-                waiting.push(path);
-            }
+    walk::each_entry(top, is_out_of_reach, |path, directory, entry| {
+        match Status::at(directory, &entry.name) {
+            Err(error) if is_out_of_reach(&error) => Ok(false),
+            status => status.map(|it| visit(path, &it) && it.node.is_directory()),
         }
-    }
-    Ok(())
+    })
 }
 
 /// All of a regular file. `None` if it is missing, unreadable or far too large.

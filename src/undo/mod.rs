@@ -33,7 +33,7 @@ mod turns;
 pub use checkpoint::{Scope, ViewScope};
 pub use diff::Difference;
 pub use losses::Losses;
-pub use observer::NoRoom;
+pub use observer::BackupQuestion;
 pub use record::Label;
 pub use report::Style;
 pub use tracker::Tracker;

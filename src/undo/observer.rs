@@ -16,19 +16,19 @@ use crate::workspace::{Action, Observer, Refusal};
 
 /// A question for the user: a call of the box waits, because undo cannot back up what it would
 /// destroy. Dropping this refuses the call.
-pub struct NoRoom {
+pub struct BackupQuestion {
     pub path: PathBuf,
     pub why: String,
     consent: Arc<OnceLock<bool>>,
 }
 
-impl NoRoom {
+impl BackupQuestion {
     pub fn allow(self) {
         _ = self.consent.set(true);
     }
 }
 
-impl Drop for NoRoom {
+impl Drop for BackupQuestion {
     fn drop(&mut self) {
         _ = self.consent.set(false);
     }
@@ -39,7 +39,7 @@ impl Tracker {
     pub fn observer(
         self: &Arc<Self>,
         roots: Vec<PathBuf>,
-        questions: UnboundedSender<NoRoom>,
+        questions: UnboundedSender<BackupQuestion>,
     ) -> Arc<dyn Observer> {
         let tracker = self.clone();
         Arc::new(BoxObserver { tracker, roots, questions, last_found: Mutex::default() })
@@ -50,7 +50,7 @@ struct BoxObserver {
     tracker: Arc<Tracker>,
     /// Outermost first.
     roots: Vec<PathBuf>,
-    questions: UnboundedSender<NoRoom>,
+    questions: UnboundedSender<BackupQuestion>,
     /// Caches the last result of `name_of`, which has to walk the project.
     last_found: Mutex<Option<(FileKey, Option<PathBuf>)>>,
 }
@@ -171,7 +171,7 @@ impl Observer for BoxObserver {
             Err(_) if answer.is_some() => Err(Refusal::NoRoom),
             Err(BackupError { path, error }) => {
                 let consent = lock(&self.tracker.turn).consent.insert(Arc::default()).clone();
-                _ = self.questions.send(NoRoom { path, why: error.to_string(), consent });
+                _ = self.questions.send(BackupQuestion { path, why: error.to_string(), consent });
                 Err(Refusal::Asking)
             }
         }

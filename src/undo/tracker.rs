@@ -111,7 +111,7 @@ impl Tracker {
         }
     }
 
-    /// Never blocks. Call `settle` next if `has_changes` is true.
+    /// Never blocks. Call `finish_turn` next if `has_changes` is true.
     pub fn end_turn(&self) {
         let mut turn = lock(&self.turn);
         (turn.is_open, turn.consent) = (false, None);
@@ -122,7 +122,7 @@ impl Tracker {
     }
 
     /// Saves the record of the turn that has just ended, and says what that turn removed.
-    pub fn settle(&self) -> Losses {
+    pub fn finish_turn(&self) -> Losses {
         self.has_changes.store(false, Relaxed);
         let mut recording = lock(&self.recording);
         let turn = lock(&self.turn).clone();

@@ -6,8 +6,7 @@ use std::path::Path;
 use super::git::filters;
 use crate::base::host::files::read_beneath;
 use crate::base::host::git::Config;
-use crate::secrets::copies::{is_listed, of_yarnrc};
-pub use crate::secrets::copies::{of_cargo_config, of_npmrc, without_credentials};
+use crate::secrets::copies::{is_listed, of_npmrc, of_yarnrc, without_credentials};
 
 /// The git settings that are kept, as `section` or `section.variable`, in any subsection.
 const GIT_KEYS: &str = "

@@ -6,14 +6,14 @@ use std::path::{Component, Path};
 use super::rules::Lineage;
 use super::rules::protected::is_above_settings;
 use super::view::Tree;
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 
 /// `git init` makes a link to this name, to test whether links work.
 const GITS_TEST_LINK: &str = "testing";
 
 /// Whether a link to `target` escapes the rules. `folder` is what `Rules::entered` gives for the
 /// link's directory, which is in `trees[tree]`.
-pub fn leads_astray(
+pub fn is_link_escape(
     (trees, tree): (&[Tree], usize),
     folder: &Lineage,
     link: &Path,
@@ -45,8 +45,8 @@ pub fn leads_astray(
         }
     }
     // A loop leads nowhere.
-    let Trail { links, end, .. } = Trail::of(&link.with_file_name(target))
-        .unwrap_or_else(|| Trail { end: lexical.clone(), ..Trail::default() });
+    let ResolvedPath { links, end, .. } = ResolvedPath::of(&link.with_file_name(target))
+        .unwrap_or_else(|| ResolvedPath { end: lexical.clone(), ..ResolvedPath::default() });
 
     let lineage_at = |path: &Path| {
         let tree = trees.iter().rfind(|tree| path.starts_with(tree.root()))?;

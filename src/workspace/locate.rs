@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::config::Directories;
 use crate::base::error::{Error, Result};
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::text;
 
 const SYSTEM: [&str; 10] =
@@ -26,7 +26,7 @@ const KEY_FOLDERS: [&str; 5] = [".ssh", ".gnupg", ".aws", ".kube", ".docker"];
 
 /// The directories that a box gets. Sessions with equal places can share a box.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct WorkspaceRoots {
     pub root: PathBuf,
     /// The editor's other roots.
     pub extra: BTreeSet<PathBuf>,
@@ -40,18 +40,21 @@ pub fn locate(
     extra: &[PathBuf],
     directories: &Directories,
     box_writable: &BoxWritableDirs,
-) -> Result<Place> {
-    let trail = mountable(cwd, directories, box_writable)?;
-    let mut place = Place { root: workspace_of(&trail.end, directories), ..Place::default() };
-    let mut trails = vec![trail];
+) -> Result<WorkspaceRoots> {
+    let resolved = mountable(cwd, directories, box_writable)?;
+    let mut place = WorkspaceRoots {
+        root: workspace_of(&resolved.end, directories),
+        ..WorkspaceRoots::default()
+    };
+    let mut trails = vec![resolved];
     for directory in extra {
-        let trail = mountable(directory, directories, box_writable)?;
-        if !trail.end.starts_with(&place.root) {
-            place.extra.insert(trail.end.clone());
+        let resolved = mountable(directory, directories, box_writable)?;
+        if !resolved.end.starts_with(&place.root) {
+            place.extra.insert(resolved.end.clone());
         }
-        trails.push(trail);
+        trails.push(resolved);
     }
-    for Trail { links, detours, .. } in trails {
+    for ResolvedPath { links, detours, .. } in trails {
         place.links.extend(links.into_iter().filter(|(link, _)| !link.starts_with(&place.root)));
         place.detours.extend(detours.into_iter().filter(|detour| !detour.starts_with(&place.root)));
     }
@@ -74,28 +77,28 @@ pub fn mountable(
     directory: &Path,
     directories: &Directories,
     box_writable: &BoxWritableDirs,
-) -> Result<Trail> {
+) -> Result<ResolvedPath> {
     let refuse = |why: &str| {
         Error::usage(format!("{} cannot be given to a box: {why}", text::path(directory)))
     };
     if !directory.is_absolute() {
         return Err(refuse("it is not an absolute path"));
     }
-    let trail = Trail::of(directory)
-        .filter(|trail| trail.end.is_dir())
+    let resolved = ResolvedPath::of(directory)
+        .filter(|resolved| resolved.end.is_dir())
         .ok_or_else(|| refuse("there is no such directory"))?;
-    if let Some(link) = box_writable.way_out(&trail) {
+    if let Some(link) = box_writable.link_escape(&resolved) {
         let why = format!(
             "it leaves a project by the link {}, which an agent could have made",
             text::path(link)
         );
         return Err(
-            refuse(&why).fix(format!("if you mean it, name {} itself", text::path(&trail.end)))
+            refuse(&why).fix(format!("if you mean it, name {} itself", text::path(&resolved.end)))
         );
     }
-    match refusal_reason(&trail.end, directories) {
+    match refusal_reason(&resolved.end, directories) {
         Some(why) => Err(refuse(why).fix("open the folder of one project")),
-        None => Ok(trail),
+        None => Ok(resolved),
     }
 }
 

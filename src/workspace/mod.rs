@@ -19,24 +19,20 @@ mod view;
 mod view_kind;
 mod viewer;
 
-use git::directories as git_directories;
 pub use git::filters::FILTER_SCRIPT;
 pub use git::planted::remove_planted;
 pub use git::tracked_secrets::readable_in_history;
-pub use git::unfinished::disarm_unfinished;
-pub use locate::{Place, locate, mountable};
+pub use git::unfinished::set_aside_rebase_commands;
+pub use locate::{WorkspaceRoots, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
 pub use observer::{Action, Observer, Refusal};
 pub use rules::Access;
-pub use rules::by_name::{ByName, Filter, literal};
-use rules::patterns;
-pub use view::{Breakdown, View};
+pub use rules::by_name::{Filter, PathFilters, literal};
+#[cfg(any(test, fuzzing))]
+pub use rules::{Rules, patterns::Patterns};
+pub use view::{View, ViewFailure};
 pub use view_kind::ViewKind;
 pub use viewer::{Viewer, users_git_file};
-#[cfg(target_os = "linux")]
-use {git::unfinished, survey::token_files as tokens};
-#[cfg(any(test, fuzzing))]
-pub use {patterns::Patterns, rules::Rules};
 
 #[cfg(test)]
 mod tests;

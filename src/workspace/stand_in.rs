@@ -28,6 +28,10 @@ pub enum StandIn {
     Unreadable,
 }
 
+fn uses_jj(survey: &Survey, path: &Path) -> bool {
+    survey.repository_of(path).is_some_and(|(work_tree, _)| work_tree.join(".jj").is_dir())
+}
+
 impl StandIn {
     pub fn of(
         (survey, git): (&Survey, &Git),
@@ -51,7 +55,7 @@ impl StandIn {
             return blob().map_or(Self::Unreadable, Self::Copy);
         }
         let size = tracked.stat.map_or(0, |stat| stat.size as usize);
-        match (work_tree.join(".jj").is_dir(), copy()) {
+        match (uses_jj(survey, path), copy()) {
             (true, Some(_)) => blob().map_or(Self::Unreadable, Self::Copy),
             (true, None) => blob().map_or(Self::Unreadable, Self::Blob),
             _ if size > MAX_BYTES => Self::Unreadable,
@@ -61,6 +65,11 @@ impl StandIn {
             }
             (false, None) => Self::Notice(size),
         }
+    }
+
+    /// Whether `of` runs git for this tracked file. The filtered view then calls it outside its lock.
+    pub fn runs_git(survey: &Survey, path: &Path) -> bool {
+        survey.rules.reveals_blob(path) || uses_jj(survey, path)
     }
 
     pub fn size(&self) -> usize {

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use super::git_directories::Outside;
+use super::git::directories::Outside;
 use super::held::{HeldChange, SetAside};
 use super::mount_plan::{self, Surveyed};
-use super::patterns::{Matched, Patterns};
+use super::rules::patterns::{Matched, Patterns};
 use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
 use super::survey::{Found, Survey};
 use super::view_kind::ViewKind;
 use crate::base::error::Error;
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::host::files::{has_changed, read_beneath};
 use crate::base::text;
 use crate::guest::messages::Covers;
@@ -37,7 +37,7 @@ pub struct Tree {
     pub role: Role,
     pub writable: bool,
     pub(super) survey: Survey,
-    /// When its ignore files began to be read.
+    /// A moment before the tree's ignore files were read.
     pub(super) read_at: SystemTime,
 }
 
@@ -47,34 +47,35 @@ pub struct View {
     pub trees: Vec<Tree>,
     pub warnings: Vec<String>,
     pub(super) roots: Roots,
-    /// The filtered view starts before its trees are surveyed.
-    pub(super) later: Option<Arc<Later>>,
+    /// Set for the filtered view, whose box starts before the trees are surveyed.
+    pub(super) published: Option<Arc<PublishedRules>>,
     pub(super) server: Arc<OnceLock<Box<dyn Server>>>,
 }
 
 pub(super) type Roots = BTreeMap<PathBuf, (Role, Option<Outside>)>;
 
-/// Why the filtered view could not go on. It is set before the box can notice, and so explains
-/// whatever then fails in there.
-pub type Breakdown = Arc<OnceLock<Error>>;
+/// The error that has stopped the filtered view. It is set before the box can notice, and so explains
+/// whatever fails in the box afterwards.
+pub type ViewFailure = Arc<OnceLock<Error>>;
 
+/// What the filtered view's threads publish, and the gate and the relay read without waiting.
 #[derive(Debug, Default)]
-pub(super) struct Later {
-    /// The survey waits for this, so that it takes no time from the box's start.
+pub(super) struct PublishedRules {
+    /// The first survey begins only once this is set, so that it does not slow the box's start.
     pub is_wanted: OnceLock<()>,
     pub surveyed: OnceLock<View>,
     /// The rules by which the view decides just now.
     current: Mutex<Option<Arc<View>>>,
     pub has_new_ignore_file: AtomicBool,
     holds_changes: AtomicBool,
-    pub breakdown: Breakdown,
+    pub failure: ViewFailure,
 }
 
 /// The threads that serve the filtered view.
 pub(super) trait Server: std::fmt::Debug + Send + Sync {
     /// Whether `catch_up` has nothing to do. It never waits.
     fn is_caught_up(&self) -> bool;
-    /// Returns whether it did.
+    /// Applies all of the host's changes so far, and returns whether that succeeded.
     fn catch_up(&self) -> bool;
     fn review(&self) -> Vec<HeldChange>;
     fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside;
@@ -82,7 +83,7 @@ pub(super) trait Server: std::fmt::Debug + Send + Sync {
     fn known_secret(&self, path: &Path) -> Option<Why>;
 }
 
-/// Whether a path that its name leaves visible is hidden if it proves to hold a known secret.
+/// Whether this path, which its name leaves visible, may still be hidden for holding a known secret.
 pub(super) fn may_hide_by_evidence(rules: &Rules, lineage: &Lineage, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     lineage.access() != Access::Hidden
@@ -92,7 +93,7 @@ pub(super) fn may_hide_by_evidence(rules: &Rules, lineage: &Lineage, path: &Path
         && !matches!(names::judge(&name), Some(Named::Public(_)))
 }
 
-impl Later {
+impl PublishedRules {
     #[cfg(target_os = "linux")]
     pub fn publish(&self, trees: Vec<Tree>) {
         let view = Arc::new(View { trees, ..View::default() });
@@ -100,7 +101,7 @@ impl Later {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn note_held(&self, holds_changes: bool) {
+    pub fn set_holds_changes(&self, holds_changes: bool) {
         self.holds_changes.store(holds_changes, Ordering::Relaxed);
     }
 
@@ -114,15 +115,15 @@ impl Tree {
         &self.survey.rules.root
     }
 
-    /// Git's own directories are not the user's to review: they have rules of their own.
+    /// Whether a change here can be held for review. Git's directories have rules of their own.
     pub(super) fn is_reviewable(&self, path: &Path, lineage: &Lineage) -> bool {
         !lineage.in_git_storage
             && !path.ends_with(".git")
             && !path.ancestors().any(|above| self.survey.rules.git_directories.contains(above))
     }
 
-    /// The view reads a new ignore file when the box first enters its folder. The editor can name a
-    /// path in there before that.
+    /// The ignore file that hides this path, if the rules do not have that file yet. The view reads a
+    /// new one when the box first enters its folder, but the editor can name a path in there earlier.
     fn newly_ignored(&self, path: &Path, is_directory: bool) -> Option<Why> {
         let within = || path.ancestors().take_while(|above| above.starts_with(self.root()));
         let hides = |directory: &Path, name: &str| {
@@ -150,28 +151,27 @@ impl Tree {
 
 impl View {
     pub fn kind(&self) -> ViewKind {
-        if self.later.is_some() { ViewKind::Filtered } else { ViewKind::Mounts }
+        if self.published.is_some() { ViewKind::Filtered } else { ViewKind::Mounts }
     }
 
-    pub fn breakdown(&self) -> Breakdown {
-        self.later.as_ref().map(|later| later.breakdown.clone()).unwrap_or_default()
+    pub fn failure(&self) -> ViewFailure {
+        self.published.as_ref().map(|published| published.failure.clone()).unwrap_or_default()
     }
 
     /// Waits for the filtered view's first survey.
     fn surveyed(&self) -> &Self {
-        self.later.as_ref().map_or(self, |later| {
-            later.begin_survey();
-            later.surveyed.wait()
+        self.published.as_ref().map_or(self, |published| {
+            published.begin_survey();
+            published.surveyed.wait()
         })
     }
 
-    /// Asks the latest rules, and never waits. Until the first survey is over, those go by names
-    /// alone. Whatever must not reach the box waits for `catch_up` first.
+    /// Asks the latest rules, and never waits. Until the first survey is over, they judge by names
+    /// alone, so a caller that is about to send the box a file's text calls `catch_up` first.
     fn current<T>(&self, ask: impl FnOnce(&Self) -> T) -> T {
-        let latest = self
-            .later
-            .as_ref()
-            .and_then(|later| later.current.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        let latest = self.published.as_ref().and_then(|published| {
+            published.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        });
         ask(latest.as_deref().unwrap_or(self))
     }
 
@@ -191,7 +191,9 @@ impl View {
 
     /// Whether the box has its own version of any protected file.
     pub fn holds_changes(&self) -> bool {
-        self.later.as_ref().is_some_and(|later| later.holds_changes.load(Ordering::Relaxed))
+        self.published
+            .as_ref()
+            .is_some_and(|published| published.holds_changes.load(Ordering::Relaxed))
     }
 
     /// Settles the held changes that need no answer, and returns the rest. It blocks.
@@ -208,15 +210,18 @@ impl View {
         self.trees.iter().find(|tree| tree.role == Role::Workspace).map(Tree::root)
     }
 
-    /// Those in which the box writes to the host's own files about a rebase.
+    /// The git directories in which the box can write a rebase's state straight to the host's disk.
     pub(super) fn unguarded_git_directories(&self) -> impl Iterator<Item = &PathBuf> {
-        let trees = self.trees.iter().filter(|tree| tree.writable && self.later.is_none());
+        let trees = self.trees.iter().filter(|tree| tree.writable && self.published.is_none());
         trees.flat_map(|tree| &tree.survey.rules.git_directories)
     }
 
-    /// The filtered view hides more at once, but only a new box can show more.
+    /// Whether an ignore file has changed. A running view only ever hides more, so showing what the
+    /// file no longer hides takes a new box.
     pub fn is_outdated(&self) -> bool {
-        self.later.as_ref().is_some_and(|later| later.has_new_ignore_file.load(Ordering::Relaxed))
+        self.published
+            .as_ref()
+            .is_some_and(|published| published.has_new_ignore_file.load(Ordering::Relaxed))
     }
 
     /// Whether a write to this path would be held for the user to review.
@@ -230,6 +235,14 @@ impl View {
                         && tree.is_reviewable(path, &lineage)
                 })
             })
+    }
+
+    /// Whether this file is visible and writable because of `workspace.reveal` or `workspace.unprotect`.
+    pub fn is_opened_by_settings(&self, file: &Path) -> bool {
+        let lineage = self.tree_of(file).map(|tree| tree.survey.rules.lineage(file, false));
+        lineage.is_some_and(|it| {
+            it.access() == Access::Visible && (it.is_revealed() || it.is_unprotected())
+        })
     }
 
     /// The trees that lie in no other.
@@ -247,7 +260,7 @@ impl View {
         mount_plan::plan(&trees)
     }
 
-    pub fn by_name(&self) -> Vec<super::ByName> {
+    pub fn by_name(&self) -> Vec<super::PathFilters> {
         self.surveyed().trees.iter().map(|tree| tree.survey.rules.by_name()).collect()
     }
 
@@ -259,11 +272,11 @@ impl View {
     /// decides.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         // What the kernel would refuse counts as outside everything.
-        let Some(trail) = Trail::of(path) else { return "/".into() };
+        let Some(resolved) = ResolvedPath::of(path) else { return "/".into() };
         let is_hidden = |link: &&PathBuf| {
             self.decide(link, false).is_some_and(|verdict| verdict.access == Access::Hidden)
         };
-        trail.links.iter().map(|(link, _)| link).find(is_hidden).unwrap_or(&trail.end).clone()
+        resolved.links.iter().map(|(link, _)| link).find(is_hidden).unwrap_or(&resolved.end).clone()
     }
 
     pub fn ignore_files(&self) -> Vec<PathBuf> {
@@ -276,7 +289,7 @@ impl View {
         files.into_iter().collect()
     }
 
-    /// For a path that is free of links. `None` outside every tree.
+    /// The verdict on a path that passes through no link. `None` outside every tree.
     pub fn decide(&self, path: &Path, is_directory: bool) -> Option<Verdict> {
         self.current(|view| Some(self.decide_in(view.tree_of(path)?, path, is_directory)))
     }
@@ -311,7 +324,7 @@ impl View {
         own.map(|tree| tree.root().to_owned()).collect()
     }
 
-    /// A quick test for the files in `directory`. It passes most of the visible ones, and no other.
+    /// A quick test for the files in `directory`. It passes most visible files, and never another.
     pub fn ordinary_files_in(&self, directory: &Path) -> impl Fn(&Path) -> bool + use<'_> {
         let tree = self.surveyed().tree_of(directory).filter(|tree| tree.role != Role::Companion);
         let entered = tree.map(|tree| (&tree.survey.rules, tree.survey.rules.entered(directory)));

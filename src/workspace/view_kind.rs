@@ -45,6 +45,12 @@ impl ViewKind {
         }
     }
 
+    /// Whether an `Observer` hears of each change that the box makes.
+    pub fn reports_changes(self) -> bool {
+        self == Self::Filtered
+    }
+
+    /// The limits of this view, for the user.
     pub fn leaves_open(self) -> &'static str {
         match self {
             Self::Mounts => {
@@ -57,7 +63,7 @@ impl ViewKind {
     }
 }
 
-/// No call tells this for every file system, so it looks for some names in the other case.
+/// No system call tells this for every file system, so this looks some names up in the other case.
 fn ignores_case(root: &Path) -> bool {
     let mut paths: Vec<_> = names_in(root).take(NAMES_TRIED).map(|name| root.join(name)).collect();
     // An empty folder has only its own name to try.
@@ -65,8 +71,8 @@ fn ignores_case(root: &Path) -> bool {
     paths.iter().any(|path| answers_to_other_case(path))
 }
 
-/// A name that is found though it is not listed. Inode numbers would not tell, since some file
-/// systems make up one for each spelling.
+/// Whether the name is found in the other case though it is not listed so. Comparing inode numbers
+/// would not do, since some file systems make up one for each spelling.
 fn answers_to_other_case(path: &Path) -> bool {
     let Some((parent, name)) = path.parent().zip(path.file_name()) else { return false };
     let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };

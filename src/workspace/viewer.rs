@@ -1,13 +1,13 @@
-//! Looks at the host's trees, and makes the view that one box gets.
+//! Reads the host's trees and their rules, and makes the view that one box gets.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::git_directories::Outside;
-use super::locate::{Place, mountable};
-use super::patterns::Patterns;
+use super::git::directories::Outside;
+use super::locate::{WorkspaceRoots, mountable};
+use super::rules::patterns::Patterns;
 use super::rules::{Fact, Rules};
 use super::survey::{Survey, Surveyor};
 use super::view::{Role, Tree, View};
@@ -16,28 +16,28 @@ use crate::base::config::{Directories, PROJECT_FILE, PathRules, Project, Setting
 use crate::base::error::Result;
 use crate::base::host::files::{read_beneath, read_own};
 use crate::base::host::git::{Config, Git};
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::store::Withheld;
 use crate::secrets::names::IGNORE_FILES;
 
-/// What a look at the trees needs. It blocks, and touches no store, so it can run on any thread.
+/// Makes views. That blocks, but uses no store, so it can run on any thread.
 #[derive(Clone)]
 pub struct Viewer {
     pub kind: ViewKind,
     pub directories: Directories,
     pub settings: Arc<Settings>,
     pub git: Git,
-    /// Filled in by the look.
+    /// `look` fills this in.
     pub users_git_config: Config,
     pub box_writable: BoxWritableDirs,
-    /// Updated by the look.
+    /// The paths that stay hidden on earlier evidence. Each survey updates them.
     pub withheld: BTreeMap<PathBuf, Withheld>,
 }
 
 impl Viewer {
     pub fn look(
         &mut self,
-        place: Option<&Place>,
+        place: Option<&WorkspaceRoots>,
         companions: &[PathBuf],
         writable: bool,
     ) -> Result<View> {
@@ -47,7 +47,7 @@ impl Viewer {
         let mut roots = BTreeMap::new();
         for companion in self.settings.companions.iter().chain(companions) {
             match mountable(companion, &self.directories, &self.box_writable) {
-                Ok(trail) => _ = roots.insert(trail.end, (Role::Companion, None)),
+                Ok(resolved) => _ = roots.insert(resolved.end, (Role::Companion, None)),
                 Err(error) => {
                     view.warnings.push(format!("a companion folder is left out: {}", error.what))
                 }
@@ -77,14 +77,14 @@ impl Viewer {
         view.roots = roots;
         match self.kind {
             ViewKind::Mounts => self.survey(view, writable),
-            ViewKind::Filtered => self.glance(view, writable),
+            ViewKind::Filtered => self.read_rules_only(view, writable),
         }
     }
 
     /// Reads the rules and lists no directory, so it takes the same time for any tree.
-    fn glance(&self, mut view: View, writable: bool) -> Result<View> {
+    fn read_rules_only(&self, mut view: View, writable: bool) -> Result<View> {
         for (root, (role, _)) in &view.roots {
-            // A broken one is better refused now than by the survey, once the box runs.
+            // A broken ignore file should refuse the launch now, and not stop the box once it runs.
             for name in IGNORE_FILES.into_iter().filter(|name| !root.join(name).is_dir()) {
                 let text = read_beneath(root, name.as_ref())?.unwrap_or_default();
                 Patterns::from_ignore_file(&root.join(name), &text)?;
@@ -93,7 +93,7 @@ impl Viewer {
             let writable = writable && *role != Role::Companion;
             view.trees.push(Tree { role: *role, writable, survey, read_at: SystemTime::now() });
         }
-        Ok(View { later: Some(Arc::default()), ..view })
+        Ok(View { published: Some(Arc::default()), ..view })
     }
 
     /// Fills in the trees of a view that has only its roots.
@@ -118,9 +118,9 @@ impl Viewer {
                 nested: &nested,
                 outside_git: outside.as_ref(),
                 withheld: &mut self.withheld,
-                // Only mounts need something to sit on.
+                // A survey may create files for covers to be mounted on, which only mounts need.
                 writable: writable && self.kind == ViewKind::Mounts,
-                leads: Default::default(),
+                follow_ups: Default::default(),
                 indexes: Default::default(),
                 needs_decoys: self.kind == ViewKind::Mounts,
             };
@@ -140,10 +140,11 @@ impl Viewer {
             return Ok(rules);
         }
         for file in &self.settings.paths {
-            let is_foreign = role != Role::Workspace && file.is_projects;
+            let is_foreign = role != Role::Workspace && file.is_from_project;
             rules.add_settings(root, &if is_foreign { narrowing(file) } else { file.clone() })?;
         }
-        // From above as well: a box could make a subfolder look like a work tree of its own.
+        // The narrowing rules also apply from each earlier workspace above this one, because a box
+        // could make a subfolder look like a work tree of its own.
         for earlier in self
             .box_writable
             .0
@@ -197,8 +198,10 @@ impl Viewer {
             .into_iter()
             .chain([settings_file.as_path()])
             .chain(self.settings.env_files.iter().map(PathBuf::as_path));
-        for path in
-            own.filter_map(Trail::of).map(|trail| trail.end).filter(|path| path.starts_with(root))
+        for path in own
+            .filter_map(ResolvedPath::of)
+            .map(|resolved| resolved.end)
+            .filter(|path| path.starts_with(root))
         {
             rules.facts.insert(
                 path,

@@ -39,7 +39,7 @@ use crate::base::error::{Error, Result};
 use crate::base::jsonrpc::{ChunkTemplate, Id, Outgoing, RpcError};
 use crate::base::store::SessionRecord;
 use crate::gate::Reply;
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 macro_rules! ids {
     ($($name:ident),*) => {$(
@@ -61,7 +61,7 @@ const EDITOR_CLOSED: Reply = Reply::Nobody("the editor has closed boxgate's inpu
 /// effects, so that messages stay in order.
 pub trait Host {
     /// The workspace for a session's directories, and the policy that it starts with.
-    fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(Place, Policy)>;
+    fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(WorkspaceRoots, Policy)>;
     fn visibility(&self, of: BoxId, path: &Path) -> Visibility;
     /// The editor's MCP servers as this box may have them, and what to tell the user about that.
     fn mcp_servers(&self, of: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>);
@@ -97,12 +97,12 @@ pub enum Visibility {
 /// Sessions with equal specs share a box.
 #[derive(Debug, Clone, PartialEq)]
 pub struct BoxSpec {
-    pub place: Option<Place>,
+    pub place: Option<WorkspaceRoots>,
     pub writable: bool,
 }
 
 impl BoxSpec {
-    fn new(place: Place, policy: Policy) -> Self {
+    fn new(place: WorkspaceRoots, policy: Policy) -> Self {
         Self { place: Some(place), writable: policy != Policy::Plan }
     }
 }

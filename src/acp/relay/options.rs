@@ -38,18 +38,18 @@ impl Setting {
 
 impl Session {
     /// In the editor, each `configOptions` list replaces the last, so each must include the policy.
-    pub fn add_policy_option(&mut self, holder: &mut Value) {
-        if !holder.is_object() {
-            *holder = json!({});
+    pub fn add_policy_option(&mut self, owner: &mut Value) {
+        if !owner.is_object() {
+            *owner = json!({});
         }
-        if let Some(options) = holder["configOptions"].as_array() {
+        if let Some(options) = owner["configOptions"].as_array() {
             let is_agents = |option: &&Value| {
                 !option["id"].as_str().is_some_and(|id| id.starts_with("boxgate."))
             };
             self.thread.agents_options = options.iter().filter(is_agents).cloned().collect();
         }
         let agents = self.thread.agents_options.iter().cloned();
-        holder["configOptions"] = agents.chain([policy_option(self.policy)]).collect();
+        owner["configOptions"] = agents.chain([policy_option(self.policy)]).collect();
     }
 
     /// An option that the agent has since changed by itself is restored as it last stood.

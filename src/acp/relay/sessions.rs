@@ -17,7 +17,7 @@ use crate::base::config::Policy;
 use crate::base::jsonrpc::{Id, Message, RpcError};
 use crate::base::store::SessionRecord;
 use crate::base::text;
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 const MAX_NAME_BYTES: usize = 256;
 const PAGE_SIZE: u32 = 100;
@@ -29,7 +29,7 @@ pub(super) struct Session {
     pub agents_name: String,
     pub cwd: String,
     pub title: Option<String>,
-    pub place: Place,
+    pub place: WorkspaceRoots,
     pub policy: Policy,
     pub attachment: Attachment,
     /// The editor's parameters, to open it again in another box.

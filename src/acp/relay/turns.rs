@@ -12,7 +12,7 @@ use crate::base::config::Policy;
 use crate::base::error::Error;
 use crate::base::jsonrpc::{Id, Message, NOTE_START, RpcError};
 use crate::gate::Reply;
-use crate::workspace::Place;
+use crate::workspace::WorkspaceRoots;
 
 /// How long an agent may ignore a cancellation before the editor gets its thread back.
 const CANCELLATION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -291,7 +291,7 @@ impl<H: Host> Relay<H> {
 
     /// The place and policy for a request that names a box and no session. The strictest policy
     /// among the box's active turns holds.
-    pub fn strictest_turn_in(&self, id: BoxId) -> Option<(&Place, Policy)> {
+    pub fn strictest_turn_in(&self, id: BoxId) -> Option<(&WorkspaceRoots, Policy)> {
         let active = self.sessions.in_box(id).filter(|(_, it)| it.active_turn().is_some());
         active
             .map(|(_, session)| (&session.place, session.policy))

@@ -6,13 +6,13 @@ use crate::acp::messages::{AuthMethod, to_json};
 use crate::acp::relay::OWN_ID_PREFIX;
 use crate::base::config::{Login, Preset};
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::agents::accounts::{Account, Status, Vault};
 
 /// The editor's sign-in buttons. An agent without a known login has none of boxgate's.
 pub fn auth_methods(app: &App) -> Vec<Value> {
     let methods = || {
-        let Choice::Named(account) = &app.agent else { return None };
+        let AgentChoice::Named(account) = &app.agent else { return None };
         let settings = app.settings(None).ok()?;
         let preset = Preset::named(&account.agent, &settings).ok()?;
         let status = Status::of(&Vault::of(&app.directories, account), &preset, &settings);
@@ -42,9 +42,9 @@ fn methods_for(account: &Account, login: &Login, status: &Status) -> Vec<Value> 
 }
 
 pub fn sign_out(app: &App) {
-    let Choice::Named(account) = &app.agent else { return };
+    let AgentChoice::Named(account) = &app.agent else { return };
     let vault = Vault::of(&app.directories, account);
-    app.chores.spawn_local(async move {
+    app.background_tasks.spawn_local(async move {
         if let Err(error) = vault.sign_out().await {
             tracing::error!("{error}");
         }

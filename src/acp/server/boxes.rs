@@ -17,7 +17,7 @@ use crate::acp::shell_agent;
 use crate::base::error::Error;
 use crate::base::host::git::Git;
 use crate::base::quote::code_span;
-use crate::gate::{Asker, BoxContext, Holder};
+use crate::gate::{AnswerOwner, Asker, BoxContext};
 use crate::launch::{App, BoxUndo, Freshness, Launched, TurnMonitor};
 use crate::sandbox::{AgentPipes, LimitHits, Runner, Running};
 use crate::workspace::mount_watcher::Phase;
@@ -164,14 +164,21 @@ impl Boxes {
         let stopping = tasks.values().filter(|other| other.stop.is_cancelled());
         let stopping: Vec<_> = stopping.map(|it| it.gone.clone().cancelled_owned()).collect();
         tasks.insert(id, task.clone());
-        self.app.chores.spawn_local(async move {
+        self.app.background_tasks.spawn_local(async move {
             let launch = async {
                 futures_util::future::join_all(stopping).await;
                 if !delay.is_zero() {
                     tokio::time::sleep(delay).await;
                 }
-                let (holder, prompter) = (Holder::Box(id.0), Rc::new(boxes.prompter(id)));
-                boxes.app.launch(spec.place.as_ref(), spec.writable, holder, prompter).await
+                let (owner, prompter) = (AnswerOwner::Box(id.0), Rc::new(boxes.prompter(id)));
+                crate::launch::launch(
+                    &boxes.app,
+                    spec.place.as_ref(),
+                    spec.writable,
+                    owner,
+                    prompter,
+                )
+                .await
             };
             match task.stop.run_until_cancelled(launch).await {
                 Some(Ok(launched)) => boxes.run(id, &task, &spec, launched).await,
@@ -182,7 +189,7 @@ impl Boxes {
             boxes.tasks.borrow_mut().remove(&id);
             boxes.mcp.forget(id);
             boxes.terminals.end_in_box(id);
-            boxes.app.gate.forget(Holder::Box(id.0));
+            boxes.app.gate.forget(AnswerOwner::Box(id.0));
             if let Some(warning) = spec.place.and_then(|place| remove_planted(&place.root)) {
                 tracing::warn!("{warning}");
             }
@@ -277,7 +284,7 @@ impl Boxes {
             () = task.failed.notified() => task.failure.take(),
             () = task.stop.cancelled() => return,
         };
-        if let Some(cause) = running.runner.view_breakdown.get() {
+        if let Some(cause) = running.runner.view_failure.get() {
             return self.report_end(id, cause);
         }
         let mut error = match failure {
@@ -295,11 +302,11 @@ impl Boxes {
             }
         };
         let before = self.live.get(id).map(|live| live.limit_hits_told.get()).unwrap_or_default();
-        if let Some(limit) = running.runner.limits.blame(before, &running.last_words()) {
+        if let Some(limit) = running.runner.limits.blame(before, &running.stderr_tail()) {
             error.what = format!("{}; {limit}", error.what);
         }
-        if !running.last_words().is_empty() {
-            error.what = format!("{}; it last printed:\n{}", error.what, running.last_words());
+        if !running.stderr_tail().is_empty() {
+            error.what = format!("{}; it last printed:\n{}", error.what, running.stderr_tail());
         }
         self.report_end(id, &error);
     }

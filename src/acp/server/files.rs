@@ -11,11 +11,11 @@ use super::buffers::{Buffer, editors_buffer, is_same_text};
 use crate::acp::messages::{ReadTextFileResponse, to_json};
 use crate::acp::relay::Call;
 use crate::base::error::Error;
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::jsonrpc::RpcError;
 use crate::base::quote::code_span;
 use crate::base::text;
-use crate::gate::{Gate, Manner, Request};
+use crate::gate::{Gate, Request, RequestMode};
 use crate::sandbox::FileError;
 
 /// How often a write asks the editor anew, because a directory above the file has changed.
@@ -23,7 +23,7 @@ const MAX_ATTEMPTS: usize = 20;
 
 pub async fn read(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let path = path_in(call)?;
-    let request = Request::of(session.live.context.read(&path)).in_manner(Manner::Serves);
+    let request = Request::of(session.live.context.read(&path)).with_mode(RequestMode::FileAccess);
     session.pass_gate(gate, call, request).await?;
 
     let on_disk = match session.live.runner.read_file(&path).await {
@@ -54,7 +54,7 @@ pub async fn read(gate: &Gate, session: &SessionContext, call: &Call) -> Result<
 pub async fn write(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let (path, content) = (path_in(call)?, call.params["content"].as_str());
     let content = content.ok_or_else(|| RpcError::invalid_params("content is missing"))?;
-    let request = Request::of(session.live.context.write(&path)).in_manner(Manner::Serves);
+    let request = Request::of(session.live.context.write(&path)).with_mode(RequestMode::FileAccess);
     session.pass_gate(gate, call, request).await?;
     check_for_unsaved_changes(session, call, &path, content).await?;
     if !session.relay.read().is_open(call.id) {
@@ -109,7 +109,8 @@ async fn check_for_unsaved_changes(
 
 fn has_link_inside(session: &SessionContext, path: &Path) -> bool {
     let box_writable = &session.live.context.box_writable;
-    Trail::of(path).is_none_or(|trail| trail.links.iter().any(|(link, _)| box_writable.holds(link)))
+    ResolvedPath::of(path)
+        .is_none_or(|resolved| resolved.links.iter().any(|(link, _)| box_writable.holds(link)))
 }
 
 fn path_in(call: &Call) -> Result<PathBuf, RpcError> {

@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::base::store::SessionRecord;
 use crate::launch::{App, tools};
 use crate::secrets::names::is_secret_name;
-use crate::workspace::{Access, Place};
+use crate::workspace::{Access, WorkspaceRoots};
 
 pub struct HostLookups {
     pub app: Rc<App>,
@@ -21,7 +21,7 @@ pub struct HostLookups {
 }
 
 impl Host for HostLookups {
-    fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(Place, Policy)> {
+    fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(WorkspaceRoots, Policy)> {
         let place = self.app.locate(cwd, extra)?;
         let policy = self.app.settings(Some(&place.root))?.policy;
         Ok((place, policy))
@@ -78,10 +78,10 @@ impl Host for HostLookups {
     }
 
     fn stored_session(&self, session: &str) -> Option<SessionRecord> {
-        self.app.store.session(&self.app.tenant(), session).ok()?
+        self.app.store.session(&self.app.storage_name(), session).ok()?
     }
 
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>> {
-        self.app.store.sessions(&self.app.tenant(), cwd, skip, limit)
+        self.app.store.sessions(&self.app.storage_name(), cwd, skip, limit)
     }
 }

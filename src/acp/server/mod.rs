@@ -48,7 +48,7 @@ use turns::Turns;
 use crate::acp::relay::{Call, Effect, Relay, Service};
 use crate::base::jsonrpc::RpcError;
 use crate::base::text;
-use crate::gate::Holder;
+use crate::gate::AnswerOwner;
 use crate::launch::App;
 
 struct Server {
@@ -92,8 +92,8 @@ pub async fn serve(
         std::panic::resume_unwind(panic);
     }
     server.boxes.stop_all();
-    server.app.chores.close();
-    server.app.chores.wait().await;
+    server.app.background_tasks.close();
+    server.app.background_tasks.wait().await;
     server.app.tools.shut_down().await;
 }
 
@@ -151,7 +151,7 @@ impl Server {
             })),
             Effect::Replied(id, reply) => self.relay.deliver(id, reply),
             Effect::SessionEnded(key) => {
-                self.app.gate.forget(Holder::Session(key.0));
+                self.app.gate.forget(AnswerOwner::Session(key.0));
                 self.terminals.end_in_session(key);
             }
             Effect::SaveSession(record) => self.session_index.save(record),

@@ -8,9 +8,9 @@ use super::{SessionContext, tracked_secrets};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
-use crate::base::store::{Outcome, REVEAL, Reach, Store};
+use crate::base::store::{GrantScope, Outcome, REVEAL, Store};
 use crate::base::text;
-use crate::gate::Holder;
+use crate::gate::AnswerOwner;
 use crate::launch::App;
 
 const MAX_LISTED: usize = 100;
@@ -86,13 +86,13 @@ fn status(store: &Store, session: &SessionContext) -> Result<String> {
 async fn grants(app: &App, session: &SessionContext, arguments: &str) -> Result<String> {
     let (store, gate) = (&app.store, &app.gate);
     let workspace = session.live.context.workspace.clone().unwrap_or_default();
-    let holders = [Holder::Session(session.key.0), Holder::Box(session.info.in_box.0)];
+    let holders = [AnswerOwner::Session(session.key.0), AnswerOwner::Box(session.info.in_box.0)];
     let usage = "`/box-grants revoke ID` takes one back, and `/box-grants revoke session` all of this session's.";
     match arguments.split_whitespace().collect::<Vec<_>>().as_slice() {
         [] | ["list"] => {}
         ["revoke", "session"] => {
-            holders.into_iter().for_each(|holder| gate.forget(holder));
-            session.live.freshness.borrow_mut().doubt();
+            holders.into_iter().for_each(|owner| gate.forget(owner));
+            session.live.freshness.borrow_mut().invalidate();
             return Ok("This session's grants are revoked.".into());
         }
         ["revoke", id] if let Ok(id) = id.parse() => {
@@ -102,7 +102,7 @@ async fn grants(app: &App, session: &SessionContext, arguments: &str) -> Result<
         ["reveal"] => {
             let tracked = tracked_secrets::find(&session.live).await;
             for pattern in &tracked {
-                store.add_grant(REVEAL, pattern, Reach::Workspace(&workspace))?;
+                store.add_grant(REVEAL, pattern, GrantScope::Workspace(&workspace))?;
             }
             return Ok(format!(
                 "Revealed from the next prompt on: {} tracked files. `/box-grants` lists them.",

@@ -12,8 +12,8 @@ use crate::acp::relay::{Call, DialogOwner};
 use crate::base::jsonrpc::RpcError;
 use crate::base::text;
 use crate::gate::{
-    Answer, Asker, Decision, Dialog, DialogOption, Manner, OptionId, OptionKind, Question, Request,
-    Scope, Subject,
+    Answer, Asker, Decision, Dialog, DialogOption, OptionId, OptionKind, Question, Request,
+    RequestMode, Scope, Subject,
 };
 use crate::launch::App;
 
@@ -62,7 +62,7 @@ pub async fn decide(app: &App, session: &SessionContext, call: &Call) -> Result<
     let choice =
         ChoicePrompter { prompter: &prompter, offered: &offered, picked: RefCell::new(None) };
     let decision = match is_choice {
-        true => gate.decide(&actor, &request.in_manner(Manner::Chooses), &choice).await,
+        true => gate.decide(&actor, &request.with_mode(RequestMode::UserChoice), &choice).await,
         false => gate.decide(&actor, &request, &prompter).await,
     };
 

@@ -67,7 +67,7 @@ pub async fn read_box(relay: &RelayHandle, id: BoxId, output: impl AsyncRead + U
             relay.handle_agent_line(id, line);
             // Updates come by the hundred and cause no effects, so they are handled as one batch.
             while relay.is_only_forwarding(QUEUE_BYTES)
-                && let Some(line) = Lines::whole_short_line(&mut lines)
+                && let Some(line) = Lines::next_buffered(&mut lines)
             {
                 relay.handle_agent_line(id, line);
             }

@@ -12,7 +12,7 @@ use crate::acp::relay::{BoxId, DialogOwner};
 use crate::gate::{Answer, Asker, Dialog, DialogOption, Question, Reply, Scope};
 use crate::launch::{BoxGate, OpenTurn, Prompter};
 use crate::network::Dialer;
-use crate::sandbox::Arrival;
+use crate::sandbox::BoxConnection;
 
 const MAX_WAITING_NOTICES: usize = 20;
 
@@ -112,7 +112,7 @@ impl Prompter for BoxPrompter {
     fn serve_mcp(
         &self,
         port: u16,
-        stream: Arrival,
+        stream: BoxConnection,
         box_gate: Rc<BoxGate>,
         dialer: Rc<Dialer>,
     ) -> LocalBoxFuture<'static, ()> {

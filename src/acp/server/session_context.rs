@@ -10,7 +10,7 @@ use super::prompters::SessionPrompter;
 use crate::acp::relay::{Call, DialogOwner, SessionInfo, SessionKey, TurnId};
 use crate::base::error::Error;
 use crate::base::jsonrpc::RpcError;
-use crate::gate::{Actor, Answer, Decision, Dialog, Gate, Holder, Request};
+use crate::gate::{Actor, Answer, AnswerOwner, Decision, Dialog, Gate, Request};
 
 /// A session and its box as they were when a request began. It lasts for that request only.
 pub struct SessionContext {
@@ -31,7 +31,7 @@ impl SessionContext {
         Actor {
             context: &self.live.context,
             policy: self.info.policy,
-            holder: Holder::Session(self.key.0),
+            owner: AnswerOwner::Session(self.key.0),
             session: Some(self.info.name.clone()),
         }
     }

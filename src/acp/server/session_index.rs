@@ -26,7 +26,7 @@ impl SessionIndex {
         saved.retain(|_, (_, when)| when.elapsed() < REWRITE_INTERVAL);
         if saved.get(&record.id).is_none_or(|(last, _)| *last != record) {
             let dated = SessionRecord { updated: jiff::Timestamp::now(), ..record.clone() };
-            if let Err(error) = self.app.store.save_session(&self.app.tenant(), &dated) {
+            if let Err(error) = self.app.store.save_session(&self.app.storage_name(), &dated) {
                 tracing::warn!("{error}");
             }
             saved.insert(record.id.clone(), (record, Instant::now()));
@@ -35,7 +35,7 @@ impl SessionIndex {
 
     pub fn delete(&self, name: &str) {
         self.recently_saved.borrow_mut().remove(name);
-        if let Err(error) = self.app.store.forget_session(&self.app.tenant(), name) {
+        if let Err(error) = self.app.store.forget_session(&self.app.storage_name(), name) {
             tracing::warn!("{error}");
         }
     }

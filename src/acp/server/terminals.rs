@@ -18,7 +18,7 @@ use crate::acp::messages::{
 use crate::acp::relay::{BoxId, Call, OWN_ID_PREFIX, Service, SessionKey};
 use crate::base::jsonrpc::RpcError;
 use crate::base::shell;
-use crate::gate::{Gate, Manner, Request};
+use crate::gate::{Gate, Request, RequestMode};
 use crate::sandbox::{Command, Outcome};
 
 const MAX_PER_SESSION: usize = 32;
@@ -81,7 +81,7 @@ impl Terminals {
         let assignments: Vec<_> =
             variables.iter().map(|it| format!("{}={}", it.name, it.value)).collect();
         let request = Request::command(&session.live.context, &line, &directory, &assignments);
-        session.pass_gate(gate, call, request.in_manner(Manner::Runs)).await?;
+        session.pass_gate(gate, call, request.with_mode(RequestMode::Terminal)).await?;
         if !session.relay.read().is_open(call.id) {
             return Err(RpcError::cancelled());
         }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::jsonrpc::MAX_MESSAGE_BYTES;
 use crate::base::text;
 
@@ -21,7 +21,7 @@ impl Trace {
     pub fn open(path: &Path, box_writable: &BoxWritableDirs) -> Result<Self> {
         let failed = || format!("cannot write the trace {}", text::path(path));
         let path = std::path::absolute(path).with_context(failed)?;
-        if Trail::of(&path).is_none_or(|trail| box_writable.touches(&trail)) {
+        if ResolvedPath::of(&path).is_none_or(|resolved| box_writable.touches(&resolved)) {
             let what = format!("{}: a box could read it there, with the editor's tokens", failed());
             return Err(Error::usage(what).fix("name a file outside your projects"));
         }

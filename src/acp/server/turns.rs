@@ -10,7 +10,7 @@ use super::undo::UndoRecorder;
 use super::{McpServers, RelayHandle, SessionContext, own_commands, tracked_secrets};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
-use crate::gate::{Asker, Holder};
+use crate::gate::{AnswerOwner, Asker};
 use crate::launch::{App, Change, review_held};
 use crate::workspace::mount_watcher::Phase;
 
@@ -112,7 +112,7 @@ impl Turns {
     /// Runs between the agent's answer to a prompt and the editor's getting it.
     pub fn review(self: &Rc<Self>, key: SessionKey, turn: TurnId) {
         let turns = self.clone();
-        self.app.chores.spawn_local(async move {
+        self.app.background_tasks.spawn_local(async move {
             turns.review_held_changes(key, turn).await;
             if let Some(session) = turns.session(key) {
                 turns.undo.end_turn(&turns.relay, &session.live, key, turn).await;
@@ -137,8 +137,8 @@ impl Turns {
 
     pub fn ended(self: &Rc<Self>, key: SessionKey, turn: TurnId, in_box: BoxId) {
         let others = self.relay.read().others_in_turn(in_box, key);
-        self.app.gate.end_turn(Holder::Session(key.0), &[]);
-        self.app.gate.end_turn(Holder::Box(in_box.0), &others);
+        self.app.gate.end_turn(AnswerOwner::Session(key.0), &[]);
+        self.app.gate.end_turn(AnswerOwner::Box(in_box.0), &others);
         let Some(live) = self.live.get(in_box) else { return };
         live.told_this_turn.borrow_mut().clear();
         let was_last = self.relay.read().latest_turn_in(in_box).is_none();
@@ -146,7 +146,7 @@ impl Turns {
             live.turns_ended.take().cancel();
         }
         let turns = self.clone();
-        self.app.chores.spawn_local(async move {
+        self.app.background_tasks.spawn_local(async move {
             let report = async {
                 let phase = if was_last { Phase::BetweenTurns } else { Phase::InTurn };
                 let notices = live.monitor.enter(phase).await.notices;

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use ring::digest::SHA256;
 
 use crate::base::error::{Error, Result};
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 
 /// Links in the home and in boxgate's own directories are resolved, so that these paths can be
 /// compared with other resolved paths.
@@ -22,7 +22,8 @@ pub struct Directories {
 
 impl Directories {
     pub fn from_environment() -> Result<Self> {
-        let resolved = |path: PathBuf| Trail::of(&path).map_or(path, |trail| trail.end);
+        let resolved =
+            |path: PathBuf| ResolvedPath::of(&path).map_or(path, |resolved| resolved.end);
         let home = std::env::home_dir().filter(|home| home.is_absolute()).map(resolved);
         let home =
             home.ok_or_else(|| Error::usage("cannot find your home directory").fix("set HOME"))?;

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::ports::is_boxgates;
+use super::ports::is_reserved_port;
 use crate::base::config::{Capabilities, Containment};
 use crate::base::error::{Error, Result};
 use crate::base::net::HostPattern;
@@ -263,7 +263,7 @@ pub enum McpPlace {
 impl SettingsFile {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let file: Self = toml::from_str(text).map_err(|error| parse_error(&error, text, path))?;
-        if let Some(port) = file.serve.ports.iter().find(|port| is_boxgates(port.get())) {
+        if let Some(port) = file.serve.ports.iter().find(|port| is_reserved_port(port.get())) {
             let what = format!("{}: serve.ports: {port} is boxgate's own", text::path(path));
             return Err(Error::usage(what).fix("have the server listen on another port"));
         }

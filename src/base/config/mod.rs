@@ -28,7 +28,7 @@ pub use file::{
 pub use login::Login;
 pub use package::{Package, Release};
 pub use plugins::{PluginEntry, namespace};
-pub use ports::{is_boxgates, stable_ports};
+pub use ports::{is_reserved_port, stable_ports};
 pub use preset::{Key, Preset};
 pub use project::{DOCKERFILE, PROJECT_FILE, Project};
 pub use role::Role;

@@ -21,6 +21,6 @@ pub fn stable_ports(workspace: &Path, owner: &str, port: u16) -> impl Iterator<I
 }
 
 /// Whether boxgate reserves this port in every box, for the proxy, the key broker and the like.
-pub fn is_boxgates(port: u16) -> bool {
+pub fn is_reserved_port(port: u16) -> bool {
     (PROXY_PORT..PROXY_PORT + 30).contains(&port)
 }

@@ -41,7 +41,7 @@ pub struct PathRules {
     pub file: PathBuf,
     /// Whether a project supplied these rules. If so, what they reveal or unprotect applies to the
     /// workspace alone, not to its companions.
-    pub is_projects: bool,
+    pub is_from_project: bool,
     pub hide: Vec<String>,
     pub reveal: Vec<String>,
     /// Files whose working copy stays hidden, and which the box reads as the version that git has.
@@ -129,7 +129,7 @@ impl Settings {
             settings.paths.push(PathRules {
                 file: "your grants".into(),
                 reveal_blobs: grants.into_iter().map(|grant| grant.pattern).collect(),
-                is_projects: true,
+                is_from_project: true,
                 ..PathRules::default()
             });
         }
@@ -220,7 +220,7 @@ impl Settings {
             .extend(workspace.companions.values().map(|folder| directories.expand(folder, base)));
         self.paths.push(PathRules {
             file: path.to_owned(),
-            is_projects: path.ends_with(PROJECT_FILE),
+            is_from_project: path.ends_with(PROJECT_FILE),
             hide: workspace.hide,
             reveal: workspace.reveal,
             reveal_blobs: Vec::new(),

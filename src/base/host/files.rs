@@ -81,7 +81,7 @@ pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<(
 }
 
 /// A file in memory, to hand to a child process.
-pub fn file_holding(contents: &[u8]) -> io::Result<File> {
+pub fn memory_file(contents: &[u8]) -> io::Result<File> {
     let mut file = anonymous_file()?;
     file.write_all(contents)?;
     file.rewind()?;

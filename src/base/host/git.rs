@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::Programs;
-use super::files::{file_holding, open_regular_without_links, open_without_links};
+use super::files::{memory_file, open_regular_without_links, open_without_links};
 use super::process::{self, Options};
 
 /// git would otherwise wait for ever on a FIFO that a box has left in place of a file.
@@ -167,7 +167,7 @@ impl Git {
             // Without `./`, git would take a colon at the start of a name for pathspec magic.
             let list = relative.flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"]);
             let mut command = self.in_repository(work_tree)?;
-            command.stdin(file_holding(&list.collect::<Vec<_>>().concat())?);
+            command.stdin(memory_file(&list.collect::<Vec<_>>().concat())?);
             output(command.args(["check-ignore", "-z", "--stdin"]))
         };
         let absolute = |name: &[u8]| {
@@ -194,7 +194,7 @@ impl Git {
         arguments: &[&str],
         input: &[u8],
     ) -> io::Result<Vec<u8>> {
-        output(self.in_repository(work_tree)?.args(arguments).stdin(file_holding(input)?))
+        output(self.in_repository(work_tree)?.args(arguments).stdin(memory_file(input)?))
     }
 
     /// A blob of at most `limit` bytes that the repository in `git_directory` stores itself. A box
@@ -241,13 +241,13 @@ impl Git {
         let mut command = self.in_repository(work_tree)?;
         command.args(["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames"]);
         command.args(["--no-commit-id", "--name-only", "-z"]);
-        let listed = output(command.stdin(file_holding(&commits)?))?;
+        let listed = output(command.stdin(memory_file(&commits)?))?;
         Ok(records(&listed).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
     pub fn object_name(&self, work_tree: &Path, contents: &[u8]) -> io::Result<String> {
         let mut command = self.in_repository(work_tree)?;
-        command.args(["hash-object", "--no-filters", "--stdin"]).stdin(file_holding(contents)?);
+        command.args(["hash-object", "--no-filters", "--stdin"]).stdin(memory_file(contents)?);
         Ok(String::from_utf8_lossy(&output(&mut command)?).trim().to_owned())
     }
 

@@ -16,7 +16,6 @@ pub enum Interest {
     /// Entries that appear in a directory or leave it.
     Names,
     /// Also changes to the contents and attributes of entries that still have their name.
-    #[cfg_attr(target_os = "linux", expect(dead_code, reason = "meant for the filtered view"))]
     Contents,
     /// Everything but reads.
     AllChanges,
@@ -33,7 +32,6 @@ pub enum Change {
     Overflow,
 }
 
-#[cfg_attr(target_os = "linux", expect(dead_code, reason = "meant for the filtered view"))]
 pub struct Event<'a> {
     pub watch: WatchId,
     /// `None` if the event is about the watched file itself.
@@ -88,7 +86,6 @@ mod linux {
             inotify::add_watch(self, path, flags(interest) | W::ONLYDIR | W::DONT_FOLLOW)
         }
 
-        #[expect(dead_code, reason = "meant for the filtered view")]
         pub fn unwatch(&self, watch: WatchId) {
             _ = inotify::remove_watch(self, watch);
         }

@@ -27,7 +27,7 @@ pub fn memory_bytes() -> u64 {
 /// Makes glibc map and unmap each large block. By default, after the first is freed, it takes them
 /// from the heap, zeroes them and keeps them. The mostly untouched buffers of each later filtered
 /// view would then cost 64 MiB.
-pub fn give_large_blocks_back() {
+pub fn unmap_large_blocks_when_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `mallopt` takes no pointer.
     unsafe {
@@ -102,7 +102,7 @@ mod linux {
         file.is_ok_and(|file| !grants_lease(file, libc::F_WRLCK))
     }
 
-    pub fn end_with_us(command: &mut tokio::process::Command) {
+    pub fn kill_when_parent_exits(command: &mut tokio::process::Command) {
         use rustix::process::{Signal, set_parent_process_death_signal};
         // SAFETY: between fork and exec the closure only calls prctl.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
@@ -180,7 +180,7 @@ mod macos {
     }
 
     /// macOS has no such call. The child learns that boxgate has ended when its input closes.
-    pub fn end_with_us(_: &mut tokio::process::Command) {}
+    pub fn kill_when_parent_exits(_: &mut tokio::process::Command) {}
 
     /// A link that is swapped in after the check makes the open fail.
     pub fn open_beneath(root: &Path, path: &Path, flags: OFlags) -> Result<OwnedFd> {

@@ -6,8 +6,8 @@ pub mod inotify;
 pub mod kernel;
 pub mod process;
 mod programs;
-mod trail;
+mod resolved_path;
 pub mod walk;
 
 pub use programs::{BoxWritableDirs, Programs};
-pub use trail::Trail;
+pub use resolved_path::ResolvedPath;

@@ -13,7 +13,7 @@ use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 
-use super::{Programs, Trail};
+use super::{Programs, ResolvedPath};
 use crate::base::error::{Context, Error, Result};
 
 /// How a process departs from the defaults of [`command`].
@@ -60,7 +60,7 @@ pub fn command(program: impl AsRef<OsStr>, options: Options) -> Command {
         command.process_group(0);
     }
     if options.lifetime == Lifetime::HandleAndParent {
-        super::kernel::end_with_us(&mut command);
+        super::kernel::kill_when_parent_exits(&mut command);
     }
     let cgroups: Vec<_> = options.cgroups.iter().map(AsRawFd::as_raw_fd).collect();
     let inherited: Vec<_> = options.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -174,6 +174,7 @@ pub fn names_written_path(text: &str, programs: &Programs, home: &Path) -> bool 
     let words = text.split(['=', ':', ',', ' ', ';', '\'', '"']);
     [text].into_iter().chain(parts).chain(words).any(|word| {
         let word = word.trim_start_matches("~/").trim_start_matches("$HOME/");
-        Trail::of(&home.join(word)).is_none_or(|trail| programs.box_writable.touches(&trail))
+        ResolvedPath::of(&home.join(word))
+            .is_none_or(|resolved| programs.box_writable.touches(&resolved))
     })
 }

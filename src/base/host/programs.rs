@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Trail;
+use super::ResolvedPath;
 
 /// Searched after PATH, because an editor started from the desktop passes on a very short one.
 const SYSTEM_PATH: [&str; 6] =
@@ -17,16 +17,16 @@ impl BoxWritableDirs {
         self.0.iter().any(|root| path.starts_with(root))
     }
 
-    pub fn touches(&self, trail: &Trail) -> bool {
-        self.holds(&trail.end) || trail.links.iter().any(|(link, _)| self.holds(link))
+    pub fn touches(&self, resolved: &ResolvedPath) -> bool {
+        self.holds(&resolved.end) || resolved.links.iter().any(|(link, _)| self.holds(link))
     }
 
     /// Finds a link escape: a link in a box's writable directory that leads out of it.
-    pub fn way_out<'a>(&self, trail: &'a Trail) -> Option<&'a Path> {
+    pub fn link_escape<'a>(&self, resolved: &'a ResolvedPath) -> Option<&'a Path> {
         let leaves = |link: &&Path| {
-            self.0.iter().any(|root| link.starts_with(root) && !trail.end.starts_with(root))
+            self.0.iter().any(|root| link.starts_with(root) && !resolved.end.starts_with(root))
         };
-        trail.links.iter().map(|(link, _)| link.as_path()).find(leaves)
+        resolved.links.iter().map(|(link, _)| link.as_path()).find(leaves)
     }
 }
 
@@ -54,7 +54,8 @@ impl Programs {
         // have run in a box that our store has no record of.
         let is_package_bin =
             path.ancestors().any(|ancestor| ancestor.ends_with("node_modules/.bin"));
-        !is_package_bin && Trail::of(path).is_some_and(|trail| !self.box_writable.touches(&trail))
+        !is_package_bin
+            && ResolvedPath::of(path).is_some_and(|resolved| !self.box_writable.touches(&resolved))
     }
 
     /// A program that is safe to run on the host.

@@ -102,6 +102,30 @@ pub fn list(directory: &OwnedFd, mut count: impl FnMut() -> io::Result<()>) -> L
     Ok(entries)
 }
 
+/// The plain walk, for a caller that keeps no state for each directory. `visit` gets an entry's
+/// path and its open directory, and returns whether to enter it. A directory that fails to open
+/// with an error that `skips` accepts is left out.
+pub fn each_entry(
+    root: &Path,
+    skips: fn(&io::Error) -> bool,
+    mut visit: impl FnMut(&Path, &OwnedFd, &Entry) -> io::Result<bool>,
+) -> io::Result<()> {
+    let mut waiting = vec![root.to_owned()];
+    while let Some(path) = waiting.pop() {
+        let directory = match open(&path) {
+            Err(error) if skips(&error) => continue,
+            opened => opened?,
+        };
+        for entry in list(&directory, || Ok(()))? {
+            let path = path.join(&entry.name);
+            if visit(&path, &directory, &entry)? {
+                waiting.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Enters each subdirectory before visiting its next sibling. The visitor must bound the depth.
 pub fn depth_first<V: Visitor>(
     visitor: &mut V,

@@ -41,7 +41,7 @@ impl Lines {
     }
 
     /// The next line, if it is short and already in the buffer. Never waits.
-    pub fn whole_short_line<R>(lines: &mut FramedRead<R, Self>) -> Option<Line> {
+    pub fn next_buffered<R>(lines: &mut FramedRead<R, Self>) -> Option<Line> {
         let buffer = lines.read_buffer_mut();
         let end = memchr::memchr(b'\n', &buffer[..buffer.len().min(READ_BYTES)])?;
         let line = buffer.split_to(end + 1);

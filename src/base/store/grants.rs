@@ -26,12 +26,12 @@ pub struct Grant {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reach<'a> {
+pub enum GrantScope<'a> {
     Workspace(&'a Path),
     Everywhere,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> GrantScope<'a> {
     fn key(self) -> &'a [u8] {
         match self {
             Self::Workspace(path) => blob(path),
@@ -43,13 +43,18 @@ impl<'a> Reach<'a> {
 const SELECT: &str = "SELECT id, action, pattern, workspace, created FROM grants";
 
 impl Store {
-    pub fn add_grant(&self, action: &str, pattern: &str, reach: Reach) -> Result<()> {
+    pub fn add_grant(&self, action: &str, pattern: &str, reach: GrantScope) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO grants (action, pattern, workspace, created) VALUES (?, ?, ?, ?)";
         self.execute(sql, (action, pattern, reach.key(), Timestamp::now().as_millisecond()))
     }
 
     /// A look-up by key, so that its cost does not grow with the number of grants.
-    pub fn find_grant(&self, action: &str, pattern: &str, reach: Reach) -> Result<Option<Grant>> {
+    pub fn find_grant(
+        &self,
+        action: &str,
+        pattern: &str,
+        reach: GrantScope,
+    ) -> Result<Option<Grant>> {
         let sql =
             format!("{SELECT} WHERE action = ? AND pattern = ? AND workspace IN (?, x'') LIMIT 1");
         Ok(self.rows(&sql, (action, pattern, reach.key()), grant)?.pop())

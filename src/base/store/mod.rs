@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use audit::{AuditRecord, Outcome, Trace};
-pub use grants::{Grant, REVEAL, Reach};
+pub use grants::{Grant, GrantScope, REVEAL};
 use rusqlite::{Connection, Params, Row};
 pub use sessions::SessionRecord;
-pub use watch::{Ledger, Waiting};
+pub use watch::{Waiting, WatcherState};
 pub use workspaces::Withheld;
 
 use crate::base::error::{Error, Result};

@@ -34,7 +34,7 @@ impl Store {
     }
 
     /// The ports of all projects' services, including services that are not running.
-    pub fn services_ports(&self) -> Result<Vec<u16>> {
+    pub fn service_ports(&self) -> Result<Vec<u16>> {
         self.rows("SELECT port FROM ports", (), |row| row.get(0))
     }
 }

@@ -18,7 +18,8 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!(store.session("claude", "s").unwrap().unwrap().title.as_deref(), Some("A title"));
     assert_eq!(store.records(Some("/p"), None, 9).unwrap()[0].subject, "ls");
     assert!(
-        store.is_trusted(project, "digest").unwrap() && store.was_told(project, "topic").unwrap()
+        store.is_trusted(project, "digest").unwrap()
+            && store.was_notice_shown(project, "topic").unwrap()
     );
     assert_eq!(
         (store.written_directories().unwrap(), store.withheld().unwrap().len()),
@@ -66,7 +67,7 @@ fn the_revision_changes_with_each_write_of_any_connection_and_with_no_read() {
         let before = stores[0].revision().unwrap();
         assert_eq!(stores[number % 2].grants(None).unwrap().len(), number);
         assert_eq!(stores[0].revision(), Some(before));
-        stores[number % 2].add_grant("shell", &number.to_string(), Reach::Everywhere).unwrap();
+        stores[number % 2].add_grant("shell", &number.to_string(), GrantScope::Everywhere).unwrap();
         assert_ne!(stores[0].revision(), Some(before));
     }
 }
@@ -85,5 +86,5 @@ fn two_projects_never_get_one_port_and_each_keeps_its_own() {
     drop(program);
     assert_eq!([port("/b"), port("/a")], [Some(second), Some(first)]);
     assert_eq!(store.port_for("/c".as_ref(), "db", 5432, vec![first, second]), Ok(None));
-    assert_eq!(store.services_ports().unwrap().len(), 2);
+    assert_eq!(store.service_ports().unwrap().len(), 2);
 }

@@ -12,7 +12,7 @@ const KEPT_MILLISECONDS: i64 = 90 * 24 * 3600 * 1000;
 
 /// What is stored for one watcher, which is one agent in one workspace.
 #[derive(Clone, Copy)]
-pub struct Ledger<'a> {
+pub struct WatcherState<'a> {
     pub store: &'a Store,
     pub watcher: &'a str,
 }
@@ -24,7 +24,7 @@ pub struct Waiting {
     pub attempts: u32,
 }
 
-impl Ledger<'_> {
+impl WatcherState<'_> {
     /// Queues an event. Returns false if its id has been seen before.
     pub fn accept(&self, plugin: &str, id: &str, event: &str) -> Result<bool> {
         let sql = "INSERT OR IGNORE INTO events (watcher, plugin, id, event, received)

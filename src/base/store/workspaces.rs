@@ -79,12 +79,12 @@ impl Store {
         }
     }
 
-    pub fn was_told(&self, workspace: &Path, topic: &str) -> Result<bool> {
+    pub fn was_notice_shown(&self, workspace: &Path, topic: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM told WHERE workspace = ? AND topic = ?";
         Ok(!self.rows(sql, (blob(workspace), topic), |_| Ok(()))?.is_empty())
     }
 
-    pub fn note_told(&self, workspace: &Path, topic: &str) -> Result<()> {
+    pub fn mark_notice_shown(&self, workspace: &Path, topic: &str) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO told VALUES (?, ?)";
         self.with_short_timeout(|| self.execute(sql, (blob(workspace), topic)))
     }

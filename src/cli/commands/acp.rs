@@ -14,7 +14,7 @@ use crate::acp::server::{Stdio, Trace};
 use crate::base::config::Overrides;
 use crate::base::error::{Context, Error, Result};
 use crate::base::jsonrpc::{Lines, MAX_MESSAGE_BYTES, Message, Outgoing};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,15 +38,16 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(agent) = args.agent.as_deref().filter(|_| args.login) {
-        let app = args.peers.app_for(args.flags, Choice::named(agent)?);
+        let app = args.peers.app_for(args.flags, AgentChoice::named(agent)?);
         let account = match app.map(|app| app.agent.clone()) {
-            Ok(Choice::Named(lead)) => lead,
+            Ok(AgentChoice::Named(lead)) => lead,
             _ => agent.parse()?,
         };
         return crate::cli::commands::login::sign_in(args.flags, &account).await;
     }
     let stdio = Stdio::take().context("cannot take stdin and stdout")?;
-    let agent = args.agent.as_deref().map_or(Ok(Choice::Command(args.command)), Choice::named);
+    let agent =
+        args.agent.as_deref().map_or(Ok(AgentChoice::Command(args.command)), AgentChoice::named);
     let prepared = agent.and_then(|agent| {
         let app = args.peers.app_for(args.flags, agent)?;
         let open = |file| Trace::open(file, &app.box_writable(app.here().ok().as_ref())?);

@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::cli::print;
 use crate::launch::GoneProject;
-use crate::sandbox::leftovers::{Census, Found, State};
+use crate::sandbox::leftovers::{Found, Inventory, State};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,31 +27,31 @@ pub struct PruneArgs {
 }
 
 pub async fn ps(args: &Args) -> Result<ExitCode> {
-    let census = Census::of_all_engines(&crate::cli::app()?.directories).await;
-    let mut boxes: Vec<_> = census.boxes.iter().collect();
+    let inventory = Inventory::of_all_engines(&crate::cli::app()?.directories).await;
+    let mut boxes: Vec<_> = inventory.boxes.iter().collect();
     boxes.sort_by_key(|found| &found.record.id);
     print_boxes(args, &boxes, "No box is running.")?;
-    Ok(report_failures(&census.failures))
+    Ok(report_failures(&inventory.failures))
 }
 
 pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
     let app = crate::cli::app()?;
-    let census = Census::of_all_engines(&app.directories).await;
-    let (mut removed, mut failures) = (Vec::new(), census.failures.clone());
+    let inventory = Inventory::of_all_engines(&app.directories).await;
+    let (mut removed, mut failures) = (Vec::new(), inventory.failures.clone());
     // Outside a project there are no boxes to prune, but deleted projects are still cleaned up.
     if let Ok(place) = app.here() {
-        for outcome in census.prune(Some(&place.root)).await {
+        for outcome in inventory.prune(Some(&place.root)).await {
             match outcome {
                 Ok(found) => removed.push(found),
                 Err(error) => failures.push(error),
             }
         }
     }
-    let mut gone = app.gone_projects()?;
+    let mut gone = crate::launch::GoneProject::all(&app)?;
     let is_running = |project: &GoneProject| {
         let is_for_project =
             |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
-        census
+        inventory
             .boxes
             .iter()
             .any(|found| is_for_project(found) && matches!(found.state, State::Running))
@@ -64,7 +64,7 @@ pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
         print_boxes(output, &removed, "Nothing was removed.")?;
     }
     if !gone.is_empty() && (if output.json { *yes } else { confirm_removal(&gone, *yes)? }) {
-        let errors: Vec<_> = gone.iter().filter_map(|it| app.forget_project(it).err()).collect();
+        let errors: Vec<_> = gone.iter().filter_map(|it| it.forget(&app).err()).collect();
         if !output.json && errors.is_empty() {
             print(["They are removed."])?;
         }

@@ -6,7 +6,7 @@ use crate::base::config::{BackendSetting, DOCKERFILE, Overrides};
 use crate::base::error::{Error, Result};
 use crate::cli::print;
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::sandbox::images::Caching;
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = Overrides { backend: args.backend, ..Overrides::default() };
-    let app = App::open(flags, Choice::Nobody)?;
+    let app = App::open(flags, AgentChoice::NoAgent)?;
     // Outside any project, this builds the base image.
     let place = app.here().ok();
     if let Some(root) = place.as_ref().map(|place| &place.root)
@@ -31,7 +31,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::new(format!("{DOCKERFILE} is not trusted")).fix("run `boxgate trust`"));
     }
     let caching = if args.fresh { Caching::Fresh } else { Caching::Use };
-    let image = app.build_image(place.as_ref(), caching).await?;
+    let image = crate::launch::images::build(&app, place.as_ref(), caching).await?;
     crate::base::log::drain();
     print([image])
 }

@@ -9,7 +9,7 @@ use crate::cli::doctor::{self, Check, Report, Verdict};
 use crate::cli::progress::Progress;
 use crate::cli::{print, print_json};
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<ExitCode> {
-    let app = App::open(Overrides { backend: args.backend, policy: None }, Choice::Nobody)?;
+    let app = App::open(Overrides { backend: args.backend, policy: None }, AgentChoice::NoAgent)?;
     let host = doctor::examine(&app).await?;
     if !args.json {
         print(["This machine".to_owned()].into_iter().chain(host.iter().map(row)))?;

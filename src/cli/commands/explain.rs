@@ -10,8 +10,8 @@ use crate::base::config::{Overrides, Policy};
 use crate::base::error::Result;
 use crate::base::text;
 use crate::cli::{print, print_json};
-use crate::gate::{Actor, BoxContext, Holder, Request, Ruling, Subject};
-use crate::launch::agents::Choice;
+use crate::gate::{Actor, AnswerOwner, BoxContext, Request, RuleOutcome, Subject};
+use crate::launch::agents::AgentChoice;
 use crate::launch::{App, current_directory};
 
 #[derive(clap::Args)]
@@ -41,14 +41,14 @@ struct Explanation<'a> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let app = App::open(Overrides { policy: args.policy, backend: None }, Choice::Nobody)?;
+    let app = App::open(Overrides { policy: args.policy, backend: None }, AgentChoice::NoAgent)?;
     let cwd = current_directory()?;
     let path = args.path.as_ref().map(|path| cwd.join(path));
     // If the current directory is in no project, use the project that holds the path.
     let nearest =
         path.iter().flat_map(|path| path.ancestors()).find(|directory| directory.is_dir());
     let place = app.here().or_else(|error| app.locate(nearest.ok_or(error)?, &[]))?;
-    let (context, _) = app.preview(&place)?;
+    let (context, _) = crate::launch::preview(&app, &place)?;
     let command = args.command.as_deref().unwrap_or_default();
     match path {
         Some(path) => explain_path(&context, &path, args.json),
@@ -82,15 +82,15 @@ fn explain_command(
     as_json: bool,
 ) -> Result<ExitCode> {
     let policy = context.settings.policy;
-    let actor = Actor { context, policy, holder: Holder::Session(0), session: None };
+    let actor = Actor { context, policy, owner: AnswerOwner::Session(0), session: None };
     let request = Request::command(context, &crate::base::shell::unwrap_script(command), cwd, &[]);
-    let judge = |subject: &Subject| match (app.gate.rule_on(&actor, subject), subject) {
-        (Ruling::Allow(rule), _) => ("allow", rule),
-        (Ruling::Deny(denial), _) => ("deny", denial.rule),
-        (Ruling::Ask, Subject::Opaque { why, .. } | Subject::Unparsable { why, .. }) => {
+    let judge = |subject: &Subject| match (app.gate.evaluate(&actor, subject), subject) {
+        (RuleOutcome::Allow(rule), _) => ("allow", rule),
+        (RuleOutcome::Deny(denial), _) => ("deny", denial.rule),
+        (RuleOutcome::Ask, Subject::Opaque { why, .. } | Subject::Unparsable { why, .. }) => {
             ("ask", format!("no grant can match, because {why}"))
         }
-        (Ruling::Ask, _) => ("ask", "no rule or grant covers it".into()),
+        (RuleOutcome::Ask, _) => ("ask", "no rule or grant covers it".into()),
     };
     let mut stages = Vec::new();
     for subject in &request.subjects {

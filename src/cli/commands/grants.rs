@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use crate::base::error::{Error, Result};
 use crate::base::net::{Destination, HostPattern};
-use crate::base::store::{Grant, Reach};
+use crate::base::store::{Grant, GrantScope};
 use crate::base::{shell, text};
 use crate::cli::{print, print_json};
 use crate::gate::{IN_PROJECT, IN_SCRATCH};
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Add { action, pattern, everywhere } => {
             let pattern = canonical(&app, &action, pattern.trim())?;
             let workspace = (!everywhere).then(|| app.here()).transpose()?.map(|place| place.root);
-            let reach = workspace.as_deref().map_or(Reach::Everywhere, Reach::Workspace);
+            let reach = workspace.as_deref().map_or(GrantScope::Everywhere, GrantScope::Workspace);
             app.store.add_grant(&action, &pattern, reach)?;
             show(app.store.find_grant(&action, &pattern, reach)?.as_slice(), args.json)
         }
@@ -125,8 +125,8 @@ fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
         ))),
         "fs.read" => {
             let folder = app.directories.expand(Path::new(pattern), &current_directory()?);
-            let trail = mountable(&folder, &app.directories, &app.box_writable(None)?)?;
-            Ok(trail.end.to_string_lossy().into_owned())
+            let resolved = mountable(&folder, &app.directories, &app.box_writable(None)?)?;
+            Ok(resolved.end.to_string_lossy().into_owned())
         }
         _ if pattern.is_empty() => {
             Err(Error::usage("give the tool's name, or the action's subject or *"))

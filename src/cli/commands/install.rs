@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::base::config::{Overrides, Release};
 use crate::base::error::Result;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +16,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let app = crate::cli::app_for(Overrides::default(), Choice::named(&args.agent)?)?;
-    app.install(if args.latest { Release::Latest } else { Release::Pinned }).await?;
+    let app = crate::cli::app_for(Overrides::default(), AgentChoice::named(&args.agent)?)?;
+    crate::launch::adapters::install(
+        &app,
+        if args.latest { Release::Latest } else { Release::Pinned },
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,13 +5,12 @@ use std::rc::Rc;
 
 use crate::base::config::{Overrides, Preset};
 use crate::base::error::{Error, Result};
-use crate::base::host::Programs;
 use crate::base::{log, text};
 use crate::cli::commands::run::{self, Unattended};
 use crate::cli::print;
-use crate::gate::{Asker, Holder};
+use crate::gate::{AnswerOwner, Asker};
 use crate::launch::App;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::agents::accounts::{Account, Browser, SignIn, Vault};
 use crate::sandbox::Command;
 
@@ -32,17 +31,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
-    let app = App::open(flags, Choice::SigningIn(account.clone()))?;
+    let app = App::open(flags, AgentChoice::SigningIn(account.clone()))?;
     let settings = app.settings(None)?;
     let preset = Preset::named(&account.agent, &settings)?;
     let (login, vault) = (account.login(&preset)?, Vault::of(&app.directories, account));
 
-    app.install_if_missing().await?;
+    crate::launch::adapters::install_if_missing(&app).await?;
     let prompter = Rc::new(Unattended("`boxgate login` shows no dialog"));
-    let launched = app.launch(None, false, Holder::Box(0), prompter.clone()).await?;
+    let launched =
+        crate::launch::launch(&app, None, false, AnswerOwner::Box(0), prompter.clone()).await?;
     let runner = &launched.running.runner;
     let signing_in = SignIn::begin(&vault, login, runner).await?;
-    let opener = Programs::new(app.box_writable(None)?).find("xdg-open");
+    let opener = app.programs(None)?.find("xdg-open");
     let browser = Browser::new(runner.clone(), opener, launched.agent_spec.hosts.clone()).await;
 
     let mut command = Command::new(launched.agent_spec.argv.clone().unwrap_or_default());
@@ -50,7 +50,7 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
     command.environment.push(("BROWSER".into(), Browser::in_box().into()));
     let outcome = tokio::select! {
         outcome = run::run_attached(runner, command, None) => outcome?,
-        never = browser.attend(|notice| prompter.tell(notice)) => match never {},
+        never = browser.run(|notice| prompter.tell(notice)) => match never {},
     };
     let user = match (outcome.error, outcome.exit_code.unwrap_or(1)) {
         (None, 0) => signing_in.finish().await,

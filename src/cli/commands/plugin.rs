@@ -9,7 +9,7 @@ use crate::base::config::{Overrides, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::gate::{Answer, BoxContext, Scope};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::fixed_answer::FixedAnswer;
 use crate::launch::tools::Failure;
 use crate::launch::{App, BoxGate};
@@ -58,10 +58,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Subcommand::Probe { plugin } => (plugin.as_deref(), None),
         Subcommand::Call { plugin, policy, .. } => (Some(plugin.as_str()), *policy),
     };
-    let app = App::open(Overrides { policy, ..Overrides::default() }, Choice::Nobody)?;
+    let app = App::open(Overrides { policy, ..Overrides::default() }, AgentChoice::NoAgent)?;
     // Typing the command is the user's approval. Rules that deny still apply.
     let prompter = Rc::new(FixedAnswer(Answer::Allow(Scope::Once)));
-    let box_gate = app.box_gate(app.here().ok().as_ref(), prompter)?;
+    let box_gate = crate::launch::BoxGate::without_box(&app, app.here().ok().as_ref(), prompter)?;
     let registry =
         Registry::load_matching(&box_gate.context, |name| wanted.is_none_or(|it| it == name)).await;
     let status = match &subcommand {

@@ -13,7 +13,7 @@ use crate::base::text;
 use crate::cli::terminal;
 use crate::gate::{Dialog, OptionKind, Reply};
 use crate::headless::{Client, Frontend, Next, TurnEvent};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::current_directory;
 
 #[derive(clap::Args)]
@@ -36,14 +36,14 @@ struct Terminal {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let app = args.peers.app_for(args.flags, Choice::named(&args.agent)?)?;
+    let app = args.peers.app_for(args.flags, AgentChoice::named(&args.agent)?)?;
     let text = if args.text == "-" {
         std::io::read_to_string(std::io::stdin()).context("cannot read the prompt")?
     } else {
         args.text
     };
-    app.install_if_missing().await?;
-    let is_shell = app.agent == Choice::Shell;
+    crate::launch::adapters::install_if_missing(&app).await?;
+    let is_shell = app.agent == AgentChoice::Shell;
     let terminal = Terminal { is_shell, last_command_failed: false, ends_in_newline: true };
     let mut client = Client::start(app, terminal, &TaskTracker::new());
     let outcome = run_turn(&mut client, &text).await;

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
-
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -18,9 +17,9 @@ use crate::base::config::{BackendSetting, Overrides, Policy};
 use crate::base::error::{Blame, Context, Result};
 use crate::base::{log, text};
 use crate::cli::{print_json, terminal};
-use crate::gate::{Actor, Answer, Asker, Holder, Question, Scope};
+use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question, Scope};
 use crate::guest::messages::Streams;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::{App, Prompter, current_directory, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::undo::{Label, Style};
@@ -144,12 +143,14 @@ async fn execute(
     label: Label,
     captured: Option<&mut Vec<u8>>,
 ) -> Result<Outcome> {
-    let app = App::open(args.flags, Choice::Nobody)?;
+    let app = App::open(args.flags, AgentChoice::NoAgent)?;
     let place = app.here()?;
     let settings = app.settings(Some(&place.root))?;
     let writable = !args.read_only && settings.policy != Policy::Plan;
     let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
-    let launched = app.launch(Some(&place), writable, Holder::Box(0), prompter.clone()).await?;
+    let launched =
+        crate::launch::launch(&app, Some(&place), writable, AnswerOwner::Box(0), prompter.clone())
+            .await?;
     launched.warnings.iter().for_each(log::note);
     if settings.untrusted.is_some() {
         log::note("the project's settings only narrow until `boxgate trust` accepts them");
@@ -167,7 +168,7 @@ async fn execute(
     launched.running.stop().await;
     if launched.context.view.holds_changes() {
         let (context, policy) = (&*launched.context, Policy::Ask);
-        let actor = Actor { context, policy, holder: Holder::Box(0), session: None };
+        let actor = Actor { context, policy, owner: AnswerOwner::Box(0), session: None };
         let asker: &dyn Asker = if may_ask { &TerminalAsker } else { &*prompter };
         if let Some(unapplied) = review_held(&app.gate, &actor, Some(asker)).await {
             if is_for_script {

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let (place, cwd) = (app.here()?, current_directory()?);
     let progress = Progress::of("scanning");
-    let (context, git) = app.preview(&place)?;
+    let (context, git) = crate::launch::preview(&app, &place)?;
     let start = |given: &PathBuf| {
         let path = context.view.resolve(&cwd.join(given));
         let refuse = |why| Error::usage(format!("cannot scan {}: {why}", text::path(given)));

@@ -9,7 +9,7 @@ use crate::base::config::{BackendSetting, Overrides};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::cli::{print, print_json};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::services::Stack;
 use crate::launch::{App, services};
 
@@ -35,9 +35,9 @@ pub struct DownArgs {
 
 pub async fn up(args: UpArgs) -> Result<ExitCode> {
     let flags = Overrides { backend: args.backend, ..Overrides::default() };
-    let app = App::open(flags, Choice::Nobody)?;
+    let app = App::open(flags, AgentChoice::NoAgent)?;
     let place = app.here()?;
-    let (context, _) = app.preview(&place)?;
+    let (context, _) = crate::launch::preview(&app, &place)?;
     let Some(compose) = &context.settings.compose else {
         let awaits_trust =
             context.settings.untrusted.is_some() && place.root.join(COMPOSE_FILE).exists();

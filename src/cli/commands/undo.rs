@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use crate::base::error::{Error, Result};
-use crate::base::host::Programs;
 use crate::base::host::git::Git;
 use crate::cli::{print, terminal};
 use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
@@ -31,9 +30,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let place = app.here()?;
-    let git = Git::new(&Programs::new(app.box_writable(Some(&place))?), &app.directories.home);
-    let tracker = app.tracker(&place.root, &git, &app.settings(Some(&place.root))?);
-    let preview = tracker.has_checkpoint().then(|| app.preview(&place)).transpose()?;
+    let git = Git::new(&app.programs(Some(&place))?, &app.directories.home);
+    let tracker = app.trackers.of(&place.root, &git, &app.settings(Some(&place.root))?);
+    let preview =
+        tracker.has_checkpoint().then(|| crate::launch::preview(&app, &place)).transpose()?;
     let scope = preview.map(|(context, _)| ViewScope(context.view));
     let scope = scope.as_ref().map(|scope| scope as &dyn Scope);
     if args.list {

@@ -11,7 +11,7 @@ use crate::base::config::Overrides;
 use crate::base::error::{Context, Result};
 use crate::base::text;
 use crate::cli::commands::run::{Unattended, seconds};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::plugins::watch::{LogEntry, Schedule, Watcher};
 
 #[derive(clap::Args)]
@@ -38,9 +38,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let app = crate::cli::app_for(args.flags, Choice::named(&args.agent)?)?;
-    let box_gate =
-        app.box_gate(Some(&app.here()?), Rc::new(Unattended("nobody attends `boxgate watch`")))?;
+    let app = crate::cli::app_for(args.flags, AgentChoice::named(&args.agent)?)?;
+    let box_gate = crate::launch::BoxGate::without_box(
+        &app,
+        Some(&app.here()?),
+        Rc::new(Unattended("nobody attends `boxgate watch`")),
+    )?;
     let has_failed = Rc::new(Cell::new(false));
     let (failure_flag, as_json) = (has_failed.clone(), args.json);
     let report = move |entry| {
@@ -59,8 +62,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         _ = interrupted.recv() => Ok(()),
     };
     watcher.shut_down().await;
-    app.chores.close();
-    app.chores.wait().await;
+    app.background_tasks.close();
+    app.background_tasks.wait().await;
     ended.map(|()| u8::from(args.once && has_failed.get()).into())
 }
 

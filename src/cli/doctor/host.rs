@@ -13,8 +13,8 @@ use crate::base::host::process::{self, Options};
 use crate::base::text;
 use crate::launch::App;
 use crate::launch::agents::accounts::Status;
-use crate::sandbox::leftovers::{Census, State};
-use crate::sandbox::{CANDIDATES, Chooser, Scrutiny};
+use crate::sandbox::leftovers::{Inventory, State};
+use crate::sandbox::{CANDIDATES, Chooser, ProbeDepth};
 use crate::workspace::filtered;
 
 /// The oldest major version of Node.js that the adapters were tested on.
@@ -22,7 +22,7 @@ const OLDEST_NODE: u32 = 20;
 
 pub async fn examine(app: &App) -> Result<Vec<Check>> {
     let (settings, here) = (app.settings_here()?, app.here().ok());
-    let programs = Programs::new(app.box_writable(here.as_ref())?);
+    let programs = app.programs(here.as_ref())?;
     let directory = here.map_or_else(|| app.directories.home.clone(), |place| place.root);
     let mut checks = back_ends(&app.chooser(&settings, &programs), &directory).await;
     checks.push(outcome("FUSE", filtered::check_device().map(|()| "open to you")));
@@ -36,15 +36,15 @@ pub async fn examine(app: &App) -> Result<Vec<Check>> {
 async fn back_ends(chooser: &Chooser<'_>, workspace: &Path) -> Vec<Check> {
     let mut checks = Vec::new();
     for backend in CANDIDATES {
-        let probed = chooser.probe(backend, Scrutiny::Presence).await;
+        let probed = chooser.probe(backend, ProbeDepth::Presence).await;
         let is_bubblewrap = probed.is_ok() && backend == BackendSetting::Bubblewrap;
         checks.push(outcome(backend.name(), probed.map(|_| "found")));
         if is_bubblewrap {
-            let tried = chooser.probe(backend, Scrutiny::Trial).await;
+            let tried = chooser.probe(backend, ProbeDepth::Trial).await;
             checks.push(outcome("User namespaces", tried.map(|_| "bubblewrap can make them")));
         }
     }
-    match chooser.choose(Scrutiny::Trial).await {
+    match chooser.choose(ProbeDepth::Trial).await {
         Ok(it) => {
             let reason = format!("{}, because {}", it.backend.name(), it.why());
             checks.push(Check::ok("Back end", reason));
@@ -69,7 +69,8 @@ async fn node(app: &App, programs: &Programs) -> Check {
         ))
     };
     let version = async {
-        let found = crate::launch::plan::users_program("node", programs, &app.directories.home);
+        let found =
+            crate::launch::plan::find_trusted_program("node", programs, &app.directories.home);
         let node = found.filter(|node| programs.is_trusted(node));
         let node = node
             .ok_or_else(|| lacking("there is no `node` on PATH or in a version manager".into()))?;
@@ -109,14 +110,14 @@ fn accounts(app: &App, settings: &Settings) -> Vec<Check> {
 }
 
 async fn leftovers(app: &App) -> Check {
-    let census = Census::of_all_engines(&app.directories).await;
-    let left = census.boxes.iter().filter(|found| found.state == State::LeftOver);
+    let inventory = Inventory::of_all_engines(&app.directories).await;
+    let left = inventory.boxes.iter().filter(|found| found.state == State::LeftOver);
     let mut places: Vec<_> =
         left.map(|it| it.record.workspace.clone().unwrap_or("any project".into())).collect();
     let count = places.len();
     places.sort();
     places.dedup();
-    let result = match census.failures.first() {
+    let result = match inventory.failures.first() {
         _ if count > 0 => Err(Error::new(format!("{count}, from a boxgate that was killed"))
             .fix(format!("run `boxgate prune` in {}", text::some_of(&places, 5)))),
         Some(failure) => Err(failure.clone()),

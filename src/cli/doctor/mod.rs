@@ -70,7 +70,7 @@ impl Check {
 /// Runs the real boxgate program, as an editor or a user would, so that the results hold for it and
 /// not for a mock.
 pub async fn check_promises(app: &App) -> Result<Report> {
-    let scratch = Scratch::plant(app)?;
+    let scratch = Scratch::create(app)?;
     let mut report = Report::default();
     let outcome = async {
         in_box::try_promises(&scratch, &mut report).await?;

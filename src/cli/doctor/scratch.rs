@@ -37,7 +37,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn plant(app: &App) -> Result<Self> {
+    pub fn create(app: &App) -> Result<Self> {
         let cache = &app.directories.cache;
         create_private_directory(cache)?;
         let folder = tempfile::Builder::new().prefix("doctor-").tempdir_in(cache);
@@ -56,7 +56,8 @@ impl Scratch {
         };
         let box_home = directories.box_home("run", Some(&project));
         let scratch_app = App::open_in(directories, app.flags, app.agent.clone())?;
-        let (context, _) = scratch_app.preview(&scratch_app.locate(&project, &[])?)?;
+        let (context, _) =
+            crate::launch::preview(&scratch_app, &scratch_app.locate(&project, &[])?)?;
         Ok(Self {
             gives_hardware: context.boundary > crate::base::config::Boundary::Kernel,
             view: context.view,
@@ -109,10 +110,7 @@ impl Scratch {
 
     /// Whether one of the user's own patterns reveals or unprotects this path.
     pub fn is_opened(&self, path: &str) -> bool {
-        let verdict = self.view.decide(&self.project.join(path), false);
-        verdict.is_some_and(|it| {
-            ["workspace.reveal", "workspace.unprotect"].iter().any(|key| it.rule.contains(key))
-        })
+        self.view.is_opened_by_settings(&self.project.join(path))
     }
 }
 

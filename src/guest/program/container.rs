@@ -1,12 +1,11 @@
 //! Process 1 of a container. It has no privileges from the start, so it only checks the mounts.
 
 use std::cell::Cell;
-use std::fs;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::{fs, io};
 
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::stdio::{stdin, stdout};

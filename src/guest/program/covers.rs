@@ -14,11 +14,11 @@ use std::{fs, io};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 
-use crate::messages::{Cover, Covers, DECOY_WORKSHOP, Decoy, Identity, SetupError};
+use crate::messages::{Cover, Covers, DECOY_STAGING, Decoy, Identity, SetupError};
 
 /// Tries out the calls that covers need. `mount_setattr` came with Linux 5.12.
 pub fn are_possible() -> bool {
-    detached_copy(Path::new(DECOY_WORKSHOP))
+    detached_copy(Path::new(DECOY_STAGING))
         .and_then(|copy| with_access(copy, Access::ReadOnly))
         .is_ok()
 }
@@ -51,7 +51,7 @@ pub fn apply(trees: &[Covers]) -> Result<(), SetupError> {
         }
     }
     // While the staging tmpfs is mounted, the box could change every decoy through it.
-    Ok(mount::unmount(DECOY_WORKSHOP, UnmountFlags::DETACH).map_err(io::Error::from)?)
+    Ok(mount::unmount(DECOY_STAGING, UnmountFlags::DETACH).map_err(io::Error::from)?)
 }
 
 /// Makes paths impossible to rename or remove. The kernel refuses both for a mount point anywhere
@@ -89,7 +89,7 @@ pub struct DecoyStaging {
 impl DecoyStaging {
     pub fn open() -> io::Result<Self> {
         let flags = MountFlags::NOSUID | MountFlags::NODEV;
-        mount::mount("tmpfs", DECOY_WORKSHOP, "tmpfs", flags, None)?;
+        mount::mount("tmpfs", DECOY_STAGING, "tmpfs", flags, None)?;
         Ok(Self::default())
     }
 
@@ -128,7 +128,7 @@ impl DecoyStaging {
 
     fn fresh_path(&mut self) -> PathBuf {
         self.made += 1;
-        Path::new(DECOY_WORKSHOP).join(self.made.to_string())
+        Path::new(DECOY_STAGING).join(self.made.to_string())
     }
 }
 

@@ -10,17 +10,17 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use crate::messages::{DECOY_WORKSHOP, FsEvent, ReplayedEvent};
+use crate::messages::{DECOY_STAGING, FsEvent, ReplayedEvent};
 use crate::{covers, descriptors, privileges};
 
 pub async fn mount(link: &tokio::net::UnixStream, roots: &[OsString]) -> io::Result<()> {
     let [device, server] = descriptors::receive_async(link).await?;
     // The box has no `/dev/fuse`, so we reopen the device through the host's descriptor.
     let fuse = open_device(&format!("/proc/self/fd/{}", device.as_raw_fd()))?;
-    mount_at(DECOY_WORKSHOP, &fuse)?;
+    mount_at(DECOY_STAGING, &fuse)?;
     let replay_thread = start_replay_thread(server.try_clone()?.into())?;
     send_device(&server.into(), fuse, replay_thread)?;
-    move_trees_into_place(DECOY_WORKSHOP, roots)
+    move_trees_into_place(DECOY_STAGING, roots)
 }
 
 /// The kernel requires that the FUSE device is opened in the user namespace that mounts it.
@@ -68,9 +68,9 @@ pub fn move_trees_into_place(place: &str, roots: &[OsString]) -> io::Result<()> 
 
 pub fn replay_events(mut socket: &UnixStream) {
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
-        let Ok(ReplayedEvent { motion, path }) = serde_json::from_str(&line) else { break };
+        let Ok(ReplayedEvent { event, path }) = serde_json::from_str(&line) else { break };
         // A failure means that the path has changed again, and then another event follows.
-        _ = replay(motion, Path::new(&path));
+        _ = replay(event, Path::new(&path));
         _ = socket.write_all(&[0]);
     }
     _ = writeln!(io::stderr(), "boxgate: the filtered view has ended");
@@ -78,11 +78,11 @@ pub fn replay_events(mut socket: &UnixStream) {
 }
 
 /// Each call also makes the kernel look the name up afresh.
-fn replay(motion: FsEvent, path: &Path) -> io::Result<()> {
+fn replay(event: FsEvent, path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     // Follow no link: outside the view, these calls would really take effect.
     let parent = covers::open(parent)?;
-    match motion {
+    match event {
         FsEvent::MakeFile => fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0)?,
         FsEvent::MakeDirectory => fs::mkdirat(parent, name, Mode::RWXU)?,
         FsEvent::MakeLink => fs::symlinkat(".", parent, name)?,

@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::gate::{Actor, Asker, BoxContext, Decision, PeerTask, Request, Subject};
 use crate::headless::{Report, SubRun};
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::tools::{Failure, Tool, Toolbox};
 use crate::launch::{App, BoxGate, BoxUndo, OpenTurn};
 use crate::undo::Difference;
@@ -50,14 +50,14 @@ impl Peers {
             return Ok(());
         }
         role.check()?;
-        if app.agent == Choice::Shell && !role.peers.is_empty() {
+        if app.agent == AgentChoice::Shell && !role.peers.is_empty() {
             return Err(Error::usage("the shell agent has no model to lead peers")
                 .fix("name another agent, or no peers"));
         }
         let settings = app.settings_here()?;
         for peer in &role.peers {
             let agent_spec =
-                Choice::named(peer).and_then(|it| it.agent_spec(&settings, &app.directories));
+                AgentChoice::named(peer).and_then(|it| it.agent_spec(&settings, &app.directories));
             agent_spec.map_err(|error| error.within("cannot use this peer"))?;
         }
         app.tools.add(Rc::new(Self { role, running: Semaphore::new(MAX_RUNNING) }));
@@ -92,7 +92,7 @@ impl Peers {
         let work = async {
             let _permit = self.running.acquire().await;
             match task {
-                PeerTask::Consult => Ok(json!(lead.app.sub_run(run).await?)),
+                PeerTask::Consult => Ok(json!(run.run(&lead.app).await?)),
                 PeerTask::Delegate => delegate(run, lead, &turn.place.root).await,
             }
         };
@@ -115,7 +115,7 @@ impl Peers {
             policy: Some(if task == PeerTask::Consult { Policy::Plan } else { turn.policy }),
             capabilities: lead.context.settings.capabilities.clone(),
             prompter: Some(lead.prompter.clone()),
-            ..SubRun::new("peer", Choice::named(&given.peer)?, directory, given.prompt)
+            ..SubRun::new("peer", AgentChoice::named(&given.peer)?, directory, given.prompt)
         })
     }
 }
@@ -159,10 +159,11 @@ fn directory_in(context: &BoxContext, turn: &OpenTurn, given: Option<&Path>) -> 
 
 /// Compares files and not commits, so nothing that the peer does to git can hide a change.
 async fn delegate(run: SubRun, lead: &BoxGate, workspace: &Path) -> Result<Value> {
-    let tracker = lead.app.tracker(workspace, &lead.app.git(&lead.context), &lead.context.settings);
+    let tracker =
+        lead.app.trackers.of(workspace, &lead.app.git(&lead.context), &lead.context.settings);
     let undo = BoxUndo::new(tracker, &lead.context);
     let baseline = undo.work(|tracker, scope| tracker.baseline(scope)).await?;
-    let report = lead.app.sub_run(run).await;
+    let report = run.run(&lead.app).await;
     let difference = undo.work(|tracker, scope| tracker.changes_since(baseline, scope)).await;
     delegation_result(report, difference)
 }

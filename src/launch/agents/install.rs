@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use crate::base::config::{Directories, Package, Release, digest};
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::host::files::create_private_directory;
 use crate::base::text;
 
 const INSTALL_PREFIX: &str = "install-";
 
 #[derive(Debug, Clone)]
-pub struct Shelf {
+pub struct PackageDir {
     folder: PathBuf,
 }
 
@@ -27,12 +27,12 @@ pub struct Installed {
 }
 
 /// An install in progress. It holds the package's lock, so only one runs at a time.
-pub struct Workbench {
-    package: Shelf,
+pub struct PendingInstall {
+    package: PackageDir,
     _lock: File,
 }
 
-impl Shelf {
+impl PackageDir {
     pub fn of(package: &Package, directories: &Directories) -> Self {
         let pinned = package.at(Release::Pinned);
         let readable = pinned.rsplit('/').next().unwrap_or_default();
@@ -57,7 +57,7 @@ impl Shelf {
     }
 
     /// `None` while another install runs.
-    pub fn try_begin(&self) -> Result<Option<Workbench>> {
+    pub fn try_begin(&self) -> Result<Option<PendingInstall>> {
         create_private_directory(&self.folder)?;
         let failed = || format!("cannot lock {}", text::path(&self.folder));
         let lock = File::create(self.folder.join("lock")).with_context(failed)?;
@@ -65,8 +65,8 @@ impl Shelf {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             locked => locked.with_context(failed)?,
         }
-        let install = Workbench { package: self.clone(), _lock: lock };
-        remove(&install.home().join(Workbench::TREE))
+        let install = PendingInstall { package: self.clone(), _lock: lock };
+        remove(&install.home().join(PendingInstall::TREE))
             .context("cannot clear an unfinished install")?;
         Ok(Some(install))
     }
@@ -78,7 +78,7 @@ impl Installed {
     }
 }
 
-impl Workbench {
+impl PendingInstall {
     /// The folder, in the installing box's home, into which npm installs.
     pub const TREE: &str = "tree";
 
@@ -91,8 +91,9 @@ impl Workbench {
     /// ended.
     pub fn finish(self, program: &str) -> Result<()> {
         let tree = self.home().join(Self::TREE);
-        let is_inside = |trail: Trail| trail.end.starts_with(&tree) && trail.end.is_file();
-        if !Trail::of(&program_in(&tree, program)).is_some_and(is_inside) {
+        let is_inside =
+            |resolved: ResolvedPath| resolved.end.starts_with(&tree) && resolved.end.is_file();
+        if !ResolvedPath::of(&program_in(&tree, program)).is_some_and(is_inside) {
             return Err(Error::new(format!("it has no program named {program:?}")));
         }
         self.publish(&tree).context("cannot put it in place")?;

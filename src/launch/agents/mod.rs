@@ -4,4 +4,4 @@ pub mod accounts;
 pub mod install;
 mod spec;
 
-pub use spec::{AgentSpec, Brokered, Choice, Secret};
+pub use spec::{AgentChoice, AgentSpec, Brokered, Secret};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::accounts::{Account, Custody, SharedMount, Subscription, Vault, Watch};
+use super::accounts::{Account, LoginAccess, LoginWatch, SharedMount, Subscription, Vault};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
@@ -16,9 +16,9 @@ use crate::network::Route;
 pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Choice {
+pub enum AgentChoice {
     /// No agent runs, as in `boxgate run` and `boxgate shell`.
-    Nobody,
+    NoAgent,
     Shell,
     Named(Account),
     /// The agent's login command runs in place of the agent.
@@ -38,8 +38,8 @@ pub struct AgentSpec {
     pub files: BTreeMap<PathBuf, String>,
     pub hosts: Vec<HostPattern>,
     pub brokered: Option<Brokered>,
-    pub custody: Custody,
-    pub login_watch: Option<Watch>,
+    pub login_access: LoginAccess,
+    pub login_watch: Option<LoginWatch>,
     pub missing_files_read_as_empty: bool,
     /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
     pub secrets: Vec<String>,
@@ -67,7 +67,7 @@ impl Brokered {
     }
 }
 
-impl Choice {
+impl AgentChoice {
     /// Parses `AGENT[@ACCOUNT]`.
     pub fn named(name: &str) -> Result<Self> {
         let account: Account = name.parse()?;
@@ -81,7 +81,7 @@ impl Choice {
     /// Names the agent's home, its sessions and its principal. It is safe as a file name.
     pub fn name(&self) -> String {
         let name = match self {
-            Self::Nobody => "run".into(),
+            Self::NoAgent => "run".into(),
             Self::Shell => "shell".into(),
             Self::Named(account) | Self::SigningIn(account) => account.agent.clone(),
             Self::Command(argv) => {
@@ -103,7 +103,7 @@ impl Choice {
         agent_spec.variables.retain(|name, _| !key_names.contains(name));
         agent_spec.secrets = key_names.iter().filter_map(|name| settings.variable(name)).collect();
         match self {
-            Self::Nobody | Self::Shell => {}
+            Self::NoAgent | Self::Shell => {}
             Self::Command(argv) => agent_spec.argv = Some(argv.clone()),
             Self::Named(account) | Self::SigningIn(account) => {
                 let preset = Preset::named(&account.agent, settings)?;
@@ -149,7 +149,7 @@ impl AgentSpec {
         // The package provides the agent's program, and no other.
         self.package.take_if(|_| argv.first() != agent_argv.first());
         self.argv = Some(argv.into_iter().map(OsString::from).collect());
-        self.custody = Custody::SigningIn;
+        self.login_access = LoginAccess::SigningIn;
         self.hosts = parsed(&preset.hosts, "hosts")?;
         self.hosts.extend(parsed(&login.hosts, "login.hosts")?);
         self.variables.extend(login.env.clone());
@@ -164,7 +164,7 @@ impl AgentSpec {
         let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
         if let Some(login) = shared {
             let mount = if key.is_some() { SharedMount::Scratch } else { SharedMount::Login };
-            self.custody = Custody::Shared(vault.share(login, mount)?);
+            self.login_access = LoginAccess::SharedLogin(vault.share(login, mount)?);
         }
         if let Some((key, secret)) = key {
             return self.broker(preset, settings, key, Secret::Key(header(key, secret.trim())?));

@@ -12,7 +12,7 @@ use crate::base::host::files::{create_private_directory, read_own};
 use crate::guest::messages::Cache;
 use crate::network::Registries;
 use crate::sandbox::{Mount, Plan};
-use crate::workspace::copies;
+use crate::secrets::copies;
 
 const CACHES: &str = "/run/boxgate/caches";
 const SEEDS: &str = "/run/boxgate/seeds";

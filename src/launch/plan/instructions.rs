@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::system::entries;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::host::files::open_regular_without_links;
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::sandbox::{Mount, Plan};
 use crate::secrets::names::is_secret_name;
 
@@ -25,12 +25,12 @@ pub fn add(
 ) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for path in paths {
-        let Some(trail) = harmless_trail(&home.join(path), home, box_writable) else { continue };
-        let target = if trail.end.is_dir() {
-            folders.push(trail.end.clone());
-            folders.extend(follow_entries(plan, &trail.end, home, box_writable));
-            trail.end
-        } else if let Some(copy) = copy_of(&trail.end) {
+        let Some(resolved) = harmless_trail(&home.join(path), home, box_writable) else { continue };
+        let target = if resolved.end.is_dir() {
+            folders.push(resolved.end.clone());
+            folders.extend(follow_entries(plan, &resolved.end, home, box_writable));
+            resolved.end
+        } else if let Some(copy) = copy_of(&resolved.end) {
             plan.add(Path::new(COPIES).join(path), copy);
             Path::new(COPIES).join(path)
         } else {
@@ -51,12 +51,12 @@ fn follow_entries(
 ) -> Vec<PathBuf> {
     let links = entries(folder).map(|entry| entry.path()).filter(|path| path.is_symlink());
     let mut folders = Vec::new();
-    for trail in links.filter_map(|link| harmless_trail(&link, home, box_writable)) {
-        plan.pave(&trail);
-        if trail.end.is_dir() {
-            folders.push(trail.end);
-        } else if let Some(copy) = copy_of(&trail.end) {
-            plan.add(trail.end, copy);
+    for resolved in links.filter_map(|link| harmless_trail(&link, home, box_writable)) {
+        plan.add_trail(&resolved);
+        if resolved.end.is_dir() {
+            folders.push(resolved.end);
+        } else if let Some(copy) = copy_of(&resolved.end) {
+            plan.add(resolved.end, copy);
         }
     }
     folders
@@ -64,13 +64,17 @@ fn follow_entries(
 
 /// Resolves a path, unless it has a secret's name or passes a link that a box could have made. Such
 /// a link may lead to a file that is hidden from the box.
-fn harmless_trail(path: &Path, home: &Path, box_writable: &BoxWritableDirs) -> Option<Trail> {
+fn harmless_trail(
+    path: &Path,
+    home: &Path,
+    box_writable: &BoxWritableDirs,
+) -> Option<ResolvedPath> {
     let is_secret =
         |path: &Path| path.strip_prefix(home).unwrap_or(path).iter().any(is_secret_name);
-    Trail::of(path).filter(|trail| {
-        !trail.links.iter().any(|(link, _)| box_writable.holds(link))
+    ResolvedPath::of(path).filter(|resolved| {
+        !resolved.links.iter().any(|(link, _)| box_writable.holds(link))
             && !is_secret(path)
-            && !is_secret(&trail.end)
+            && !is_secret(&resolved.end)
     })
 }
 

@@ -1,4 +1,4 @@
-//! Puts a box's plan together. It reads the disk and blocks, so it runs beside the relay.
+//! Builds a box's `Plan`: its mounts, variables and ports. Each other file here adds one part.
 
 mod caches;
 mod certificates;
@@ -12,8 +12,8 @@ mod toolchains;
 
 use std::path::{Path, PathBuf};
 
-pub use program::users_program;
-use program::{Bringer, Brought};
+pub use program::find_trusted_program;
+use program::{AgentProgram, ProgramMounter};
 use toolchains::Toolchains;
 
 use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
@@ -21,19 +21,19 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::files::{create_beneath, create_private_directory};
 use crate::base::text;
-use crate::guest::messages::DECOY_WORKSHOP;
+use crate::guest::messages::DECOY_STAGING;
 use crate::launch::agents::AgentSpec;
-use crate::launch::agents::accounts::{Custody, SHARED_IN_BOX, Shared};
+use crate::launch::agents::accounts::{LoginAccess, SHARED_IN_BOX, SharedLogin};
 use crate::network::{Issuers, Registries};
 use crate::sandbox::{Mount, Plan, container};
-use crate::workspace::{Place, View, ViewKind, Viewer};
+use crate::workspace::{View, Viewer, WorkspaceRoots};
 
 const THREADS_IN_BOX: &str = "/run/boxgate/threads";
 
 pub struct PlanInputs {
     pub viewer: Viewer,
     pub programs: Programs,
-    pub place: Option<Place>,
+    pub place: Option<WorkspaceRoots>,
     pub writable: bool,
     /// Folders that the user has granted, besides those in the settings.
     pub companions: Vec<PathBuf>,
@@ -41,7 +41,7 @@ pub struct PlanInputs {
     pub home: PathBuf,
     /// Ports of the host that answer in the box.
     pub forwarded_ports: Vec<u16>,
-    /// For a container, which has none of the host's system, toolchains and caches.
+    /// Set for a container, which takes its system and toolchains from here and not from the host.
     pub image: Option<crate::sandbox::images::Image>,
 }
 
@@ -53,7 +53,14 @@ pub struct Composition {
 }
 
 impl PlanInputs {
-    pub fn compose(&mut self) -> Result<Composition> {
+    /// Builds the plan on another thread, because that reads the disk. The inputs come back with
+    /// what the survey has learnt.
+    pub async fn compose(mut self) -> Result<(Composition, Self)> {
+        let composing = tokio::task::spawn_blocking(move || Ok((self.compose_blocking()?, self)));
+        composing.await.context("the scan failed")?
+    }
+
+    fn compose_blocking(&mut self) -> Result<Composition> {
         let directories = self.viewer.directories.clone();
         let workspace = self.place.as_ref().map(|place| place.root.as_path());
         let mut plan = Plan::default();
@@ -62,7 +69,7 @@ impl PlanInputs {
             Some(image) => container::system::add(&mut plan, image),
             None => {
                 system::add_directories(&mut plan, &directories.home);
-                plan.add(DECOY_WORKSHOP, Mount::Directory);
+                plan.add(DECOY_STAGING, Mount::Directory);
             }
         }
         system::add_user(&mut plan);
@@ -81,9 +88,13 @@ impl PlanInputs {
         if self.image.is_none() {
             toolchains.add_path();
         }
-        let bring = |argv| {
-            Bringer { toolchains: &mut toolchains, workspace, brought: Brought::default() }
-                .bring(argv)
+        let mount = |argv| {
+            ProgramMounter {
+                toolchains: &mut toolchains,
+                workspace,
+                mounted: AgentProgram::default(),
+            }
+            .mount(argv)
         };
         let remedy = |error: Error| Error {
             fix: self
@@ -93,9 +104,9 @@ impl PlanInputs {
                 .or(Some("install it, or give its full path".into())),
             ..error
         };
-        let brought = self.agent_spec.argv.as_deref().map(bring).transpose().map_err(remedy)?;
+        let mounted = self.agent_spec.argv.as_deref().map(mount).transpose().map_err(remedy)?;
 
-        let packages = brought.iter().flat_map(|brought| &brought.packages);
+        let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
         let skills = instructions::add(
             toolchains.plan,
             &self.agent_spec.instructions,
@@ -118,9 +129,6 @@ impl PlanInputs {
                 .into_iter()
                 .filter(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty()),
         );
-        if view.kind() == ViewKind::Filtered {
-            plan.filter(view.outermost());
-        }
         if let Some(place) = &self.place {
             place
                 .links
@@ -142,7 +150,7 @@ impl PlanInputs {
         let (users, box_writable) = (&self.viewer.users_git_config, &self.programs.box_writable);
         git_settings::add(&mut plan, users, &directories, box_writable);
         jj_settings::add(&mut plan, users, &directories, box_writable);
-        let shared = self.agent_spec.custody.shared();
+        let shared = self.agent_spec.login_access.shared();
         let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
         let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());
         let wanted = [
@@ -152,19 +160,19 @@ impl PlanInputs {
                 .map(|it| (trusts_by.unwrap_or(certificates::FOR_NODE), &it.certificate)),
         ];
         certificates::trust(&mut plan, wanted.into_iter().flatten());
-        self.add_agent_spec(&mut plan, &home, brought);
+        self.add_agent_spec(&mut plan, &home, mounted);
         Ok(Composition { plan, view, registries, issuers })
     }
 
-    /// Returns where the box's home is kept.
+    /// Returns the host's directory that becomes the box's home.
     fn add_home(&self, plan: &mut Plan) -> Result<PathBuf> {
         let mut home = self.home.clone();
-        if matches!(self.agent_spec.custody, Custody::SigningIn) {
+        if matches!(self.agent_spec.login_access, LoginAccess::SigningIn) {
             plan.add(BOX_HOME, Mount::Temporary);
             return Ok(home);
         }
         create_private_directory(&home)?;
-        if let Some(login) = self.agent_spec.custody.shared() {
+        if let Some(login) = self.agent_spec.login_access.shared() {
             let in_home = |path| Path::new(BOX_HOME).join(path).into();
             if let Some(threads) = &login.threads {
                 plan.add(THREADS_IN_BOX, Mount::Writable(home));
@@ -174,17 +182,17 @@ impl PlanInputs {
             }
             let directory = login.prepare(&home)?;
             plan.add(SHARED_IN_BOX, directory.map_or(Mount::Temporary, Mount::Writable));
-            plan.setup.links.push((in_home(&login.file), Shared::link_target().into()));
+            plan.setup.links.push((in_home(&login.file), SharedLogin::link_target().into()));
         }
         plan.add(BOX_HOME, Mount::Writable(home.clone()));
         Ok(home)
     }
 
-    fn add_agent_spec(&self, plan: &mut Plan, home: &Path, brought: Option<Brought>) {
+    fn add_agent_spec(&self, plan: &mut Plan, home: &Path, mounted: Option<AgentProgram>) {
         let own_bin = Path::new(BOX_HOME).join(".local/bin");
-        let found_elsewhere = brought
+        let found_elsewhere = mounted
             .iter()
-            .flat_map(|brought| &brought.path)
+            .flat_map(|mounted| &mounted.path)
             .filter(|folder| !self.programs.path.contains(folder));
         let images = self.image.as_ref().map(container::system::path);
         let path = images
@@ -201,7 +209,7 @@ impl PlanInputs {
         self.agent_spec.variables.iter().for_each(|(name, value)| plan.set(name, value));
         for (path, text) in &self.agent_spec.files {
             match path.strip_prefix("~") {
-                // Whatever the agent has there already stays.
+                // This fails if the agent has its own version of the file, which then stays.
                 Ok(path) => _ = create_beneath(home, path, text.as_bytes()),
                 Err(_) => plan.add(path, Mount::File(text.clone().into_bytes())),
             }
@@ -213,7 +221,7 @@ impl PlanInputs {
                 .map(|_| BROKER_PORT)
                 .chain(self.forwarded_ports.iter().copied()),
         );
-        plan.setup.agent = brought.map(|brought| brought.argv);
+        plan.setup.agent = mounted.map(|mounted| mounted.argv);
         plan.setup.environment = plan.variables.clone().into_iter().collect();
     }
 }

@@ -10,10 +10,10 @@ use super::toolchains::{Toolchains, is_executable};
 use crate::base::config::Directories;
 use crate::base::error::{Error, Result};
 use crate::base::host::files::open_regular_without_links;
-use crate::base::host::{Programs, Trail};
+use crate::base::host::{Programs, ResolvedPath};
 use crate::base::text;
 use crate::sandbox::Mount;
-use crate::sandbox::container::system::{BROUGHT_PROGRAMS, is_the_images};
+use crate::sandbox::container::system::{HOST_PROGRAM_LINKS, belongs_to_image};
 use crate::secrets::names::is_secret_name;
 
 /// Where version managers keep Node, for when the editor's PATH lacks it. `*` is a version.
@@ -38,7 +38,7 @@ const NODE_FOLDERS: [&str; 5] = [
 const MAX_INTERPRETERS: usize = 4;
 
 #[derive(Debug, Default)]
-pub struct Brought {
+pub struct AgentProgram {
     pub argv: Vec<OsString>,
     /// Folders that the box's PATH needs besides the user's.
     pub path: Vec<PathBuf>,
@@ -46,14 +46,14 @@ pub struct Brought {
     pub packages: Vec<PathBuf>,
 }
 
-pub struct Bringer<'a, 'b> {
+pub struct ProgramMounter<'a, 'b> {
     pub toolchains: &'a mut Toolchains<'b>,
     pub workspace: Option<&'a Path>,
-    pub brought: Brought,
+    pub mounted: AgentProgram,
 }
 
-impl Bringer<'_, '_> {
-    pub fn bring(mut self, argv: &[OsString]) -> Result<Brought> {
+impl ProgramMounter<'_, '_> {
+    pub fn mount(mut self, argv: &[OsString]) -> Result<AgentProgram> {
         let Some((program, arguments)) = argv.split_first() else {
             return Err(Error::usage("the agent's command is empty"));
         };
@@ -61,7 +61,7 @@ impl Bringer<'_, '_> {
             Some(_) => self.add_to_container(program)?,
             None => self.add_program(program, 0)?,
         };
-        self.brought.argv.push(program.into());
+        self.mounted.argv.push(program.into());
         for argument in arguments {
             let file = self
                 .absolute(Path::new(argument))
@@ -72,9 +72,9 @@ impl Bringer<'_, '_> {
             if let Some(file) = &file {
                 self.add_file(file)?;
             }
-            self.brought.argv.push(file.map_or(argument.clone(), Into::into));
+            self.mounted.argv.push(file.map_or(argument.clone(), Into::into));
         }
-        Ok(self.brought)
+        Ok(self.mounted)
     }
 
     fn add_program(&mut self, name: &OsStr, depth: usize) -> Result<PathBuf> {
@@ -102,7 +102,8 @@ impl Bringer<'_, '_> {
     fn add_to_container(&mut self, name: &OsStr) -> Result<PathBuf> {
         let (programs, home) = (self.toolchains.programs, &self.toolchains.directories.home);
         let outside_image = |path: &Path| {
-            Some(Trail::of(path)?.end).filter(|end| is_executable(end) && !is_the_images(end))
+            Some(ResolvedPath::of(path)?.end)
+                .filter(|end| is_executable(end) && !belongs_to_image(end))
         };
         if let Some(bare) = name.to_str().filter(|name| !name.contains('/')) {
             // On a Mac, the engine's virtual machine can mount little besides the home directory.
@@ -110,13 +111,15 @@ impl Bringer<'_, '_> {
             let on_host = find_program(bare, programs, home);
             if let Some(program) = on_host.filter(|it| outside_image(it).is_some_and(is_shared)) {
                 let end = self.add_file(&program)?;
-                self.toolchains.plan.add(Path::new(BROUGHT_PROGRAMS).join(bare), Mount::Link(end));
+                self.toolchains
+                    .plan
+                    .add(Path::new(HOST_PROGRAM_LINKS).join(bare), Mount::Link(end));
             }
             return Ok(bare.into());
         }
         let path = self.absolute(name.as_ref()).unwrap_or_default();
         match outside_image(&path) {
-            Some(_) if is_the_images(&path) => self.add_file(&path),
+            Some(_) if belongs_to_image(&path) => self.add_file(&path),
             Some(_) => self.add_file(&path).map(|_| path),
             None => Ok(path),
         }
@@ -129,34 +132,34 @@ impl Bringer<'_, '_> {
             let what = format!("cannot find `{name}` in {searched}, or beside a Node in your home");
             return Err(Error::new(what));
         };
-        self.brought.path.extend(found.parent().map(Path::to_owned));
+        self.mounted.path.extend(found.parent().map(Path::to_owned));
         Ok(found)
     }
 
     /// Makes a file available in the box, and returns its path with all links resolved.
     fn add_file(&mut self, path: &Path) -> Result<PathBuf> {
-        let trail = Trail::of(path)
+        let resolved = ResolvedPath::of(path)
             .ok_or_else(|| Error::new(format!("{} is a loop of links", text::path(path))))?;
-        let (end, toolchains) = (&trail.end, &mut *self.toolchains);
+        let (end, toolchains) = (&resolved.end, &mut *self.toolchains);
         let is_system = ["/proc", "/sys", "/dev", "/etc"].iter().any(|it| end.starts_with(it))
-            || toolchains.plan.image.is_some() && is_the_images(end);
+            || toolchains.plan.image.is_some() && belongs_to_image(end);
         let in_workspace = self.workspace.is_some_and(|workspace| end.starts_with(workspace));
         let in_node_modules = end.iter().any(|name| name == "node_modules");
         let box_writable = &toolchains.programs.box_writable;
-        if in_workspace || is_system || box_writable.way_out(&trail).is_some() {
+        if in_workspace || is_system || box_writable.link_escape(&resolved).is_some() {
             // Nothing is mounted for such a file. Either the box has it anyway, or running it fails.
-            toolchains.plan.pave(&trail);
+            toolchains.plan.add_trail(&resolved);
         } else if box_writable.holds(end) && !in_node_modules {
-            toolchains.plan.pave(&trail);
+            toolchains.plan.add_trail(&resolved);
             toolchains.plan.show(end);
         } else {
             let is_installed = toolchains.plan.shows(end) || in_node_modules;
-            toolchains.add_program(&trail);
+            toolchains.add_program(&resolved);
             if !is_installed {
-                self.brought.packages.extend(package_of_script(end, toolchains.directories));
+                self.mounted.packages.extend(package_of_script(end, toolchains.directories));
             }
         }
-        Ok(trail.end)
+        Ok(resolved.end)
     }
 
     fn absolute(&self, path: &Path) -> Option<PathBuf> {
@@ -175,14 +178,14 @@ fn package_of_script(file: &Path, directories: &Directories) -> Option<PathBuf> 
 
 /// Prefers a program that no box could have written.
 fn find_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
-    users_program(name, programs, home).or_else(|| programs.all(name).next())
+    find_trusted_program(name, programs, home).or_else(|| programs.all(name).next())
 }
 
 /// Finds a program on PATH or next to a Node, skipping any that a box could have written.
-pub fn users_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
+pub fn find_trusted_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
     let beside_node = std::iter::once_with(|| node_homes(home)).flatten().map(|bin| bin.join(name));
     let is_clean = |path: &PathBuf| {
-        Trail::of(path).is_some_and(|trail| !programs.box_writable.touches(&trail))
+        ResolvedPath::of(path).is_some_and(|resolved| !programs.box_writable.touches(&resolved))
     };
     programs.all(name).chain(beside_node.filter(|path| is_executable(path))).find(is_clean)
 }

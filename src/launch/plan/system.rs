@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
 use crate::base::host::files::read_own;
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::launch::plan::certificates;
 use crate::sandbox::{Mount, Plan};
 
@@ -62,8 +62,8 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
         plan.show(&path);
     }
     for path in ETC_COPIED.split_whitespace().map(|name| etc.join(name)) {
-        match Trail::of(&path).filter(|trail| plan.shows(&trail.end)) {
-            Some(trail) if trail.end != path => plan.add(path, Mount::Link(trail.end)),
+        match ResolvedPath::of(&path).filter(|resolved| plan.shows(&resolved.end)) {
+            Some(resolved) if resolved.end != path => plan.add(path, Mount::Link(resolved.end)),
             _ if let Ok(contents) = fs::read(&path) => plan.add(path, Mount::File(contents)),
             _ => {}
         }
@@ -117,8 +117,9 @@ pub fn pass_variables(plan: &mut Plan, names: impl IntoIterator<Item: AsRef<str>
 
 /// Reads one of the user's config files, unless a link that a box could have made leads to it.
 pub fn read_user_config(file: &Path, box_writable: &BoxWritableDirs) -> Option<String> {
-    let trail = Trail::of(file).filter(|trail| box_writable.way_out(trail).is_none())?;
-    read_own(&trail.end).ok()?
+    let resolved =
+        ResolvedPath::of(file).filter(|resolved| box_writable.link_escape(resolved).is_none())?;
+    read_own(&resolved.end).ok()?
 }
 
 /// A folder that is missing or unreadable counts as empty.
@@ -144,14 +145,17 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
     // A company's proxy has its own certificate authority, and each tool has a variable for that.
     for name in CA_VARIABLES {
         let file = std::env::var_os(name).or_else(|| std::env::var_os(CA_VARIABLES[0]));
-        if let Some(trail) = file
-            .and_then(|file| Trail::of(file.as_ref()))
-            .filter(|trail| trail.end.is_file() && !box_writable.touches(trail))
+        if let Some(resolved) = file
+            .and_then(|file| ResolvedPath::of(file.as_ref()))
+            .filter(|resolved| resolved.end.is_file() && !box_writable.touches(resolved))
         {
-            if !plan.shows(&trail.end) {
-                plan.add(&trail.end, Mount::File(certificates::in_bundle(&trail.end).into_bytes()));
+            if !plan.shows(&resolved.end) {
+                plan.add(
+                    &resolved.end,
+                    Mount::File(certificates::in_bundle(&resolved.end).into_bytes()),
+                );
             }
-            plan.set(name, &trail.end);
+            plan.set(name, &resolved.end);
         }
     }
 }

@@ -9,11 +9,11 @@ use super::system::{entries, pass_variables};
 use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Directories;
 use crate::base::host::files::read_own;
-use crate::base::host::{Programs, Trail};
+use crate::base::host::{Programs, ResolvedPath};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
+use crate::secrets::copies;
 use crate::secrets::names::is_secret_name;
-use crate::workspace::copies;
 
 /// Version managers whose shims need their whole folder. Each has the variable that names the
 /// folder, and its default below the home. The box's home differs, so the variable is always set.
@@ -63,11 +63,12 @@ pub struct Toolchains<'a> {
 impl Toolchains<'_> {
     pub fn add_path(&mut self) {
         for entry in &self.programs.path {
-            let is_usable = |trail: &Trail| trail.end.is_dir() && self.programs.is_trusted(entry);
-            let Some(trail) = Trail::of(entry).filter(is_usable) else { continue };
-            self.add_bin(&trail.end);
-            if self.plan.shows(&trail.end) {
-                self.plan.pave(&trail);
+            let is_usable =
+                |resolved: &ResolvedPath| resolved.end.is_dir() && self.programs.is_trusted(entry);
+            let Some(resolved) = ResolvedPath::of(entry).filter(is_usable) else { continue };
+            self.add_bin(&resolved.end);
+            if self.plan.shows(&resolved.end) {
+                self.plan.add_trail(&resolved);
             }
         }
         // A distribution may keep rustup's proxies in `/usr/bin`, so that Cargo's is not on PATH.
@@ -110,12 +111,12 @@ impl Toolchains<'_> {
         }
         self.add_folder(bin);
         let links = entries(bin).filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
-        for trail in links.filter_map(|entry| Trail::of(&entry.path())) {
-            if !self.plan.shows(&trail.end)
-                && is_executable(&trail.end)
-                && !self.programs.box_writable.touches(&trail)
+        for resolved in links.filter_map(|entry| ResolvedPath::of(&entry.path())) {
+            if !self.plan.shows(&resolved.end)
+                && is_executable(&resolved.end)
+                && !self.programs.box_writable.touches(&resolved)
             {
-                self.add_program(&trail);
+                self.add_program(&resolved);
             }
         }
         if bin == self.directories.home.join(".local/bin") {
@@ -124,21 +125,21 @@ impl Toolchains<'_> {
     }
 
     /// Mounts a program, and the installation that it is part of, if any.
-    pub fn add_program(&mut self, trail: &Trail) {
-        self.plan.pave(trail);
+    pub fn add_program(&mut self, resolved: &ResolvedPath) {
+        self.plan.add_trail(resolved);
         // Each link's folder counts too, since a virtual environment's interpreter links out of it.
         if self.plan.image.is_none() {
-            let paths = trail.links.iter().map(|(link, _)| link).chain([&trail.end]);
+            let paths = resolved.links.iter().map(|(link, _)| link).chain([&resolved.end]);
             for folder in paths.filter_map(|path| path.parent()) {
                 self.add_installation_of(folder);
             }
         }
         if let Some(packages) =
-            trail.end.ancestors().filter(|it| it.ends_with("node_modules")).last()
+            resolved.end.ancestors().filter(|it| it.ends_with("node_modules")).last()
         {
             self.add_folder(packages);
         }
-        self.plan.show(&trail.end);
+        self.plan.show(&resolved.end);
     }
 
     /// Mounts the installation that `bin` belongs to. Returns false if it belongs to none.
@@ -168,7 +169,7 @@ impl Toolchains<'_> {
         }
         self.add_folder(prefix);
         if prefix.join("pyvenv.cfg").exists()
-            && let Some(python) = Trail::of(&bin.join("python")).filter(|python| {
+            && let Some(python) = ResolvedPath::of(&bin.join("python")).filter(|python| {
                 !self.programs.box_writable.touches(python) && is_executable(&python.end)
             })
         {

@@ -29,8 +29,11 @@ impl Stack {
         id: &str,
         network: &str,
     ) -> Result<()> {
-        let with_defaults =
-            |test| Health { test, timeout: DEFAULT_CHECK_TIMEOUT, patience: DEFAULT_START_TIMEOUT };
+        let with_defaults = |test| Health {
+            test,
+            timeout: DEFAULT_CHECK_TIMEOUT,
+            start_timeout: DEFAULT_START_TIMEOUT,
+        };
         let from_image = || Health::command(&image_check?.test?).map(with_defaults);
         let health = service.health.clone().or_else(from_image);
         let (health, run_in) = match (health, service.ports.first()) {
@@ -53,7 +56,7 @@ impl Stack {
             if let Some(state) = state.filter(|state| state.running != Some(true)) {
                 break format!("it exited with status {}", state.exit_code.unwrap_or_default());
             }
-            if start.elapsed() > health.patience {
+            if start.elapsed() > health.start_timeout {
                 break format!("it is not healthy after {} s", start.elapsed().as_secs());
             }
             tokio::time::sleep(POLL_INTERVAL).await;

@@ -76,14 +76,14 @@ impl Stack {
         let network = self.network_spec(compose, &guest);
 
         // No container can outlive the network that it has joined.
-        let (holder, network_digest) = (self.container(NETWORK), digest_of(&network, None));
+        let (owner, network_digest) = (self.container(NETWORK), digest_of(&network, None));
         let keeps_network = existing
             .iter()
-            .any(|it| it.name == holder && it.is_running && it.digest == network_digest);
+            .any(|it| it.name == owner && it.is_running && it.digest == network_digest);
         let parts = compose.services.iter().map(|service| service.name.as_str());
         let wanted: Vec<_> =
             parts.chain([NETWORK, PORT_RELAY]).map(|part| self.container(part)).collect();
-        existing.sort_by_key(|container| container.name == holder);
+        existing.sort_by_key(|container| container.name == owner);
         for old in existing.extract_if(.., |it| !keeps_network || !wanted.contains(&it.name)) {
             self.remove(&old).await?;
         }
@@ -102,8 +102,8 @@ impl Stack {
             let (id, volumes) = (image.id.unwrap_or_default(), config.volumes.unwrap_or_default());
             let mut spec = self.service_spec(service, &id, &volumes, &network);
             if self.engine.kind == Kind::Podman {
-                let holder = self.engine.client.inspect_container(&network, None).await;
-                let hosts = holder.map_err(failed("inspect a container"))?.hosts_path;
+                let owner = self.engine.client.inspect_container(&network, None).await;
+                let hosts = owner.map_err(failed("inspect a container"))?.hosts_path;
                 specs::adapt_to_podman(&mut spec, service, &hosts.unwrap_or_default());
             }
             let started = async {

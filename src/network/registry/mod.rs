@@ -19,7 +19,7 @@ use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, Refusal};
 use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
 use super::proxy::Proxy;
-use super::redact::Secrets;
+use super::redact::Redactor;
 use super::{Admit, Dialer};
 use crate::base::error::{Context, Result};
 use crate::base::net::Destination;
@@ -116,6 +116,6 @@ impl Interceptor for Registries {
         http::remove_headers(request.headers_mut(), |name| !KEPT_HEADERS.contains(&name));
         request.headers_mut().insert(AUTHORIZATION, header.clone());
         let response = proxy.upstream.send(&proxy.dialer, target, hop, request.map(Either::Left));
-        Ok(Secrets::new([header].into_iter()).redact(response.await?).await)
+        Ok(Redactor::new([header].into_iter()).redact(response.await?).await)
     }
 }

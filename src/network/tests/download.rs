@@ -6,7 +6,7 @@ use tokio::task::spawn_local;
 
 use super::support::*;
 use crate::base::net::Reach;
-use crate::network::serve_proxy_on;
+use crate::network::serve_proxy_with_socket;
 
 const LENGTH: usize = 5_000_000;
 
@@ -32,7 +32,12 @@ async fn client_of(allowed: &[&str]) -> TcpStream {
     let client = client.connect(address).await.unwrap();
     let stream = listener.accept().await;
     let socket = stream.as_fd().try_clone_to_owned().ok();
-    spawn_local(serve_proxy_on(stream, socket, Gate::new(Reach::Named, allowed), dialer(&[])));
+    spawn_local(serve_proxy_with_socket(
+        stream,
+        socket,
+        Gate::new(Reach::Named, allowed),
+        dialer(&[]),
+    ));
     client
 }
 

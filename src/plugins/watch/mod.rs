@@ -23,10 +23,10 @@ use super::registry::Registry;
 use super::{Event, Wakes};
 use crate::base::config::digest;
 use crate::base::error::{Context, Error, Result};
-use crate::base::store::{Ledger, Waiting};
+use crate::base::store::{Waiting, WatcherState};
 use crate::headless::Report;
 use crate::launch::BoxGate;
-use crate::launch::agents::Choice;
+use crate::launch::agents::AgentChoice;
 use crate::launch::tools::Failure;
 
 /// A run that fails is tried again after the next interval. The last try starts a new session.
@@ -105,7 +105,7 @@ impl Watcher {
     ) -> Result<Rc<Self>> {
         let workspace = box_gate.context.workspace.clone();
         let workspace = workspace.ok_or_else(|| Error::usage("watch needs a project"))?;
-        if box_gate.app.agent == Choice::Shell {
+        if box_gate.app.agent == AgentChoice::Shell {
             return Err(Error::usage("the shell agent would run what others wrote as a command")
                 .fix("name an agent with a model"));
         }
@@ -180,7 +180,7 @@ impl Watcher {
                 None => {}
             }
         }
-        if !has_source && self.ledger().waiting()?.is_empty() {
+        if !has_source && self.stored().waiting()?.is_empty() {
             return Err(Error::usage("there is nothing to watch")
                 .fix("turn on a plugin with a work check, or one with a webhook and give --port"));
         }
@@ -214,7 +214,7 @@ impl Watcher {
                 tokio::time::sleep(grace).await;
             }
             // A new event goes first, since it may report the same change in more detail.
-            if self.ledger().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence)) {
+            if self.stored().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence)) {
                 continue;
             }
             let mut changes = changes.into_iter();
@@ -238,9 +238,9 @@ impl Watcher {
     }
 
     async fn handle_events(&self, attempted: &mut Attempted) -> Result<()> {
-        let ledger = self.ledger();
+        let stored = self.stored();
         while let Some(waiting) =
-            ledger.waiting()?.into_iter().find(|it| attempted.events.insert(it.sequence))
+            stored.waiting()?.into_iter().find(|it| attempted.events.insert(it.sequence))
         {
             // An event stays queued while its plugin is broken.
             let Ok(installed) = self.registry.get(&waiting.plugin) else { continue };
@@ -257,7 +257,7 @@ impl Watcher {
     ) -> Result<()> {
         let Ok(Event { task, sender, summary, wakes, .. }) = serde_json::from_str(&waiting.event)
         else {
-            return self.ledger().finish(waiting.sequence);
+            return self.stored().finish(waiting.sequence);
         };
         let plugin = installed.name.clone();
         let is_sender =
@@ -274,20 +274,20 @@ impl Watcher {
             "it is the echo of the plugin's own action"
         } else if senders.is_some_and(|senders| !senders.iter().any(is_sender)) {
             "its sender is not listed"
-        } else if wakes == Wakes::Waiting && self.ledger().session_of(&plugin, &task)?.is_none() {
+        } else if wakes == Wakes::Waiting && self.stored().session_of(&plugin, &task)?.is_none() {
             "no session waits for it"
         } else if waiting.attempts >= MAX_ATTEMPTS - u32::from(wakes == Wakes::Waiting) {
             "its runs failed too often"
         } else {
             // Counted first, so that an event that crashes boxgate is not retried for ever.
-            self.ledger().count_attempt(waiting.sequence)?;
+            self.stored().count_attempt(waiting.sequence)?;
             let snapshot = self.poll().await;
             let (attempt, event) = (waiting.attempts + 1, Some(waiting.sequence));
             self.wake((&plugin, &task), &summary, attempt, &snapshot, event).await?;
             attempted.tasks.insert((plugin, task));
             return Ok(());
         };
-        self.ledger().finish(waiting.sequence)?;
+        self.stored().finish(waiting.sequence)?;
         self.log(LogEntry::Skipped { plugin, task, reason });
         Ok(())
     }
@@ -302,8 +302,8 @@ impl Watcher {
         Ok(self.identities.borrow().get(name).cloned())
     }
 
-    fn ledger(&self) -> Ledger<'_> {
-        Ledger { store: &self.box_gate.app.store, watcher: &self.name }
+    fn stored(&self) -> WatcherState<'_> {
+        WatcherState { store: &self.box_gate.app.store, watcher: &self.name }
     }
 
     fn log(&self, entry: LogEntry) {

@@ -39,16 +39,16 @@ impl Watcher {
 
     /// The work whose signature differs from its watermark. Work that is gone loses its watermark.
     pub(super) fn changes<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<ChangedWork<'a>>> {
-        let (ledger, mut changes) = (self.ledger(), Vec::new());
+        let (stored, mut changes) = (self.stored(), Vec::new());
         for Listing { plugin, kind, work } in &snapshot.0 {
-            let mut marks = ledger.watermarks(plugin, kind)?;
+            let mut marks = stored.watermarks(plugin, kind)?;
             for work in distinct(work) {
                 if marks.remove(&work.task).as_ref() != Some(&work.signature) {
                     changes.push(ChangedWork { plugin, kind, work });
                 }
             }
             for gone in marks.keys() {
-                ledger.mark(plugin, kind, gone, None)?;
+                stored.mark(plugin, kind, gone, None)?;
             }
         }
         Ok(changes)
@@ -62,10 +62,10 @@ impl Watcher {
         before: &Snapshot,
         writes: &[RecordedWrite],
     ) -> Result<()> {
-        let ledger = self.ledger();
+        let stored = self.stored();
         for Listing { plugin, kind, work } in before.0.iter().filter(|it| it.plugin == woken.0) {
             if let Some(work) = work.iter().find(|work| work.task == woken.1) {
-                ledger.mark(plugin, kind, &work.task, Some(&work.signature))?;
+                stored.mark(plugin, kind, &work.task, Some(&work.signature))?;
             }
         }
         // A write that names no task is taken to be about the one that the agent was woken for.
@@ -84,13 +84,13 @@ impl Watcher {
             else {
                 continue;
             };
-            let marks = ledger.watermarks(&plugin, &kind)?;
+            let marks = stored.watermarks(&plugin, &kind)?;
             let was_changed: HashMap<_, _> = distinct(&earlier.work)
                 .map(|it| (&it.task, marks.get(&it.task) != Some(&it.signature)))
                 .collect();
             for work in distinct(&work).filter(|it| was_written(&plugin, &it.task)) {
                 if was_changed.get(&work.task) != Some(&true) {
-                    ledger.mark(&plugin, &kind, &work.task, Some(&work.signature))?;
+                    stored.mark(&plugin, &kind, &work.task, Some(&work.signature))?;
                 }
             }
         }

@@ -22,9 +22,9 @@ impl Watcher {
         before: &Snapshot,
         event: Option<i64>,
     ) -> Result<bool> {
-        let (ledger, app) = (self.ledger(), &self.box_gate.app);
+        let (stored, app) = (self.stored(), &self.box_gate.app);
         let (plugin, task) = (woken.0.to_owned(), woken.1.to_owned());
-        let session = ledger.session_of(&plugin, &task)?.filter(|_| attempt < MAX_ATTEMPTS);
+        let session = stored.session_of(&plugin, &task)?.filter(|_| attempt < MAX_ATTEMPTS);
         let resumed = session.is_some();
         self.log(LogEntry::Woke { plugin: plugin.clone(), task: task.clone(), resumed });
         let plugins = Rc::new(Plugins::recording_writes());
@@ -35,7 +35,7 @@ impl Watcher {
             ..SubRun::new("watch", app.agent.clone(), self.workspace.clone(), prompt)
         };
         let timed_out = |_| Error::new("the run took too long").fix("raise --timeout");
-        let outcome = timeout(self.schedule.run_timeout, app.sub_run(run)).await;
+        let outcome = timeout(self.schedule.run_timeout, run.run(app)).await;
         let report = match outcome.map_err(timed_out).flatten() {
             Ok(report) => report,
             Err(error) => {
@@ -44,17 +44,17 @@ impl Watcher {
             }
         };
         let writes = plugins.take_writes();
-        ledger.await_task(&plugin, &task, &report.session)?;
+        stored.await_task(&plugin, &task, &report.session)?;
         for write in &writes {
             for touched in &write.tasks {
-                if ledger.session_of(&write.plugin, touched)?.is_none() {
-                    ledger.await_task(&write.plugin, touched, &report.session)?;
+                if stored.session_of(&write.plugin, touched)?.is_none() {
+                    stored.await_task(&write.plugin, touched, &report.session)?;
                 }
             }
         }
         self.advance_watermarks(woken, before, &writes).await?;
         if let Some(sequence) = event {
-            ledger.finish(sequence)?;
+            stored.finish(sequence)?;
         }
         self.log(LogEntry::Finished { plugin, task, report });
         Ok(true)

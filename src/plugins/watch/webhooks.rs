@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::Watcher;
 use crate::base::config::digest;
 use crate::base::text;
-use crate::network::Secrets;
+use crate::network::Redactor;
 use crate::plugins::installed::Installed;
 use crate::plugins::{Delivery, Event, Signature};
 
@@ -96,15 +96,15 @@ impl Watcher {
         let Some(event) = webhook.event(&delivery) else { return Ok((StatusCode::OK, "ignored")) };
         let id = digest(event.id.as_ref().map_or(&body[..], String::as_bytes));
         let known = self.box_gate.context.secrets.iter().map(|secret| secret.trim().into());
-        let summary = Secrets::of_tokens(known).masked(event.summary.as_bytes());
+        let summary = Redactor::of_tokens(known).masked(event.summary.as_bytes());
         let summary = text::shortened(&String::from_utf8_lossy(&summary), MAX_SUMMARY);
         let event = Event { task: event.task.to_lowercase(), summary, ..event };
 
-        let ledger = self.ledger();
+        let stored = self.stored();
         let unavailable = (StatusCode::SERVICE_UNAVAILABLE, "the event cannot be kept just now");
-        ledger.waiting().ok().filter(|waiting| waiting.len() < MAX_WAITING).ok_or(unavailable)?;
+        stored.waiting().ok().filter(|waiting| waiting.len() < MAX_WAITING).ok_or(unavailable)?;
         let json = serde_json::json!(event).to_string();
-        if !ledger.accept(&installed.name, &id, &json).map_err(|_| unavailable)? {
+        if !stored.accept(&installed.name, &id, &json).map_err(|_| unavailable)? {
             return Ok((StatusCode::OK, "duplicate"));
         }
         self.arrived.notify_one();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::Pinning;
-use super::system::is_the_images;
+use super::system::belongs_to_image;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::error::{Context, Result};
 use crate::base::text;
@@ -66,7 +66,7 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
         builder.bind(root.as_ref(), empty, false);
         builder.mounts.request.mounts.push((root.clone(), true));
     }
-    for (target, mount) in path_only.into_iter().filter(|(target, _)| !is_the_images(target)) {
+    for (target, mount) in path_only.into_iter().filter(|(target, _)| !belongs_to_image(target)) {
         match mount {
             Mount::Link(to) => builder.mounts.link(&target, &to, &mut plan.setup.links),
             _ if builder.mounts.beneath(&target).next().is_some() => {}

@@ -8,7 +8,7 @@ use crate::sandbox::images::Image;
 use crate::sandbox::{Mount, Plan};
 
 /// Holds links to the host's copy of an agent, for an image that has none.
-pub const BROUGHT_PROGRAMS: &str = "/run/boxgate/bin";
+pub const HOST_PROGRAM_LINKS: &str = "/run/boxgate/bin";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Nothing of the host is mounted or linked in these.
 const IMAGE_FOLDERS: [&str; 11] = [
@@ -49,9 +49,9 @@ pub fn add(plan: &mut Plan, image: &Image) {
 
 pub fn path(image: &Image) -> Vec<PathBuf> {
     let path = image.variables.get("PATH").map_or(DEFAULT_PATH, String::as_str);
-    std::env::split_paths(path).chain([BROUGHT_PROGRAMS.into()]).collect()
+    std::env::split_paths(path).chain([HOST_PROGRAM_LINKS.into()]).collect()
 }
 
-pub fn is_the_images(path: &Path) -> bool {
+pub fn belongs_to_image(path: &Path) -> bool {
     IMAGE_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }

@@ -52,7 +52,7 @@ pub struct Found {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct Inventory {
     pub boxes: Vec<Found>,
     /// Engines that could not be asked.
     pub failures: Vec<Error>,
@@ -118,7 +118,7 @@ impl Drop for Entry {
     }
 }
 
-impl Census {
+impl Inventory {
     /// Lists the boxes of every engine that is found. A missing engine is a failure only if a
     /// record says that it has a box.
     pub async fn of_all_engines(directories: &Directories) -> Self {
@@ -130,39 +130,41 @@ impl Census {
                 Err(error) => failures.push((kind, error)),
             }
         }
-        let mut census = Self::take(directories, &engines).await;
+        let mut inventory = Self::take(directories, &engines).await;
         for (kind, error) in failures {
-            let is_unasked = |it: &Found| it.record.backend == kind.name() && !census.knows(it);
-            if census.boxes.iter().any(is_unasked) {
-                census.failures.push(error);
+            let is_unasked = |it: &Found| it.record.backend == kind.name() && !inventory.knows(it);
+            if inventory.boxes.iter().any(is_unasked) {
+                inventory.failures.push(error);
             }
         }
-        census
+        inventory
     }
 
     pub async fn take(directories: &Directories, engines: &[Engine]) -> Self {
-        let (mut census, observer) = (Self::default(), Supervisor::this_process());
+        let (mut inventory, observer) = (Self::default(), Supervisor::this_process());
         // Read the supervisors' states before the containers: a supervisor that is dead by now
         // cannot create a container that the list would miss.
         for folder in fs::read_dir(directories.boxes()).into_iter().flatten().flatten() {
             let text = read_own(&folder.path().join(RECORD_FILE)).ok().flatten();
             match text.and_then(|text| serde_json::from_str(&text).ok()) {
-                Some(record) => census.find_or_add(record, &observer).folder = Some(folder.path()),
-                None => census.without_record.push(folder.path()),
+                Some(record) => {
+                    inventory.find_or_add(record, &observer).folder = Some(folder.path())
+                }
+                None => inventory.without_record.push(folder.path()),
             }
         }
         for engine in engines {
             match containers_of(engine).await {
                 Ok(containers) => {
-                    census.answered.push(engine.address());
+                    inventory.answered.push(engine.address());
                     for (id, record) in containers {
-                        census.add_container((engine.clone(), id), record, &observer);
+                        inventory.add_container((engine.clone(), id), record, &observer);
                     }
                 }
-                Err(error) => census.failures.push(error),
+                Err(error) => inventory.failures.push(error),
             }
         }
-        census
+        inventory
     }
 
     fn add_container(

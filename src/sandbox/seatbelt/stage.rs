@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::profile::profile;
 use crate::base::box_layout::BOX_HOME;
-use crate::base::config::is_boxgates;
+use crate::base::config::is_reserved_port;
 use crate::base::error::{Context, Result};
 use crate::base::host::files::create_private_directory;
 use crate::guest::messages::Setup;
@@ -93,7 +93,7 @@ impl Stage {
 /// one, and a port of the host needs no forwarding. Returns all ports that the box may connect to.
 fn move_ports(setup: &mut Setup, relocation: &mut Relocation) -> std::io::Result<Vec<u16>> {
     let (own_ports, mut open): (Vec<_>, Vec<_>) =
-        std::mem::take(&mut setup.ports).into_iter().partition(|port| is_boxgates(*port));
+        std::mem::take(&mut setup.ports).into_iter().partition(|port| is_reserved_port(*port));
     setup.stand_in_ports.clear();
     // Keep every listener open until the end, so that no port is handed out twice.
     let free = own_ports.iter().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::base::config::compose::{Compose, Service, Storage};
-use crate::base::config::is_boxgates;
+use crate::base::config::is_reserved_port;
 use crate::base::error::Result;
 
 const ROOT: &str = "/src/shop";
@@ -26,7 +26,7 @@ pub fn check(input: &[u8]) {
     let (mut inside, mut outside) = (BTreeSet::new(), BTreeSet::new());
     for (_, port) in compose.ports() {
         assert!(inside.insert(port.inside) && outside.insert(port.outside));
-        assert!(port.outside > 0 && !is_boxgates(port.outside));
+        assert!(port.outside > 0 && !is_reserved_port(port.outside));
     }
     compose.services.iter().for_each(assert_is_contained);
     let variables: BTreeSet<_> = compose.services.iter().map(Service::url_variable).collect();

@@ -29,7 +29,7 @@ impl<'a> Scratch<'a> {
                 "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n";
             fs::write(own.join("config"), config)?;
         }
-        match disk::open_directory(&common.join("objects")) {
+        match crate::base::host::walk::open(&common.join("objects")) {
             Ok(_) => symlink(common.join("objects"), own.join("objects"))?,
             Err(_) => fs::create_dir(own.join("objects"))?,
         }

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -146,16 +145,12 @@ pub fn read(directory: impl AsFd, path: impl AsRef<Path>, most: usize) -> Result
     }
 }
 
+use crate::base::host::walk;
+
 pub fn list(directory: impl AsFd) -> Result<Vec<(OsString, FileType)>> {
-    let (mut entries, directory) = (Vec::new(), open(directory, ".", OFlags::DIRECTORY)?);
-    for entry in fs::Dir::read_from(&directory)? {
-        let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        if name != "." && name != ".." {
-            entries.push((name.to_owned(), kind_of(&directory, name, entry.file_type())));
-        }
-    }
-    Ok(entries)
+    let entries =
+        walk::list(&open(directory, ".", OFlags::DIRECTORY)?, || Ok(())).map_err(errno)?;
+    Ok(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect())
 }
 
 /// Some file systems do not give an entry's kind in their listings.

@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::host::files::{open_without_links, read_beneath};
 use crate::base::host::git::{Config, Git};
 use crate::base::host::kernel::HANDLE;
-use crate::base::host::{BoxWritableDirs, Trail};
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::text;
 use crate::workspace::rules::Access;
 use crate::workspace::survey::{Found, Surveyor, links};
@@ -33,14 +33,14 @@ impl Outside {
         git: &Git,
         box_writable: &BoxWritableDirs,
     ) -> Result<Option<Self>, String> {
-        let Some(trail) =
-            git_directory_of(work_tree).filter(|trail| !trail.end.starts_with(work_tree))
+        let Some(resolved) =
+            git_directory_of(work_tree).filter(|resolved| !resolved.end.starts_with(work_tree))
         else {
             return Ok(None);
         };
-        let own = &trail.end;
+        let own = &resolved.end;
         let points_back = |to: &str, expected: &Path| {
-            Trail::of(&own.join(to.trim())).is_some_and(|back| back.end == expected)
+            ResolvedPath::of(&own.join(to.trim())).is_some_and(|back| back.end == expected)
         };
         let read = |name: &str| read_beneath(own, Path::new(name)).ok().flatten();
 
@@ -53,7 +53,7 @@ impl Outside {
             config.iter().any(is_ours).then_some(own.as_path())
         };
         let is_safe = |common: &&Path| {
-            common.join("objects").is_dir() && box_writable.way_out(&trail).is_none()
+            common.join("objects").is_dir() && box_writable.link_escape(&resolved).is_none()
         };
         match common.filter(is_safe) {
             Some(common) => Ok(Some(Self { own: own.clone(), common: common.to_owned() })),
@@ -70,24 +70,24 @@ fn common_of_worktree(own: &Path) -> Option<&Path> {
     own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()
 }
 
-pub fn git_directory_of(work_tree: &Path) -> Option<Trail> {
+pub fn git_directory_of(work_tree: &Path) -> Option<ResolvedPath> {
     let dot_git = work_tree.join(".git");
     if dot_git.is_dir() {
-        return Trail::of(&dot_git);
+        return ResolvedPath::of(&dot_git);
     }
     let text = read_beneath(work_tree, Path::new(".git")).ok()??;
-    Trail::of(&work_tree.join(text.strip_prefix("gitdir:")?.trim()))
+    ResolvedPath::of(&work_tree.join(text.strip_prefix("gitdir:")?.trim()))
 }
 
 pub fn note_repository(surveyor: &mut Surveyor, work_tree: &Path) {
-    let Some(Trail { end: own, .. }) = git_directory_of(work_tree) else { return };
+    let Some(ResolvedPath { end: own, .. }) = git_directory_of(work_tree) else { return };
     let rules = &mut surveyor.survey.rules;
     let in_outside = surveyor.outside_git.is_some_and(|outside| own.starts_with(&outside.common));
     if !own.is_dir() || !(own.starts_with(&rules.root) || in_outside) {
         return;
     }
     if !in_outside && rules.git_directories.insert(own.clone()) {
-        surveyor.leads.need_another_walk |= !own.iter().any(|name| name == ".git");
+        surveyor.follow_ups.need_another_walk |= !own.iter().any(|name| name == ".git");
     }
     let common = common_of_worktree(&own);
     surveyor.survey.repositories.insert(work_tree.to_owned(), common.unwrap_or(&own).to_owned());
@@ -127,7 +127,7 @@ pub fn inspect(surveyor: &mut Surveyor) -> Result<()> {
 
 /// Creates a missing hooks folder, because a mount needs a mount point. Git ignores empty folders.
 fn protect_hooks(surveyor: &mut Surveyor, hooks: &Path, what: &str) -> Result<()> {
-    if let Some(Trail { end, .. }) = Trail::of(hooks)
+    if let Some(ResolvedPath { end, .. }) = ResolvedPath::of(hooks)
         && end.starts_with(&surveyor.survey.rules.root)
         && surveyor.writable
         && !end.exists()
@@ -161,11 +161,11 @@ fn read_config(
     depth: usize,
     hooks_paths: &mut Vec<String>,
 ) -> Result<Config> {
-    let Some(trail) = Trail::of(file).filter(|trail| trail.end.is_file()) else {
+    let Some(resolved) = ResolvedPath::of(file).filter(|resolved| resolved.end.is_file()) else {
         return Ok(Config::new());
     };
     // A config that git cannot parse runs nothing on the host. The box gets an empty copy.
-    let config: Config = surveyor.git.config_in(&trail.end).unwrap_or_default();
+    let config: Config = surveyor.git.config_in(&resolved.end).unwrap_or_default();
 
     let is_filter = |(key, _): &&(String, String)| key.starts_with("filter.");
     let mut filters: Config = Vec::new();
@@ -178,7 +178,10 @@ fn read_config(
             let why = format!("built in: {} includes it", text::path(file));
             links::protect(surveyor, &included, why.into())?;
             if depth < MAX_INCLUDE_DEPTH
-                && surveyor.leads.includes_read.insert((git_directory.to_owned(), included.clone()))
+                && surveyor
+                    .follow_ups
+                    .includes_read
+                    .insert((git_directory.to_owned(), included.clone()))
             {
                 let more = read_config(surveyor, &included, git_directory, depth + 1, hooks_paths)?;
                 filters.extend(more);
@@ -186,13 +189,14 @@ fn read_config(
         }
     }
     filters.extend(config.iter().filter(is_filter).cloned());
-    surveyor.survey.filters.insert(trail.end.clone(), filters.clone());
+    surveyor.survey.filters.insert(resolved.end.clone(), filters.clone());
 
-    let lineage = surveyor.survey.rules.lineage(&trail.end, false);
-    let is_private = depth == 0 || trail.end.starts_with(git_directory);
-    if is_private && trail.end.starts_with(&surveyor.survey.rules.root) && !lineage.is_revealed() {
-        let copy = Some(surveyor.survey.copy_of_config(&trail.end, &config));
-        surveyor.survey.found.insert(trail.end.clone(), Found::File { executable: false, copy });
+    let lineage = surveyor.survey.rules.lineage(&resolved.end, false);
+    let is_private = depth == 0 || resolved.end.starts_with(git_directory);
+    if is_private && resolved.end.starts_with(&surveyor.survey.rules.root) && !lineage.is_revealed()
+    {
+        let copy = Some(surveyor.survey.copy_of_config(&resolved.end, &config));
+        surveyor.survey.found.insert(resolved.end.clone(), Found::File { executable: false, copy });
     }
     Ok(filters)
 }

@@ -37,7 +37,7 @@ pub fn names_program(path: &Path, contents: &[u8]) -> bool {
 
 /// Moves aside each state file that names a program and has changed `since`. Returns what to tell
 /// the user, in Markdown.
-pub fn disarm_unfinished(view: &View, since: SystemTime) -> Vec<String> {
+pub fn set_aside_rebase_commands(view: &View, since: SystemTime) -> Vec<String> {
     let mut notices = Vec::new();
     for git in view.unguarded_git_directories() {
         for (folder, files) in STATE {

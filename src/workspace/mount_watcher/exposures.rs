@@ -17,7 +17,7 @@ use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::is_source_code;
 use crate::workspace::Access;
 use crate::workspace::git::planted::is_set_aside;
-use crate::workspace::link_escapes::leads_astray;
+use crate::workspace::link_escapes::is_link_escape;
 use crate::workspace::rules::Lineage;
 use crate::workspace::survey::Found;
 use crate::workspace::survey::walk::is_worth_entering;
@@ -211,7 +211,7 @@ impl Search<'_> {
             || (has_changed(link, self.watcher.last_walk) == Some(true) && !is_as_surveyed());
         let tree = trees.iter().position(|tree| tree.root() == self.tree.root());
         let found = tree.filter(|_| is_new && !is_set_aside(link)).zip(fs::read_link(link).ok());
-        found.is_some_and(|(tree, to)| leads_astray((trees, tree), &parent.lineage, link, &to))
+        found.is_some_and(|(tree, to)| is_link_escape((trees, tree), &parent.lineage, link, &to))
     }
 
     /// Once the user has removed a protected file, the box can create one in its place.

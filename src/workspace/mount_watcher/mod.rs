@@ -98,7 +98,7 @@ impl MountWatcher {
     }
 
     /// Starts watching. Returns a descriptor that is readable whenever `catch_up` has work.
-    pub fn take_post(&mut self) -> Option<OwnedFd> {
+    pub fn start_watching(&mut self) -> Option<OwnedFd> {
         for tree in self.view.mount_plan() {
             let root = PathBuf::from(tree.root);
             self.covers.extend(tree.covers.into_iter().map(|(path, it)| (root.join(path), it)));

@@ -23,7 +23,7 @@ fn surveyed(root: &Path) -> View {
         outside_git: None,
         withheld: &mut BTreeMap::new(),
         writable: true,
-        leads: Default::default(),
+        follow_ups: Default::default(),
         indexes: Default::default(),
     };
     let (read_at, survey) = (SystemTime::now(), surveyor.run().unwrap());

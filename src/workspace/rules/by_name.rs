@@ -23,7 +23,7 @@ pub enum Filter {
 }
 
 #[derive(Debug)]
-pub struct ByName {
+pub struct PathFilters {
     pub root: PathBuf,
     pub hidden: Filter,
     pub read_only: Filter,
@@ -47,7 +47,7 @@ impl Filter {
 }
 
 impl Rules {
-    pub fn by_name(&self) -> ByName {
+    pub fn by_name(&self) -> PathFilters {
         use Filter::{Any, Below, Directory, Exactly, Within};
         let below = |regex: String| Below(self.root.clone(), regex);
         let in_git = |names: &str| {
@@ -116,7 +116,7 @@ impl Rules {
             of_settings(|file| &file.protect, Effect::Protects),
             unprotectable.unless(of_settings(|file| &file.unprotect, Effect::Widens)),
         ]);
-        ByName { root: self.root.clone(), hidden, read_only }
+        PathFilters { root: self.root.clone(), hidden, read_only }
     }
 }
 

@@ -339,6 +339,10 @@ impl Lineage {
         self.hiding.iter().any(|choice| !choice.narrows)
     }
 
+    pub fn is_unprotected(&self) -> bool {
+        self.protecting.iter().any(|choice| !choice.narrows)
+    }
+
     /// Whether the path is hidden so that no setting reveals it, or anything below it.
     pub fn is_secret(&self) -> bool {
         self.secret.is_some()
@@ -346,9 +350,8 @@ impl Lineage {
 
     /// Whether a rule that holds below `other` is lifted or out of reach below this one.
     pub fn is_laxer_than(&self, other: &Self) -> bool {
-        let is_unprotected = |it: &Self| it.protecting.iter().any(|choice| !choice.narrows);
         self.is_revealed() && !other.is_revealed()
-            || is_unprotected(self) && !is_unprotected(other)
+            || self.is_unprotected() && !other.is_unprotected()
             || other.ignore_files.iter().any(|file| !self.ignore_files.contains(file))
     }
 
@@ -373,7 +376,7 @@ impl Lineage {
     }
 
     /// Whether a token in this file would be a reason to hide it.
-    pub fn is_open_to_tokens(&self) -> bool {
+    pub fn needs_token_search(&self) -> bool {
         self.access() != Access::Hidden && !self.is_revealed() && !self.in_dependencies
     }
 

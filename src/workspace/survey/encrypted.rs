@@ -42,21 +42,21 @@ pub fn hide(surveyor: &mut Surveyor) -> Result<()> {
     if surveyor.survey.rules.is_git_storage {
         files.push((root.clone(), info(&root)));
     }
-    let inside = surveyor.leads.with_attributes.iter().map(PathBuf::as_path);
+    let inside = surveyor.follow_ups.with_attributes.iter().map(PathBuf::as_path);
     let directories = above.iter().rev().copied().chain(inside);
     files.extend(directories.map(|directory| (directory.to_owned(), directory.join(ATTRIBUTES))));
 
     if let Some(text) = read_own(surveyor.users_attributes)?
         && let Some(patterns) = reader.patterns(&root, surveyor.users_attributes, &text)?
     {
-        surveyor.leads.need_another_walk |= surveyor.survey.rules.add_ignored(&root, patterns);
+        surveyor.follow_ups.need_another_walk |= surveyor.survey.rules.add_ignored(&root, patterns);
     }
     for (base, file) in files {
         let Some((folder, name)) = file.parent().zip(file.file_name()) else { continue };
         surveyor.survey.note_read(&file);
         let Some(text) = read_beneath(folder, name.as_ref())? else { continue };
         let Some(patterns) = reader.patterns(&base, &file, &text)? else { continue };
-        surveyor.leads.need_another_walk |= surveyor.survey.rules.add_ignored(&base, patterns);
+        surveyor.follow_ups.need_another_walk |= surveyor.survey.rules.add_ignored(&base, patterns);
         links::protect(surveyor, &file, "built in: it says which files git encrypts".into())?;
     }
     Ok(())

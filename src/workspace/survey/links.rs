@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{Surveyor, token_files};
 use crate::base::error::{Error, Result};
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::host::files::open_without_links;
 use crate::base::store::Withheld;
 use crate::base::text;
@@ -15,7 +15,7 @@ use crate::secrets::names::{self, Named};
 use crate::workspace::rules::{Access, Fact, Why};
 
 pub fn follow(surveyor: &mut Surveyor) -> Result<()> {
-    for link in std::mem::take(&mut surveyor.leads.links) {
+    for link in std::mem::take(&mut surveyor.follow_ups.links) {
         search_target(surveyor, &link);
         if surveyor.survey.rules.decide(&link, false).access == Access::Hidden {
             hide_target(surveyor, &link);
@@ -41,11 +41,11 @@ pub fn target_rule(link: &Path) -> Fact {
 /// for it there.
 fn search_target(surveyor: &mut Surveyor, link: &Path) {
     let rules = &surveyor.survey.rules;
-    if token_files::may_hold_one(link)
-        && let Some(Trail { end, .. }) = Trail::of(link)
+    if token_files::may_hold_token(link)
+        && let Some(ResolvedPath { end, .. }) = ResolvedPath::of(link)
         && end.starts_with(&rules.root)
         && end.is_file()
-        && rules.lineage(&end, false).is_open_to_tokens()
+        && rules.lineage(&end, false).needs_token_search()
         && let Some(fact) = token_files::search(surveyor, &end)
     {
         surveyor.add_fact(&end, fact);
@@ -54,7 +54,7 @@ fn search_target(surveyor: &mut Surveyor, link: &Path) {
 
 fn hide_target(surveyor: &mut Surveyor, link: &Path) {
     let root = &surveyor.survey.rules.root;
-    let Some(Trail { end, .. }) = Trail::of(link) else { return };
+    let Some(ResolvedPath { end, .. }) = ResolvedPath::of(link) else { return };
     let name = end.file_name().unwrap_or_default().to_string_lossy();
     let is_template = matches!(names::judge(&name), Some(Named::Public(_)));
     let is_inside = end.starts_with(root) && !link.starts_with(&end) && end.exists();
@@ -70,21 +70,21 @@ fn hide_target(surveyor: &mut Surveyor, link: &Path) {
 /// Makes the target of `path`, and each link on the way to it, read-only.
 pub fn protect(surveyor: &mut Surveyor, path: &Path, why: Why) -> Result<()> {
     let root = surveyor.survey.rules.root.clone();
-    let Some(trail) = Trail::of(path) else { return Ok(()) };
-    if trail.end == root {
+    let Some(resolved) = ResolvedPath::of(path) else { return Ok(()) };
+    if resolved.end == root {
         let what = format!("{} would make the whole project read-only ({why})", text::path(path));
         return Err(Error::new(what).fix("point it at a folder of its own"));
     }
-    for (link, _) in trail.links.iter().filter(|(link, _)| link.starts_with(&root)) {
+    for (link, _) in resolved.links.iter().filter(|(link, _)| link.starts_with(&root)) {
         surveyor.add_fact(link, Fact::ReadOnly(why.clone()));
     }
-    if trail.end.starts_with(&root) {
-        if !trail.end.exists() && surveyor.writable && is_creatable(surveyor, &trail.end) {
-            let end = text::path(&trail.end);
+    if resolved.end.starts_with(&root) {
+        if !resolved.end.exists() && surveyor.writable && is_creatable(surveyor, &resolved.end) {
+            let end = text::path(&resolved.end);
             let warning = format!("{end} is missing, so the box could create it ({why})");
             surveyor.survey.warnings.push(warning);
         }
-        surveyor.add_fact(&trail.end, Fact::ReadOnly(why));
+        surveyor.add_fact(&resolved.end, Fact::ReadOnly(why));
     }
     Ok(())
 }

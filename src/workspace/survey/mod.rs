@@ -84,7 +84,7 @@ pub struct Surveyor<'a> {
     pub outside_git: Option<&'a directories::Outside>,
     pub withheld: &'a mut BTreeMap<PathBuf, Withheld>,
     pub writable: bool,
-    pub leads: walk::FollowUps,
+    pub follow_ups: walk::FollowUps,
     pub indexes: HashMap<PathBuf, Arc<TrackedFiles>>,
     /// False for the filtered view, which makes each stand-in when the box asks for it.
     pub needs_decoys: bool,
@@ -113,7 +113,7 @@ impl Survey {
         name == ATTRIBUTES
             || name == "attributes" && directory.ends_with("info")
             || self.read.get(directory).is_some_and(|names| names.contains(name))
-            || token_files::may_hold_one(&directory.join(name))
+            || token_files::may_hold_token(&directory.join(name))
     }
 
     pub fn repository_of(&self, path: &Path) -> Option<(&PathBuf, &PathBuf)> {
@@ -140,7 +140,7 @@ impl Surveyor<'_> {
             directories::inspect(&mut self)?;
             encrypted::hide(&mut self)?;
             links::follow(&mut self)?;
-            if !std::mem::take(&mut self.leads.need_another_walk) {
+            if !std::mem::take(&mut self.follow_ups.need_another_walk) {
                 break;
             }
         }
@@ -162,7 +162,8 @@ impl Surveyor<'_> {
         if let Ok(metadata) = fs::symlink_metadata(path) {
             self.survey.found.entry(path.to_owned()).or_insert_with(|| Found::of(&metadata));
             // A directory's entries, or a file's other hard links, now need covers too.
-            self.leads.need_another_walk |= is_new && (metadata.is_dir() || metadata.nlink() > 1);
+            self.follow_ups.need_another_walk |=
+                is_new && (metadata.is_dir() || metadata.nlink() > 1);
         }
     }
 

@@ -44,13 +44,13 @@ const FILES: [(&str, &str); 31] = [
     ("", "compose.override.yaml"),
 ];
 
-/// A fast test on the name alone. If it is false, `may_hold_one` is true only of a backup.
+/// A fast test on the name alone. If it is false, `may_hold_token` is true only of a backup.
 pub fn has_known_name(name: &[u8]) -> bool {
     FILES.iter().any(|(_, known)| name.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Whether this is one of the files, or an editor's backup of one.
-pub fn may_hold_one(path: &Path) -> bool {
+pub fn may_hold_token(path: &Path) -> bool {
     let Some(name) = path.file_name().and_then(|name| name.to_str()) else { return false };
     let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
     let is_known = |name: &str| {

@@ -50,7 +50,7 @@ struct Folder {
 pub fn walk(surveyor: &mut Surveyor) -> Result<()> {
     let rules = &surveyor.survey.rules;
     let (root, lineage) = (rules.root.clone(), rules.root_lineage());
-    surveyor.leads.includes_read.clear();
+    surveyor.follow_ups.includes_read.clear();
     let mut walk = Walk { surveyor, findings: Vec::new() };
     let folder = walk.folder(lineage);
     walk::depth_first(&mut walk, &root, folder)?;
@@ -93,14 +93,14 @@ impl Visitor for Walk<'_, '_> {
         let (surveyor, above) = (&mut *self.surveyor, &parent.lineage);
         let is_ordinary = entry.kind.is_file()
             && surveyor.survey.rules.is_ordinary(above, path)
-            && !surveyor.leads.hard_links.contains_key(&entry.inode);
+            && !surveyor.follow_ups.hard_links.contains_key(&entry.inode);
         if is_ordinary || entry.kind.is_dir() && surveyor.nested.iter().any(|it| it == path) {
             parent.shows_something = true;
             return Ok(None);
         }
         let lineage = judge(surveyor, above, path, entry);
         if entry.kind.is_dir() {
-            let seeks_hard_links = !surveyor.leads.hard_links.is_empty();
+            let seeks_hard_links = !surveyor.follow_ups.hard_links.is_empty();
             if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, seeks_hard_links) {
                 return Ok(Some(self.folder(lineage)));
             }
@@ -147,15 +147,15 @@ impl Walk<'_, '_> {
             return;
         }
         let Ok(metadata) = fs::symlink_metadata(path) else { return };
-        let leads = &mut self.surveyor.leads;
+        let follow_ups = &mut self.surveyor.follow_ups;
         if entry.kind.is_symlink() && own != Access::Visible && parents != Access::Hidden {
-            leads.links.insert(path.to_owned());
+            follow_ups.links.insert(path.to_owned());
         }
         let is_known =
-            leads.hard_links.get(&entry.inode).is_some_and(|(.., access)| *access >= own);
+            follow_ups.hard_links.get(&entry.inode).is_some_and(|(.., access)| *access >= own);
         if metadata.nlink() > 1 && own != Access::Visible && !is_known {
-            leads.hard_links.insert(entry.inode, (metadata.dev(), path.to_owned(), own));
-            leads.need_another_walk = true;
+            follow_ups.hard_links.insert(entry.inode, (metadata.dev(), path.to_owned(), own));
+            follow_ups.need_another_walk = true;
         }
         if own != parents || own == Access::Hidden {
             self.findings.push((path.to_owned(), Found::of(&metadata)));
@@ -212,7 +212,7 @@ fn read_markers(
         }
     }
     if has_file(ATTRIBUTES) {
-        surveyor.leads.with_attributes.insert(directory.to_owned());
+        surveyor.follow_ups.with_attributes.insert(directory.to_owned());
         surveyor.survey.note_read(&directory.join(ATTRIBUTES));
     }
     if has(".git") {
@@ -228,7 +228,9 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
         Some(Fact::Hidden("built in: a socket or pipe leads to a process of the host".into()))
     } else if let Some(fact) = shared_inode(surveyor, path, entry, lineage.access()) {
         Some(fact)
-    } else if entry.kind.is_file() && lineage.is_open_to_tokens() && token_files::may_hold_one(path)
+    } else if entry.kind.is_file()
+        && lineage.needs_token_search()
+        && token_files::may_hold_token(path)
     {
         token_files::search(surveyor, path)
     } else {
@@ -241,7 +243,7 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
 }
 
 fn shared_inode(surveyor: &Surveyor, path: &Path, entry: &Entry, own: Access) -> Option<Fact> {
-    let (device, original, access) = surveyor.leads.hard_links.get(&entry.inode)?;
+    let (device, original, access) = surveyor.follow_ups.hard_links.get(&entry.inode)?;
     let why = || format!("a hard link to {}", text::path(original)).into();
     let is_same_file = *access > own && fs::symlink_metadata(path).ok()?.dev() == *device;
     is_same_file.then(|| {

@@ -12,7 +12,7 @@ use crate::acp::server::SessionContext;
 use crate::base::config::digest;
 use crate::base::error::Error;
 use crate::base::quote::code_span;
-use crate::base::store::{Reach, Store};
+use crate::base::store::{GrantScope, Store};
 use crate::base::text;
 use crate::gate::{Answer, Dialog, DialogOption, Scope, quoted};
 use crate::secrets::redact::looks_secret;
@@ -38,7 +38,7 @@ pub struct HostCommand {
 impl Approvals {
     /// `None` if the user has not answered yet.
     pub fn answer_for(&self, command: &HostCommand, store: &Store) -> Option<bool> {
-        let grant = store.find_grant(ACTION, &command.pattern, Reach::Everywhere);
+        let grant = store.find_grant(ACTION, &command.pattern, GrantScope::Everywhere);
         let is_granted = grant.is_ok_and(|grant| grant.is_some());
         is_granted.then_some(true).or_else(|| self.0.borrow().get(&command.pattern).copied())
     }
@@ -109,7 +109,9 @@ impl Approvals {
             Answer::Allow(Scope::Once | Scope::Session) => note(true),
             // The server starts in the home directory, so the command is the same in every project.
             Answer::Allow(Scope::Workspace | Scope::Everywhere) => {
-                if let Err(error) = store.add_grant(ACTION, &command.pattern, Reach::Everywhere) {
+                if let Err(error) =
+                    store.add_grant(ACTION, &command.pattern, GrantScope::Everywhere)
+                {
                     note(true);
                     session.tell_answer_was_not_saved(&error);
                 }

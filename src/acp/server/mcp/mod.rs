@@ -31,8 +31,8 @@ use crate::gate::{Request, Subject};
 use crate::guest::messages::BRIDGE;
 use crate::launch::{App, BoxGate};
 use crate::network;
-use crate::network::{Dialer, Mailboxes, Remote, Usher};
-use crate::sandbox::{Arrival, Command, Event, GUEST};
+use crate::network::{Dialer, Remote, RemotePolicy, SseEndpoints};
+use crate::sandbox::{BoxConnection, Command, Event, GUEST};
 
 /// The box chooses how often it connects, and each connection is a process on the host.
 const MAX_RUNNING: usize = 32;
@@ -61,7 +61,7 @@ struct BoxServers {
 struct OutsideServer {
     name: String,
     outside: Outside,
-    mailboxes: Mailboxes,
+    sse_endpoints: SseEndpoints,
     running: Semaphore,
 }
 
@@ -126,7 +126,7 @@ impl McpServers {
     pub async fn serve(
         &self,
         (id, port): (BoxId, u16),
-        stream: Arrival,
+        stream: BoxConnection,
         box_gate: Rc<BoxGate>,
         dialer: &Dialer,
     ) {
@@ -157,11 +157,11 @@ impl BoxServers {
         let known =
             self.outside.iter().position(|known| known.name == name && known.outside == outside);
         let number = known.unwrap_or_else(|| {
-            let (mailboxes, running) = (Mailboxes::default(), Semaphore::new(MAX_RUNNING));
+            let (sse_endpoints, running) = (SseEndpoints::default(), Semaphore::new(MAX_RUNNING));
             self.outside.push(Rc::new(OutsideServer {
                 name: name.clone(),
                 outside,
-                mailboxes,
+                sse_endpoints,
                 running,
             }));
             self.outside.len() - 1
@@ -215,10 +215,10 @@ impl McpServers {
     }
 }
 
-impl Usher for GatedServer {
-    fn remote(&self) -> Option<(&Remote, &Mailboxes)> {
+impl RemotePolicy for GatedServer {
+    fn remote(&self) -> Option<(&Remote, &SseEndpoints)> {
         match &self.server.outside {
-            Outside::Remote(remote) => Some((remote, &self.server.mailboxes)),
+            Outside::Remote(remote) => Some((remote, &self.server.sse_endpoints)),
             Outside::Program(_) => None,
         }
     }

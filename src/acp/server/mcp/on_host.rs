@@ -3,34 +3,33 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
-use tokio::io::{AsyncRead, AsyncWrite};
+use futures_util::{SinkExt, Stream, StreamExt};
+use tokio::io::AsyncWrite;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use tokio_util::codec::{FramedWrite, LinesCodec};
 
 use super::GatedServer;
 use super::placement::Outside;
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::{Programs, process};
-use crate::base::jsonrpc::MAX_MESSAGE_BYTES;
+use crate::base::jsonrpc::text_lines;
 use crate::launch::{BoxGate, tools};
-use crate::network::Usher;
-use crate::sandbox::Arrival;
+use crate::network::RemotePolicy;
+use crate::sandbox::BoxConnection;
 
 /// Time for a server to answer and exit once its input has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 pub async fn serve(
-    stream: Arrival,
+    stream: BoxConnection,
     box_gate: Rc<BoxGate>,
     find: impl Fn(&str) -> Option<GatedServer>,
 ) {
     let (from_box, to_box) = tokio::io::split(stream);
-    let mut from_box = lines(from_box);
-    let Some(Ok(wanted)) = from_box.next().await else { return };
+    let mut from_box = text_lines(from_box);
+    let Some(wanted) = from_box.next().await else { return };
     if wanted == tools::SERVER {
-        let from_box = from_box.scan((), |(), line| std::future::ready(line.ok()));
         return crate::acp::tool_server::serve(from_box, to_box, box_gate).await;
     }
     let Some(gated) = find(&wanted) else { return };
@@ -41,7 +40,7 @@ pub async fn serve(
 
 async fn run(
     gated: &GatedServer,
-    mut from_box: FramedRead<impl AsyncRead + Unpin, LinesCodec>,
+    mut from_box: impl Stream<Item = String> + Unpin,
     to_box: impl AsyncWrite + Unpin,
 ) -> Result<()> {
     let Outside::Program(program) = &gated.server.outside else { return Ok(()) };
@@ -55,7 +54,7 @@ async fn run(
     let to_box = Mutex::new(FramedWrite::new(to_box, LinesCodec::new()));
     let outward = async {
         let mut to_server = FramedWrite::new(stdin, LinesCodec::new());
-        while let Some(Ok(line)) = from_box.next().await {
+        while let Some(line) = from_box.next().await {
             _ = match gated.screen(line.as_bytes()).await {
                 Ok(message) => to_server.send(message).await,
                 Err(answer) => to_box.lock().await.send(answer).await,
@@ -65,8 +64,8 @@ async fn run(
         tokio::time::sleep(EXIT_GRACE).await;
     };
     let inward = async {
-        let mut from_server = lines(stdout);
-        while let Some(Ok(line)) = from_server.next().await {
+        let mut from_server = text_lines(stdout);
+        while let Some(line) = from_server.next().await {
             _ = to_box.lock().await.send(line).await;
         }
     };
@@ -79,8 +78,4 @@ async fn run(
             .fix("the editor's log for this agent has what it printed")),
         _ => Ok(()),
     }
-}
-
-fn lines<R: AsyncRead>(input: R) -> FramedRead<R, LinesCodec> {
-    FramedRead::new(input, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES))
 }

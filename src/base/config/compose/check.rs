@@ -8,7 +8,7 @@ use serde_saphyr::Spanned;
 
 use super::syntax::{self, Shape, Text};
 use super::{Bind, COMPOSE_FILE, Compose, Health, Port, PortPicker, Service, Storage};
-use crate::base::config::ports::{is_boxgates, stable_ports};
+use crate::base::config::ports::{is_reserved_port, stable_ports};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 
@@ -232,7 +232,7 @@ impl Checker<'_> {
             }
             None => {}
         }
-        let is_free = |port: &u16| !is_boxgates(*port) && !self.outside.contains(port);
+        let is_free = |port: &u16| !is_reserved_port(*port) && !self.outside.contains(port);
         let outside = match outside {
             Some(port) => Some(port),
             None => {
@@ -315,11 +315,11 @@ impl Checker<'_> {
         };
         let tries =
             seconds("interval", &from.interval, 30)?.saturating_mul(from.retries.unwrap_or(3));
-        let patience = seconds("start_period", &from.start_period, 0)?.saturating_add(tries);
+        let start_timeout = seconds("start_period", &from.start_period, 0)?.saturating_add(tries);
         Ok(Some(Health {
             test,
             timeout: seconds("timeout", &from.timeout, 30)?.min(MAX_HEALTH_WAIT),
-            patience: patience.min(MAX_HEALTH_WAIT),
+            start_timeout: start_timeout.min(MAX_HEALTH_WAIT),
         }))
     }
 }

@@ -70,7 +70,7 @@ pub struct Health {
     /// The time limit for one run of the test.
     pub timeout: Duration,
     /// How long to keep running the test before the service counts as failed.
-    pub patience: Duration,
+    pub start_timeout: Duration,
 }
 
 impl Compose {

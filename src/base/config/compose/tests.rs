@@ -45,7 +45,7 @@ fn a_usual_file_is_read_as_compose_reads_it() {
     assert_eq!(values, ["true", "pa$word", "1.10"]);
     let health = db.health.as_ref().unwrap();
     assert_eq!(health.test, ["/bin/sh", "-c", "pg_isready -U $POSTGRES_USER"]);
-    assert_eq!(health.patience.as_secs(), 180);
+    assert_eq!(health.start_timeout.as_secs(), 180);
     let bind = &db.storage["/docker-entrypoint-initdb.d/init.sql"];
     assert!(
         matches!(bind, Storage::Bind(bind) if bind.source == Path::new("/src/shop/db/init.sql"))

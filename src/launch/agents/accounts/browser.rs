@@ -62,7 +62,7 @@ impl Browser {
     }
 
     /// Polls the box for new URLs and ports. Dropping the future closes the ports on the host.
-    pub async fn attend(mut self, tell: impl Fn(String)) -> std::convert::Infallible {
+    pub async fn run(mut self, tell: impl Fn(String)) -> std::convert::Infallible {
         loop {
             // Pages are read first and shown last, so that their callbacks' ports are open by then.
             let pages = self.runner.read_file(&Self::in_box().with_extension("pages")).await;

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::Vault;
 use crate::base::config::digest;
 use crate::base::error::{Context, Result};
-use crate::network::{Issued, Ledger};
+use crate::network::{RefreshCache, TokenResponse};
 
 /// How many refreshes are kept, to keep the file small. An agent that is further behind has to sign
 /// in again.
@@ -21,7 +21,7 @@ const KEPT: usize = 12;
 pub struct Refreshes {
     pub vault: Vault,
     /// Refreshes run here, because one that has begun must be saved even if its caller has gone.
-    pub chores: TaskTracker,
+    pub background_tasks: TaskTracker,
 }
 
 /// A refresh that returned a new refresh token. Others are not recorded, since the old token still
@@ -35,15 +35,15 @@ pub(super) struct Refresh {
     at: Timestamp,
 }
 
-impl Ledger for Refreshes {
+impl RefreshCache for Refreshes {
     fn spend_once(
         &self,
         issuer: String,
         token: String,
-        spend: LocalBoxFuture<'static, Result<Issued>>,
-    ) -> LocalBoxFuture<'_, Result<Issued>> {
+        spend: LocalBoxFuture<'static, Result<TokenResponse>>,
+    ) -> LocalBoxFuture<'_, Result<TokenResponse>> {
         let vault = self.vault.clone();
-        let refresh = self.chores.spawn_local(async move {
+        let refresh = self.background_tasks.spawn_local(async move {
             let _lock = vault.lock().await?;
             let mut history = vault.refreshes();
             if let Some(newest) = latest_descendant(&history, &issuer, &token) {

@@ -56,18 +56,18 @@ pub struct Record {
 
 /// How much of the login a box gets.
 #[derive(Debug, Clone, Default)]
-pub enum Custody {
+pub enum LoginAccess {
     /// The login stays on the host. The box has a placeholder at most.
     #[default]
     Host,
-    Shared(Shared),
+    SharedLogin(SharedLogin),
     /// The box makes a new login, in a home that is discarded with the box.
     SigningIn,
 }
 
 /// A login that all the account's boxes read and refresh, through a link in each one's home.
 #[derive(Debug, Clone)]
-pub struct Shared {
+pub struct SharedLogin {
     pub vault: Vault,
     pub file: PathBuf,
     pub threads: Option<PathBuf>,
@@ -88,7 +88,7 @@ pub enum SharedMount {
 
 /// Notices a login or a logout.
 #[derive(Debug, Clone)]
-pub struct Watch {
+pub struct LoginWatch {
     record: PathBuf,
     stamp: Option<(u64, i64, i64)>,
 }
@@ -112,9 +112,9 @@ impl Vault {
         fs::read_dir(agent_directory).into_iter().flatten().flatten().filter_map(vault).collect()
     }
 
-    pub fn watch(&self) -> Watch {
+    pub fn watch(&self) -> LoginWatch {
         let record = self.file(RECORD);
-        Watch { stamp: stamp(&record), record }
+        LoginWatch { stamp: stamp(&record), record }
     }
 
     /// Locks out every other refresh, login and logout, in any process, until the file is dropped.
@@ -168,8 +168,8 @@ impl Vault {
         Some((LoginFile::new(&contents).tokens(login), written))
     }
 
-    pub fn share(&self, login: &Login, mount: SharedMount) -> Result<Shared> {
-        Ok(Shared {
+    pub fn share(&self, login: &Login, mount: SharedMount) -> Result<SharedLogin> {
+        Ok(SharedLogin {
             vault: self.clone(),
             file: login.file()?.to_owned(),
             threads: login.threads()?.map(Path::to_owned),
@@ -239,13 +239,13 @@ impl Vault {
     }
 }
 
-impl Custody {
-    pub fn shared(&self) -> Option<&Shared> {
-        if let Self::Shared(login) = self { Some(login) } else { None }
+impl LoginAccess {
+    pub fn shared(&self) -> Option<&SharedLogin> {
+        if let Self::SharedLogin(login) = self { Some(login) } else { None }
     }
 }
 
-impl Shared {
+impl SharedLogin {
     /// The directory to mount at [`SHARED_IN_BOX`], for a box with this home.
     pub fn prepare(&self, home: &Path) -> Result<Option<PathBuf>> {
         let stray = home.join(&self.file);
@@ -271,7 +271,7 @@ impl Shared {
     }
 }
 
-impl Watch {
+impl LoginWatch {
     pub fn has_changed(&self) -> bool {
         stamp(&self.record) != self.stamp
     }

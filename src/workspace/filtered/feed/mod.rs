@@ -2,7 +2,6 @@
 //! kernel. It knows nothing of the rules. `state/host_changes.rs` decides what each change means.
 
 pub mod drafts;
-mod inotify;
 mod replay;
 mod replay_queue;
 
@@ -13,15 +12,16 @@ use std::sync::Arc;
 
 use drafts::Drafts;
 use fuser::{INodeNo, Notifier};
-pub use inotify::{EventFlags, Inotify};
 pub use replay::Replay;
 #[cfg(test)]
 pub use replay_queue::ReplayQueue;
 pub use replay_queue::{Ticket, Urgency};
+pub use rustix::fs::inotify::ReadFlags as EventFlags;
 
 use super::Notices;
 use super::disk::{self, Identity};
 use super::inodes::{Name, NodeId};
+use crate::base::host::inotify::{Inotify, Interest};
 use crate::base::text;
 
 pub struct ChangeFeed {
@@ -95,7 +95,7 @@ impl ChangeFeed {
     pub fn is_idle(&self) -> bool {
         self.touched.is_empty()
             && self.unreported.is_empty()
-            && self.inotify.as_deref().is_none_or(Inotify::is_empty)
+            && self.inotify.as_deref().is_none_or(Inotify::is_quiet)
     }
 
     pub fn is_watched(&self, directory: NodeId) -> bool {
@@ -115,8 +115,7 @@ impl ChangeFeed {
     }
 
     fn add_watch(&self, directory: impl AsFd) -> Option<i32> {
-        let path = Some(disk::proc_path(&directory)).filter(|path| disk::is_local(path))?;
-        self.inotify.as_ref()?.add_watch(&path)
+        self.inotify.as_ref()?.watch(directory.as_fd(), Interest::Contents).ok()
     }
 
     /// Returns whether the directory could be watched.
@@ -161,7 +160,7 @@ impl ChangeFeed {
         let Some(watch) = self.watches.remove(&id) else { return };
         self.directories.remove(&watch);
         if let Some(inotify) = self.inotify.as_ref().filter(|_| !self.is_git_watch(watch)) {
-            inotify.remove_watch(watch);
+            inotify.unwatch(watch);
         }
     }
 

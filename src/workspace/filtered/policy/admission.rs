@@ -11,8 +11,8 @@ use super::{Entry, Policy, Scope};
 use crate::base::text;
 use crate::workspace::filtered::disk::Identity;
 use crate::workspace::filtered::outcome::Outcome;
+use crate::workspace::git::unfinished::is_rebase_state;
 use crate::workspace::rules::{Fact, Lineage};
-use crate::workspace::unfinished::is_rebase_state;
 use crate::workspace::{Access, link_escapes};
 
 /// A valid pointer of git's is one short line.
@@ -90,7 +90,7 @@ impl Policy {
             {
                 return Err(Errno::ROFS.into());
             }
-            if link_escapes::leads_astray((&self.trees, tree), &scope.lineage, &path, target) {
+            if link_escapes::is_link_escape((&self.trees, tree), &scope.lineage, &path, target) {
                 let why = "what is saved through it would escape the rules for its path";
                 _ = self.notices.send(format!("the link {} was refused: {why}", text::path(&path)));
                 return Err(Errno::ROFS.into());

@@ -29,7 +29,7 @@ use crate::base::text;
 use crate::workspace::View;
 use crate::workspace::rules::{Access, Fact, Lineage, Why};
 use crate::workspace::survey::{Found, Survey};
-use crate::workspace::view::{Later, Tree, may_hide_by_evidence};
+use crate::workspace::view::{PublishedRules, Tree, may_hide_by_evidence};
 
 pub struct Policy {
     /// Parents come first. Shared with the git queries that run outside the state lock.
@@ -37,7 +37,7 @@ pub struct Policy {
     /// Grows with each change to the rules.
     version: u64,
     /// Where the gate and the relay read the rules, without the state lock.
-    published: Arc<Later>,
+    published: Arc<PublishedRules>,
     stage: Stage,
     is_survey_due: bool,
     surveyed_at: SurveyStart,
@@ -113,7 +113,12 @@ impl Secrets {
 
 impl Policy {
     /// Call this before the first survey can begin.
-    pub fn new(view: &View, published: Arc<Later>, held: PathBuf, notices: Notices) -> Self {
+    pub fn new(
+        view: &View,
+        published: Arc<PublishedRules>,
+        held: PathBuf,
+        notices: Notices,
+    ) -> Self {
         Self {
             trees: Arc::new(view.trees.clone()),
             version: 0,
@@ -333,15 +338,15 @@ impl Policy {
     /// Makes `file` the box's version of the path. `None` removes the path, for the box.
     pub fn hold(&mut self, path: &Path, file: Option<String>, secret: Option<HeldSecret>) {
         self.held.set(path, file, secret);
-        self.note_held();
+        self.set_holds_changes();
     }
 
     /// Has the turn end with a review.
-    pub fn note_held(&self) {
-        self.published.note_held(true);
+    pub fn set_holds_changes(&self) {
+        self.published.set_holds_changes(true);
     }
 
     pub fn note_reviewed(&self) {
-        self.published.note_held(!self.held.is_empty());
+        self.published.set_holds_changes(!self.held.is_empty());
     }
 }

@@ -99,7 +99,7 @@ impl Policy {
 
     pub fn fail(&mut self, error: Error) {
         self.stage = Stage::Failed;
-        _ = self.published.breakdown.set(error.within("the filtered view has stopped the box"));
+        _ = self.published.failure.set(error.within("the filtered view has stopped the box"));
     }
 
     /// Replaces the rules with a survey's. Returns the hidden paths that git must be told of, each

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{Entry, Policy, Scope, is_worktree_git_directory};
-use crate::base::host::Trail;
+use crate::base::host::ResolvedPath;
 use crate::base::host::files::read_beneath;
-use crate::workspace::git_directories::git_directory_of;
+use crate::workspace::git::directories::git_directory_of;
 
 const LOCK_REASON: &[u8] = b"it is outside the box\n";
 
@@ -45,6 +45,6 @@ fn work_tree_of(git_directory: &Path) -> Option<PathBuf> {
         return None;
     }
     let pointer = read_beneath(git_directory, "gitdir".as_ref()).ok()??;
-    let work_tree = Trail::of(git_directory.join(pointer.trim()).parent()?)?.end;
+    let work_tree = ResolvedPath::of(git_directory.join(pointer.trim()).parent()?)?.end;
     (git_directory_of(&work_tree)?.end == git_directory).then_some(work_tree)
 }

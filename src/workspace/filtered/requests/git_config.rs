@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
 use super::names;
-use crate::base::host::files::file_holding;
+use crate::base::host::files::memory_file;
 use crate::base::host::git::Git;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Stat};
@@ -48,7 +48,7 @@ pub fn commit(
     let (wanted, trees) = (wanted.ok_or(Errno::ROFS)?.to_vec(), policy.trees().clone());
     let is_revealed = policy.lineage_in(&directory.scope, &path, false).1.is_revealed();
     let (wanted, shown, whole) = mutation.unlocked(|| -> io::Result<_> {
-        let parse = |text: &[u8]| git.config_from(file_holding(text)?);
+        let parse = |text: &[u8]| git.config_from(memory_file(text)?);
         let (wanted, whole) = (parse(&wanted)?, parse(&real)?);
         let shown = match is_revealed {
             true => whole.clone(),

@@ -34,7 +34,7 @@ fn reserve(mutation: &mut Mutation, path: &Path) -> Outcome<(Arc<HeldFolder>, St
     let folder = Arc::new(mutation.unlocked(|| HeldFolder::create(&location))?);
     mutation.policy.held_mut().set_folder(Some(folder.clone()));
     // The next review removes the folder, even if this request ends up holding nothing.
-    mutation.policy.note_held();
+    mutation.policy.set_holds_changes();
     Ok((folder, name))
 }
 

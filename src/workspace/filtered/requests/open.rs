@@ -17,7 +17,7 @@ use crate::workspace::filtered::policy::{Entry, New};
 use crate::workspace::filtered::server::{Attempt, Mutation};
 use crate::workspace::filtered::stand_ins::is_git_notes;
 use crate::workspace::filtered::state::State;
-use crate::workspace::tokens;
+use crate::workspace::survey::token_files;
 
 pub struct Opened {
     pub handle: u64,
@@ -133,7 +133,10 @@ fn open_on_disk(
         (true, false) => Caching::Drop,
     };
     let opened = add_handle(state, id, source, caching, writes(flags).then_some(entry))?;
-    if !entry.is_held && entry.lineage.is_open_to_tokens() && tokens::may_hold_one(&entry.path) {
+    if !entry.is_held
+        && entry.lineage.needs_token_search()
+        && token_files::may_hold_token(&entry.path)
+    {
         state.files.watch_for_tokens(opened.handle);
     }
     Ok(opened)

@@ -18,8 +18,8 @@ use crate::workspace::filtered::outcome::Halt;
 use crate::workspace::filtered::policy::{HeldFolder, HeldSecret, Policy};
 use crate::workspace::filtered::server::Mutation;
 use crate::workspace::filtered::state::State;
+use crate::workspace::git::unfinished::{is_rebase_state, names_program};
 use crate::workspace::held::{HeldChange, SetAside, Version};
-use crate::workspace::unfinished::{is_rebase_state, names_program};
 
 /// The limit for both versions of all the files of one review, which are kept in memory.
 const MAX_REVIEWED_BYTES: usize = 64 << 20;

@@ -33,7 +33,7 @@ use super::feed::{ChangeFeed, Ticket};
 use super::policy::Policy;
 use super::state::State;
 use crate::base::host::git::Git;
-use crate::workspace::view::Later;
+use crate::workspace::view::PublishedRules;
 use crate::workspace::{Observer, View, Viewer};
 
 /// The guest replays some thousands of changes in a second.
@@ -51,7 +51,7 @@ pub struct Shared {
     git_queue: Queue,
     observer: Option<Arc<dyn Observer>>,
     git: Git,
-    first_survey: Arc<Later>,
+    first_survey: Arc<PublishedRules>,
     notices: Notices,
     /// The box ends when this closes.
     guest: UnixStream,
@@ -75,7 +75,7 @@ impl Shared {
         record: RecordWithheld,
         guest: UnixStream,
     ) -> io::Result<(Arc<Self>, Workers)> {
-        let (git, first_survey) = (viewer.git.clone(), view.later.clone().unwrap_or_default());
+        let (git, first_survey) = (viewer.git.clone(), view.published.clone().unwrap_or_default());
         let held = viewer.directories.held(view.workspace()).join(uuid::Uuid::now_v7().to_string());
         let policy = Policy::new(view, first_survey.clone(), held, notices.clone());
         let mutation = Mutex::new(Surveyor::begin(view, viewer, first_survey.clone(), record)?);

@@ -23,7 +23,7 @@ use crate::workspace::filtered::feed::{EventFlags, OwnWrite};
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
 use crate::workspace::filtered::state::State;
-use crate::workspace::git_directories::create_directory;
+use crate::workspace::git::directories::create_directory;
 use crate::workspace::{Action, Observer, Refusal};
 
 /// Both locks. It dereferences to the state.

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use crate::base::error::{Error, Result};
 use crate::base::store::Withheld;
-use crate::workspace::view::{Later, Roots};
+use crate::workspace::view::{PublishedRules, Roots};
 use crate::workspace::{View, Viewer};
 
 pub type WithheldPaths = BTreeMap<PathBuf, Withheld>;
@@ -19,7 +19,7 @@ pub struct Surveyor {
     first: Option<JoinHandle<(Walker, Result<View>)>>,
     /// The first survey's thread has this until it is joined.
     walker: Option<Walker>,
-    later: Arc<Later>,
+    later: Arc<PublishedRules>,
 }
 
 struct Walker {
@@ -42,7 +42,7 @@ impl Walker {
 }
 
 /// Gives an empty view to whoever waits for a first survey that failed.
-struct Fallback(Arc<Later>);
+struct Fallback(Arc<PublishedRules>);
 
 impl Drop for Fallback {
     fn drop(&mut self) {
@@ -61,7 +61,7 @@ impl Surveyor {
     pub fn begin(
         view: &View,
         viewer: Viewer,
-        later: Arc<Later>,
+        later: Arc<PublishedRules>,
         record: RecordWithheld,
     ) -> io::Result<Self> {
         let writable = view.trees.iter().any(|tree| tree.writable);

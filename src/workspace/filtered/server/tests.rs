@@ -22,7 +22,7 @@ use crate::workspace::filtered::disk;
 use crate::workspace::filtered::inodes::{NodeId, TOP};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::requests::{io, lookup, names, open};
-use crate::workspace::{Action, Observer, Place, Refusal, ViewKind, Viewer};
+use crate::workspace::{Action, Observer, Refusal, ViewKind, Viewer, WorkspaceRoots};
 
 /// Turns a deadlock into a failure. No test that passes waits this long.
 const GIVE_UP: Duration = Duration::from_secs(60);
@@ -117,7 +117,11 @@ impl Project {
         let mut viewer =
             Viewer { kind, directories, settings, git, users_git_config, box_writable, withheld };
         let view = viewer
-            .look(Some(&Place { root: root.clone(), ..Place::default() }), &[], true)
+            .look(
+                Some(&WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() }),
+                &[],
+                true,
+            )
             .unwrap();
 
         let (undo_copy, survey) = (Trap::default(), Trap::default());

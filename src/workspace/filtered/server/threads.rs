@@ -176,7 +176,7 @@ fn replay(shared: &Arc<Shared>) -> io::Result<()> {
         if is_unverified && !Attempt::blocking(shared).complete(is_tracked).unwrap_or(false) {
             continue;
         }
-        let message = serde_json::json!(ReplayedEvent { motion: event, path: path.into() });
+        let message = serde_json::json!(ReplayedEvent { event, path: path.into() });
         (&shared.guest).write_all(format!("{message}\n").as_bytes())?;
         (&shared.guest).read_exact(&mut [0])?;
     }

@@ -10,7 +10,7 @@ use crate::base::host::git::{Config, Git, Tracked, TrackedFiles};
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
 use crate::workspace::filtered::policy::{Entry, Policy};
-use crate::workspace::git_directories::git_directory_of;
+use crate::workspace::git::directories::git_directory_of;
 use crate::workspace::rules::Lineage;
 use crate::workspace::stand_in::StandIn;
 use crate::workspace::view::Tree;
@@ -39,9 +39,21 @@ struct Cached<K, V> {
 }
 
 pub enum GitQuery {
-    Index { work_tree: PathBuf, file: Option<Stat> },
-    Config { path: PathBuf, file: Stat },
-    Blob { trees: Arc<Vec<Tree>>, tree: usize, path: PathBuf, lineage: Lineage, tracked: Tracked },
+    Index {
+        work_tree: PathBuf,
+        file: Option<Stat>,
+    },
+    Config {
+        path: PathBuf,
+        file: Stat,
+    },
+    Blob {
+        trees: Arc<Vec<Tree>>,
+        tree: usize,
+        path: PathBuf,
+        lineage: Box<Lineage>,
+        tracked: Tracked,
+    },
 }
 
 /// Stores git's answer. It is called under the state lock.
@@ -193,20 +205,15 @@ impl GitCache {
         let make = |tracked| Arc::new(StandIn::of((survey, git), path, lineage, tracked));
         let Some(tracked) = self.tracked(policy, path)? else { return Ok((make(None), None)) };
         self.seen_tracked.insert(path.clone(), entry.stat);
-        // These are the cases in which `StandIn::of` runs git.
-        let needs_blob = || {
-            survey.rules.reveals_blob(path)
-                || survey.repository_of(path).is_some_and(|(top, _)| top.join(".jj").is_dir())
-        };
         let stand_in = match self.blobs.get(path) {
             Some(Cached { key: (object, is_reusable), value, asked })
                 if *object == tracked.object && (*is_reusable || policy.is_fresh(*asked)) =>
             {
                 value.clone()
             }
-            _ if needs_blob() => {
+            _ if StandIn::runs_git(survey, path) => {
                 let (trees, path, lineage) =
-                    (policy.trees().clone(), path.clone(), lineage.clone());
+                    (policy.trees().clone(), path.clone(), Box::new(lineage.clone()));
                 return GitQuery::Blob { trees, tree: *tree, path, lineage, tracked }.halt();
             }
             _ => make(Some(&tracked)),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::fs::{FileType, OFlags};
 
 use super::State;
+use crate::base::host::inotify::Event;
 use crate::guest::messages::FsEvent;
 use crate::secrets::names::IGNORE_FILES;
 use crate::workspace::filtered::disk::{self, Stat, age};
@@ -35,7 +36,7 @@ impl State {
     pub fn skip_own_events(&mut self, names: &[(NodeId, &OsStr)]) {
         let Some(inotify) = self.feed.inotify() else { return };
         let (mut expected, mut has_moved) = (names.to_vec(), false);
-        inotify.drain(|event| {
+        let mut apply = |event: Event| {
             let (flags, directory) = (event.flags, self.feed.directory_of(event.watch));
             if let Some(name) = directory.zip(event.name) {
                 // A second event for the same name is the host's.
@@ -60,7 +61,8 @@ impl State {
                 (Some(directory), None) => self.invalidate(directory),
                 (None, _) => {}
             }
-        });
+        };
+        while inotify.read(&mut apply) {}
         if has_moved {
             self.judge_open_files_again();
         }

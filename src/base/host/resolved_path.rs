@@ -9,7 +9,7 @@ const MAX_LINKS: usize = 40;
 const MAX_COMPONENTS: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Trail {
+pub struct ResolvedPath {
     /// Each symbolic link, and its text.
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Directories that the path left by `..`.
@@ -18,11 +18,11 @@ pub struct Trail {
     pub end: PathBuf,
 }
 
-impl Trail {
+impl ResolvedPath {
     /// `None` for a loop of links, or a path that is too long.
     pub fn of(absolute: &Path) -> Option<Self> {
-        let mut trail = Self { end: "/".into(), ..Self::default() };
-        trail.follow(absolute).map(|()| trail)
+        let mut resolved = Self { end: "/".into(), ..Self::default() };
+        resolved.follow(absolute).map(|()| resolved)
     }
 
     fn follow(&mut self, path: &Path) -> Option<()> {

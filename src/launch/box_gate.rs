@@ -1,0 +1,191 @@
+//! Binds the gate to one box: what that box sees, and who is asked about it.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::App;
+use super::agents::{AgentChoice, AgentSpec};
+use crate::base::config::Policy;
+use crate::base::denial::Denial;
+use crate::base::error::Result;
+use crate::base::host::git::Git;
+use crate::base::net::{AddressClass, Destination, Reach};
+use crate::gate::{
+    Actor, AnswerOwner, Asker, BoxContext, Decision, Dialog, Reply, Request, Subject,
+};
+use crate::network::{Admit, Dialer};
+use crate::sandbox::{self, BoxConnection};
+use crate::workspace::{View, Viewer, WorkspaceRoots};
+
+/// Shows a box's dialogs and notices to the user: in the editor, on a terminal, or to nobody.
+pub trait Prompter: Asker {
+    /// The session in which a dialog would appear just now.
+    fn session(&self) -> Option<String>;
+
+    fn turn(&self) -> Option<OpenTurn> {
+        None
+    }
+
+    /// Shows a dialog on behalf of a sub-run, whose own gate has worded it.
+    fn pass_on(&self, _dialog: Dialog) -> LocalBoxFuture<'_, Reply> {
+        Box::pin(async { Reply::Nobody("there is no editor to ask") })
+    }
+
+    /// Serves a connection to `MCP_PORT` or `BRIDGE_PORT`. Only an editor has MCP servers.
+    fn serve_mcp(
+        &self,
+        _port: u16,
+        _stream: BoxConnection,
+        _box_gate: Rc<BoxGate>,
+        _dialer: Rc<Dialer>,
+    ) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}
+
+/// Stands for all turns that are open in one box.
+pub struct OpenTurn {
+    pub place: WorkspaceRoots,
+    pub policy: Policy,
+    pub ended: CancellationToken,
+}
+
+pub struct BoxGate {
+    pub app: Rc<App>,
+    pub context: Rc<BoxContext>,
+    pub owner: AnswerOwner,
+    pub prompter: Rc<dyn Prompter>,
+    /// `ask` and `auto` treat alike whatever leaves the box, so this only tells `plan` from those.
+    policy: Policy,
+}
+
+/// What a box started now would see and be allowed. It starts none, and changes nothing.
+pub fn preview(app: &App, place: &WorkspaceRoots) -> Result<(BoxContext, Git)> {
+    let settings = Arc::new(app.settings(Some(&place.root))?);
+    let mut viewer = app.viewer(settings, &app.programs(Some(place))?)?;
+    let view = viewer.look(Some(place), &app.gate.companions(&place.root)?, false)?;
+    Ok((context(app, &viewer, Some(place), view, &AgentSpec::default(), Vec::new()), viewer.git))
+}
+
+/// `shown` has the host's paths that the box can read besides its trees.
+pub(super) fn context(
+    app: &App,
+    viewer: &Viewer,
+    place: Option<&WorkspaceRoots>,
+    view: View,
+    agent: &AgentSpec,
+    shown: Vec<PathBuf>,
+) -> BoxContext {
+    BoxContext {
+        principal: app.principal(),
+        workspace: place.map(|place| place.root.clone()),
+        boundary: sandbox::boundary(&viewer.settings),
+        settings: viewer.settings.clone(),
+        view: Arc::new(view),
+        shown,
+        agents_hosts: agent.hosts.clone(),
+        brokered_to: agent
+            .brokered
+            .as_ref()
+            .and_then(|it| Destination::from_url(&it.upstream).ok()),
+        secrets: agent.secrets.clone(),
+        directories: viewer.directories.clone(),
+        box_writable: viewer.box_writable.clone(),
+    }
+}
+
+impl BoxGate {
+    pub(super) fn new(
+        app: Rc<App>,
+        context: Rc<BoxContext>,
+        owner: AnswerOwner,
+        prompter: Rc<dyn Prompter>,
+    ) -> Rc<Self> {
+        let tree = context.workspace.as_ref().and_then(|root| context.view.tree_of(root));
+        let policy =
+            if tree.is_some_and(|tree| tree.writable) { Policy::Ask } else { Policy::Plan };
+        Rc::new(Self { app, context, owner, prompter, policy })
+    }
+
+    /// The gate of `place` for what the user has boxgate do with no box, such as a plugin's call.
+    pub fn without_box(
+        app: &Rc<App>,
+        place: Option<&WorkspaceRoots>,
+        prompter: Rc<dyn Prompter>,
+    ) -> Result<Rc<Self>> {
+        let settings = Arc::new(app.settings(place.map(|place| place.root.as_path()))?);
+        let agent = AgentChoice::NoAgent.agent_spec(&settings, &app.directories)?;
+        let policy = settings.policy;
+        let mut viewer = app.viewer(settings, &app.programs(place)?)?;
+        let view = viewer.look(None, &[], false)?;
+        let context = context(app, &viewer, place, view, &agent, Vec::new());
+        let context = Rc::new(BoxContext { principal: "user".into(), ..context });
+        Ok(Rc::new(Self {
+            app: app.clone(),
+            context,
+            owner: AnswerOwner::Box(0),
+            prompter,
+            policy,
+        }))
+    }
+
+    pub fn actor(&self) -> Actor<'_> {
+        Actor {
+            context: &self.context,
+            policy: self.policy,
+            owner: self.owner,
+            session: self.prompter.session(),
+        }
+    }
+
+    pub(super) async fn decide(&self, subject: Subject) -> Result<(), Denial> {
+        self.pass(&Request::of(subject)).await
+    }
+
+    pub async fn pass(&self, request: &Request) -> Result<(), Denial> {
+        match self.app.gate.decide(&self.actor(), request, &*self.prompter).await {
+            Decision::Allowed => Ok(()),
+            Decision::Denied(denial) => Err(denial),
+            Decision::Cancelled => Err(self.context.denial(
+                &request.subjects[0],
+                (
+                    "the user".into(),
+                    "the dialog was cancelled".into(),
+                    "ask the user how to go on".into(),
+                ),
+            )),
+        }
+    }
+}
+
+impl Admit for BoxGate {
+    fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
+        let reach = if self.context.names(&to) { Reach::Named } else { Reach::PublicOnly };
+        Box::pin(async move { self.decide(Subject::Connect(to)).await.map(|()| reach) })
+    }
+
+    fn admit_address(
+        &self,
+        to: &Destination,
+        address: &Destination,
+        reach: Reach,
+        class: AddressClass,
+    ) -> Result<(), Denial> {
+        let Some(refusal) = self.context.refuses_address(to, address, reach, class) else {
+            return Ok(());
+        };
+        let denial = self.context.denial(&Subject::Connect(to.clone()), refusal);
+        self.app.gate.audit(
+            &self.actor(),
+            &Request::connect(to.clone()),
+            &Decision::Denied(denial.clone()),
+            &denial.rule,
+        );
+        self.prompter.tell(denial.notice());
+        Err(denial)
+    }
+}

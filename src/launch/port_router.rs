@@ -1,0 +1,134 @@
+//! Serves the connections that a box makes to its own loopback: the proxy, the key broker, MCP
+//! servers and forwarded ports. Each of them asks the gate.
+
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use hyper::header::{HeaderName, HeaderValue};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::BoxGate;
+use super::agents::accounts::Refreshes;
+use super::agents::{AgentSpec, Brokered, Secret};
+use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
+use crate::base::denial::Denial;
+use crate::base::net::{Destination, Host};
+use crate::gate::Subject;
+use crate::network::{self, Admit, Broker, Credential, Dialer, Issuers, Registries};
+use crate::sandbox::BoxConnection;
+
+pub struct PortRouter {
+    box_gate: Rc<BoxGate>,
+    dialer: Rc<Dialer>,
+    broker: Option<Rc<Broker>>,
+    registries: Option<Rc<Registries>>,
+    issuers: Option<(Rc<Issuers>, Rc<Refreshes>)>,
+    closed: CancellationToken,
+}
+
+/// The agent's API key or login, which the broker adds to each request that the gate allows.
+struct ModelCredential {
+    box_gate: Rc<BoxGate>,
+    brokered: Brokered,
+    dialer: Rc<Dialer>,
+}
+
+impl PortRouter {
+    pub fn new(
+        box_gate: Rc<BoxGate>,
+        dialer: Rc<Dialer>,
+        agent: &AgentSpec,
+        registries: Option<Registries>,
+        issuers: Option<Issuers>,
+    ) -> Self {
+        let broker = agent.brokered.clone().map(|brokered| Broker {
+            upstream: brokered.upstream.clone(),
+            replaced_prefix: brokered.replaced_prefix.clone(),
+            routes: brokered.routes.clone(),
+            credential: Rc::new(ModelCredential {
+                box_gate: box_gate.clone(),
+                brokered,
+                dialer: dialer.clone(),
+            }),
+            dialer: dialer.clone(),
+        });
+        let background_tasks = box_gate.app.background_tasks.clone();
+        let refreshes = agent
+            .login_access
+            .shared()
+            .map(|login| Refreshes { vault: login.vault.clone(), background_tasks });
+        Self {
+            box_gate,
+            dialer,
+            broker: broker.map(Rc::new),
+            registries: registries.map(Rc::new),
+            issuers: issuers.map(Rc::new).zip(refreshes.map(Rc::new)),
+            closed: CancellationToken::new(),
+        }
+    }
+
+    /// Dropping the guard ends every connection, and every task of `spawn`.
+    pub fn closing(&self) -> DropGuard {
+        self.closed.clone().drop_guard()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        tokio::task::spawn_local(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The box names the port, so a forwarded one is judged like any other destination.
+    pub fn accept(&self, port: u16, stream: BoxConnection) {
+        let (gate, dialer) = (self.box_gate.clone(), self.dialer.clone());
+        let socket =
+            if let BoxConnection::Right(direct) = &stream { direct.socket() } else { None };
+        let registry_here = self.registries.clone().filter(|all| all.has_loopback_port(port));
+        self.spawn(match port {
+            PROXY_PORT if let Some((issuers, refreshes)) = self.issuers.clone() => {
+                network::serve_proxy_with_issuers(stream, socket, gate, dialer, issuers, refreshes)
+                    .boxed_local()
+            }
+            PROXY_PORT => {
+                network::serve_proxy_with_socket(stream, socket, gate, dialer).boxed_local()
+            }
+            BROKER_PORT if let Some(broker) = self.broker.clone() => {
+                network::serve_broker(stream, broker).boxed_local()
+            }
+            NPM_PORT if let Some(registries) = self.registries.clone() => {
+                network::serve_npm_proxy(stream, gate, dialer, registries).boxed_local()
+            }
+            MCP_PORT | BRIDGE_PORT => self.box_gate.prompter.serve_mcp(port, stream, gate, dialer),
+            _ if let Some(registries) = registry_here => {
+                network::serve_registry_port(stream, port, gate, dialer, registries).boxed_local()
+            }
+            _ => Box::pin(async move {
+                if gate.admit(Destination { host: Host::Localhost, port }).await.is_ok() {
+                    network::forward_port(stream, port).await;
+                }
+            }),
+        });
+    }
+}
+
+impl Credential for ModelCredential {
+    fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>> {
+        let upstream = Subject::Model(self.brokered.upstream.origin().ascii_serialization());
+        Box::pin(async move {
+            self.box_gate.decide(upstream.clone()).await?;
+            let header = match &self.brokered.secret {
+                Secret::Key(header) => Ok(header.clone()),
+                Secret::Login(login) => login
+                    .access_token(&self.dialer, &self.box_gate.app.background_tasks)
+                    .await
+                    .and_then(|token| self.brokered.header(&token)),
+            };
+            header.map(|header| vec![header]).map_err(|error| {
+                let hint = error.fix.unwrap_or_else(|| "try again".into());
+                self.box_gate
+                    .prompter
+                    .tell(format!("No model request was sent: {}; {hint}.", error.what));
+                self.box_gate.context.denial(&upstream, ("the login".into(), error.what, hint))
+            })
+        })
+    }
+}

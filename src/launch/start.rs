@@ -1,0 +1,219 @@
+//! The steps of a launch, in order.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::DropGuard;
+
+use super::agents::accounts::LoginAccess;
+use super::agents::{AgentChoice, AgentSpec};
+use super::dev_servers::Published;
+use super::plan::{Composition, PlanInputs};
+use super::port_router::PortRouter;
+use super::{
+    App, BoxGate, BoxUndo, Freshness, Prompter, TurnMonitor, adapters, backends, box_gate, images,
+    services, undo, view_driver,
+};
+use crate::base::config::Settings;
+use crate::base::error::{Error, Result};
+use crate::base::host::Programs;
+use crate::base::host::git::Git;
+use crate::base::quote::code_span;
+use crate::gate::{AnswerOwner, BoxContext};
+use crate::network::Dialer;
+use crate::sandbox::images::Image;
+use crate::sandbox::{Chosen, Running};
+use crate::workspace::mount_watcher::Phase;
+use crate::workspace::{self, View, ViewKind, Viewer, WorkspaceRoots};
+
+pub struct Launched {
+    pub running: Running,
+    /// Why the box has this back end, worded to follow "because".
+    pub backends_reason: String,
+    pub context: Rc<BoxContext>,
+    pub agent_spec: AgentSpec,
+    pub git: Git,
+    pub freshness: Freshness,
+    pub monitor: TurnMonitor,
+    /// `None` for a box that has no project.
+    pub undo: Option<BoxUndo>,
+    /// For the user, in plain text.
+    pub warnings: Vec<String>,
+    /// Where the box's dev servers and services are, in Markdown that also reads as plain text.
+    pub addresses: Vec<String>,
+    /// Dropping this ends the box's connections and closes its published ports.
+    pub connections: (DropGuard, Published),
+}
+
+/// What stays the same when a launch is tried again on another back end.
+struct Launch<'a> {
+    app: &'a Rc<App>,
+    place: Option<&'a WorkspaceRoots>,
+    writable: bool,
+    owner: AnswerOwner,
+    prompter: Rc<dyn Prompter>,
+    settings: Arc<Settings>,
+    programs: Programs,
+}
+
+/// Starts a box for `place`. The gate asks `prompter` about whatever leaves it.
+pub async fn launch(
+    app: &Rc<App>,
+    place: Option<&WorkspaceRoots>,
+    writable: bool,
+    owner: AnswerOwner,
+    prompter: Rc<dyn Prompter>,
+) -> Result<Launched> {
+    let workspace = place.map(|place| place.root.as_path());
+    let launching = async {
+        let (settings, programs) = (Arc::new(app.settings(workspace)?), app.programs(place)?);
+        // This comes before the attempts, so that one that fails does not swallow the warning.
+        let planted = workspace.and_then(workspace::remove_planted);
+        let launch = Launch { app, place, writable, owner, prompter, settings, programs };
+        let chooser = app.chooser(&launch.settings, &launch.programs);
+        let mut launched = backends::on_best(app, &chooser, async |it| launch.on(it).await).await?;
+        launched.warnings.splice(..0, planted);
+        launched
+            .warnings
+            .extend(workspace::held::left_unreviewed(&app.directories.held(workspace)));
+        Ok(launched)
+    };
+    launching.await.map_err(|error: Error| error.within("cannot start the box"))
+}
+
+impl Launch<'_> {
+    async fn on(&self, chosen: Chosen) -> Result<Launched> {
+        let Self { app, place, settings, .. } = self;
+        let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
+        let mut warnings = Vec::from_iter(chosen.warning());
+        let backends_reason = chosen.why();
+
+        // Find what the box is made of. The view is chosen first, since it may refuse the box and
+        // an image can take minutes to build.
+        let driver = view_driver::choose(app, &chosen.backend, settings.view, self.workspace())?;
+        let (image, built) = images::provide(app, &chosen.backend, settings, *place).await?;
+        let mut inputs = self.plan_inputs(driver.kind(), image)?;
+        let adapter = adapters::provide(app, &mut inputs).await?;
+
+        // Plan it.
+        let surveyed = SystemTime::now();
+        let withheld_before = inputs.viewer.withheld.clone();
+        let (Composition { mut plan, mut view, registries, issuers }, inputs) =
+            inputs.compose().await?;
+        let PlanInputs { viewer, mut agent_spec, companions, .. } = inputs;
+        // The store must know both of these before the box can change anything.
+        app.store.update_withheld(&withheld_before, &viewer.withheld)?;
+        self.note_writable_trees(&view)?;
+        if matches!(agent_spec.login_access, LoginAccess::SigningIn) {
+            // The caller runs the login on a terminal, so the guest must not start it.
+            agent_spec.argv = plan.setup.agent.take();
+        }
+        plan.locks.extend(adapter.installed.map(|installed| installed.hold));
+        warnings.append(&mut view.warnings);
+
+        // Start what serves it on the host: the view, undo's recording, services and ports.
+        let tracker = self.workspace().map(|root| app.trackers.of(root, &viewer.git, settings));
+        let (ask, questions) = unbounded_channel();
+        let (tell, notices) = unbounded_channel();
+        let observer = tracker
+            .as_ref()
+            .filter(|_| self.writable)
+            .map(|it| it.observer(view.project_roots(), ask));
+        driver.prepare(&mut plan, &view, &viewer, observer, tell)?;
+        let context =
+            Rc::new(box_gate::context(app, &viewer, *place, view, &agent_spec, plan.shown()));
+        services::up(&context).await?;
+        let freshness =
+            Freshness::new(&context, companions, agent_spec.login_watch.clone(), adapter.pointer);
+        let box_gate =
+            BoxGate::new(Rc::clone(app), context.clone(), self.owner, self.prompter.clone());
+        let router = PortRouter::new(box_gate.clone(), dialer, &agent_spec, registries, issuers);
+        let closing = router.closing();
+        router.spawn(pass_on_notices(notices, self.prompter.clone()));
+        router.spawn(undo::ask_about_room(questions, box_gate.clone()));
+        let image_warnings = built.map(|built| built.warnings(context.view.clone()));
+
+        // Start the box. If the view has broken down, that explains a failure best.
+        let accept = move |port, stream| router.accept(port, stream);
+        let started = backends::start(app, chosen.backend, plan, self.workspace(), accept).await;
+        let running =
+            started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
+
+        // Watch it. A box with no agent runs one command, whose whole life counts as a turn.
+        let phase =
+            if app.agent == AgentChoice::NoAgent { Phase::InTurn } else { Phase::BetweenTurns };
+        let mut monitor = TurnMonitor::new(context.view.clone(), phase, surveyed);
+        if let Some(watcher) = driver.watcher(&context.view, surveyed, phase, &running) {
+            monitor.run_watcher(watcher, self.prompter.clone());
+        }
+        warnings.extend(running.runner.limits.warning(settings.limits));
+        if let Some(image_warnings) = image_warnings {
+            warnings.extend(image_warnings.await.unwrap_or_default());
+        }
+        let mut addresses = service_addresses(settings);
+        let published = app.dev_servers.publish(&box_gate, &running.runner, &mut addresses).await;
+        Ok(Launched {
+            running,
+            backends_reason,
+            undo: tracker.map(|it| BoxUndo::new(it, &context)),
+            context,
+            agent_spec,
+            git: viewer.git,
+            freshness,
+            monitor,
+            warnings,
+            addresses,
+            connections: (closing, published),
+        })
+    }
+
+    fn workspace(&self) -> Option<&Path> {
+        self.place.map(|place| place.root.as_path())
+    }
+
+    fn plan_inputs(&self, kind: ViewKind, image: Option<Image>) -> Result<PlanInputs> {
+        let Self { app, settings, programs, .. } = self;
+        let forwarded = settings.allowed_hosts.iter().filter_map(|host| host.rule.loopback_port());
+        Ok(PlanInputs {
+            viewer: Viewer { kind, ..app.viewer(settings.clone(), programs)? },
+            programs: programs.clone(),
+            image,
+            place: self.place.cloned(),
+            writable: self.writable,
+            companions: self
+                .workspace()
+                .map_or(Ok(Vec::new()), |root| app.gate.companions(root))?,
+            agent_spec: app.agent.agent_spec(settings, &app.directories)?,
+            home: app.directories.box_home(&app.storage_name(), self.workspace()),
+            forwarded_ports: BTreeSet::from_iter(forwarded).into_iter().collect(),
+        })
+    }
+
+    /// From now on, the host takes no program from these trees.
+    fn note_writable_trees(&self, view: &View) -> Result<()> {
+        let known = self.app.store.written_directories()?;
+        let roots = view.trees.iter().filter(|tree| tree.writable).map(|tree| tree.root());
+        roots
+            .filter(|root| !known.iter().any(|known| known == root))
+            .try_for_each(|root| self.app.store.note_written(root))
+    }
+}
+
+async fn pass_on_notices(mut notices: UnboundedReceiver<String>, prompter: Rc<dyn Prompter>) {
+    while let Some(notice) = notices.recv().await {
+        prompter.tell(code_span(&notice));
+    }
+}
+
+fn service_addresses(settings: &Settings) -> Vec<String> {
+    let services = settings.compose.iter().flat_map(|compose| &compose.services);
+    services
+        .filter_map(|it| {
+            Some(format!("The service `{}` is at `{}`, until `boxgate down`", it.name, it.url()?))
+        })
+        .collect()
+}
