@@ -186,10 +186,10 @@ impl HeldFiles {
         }
     }
 
-    /// Takes the host's present file as the one that the box's version replaces.
-    pub fn rebase(&mut self, path: &Path) {
+    /// Records which state of the host's file the box's version replaces.
+    pub fn set_base(&mut self, path: &Path, base: Option<Stat>) {
         if let Some(change) = self.changes.get_mut(path) {
-            change.base = disk::stat_path(path);
+            change.base = base;
         }
     }
 

@@ -91,6 +91,8 @@ pub fn copy_up(
     }
     let file = copy_to_version(mutation, entry, source, &entry.path)?;
     mutation.policy.hold(&entry.path, Some(file), None);
+    // If the host has edited the file during the copy, the review must see that as a conflict.
+    mutation.policy.held_mut().set_base(&entry.path, Some(entry.stat));
     follow_copy(mutation, id, &entry.stat, &entry.path)?;
     mutation.reach(id, OFlags::PATH)
 }

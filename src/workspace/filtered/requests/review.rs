@@ -167,7 +167,9 @@ pub fn settle(mutation: &mut Mutation, changes: Vec<HeldChange>, is_accepted: bo
         };
         match outcome {
             Ok(()) if is_as_shown => stop_holding(mutation, &change.path, false),
-            Ok(()) => mutation.policy.held_mut().rebase(&change.path),
+            Ok(()) => {
+                mutation.policy.held_mut().set_base(&change.path, disk::stat_path(&change.path))
+            }
             Err(why) => {
                 if now != Ok(Version::Absent) {
                     aside.folder = Some(mutation.policy.held().location().to_owned());
