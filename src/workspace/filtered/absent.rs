@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Observer, View, ViewKind, Viewer, Withheld};
+use super::{Observer, View, ViewKind, Viewer};
 use crate::base::error::{Error, Result};
+use crate::base::store::Withheld;
 
 type WithheldPaths = BTreeMap<PathBuf, Withheld>;
 
