@@ -17,7 +17,7 @@ impl<H: Host> Relay<H> {
     }
 
     pub fn handle_agent_line(&mut self, from: BoxId, mut line: Line) {
-        let Malformed { error, id, is_response } = match self.template.read(&mut line) {
+        let Malformed { error, id, is_response } = match Message::from_line(&mut line) {
             Ok(message) => return self.route_from_agent(from, &message),
             Err(malformed) => malformed,
         };

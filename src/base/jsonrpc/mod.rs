@@ -3,7 +3,6 @@
 //! [`Lines`] frames the input and [`Outgoing`] builds the output. ACP is read as a strict
 //! [`Message`], whose bytes can be forwarded unchanged, and MCP as a [`LenientMessage`].
 
-mod chunk_template;
 mod envelope;
 mod error;
 mod framing;
@@ -13,7 +12,6 @@ mod outline;
 mod skeleton;
 mod write;
 
-pub use chunk_template::ChunkTemplate;
 pub use envelope::{Id, Kind, Malformed, Message};
 pub use error::RpcError;
 pub use framing::{Line, Lines, MAX_MESSAGE_BYTES, text_lines};

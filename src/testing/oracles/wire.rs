@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 use tokio_util::codec::Decoder;
 
-use crate::base::jsonrpc::{ChunkTemplate, Id, Kind, Line, Lines, Message, Outgoing};
+use crate::base::jsonrpc::{Id, Kind, Line, Lines, Message, Outgoing};
 
 /// The first two bytes are the size of each read and the limit of a line.
 pub fn check(input: &[u8]) {
@@ -13,13 +13,8 @@ pub fn check(input: &[u8]) {
     let expected: Vec<_> = stream.split_inclusive(|byte| *byte == b'\n').collect();
     let lines = lines(limit, &stream.chunks(size).collect::<Vec<_>>());
     assert_eq!(lines.len(), expected.len());
-    let mut template = ChunkTemplate::default();
     for (mut line, sent) in lines.into_iter().zip(expected) {
         let text = sent.trim_ascii_end();
-        // On the second read, the line may match the template that the first read made.
-        for _ in 0..2 {
-            template_agrees_with_parser(&mut template, text);
-        }
         match &line {
             Line::Complete(bytes) => {
                 assert!(text.len() <= limit);
@@ -50,13 +45,6 @@ pub fn lines(limit: usize, pieces: &[&[u8]]) -> Vec<Line> {
     }
     lines.extend(std::iter::from_fn(|| codec.decode_eof(&mut buffer).unwrap()));
     lines
-}
-
-pub fn template_agrees_with_parser(template: &mut ChunkTemplate, bytes: &[u8]) {
-    let [mut from_template, mut parsed] = [(); 2].map(|()| Line::Complete(bytes.into()));
-    let (from_template, parsed) =
-        (template.read(&mut from_template), Message::from_line(&mut parsed));
-    assert_eq!(format!("{from_template:?}"), format!("{parsed:?}"));
 }
 
 pub fn is_read_one_way(message: &Message) {
