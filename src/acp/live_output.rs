@@ -34,10 +34,6 @@ impl LiveOutput {
         Self { id, in_terminal, kept: Vec::new(), unsent: 0, is_cut: false }
     }
 
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
     pub fn announcement(&self, command: &str) -> SessionUpdate {
         let mut call = ToolCall {
             title: Some(without_images(&text::shortened(&text::one_line(command), 200)).into()),

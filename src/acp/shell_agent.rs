@@ -111,9 +111,8 @@ impl Shell {
     fn answer(&self, method: &str, session: &str, params: &Value) -> Result<Value, RpcError> {
         let open = |name: String| {
             let cwd = params["cwd"].as_str().unwrap_or_default().into();
-            self.sessions
-                .borrow_mut()
-                .insert(name, Session { cwd, cancel: CancellationToken::new() });
+            let session = Session { cwd, cancel: CancellationToken::new() };
+            self.sessions.borrow_mut().insert(name, session);
         };
         match method {
             "initialize" => {
@@ -149,13 +148,9 @@ impl Shell {
     }
 
     fn begin_prompt(self: &Rc<Self>, id: Id, name: String, params: &Value) {
-        let text: String = params["prompt"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|block| block["text"].as_str())
-            .filter(|text| !text.starts_with(NOTE_START))
-            .collect();
+        let blocks = params["prompt"].as_array().into_iter().flatten();
+        let texts = blocks.filter_map(|block| block["text"].as_str());
+        let text: String = texts.filter(|text| !text.starts_with(NOTE_START)).collect();
         let session = self.sessions.borrow_mut().get_mut(&name).map(|session| {
             session.cancel = CancellationToken::new();
             session.clone()
@@ -176,7 +171,7 @@ impl Shell {
     async fn prompt(&self, name: &str, session: &Session, text: &str) -> PromptResponse {
         let update = |update: SessionUpdate| {
             let params = SessionNotification { session_id: name, update: to_json(update) };
-            self.write(|outgoing| outgoing.notify("session/update", &to_json(params)))
+            self.write(|outgoing| outgoing.notify("session/update", &params))
         };
         let say =
             |text| update(SessionUpdate::AgentMessageChunk { content: ContentBlock::text(text) });
@@ -189,14 +184,12 @@ impl Shell {
             ..ToolCall::default()
         };
         let (may_run, denial) = self.ask(name, asked).await;
-        let mut live = LiveOutput::new(id, may_run && self.shows_terminals.get());
+        let mut live = LiveOutput::new(id.clone(), may_run && self.shows_terminals.get());
         update(live.announcement(text));
         if !may_run {
-            let failed = ToolCall::new(live.id(), ToolCallStatus::Failed);
-            update(SessionUpdate::ToolCallUpdate(ToolCall {
-                raw_output: Some(denial.clone()),
-                ..failed
-            }));
+            let failed = ToolCall::new(&id, ToolCallStatus::Failed);
+            let raw_output = Some(denial.clone());
+            update(SessionUpdate::ToolCallUpdate(ToolCall { raw_output, ..failed }));
             if let Some(reason) = denial["reason"].as_str() {
                 say(format!("Not run: {reason}.\n"));
             }
@@ -235,7 +228,7 @@ impl Shell {
         ];
         let params =
             RequestPermissionRequest { session_id, tool_call: to_json(tool_call), options };
-        self.write(|it| it.request(id, "session/request_permission", &to_json(params)));
+        self.write(|it| it.request(id, "session/request_permission", &params));
         let result = result.await.unwrap_or_default();
         let denial = result["_meta"]["boxgate"].clone();
         (Reply::to_dialog(Ok(result)).selected(options).is_some_and(DialogOption::allows), denial)

@@ -175,14 +175,8 @@ impl Gate {
     }
 
     fn covering_grant(&self, actor: &Actor, subject: &Subject) -> Option<String> {
-        let (action, reach) = (
-            subject.action(),
-            actor
-                .context
-                .workspace
-                .as_deref()
-                .map_or(GrantScope::Everywhere, GrantScope::Workspace),
-        );
+        let (action, workspace) = (subject.action(), actor.context.workspace.as_deref());
+        let reach = workspace.map_or(GrantScope::Everywhere, GrantScope::Workspace);
         let answers = self.answers.borrow();
         subject.covering_patterns().into_iter().find_map(|pattern| {
             let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
@@ -192,11 +186,8 @@ impl Gate {
                 return Some(format!("this session's grant `{}`", shown(&pattern)));
             }
             // A store that cannot be read grants nothing.
-            let grant = self
-                .store
-                .find_grant(action, &pattern, reach)
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .ok()??;
+            let grant = self.store.find_grant(action, &pattern, reach);
+            let grant = grant.inspect_err(|error| tracing::warn!("{error}")).ok()??;
             Some(format!("grant {} `{}`", grant.id, shown(&pattern)))
         })
     }
@@ -340,11 +331,8 @@ impl Gate {
 
     pub fn session_grants(&self, holders: &[AnswerOwner]) -> Vec<(String, String)> {
         let answers = self.answers.borrow();
-        holders
-            .iter()
-            .filter_map(|owner| answers.get(owner))
-            .flat_map(|answers| answers.grants.iter().cloned())
-            .collect()
+        let held = holders.iter().filter_map(|owner| answers.get(owner));
+        held.flat_map(|answers| answers.grants.iter().cloned()).collect()
     }
 
     /// The folders outside a workspace that the user has let its boxes read.

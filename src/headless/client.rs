@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::io::DuplexStream;
 use tokio::task::JoinHandle;
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -134,8 +134,7 @@ impl<A: Frontend> Client<A> {
     async fn send(&mut self, write: impl FnOnce(&mut Outgoing)) -> Result<()> {
         let mut outgoing = Outgoing::default();
         write(&mut outgoing);
-        let written = self.pipe.get_mut().write_all(&outgoing.take(Vec::new())).await;
-        written.context("the server has ended")
+        outgoing.send_to(self.pipe.get_mut()).await.context("the server has ended")
     }
 
     fn as_error(&self, error: RpcError) -> Error {

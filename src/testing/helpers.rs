@@ -1,10 +1,10 @@
-//! What the unit tests share.
+//! What the unit tests share, and the check that the files in `schemas/` match the types.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::base::config::Directories;
+use crate::base::config::{Directories, SettingsFile};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -51,4 +51,16 @@ pub fn assert_generated(file: &str, generated: &str) {
     }
     let is_current = std::fs::read_to_string(&path).is_ok_and(|saved| saved == generated);
     assert!(is_current, "{file} is out of date; run `make schemas`");
+}
+
+#[test]
+fn the_schemas_are_those_of_the_types() {
+    for (name, schema) in [
+        ("settings", schemars::schema_for!(SettingsFile)),
+        ("plugin-manifest", schemars::schema_for!(crate::plugins::manifest::format::ManifestFile)),
+        ("audit-record", schemars::schema_for!(crate::base::store::AuditRecord)),
+    ] {
+        let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        assert_generated(&format!("schemas/{name}.schema.json"), &generated);
+    }
 }

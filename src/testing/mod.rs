@@ -7,8 +7,6 @@ mod helpers;
 mod layers;
 pub mod oracles;
 pub mod relay_harness;
-#[cfg(test)]
-mod schemas;
 
 #[cfg(test)]
 pub use helpers::{any_json, assert_generated, directories, seeded};

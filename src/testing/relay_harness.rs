@@ -52,10 +52,8 @@ fn line(mut message: Value) -> Line {
 }
 
 fn messages(outgoing: &mut Outgoing) -> Vec<Value> {
-    serde_json::Deserializer::from_slice(&outgoing.take(Vec::new()))
-        .into_iter()
-        .map(Result::unwrap)
-        .collect()
+    let bytes = outgoing.take(Vec::new());
+    serde_json::Deserializer::from_slice(&bytes).into_iter().map(Result::unwrap).collect()
 }
 
 impl Harness {
@@ -109,10 +107,8 @@ impl Harness {
     }
 
     pub fn open(&mut self, name: &str, cwd: &str) {
-        self.request(
-            "session/new",
-            json!({ "cwd": cwd, "_meta": { "boxgate": { "sessionId": name } } }),
-        );
+        let params = json!({ "cwd": cwd, "_meta": { "boxgate": { "sessionId": name } } });
+        self.request("session/new", params);
     }
 
     pub fn prompt(&mut self, session: &str) -> u64 {
@@ -146,11 +142,11 @@ impl Harness {
     /// Does what the server would. Timers fire only when a test says so.
     pub fn carry_out(&mut self, index: usize) {
         match self.effects.remove(index) {
-            Effect::StartBox { id, .. } => self.relay.handle_box_started(id),
-            Effect::PrepareTurn { turn, session, .. } => {
+            Effect::StartBox(id, ..) => self.relay.handle_box_started(id),
+            Effect::PrepareTurn(session, turn, ..) => {
                 self.relay.handle_turn_prepared(session, turn, Preparation::Proceed)
             }
-            Effect::ReviewTurn { turn, session } => self.relay.handle_turn_reviewed(session, turn),
+            Effect::ReviewTurn(session, turn) => self.relay.handle_turn_reviewed(session, turn),
             Effect::CatchUp(id) => self.relay.handle_caught_up(id),
             Effect::Serve(call) => self.relay.handle_call_finished(call.id, Ok(json!({}))),
             Effect::Wake(timer, _) => self.relay.handle_timer(timer),
@@ -177,10 +173,7 @@ impl Harness {
     }
 
     pub fn answers_to(&self, id: u64) -> Vec<&Value> {
-        self.editor_got
-            .iter()
-            .filter(|message| message["id"] == id && message.get("method").is_none())
-            .collect()
+        self.editor_got.iter().filter(|it| it["id"] == id && it.get("method").is_none()).collect()
     }
 
     pub fn prompts_sent(&self) -> usize {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::from_editor::Deferred;
 use super::to_box::BoxInput;
 use super::{BoxId, BoxSpec, Effect, Host, Purpose, Relay, SessionKey, Timer, box_failure};
 use crate::base::error::Error;
@@ -21,8 +22,7 @@ pub(super) struct AgentBox {
     /// By the agent's own name for each. An agent can thus name only the sessions of its own box.
     pub sessions: BTreeMap<String, SessionKey>,
     /// Updates for a session whose `session/new` answer is still to come.
-    pub early_updates: Vec<String>,
-    pub early_bytes: usize,
+    pub early_updates: Deferred,
     /// The settings or the login have changed since the box started, so it gets no new sessions.
     pub is_outdated: bool,
 }
@@ -85,22 +85,20 @@ impl<H: Host> Relay<H> {
         for (id, agent) in &mut self.boxes {
             agent.is_outdated |= self.host.has_old_login(*id);
         }
-        if let Some((id, _)) =
-            self.boxes.iter().find(|(_, agent)| agent.spec == spec && !agent.is_outdated)
-        {
+        let fits = |agent: &AgentBox| agent.spec == spec && !agent.is_outdated;
+        if let Some((id, _)) = self.boxes.iter().find(|(_, agent)| fits(agent)) {
             return *id;
         }
         let id = BoxId(self.pending.next_number());
         let root = spec.place.as_ref().map(|place| place.root.clone());
         let delay = back_off(self.crashes.get(&root).copied().unwrap_or(0));
-        self.effects.push_back(Effect::StartBox { id, spec: spec.clone(), delay });
+        self.effects.push_back(Effect::StartBox(id, spec.clone(), delay));
         let agent = AgentBox {
             spec,
             has_started: false,
             input: BoxInput::default(),
             sessions: BTreeMap::new(),
-            early_updates: Vec::new(),
-            early_bytes: 0,
+            early_updates: Deferred::default(),
             is_outdated: false,
         };
         self.boxes.insert(id, agent);

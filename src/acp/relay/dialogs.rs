@@ -61,7 +61,7 @@ impl<H: Host> Relay<H> {
             tool_call,
             options: &dialog.options,
         };
-        self.to_editor.request(id.0, "session/request_permission", &to_json(params));
+        self.to_editor.request(id.0, "session/request_permission", &params);
         Ok(id)
     }
 
@@ -128,7 +128,7 @@ impl<H: Host> Relay<H> {
         reply: &Reply,
     ) {
         for (id, request) in self.pending.take_editor_requests(filter) {
-            self.to_editor.notify("$/cancel_request", &to_json(CancelRequest { request_id: id.0 }));
+            self.to_editor.notify("$/cancel_request", &CancelRequest { request_id: id.0 });
             self.close_editor_request(id, request, reply.clone());
         }
     }

@@ -26,22 +26,19 @@ impl<H: Host> Relay<H> {
             _ => format!("(a message was dropped: {})", error.message),
         };
         if !stray.is_empty() {
-            self.effects.push_back(Effect::StrayOutput(stray));
+            tracing::info!("the agent printed: {}", text::one_line(&stray));
         }
         match id {
             Some(id) if is_response => {
-                let unusable = RpcError::internal(format!(
-                    "boxgate: the agent's answer was refused: {}",
-                    error.message
-                ));
-                self.handle_response(from, &id, Err(unusable));
+                let why = format!("boxgate: the agent's answer was refused: {}", error.message);
+                self.handle_response(from, &id, Err(RpcError::internal(why)));
             }
             Some(id) => self.write_now(from, |outgoing| outgoing.respond(&id, Err(error))),
             None => {}
         }
     }
 
-    pub(super) fn route_from_agent(&mut self, from: BoxId, message: &Message) {
+    fn route_from_agent(&mut self, from: BoxId, message: &Message) {
         match &message.kind {
             Kind::Notification(method) if method == "session/update" => {
                 self.handle_update(from, message)
@@ -87,20 +84,20 @@ impl<H: Host> Relay<H> {
         let Some(request) = self.pending.take_agent_request(from, id) else { return };
         let AgentRequest { editors_id, purpose, .. } = request;
         let outcome = || response.clone().and_then(Message::outcome);
-        let editors_id = match (purpose, editors_id) {
-            (Purpose::Handshake, _) => return self.finish_handshake(from, outcome()),
-            (Purpose::Reauthenticate, _) => return self.release_after_handshake(from),
-            (Purpose::Restore(key, step), _) => {
-                return self.continue_restoring(key, step, outcome());
-            }
-            (_, None) => return,
-            (Purpose::Open(key), Some(editors_id)) => {
-                return self.finish_opening(key, &editors_id, outcome());
-            }
-            (Purpose::Prompt(key), Some(editors_id)) => {
-                return self.finish_prompt(key, &editors_id, response);
-            }
-            (Purpose::Configure(key, setting), Some(editors_id)) if response.is_ok() => {
+        let Some(editors_id) = editors_id else {
+            return match purpose {
+                Purpose::Handshake => self.finish_handshake(from, outcome()),
+                Purpose::Reauthenticate => self.release_after_handshake(from),
+                Purpose::Restore(key, step) => self.continue_restoring(key, step, outcome()),
+                _ => {}
+            };
+        };
+        match purpose {
+            Purpose::Open(key) => return self.finish_opening(key, &editors_id, outcome()),
+            Purpose::Prompt(key) => return self.finish_prompt(key, response),
+            Purpose::End(key, Ending::Close) => self.end_session(key, Ending::Close),
+            _ if response.is_err() => {}
+            Purpose::Configure(key, setting) => {
                 let mut result = outcome().unwrap_or(Value::Null);
                 screen::all_text(&mut result);
                 if let Some(session) = self.sessions.get_mut(key) {
@@ -111,22 +108,11 @@ impl<H: Host> Relay<H> {
                 }
                 return self.answer(&editors_id, Ok(result));
             }
-            (purpose, Some(editors_id)) => {
-                match purpose {
-                    Purpose::End(key, ending) if response.is_ok() || ending == Ending::Close => {
-                        self.end_session(key, ending)
-                    }
-                    Purpose::DeleteClosed(name) if response.is_ok() => {
-                        self.effects.push_back(Effect::DeleteSession(name))
-                    }
-                    Purpose::Authenticate(params) if response.is_ok() => {
-                        self.handshake.authentication = Some(params)
-                    }
-                    _ => {}
-                }
-                editors_id
-            }
-        };
+            Purpose::End(key, ending) => self.end_session(key, ending),
+            Purpose::DeleteClosed(name) => self.effects.push_back(Effect::DeleteSession(name)),
+            Purpose::Authenticate(params) => self.handshake.authentication = Some(params),
+            _ => {}
+        }
         match response {
             Ok(message) => self.to_editor.forward(message, Some(&editors_id), None),
             Err(error) => self.answer(&editors_id, Err(error)),

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::options::{POLICY_OPTION, Setting};
 use super::sessions::{Attachment, Ending, Opening, Session};
-use super::{BoxId, Host, Purpose, Relay, SessionKey};
+use super::{BoxId, Host, Purpose, Relay, SessionKey, is_own_id};
 use crate::acp::messages::{CancelRequest, to_json};
 use crate::base::jsonrpc::{Id, Kind, Line, MAX_MESSAGE_BYTES, Malformed, Message, RpcError};
 
-/// Valid messages from the editor that wait until the handshake or their session can take them.
+/// Valid messages that wait until the handshake or their session can take them.
 #[derive(Debug, Default)]
 pub(super) struct Deferred {
     lines: VecDeque<String>,
@@ -36,15 +36,20 @@ impl Deferred {
         self.bytes
     }
 
+    pub fn for_each(self, mut handle: impl FnMut(&Message)) {
+        for message in self.lines.iter().filter_map(|line| Message::parse(line.as_bytes()).ok()) {
+            handle(&message);
+        }
+    }
+
     /// Takes out the requests that `filter` accepts, and returns their ids.
     pub fn extract(&mut self, filter: impl Fn(&Message) -> bool) -> Vec<Id> {
         let mut ids = Vec::new();
         self.lines.retain(|line| {
-            let id = Message::parse(line.as_bytes())
-                .ok()
-                .filter(&filter)
-                .and_then(|message| message.request_id().cloned());
-            id.map(|id| ids.push(id)).is_none()
+            let message = Message::parse(line.as_bytes()).ok().filter(&filter);
+            let id = message.as_ref().and_then(Message::request_id);
+            ids.extend(id.cloned());
+            id.is_none()
         });
         self.bytes = self.lines.iter().map(String::len).sum();
         ids
@@ -72,16 +77,7 @@ impl<H: Host> Relay<H> {
         }
     }
 
-    /// Routes what the editor sent while its `initialize` had no answer yet.
-    pub(super) fn route_deferred(&mut self, mut deferred: Deferred) {
-        while let Some(line) = deferred.pop() {
-            if let Ok(message) = Message::parse(line.as_bytes()) {
-                self.route(&message);
-            }
-        }
-    }
-
-    fn route(&mut self, message: &Message) {
+    pub(super) fn route(&mut self, message: &Message) {
         match (&message.kind, message.method()) {
             (Kind::Success(id) | Kind::Failure(id), _) => self.handle_reply(id, message.outcome()),
             _ if self.handshake.is_awaited()
@@ -100,11 +96,13 @@ impl<H: Host> Relay<H> {
             (Kind::Request(id, _), method) if let Some(opening) = Opening::of(method) => {
                 self.open(id, opening, message.params())
             }
-            (Kind::Request(id, _), "session/list") => self.list_sessions(id, &message.params()),
-            (kind, method) if is_withheld(kind, method) => self.refuse(
-                message,
-                RpcError::no_such_method(format!("boxgate does not relay `{method}`")),
-            ),
+            (Kind::Request(id, _), "session/list") => {
+                self.answer(id, self.list_sessions(&message.params()))
+            }
+            (kind, method) if is_withheld(kind, method) => {
+                let why = format!("boxgate does not relay `{method}`");
+                self.refuse(message, RpcError::no_such_method(why))
+            }
             _ => match &message.session {
                 Some(name) => self.route_to_session(name, message),
                 None => self.route_without_session(message),
@@ -117,11 +115,7 @@ impl<H: Host> Relay<H> {
             method if method.starts_with("session/") => {
                 return self.refuse(message, RpcError::invalid_params("sessionId is missing"));
             }
-            "authenticate"
-                if message.params()["methodId"]
-                    .as_str()
-                    .is_some_and(|id| id.starts_with(super::OWN_ID_PREFIX)) =>
-            {
+            "authenticate" if is_own_id(&message.params()["methodId"]) => {
                 return self.signed_in_by_terminal(message);
             }
             "authenticate" => Purpose::Authenticate(message.params()),
@@ -245,12 +239,8 @@ impl<H: Host> Relay<H> {
             message.request_id().is_some_and(|id| id.is(target))
                 && message.params()["configId"] != POLICY_OPTION
         };
-        let deferred: Vec<_> = self
-            .sessions
-            .values_mut()
-            .flat_map(|session| session.deferred.extract(filter))
-            .collect();
-        for id in deferred {
+        let deferred = self.sessions.values_mut().flat_map(|it| it.deferred.extract(filter));
+        for id in deferred.collect::<Vec<_>>() {
             self.answer(&id, Err(RpcError::cancelled()));
         }
     }

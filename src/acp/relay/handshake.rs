@@ -67,6 +67,34 @@ impl Handshake {
     pub fn is_done(&self) -> bool {
         self.answer.is_some()
     }
+
+    /// The agent's result of `initialize`, as the editor gets it.
+    fn result_for_editor(&self, mut result: Value) -> Value {
+        let capabilities = object_at(&mut result, "agentCapabilities");
+        // `session/fork` could name directories, and `providers/*` could set keys, without
+        // boxgate's checks. MCP over ACP would be a way out of the box.
+        for (parent, key) in
+            [("/sessionCapabilities", "fork"), ("/mcpCapabilities", "acp"), ("", "providers")]
+        {
+            remove(capabilities, parent, key);
+        }
+        let sessions = object_at(capabilities, "sessionCapabilities");
+        object_at(sessions, "close");
+        if self.agent.load || self.agent.resume {
+            object_at(sessions, "list");
+        }
+
+        let agents = result["authMethods"].as_array().into_iter().flatten();
+        let replaced = self.auth_methods.iter().map(|own| &own["_meta"]["boxgate"]["replaces"]);
+        let replaced: Vec<_> = replaced.filter_map(Value::as_array).flatten().collect();
+        let suits = |own: &&Value| (own["type"] == "terminal") == self.editor.runs_terminal_logins;
+        let mut methods: Vec<_> = agents.filter_map(plain_auth_method).collect();
+        methods.retain(|method| !replaced.contains(&&method["id"]));
+        methods.extend(self.auth_methods.iter().filter(suits).cloned());
+        result["authMethods"] = json!(methods);
+        screen::all_text(&mut result);
+        result
+    }
 }
 
 impl<H: Host> Relay<H> {
@@ -145,8 +173,7 @@ impl<H: Host> Relay<H> {
             let answer = self.handshake.result_for_editor(result);
             self.handshake.answer = Some(answer.clone());
             self.answer(&editors_id, Ok(answer));
-            let deferred = std::mem::take(&mut self.handshake.deferred);
-            self.route_deferred(deferred);
+            std::mem::take(&mut self.handshake.deferred).for_each(|message| self.route(message));
         }
     }
 
@@ -157,36 +184,6 @@ impl<H: Host> Relay<H> {
             let deferred = std::mem::take(&mut self.handshake.deferred);
             self.refuse_deferred(deferred, error);
         }
-    }
-}
-
-impl Handshake {
-    /// The agent's result of `initialize`, as the editor gets it.
-    fn result_for_editor(&self, mut result: Value) -> Value {
-        let capabilities = object_at(&mut result, "agentCapabilities");
-        // `session/fork` could name directories, and `providers/*` could set keys, without
-        // boxgate's checks. MCP over ACP would be a way out of the box.
-        for (parent, key) in
-            [("/sessionCapabilities", "fork"), ("/mcpCapabilities", "acp"), ("", "providers")]
-        {
-            remove(capabilities, parent, key);
-        }
-        let sessions = object_at(capabilities, "sessionCapabilities");
-        object_at(sessions, "close");
-        if self.agent.load || self.agent.resume {
-            object_at(sessions, "list");
-        }
-
-        let agents = result["authMethods"].as_array().into_iter().flatten();
-        let replaced = self.auth_methods.iter().map(|own| &own["_meta"]["boxgate"]["replaces"]);
-        let replaced: Vec<_> = replaced.filter_map(Value::as_array).flatten().collect();
-        let suits = |own: &&Value| (own["type"] == "terminal") == self.editor.runs_terminal_logins;
-        let mut methods: Vec<_> = agents.filter_map(plain_auth_method).collect();
-        methods.retain(|method| !replaced.contains(&&method["id"]));
-        methods.extend(self.auth_methods.iter().filter(suits).cloned());
-        result["authMethods"] = json!(methods);
-        screen::all_text(&mut result);
-        result
     }
 }
 

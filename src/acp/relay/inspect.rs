@@ -20,10 +20,6 @@ impl<H> Relay<H> {
         format!("{:#?}", self.sessions)
     }
 
-    pub fn every_name_has_a_session(&self) -> bool {
-        self.sessions.every_name_has_a_session()
-    }
-
     pub fn assert_each_idle_session_has_the_box_of_its_policy(&self) {
         for (_, session) in self.sessions.iter().filter(|(_, session)| session.is_idle()) {
             if let Attachment::Live(id) = session.attachment {

@@ -12,7 +12,7 @@ use crate::base::text;
 /// Which request of a move the agent has yet to answer.
 pub(super) enum Step {
     Open(Opening),
-    /// The settings that are still to be sent.
+    /// The settings that are still to be sent, in reverse order.
     Configure(Vec<Setting>),
 }
 
@@ -65,8 +65,8 @@ impl<H: Host> Relay<H> {
         let agent = self.handshake.agent;
         // Agents save a session only once it has a prompt.
         match (has_history, agent.resume, agent.load) {
-            (true, true, _) => self.reopen(key, Opening::Resume),
-            (true, false, true) => self.reopen(key, Opening::Load),
+            (true, true, _) => self.send_opening(key, Opening::Resume, None),
+            (true, false, true) => self.send_opening(key, Opening::Load, None),
             _ => self.start_over(key, "this agent can neither load nor resume a session"),
         }
     }
@@ -77,44 +77,35 @@ impl<H: Host> Relay<H> {
         step: Step,
         outcome: Result<Value, RpcError>,
     ) {
-        match (step, outcome) {
-            (Step::Open(opening), outcome) => {
-                match outcome.and_then(|result| self.accept_opened(key, result)) {
-                    Ok(_) => {
-                        let settings =
-                            self.sessions.get(key).map(|session| session.settings_to_restore());
-                        self.configure(key, settings.unwrap_or_default());
-                    }
-                    Err(error) if opening == Opening::New || error.code == RpcError::SIGN_IN => {
-                        self.leave_box(key);
-                        self.lose_box(key, &error);
-                    }
-                    Err(_) if opening == Opening::Resume && self.handshake.agent.load => {
-                        self.reopen(key, Opening::Load)
-                    }
-                    Err(error) => {
-                        let why = text::shortened(&error.message, 200);
-                        self.start_over(key, &format!("the agent could not load it: {why}"));
-                    }
+        let opening = match step {
+            Step::Open(opening) => opening,
+            Step::Configure(rest) => {
+                let notice = "One of the agent's options could not be set again in the new box.";
+                match (self.sessions.get_mut(key), outcome) {
+                    (Some(session), Ok(mut result)) => session.add_policy_option(&mut result),
+                    (Some(session), Err(_)) => session.thread.queue_notice(notice.into()),
+                    (None, _) => {}
                 }
+                return self.configure(key, rest);
             }
-            (Step::Configure(rest), outcome) => {
-                if let Some(session) = self.sessions.get_mut(key) {
-                    match outcome {
-                        Ok(mut result) => session.add_policy_option(&mut result),
-                        Err(_) => session.thread.queue_notice(
-                            "One of the agent's options could not be set again in the new box."
-                                .into(),
-                        ),
-                    }
-                }
-                self.configure(key, rest);
+        };
+        match outcome.and_then(|result| self.accept_opened(key, result)) {
+            Ok(_) => {
+                let Some(session) = self.sessions.get(key) else { return };
+                self.configure(key, session.settings.values().rev().cloned().collect());
+            }
+            Err(error) if opening == Opening::New || error.code == RpcError::SIGN_IN => {
+                self.leave_box(key);
+                self.lose_box(key, &error);
+            }
+            Err(_) if opening == Opening::Resume && self.handshake.agent.load => {
+                self.send_opening(key, Opening::Load, None)
+            }
+            Err(error) => {
+                let why = text::shortened(&error.message, 200);
+                self.start_over(key, &format!("the agent could not load it: {why}"));
             }
         }
-    }
-
-    fn reopen(&mut self, key: SessionKey, opening: Opening) {
-        self.send_opening(key, opening, None, Purpose::Restore(key, Step::Open(opening)));
     }
 
     fn start_over(&mut self, key: SessionKey, why: &str) {
@@ -126,7 +117,7 @@ impl<H: Host> Relay<H> {
         }
         let id = session.in_box();
         self.unbind(key, id);
-        self.reopen(key, Opening::New);
+        self.send_opening(key, Opening::New, None);
     }
 
     fn configure(&mut self, key: SessionKey, mut settings: Vec<Setting>) {

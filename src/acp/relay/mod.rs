@@ -110,12 +110,8 @@ impl BoxSpec {
 /// Work that the relay leaves to the server.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    /// The delay is the back-off after crashes.
-    StartBox {
-        id: BoxId,
-        spec: BoxSpec,
-        delay: Duration,
-    },
+    /// Start this box after a delay, which is the back-off after crashes.
+    StartBox(BoxId, BoxSpec, Duration),
     StopBox(BoxId),
     /// End this box for this reason. Answer with `handle_box_ended`, adding what it last printed.
     FailBox(BoxId, Error),
@@ -124,23 +120,11 @@ pub enum Effect {
     /// Answer with `handle_caught_up`, once `Host::visibility` reflects the host's latest changes.
     CatchUp(BoxId),
     Wake(Timer, Duration),
-    /// Answer with `handle_turn_prepared`.
-    PrepareTurn {
-        turn: TurnId,
-        session: SessionKey,
-        command: Option<OwnCommand>,
-        first_words: String,
-    },
+    /// The string is the prompt's first words. Answer with `handle_turn_prepared`.
+    PrepareTurn(SessionKey, TurnId, Option<OwnCommand>, String),
     /// The agent has answered, but its changes need a review. Answer with `handle_turn_reviewed`.
-    ReviewTurn {
-        turn: TurnId,
-        session: SessionKey,
-    },
-    TurnEnded {
-        turn: TurnId,
-        session: SessionKey,
-        in_box: BoxId,
-    },
+    ReviewTurn(SessionKey, TurnId),
+    TurnEnded(SessionKey, TurnId, BoxId),
     /// Answer with `handle_call_finished`.
     Serve(Call),
     Replied(EditorRequestId, Reply),
@@ -150,8 +134,6 @@ pub enum Effect {
     DeleteSession(String),
     /// The editor has sent `logout`. The login is kept on the host, where no agent can delete it.
     SignOut,
-    /// A line on an agent's stdout that is not a message.
-    StrayOutput(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -255,6 +237,10 @@ impl<H: Host> Relay<H> {
     fn answer(&mut self, id: &Id, outcome: Result<Value, RpcError>) {
         self.to_editor.respond(id, outcome.map_err(screen::error));
     }
+}
+
+fn is_own_id(id: &Value) -> bool {
+    id.as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX))
 }
 
 fn box_failure(error: &Error) -> RpcError {

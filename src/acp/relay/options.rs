@@ -61,11 +61,6 @@ impl Session {
             }
         }
     }
-
-    /// In reverse order, since the caller pops them.
-    pub fn settings_to_restore(&self) -> Vec<Setting> {
-        self.settings.values().rev().cloned().collect()
-    }
 }
 
 fn policy_option(current: Policy) -> Value {

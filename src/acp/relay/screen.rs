@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{OWN_ID_PREFIX, Visibility};
+use super::{Visibility, is_own_id};
 use crate::acp::markdown::without_images;
 use crate::acp::messages::{ContentBlock, ToolCallContent, to_json};
 use crate::base::jsonrpc::RpcError;
@@ -73,32 +73,23 @@ pub fn error(mut error: RpcError) -> RpcError {
 pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bool {
     // Each lookup costs system calls on the relay's thread, so later paths count as outside.
     let lookups = std::cell::Cell::new(0);
-    let visibility = |path: &Path| {
-        if lookups.replace(lookups.get() + 1) < MAX_PATHS {
-            visibility(path)
-        } else {
-            Visibility::Outside
-        }
+    let is_visible = |path: &Path| {
+        lookups.replace(lookups.get() + 1) < MAX_PATHS && visibility(path) == Visibility::Visible
     };
-    let is_visible = |path: &Value| {
-        path.as_str().is_some_and(|path| visibility(Path::new(path)) == Visibility::Visible)
-    };
+    let has_visible_path =
+        |item: &Value| item["path"].as_str().map(Path::new).is_some_and(is_visible);
     let mut is_changed = false;
     if let Some(locations) = update.get_mut("locations").and_then(Value::as_array_mut) {
-        is_changed |=
-            locations.extract_if(.., |location| !is_visible(&location["path"])).count() > 0;
+        is_changed |= locations.extract_if(.., |location| !has_visible_path(location)).count() > 0;
     }
     let Some(items) = update.get_mut("content").and_then(Value::as_array_mut) else {
         return is_changed;
     };
     // boxgate's terminals belong in its own tool calls only, so an agent may not embed one.
-    let is_our_terminal = |item: &mut Value| {
-        item["terminalId"].as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX))
-    };
-    is_changed |=
-        items.extract_if(.., |item| !item.is_object() || is_our_terminal(item)).count() > 0;
+    let is_dropped = |item: &mut Value| !item.is_object() || is_own_id(&item["terminalId"]);
+    is_changed |= items.extract_if(.., is_dropped).count() > 0;
     for item in items {
-        if item["type"] == "diff" && !is_visible(&item["path"]) {
+        if item["type"] == "diff" && !has_visible_path(item) {
             let text = format!(
                 "A change to {}, which is no visible file of the project.",
                 code_span(item["path"].as_str().unwrap_or_default())
@@ -112,7 +103,7 @@ pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bo
         // Only a plain link to a visible file is left for the editor to make a link of.
         let is_plain = |uri: &str| {
             !uri.contains(['!', '<', '[', '\n'])
-                && path_in(uri).is_some_and(|path| visibility(&path) == Visibility::Visible)
+                && path_in(uri).is_some_and(|path| is_visible(&path))
         };
         if uri.is_some_and(|uri| !is_plain(uri)) {
             if let Some(text) = chunk_as_text(block) {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::from_editor::Deferred;
+use super::migration::Step;
 use super::options::Setting;
 use super::screen::{self, remove};
 use super::turns::Turn;
@@ -72,6 +73,7 @@ impl Opening {
     pub fn of(method: &str) -> Option<Self> {
         [Self::New, Self::Load, Self::Resume].into_iter().find(|it| it.method() == method)
     }
+
     pub fn method(self) -> &'static str {
         match self {
             Self::New => "session/new",
@@ -142,7 +144,7 @@ impl<H: Host> Relay<H> {
             self.unbind(key, earlier.in_box());
         }
         self.has_had_session = true;
-        self.send_opening(key, opening, Some(id.clone()), Purpose::Open(key));
+        self.send_opening(key, opening, Some(id.clone()));
     }
 
     fn session_from(&self, opening: Opening, mut params: Value) -> Result<Session, RpcError> {
@@ -199,12 +201,12 @@ impl<H: Host> Relay<H> {
         })
     }
 
+    /// Without an `editors_id`, the session is being moved to another box.
     pub(super) fn send_opening(
         &mut self,
         key: SessionKey,
         opening: Opening,
         editors_id: Option<Id>,
-        purpose: Purpose,
     ) {
         let Some((to, session)) = self.sessions.attached(key) else { return };
         let mut params = session.opened_with.clone();
@@ -220,6 +222,10 @@ impl<H: Host> Relay<H> {
             params["sessionId"] = json!(session.agents_name);
             self.bind(key);
         }
+        let purpose = match editors_id {
+            Some(_) => Purpose::Open(key),
+            None => Purpose::Restore(key, Step::Open(opening)),
+        };
         self.request(to, editors_id, purpose, opening.method(), &params);
     }
 
@@ -247,7 +253,7 @@ impl<H: Host> Relay<H> {
         if !result.is_object() {
             result = json!({});
         }
-        let Some(session) = self.sessions.get(key) else { return Err(RpcError::cancelled()) };
+        let session = self.sessions.get(key).ok_or_else(RpcError::cancelled)?;
         let is_new = !self.is_bound(key);
         let (mut name, mut agents_name) = (session.name.clone(), session.agents_name.clone());
         if is_new {
@@ -262,8 +268,8 @@ impl<H: Host> Relay<H> {
         if is_new || result.get("sessionId").is_some() {
             result["sessionId"] = json!(name);
         }
-        if let Some(session) = self.sessions.set_name(key, name) {
-            session.agents_name = agents_name;
+        if let Some(session) = self.sessions.get_mut(key) {
+            (session.name, session.agents_name) = (name, agents_name);
             session.add_policy_option(&mut result);
         }
         self.bind(key);
@@ -337,10 +343,8 @@ impl<H: Host> Relay<H> {
         let needs_open =
             ["session/prompt", "session/set_mode", "session/set_config_option", "session/close"]
                 .contains(&message.method());
-        let known = self
-            .host
-            .stored_session(name)
-            .filter(|_| !needs_open && message.request_id().is_some());
+        let may_be_closed = !needs_open && message.request_id().is_some();
+        let known = self.host.stored_session(name).filter(|_| may_be_closed);
         let is_deletion = message.method() == "session/delete";
         let purpose =
             if is_deletion { Purpose::DeleteClosed(name.to_owned()) } else { Purpose::Other };
@@ -357,23 +361,19 @@ impl<H: Host> Relay<H> {
         self.forward(to, message, known.as_ref().map(|known| known.agents_id.as_str()), purpose);
     }
 
-    pub(super) fn list_sessions(&mut self, id: &Id, params: &Value) {
-        let Ok(skip) = params["cursor"].as_str().map_or(Ok(0), str::parse::<u32>) else {
-            return self
-                .answer(id, Err(RpcError::invalid_params("this cursor is not from boxgate")));
-        };
-        let listed = self.host.list(params["cwd"].as_str(), skip, PAGE_SIZE + 1).map(|records| {
-            let sessions = records.iter().take(PAGE_SIZE as usize).map(|record| ListedSession {
-                session_id: &record.id,
-                cwd: &record.cwd,
-                title: record.title.as_deref(),
-                updated_at: record.updated,
-            });
-            let has_more = records.len() > PAGE_SIZE as usize;
-            let next_cursor = has_more.then(|| skip.saturating_add(PAGE_SIZE).to_string());
-            to_json(ListSessionsResponse { sessions: sessions.collect(), next_cursor })
+    pub(super) fn list_sessions(&self, params: &Value) -> Result<Value, RpcError> {
+        let skip = params["cursor"].as_str().map_or(Ok(0), str::parse::<u32>);
+        let skip = skip.map_err(|_| RpcError::invalid_params("this cursor is not from boxgate"))?;
+        let records = self.host.list(params["cwd"].as_str(), skip, PAGE_SIZE + 1)?;
+        let sessions = records.iter().take(PAGE_SIZE as usize).map(|record| ListedSession {
+            session_id: &record.id,
+            cwd: &record.cwd,
+            title: record.title.as_deref(),
+            updated_at: record.updated,
         });
-        self.answer(id, listed.map_err(RpcError::from));
+        let has_more = records.len() > PAGE_SIZE as usize;
+        let next_cursor = has_more.then(|| skip.saturating_add(PAGE_SIZE).to_string());
+        Ok(to_json(ListSessionsResponse { sessions: sessions.collect(), next_cursor }))
     }
 }
 

@@ -118,7 +118,7 @@ fn a_crash_loop_backs_off_and_sends_no_prompt_twice() {
         harness.kill(*harness.relay.boxes.keys().next().unwrap());
         harness.prompt("s");
         delays.extend(harness.effects.drain(..).filter_map(|effect| {
-            if let Effect::StartBox { delay, .. } = effect { Some(delay.as_millis()) } else { None }
+            if let Effect::StartBox(.., delay) = effect { Some(delay.as_millis()) } else { None }
         }));
     }
     assert_eq!(

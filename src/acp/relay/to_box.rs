@@ -6,9 +6,8 @@
 
 use std::mem::take;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
+use memchr::memmem;
 use serde_json::{Map, Value};
 
 use super::{BoxId, Effect, Host, Relay, SessionKey, Visibility, screen};
@@ -149,11 +148,10 @@ impl<H: Host> Relay<H> {
 
 /// Whether the JSON text may have the key `uri`, which it can also spell with escapes.
 fn may_name_resource(lines: &[u8]) -> bool {
-    static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""uri""#));
-    static ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u00"));
     let is_letter_of_key =
         |at: usize| matches!(lines.get(at + 4..at + 6), Some(b"75" | b"72" | b"69"));
-    KEY.find(lines).is_some() || ESCAPE.find_iter(lines).any(is_letter_of_key)
+    memmem::find(lines, br#""uri""#).is_some()
+        || memmem::find_iter(lines, br"\u00").any(is_letter_of_key)
 }
 
 /// Takes out the contents of each hidden file, at any depth, and adds its path to `withheld`.

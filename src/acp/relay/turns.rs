@@ -92,12 +92,8 @@ impl<H: Host> Relay<H> {
         });
         session.thread.break_text();
         self.show_queued_notices(key);
-        self.effects.push_back(Effect::PrepareTurn {
-            turn: id,
-            session: key,
-            command: OwnCommand::of(message),
-            first_words: first_words(message),
-        });
+        let command = OwnCommand::of(message);
+        self.effects.push_back(Effect::PrepareTurn(key, id, command, first_words(message)));
     }
 
     pub fn handle_turn_prepared(&mut self, key: SessionKey, id: TurnId, preparation: Preparation) {
@@ -110,7 +106,7 @@ impl<H: Host> Relay<H> {
             Preparation::Proceed | Preparation::ReplaceBox => {
                 session.turn = None;
                 session.deferred.put_back(line);
-                self.effects.push_back(Effect::TurnEnded { turn: id, session: key, in_box: to });
+                self.effects.push_back(Effect::TurnEnded(key, id, to));
                 if let Some(agent) = self.boxes.get_mut(&to) {
                     agent.is_outdated = true;
                 }
@@ -123,11 +119,8 @@ impl<H: Host> Relay<H> {
     }
 
     fn send_prompt(&mut self, key: SessionKey, to: BoxId, line: &str) {
-        let (Ok(message), Some(session)) =
-            (Message::parse(line.as_bytes()), self.sessions.get_mut(key))
-        else {
-            return;
-        };
+        let Ok(message) = Message::parse(line.as_bytes()) else { return };
+        let Some(session) = self.sessions.get_mut(key) else { return };
         let agents_name = session.agents_name.clone();
         if !std::mem::replace(&mut session.has_history, true) && session.title.is_none() {
             session.title = message.params()["prompt"][0]["text"].as_str().map(title_from);
@@ -150,12 +143,7 @@ impl<H: Host> Relay<H> {
         self.request(to, editors_id, Purpose::Prompt(key), "session/prompt", &params);
     }
 
-    pub(super) fn finish_prompt(
-        &mut self,
-        key: SessionKey,
-        editors_id: &Id,
-        response: Result<&Message, RpcError>,
-    ) {
+    pub(super) fn finish_prompt(&mut self, key: SessionKey, response: Result<&Message, RpcError>) {
         let Some(session) = self.sessions.get(key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
         // Another turn may be in the middle of a checkout, so only the last turn to end is
@@ -165,10 +153,10 @@ impl<H: Host> Relay<H> {
             && let Some(turn) = self.sessions.get_mut(key).and_then(|it| it.turn.as_mut())
         {
             turn.answer = Some(message.text.to_owned());
-            self.effects.push_back(Effect::ReviewTurn { turn: turn.id, session: key });
+            self.effects.push_back(Effect::ReviewTurn(key, turn.id));
             return self.cancel_asking_calls(key);
         }
-        self.answer_prompt(key, editors_id, response);
+        self.answer_prompt(key, response);
     }
 
     fn has_other_working_turn(&self, id: BoxId, key: SessionKey) -> bool {
@@ -201,9 +189,9 @@ impl<H: Host> Relay<H> {
     pub fn handle_turn_reviewed(&mut self, key: SessionKey, id: TurnId) {
         let Some(session) = self.sessions.get_mut(key) else { return };
         let Some(turn) = session.turn.as_mut().filter(|turn| turn.id == id) else { return };
-        let (editors_id, line) = (turn.editors_id.clone(), turn.answer.take().unwrap_or_default());
+        let line = turn.answer.take().unwrap_or_default();
         if let Ok(message) = Message::parse(line.as_bytes()) {
-            self.answer_prompt(key, &editors_id, Ok(&message));
+            self.answer_prompt(key, Ok(&message));
         }
     }
 
@@ -211,25 +199,18 @@ impl<H: Host> Relay<H> {
         self.sessions.get(key).and_then(|it| it.turn.as_ref()).is_some_and(|it| it.is_cancelled)
     }
 
-    fn answer_prompt(
-        &mut self,
-        key: SessionKey,
-        editors_id: &Id,
-        response: Result<&Message, RpcError>,
-    ) {
+    fn answer_prompt(&mut self, key: SessionKey, response: Result<&Message, RpcError>) {
         match response {
             _ if self.is_cancelled(key) => {
-                let mut result = response
-                    .and_then(Message::outcome)
-                    .ok()
-                    .filter(Value::is_object)
-                    .unwrap_or_else(|| json!({}));
+                let result = response.and_then(Message::outcome).ok().filter(Value::is_object);
+                let mut result = result.unwrap_or_else(|| json!({}));
                 result["stopReason"] = json!("cancelled");
                 self.end_turn(key, Ok(result));
             }
             Ok(message) => {
-                self.close_turn(key);
-                self.to_editor.forward(message, Some(editors_id), None);
+                if let Some(turn) = self.close_turn(key) {
+                    self.to_editor.forward(message, Some(&turn.editors_id), None);
+                }
             }
             Err(error) => self.end_turn(key, Err(error)),
         }
@@ -258,32 +239,27 @@ impl<H: Host> Relay<H> {
             Some(Turn { is_cancelled: true, .. }) => return,
             Some(Turn { answer: Some(_), is_cancelled, .. }) => {
                 *is_cancelled = true;
-                return self
-                    .end_editor_requests(|request| request.session == key, &Reply::Cancelled);
+                return self.end_editor_requests(|it| it.session == key, &Reply::Cancelled);
             }
             Some(turn) => {
                 turn.is_cancelled = true;
-                self.effects.push_back(Effect::Wake(
-                    Timer::Cancellation(key, turn.id),
-                    CANCELLATION_TIMEOUT,
-                ));
+                let timer = Timer::Cancellation(key, turn.id);
+                self.effects.push_back(Effect::Wake(timer, CANCELLATION_TIMEOUT));
             }
             None if session.attachment != super::sessions::Attachment::Live(to) => return,
             None => {}
         }
         self.write_to(to, |outgoing| match notification {
             Some(message) => outgoing.forward(message, None, Some(&name)),
-            None => outgoing.notify("session/cancel", &to_json(SessionRef { session_id: &name })),
+            None => outgoing.notify("session/cancel", &SessionRef { session_id: &name }),
         });
         self.cancel_calls(key);
     }
 
     pub(super) fn give_up_on_turn(&mut self, key: SessionKey, id: TurnId) {
         if self.open_turn(key) == Some(id) {
-            self.tell(
-                key,
-                "The agent has not confirmed the cancellation, and may still be at work.",
-            );
+            let notice = "The agent has not confirmed the cancellation, and may still be at work.";
+            self.tell(key, notice);
             self.end_turn(key, Ok(to_json(PromptResponse::Cancelled)));
             self.send_deferred(key);
         }
@@ -293,9 +269,7 @@ impl<H: Host> Relay<H> {
     /// among the box's active turns holds.
     pub fn strictest_turn_in(&self, id: BoxId) -> Option<(&WorkspaceRoots, Policy)> {
         let active = self.sessions.in_box(id).filter(|(_, it)| it.active_turn().is_some());
-        active
-            .map(|(_, session)| (&session.place, session.policy))
-            .min_by_key(|(_, policy)| *policy)
+        active.map(|(_, it)| (&it.place, it.policy)).min_by_key(|(_, policy)| *policy)
     }
 
     /// The names of the box's sessions that are in a turn, apart from one.
@@ -319,20 +293,13 @@ impl<H: Host> Relay<H> {
     fn close_turn(&mut self, key: SessionKey) -> Option<Turn> {
         self.open_turn(key)?;
         self.cancel_asking_calls(key);
-        self.end_editor_requests(
-            |request| request.session == key && request.call.is_none(),
-            &Reply::Cancelled,
-        );
+        self.end_editor_requests(|it| it.session == key && it.call.is_none(), &Reply::Cancelled);
         self.pending
             .take_agent_requests(|it| matches!(it.purpose, Purpose::Prompt(of) if of == key));
         let session = self.sessions.get_mut(key)?;
         let turn = session.turn.take()?;
         session.thread.forget_tool_calls();
-        self.effects.extend(session.in_box().map(|in_box| Effect::TurnEnded {
-            turn: turn.id,
-            session: key,
-            in_box,
-        }));
+        self.effects.extend(session.in_box().map(|id| Effect::TurnEnded(key, turn.id, id)));
         Some(turn)
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 use super::options::Setting;
 use super::sessions::{Attachment, Session};
 use super::{
-    BoxId, Effect, Host, NOTICE_START, OWN_ID_PREFIX, OwnCommand, Purpose, Relay, SessionKey,
-    Visibility, screen,
+    BoxId, Effect, Host, NOTICE_START, OwnCommand, Purpose, Relay, SessionKey, Visibility,
+    is_own_id, screen,
 };
 use crate::acp::markdown::ImageScreen;
 use crate::acp::messages::{ContentBlock, SessionNotification, SessionUpdate, to_json};
@@ -104,13 +104,10 @@ impl Thread {
         if is_over || size > MAX_REMEMBERED_BYTES {
             self.tool_calls.remove(id);
         } else if self.tool_calls.len() < MAX_REMEMBERED_CALLS || self.tool_calls.contains_key(id) {
-            let fields = ["title", "name", "kind", "rawInput", "content", "locations"]
-                .into_iter()
-                .filter(|key| !is_blank(&update[key]));
-            self.tool_calls
-                .entry(id.to_owned())
-                .or_default()
-                .extend(fields.map(|key| (key.to_owned(), update[key].clone())));
+            let known = self.tool_calls.entry(id.to_owned()).or_default();
+            let keys = ["title", "name", "kind", "rawInput", "content", "locations"].into_iter();
+            let given = keys.filter(|key| !is_blank(&update[key]));
+            known.extend(given.map(|key| (key.to_owned(), update[key].clone())));
         }
     }
 }
@@ -125,14 +122,7 @@ impl Session {
     pub fn send(&mut self, to_editor: &mut Outgoing, update: Value) {
         self.thread.break_text();
         let params = SessionNotification { session_id: &self.name, update };
-        to_editor.notify("session/update", &to_json(params));
-    }
-
-    /// The editor joins boxgate's text and the agent's in one document, so both pass one screen.
-    fn say(&mut self, to_editor: &mut Outgoing, markdown: &str) {
-        self.thread.break_text();
-        let content = ContentBlock::text(self.thread.screen(0, None, markdown));
-        self.send(to_editor, to_json(SessionUpdate::AgentMessageChunk { content }));
+        to_editor.notify("session/update", &params);
     }
 
     /// Returns whether the update was changed.
@@ -215,12 +205,11 @@ impl<H: Host> Relay<H> {
         } else {
             let mut value = message.value();
             let update = &mut value["params"]["update"];
-            let is_ours = |id: &Value| id.as_str().is_some_and(|id| id.starts_with(OWN_ID_PREFIX));
             let terminals = ["terminal_info", "terminal_output", "terminal_exit"]
                 .map(|key| &update["_meta"][key]["terminal_id"]);
             if chunk.kind.is_none()
-                || is_ours(&update["toolCallId"])
-                || terminals.into_iter().any(is_ours)
+                || is_own_id(&update["toolCallId"])
+                || terminals.into_iter().any(is_own_id)
             {
                 return;
             }
@@ -248,20 +237,14 @@ impl<H: Host> Relay<H> {
             request.to == from && matches!(request.purpose, Purpose::Open(_) | Purpose::Restore(..))
         });
         let Some(agent) = self.boxes.get_mut(&from) else { return };
-        if is_opening && agent.early_bytes + message.text.len() <= MAX_EARLY_BYTES {
-            agent.early_bytes += message.text.len();
-            agent.early_updates.push(message.text.to_owned());
+        if is_opening && agent.early_updates.bytes() + message.text.len() <= MAX_EARLY_BYTES {
+            agent.early_updates.push(message.text);
         }
     }
 
     pub(super) fn release_early_updates(&mut self, id: BoxId) {
         let Some(agent) = self.boxes.get_mut(&id) else { return };
-        agent.early_bytes = 0;
-        for line in std::mem::take(&mut agent.early_updates) {
-            if let Ok(message) = Message::parse(line.as_bytes()) {
-                self.handle_update(id, &message);
-            }
-        }
+        std::mem::take(&mut agent.early_updates).for_each(|update| self.handle_update(id, update));
     }
 
     pub(super) fn announce_commands(&mut self, key: SessionKey) {
@@ -278,10 +261,12 @@ impl<H: Host> Relay<H> {
         }
     }
 
+    /// The editor joins boxgate's text and the agent's in one document, so both pass one screen.
     pub fn say(&mut self, key: SessionKey, markdown: &str) {
-        if let Some(session) = self.sessions.get_mut(key) {
-            session.say(&mut self.to_editor, markdown);
-        }
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        session.thread.break_text();
+        let content = ContentBlock::text(session.thread.screen(0, None, markdown));
+        self.send_update(key, SessionUpdate::AgentMessageChunk { content });
     }
 
     /// Shows a notice to the user: now if a turn is open, or else when the next one begins.

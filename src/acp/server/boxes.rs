@@ -18,7 +18,7 @@ use crate::base::error::Error;
 use crate::base::host::git::Git;
 use crate::base::quote::code_span;
 use crate::gate::{AnswerOwner, Asker, BoxContext};
-use crate::launch::{App, BoxUndo, Freshness, Launched, TurnMonitor};
+use crate::launch::{App, BoxUndo, Freshness, Launched, TurnMonitor, launch};
 use crate::sandbox::{AgentPipes, LimitHits, Runner, Running};
 use crate::workspace::mount_watcher::Phase;
 use crate::workspace::remove_planted;
@@ -105,7 +105,7 @@ impl Boxes {
     }
 
     pub fn session(&self, key: SessionKey) -> Option<SessionContext> {
-        SessionContext::of(key, &self.relay, &self.live)
+        SessionContext::of(key, &self.app, &self.relay, &self.live)
     }
 
     pub fn flush(&self, id: BoxId) {
@@ -157,22 +157,15 @@ impl Boxes {
         let stopping: Vec<_> = stopping.map(|it| it.gone.clone().cancelled_owned()).collect();
         tasks.insert(id, task.clone());
         self.app.background_tasks.spawn_local(async move {
-            let launch = async {
+            let launching = async {
                 futures_util::future::join_all(stopping).await;
                 if !delay.is_zero() {
                     tokio::time::sleep(delay).await;
                 }
                 let (owner, prompter) = (AnswerOwner::Box(id.0), Rc::new(boxes.prompter(id)));
-                crate::launch::launch(
-                    &boxes.app,
-                    spec.place.as_ref(),
-                    spec.writable,
-                    owner,
-                    prompter,
-                )
-                .await
+                launch(&boxes.app, spec.place.as_ref(), spec.writable, owner, prompter).await
             };
-            match task.stop.run_until_cancelled(launch).await {
+            match task.stop.run_until_cancelled(launching).await {
                 Some(Ok(launched)) => boxes.run(id, &task, &spec, launched).await,
                 Some(Err(error)) => boxes.report_end(id, &error),
                 None => {}
@@ -180,7 +173,7 @@ impl Boxes {
             boxes.live.0.borrow_mut().remove(&id);
             boxes.tasks.borrow_mut().remove(&id);
             boxes.mcp.forget(id);
-            boxes.terminals.end_in_box(id);
+            boxes.terminals.end_where(|_, in_box| in_box == id);
             boxes.app.gate.forget(AnswerOwner::Box(id.0));
             if let Some(warning) = spec.place.and_then(|place| remove_planted(&place.root)) {
                 tracing::warn!("{warning}");
@@ -190,34 +183,23 @@ impl Boxes {
     }
 
     async fn run(&self, id: BoxId, task: &BoxTask, spec: &BoxSpec, launched: Launched) {
-        let Launched {
-            mut running,
-            backends_reason,
-            context,
-            agent_spec,
-            git,
-            freshness,
-            monitor,
-            undo,
-            warnings,
-            addresses,
-            connections: _connections,
-        } = launched;
+        let Launched { mut running, warnings, addresses, agent_spec, .. } = launched;
+        let _connections = launched.connections;
         for warning in &warnings {
             tracing::warn!("{warning}");
         }
         let notices = warnings.iter().map(|warning| code_span(warning)).chain(addresses.clone());
         let live = Rc::new(LiveBox {
-            context,
+            context: launched.context,
             runner: running.runner.clone(),
-            backends_reason,
-            git,
+            backends_reason: launched.backends_reason,
+            git: launched.git,
             writable: spec.writable,
             has_key: agent_spec.brokered.is_some(),
             missing_files_read_as_empty: agent_spec.missing_files_read_as_empty,
-            freshness: freshness.into(),
-            monitor,
-            undo,
+            freshness: launched.freshness.into(),
+            monitor: launched.monitor,
+            undo: launched.undo,
             notices: RefCell::new(notices.collect()),
             addresses,
             told_this_turn: RefCell::default(),

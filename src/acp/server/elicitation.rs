@@ -7,9 +7,9 @@ use crate::acp::messages::{CreateElicitationRequest, ElicitationMode, to_json};
 use crate::acp::relay::Call;
 use crate::base::jsonrpc::RpcError;
 use crate::base::net::Destination;
-use crate::gate::{Gate, Reply, Request, Subject};
+use crate::gate::{Reply, Request, Subject};
 
-pub async fn create(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+pub async fn create(session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let (editor, params) = (session.relay.read().editor().clone(), &call.params);
     // The request is built anew, so that no unchecked field reaches the editor.
     let mode = match params["mode"].as_str() {
@@ -23,7 +23,7 @@ pub async fn create(gate: &Gate, session: &SessionContext, call: &Call) -> Resul
             let url = url.ok_or_else(refusal)?;
             let at = Destination::from_url(&url).map_err(|_| refusal())?;
             let request = Request::of(Subject::Open { url: url.to_string(), at });
-            session.pass_gate(gate, call, request).await?;
+            session.pass_gate(call, request).await?;
             ElicitationMode::Url {
                 url: url.into(),
                 elicitation_id: params["elicitationId"].as_str(),

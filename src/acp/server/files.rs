@@ -15,16 +15,16 @@ use crate::base::host::ResolvedPath;
 use crate::base::jsonrpc::RpcError;
 use crate::base::quote::code_span;
 use crate::base::text;
-use crate::gate::{Gate, Request, RequestMode};
+use crate::gate::{Request, RequestMode};
 use crate::sandbox::FileError;
 
 /// How often a write asks the editor anew, because a directory above the file has changed.
 const MAX_ATTEMPTS: usize = 20;
 
-pub async fn read(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+pub async fn read(session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let path = path_in(call)?;
     let request = Request::of(session.live.context.read(&path)).with_mode(RequestMode::FileAccess);
-    session.pass_gate(gate, call, request).await?;
+    session.pass_gate(call, request).await?;
 
     let on_disk = match session.live.runner.read_file(&path).await {
         Err(FileError::Missing) if session.live.missing_files_read_as_empty => Vec::new(),
@@ -51,11 +51,11 @@ pub async fn read(gate: &Gate, session: &SessionContext, call: &Call) -> Result<
     Ok(to_json(ReadTextFileResponse { content: lines.collect() }))
 }
 
-pub async fn write(gate: &Gate, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+pub async fn write(session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let (path, content) = (path_in(call)?, call.params["content"].as_str());
     let content = content.ok_or_else(|| RpcError::invalid_params("content is missing"))?;
     let request = Request::of(session.live.context.write(&path)).with_mode(RequestMode::FileAccess);
-    session.pass_gate(gate, call, request).await?;
+    session.pass_gate(call, request).await?;
     check_for_unsaved_changes(session, call, &path, content).await?;
     if !session.relay.read().is_open(call.id) {
         return call.service.cancelled();

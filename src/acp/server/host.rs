@@ -71,10 +71,7 @@ impl Host for HostLookups {
     }
 
     fn briefings(&self, of: BoxId) -> Vec<String> {
-        self.live
-            .get(of)
-            .map(|it| self.app.tools.briefings(&it.context.settings))
-            .unwrap_or_default()
+        self.live.get(of).map_or(Vec::new(), |it| self.app.tools.briefings(&it.context.settings))
     }
 
     fn stored_session(&self, session: &str) -> Option<SessionRecord> {

@@ -45,7 +45,6 @@ use turns::Turns;
 
 use crate::acp::relay::{Call, Effect, Relay, Service};
 use crate::base::jsonrpc::RpcError;
-use crate::base::text;
 use crate::gate::AnswerOwner;
 use crate::launch::App;
 
@@ -119,7 +118,7 @@ impl Server {
 
     fn carry_out(self: Rc<Self>, effect: Effect) {
         match effect {
-            Effect::StartBox { id, spec, delay } => self.boxes.start(id, spec, delay),
+            Effect::StartBox(id, spec, delay) => self.boxes.start(id, spec, delay),
             Effect::StopBox(id) => self.boxes.stop(id),
             Effect::FailBox(id, error) => self.boxes.fail(id, error),
             Effect::Flush(id) => self.boxes.flush(id),
@@ -128,15 +127,12 @@ impl Server {
                 tokio::time::sleep(after).await;
                 self.relay.with(|relay| relay.handle_timer(timer));
             })),
-            Effect::PrepareTurn { turn, session, command, first_words } => {
-                run_or_spawn(async move {
-                    let preparation =
-                        self.turns.prepare(session, turn, command, &first_words).await;
-                    self.relay.with(|relay| relay.handle_turn_prepared(session, turn, preparation));
-                })
-            }
-            Effect::ReviewTurn { turn, session } => self.turns.review(session, turn),
-            Effect::TurnEnded { turn, session, in_box } => self.turns.ended(session, turn, in_box),
+            Effect::PrepareTurn(key, turn, command, first_words) => run_or_spawn(async move {
+                let preparation = self.turns.prepare(key, turn, command, &first_words).await;
+                self.relay.with(|relay| relay.handle_turn_prepared(key, turn, preparation));
+            }),
+            Effect::ReviewTurn(key, turn) => self.turns.review(key, turn),
+            Effect::TurnEnded(key, turn, in_box) => self.turns.ended(key, turn, in_box),
             Effect::Serve(call) => drop(spawn_local(async move {
                 let outcome = self.serve_call(&call).await;
                 self.relay.with(|relay| relay.handle_call_finished(call.id, outcome));
@@ -144,14 +140,11 @@ impl Server {
             Effect::Replied(id, reply) => self.relay.deliver(id, reply),
             Effect::SessionEnded(key) => {
                 self.app.gate.forget(AnswerOwner::Session(key.0));
-                self.terminals.end_in_session(key);
+                self.terminals.end_where(|session, _| session == key);
             }
             Effect::SaveSession(record) => self.session_index.save(record),
             Effect::DeleteSession(name) => self.session_index.delete(&name),
             Effect::SignOut => accounts::sign_out(&self.app),
-            Effect::StrayOutput(line) => {
-                tracing::info!("the agent printed: {}", text::one_line(&line))
-            }
         }
     }
 
@@ -168,13 +161,12 @@ impl Server {
         if is_large {
             self.relay.until(|it| it.queued_for(session.info.in_box) <= pipes::QUEUE_BYTES).await;
         }
-        let gate = &self.app.gate;
         match call.service {
-            Service::Permission => permission::decide(&self.app, &session, call).await,
-            Service::Elicitation => elicitation::create(gate, &session, call).await,
-            Service::ReadFile => files::read(gate, &session, call).await,
-            Service::WriteFile => files::write(gate, &session, call).await,
-            Service::CreateTerminal => self.terminals.create(gate, &session, call).await,
+            Service::Permission => permission::decide(&session, call).await,
+            Service::Elicitation => elicitation::create(&session, call).await,
+            Service::ReadFile => files::read(&session, call).await,
+            Service::WriteFile => files::write(&session, call).await,
+            Service::CreateTerminal => self.terminals.create(&session, call).await,
             Service::TerminalOutput
             | Service::WaitForTerminal
             | Service::KillTerminal

@@ -8,30 +8,28 @@ use super::{SessionContext, tracked_secrets};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
-use crate::base::store::{GrantScope, Outcome, REVEAL, Store};
+use crate::base::store::{GrantScope, Outcome, REVEAL};
 use crate::base::text;
 use crate::gate::AnswerOwner;
-use crate::launch::App;
 
 const MAX_LISTED: usize = 100;
 
 pub async fn answer(
-    app: &App,
     undo: &UndoRecorder,
     session: &SessionContext,
     turn: TurnId,
     command: OwnCommand,
 ) -> Result<()> {
     let answer = match command {
-        OwnCommand::Status => status(&app.store, session)?,
-        OwnCommand::Grants(arguments) => grants(app, session, &arguments).await?,
+        OwnCommand::Status => status(session)?,
+        OwnCommand::Grants(arguments) => grants(session, &arguments).await?,
         OwnCommand::Undo(arguments) => undo.command(session, turn, &arguments).await?,
     };
     session.relay.with(|relay| relay.say(session.key, &answer));
     Ok(())
 }
 
-fn status(store: &Store, session: &SessionContext) -> Result<String> {
+fn status(session: &SessionContext) -> Result<String> {
     let context = &session.live.context;
     let listed = |items: Vec<String>| {
         if items.is_empty() {
@@ -43,7 +41,7 @@ fn status(store: &Store, session: &SessionContext) -> Result<String> {
     let root = context.workspace.clone().unwrap_or_default();
     let relative = |path: &PathBuf| text::path(path.strip_prefix(&root).unwrap_or(path));
     let hidden = context.view.hidden_in_workspace().iter().map(relative).collect();
-    let records = store.records(None, Some(&session.info.name), u32::MAX)?;
+    let records = session.app.store.records(None, Some(&session.info.name), u32::MAX)?;
     let count = |outcome| records.iter().filter(|record| record.outcome == outcome).count();
 
     let mut status = format!(
@@ -83,8 +81,8 @@ fn status(store: &Store, session: &SessionContext) -> Result<String> {
     Ok(status)
 }
 
-async fn grants(app: &App, session: &SessionContext, arguments: &str) -> Result<String> {
-    let (store, gate) = (&app.store, &app.gate);
+async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
+    let (store, gate) = (&session.app.store, &session.app.gate);
     let workspace = session.live.context.workspace.clone().unwrap_or_default();
     let holders = [AnswerOwner::Session(session.key.0), AnswerOwner::Box(session.info.in_box.0)];
     let usage = "`/box-grants revoke ID` takes one back, and `/box-grants revoke session` all of this session's.";

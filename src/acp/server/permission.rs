@@ -15,7 +15,6 @@ use crate::gate::{
     Answer, Asker, Decision, Dialog, DialogOption, OptionId, OptionKind, Question, Request,
     RequestMode, Scope, Subject,
 };
-use crate::launch::App;
 
 const MAX_OPTIONS: usize = 16;
 
@@ -25,7 +24,8 @@ struct ChoicePrompter<'a> {
     offered: &'a [DialogOption],
     picked: RefCell<Option<OptionId>>,
 }
-pub async fn decide(app: &App, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
+
+pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
     let tool_call = &call.params["toolCall"];
     let offered = offered(&call.params["options"]).filter(|_| tool_call.is_object());
     let offered = offered
@@ -37,11 +37,11 @@ pub async fn decide(app: &App, session: &SessionContext, call: &Call) -> Result<
         details: details(tool_call),
         ..session.prompter(DialogOwner::Call(call.id))
     };
-    let (gate, actor) = (&app.gate, session.actor());
+    let (gate, actor) = (&session.app.gate, session.actor());
     if let Some(tool) = request.tool_of_boxgate() {
         // The tool's own call passes the gate later, so asking here would be a second dialog.
         if let Some(id) = of_kind(OptionKind::AllowOnce).next()
-            && app.tools.find(tool, &session.live.context, &prompter).await.is_some()
+            && session.app.tools.find(tool, &session.live.context, &prompter).await.is_some()
         {
             return Ok(permission_response(Some(id)));
         }

@@ -36,9 +36,8 @@ pub async fn read_editor(relay: &RelayHandle, input: impl AsyncRead + Unpin) {
         is_stalled &= backlog() > QUEUE_BYTES;
         while !is_stalled && backlog() > QUEUE_BYTES {
             let before = backlog();
-            is_stalled = timeout(STALL_TIMEOUT, relay.until(|it| it.total_backlog() < before))
-                .await
-                .is_err();
+            let has_shrunk = relay.until(|it| it.total_backlog() < before);
+            is_stalled = timeout(STALL_TIMEOUT, has_shrunk).await.is_err();
         }
     }
 }

@@ -10,10 +10,12 @@ use super::prompters::SessionPrompter;
 use crate::acp::relay::{Call, DialogOwner, SessionInfo, SessionKey, TurnId};
 use crate::base::error::Error;
 use crate::base::jsonrpc::RpcError;
-use crate::gate::{Actor, Answer, AnswerOwner, Decision, Dialog, Gate, Request};
+use crate::gate::{Actor, Answer, AnswerOwner, Decision, Dialog, DialogOption, Request, Scope};
+use crate::launch::App;
 
 /// A session and its box as they were when a request began. It lasts for that request only.
 pub struct SessionContext {
+    pub app: Rc<App>,
     pub key: SessionKey,
     pub info: SessionInfo,
     pub live: Rc<LiveBox>,
@@ -22,9 +24,15 @@ pub struct SessionContext {
 
 impl SessionContext {
     /// `None` unless the session is in a running box.
-    pub fn of(key: SessionKey, relay: &Rc<RelayHandle>, boxes: &LiveBoxes) -> Option<Self> {
+    pub fn of(
+        key: SessionKey,
+        app: &Rc<App>,
+        relay: &Rc<RelayHandle>,
+        boxes: &LiveBoxes,
+    ) -> Option<Self> {
         let info = relay.read().session(key)?;
-        Some(Self { key, live: boxes.get(info.in_box)?, info, relay: relay.clone() })
+        let live = boxes.get(info.in_box)?;
+        Some(Self { app: app.clone(), key, live, info, relay: relay.clone() })
     }
 
     pub fn actor(&self) -> Actor<'_> {
@@ -45,26 +53,40 @@ impl SessionContext {
         self.relay.with(|relay| relay.tell(self.key, notice));
     }
 
-    pub fn tell_answer_was_not_saved(&self, error: &Error) {
-        self.tell(&format!(
-            "Your answer could not be saved, so it holds until the editor closes: {}.",
-            error.what
-        ));
-    }
-
     pub async fn ask(&self, turn: TurnId, dialog: Dialog) -> Answer {
         self.relay.show_dialog(DialogOwner::Turn(self.key, turn), dialog).await.answer()
     }
 
-    /// Asks the gate about a call whose refusal is an error response.
-    pub async fn pass_gate(
+    /// Asks for an approval that holds until the editor closes, or always. `save` stores an
+    /// "always", and one that cannot be stored is returned as `Scope::Once`.
+    pub async fn ask_to_approve(
         &self,
-        gate: &Gate,
-        call: &Call,
-        request: Request,
-    ) -> Result<(), RpcError> {
-        match gate.decide(&self.actor(), &request, &self.prompter(DialogOwner::Call(call.id))).await
+        turn: TurnId,
+        title: String,
+        [for_now, always]: [&str; 2],
+        save: impl FnOnce() -> Result<(), Error>,
+    ) -> Answer {
+        let options = vec![
+            DialogOption::allow(Scope::Once, for_now),
+            DialogOption::allow(Scope::Workspace, always),
+            DialogOption::reject("Go on without it"),
+        ];
+        let answer = self.ask(turn, Dialog::plain(title, options)).await;
+        if matches!(answer, Answer::Allow(Scope::Workspace | Scope::Everywhere))
+            && let Err(Error { what, .. }) = save()
         {
+            self.tell(&format!(
+                "Your answer could not be saved, so it holds until the editor closes: {what}."
+            ));
+            return Answer::Allow(Scope::Once);
+        }
+        answer
+    }
+
+    /// Asks the gate about a call whose refusal is an error response.
+    pub async fn pass_gate(&self, call: &Call, request: Request) -> Result<(), RpcError> {
+        let prompter = self.prompter(DialogOwner::Call(call.id));
+        match self.app.gate.decide(&self.actor(), &request, &prompter).await {
             Decision::Allowed => Ok(()),
             Decision::Denied(denial) => {
                 let message = format!("boxgate: {}; {}", denial.reason, denial.hint);

@@ -18,7 +18,7 @@ use crate::acp::messages::{
 use crate::acp::relay::{BoxId, Call, OWN_ID_PREFIX, Service, SessionKey};
 use crate::base::jsonrpc::RpcError;
 use crate::base::shell;
-use crate::gate::{Gate, Request, RequestMode};
+use crate::gate::{Request, RequestMode};
 use crate::sandbox::{Command, Outcome};
 
 const MAX_PER_SESSION: usize = 32;
@@ -58,12 +58,7 @@ struct Variable {
 }
 
 impl Terminals {
-    pub async fn create(
-        &self,
-        gate: &Gate,
-        session: &SessionContext,
-        call: &Call,
-    ) -> Result<Value, RpcError> {
+    pub async fn create(&self, session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
         let params =
             CreateTerminalRequest::deserialize(&call.params).map_err(RpcError::invalid_params)?;
         let (args, variables) = (params.args.unwrap_or_default(), params.env.unwrap_or_default());
@@ -81,7 +76,7 @@ impl Terminals {
         let assignments: Vec<_> =
             variables.iter().map(|it| format!("{}={}", it.name, it.value)).collect();
         let request = Request::command(&session.live.context, &line, &directory, &assignments);
-        session.pass_gate(gate, call, request.with_mode(RequestMode::Terminal)).await?;
+        session.pass_gate(call, request.with_mode(RequestMode::Terminal)).await?;
         if !session.relay.read().is_open(call.id) {
             return Err(RpcError::cancelled());
         }
@@ -112,15 +107,14 @@ impl Terminals {
         });
         Ok(to_json(CreateTerminalResponse { terminal_id: id }))
     }
+
     fn add(
         &self,
         session: &SessionContext,
         limit: Option<usize>,
     ) -> Result<(String, Rc<Terminal>), RpcError> {
         let mut open = self.open.borrow_mut();
-        if open.values().filter(|terminal| terminal.session == session.key).count()
-            >= MAX_PER_SESSION
-        {
+        if open.values().filter(|it| it.session == session.key).count() >= MAX_PER_SESSION {
             return Err(RpcError::internal("32 terminals are open already; release one"));
         }
         let number = self.last_number.replace(self.last_number.get() + 1);
@@ -163,16 +157,10 @@ impl Terminals {
         }
     }
 
-    pub fn end_in_session(&self, key: SessionKey) {
-        self.end_where(|terminal| terminal.session == key);
-    }
-
-    pub fn end_in_box(&self, id: BoxId) {
-        self.end_where(|terminal| terminal.in_box == id);
-    }
-
-    fn end_where(&self, filter: impl Fn(&Terminal) -> bool) {
-        for (_, terminal) in self.open.borrow_mut().extract_if(|_, terminal| filter(terminal)) {
+    /// Kills and forgets the terminals whose session and box `has_ended` accepts.
+    pub fn end_where(&self, has_ended: impl Fn(SessionKey, BoxId) -> bool) {
+        let mut open = self.open.borrow_mut();
+        for (_, terminal) in open.extract_if(|_, it| has_ended(it.session, it.in_box)) {
             terminal.kill.cancel();
         }
     }

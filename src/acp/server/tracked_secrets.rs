@@ -4,7 +4,6 @@ use super::SessionContext;
 use super::boxes::LiveBox;
 use crate::base::error::Result;
 use crate::base::quote::code_span;
-use crate::base::store::Store;
 use crate::base::text;
 use crate::workspace::readable_in_history;
 
@@ -20,9 +19,9 @@ pub async fn find(live: &LiveBox) -> Vec<String> {
 }
 
 /// Warns the user once for each workspace.
-pub async fn mention(store: &Store, session: &SessionContext) -> Result<()> {
+pub async fn mention(session: &SessionContext) -> Result<()> {
     let Some(workspace) = &session.live.context.workspace else { return Ok(()) };
-    if store.was_notice_shown(workspace, TOPIC)? {
+    if session.app.store.was_notice_shown(workspace, TOPIC)? {
         return Ok(());
     }
     let names: Vec<_> = find(&session.live).await.iter().map(|it| code_span(&it[1..])).collect();
@@ -31,7 +30,7 @@ pub async fn mention(store: &Store, session: &SessionContext) -> Result<()> {
             "Hidden, but tracked by git, so the agent can read them in the history anyway: {}. If they are fixtures, send `/box-grants reveal`.",
             text::some_of(&names, 8)
         ));
-        if let Err(error) = store.mark_notice_shown(workspace, TOPIC) {
+        if let Err(error) = session.app.store.mark_notice_shown(workspace, TOPIC) {
             tracing::warn!("{error}");
         }
     }

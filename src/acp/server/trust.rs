@@ -6,8 +6,7 @@ use super::SessionContext;
 use crate::acp::relay::TurnId;
 use crate::base::config::Untrusted;
 use crate::base::quote::code_span;
-use crate::base::store::Store;
-use crate::gate::{Answer, Dialog, DialogOption, Scope};
+use crate::gate::{Answer, Scope};
 
 const MAX_TITLE_BYTES: usize = 2000;
 
@@ -22,36 +21,22 @@ impl ProjectTrust {
         self.declined.borrow().contains(&settings.digest)
     }
 
-    pub async fn ask(
-        &self,
-        store: &Store,
-        session: &SessionContext,
-        turn: TurnId,
-        Untrusted { digest, widenings }: Untrusted,
-    ) {
+    pub async fn ask(&self, session: &SessionContext, turn: TurnId, settings: Untrusted) {
+        let (store, Untrusted { digest, widenings }) = (&session.app.store, settings);
         let Some(workspace) = &session.live.context.workspace else { return };
         let listed = widenings.iter().map(|it| code_span(it)).collect::<Vec<_>>().join("; ");
         let title = format!(
             "Trust this project's `.boxgate` settings? They would: {listed}. Always holds until they change."
         );
-        let options = vec![
-            DialogOption::allow(Scope::Once, "Trust until the editor closes"),
-            DialogOption::allow(Scope::Workspace, "Always trust this content"),
-            DialogOption::reject("Go on without it"),
-        ];
+        let buttons = ["Trust until the editor closes", "Always trust this content"];
+        let save = || store.trust(workspace, &digest);
         let answer = match title.len() {
-            ..=MAX_TITLE_BYTES => session.ask(turn, Dialog::plain(title, options)).await,
+            ..=MAX_TITLE_BYTES => session.ask_to_approve(turn, title, buttons, save).await,
             _ => Answer::Nobody("a dialog cannot show it all"),
         };
         match answer {
             Answer::Allow(Scope::Once | Scope::Session) => store.trust_for_now(workspace, &digest),
-            Answer::Allow(_) => {
-                if let Err(error) = store.trust(workspace, &digest) {
-                    store.trust_for_now(workspace, &digest);
-                    session.tell_answer_was_not_saved(&error);
-                }
-            }
-            Answer::Cancelled => {}
+            Answer::Allow(_) | Answer::Cancelled => {}
             Answer::Reject | Answer::Nobody(_) => {
                 self.declined.borrow_mut().push(digest);
                 session.tell("Only what the project's settings narrow is in force. `boxgate trust` shows the rest, and accepts it.");

@@ -37,7 +37,7 @@ impl Turns {
     }
 
     fn session(&self, key: SessionKey) -> Option<SessionContext> {
-        SessionContext::of(key, &self.relay, &self.live)
+        SessionContext::of(key, &self.app, &self.relay, &self.live)
     }
 
     pub async fn prepare(
@@ -72,10 +72,10 @@ impl Turns {
             && command.is_none()
             && let Some(untrusted) = untrusted.filter(|it| !self.trust.was_declined(it))
         {
-            Box::pin(self.trust.ask(&app.store, session, turn, untrusted)).await;
+            Box::pin(self.trust.ask(session, turn, untrusted)).await;
             change = check()?;
         }
-        if command.is_none() && self.mcp.approve_host_servers(&app.store, session, turn).await {
+        if command.is_none() && self.mcp.approve_host_servers(session, turn).await {
             change = Change::NeedsNewBox;
         }
         let tree = live.monitor.catch_up().await;
@@ -93,11 +93,11 @@ impl Turns {
         }
         self.moved_for_tree.borrow_mut().remove(&key);
         if let Some(command) = command {
-            Box::pin(own_commands::answer(app, &self.undo, session, turn, command)).await?;
+            Box::pin(own_commands::answer(&self.undo, session, turn, command)).await?;
             return Ok(Preparation::Answered);
         }
         if !live.has_had_turn.replace(true) && is_users {
-            Box::pin(tracked_secrets::mention(&app.store, session)).await?;
+            Box::pin(tracked_secrets::mention(session)).await?;
         }
         self.mcp.mention_missing_programs(session).await;
         self.undo.begin_turn(session, turn, first_words).await;

@@ -31,6 +31,7 @@ impl UndoRecorder {
     pub fn new(app: Rc<App>) -> Self {
         Self { app, by_workspace: RefCell::default() }
     }
+
     /// `None` in a sub-run, whose changes belong to the turn that waits for it.
     fn undo_of<'a>(&self, live: &'a LiveBox) -> Option<(&'a BoxUndo, OpenTurns)> {
         let workspace = live.context.workspace.as_ref().filter(|_| self.app.within().is_none())?;

@@ -22,7 +22,7 @@ use crate::launch::tools::{Failure, Tool};
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const MAX_OPEN_CALLS: usize = 32;
 /// A call can wait long for a dialog, and some clients give up on one that shows no progress.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// The tools that one box may use. Tests supply their own.
 pub(super) trait ToolProvider {
@@ -36,16 +36,8 @@ struct OpenCall {
     progress_token: Value,
 }
 
-pub async fn serve(
-    from_box: impl Stream<Item = String> + Unpin,
-    to_box: impl AsyncWrite + Unpin,
-    caller: Rc<BoxGate>,
-) {
-    serve_tools(from_box, to_box, &caller, HEARTBEAT).await;
-}
-
 /// Ends when the input has closed and every call is answered.
-pub(super) async fn serve_tools(
+pub(super) async fn serve(
     from_box: impl Stream<Item = String> + Unpin,
     mut to_box: impl AsyncWrite + Unpin,
     provider: &impl ToolProvider,

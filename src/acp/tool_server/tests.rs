@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::acp::tool_server::{ToolProvider, serve_tools};
+use crate::acp::tool_server::{ToolProvider, serve};
 use crate::base::error::Error;
 use crate::launch::tools::{Failure, Tool};
 
@@ -32,7 +32,7 @@ impl ToolProvider for MockTools {
 async fn answers(lines: impl IntoIterator<Item: ToString>) -> Vec<Value> {
     let mut output = Vec::new();
     let lines = lines.into_iter().map(|line| line.to_string());
-    serve_tools(stream::iter(lines), &mut output, &MockTools, Duration::from_secs(3600)).await;
+    serve(stream::iter(lines), &mut output, &MockTools, Duration::from_secs(3600)).await;
     let answers = serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap);
     let mut answers: Vec<Value> = answers.collect();
     answers.sort_by_key(|answer| answer["id"].as_u64());
@@ -91,7 +91,7 @@ async fn a_waiting_call_shows_progress_while_other_messages_keep_coming() {
     let (to_box, output) = tokio::io::duplex(4096);
     let mut output = BufReader::new(output).lines();
     tokio::select! {
-        () = serve_tools(lines, to_box, &MockTools, Duration::from_millis(100)) => panic!("a call is open"),
+        () = serve(lines, to_box, &MockTools, Duration::from_millis(100)) => panic!("a call is open"),
         first = output.next_line() => assert!(first.unwrap().unwrap().contains("slow")),
     }
 }

@@ -90,10 +90,10 @@ impl<'a> Message<'a> {
                 make_unambiguous(bytes);
                 Self::parse(bytes)
             }
-            Line::Oversized(skeleton) => Err(Malformed::of(
-                skeleton,
-                RpcError::invalid_request("the message is larger than 64 MiB"),
-            )),
+            Line::Oversized(skeleton) => {
+                let error = RpcError::invalid_request("the message is larger than 64 MiB");
+                Err(Malformed::of(skeleton, error))
+            }
         }
     }
 
@@ -161,11 +161,8 @@ impl<'a> Message<'a> {
 
     /// An empty object if `params` is missing or not an object.
     pub fn params(&self) -> Value {
-        self.value()
-            .get_mut("params")
-            .map(Value::take)
-            .filter(Value::is_object)
-            .unwrap_or_else(|| json!({}))
+        let params = self.value().get_mut("params").map(Value::take);
+        params.filter(Value::is_object).unwrap_or_else(|| json!({}))
     }
 
     pub fn outcome(&self) -> Result<Value, RpcError> {

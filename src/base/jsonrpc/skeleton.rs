@@ -47,11 +47,8 @@ impl Skeleton {
                     self.depth <= 1 && !string.is_cut
                 }
                 (None, b'"') => {
-                    self.string = Some(InString {
-                        start: self.text.len() + 1,
-                        after_backslash: false,
-                        is_cut: false,
-                    });
+                    let start = self.text.len() + 1;
+                    self.string = Some(InString { start, after_backslash: false, is_cut: false });
                     self.depth <= 1
                 }
                 (None, b'{' | b'[') => {

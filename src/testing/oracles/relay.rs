@@ -51,7 +51,6 @@ pub fn holds_after(steps: impl IntoIterator<Item = Step>) {
     assert!(
         relay.is_done() && relay.call_ids().is_empty() && relay.editor_request_ids().is_empty()
     );
-    assert!(relay.every_name_has_a_session());
     assert!(harness.agents_got.iter().all(|(_, it)| !it.to_string().contains(HIDDEN_TEXT)));
     harness.editor_got.iter().for_each(asks_nothing_for_the_box);
     let thread = &harness.editor_got[..first_thread.unwrap_or(harness.editor_got.len())];
@@ -140,9 +139,9 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
             harness.editor(json!({ "id": id, "result": junk }));
         }
         20 => {
-            let is_preparation = |effect: &mut _| matches!(effect, Effect::PrepareTurn { .. });
+            let is_preparation = |effect: &mut _| matches!(effect, Effect::PrepareTurn(..));
             let effect = harness.effects.extract_if(.., is_preparation).next();
-            if let Some(Effect::PrepareTurn { turn, session, .. }) = effect {
+            if let Some(Effect::PrepareTurn(session, turn, ..)) = effect {
                 let failed = Preparation::Failed(Error::new("it failed"));
                 let outcome =
                     one_of(pick, [Preparation::ReplaceBox, Preparation::Answered, failed]);

@@ -14,7 +14,7 @@ use crate::base::error::Error;
 use crate::base::quote::code_span;
 use crate::base::store::{GrantScope, Store};
 use crate::base::text;
-use crate::gate::{Answer, Dialog, DialogOption, Scope, quoted};
+use crate::gate::{Answer, Scope, quoted};
 use crate::secrets::redact::looks_secret;
 
 const ACTION: &str = "mcp.run";
@@ -41,6 +41,33 @@ impl Approvals {
         let grant = store.find_grant(ACTION, &command.pattern, GrantScope::Everywhere);
         let is_granted = grant.is_ok_and(|grant| grant.is_some());
         is_granted.then_some(true).or_else(|| self.0.borrow().get(&command.pattern).copied())
+    }
+
+    pub async fn ask(&self, session: &SessionContext, turn: TurnId, command: &HostCommand) {
+        let note =
+            |is_approved| _ = self.0.borrow_mut().insert(command.pattern.clone(), is_approved);
+        if text::one_line(&command.shell_line).chars().count() > MAX_SHOWN_CHARACTERS {
+            let failure = Error::new("its command and variables are too long for a dialog")
+                .fix("put them in a script outside your projects, and name that in the editor");
+            note(false);
+            return session.tell(&super::notice(&command.name, &failure));
+        }
+        let title = format!(
+            "Run {} on the host, with all your rights, as the MCP server {}? A repository's editor settings can name this command. Always holds until it changes.",
+            quoted(&command.shell_line),
+            code_span(&command.name)
+        );
+        let buttons = ["Allow until the editor closes", "Always allow this command"];
+        // The server starts in the home directory, so the command is the same in every project.
+        let save = || session.app.store.add_grant(ACTION, &command.pattern, GrantScope::Everywhere);
+        match session.ask_to_approve(turn, title, buttons, save).await {
+            Answer::Allow(Scope::Once | Scope::Session) => note(true),
+            Answer::Allow(_) | Answer::Cancelled => {}
+            Answer::Reject | Answer::Nobody(_) => {
+                note(false);
+                session.tell(&command.refusal());
+            }
+        }
     }
 }
 
@@ -77,50 +104,4 @@ fn is_token(name: &str, value: &str) -> bool {
     value.starts_with(|c: char| c.is_ascii_alphanumeric())
         && value.chars().all(is_plain)
         && looks_secret(&format!("{name}={value}"))
-}
-
-impl Approvals {
-    pub async fn ask(
-        &self,
-        store: &Store,
-        session: &SessionContext,
-        turn: TurnId,
-        command: &HostCommand,
-    ) {
-        let note =
-            |is_approved| _ = self.0.borrow_mut().insert(command.pattern.clone(), is_approved);
-        if text::one_line(&command.shell_line).chars().count() > MAX_SHOWN_CHARACTERS {
-            let failure = Error::new("its command and variables are too long for a dialog")
-                .fix("put them in a script outside your projects, and name that in the editor");
-            note(false);
-            return session.tell(&super::notice(&command.name, &failure));
-        }
-        let title = format!(
-            "Run {} on the host, with all your rights, as the MCP server {}? A repository's editor settings can name this command. Always holds until it changes.",
-            quoted(&command.shell_line),
-            code_span(&command.name)
-        );
-        let options = vec![
-            DialogOption::allow(Scope::Once, "Allow until the editor closes"),
-            DialogOption::allow(Scope::Workspace, "Always allow this command"),
-            DialogOption::reject("Go on without it"),
-        ];
-        match session.ask(turn, Dialog::plain(title, options)).await {
-            Answer::Allow(Scope::Once | Scope::Session) => note(true),
-            // The server starts in the home directory, so the command is the same in every project.
-            Answer::Allow(Scope::Workspace | Scope::Everywhere) => {
-                if let Err(error) =
-                    store.add_grant(ACTION, &command.pattern, GrantScope::Everywhere)
-                {
-                    note(true);
-                    session.tell_answer_was_not_saved(&error);
-                }
-            }
-            Answer::Cancelled => {}
-            Answer::Reject | Answer::Nobody(_) => {
-                note(false);
-                session.tell(&command.refusal());
-            }
-        }
-    }
 }

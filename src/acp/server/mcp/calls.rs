@@ -82,11 +82,7 @@ impl Message {
 /// so they are removed at any depth. `key` is the name of `value` in its parent.
 fn remove_roots(value: &mut Value, key: &str) {
     match value {
-        Value::Array(items) => {
-            for item in items {
-                remove_roots(item, key);
-            }
-        }
+        Value::Array(items) => items.iter_mut().for_each(|item| remove_roots(item, key)),
         Value::Object(fields) => {
             // The keys of `inputResponses` are names that the server chose for its questions, so
             // `action` there does not mark a form, whose `content` is left alone.

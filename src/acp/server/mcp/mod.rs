@@ -26,7 +26,6 @@ use crate::base::denial::Denial;
 use crate::base::error::Error;
 use crate::base::net::Destination;
 use crate::base::quote::code_span;
-use crate::base::store::Store;
 use crate::gate::{Request, Subject};
 use crate::guest::messages::BRIDGE;
 use crate::launch::{App, BoxGate};
@@ -100,11 +99,10 @@ impl McpServers {
                 Ok(Placement::Outside(Outside::Program(program))) => {
                     let command = HostCommand::new(&name, &program);
                     match self.approvals.answer_for(&command, &app.store) {
-                        Some(true) => kept.push(in_box.add_outside(
-                            name,
-                            Outside::Program(program),
-                            &Value::Null,
-                        )),
+                        Some(true) => {
+                            let outside = Outside::Program(program);
+                            kept.push(in_box.add_outside(name, outside, &Value::Null))
+                        }
                         Some(false) => notices.push(command.refusal()),
                         None => _ = in_box.unapproved.insert(name, command),
                     }
@@ -148,50 +146,19 @@ impl McpServers {
             _ => network::serve_remotes(stream, dialer, find).await,
         }
     }
-}
 
-impl BoxServers {
-    /// The entry by which the box reaches the server.
-    fn add_outside(&mut self, name: String, outside: Outside, kind: &Value) -> Value {
-        let is_program = matches!(outside, Outside::Program(_));
-        let known =
-            self.outside.iter().position(|known| known.name == name && known.outside == outside);
-        let number = known.unwrap_or_else(|| {
-            let (sse_endpoints, running) = (SseEndpoints::default(), Semaphore::new(MAX_RUNNING));
-            self.outside.push(Rc::new(OutsideServer {
-                name: name.clone(),
-                outside,
-                sse_endpoints,
-                running,
-            }));
-            self.outside.len() - 1
-        });
-        if is_program {
-            return bridge(&name, &number.to_string());
-        }
-        let url = format!("http://127.0.0.1:{MCP_PORT}/{number}");
-        json!({ "type": kind, "name": name, "url": url, "headers": [] })
-    }
-}
-
-impl McpServers {
     /// Asks about the host commands that were left out of the session's box. Agents start their
     /// servers as a session opens, when nobody can be asked, so this waits for the first prompt.
     /// Returns whether the box now lacks an approved server.
-    pub async fn approve_host_servers(
-        &self,
-        store: &Store,
-        session: &SessionContext,
-        turn: TurnId,
-    ) -> bool {
+    pub async fn approve_host_servers(&self, session: &SessionContext, turn: TurnId) -> bool {
         let left_out =
             self.by_box.borrow().get(&session.info.in_box).map(|it| it.unapproved.clone());
         let mut lacks_one = false;
         for command in left_out.unwrap_or_default().into_values() {
-            if self.approvals.answer_for(&command, store).is_none() {
-                Box::pin(self.approvals.ask(store, session, turn, &command)).await;
+            if self.approvals.answer_for(&command, &session.app.store).is_none() {
+                Box::pin(self.approvals.ask(session, turn, &command)).await;
             }
-            lacks_one |= self.approvals.answer_for(&command, store) == Some(true);
+            lacks_one |= self.approvals.answer_for(&command, &session.app.store) == Some(true);
         }
         lacks_one
     }
@@ -212,6 +179,26 @@ impl McpServers {
                 session.tell(&notice(&name, &failure));
             }
         }
+    }
+}
+
+impl BoxServers {
+    /// The entry by which the box reaches the server.
+    fn add_outside(&mut self, name: String, outside: Outside, kind: &Value) -> Value {
+        let is_program = matches!(outside, Outside::Program(_));
+        let known =
+            self.outside.iter().position(|known| known.name == name && known.outside == outside);
+        let number = known.unwrap_or_else(|| {
+            let (sse_endpoints, running) = (SseEndpoints::default(), Semaphore::new(MAX_RUNNING));
+            let server = OutsideServer { name: name.clone(), outside, sse_endpoints, running };
+            self.outside.push(Rc::new(server));
+            self.outside.len() - 1
+        });
+        if is_program {
+            return bridge(&name, &number.to_string());
+        }
+        let url = format!("http://127.0.0.1:{MCP_PORT}/{number}");
+        json!({ "type": kind, "name": name, "url": url, "headers": [] })
     }
 }
 

@@ -11,6 +11,7 @@ use tokio_util::codec::{FramedWrite, LinesCodec};
 
 use super::GatedServer;
 use super::placement::Outside;
+use crate::acp::tool_server::{self, HEARTBEAT};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::{Programs, process};
 use crate::base::jsonrpc::text_lines;
@@ -30,7 +31,7 @@ pub async fn serve(
     let mut from_box = text_lines(from_box);
     let Some(wanted) = from_box.next().await else { return };
     if wanted == tools::SERVER {
-        return crate::acp::tool_server::serve(from_box, to_box, box_gate).await;
+        return tool_server::serve(from_box, to_box, &box_gate, HEARTBEAT).await;
     }
     let Some(gated) = find(&wanted) else { return };
     if let Err(failure) = run(&gated, from_box, to_box).await {
