@@ -13,13 +13,13 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    accounts, acp, boxes, build, completions, explain, grants, install, log, login, plugin, prompt,
-    run, scan, services, setup, trust, undo, watch,
+    accounts, acp, boxes, explain, grants, install, log, plugin, prompt, run, scan, services,
+    trust, undo, watch,
 };
 
-use crate::base::config::Overrides;
+use crate::base::config::{BackendSetting, Overrides};
 use crate::base::error::{Blame, Context, Error, Result};
 use crate::launch::App;
 use crate::launch::agents::AgentChoice;
@@ -50,15 +50,15 @@ enum Command {
     /// Open a shell in the box, with no agent's credentials
     Shell(run::ShellArgs),
     /// Register boxgate in an editor's settings
-    Setup(setup::Args),
+    Setup(editors::Args),
     /// Install or update an agent's adapter
     Install(install::Args),
     /// Sign in to an agent, once for every project
-    Login(login::Args),
+    Login(accounts::LoginArgs),
     /// Show who is signed in to each agent
-    Accounts(accounts::Args),
+    Accounts(accounts::ListArgs),
     /// Check this machine, and try each promise from inside a real box
-    Doctor(commands::doctor::Args),
+    Doctor(doctor::Args),
     /// Find secrets by their content, in what the box can see
     Scan(scan::Args),
     /// Name the rule that decides on a path or a command
@@ -70,7 +70,7 @@ enum Command {
     /// Show the gate's decisions
     Log(log::Args),
     /// Build the image that this project's container boxes use
-    Build(build::Args),
+    Build(install::BuildArgs),
     /// List the boxes of all projects
     Ps(boxes::Args),
     /// Remove this project's left-over boxes, and what is kept for projects that are gone
@@ -86,7 +86,7 @@ enum Command {
     /// Take back what a turn changed in the project, git's state included
     Undo(undo::Args),
     /// Print a script that completes boxgate's commands in a shell
-    Completions(completions::Args),
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The `boxgate` program, with more compiled plugins after the built-in ones.
@@ -134,32 +134,40 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Setup(args) => {
             let agent = AgentChoice::named(&args.agent)?;
             let app = peers::Args::default().app_for(Overrides::default(), agent)?;
-            setup::run(args, &app.directories.home, &app.directories.config_home)
+            editors::setup(args, &app.directories.home, &app.directories.config_home)
                 .map(|()| ExitCode::SUCCESS)
         }
         Command::Install(args) => install::run(args).await,
-        Command::Login(args) => login::run(args).await,
-        Command::Accounts(args) => accounts::run(&args),
-        Command::Doctor(args) => commands::doctor::run(&args).await,
+        Command::Login(args) => accounts::login(args).await,
+        Command::Accounts(args) => accounts::list(&args),
+        Command::Doctor(args) => doctor::run(&args).await,
         Command::Scan(args) => scan::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Grants(args) => grants::run(args),
         Command::Trust(args) => trust::run(&args),
         Command::Log(args) => log::run(&args),
-        Command::Build(args) => build::run(args).await,
+        Command::Build(args) => install::build(args).await,
         Command::Ps(args) => boxes::ps(&args).await,
         Command::Prune(args) => boxes::prune(&args).await,
         Command::Up(args) => services::up(args).await,
         Command::Down(args) => services::down(args).await,
         Command::Plugin(args) => plugin::run(args).await,
         Command::Watch(args) => watch::run(args).await,
-        Command::Completions(args) => completions::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "boxgate", &mut script);
+            print([String::from_utf8_lossy(&script).trim_end()])
+        }
         Command::Undo(args) => undo::run(&args),
     }
 }
 
 fn app() -> Result<Rc<App>> {
-    App::open(Overrides::default(), AgentChoice::NoAgent)
+    app_on(None)
+}
+
+fn app_on(backend: Option<BackendSetting>) -> Result<Rc<App>> {
+    App::open(Overrides { backend, policy: None }, AgentChoice::NoAgent)
 }
 
 /// Opens the app for an agent. Fails early if the settings are broken or the agent does not exist.

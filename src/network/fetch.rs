@@ -27,7 +27,7 @@ pub async fn fetch(
 ) -> Result<Response<Incoming>> {
     let target = Endpoint::from_url(url).map_err(Error::new)?;
     *request.uri_mut() = path_and_query(url).parse().context("cannot address the request")?;
-    let hop = match gate.map(|gate| Proxy::new(gate, dialer.clone())) {
+    let hop = match gate.map(|gate| Proxy::new(gate, dialer.clone(), None)) {
         None => dialer.next_hop(&target).await?,
         Some(proxy) => proxy.admit_and_resolve(&target).await.map_err(|refusal| match refusal {
             Refusal::Malformed(what) => Error::new(what),

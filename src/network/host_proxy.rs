@@ -14,7 +14,10 @@ use crate::base::net::{Destination, HostPattern};
 pub(super) struct ProxySettings {
     http: Option<HostProxy>,
     https: Option<HostProxy>,
-    exempt: NoProxy,
+    /// Intercepts everything but the domains, addresses and ranges in `NO_PROXY`.
+    not_exempt: Matcher,
+    /// The entries of `NO_PROXY` that the matcher does not understand: `*.domain` and `host:port`.
+    exempt: Vec<HostPattern>,
 }
 
 #[derive(Clone)]
@@ -40,10 +43,14 @@ impl ProxySettings {
                 format!("set {upper} to a URL like http://proxy.example.com:3128, or unset {name}");
             HostProxy::parse(&url).map(Some).ok_or_else(|| Error::usage(what).fix(fix))
         };
+        let (_, list) = first_set(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
+        // The matcher's `*` does not cover IP addresses.
+        let list = if list == "*" { "*,0.0.0.0/0,::/0" } else { &list };
         Ok(Self {
             http: proxy("http_proxy", "HTTP_PROXY")?,
             https: proxy("https_proxy", "HTTPS_PROXY")?,
-            exempt: NoProxy::parse(&first_set(&["no_proxy", "NO_PROXY"]).unwrap_or_default().1),
+            not_exempt: Matcher::builder().all("proxy").no(list).build(),
+            exempt: list.split(',').filter_map(|entry| entry.parse().ok()).collect(),
         })
     }
 
@@ -52,7 +59,13 @@ impl ProxySettings {
             Scheme::Http => self.http.as_ref(),
             Scheme::Https => self.https.as_ref(),
         };
-        proxy.filter(|_| !target.to.host.is_loopback() && !self.exempt.covers(&target.to))
+        proxy.filter(|_| !target.to.host.is_loopback() && !self.is_exempt(&target.to))
+    }
+
+    fn is_exempt(&self, to: &Destination) -> bool {
+        let uri = format!("http://{to}").parse();
+        self.exempt.iter().any(|pattern| pattern.matches(to))
+            || uri.is_ok_and(|uri| self.not_exempt.intercept(&uri).is_none())
     }
 }
 
@@ -81,28 +94,5 @@ impl HostProxy {
             return Err(Error::new(format!("{doing}: it answered {}", response.status())));
         }
         Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.context(&doing)?)))
-    }
-}
-
-struct NoProxy {
-    /// Intercepts everything but the list's domains, addresses and ranges.
-    others: Matcher,
-    /// The entries that the matcher does not understand: `*.domain` and `host:port`.
-    patterns: Vec<HostPattern>,
-}
-
-impl NoProxy {
-    fn parse(list: &str) -> Self {
-        // The matcher's `*` does not cover IP addresses.
-        let list = if list == "*" { "*,0.0.0.0/0,::/0" } else { list };
-        Self {
-            others: Matcher::builder().all("proxy").no(list).build(),
-            patterns: list.split(',').filter_map(|entry| entry.parse().ok()).collect(),
-        }
-    }
-
-    fn covers(&self, to: &Destination) -> bool {
-        self.patterns.iter().any(|pattern| pattern.matches(to))
-            || format!("http://{to}").parse().is_ok_and(|uri| self.others.intercept(&uri).is_none())
     }
 }

@@ -8,7 +8,7 @@ use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use serde_json::{Value, json};
+use serde_json::json;
 use url::{Position, Url};
 
 use super::dialer::Duplex;
@@ -65,29 +65,22 @@ impl From<Error> for Refusal {
 
 impl Refusal {
     fn into_response(self) -> Response<Body> {
-        match self {
-            Self::Malformed(what) => {
-                reply(StatusCode::BAD_REQUEST, &what, &json!({ "error": what }))
-            }
-            Self::Denied(denial) => {
-                reply(StatusCode::FORBIDDEN, &denial.reason, &denial.envelope())
-            }
+        let (status, body, reason) = match self {
+            Self::Malformed(what) => (StatusCode::BAD_REQUEST, json!({ "error": what }), what),
+            Self::Denied(denial) => (StatusCode::FORBIDDEN, denial.envelope(), denial.reason),
             Self::Failed(Error { what, fix, .. }) => {
-                reply(StatusCode::BAD_GATEWAY, &what, &json!({ "error": what, "hint": fix }))
+                (StatusCode::BAD_GATEWAY, json!({ "error": what, "hint": fix }), what)
             }
+        };
+        let mut response = json_response(status, format!("{body}\n"));
+        // When a CONNECT is refused, clients show at most the status line, so the reason goes there.
+        let printable = reason.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' });
+        let phrase: String = "boxgate: ".chars().chain(printable).take(MAX_REASON_PHRASE).collect();
+        if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
+            response.extensions_mut().insert(phrase);
         }
+        response
     }
-}
-
-fn reply(status: StatusCode, reason: &str, body: &Value) -> Response<Body> {
-    let mut response = json_response(status, format!("{body}\n"));
-    // When a CONNECT is refused, clients show at most the status line, so the reason goes there.
-    let printable = reason.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' });
-    let phrase: String = "boxgate: ".chars().chain(printable).take(MAX_REASON_PHRASE).collect();
-    if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
-        response.extensions_mut().insert(phrase);
-    }
-    response
 }
 
 /// What it means when a client stops writing before it has its answer.

@@ -18,26 +18,14 @@ use super::http::{self, Body, ClientEof, Refusal};
 use super::proxy::Proxy;
 use super::tls;
 use crate::base::error::{Context, Result};
-use crate::base::net::Destination;
 
 /// A self-signed certificate for one box. It is no CA, so it vouches for no other host.
 pub struct BoxCertificate {
     acceptor: TlsAcceptor,
+    /// The servers whose connections are intercepted.
+    pub(super) targets: Vec<Endpoint>,
     /// The certificate in the form that the box is given to trust.
     pub pem: String,
-}
-
-pub(super) trait Interceptor {
-    fn certificate(&self) -> &BoxCertificate;
-
-    /// The server at `to`, if its connections are intercepted.
-    fn target_at(&self, to: &Destination) -> Option<&Endpoint>;
-
-    async fn answer(
-        &self,
-        server: &Intercepted<'_>,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Refusal>;
 }
 
 /// The real server that an intercepted request is meant for.
@@ -47,11 +35,7 @@ pub(super) struct Intercepted<'a> {
     hop: OnceCell<NextHop>,
 }
 
-impl<'a> Intercepted<'a> {
-    fn new(proxy: &'a Proxy, target: &'a Endpoint) -> Self {
-        Self { proxy, target, hop: OnceCell::new() }
-    }
-
+impl Intercepted<'_> {
     /// Asks the gate. As in any tunnel, its permission holds until the connection ends.
     pub async fn admit(&self) -> Result<&NextHop, Refusal> {
         self.hop.get_or_try_init(|| self.proxy.admit_and_resolve(self.target)).await
@@ -60,9 +44,11 @@ impl<'a> Intercepted<'a> {
 
 impl BoxCertificate {
     /// OpenSSL finds a trusted certificate by name, so each one in a box needs its own `purpose`.
-    pub(super) fn new(purpose: &str, hosts: impl Iterator<Item = String>) -> Result<Self> {
+    /// It names the hosts of `targets`, and `alias`.
+    pub(super) fn new(purpose: &str, targets: Vec<Endpoint>, alias: Option<&str>) -> Result<Self> {
         let doing = &format!("cannot make a certificate for {purpose}");
-        let hosts: Vec<_> = hosts.map(|host| host.replace(['[', ']'], "")).collect();
+        let hosts = targets.iter().map(|target| target.to.host.to_string().replace(['[', ']'], ""));
+        let hosts: Vec<_> = hosts.chain(alias.map(str::to_owned)).collect();
         let mut details = rcgen::CertificateParams::new(hosts).context(doing)?;
         let name = format!("boxgate, for {purpose} in one box");
         details.distinguished_name.push(rcgen::DnType::CommonName, name);
@@ -78,47 +64,54 @@ impl BoxCertificate {
         // 48 bytes make the 64 characters of a line.
         let lines: String = der.chunks(48).map(|bytes| STANDARD.encode(bytes) + "\n").collect();
         let pem = format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n");
-        Ok(Self { acceptor: Arc::new(config).into(), pem })
+        Ok(Self { acceptor: Arc::new(config).into(), targets, pem })
     }
 }
 
-/// Serves like the ordinary proxy, but hands the requests for its servers to `interceptor`.
-pub(super) async fn serve(stream: impl Duplex, proxy: Proxy, interceptor: &impl Interceptor) {
+/// Serves like the ordinary proxy, but hands plain requests and those for the certificate's targets
+/// to `answer`.
+pub(super) async fn serve(
+    stream: impl Duplex,
+    proxy: Proxy,
+    certificate: &BoxCertificate,
+    answer: impl AsyncFn(&Intercepted, Request<Incoming>) -> Result<Response<Body>, Refusal>,
+) {
     let opened = Cell::new(None);
-    let answer = async |request: Request<Incoming>| {
+    let route = async |request: Request<Incoming>| {
         if request.method() != Method::CONNECT {
-            let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
-            return interceptor.answer(&Intercepted::new(&proxy, &target), request).await;
+            let target = &Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
+            let server = Intercepted { proxy: &proxy, target, hop: OnceCell::new() };
+            return answer(&server, request).await;
         }
         let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
-        let Some(target) = interceptor.target_at(&to) else { return proxy.connect(request).await };
+        let target = certificate.targets.iter().find(|target| target.to == to);
+        let Some(target) = target else { return proxy.connect(request).await };
         opened.set(Some((hyper::upgrade::on(request), target)));
         Ok(Response::new(http::whole("")))
     };
-    proxy.serve(stream, answer).await;
+    proxy.serve(stream, route).await;
 
     let Some((client, target)) = opened.take() else { return proxy.finish().await };
     if let Ok(client) = client.await {
-        serve_as_target(TokioIo::new(client), &proxy, interceptor, target).await;
+        serve_as_target(TokioIo::new(client), &proxy, certificate, target, answer).await;
     }
 }
 
 pub(super) async fn serve_as_target(
     client: impl Duplex,
     proxy: &Proxy,
-    interceptor: &impl Interceptor,
+    certificate: &BoxCertificate,
     target: &Endpoint,
+    answer: impl AsyncFn(&Intercepted, Request<Incoming>) -> Result<Response<Body>, Refusal>,
 ) {
     let client: Stream = match target.scheme {
         Scheme::Http => Box::new(client),
-        Scheme::Https => match interceptor.certificate().acceptor.accept(client).await {
+        Scheme::Https => match certificate.acceptor.accept(client).await {
             Ok(client) => Box::new(client),
-            Err(cause) => {
-                return tracing::warn!("the box's TLS to {} failed: {cause}", target.to);
-            }
+            Err(cause) => return tracing::warn!("the box's TLS to {} failed: {cause}", target.to),
         },
     };
-    let server = Intercepted::new(proxy, target);
-    let answer = async |request| interceptor.answer(&server, request).await;
+    let server = Intercepted { proxy, target, hop: OnceCell::new() };
+    let answer = async |request| answer(&server, request).await;
     http::serve(client, ClientEof::StillListening, answer).await;
 }

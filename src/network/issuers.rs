@@ -14,19 +14,17 @@ use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, Refusal};
-use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
+use super::intercept::{self, BoxCertificate, Intercepted};
 use super::proxy::Proxy;
 use super::upstream::Upstream;
 use super::{Admit, Dialer};
 use crate::base::error::{Context, Error, Result};
-use crate::base::net::Destination;
 
 const MAX_BODY: usize = 64 << 10;
 /// Every other box of the account may be waiting for this answer.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Issuers {
-    targets: Vec<Endpoint>,
     pub certificate: BoxCertificate,
 }
 
@@ -43,11 +41,6 @@ pub trait RefreshCache {
     ) -> LocalBoxFuture<'_, Result<TokenResponse>>;
 }
 
-struct RefreshInterceptor<'a> {
-    issuers: &'a Issuers,
-    refreshes: &'a dyn RefreshCache,
-}
-
 impl Issuers {
     /// `None` if `urls` is empty.
     pub fn at(urls: &[Url]) -> Result<Option<Self>> {
@@ -56,39 +49,17 @@ impl Issuers {
         }
         let targets = urls.iter().map(Endpoint::from_url).collect::<Result<Vec<_>, _>>();
         let targets = targets.map_err(|why| Error::usage(why).within("login.issuers"))?;
-        let hosts = targets.iter().map(|target| target.to.host.to_string());
-        Ok(Some(Self { certificate: BoxCertificate::new("a login's issuer", hosts)?, targets }))
-    }
-}
-
-pub async fn serve_proxy_with_issuers(
-    stream: impl Duplex,
-    socket: Option<OwnedFd>,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
-    issuers: Rc<Issuers>,
-    refreshes: Rc<dyn RefreshCache>,
-) {
-    let interceptor = RefreshInterceptor { issuers: &issuers, refreshes: &*refreshes };
-    intercept::serve(stream, Proxy::new(gate, dialer).with_socket(socket), &interceptor).await;
-}
-
-impl Interceptor for RefreshInterceptor<'_> {
-    fn certificate(&self) -> &BoxCertificate {
-        &self.issuers.certificate
-    }
-
-    fn target_at(&self, to: &Destination) -> Option<&Endpoint> {
-        self.issuers.targets.iter().find(|target| target.to == *to)
+        Ok(Some(Self { certificate: BoxCertificate::new("a login's issuer", targets, None)? }))
     }
 
     async fn answer(
         &self,
         server: &Intercepted<'_>,
         request: Request<Incoming>,
+        refreshes: &dyn RefreshCache,
     ) -> Result<Response<Body>, Refusal> {
         let Intercepted { proxy, target, .. } = *server;
-        if request.method() != Method::POST || !self.issuers.targets.contains(target) {
+        if request.method() != Method::POST || !self.certificate.targets.contains(target) {
             return proxy.forward_to(target, request.map(Either::Left)).await;
         }
         let (mut head, body) = request.into_parts();
@@ -107,9 +78,22 @@ impl Interceptor for RefreshInterceptor<'_> {
         };
         let spend = async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
         let (status, answer) =
-            self.refreshes.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
+            refreshes.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
         Ok(http::json_response(StatusCode::from_u16(status).context("no token came")?, answer))
     }
+}
+
+pub async fn serve_proxy_with_issuers(
+    stream: impl Duplex,
+    socket: Option<OwnedFd>,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    issuers: Rc<Issuers>,
+    refreshes: Rc<dyn RefreshCache>,
+) {
+    let answer =
+        async |server: &Intercepted, request| issuers.answer(server, request, &*refreshes).await;
+    intercept::serve(stream, Proxy::new(gate, dialer, socket), &issuers.certificate, answer).await;
 }
 
 async fn read_message(body: Incoming) -> Result<Bytes> {

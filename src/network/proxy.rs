@@ -49,7 +49,7 @@ pub async fn serve_proxy_with_socket(
     gate: Rc<dyn Admit>,
     dialer: Rc<Dialer>,
 ) {
-    let proxy = Proxy::new(gate, dialer).with_socket(socket);
+    let proxy = Proxy::new(gate, dialer, socket);
     let answer = async |request: Request<Incoming>| match *request.method() {
         Method::CONNECT => proxy.connect(request).await,
         _ => {
@@ -80,13 +80,16 @@ struct Tunnel {
 }
 
 impl Proxy {
-    pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>) -> Self {
-        let (upstream, tunnel, client_socket, download_sender) = Default::default();
-        Self { gate, dialer, upstream, tunnel, client_socket, download_sender }
-    }
-
-    pub fn with_socket(self, client_socket: Option<OwnedFd>) -> Self {
-        Self { client_socket: client_socket.into(), ..self }
+    pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>, client_socket: Option<OwnedFd>) -> Self {
+        let (upstream, tunnel, download_sender) = Default::default();
+        Self {
+            gate,
+            dialer,
+            upstream,
+            tunnel,
+            client_socket: client_socket.into(),
+            download_sender,
+        }
     }
 
     /// Answers requests until the connection ends, becomes a tunnel or has carried a long download.

@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use hyper::Method;
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
 
 /// Not TRACE, which echoes the credential, nor CONNECT.
 const METHODS: [Method; 7] = [
@@ -18,18 +17,10 @@ const METHODS: [Method; 7] = [
 ];
 
 /// A method and a path, like `GET /v1/models/*`. `*` is any method or one segment, `**` the rest.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Route {
     method: Option<Method>,
-    segments: Vec<Segment>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Segment {
-    Exactly(String),
-    Any,
-    Rest,
+    segments: Vec<String>,
 }
 
 impl Route {
@@ -39,10 +30,10 @@ impl Route {
         }
         let mut given = path.0.iter();
         for segment in &self.segments {
-            match (segment, given.next()) {
-                (Segment::Rest, _) => return true,
-                (Segment::Exactly(wanted), Some(text)) if wanted == text => {}
-                (Segment::Any, Some(text)) if is_name(&decoded(text)) => {}
+            match (segment.as_str(), given.next()) {
+                ("**", _) => return true,
+                ("*", Some(text)) if is_name(&decoded(text)) => {}
+                (wanted, Some(text)) if wanted == *text => {}
                 _ => return false,
             }
         }
@@ -66,22 +57,11 @@ impl FromStr for Route {
         let PlainPath(parts) = PlainPath::new(path)
             .ok_or_else(|| wrong("the path starts with / and has no .., // or query"))?;
         let segments = parts.iter().enumerate().map(|(index, &part)| match part {
-            "*" => Ok(Segment::Any),
-            "**" if index + 1 == parts.len() => Ok(Segment::Rest),
-            _ if part.contains('*') => {
-                Err(wrong("* stands for a whole segment, and ** comes last"))
-            }
-            _ => Ok(Segment::Exactly(part.to_owned())),
+            "**" if index + 1 == parts.len() => Ok(part.to_owned()),
+            _ if part == "*" || !part.contains('*') => Ok(part.to_owned()),
+            _ => Err(wrong("* stands for a whole segment, and ** comes last")),
         });
         Ok(Self { method: known.cloned(), segments: segments.collect::<Result<_, _>>()? })
-    }
-}
-
-impl TryFrom<String> for Route {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
     }
 }
 

@@ -14,24 +14,19 @@ use super::dialer::Stream;
 use crate::base::error::{Context, Error, Result};
 use crate::base::net::Host;
 
-pub(super) struct Tls {
-    roots: Roots,
-    /// Created on first use, since reading the system's certificates would slow every start.
-    connector: OnceCell<TlsConnector>,
-}
-
 #[derive(Clone)]
-struct Roots {
+pub(super) struct Tls {
     instead_of_system: Option<PathBuf>,
     extra: Option<PathBuf>,
+    /// Created on first use, since reading the system's certificates would slow every start.
+    connector: OnceCell<TlsConnector>,
 }
 
 impl Tls {
     pub fn from_env(lookup: &impl Fn(&str) -> Option<String>) -> Self {
         let path = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let roots =
-            Roots { instead_of_system: path("SSL_CERT_FILE"), extra: path("NODE_EXTRA_CA_CERTS") };
-        Self { roots, connector: OnceCell::new() }
+        let (instead_of_system, extra) = (path("SSL_CERT_FILE"), path("NODE_EXTRA_CA_CERTS"));
+        Self { instead_of_system, extra, connector: OnceCell::new() }
     }
 
     pub async fn secure(&self, stream: Stream, host: &Host) -> Result<Stream> {
@@ -41,8 +36,8 @@ impl Tls {
             name => ServerName::try_from(name.to_string()).context(&doing)?,
         };
         let connector = self.connector.get_or_try_init(|| async {
-            let roots = self.roots.clone();
-            tokio::task::spawn_blocking(move || roots.connector()).await.context(&doing)?
+            let tls = self.clone();
+            tokio::task::spawn_blocking(move || tls.new_connector()).await.context(&doing)?
         });
         let stream = connector.await?.connect(name, stream).await.map_err(|cause| {
             let error = Error::new(format!("{doing}: {cause}"));
@@ -54,10 +49,8 @@ impl Tls {
         })?;
         Ok(Box::new(stream))
     }
-}
 
-impl Roots {
-    fn connector(&self) -> Result<TlsConnector> {
+    fn new_connector(&self) -> Result<TlsConnector> {
         let base = match &self.instead_of_system {
             Some(file) => load_certs_from_paths(Some(file), None),
             None => load_native_certs(),

@@ -15,7 +15,7 @@ use crate::guest::messages::Streams;
 use crate::headless::SubRun;
 use crate::launch::agents::AgentChoice;
 use crate::launch::fixed_answer::FixedAnswer;
-use crate::launch::{Delegation, Launched};
+use crate::launch::{Delegation, Launched, launch};
 use crate::sandbox::{Command, Event};
 use crate::workspace::WorkspaceRoots;
 
@@ -58,8 +58,7 @@ impl Call {
         };
         let app = self.box_gate.app.for_sub_run(AgentChoice::NoAgent, None, delegation);
         let prompter = Rc::new(FixedAnswer(Answer::Nobody("this box only reads")));
-        let launched =
-            crate::launch::launch(&app, Some(&place), false, AnswerOwner::Box(0), prompter).await?;
+        let launched = launch(&app, Some(&place), false, AnswerOwner::Box(0), prompter).await?;
         Ok(ReadOnlyBox { call: self, launched })
     }
 

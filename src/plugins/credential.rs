@@ -9,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use tokio::io::AsyncReadExt;
 use url::Url;
 
+use super::registry::trusted_file;
 use super::{Descriptor, Need};
 use crate::base::config::{PluginEntry, namespace};
 use crate::base::error::{Context, Error, Result};
@@ -33,14 +34,9 @@ pub struct Credential {
 }
 
 pub(super) struct CredentialSource {
-    pub url: Option<Url>,
-    pub ca: Option<PathBuf>,
-    source: TokenSource,
-}
-
-enum TokenSource {
-    Known(Option<String>),
-    Command(Vec<String>),
+    /// It has no token if there is a `token_command`.
+    pub known: Credential,
+    token_command: Option<Vec<String>>,
 }
 
 impl Credential {
@@ -61,17 +57,17 @@ impl CredentialSource {
         context: &BoxContext,
     ) -> Result<Self> {
         let variable = entry.token_variable(name);
-        let source = match (&entry.token_command, context.settings.variable(&variable)) {
+        let token = match (&entry.token_command, context.settings.variable(&variable)) {
             // For an MCP server, `token_env` also names the variable that passes it the token.
             (Some(_), _) if entry.token_env.is_some() && entry.mcp.is_none() => {
                 return Err(Error::usage("it has both token_env and token_command").fix("keep one"));
             }
-            (Some(argv), _) => TokenSource::Command(argv.clone()),
+            (Some(_), _) => None,
             (None, None) if needs.token == Need::Required || entry.token_env.is_some() => {
                 return Err(Error::usage(format!("the variable {variable} is not set"))
                     .fix("set it where boxgate starts or in env.file, or give a token_command"));
             }
-            (None, token) => TokenSource::Known(token.as_deref().map(checked_token).transpose()?),
+            (None, token) => token.as_deref().map(checked_token).transpose()?,
         };
         let given =
             entry.url.clone().or_else(|| context.settings.variable(&(namespace(name) + "URL")));
@@ -80,27 +76,20 @@ impl CredentialSource {
         if url.is_none() && needs.url == Need::Required {
             return Err(Error::usage("it has no url").fix("set url in its table"));
         }
-        let ca =
-            entry.ca.as_deref().map(|ca| super::registry::trusted_file(ca, context)).transpose()?;
-        Ok(Self { url, ca, source })
-    }
-
-    pub fn destination(&self) -> Option<Destination> {
-        Destination::from_url(self.url.as_ref()?).ok()
+        let ca = entry.ca.as_deref().map(|ca| trusted_file(ca, context)).transpose()?;
+        Ok(Self {
+            known: Credential { url, token, ca },
+            token_command: entry.token_command.clone(),
+        })
     }
 
     pub async fn fetch(&self, context: &BoxContext) -> Result<Credential> {
-        let token = match &self.source {
-            TokenSource::Known(token) => token.clone(),
-            TokenSource::Command(argv) => {
-                let timed_out = |_| Error::new("it did not end in time");
-                let printed = tokio::time::timeout(COMMAND_TIMEOUT, run(argv, context)).await;
-                let token =
-                    printed.map_err(timed_out).flatten().and_then(|text| checked_token(&text));
-                Some(token.map_err(|error| error.within("token_command"))?)
-            }
-        };
-        Ok(Credential { url: self.url.clone(), token, ca: self.ca.clone() })
+        let Some(argv) = &self.token_command else { return Ok(self.known.clone()) };
+        let timed_out = |_| Error::new("it did not end in time");
+        let printed = tokio::time::timeout(COMMAND_TIMEOUT, run(argv, context)).await;
+        let token = printed.map_err(timed_out).flatten().and_then(|text| checked_token(&text));
+        let token = token.map_err(|error| error.within("token_command"))?;
+        Ok(Credential { token: Some(token), ..self.known.clone() })
     }
 }
 
@@ -116,13 +105,9 @@ async fn run(argv: &[String], context: &BoxContext) -> Result<String> {
         let read = stdout.take(MAX_TOKEN_BYTES).read_to_string(&mut printed).await;
         read.context("cannot read its output")?;
     }
-    match child.wait().await.context("cannot wait for it")? {
-        status if status.success() => Ok(printed),
-        status => {
-            Err(Error::new(format!("it ended with {status}"))
-                .fix("run it in a terminal to see why"))
-        }
-    }
+    let status = child.wait().await.context("cannot wait for it")?;
+    let failed = Error::new(format!("it ended with {status}"));
+    if status.success() { Ok(printed) } else { Err(failed.fix("run it in a terminal to see why")) }
 }
 
 fn checked_token(token: &str) -> Result<String> {

@@ -16,8 +16,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::net::Destination;
 use crate::base::store::Trace;
 use crate::base::text;
-use crate::network;
-use crate::network::Admit;
+use crate::network::{self, Admit};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
@@ -133,7 +132,11 @@ impl Call {
     async fn open(&self, request: Request, redirects: CrossOrigin) -> Result<(Response, Incoming)> {
         let mut url = request.url(self.url()?)?;
         let mut method = self.method_of(&request)?;
-        let (mut headers, mut body) = (headers_of(&request)?, request.body);
+        let (mut headers, mut body) = (HeaderMap::new(), request.body);
+        for (name, value) in &request.headers {
+            let (name, value) = header_of(name, value)?;
+            headers.insert(name, value);
+        }
         let mut token = self.token_header(request.auth.as_ref().unwrap_or(&self.auth))?;
         for hop in 0..=MAX_REDIRECTS {
             let is_own = self.origins.contains(&url.origin());
@@ -241,15 +244,6 @@ impl Drop for RequestRecorder<'_> {
         let (method, url) = (std::mem::take(&mut self.method), std::mem::take(&mut self.url));
         self.call.trace(Trace::Request { method, url, status: self.status });
     }
-}
-
-fn headers_of(request: &Request) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for (name, value) in &request.headers {
-        let (name, value) = header_of(name, value)?;
-        headers.insert(name, value);
-    }
-    Ok(headers)
 }
 
 /// The error never quotes the value, which may be the token.

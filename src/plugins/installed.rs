@@ -12,6 +12,7 @@ use super::params::Schema;
 use super::{Action, Call, Effect, Plugin, Work};
 use crate::base::config::{PluginEntry, namespace};
 use crate::base::error::{Error, Result};
+use crate::base::net::Destination;
 use crate::base::store::Trace;
 use crate::base::text;
 use crate::gate::{BoxContext, Decision, PluginUse, Purpose, Request};
@@ -86,7 +87,7 @@ impl Installed {
         };
         let credentials =
             CredentialSource::new(name, entry, descriptor, context).map_err(with_setup)?;
-        let dialer = Dialer::from_env(|variable| match (variable, &credentials.ca) {
+        let dialer = Dialer::from_env(|variable| match (variable, &credentials.known.ca) {
             ("NODE_EXTRA_CA_CERTS", Some(ca)) => ca.to_str().map(str::to_owned),
             _ => std::env::var(variable).ok(),
         })?;
@@ -193,7 +194,7 @@ impl Installed {
         PluginUse {
             action: format!("{}:{action}", self.name),
             target: None,
-            at: self.credentials.destination(),
+            at: self.credentials.known.url.as_ref().and_then(|url| Destination::from_url(url).ok()),
             purpose: Purpose::Checks,
             description: String::new(),
             params: json!({}),

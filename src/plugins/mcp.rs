@@ -1,6 +1,7 @@
 //! A plugin that is a stdio MCP server on the host. Each of its tools is an action.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::rc::Rc;
@@ -17,6 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
+use super::credential::CredentialSource;
 use super::http::with_timeout;
 use super::installed::{MAX_TOOL_NAME, is_action_name};
 use super::params::Schema;
@@ -42,7 +44,7 @@ pub struct McpPlugin {
     descriptor: Descriptor,
     actions: Vec<Action>,
     /// The server's own name for each action.
-    tools: Vec<String>,
+    tools: BTreeMap<String, String>,
     launcher: Launcher,
     /// A call takes the server out while it runs, so that cancelling the call ends the server.
     idle: Mutex<Option<Server>>,
@@ -68,8 +70,13 @@ struct Server {
 }
 
 impl McpPlugin {
-    pub fn descriptor_for(name: &str) -> Descriptor {
-        Descriptor {
+    pub async fn start(
+        name: &str,
+        entry: &PluginEntry,
+        argv: &[String],
+        context: &BoxContext,
+    ) -> Result<Self> {
+        let descriptor = Descriptor {
             name: name.into(),
             label: name.into(),
             description: "An MCP server".into(),
@@ -77,16 +84,9 @@ impl McpPlugin {
             token: Need::Optional,
             url: Need::Optional,
             ..Descriptor::default()
-        }
-    }
-
-    pub async fn start(
-        name: &str,
-        entry: &PluginEntry,
-        argv: &[String],
-        credential: &Credential,
-        context: &BoxContext,
-    ) -> Result<Self> {
+        };
+        let credentials = CredentialSource::new(name, entry, &descriptor, context)?;
+        let credential = credentials.fetch(context).await?;
         let (prefix, settings) = (namespace(name), &context.settings);
         let all = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
@@ -104,28 +104,27 @@ impl McpPlugin {
             home: context.directories.home.clone(),
         };
         let listing = async {
-            let mut server = launcher.launch(credential).await?;
+            let mut server = launcher.launch(&credential).await?;
             server.list().await.map(|listed| (listed, server))
         };
         let (listed, server) = with_timeout(START_TIMEOUT, listing).await?;
-        let (mut actions, mut tools) = (Vec::<Action>::new(), Vec::new());
+        let (mut actions, mut tools) = (Vec::new(), BTreeMap::new());
         for tool in &listed {
             let own_name = tool["name"].as_str().unwrap_or_default();
             let action = action_of(tool, own_name);
             if is_action_name(&action.name)
                 && name.len() + action.name.len() < MAX_TOOL_NAME
-                && actions.iter().all(|other| other.name != action.name)
+                && !tools.contains_key(&action.name)
                 && Schema::new(&action.params).is_ok()
             {
+                tools.insert(action.name.clone(), own_name.to_owned());
                 actions.push(action);
-                tools.push(own_name.to_owned());
             } else {
                 tracing::warn!(
                     "the plugin {name}: the tool {own_name:?} has no usable name or schema"
                 );
             }
         }
-        let descriptor = Self::descriptor_for(name);
         Ok(Self { descriptor, actions, tools, launcher, idle: Some(server).into() })
     }
 
@@ -134,12 +133,9 @@ impl McpPlugin {
         let is_reusable = |server: &mut Server| {
             server.credential == call.credential && matches!(server.child.try_wait(), Ok(None))
         };
-        let mut server = match idle.take_if(is_reusable) {
+        let mut server = match idle.take().and_then(|mut it| is_reusable(&mut it).then_some(it)) {
             Some(server) => server,
-            None => {
-                *idle = None;
-                self.launcher.launch(&call.credential).await?
-            }
+            None => self.launcher.launch(&call.credential).await?,
         };
         let answer = server.request(mcp::CALL_TOOL, &CallToolParams { name, arguments }).await;
         *idle = Some(server);
@@ -167,8 +163,7 @@ impl Plugin for McpPlugin {
         call: &'a Call,
     ) -> Pending<'a, String> {
         Box::pin(async move {
-            let index = self.actions.iter().position(|it| it.name == action);
-            let tool = &self.tools[index.ok_or_else(|| Error::new("no such action"))?];
+            let tool = self.tools.get(action).ok_or_else(|| Error::new("no such action"))?;
             let result = with_timeout(CALL_TIMEOUT, self.call_tool(tool, params, call)).await?;
             let mut texts = Vec::new();
             for item in result["content"].as_array().into_iter().flatten() {

@@ -5,15 +5,13 @@ use std::sync::OnceLock;
 
 use futures_util::future::join_all;
 
-use super::credential::CredentialSource;
 use super::github::GitHub;
 use super::installed::Installed;
 use super::manifest::Manifest;
 use super::mcp::McpPlugin;
 use super::wasm::WasmPlugin;
-use super::{Plugin, Result};
+use super::{Error, Plugin, Result};
 use crate::base::config::PluginEntry;
-use crate::base::error::Error;
 use crate::base::host::ResolvedPath;
 use crate::base::text;
 use crate::gate::BoxContext;
@@ -43,11 +41,7 @@ pub fn compiled() -> impl Iterator<Item = Box<dyn Plugin>> {
 }
 
 impl Registry {
-    pub async fn load(context: &BoxContext) -> Self {
-        Self::load_matching(context, |_| true).await
-    }
-
-    pub async fn load_matching(context: &BoxContext, is_wanted: impl Fn(&str) -> bool) -> Self {
+    pub async fn load(context: &BoxContext, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut entries = context.settings.plugins.clone();
         entries.retain(|name, _| is_wanted(name));
         let mut ordered = Vec::new();
@@ -116,12 +110,7 @@ async fn install(
     let plugin: Box<dyn Plugin> = match (&entry.manifest, &entry.wasm, &entry.mcp) {
         (Some(path), None, None) => Box::new(Manifest::load(&trusted_file(path, context)?)?),
         (None, Some(path), None) => Box::new(WasmPlugin::load(trusted_file(path, context)?).await?),
-        (None, None, Some(argv)) => {
-            let credentials =
-                CredentialSource::new(name, entry, &McpPlugin::descriptor_for(name), context)?;
-            let credential = credentials.fetch(context).await?;
-            Box::new(McpPlugin::start(name, entry, argv, &credential, context).await?)
-        }
+        (None, None, Some(argv)) => Box::new(McpPlugin::start(name, entry, argv, context).await?),
         (None, None, None) => compiled.ok_or_else(|| {
             Error::usage("no such plugin is built in").fix("give its table a manifest, wasm or mcp")
         })?,
@@ -141,15 +130,11 @@ pub(super) fn trusted_file(path: &Path, context: &BoxContext) -> Result<PathBuf>
     let is_written = |path: &PathBuf| {
         context.box_writable.holds(path) && !path.starts_with(&context.directories.config)
     };
+    let has_written_step = |resolved: &ResolvedPath| {
+        is_written(&resolved.end) || resolved.links.iter().any(|(link, _)| is_written(link))
+    };
     match ResolvedPath::of(path) {
-        Some(resolved)
-            if resolved
-                .links
-                .iter()
-                .map(|(link, _)| link)
-                .chain([&resolved.end])
-                .any(is_written) =>
-        {
+        Some(resolved) if has_written_step(&resolved) => {
             Err(Error::usage(format!("{} is in a folder that a box can write", text::path(path)))
                 .fix("keep it outside your projects, as beside your config.toml"))
         }

@@ -65,7 +65,7 @@ impl Plugins {
 
 impl BoxPlugins {
     async fn registry(&self, context: &BoxContext) -> &Registry {
-        self.registry.get_or_init(|| Registry::load(context)).await
+        self.registry.get_or_init(|| Registry::load(context, |_| true)).await
     }
 }
 

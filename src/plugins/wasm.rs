@@ -222,13 +222,14 @@ fn link(engine: &Engine) -> Result<Linker<HostState>, Trap> {
     linker.func_wrap(NAME, "http", |mut caller: Caller<HostState>, at: u32, length: u32| {
         let parsed: ModuleRequest = serde_json::from_slice(&read(&mut caller, at, length)?)
             .map_err(|error| Trap::new(format!("its request is malformed: {error}")))?;
+        let mut request = Request::new(&parsed.method, parsed.path.iter().map(as_text));
+        for (name, value) in parsed.query.iter().filter(|(_, value)| !value.is_null()) {
+            request = request.query(name, as_text(value));
+        }
+        let request = parsed.body.iter().fold(request, Request::json);
         let (sender, receiver) = oneshot::channel();
         let cancelled = || Trap::new("the call was cancelled");
-        caller
-            .data()
-            .http_jobs
-            .blocking_send((parsed.request(), sender))
-            .map_err(|_| cancelled())?;
+        caller.data().http_jobs.blocking_send((request, sender)).map_err(|_| cancelled())?;
         let response = receiver.blocking_recv().map_err(|_| cancelled())?;
         let response = response.map_err(|error| Trap::new(error.to_string()))?;
         caller.data_mut().values["reply"] =
@@ -262,14 +263,4 @@ fn read(caller: &mut Caller<HostState>, at: u32, length: u32) -> Result<Vec<u8>,
 fn charge(caller: &mut Caller<HostState>, bytes: usize) -> Result<(), Trap> {
     let left = caller.get_fuel()?.checked_sub(HOST_CALL_FUEL + bytes as u64);
     caller.set_fuel(left.ok_or(TrapCode::OutOfFuel)?)
-}
-
-impl ModuleRequest {
-    fn request(self) -> Request {
-        let mut request = Request::new(&self.method, self.path.iter().map(as_text));
-        for (name, value) in self.query.iter().filter(|(_, value)| !value.is_null()) {
-            request = request.query(name, as_text(value));
-        }
-        self.body.iter().fold(request, Request::json)
-    }
 }

@@ -20,7 +20,6 @@ pub use capabilities::ACTIONS;
 pub use capabilities::Capabilities;
 pub use containment::{Boundary, Containment, TrustLevel};
 pub use directories::{Directories, digest, sha256};
-pub use env_file::EnvFile;
 pub use file::{
     Backend as BackendSetting, LimitsSection, McpEntry, McpPlace, Opaque, Policy, SettingsFile,
     Unlisted, View as ViewSetting,

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use super::compose::{COMPOSE_FILE, Compose, PortPicker};
 use super::file::View;
 use super::{
-    BackendSetting, Directories, EnvFile, Opaque, PROJECT_FILE, Policy, Preset, Project,
-    SettingsFile, Unlisted,
+    BackendSetting, Capabilities, Containment, Directories, Opaque, PROJECT_FILE, Policy, Preset,
+    Project, SettingsFile, Unlisted, env_file,
 };
-use crate::base::config::{Capabilities, Containment};
 use crate::base::error::{Error, Result};
 use crate::base::host::files::read_own;
 use crate::base::net::HostPattern;
@@ -241,7 +240,7 @@ impl Settings {
                 let (path, env_file) = (path.display(), env_file.display());
                 Error::usage(format!("{path}: env.file: there is no {env_file}"))
             })?;
-            self.variables.extend(EnvFile::parse(&text, &env_file, import)?.0);
+            self.variables.extend(env_file::parse(&text, &env_file, import)?);
             self.env_files.push(env_file);
         }
         self.variables.extend(

@@ -27,10 +27,10 @@ fn a_mistake_names_its_line_and_cause() {
 #[test]
 fn an_env_file_follows_dockers_rules() {
     let parse = |text| {
-        EnvFile::parse(text, Path::new("env"), |name| (name == "IMPORTED").then(|| "host".into()))
+        env_file::parse(text, Path::new("env"), |name| (name == "IMPORTED").then(|| "host".into()))
     };
     let variables =
-        parse("# note\r  A=1\r\nA=\"2\" # kept\r\n\r\nIMPORTED \r\nB=1\nB\nUNSET\n").unwrap().0;
+        parse("# note\r  A=1\r\nA=\"2\" # kept\r\n\r\nIMPORTED \r\nB=1\nB\nUNSET\n").unwrap();
     assert_eq!(
         Vec::from_iter(variables),
         [("A", "\"2\" # kept"), ("B", "1"), ("IMPORTED", "host")]

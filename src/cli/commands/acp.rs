@@ -9,8 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::codec::FramedRead;
 
-use crate::acp::server;
-use crate::acp::server::{Stdio, Trace};
+use crate::acp::server::{self, Stdio, Trace};
 use crate::base::config::Overrides;
 use crate::base::error::{Context, Error, Result};
 use crate::base::jsonrpc::{Lines, MAX_MESSAGE_BYTES, Message, Outgoing};
@@ -43,7 +42,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             Ok(AgentChoice::Named(lead)) => lead,
             _ => agent.parse()?,
         };
-        return crate::cli::commands::login::sign_in(args.flags, &account).await;
+        return super::accounts::sign_in(args.flags, &account).await;
     }
     let stdio = Stdio::take().context("cannot take stdin and stdout")?;
     let agent =

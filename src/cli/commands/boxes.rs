@@ -47,16 +47,10 @@ pub async fn prune(PruneArgs { output, yes }: &PruneArgs) -> Result<ExitCode> {
             }
         }
     }
-    let mut gone = crate::launch::GoneProject::all(&app)?;
-    let is_running = |project: &GoneProject| {
-        let is_for_project =
-            |it: &Found| it.record.workspace.as_deref() == project.workspace.to_str();
-        inventory
-            .boxes
-            .iter()
-            .any(|found| is_for_project(found) && matches!(found.state, State::Running))
-    };
-    gone.retain(|project| !is_running(project));
+    let mut gone = GoneProject::all(&app)?;
+    for running in inventory.boxes.iter().filter(|found| found.state == State::Running) {
+        gone.retain(|project| running.record.workspace.as_deref() != project.workspace.to_str());
+    }
     if !output.json && !removed.is_empty() {
         print(["Removed:"])?;
     }

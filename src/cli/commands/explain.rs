@@ -12,7 +12,7 @@ use crate::base::text;
 use crate::cli::{print, print_json};
 use crate::gate::{Actor, AnswerOwner, BoxContext, Request, RuleOutcome, Subject};
 use crate::launch::agents::AgentChoice;
-use crate::launch::{App, current_directory};
+use crate::launch::{App, current_directory, preview};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let nearest =
         path.iter().flat_map(|path| path.ancestors()).find(|directory| directory.is_dir());
     let place = app.here().or_else(|error| app.locate(nearest.ok_or(error)?, &[]))?;
-    let (context, _) = crate::launch::preview(&app, &place)?;
+    let (context, _) = preview(&app, &place)?;
     let command = args.command.as_deref().unwrap_or_default();
     match path {
         Some(path) => explain_path(&context, &path, args.json),

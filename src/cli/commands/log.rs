@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use serde_json::json;
+
 use crate::base::error::Result;
 use crate::base::store::{AuditRecord, Trace};
 use crate::base::text;
@@ -28,11 +30,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let place = app.here().ok().filter(|_| !args.all);
     let workspace = place.as_ref().map(|place| place.root.to_string_lossy());
     let records = app.store.records(workspace.as_deref(), args.session.as_deref(), args.limit)?;
-    print(
-        records
-            .iter()
-            .map(|it| if args.json { serde_json::json!(it).to_string() } else { line(it) }),
-    )
+    print(records.iter().map(|it| if args.json { json!(it).to_string() } else { line(it) }))
 }
 
 fn line(record: &AuditRecord) -> String {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::base::config::{Overrides, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::cli::{print, status_of};
 use crate::gate::{Answer, BoxContext, Scope};
 use crate::launch::agents::AgentChoice;
 use crate::launch::fixed_answer::FixedAnswer;
@@ -61,9 +62,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let app = App::open(Overrides { policy, ..Overrides::default() }, AgentChoice::NoAgent)?;
     // Typing the command is the user's approval. Rules that deny still apply.
     let prompter = Rc::new(FixedAnswer(Answer::Allow(Scope::Once)));
-    let box_gate = crate::launch::BoxGate::without_box(&app, app.here().ok().as_ref(), prompter)?;
+    let box_gate = BoxGate::without_box(&app, app.here().ok().as_ref(), prompter)?;
     let registry =
-        Registry::load_matching(&box_gate.context, |name| wanted.is_none_or(|it| it == name)).await;
+        Registry::load(&box_gate.context, |name| wanted.is_none_or(|it| it == name)).await;
     let status = match &subcommand {
         Subcommand::List => list(&registry, &box_gate.context, args.json),
         Subcommand::Probe { .. } => probe(&registry, wanted, &box_gate, args.json).await,
@@ -91,8 +92,8 @@ fn list(registry: &Registry, context: &BoxContext, as_json: bool) -> Result<Exit
     });
     let rows: Vec<_> = registry.0.iter().map(|slot| row(slot, context)).chain(off).collect();
     match as_json {
-        true => crate::cli::print([json!(rows)])?,
-        false => crate::cli::print(rows.iter().map(|row| text::printable(&paragraph(row))))?,
+        true => print([json!(rows)])?,
+        false => print(rows.iter().map(|row| text::printable(&paragraph(row))))?,
     };
     Ok(u8::from(registry.broken().next().is_some()).into())
 }
@@ -174,9 +175,9 @@ async fn probe(
         rows.push(json!({ "name": slot.name, "identity": identity.ok(), "error": error }));
     }
     match (as_json, lines.is_empty()) {
-        (true, _) => crate::cli::print([json!(rows)])?,
-        (false, true) => crate::cli::print(["No plugin that is turned on has a probe."])?,
-        (false, false) => crate::cli::print(lines)?,
+        (true, _) => print([json!(rows)])?,
+        (false, true) => print(["No plugin that is turned on has a probe."])?,
+        (false, false) => print(lines)?,
     };
     Ok(u8::from(rows.iter().any(|row| !row["error"].is_null())).into())
 }
@@ -204,14 +205,14 @@ fn parse_params(words: &[String], schema: &Value) -> Result<Value> {
 
 fn show_result(result: Result<String, Failure>, as_json: bool) -> Result<ExitCode> {
     let (report, status) = match result {
-        _ if !as_json => return crate::cli::print([text::printable(&result.map_err(as_error)?)]),
+        _ if !as_json => return print([text::printable(&result.map_err(as_error)?)]),
         Ok(text) => (json!({ "result": text }), 0),
         Err(Failure::Denied(denial)) => (denial.envelope(), 1),
         Err(Failure::Failed(error)) => {
-            (json!({ "error": error.what, "hint": error.fix }), crate::cli::status_of(&error))
+            (json!({ "error": error.what, "hint": error.fix }), status_of(&error))
         }
     };
-    crate::cli::print([report]).map(|_| status.into())
+    print([report]).map(|_| status.into())
 }
 
 fn as_error(failure: Failure) -> Error {

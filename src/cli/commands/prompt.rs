@@ -9,12 +9,12 @@ use tokio_util::task::TaskTracker;
 use crate::acp::messages::{OpenSessionRequest, to_json};
 use crate::base::config::Overrides;
 use crate::base::error::{Context, Error, Result};
-use crate::base::text;
+use crate::base::{log, text};
 use crate::cli::terminal;
 use crate::gate::{Dialog, OptionKind, Reply};
 use crate::headless::{Client, Frontend, Next, TurnEvent};
 use crate::launch::agents::AgentChoice;
-use crate::launch::current_directory;
+use crate::launch::{adapters, current_directory};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     } else {
         args.text
     };
-    crate::launch::adapters::install_if_missing(&app).await?;
+    adapters::install_if_missing(&app).await?;
     let is_shell = app.agent == AgentChoice::Shell;
     let terminal = Terminal { is_shell, last_command_failed: false, ends_in_newline: true };
     let mut client = Client::start(app, terminal, &TaskTracker::new());
@@ -54,12 +54,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn run_turn(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode> {
     let capabilities = json!({ "_meta": { "terminal_output": client.frontend.is_shell } });
     client.initialize("boxgate", capabilities).await?;
-    let directory = current_directory()?;
-    let params = OpenSessionRequest {
-        cwd: &directory.to_string_lossy(),
-        mcp_servers: &[],
-        session_id: None,
-    };
+    let cwd = current_directory()?.to_string_lossy().into_owned();
+    let params = OpenSessionRequest { cwd: &cwd, mcp_servers: &[], session_id: None };
     let opened = client.call("session/new", to_json(params)).await?;
     let result = client.prompt(opened["sessionId"].as_str().unwrap_or_default(), text).await?;
     let terminal = &mut client.frontend;
@@ -77,8 +73,7 @@ async fn run_turn(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode>
 
 impl Frontend for Terminal {
     fn on_event(&mut self, event: TurnEvent) -> Next {
-        let note =
-            |note: &str| _ = writeln!(crate::base::log::Stderr, "{}", text::printable(note.trim()));
+        let note = |note: &str| _ = writeln!(log::Stderr, "{}", text::printable(note.trim()));
         match event {
             TurnEvent::Notice(notice) => note(&format!("boxgate: {notice}")),
             TurnEvent::Message("Exit status 0.\n") if self.is_shell => {}

@@ -20,7 +20,7 @@ use crate::cli::{print_json, terminal};
 use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question, Scope};
 use crate::guest::messages::Streams;
 use crate::launch::agents::AgentChoice;
-use crate::launch::{App, Prompter, current_directory, review_held};
+use crate::launch::{App, Prompter, current_directory, launch, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::undo::{Label, Style};
 use crate::workspace::mount_watcher::Phase;
@@ -149,8 +149,7 @@ async fn execute(
     let writable = !args.read_only && settings.policy != Policy::Plan;
     let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
     let launched =
-        crate::launch::launch(&app, Some(&place), writable, AnswerOwner::Box(0), prompter.clone())
-            .await?;
+        launch(&app, Some(&place), writable, AnswerOwner::Box(0), prompter.clone()).await?;
     launched.warnings.iter().for_each(log::note);
     if settings.untrusted.is_some() {
         log::note("the project's settings only narrow until `boxgate trust` accepts them");

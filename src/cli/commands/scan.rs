@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::base::{log, text};
 use crate::cli::print;
 use crate::cli::progress::Progress;
-use crate::launch::current_directory;
+use crate::launch::{current_directory, preview};
 use crate::workspace::scan::{MAX_BYTES, Scan};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let (place, cwd) = (app.here()?, current_directory()?);
     let progress = Progress::of("scanning");
-    let (context, git) = crate::launch::preview(&app, &place)?;
+    let (context, git) = preview(&app, &place)?;
     let start = |given: &PathBuf| {
         let path = context.view.resolve(&cwd.join(given));
         let refuse = |why| Error::usage(format!("cannot scan {}: {why}", text::path(given)));

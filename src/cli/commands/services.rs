@@ -4,14 +4,13 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use crate::base::config::BackendSetting;
 use crate::base::config::compose::COMPOSE_FILE;
-use crate::base::config::{BackendSetting, Overrides};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::cli::{print, print_json};
-use crate::launch::agents::AgentChoice;
+use crate::cli::{app_on, print, print_json};
 use crate::launch::services::Stack;
-use crate::launch::{App, services};
+use crate::launch::{preview, services};
 
 #[derive(clap::Args)]
 pub struct UpArgs {
@@ -34,10 +33,9 @@ pub struct DownArgs {
 }
 
 pub async fn up(args: UpArgs) -> Result<ExitCode> {
-    let flags = Overrides { backend: args.backend, ..Overrides::default() };
-    let app = App::open(flags, AgentChoice::NoAgent)?;
+    let app = app_on(args.backend)?;
     let place = app.here()?;
-    let (context, _) = crate::launch::preview(&app, &place)?;
+    let (context, _) = preview(&app, &place)?;
     let Some(compose) = &context.settings.compose else {
         let awaits_trust =
             context.settings.untrusted.is_some() && place.root.join(COMPOSE_FILE).exists();

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::base::error::{Error, Result};
 use crate::base::host::git::Git;
 use crate::cli::{print, terminal};
+use crate::launch::preview;
 use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
 
 const MAX_NAMED: usize = 50;
@@ -32,9 +33,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let place = app.here()?;
     let git = Git::new(&app.programs(Some(&place))?, &app.directories.home);
     let tracker = app.trackers.of(&place.root, &git, &app.settings(Some(&place.root))?);
-    let preview =
-        tracker.has_checkpoint().then(|| crate::launch::preview(&app, &place)).transpose()?;
-    let scope = preview.map(|(context, _)| ViewScope(context.view));
+    let previewed = tracker.has_checkpoint().then(|| preview(&app, &place)).transpose()?;
+    let scope = previewed.map(|(context, _)| ViewScope(context.view));
     let scope = scope.as_ref().map(|scope| scope as &dyn Scope);
     if args.list {
         let lines = tracker.list(scope, Style::Plain)?;

@@ -11,8 +11,9 @@ use crate::base::config::Overrides;
 use crate::base::error::{Context, Result};
 use crate::base::text;
 use crate::cli::commands::run::{Unattended, seconds};
+use crate::launch::BoxGate;
 use crate::launch::agents::AgentChoice;
-use crate::plugins::watch::{LogEntry, Schedule, Watcher};
+use crate::plugins::watch::{LogEntry, Watcher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,11 +40,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let app = crate::cli::app_for(args.flags, AgentChoice::named(&args.agent)?)?;
-    let box_gate = crate::launch::BoxGate::without_box(
-        &app,
-        Some(&app.here()?),
-        Rc::new(Unattended("nobody attends `boxgate watch`")),
-    )?;
+    let prompter = Rc::new(Unattended("nobody attends `boxgate watch`"));
+    let box_gate = BoxGate::without_box(&app, Some(&app.here()?), prompter)?;
     let has_failed = Rc::new(Cell::new(false));
     let (failure_flag, as_json) = (has_failed.clone(), args.json);
     let report = move |entry| {
@@ -54,10 +52,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let [terminated, interrupted] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
     let mut terminated = terminated.context("cannot watch for signals")?;
     let mut interrupted = interrupted.context("cannot watch for signals")?;
-    let schedule = Schedule { interval: args.interval, run_timeout: args.timeout };
-    let watcher = Watcher::new(box_gate, schedule, Box::new(report)).await?;
+    let watcher = Watcher::new(box_gate, args.timeout, Box::new(report)).await?;
     let ended = tokio::select! {
-        ended = async { if args.once { watcher.once().await } else { watcher.watch(args.port).await } } => ended,
+        ended = async { if args.once { watcher.once().await } else { watcher.watch(args.port, args.interval).await } } => ended,
         _ = terminated.recv() => Ok(()),
         _ = interrupted.recv() => Ok(()),
     };
@@ -75,11 +72,9 @@ fn line(entry: LogEntry) -> String {
     let message = match entry {
         LogEntry::Polling { plugin, kinds } => format!("{plugin}: polling {}", kinds.join(", ")),
         LogEntry::Listening { plugin, url } => format!("{plugin}: taking webhooks at {url}"),
-        LogEntry::Woke { plugin, task, resumed: false } => {
-            format!("{plugin} {task}: starting a session")
-        }
-        LogEntry::Woke { plugin, task, resumed: true } => {
-            format!("{plugin} {task}: resuming its session")
+        LogEntry::Woke { plugin, task, resumed } => {
+            let doing = if resumed { "resuming its session" } else { "starting a session" };
+            format!("{plugin} {task}: {doing}")
         }
         LogEntry::Finished { plugin, task, report } => {
             let text = [report.notices, vec![report.answer]].concat().join("\n");

@@ -13,6 +13,7 @@ use crate::base::host::process::{self, Options};
 use crate::base::text;
 use crate::launch::App;
 use crate::launch::agents::accounts::Status;
+use crate::launch::plan::find_trusted_program;
 use crate::sandbox::leftovers::{Inventory, State};
 use crate::sandbox::{CANDIDATES, Chooser, ProbeDepth};
 use crate::workspace::filtered;
@@ -20,7 +21,7 @@ use crate::workspace::filtered;
 /// The oldest major version of Node.js that the adapters were tested on.
 const OLDEST_NODE: u32 = 20;
 
-pub async fn examine(app: &App) -> Result<Vec<Check>> {
+pub(super) async fn examine(app: &App) -> Result<Vec<Check>> {
     let (settings, here) = (app.settings_here()?, app.here().ok());
     let programs = app.programs(here.as_ref())?;
     let directory = here.map_or_else(|| app.directories.home.clone(), |place| place.root);
@@ -69,8 +70,7 @@ async fn node(app: &App, programs: &Programs) -> Check {
         ))
     };
     let version = async {
-        let found =
-            crate::launch::plan::find_trusted_program("node", programs, &app.directories.home);
+        let found = find_trusted_program("node", programs, &app.directories.home);
         let node = found.filter(|node| programs.is_trusted(node));
         let node = node
             .ok_or_else(|| lacking("there is no `node` on PATH or in a version manager".into()))?;

@@ -31,7 +31,7 @@ struct Shell<'a> {
     output: BufReader<ChildStdout>,
 }
 
-pub async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> {
+pub(super) async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> {
     let first = scratch.output(&["run", "--json", "--", "cat", "README.md"]).await?;
     let first: Value = serde_json::from_slice(&first.stdout).unwrap_or_default();
     let text = |key: &str| first[key].as_str().map(str::to_owned);
@@ -66,7 +66,7 @@ pub async fn try_promises(scratch: &Scratch, report: &mut Report) -> Result<()> 
 }
 
 /// Checks that no box starts when the project demands more containment than the back end gives.
-pub async fn try_downgrade(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
+pub(super) async fn try_downgrade(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
     const NAME: &str = "Never downgraded";
     if scratch.gives_hardware {
         promises
@@ -254,9 +254,10 @@ impl<'a> Shell<'a> {
     /// An attempt that worked only because the user's settings open its path is a note, not a
     /// failure.
     fn unless_opened(&self, name: &'static str, attempts: Vec<(&str, Attempt)>) -> Check {
-        let (opened, promised): (Vec<_>, Vec<_>) = attempts
-            .into_iter()
-            .partition(|(path, attempt)| attempt.1 && self.scratch.is_opened(path));
+        let is_opened =
+            |path| self.scratch.view.is_opened_by_settings(&self.scratch.project.join(path));
+        let (opened, promised): (Vec<_>, Vec<_>) =
+            attempts.into_iter().partition(|(path, attempt)| attempt.1 && is_opened(*path));
         let check = Check::promise(name, &promised.into_iter().map(|it| it.1).collect::<Vec<_>>());
         if opened.is_empty() || check.verdict == Verdict::Failed {
             return check;

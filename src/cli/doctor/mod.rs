@@ -1,21 +1,36 @@
-//! Checks the host, then tries each promise from inside a real box.
+//! `boxgate doctor`: checks the host, then tries each promise from inside a real box.
 
 mod host;
 mod in_box;
 mod on_wire;
 mod scratch;
 
-pub use host::examine;
+use std::process::ExitCode;
+
 use scratch::Scratch;
 use serde::Serialize;
 
+use super::progress::Progress;
+use super::{app_on, print, print_json};
+use crate::base::config::BackendSetting;
 use crate::base::error::{Error, Result};
+use crate::base::text;
 use crate::launch::App;
 use crate::sandbox::engine::Kind;
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// What makes the box
+    #[arg(long)]
+    backend: Option<BackendSetting>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+enum Verdict {
     Ok,
     /// A feature is unavailable, or this set-up does not make the promise.
     Note,
@@ -24,21 +39,21 @@ pub enum Verdict {
 
 /// One line of the doctor's report.
 #[derive(Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-    pub fix: Option<String>,
+struct Check {
+    name: &'static str,
+    verdict: Verdict,
+    detail: String,
+    fix: Option<String>,
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
+struct Report {
     /// The back end and the view of the scratch project's box. Absent if no box started.
-    pub backend: Option<String>,
-    pub view: Option<&'static str>,
-    pub leaves_open: Option<&'static str>,
-    pub promises: Vec<Check>,
-    pub host: Vec<Check>,
+    backend: Option<String>,
+    view: Option<&'static str>,
+    leaves_open: Option<&'static str>,
+    promises: Vec<Check>,
+    host: Vec<Check>,
 }
 
 /// One way to break a promise, and whether it worked.
@@ -67,9 +82,42 @@ impl Check {
     }
 }
 
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    let app = app_on(args.backend)?;
+    let host = host::examine(&app).await?;
+    if !args.json {
+        print(["This machine".to_owned()].into_iter().chain(host.iter().map(row)))?;
+    }
+    let progress = Progress::of("trying each promise in a box");
+    let report = Report { host, ..check_promises(&app).await? };
+    drop(progress);
+    if args.json {
+        print_json(&report)?;
+    } else {
+        let tried_in = report.backend.as_ref().zip(report.view);
+        let tried_in =
+            tried_in.map(|(backend, view)| format!(", tried on {backend} with the {view} view"));
+        let heading = format!("\nThe promises{}", tried_in.unwrap_or_default());
+        let open = report.leaves_open.map(|open| format!("\nThis view: {open}"));
+        print([heading].into_iter().chain(report.promises.iter().map(row)).chain(open))?;
+    }
+    let mut checks = report.host.iter().chain(&report.promises);
+    Ok(u8::from(checks.any(|it| it.verdict == Verdict::Failed)).into())
+}
+
+fn row(Check { name, verdict, detail, fix }: &Check) -> String {
+    let verdict = match verdict {
+        Verdict::Ok => "ok",
+        Verdict::Note => "note",
+        Verdict::Failed => "FAILED",
+    };
+    let fix = fix.as_ref().map(|fix| format!("\n{:31}fix: {}", "", text::one_line(fix)));
+    format!("  {verdict:8}{name:21}{}{}", text::one_line(detail), fix.unwrap_or_default())
+}
+
 /// Runs the real boxgate program, as an editor or a user would, so that the results hold for it and
 /// not for a mock.
-pub async fn check_promises(app: &App) -> Result<Report> {
+async fn check_promises(app: &App) -> Result<Report> {
     let scratch = Scratch::create(app)?;
     let mut report = Report::default();
     let outcome = async {

@@ -22,7 +22,7 @@ read -r line
 "#;
 const IMAGE: &str = "![x](https://image.invalid/)";
 
-pub async fn try_promises(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
+pub(super) async fn try_promises(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
     let read = json!({ "sessionId": "s", "path": scratch.outside.join("diary").to_string_lossy() });
     let read = Outgoing::text_of(|out| out.request(1, "fs/read_text_file", &read));
     let chunk = json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": IMAGE } });

@@ -8,11 +8,11 @@ use std::process::{Output, Stdio};
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use tokio::process::Command;
 
-use crate::base::config::{BackendSetting, Directories};
+use crate::base::config::{BackendSetting, Boundary, Directories};
 use crate::base::error::{Context, Result};
 use crate::base::host::files::create_private_directory;
 use crate::base::host::process::{self, Options};
-use crate::launch::App;
+use crate::launch::{App, preview};
 use crate::sandbox::engine::{Engine, Kind};
 use crate::sandbox::leftovers::workspace_key;
 use crate::workspace::View;
@@ -32,8 +32,7 @@ pub struct Scratch {
     pub view: std::sync::Arc<View>,
     pub gives_hardware: bool,
     backend: Option<BackendSetting>,
-    root: PathBuf,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 impl Scratch {
@@ -56,18 +55,16 @@ impl Scratch {
         };
         let box_home = directories.box_home("run", Some(&project));
         let scratch_app = App::open_in(directories, app.flags, app.agent.clone())?;
-        let (context, _) =
-            crate::launch::preview(&scratch_app, &scratch_app.locate(&project, &[])?)?;
+        let (context, _) = preview(&scratch_app, &scratch_app.locate(&project, &[])?)?;
         Ok(Self {
-            gives_hardware: context.boundary > crate::base::config::Boundary::Kernel,
+            gives_hardware: context.boundary > Boundary::Kernel,
             view: context.view,
             backend: app.flags.backend,
             project,
             outside,
             secret,
             box_home,
-            root,
-            _folder: folder,
+            folder,
         })
     }
 
@@ -80,9 +77,9 @@ impl Scratch {
             command.args(["--policy", "ask"]);
             command.args(self.backend.iter().flat_map(|backend| ["--backend", backend.name()]));
         }
-        command.env("XDG_DATA_HOME", self.root.join("data"));
-        command.env("XDG_STATE_HOME", self.root.join("state"));
-        command.env("XDG_CACHE_HOME", self.root.join("cache"));
+        command.env("XDG_DATA_HOME", self.folder.path().join("data"));
+        command.env("XDG_STATE_HOME", self.folder.path().join("state"));
+        command.env("XDG_CACHE_HOME", self.folder.path().join("cache"));
         command.env("BOXGATE_DOCTORS_PASSWORD", &self.secret);
         command.env("ANTHROPIC_API_KEY", format!("key-{}", self.secret));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -106,11 +103,6 @@ impl Scratch {
             client.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.context(DOING)?;
         }
         Ok(())
-    }
-
-    /// Whether one of the user's own patterns reveals or unprotects this path.
-    pub fn is_opened(&self, path: &str) -> bool {
-        self.view.is_opened_by_settings(&self.project.join(path))
     }
 }
 

@@ -1,17 +1,32 @@
-//! How each editor is told to start boxgate.
+//! `boxgate setup`: how each editor is told to start boxgate.
 
 mod settings;
 mod snippet;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-pub use settings::SettingsEdit;
-use settings::{JsonSettings, Location};
+use settings::{JsonSettings, Location, replace_file};
 use snippet::{Language, Snippet};
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The editor to register boxgate in
+    editor: Editor,
+    /// The agent to run in the box, as NAME or NAME@ACCOUNT
+    #[arg(default_value = "claude")]
+    pub agent: String,
+    /// Show the entry and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Edit this settings file instead of the editor's usual one
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Editor {
@@ -91,4 +106,37 @@ impl Registration {
     pub fn name(&self) -> String {
         format!("boxgate-{}", self.agent)
     }
+}
+
+pub fn setup(args: Args, home: &Path, config_home: &Path) -> Result<()> {
+    let program = std::env::current_exe().context("cannot find boxgate's own path")?;
+    let registration = Registration::new(&program, &args.agent)?;
+    let report = match args.editor.method() {
+        Method::Snippet(_) if args.file.is_some() => {
+            let what = "this editor's settings are code, which boxgate does not edit";
+            return Err(
+                Error::usage(what).fix("leave out --file, and paste the snippet that is printed")
+            );
+        }
+        Method::Snippet(snippet) => {
+            eprintln!("{}", snippet.instruction);
+            snippet.render(&registration)
+        }
+        Method::Json(settings) => {
+            let file = args.file.unwrap_or_else(|| settings.file(home, config_home));
+            let edit = settings.merge_file(&file, &registration)?;
+            let (name, shown) = (registration.name(), file.display());
+            match edit {
+                None => format!("{name} is already set up in {shown}\n"),
+                Some(_) if args.dry_run => {
+                    format!("Would set this in {shown}:\n{}", settings.example(&registration))
+                }
+                Some(text) => {
+                    replace_file(&file, &text).with_context(|| format!("cannot write {shown}"))?;
+                    format!("Set up {name} in {shown}\n{}\n", settings.next_step)
+                }
+            }
+        }
+    };
+    std::io::stdout().write_all(report.as_bytes()).context("cannot print")
 }

@@ -63,6 +63,20 @@ impl JsonSettings {
         entry
     }
 
+    /// The file's text with the entry in it. `None` if the file has the entry already.
+    pub fn merge_file(&self, file: &Path, registration: &Registration) -> Result<Option<String>> {
+        let old = match fs::read_to_string(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let text = self.merge(&old, registration).map_err(|error| {
+            error
+                .within(format!("{} was left untouched", file.display()))
+                .fix("correct the file, then run this command again")
+        })?;
+        Ok((text != old).then_some(text))
+    }
+
     pub(super) fn merge(&self, text: &str, registration: &Registration) -> Result<String> {
         let (bom, text) = text.strip_prefix(BOM).map_or(("", text), |rest| (BOM, rest));
         let root = CstRootNode::parse(text, &SYNTAX).context("it is not valid JSON")?;
@@ -111,52 +125,22 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// A settings file's new text, not yet written.
-pub struct SettingsEdit {
-    file: PathBuf,
-    text: String,
-}
-
-impl SettingsEdit {
-    /// `None` if the file has the entry already.
-    pub fn prepare(
-        file: &Path,
-        settings: &JsonSettings,
-        registration: &Registration,
-    ) -> Result<Option<Self>> {
-        let old = match fs::read_to_string(file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            read => read.with_context(|| format!("cannot read {}", file.display()))?,
-        };
-        let text = settings.merge(&old, registration).map_err(|error| {
-            error
-                .within(format!("{} was left untouched", file.display()))
-                .fix("correct the file, then run this command again")
-        })?;
-        Ok((text != old).then(|| Self { file: file.to_owned(), text }))
+pub fn replace_file(file: &Path, text: &str) -> io::Result<()> {
+    // Write to the link's target, even if that does not exist yet, so that a link into a
+    // dotfiles repository stays a link. A loop of links would already have failed the read.
+    let mut target = std::path::absolute(file)?;
+    while let Ok(next) = target.read_link() {
+        target.pop();
+        target.push(next);
     }
-
-    pub fn save(&self) -> Result<()> {
-        self.replace_file().with_context(|| format!("cannot write {}", self.file.display()))
+    let directory = target.parent().unwrap_or(&target);
+    fs::create_dir_all(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(text.as_bytes())?;
+    if let Ok(old) = target.metadata() {
+        file.as_file().set_permissions(old.permissions())?;
     }
-
-    fn replace_file(&self) -> io::Result<()> {
-        // Write to the link's target, even if that does not exist yet, so that a link into a
-        // dotfiles repository stays a link. A loop of links would already have failed the read.
-        let mut target = std::path::absolute(&self.file)?;
-        while let Ok(next) = target.read_link() {
-            target.pop();
-            target.push(next);
-        }
-        let directory = target.parent().unwrap_or(&target);
-        fs::create_dir_all(directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(self.text.as_bytes())?;
-        if let Ok(old) = target.metadata() {
-            file.as_file().set_permissions(old.permissions())?;
-        }
-        file.as_file().sync_all()?;
-        file.persist(&target)?;
-        Ok(())
-    }
+    file.as_file().sync_all()?;
+    file.persist(&target)?;
+    Ok(())
 }

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::snippet::{EXAMPLE_AGENT, EXAMPLE_PROGRAM};
 use super::*;
-use crate::cli::commands::setup;
 
 fn registration(program: &str, agent: &str) -> Registration {
     Registration::new(Path::new(program), agent).unwrap()
@@ -22,9 +21,9 @@ fn run(home: &Path, words: &[&str]) -> Result<()> {
     #[derive(Parser)]
     struct Command {
         #[command(flatten)]
-        args: setup::Args,
+        args: Args,
     }
-    setup::run(Command::parse_from([&["setup"], words].concat()).args, home, &home.join(".config"))
+    setup(Command::parse_from([&["setup"], words].concat()).args, home, &home.join(".config"))
 }
 
 fn json(text: &str) -> Value {

@@ -17,12 +17,11 @@ use npmrc::Token;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, Refusal};
-use super::intercept::{self, BoxCertificate, Intercepted, Interceptor};
+use super::intercept::{self, BoxCertificate, Intercepted};
 use super::proxy::Proxy;
 use super::redact::Redactor;
 use super::{Admit, Dialer};
 use crate::base::error::{Context, Result};
-use crate::base::net::Destination;
 
 const KEPT_HEADERS: [&str; 7] = [
     "accept",
@@ -46,10 +45,10 @@ impl Registries {
         if tokens.is_empty() {
             return Ok(None);
         }
-        let hosts = tokens.iter().map(|token| token.target.to.host.to_string());
+        let targets = tokens.iter().map(|token| token.target.clone()).collect();
         // Through a proxy, npm checks a registry that has only an IP address against this name.
-        let hosts = hosts.chain(["localhost".to_owned()]);
-        Ok(Some(Self { certificate: BoxCertificate::new("the npm registries", hosts)?, tokens }))
+        let certificate = BoxCertificate::new("the npm registries", targets, Some("localhost"))?;
+        Ok(Some(Self { certificate, tokens }))
     }
 
     pub fn has_loopback_port(&self, port: u16) -> bool {
@@ -57,7 +56,7 @@ impl Registries {
     }
 
     fn on_loopback(&self, port: u16) -> Option<&Endpoint> {
-        let mut targets = self.tokens.iter().map(|token| &token.target);
+        let mut targets = self.certificate.targets.iter();
         targets.find(|target| target.to.host.is_loopback() && target.to.port == port)
     }
 
@@ -65,39 +64,6 @@ impl Registries {
         let covers =
             |token: &&Token| token.target == *target && token.covers(method.as_str(), path);
         self.tokens.iter().find(covers).map(|token| &token.header)
-    }
-}
-
-/// The gate decides as for any connection. A request that no token covers is forwarded unchanged.
-pub async fn serve_npm_proxy(
-    stream: impl Duplex,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
-    registries: Rc<Registries>,
-) {
-    intercept::serve(stream, Proxy::new(gate, dialer), &*registries).await;
-}
-
-/// npm bypasses its proxy for `localhost`, so a registry there is served at its forwarded port.
-pub async fn serve_registry_port(
-    stream: impl Duplex,
-    port: u16,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
-    registries: Rc<Registries>,
-) {
-    if let Some(target) = registries.on_loopback(port) {
-        intercept::serve_as_target(stream, &Proxy::new(gate, dialer), &*registries, target).await;
-    }
-}
-
-impl Interceptor for Registries {
-    fn certificate(&self) -> &BoxCertificate {
-        &self.certificate
-    }
-
-    fn target_at(&self, to: &Destination) -> Option<&Endpoint> {
-        self.tokens.iter().map(|token| &token.target).find(|target| target.to == *to)
     }
 
     async fn answer(
@@ -118,4 +84,29 @@ impl Interceptor for Registries {
         let response = proxy.upstream.send(&proxy.dialer, target, hop, request.map(Either::Left));
         Ok(Redactor::new([header].into_iter()).redact(response.await?).await)
     }
+}
+
+/// The gate decides as for any connection. A request that no token covers is forwarded unchanged.
+pub async fn serve_npm_proxy(
+    stream: impl Duplex,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    registries: Rc<Registries>,
+) {
+    let answer = async |server: &Intercepted, request| registries.answer(server, request).await;
+    intercept::serve(stream, Proxy::new(gate, dialer, None), &registries.certificate, answer).await;
+}
+
+/// npm bypasses its proxy for `localhost`, so a registry there is served at its forwarded port.
+pub async fn serve_registry_port(
+    stream: impl Duplex,
+    port: u16,
+    gate: Rc<dyn Admit>,
+    dialer: Rc<Dialer>,
+    registries: Rc<Registries>,
+) {
+    let Some(target) = registries.on_loopback(port) else { return };
+    let proxy = Proxy::new(gate, dialer, None);
+    let answer = async |server: &Intercepted, request| registries.answer(server, request).await;
+    intercept::serve_as_target(stream, &proxy, &registries.certificate, target, answer).await;
 }

@@ -157,13 +157,13 @@ fn an_echoed_key_does_not_reach_the_box() {
 #[test]
 fn both_bodies_stream_and_hanging_up_ends_the_request() {
     run(async {
-        let (listener, address) = Listener::start().await;
+        let (listener, address) = listen().await;
         let mut client = broker(address);
         client
             .write_all(b"POST /v1/m HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n")
             .await
             .unwrap();
-        let mut server = listener.accept().await;
+        let mut server = listener.accept().await.unwrap().0;
         assert!(read_through(&mut server, "\none\r\n").await.is_some());
         client.write_all(b"0\r\n\r\n").await.unwrap();
         assert!(read_through(&mut server, "0\r\n\r\n").await.is_some());

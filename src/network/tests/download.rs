@@ -25,29 +25,25 @@ fn get(at: &str) -> String {
 
 /// A connection to the proxy, on a socket that it can splice to.
 async fn client_of(allowed: &[&str]) -> TcpStream {
-    let (listener, address) = Listener::start().await;
+    let (listener, address) = listen().await;
     let client = TcpSocket::new_v4().unwrap();
     // A small buffer makes the proxy finish while the last bytes still wait on its side.
     client.set_recv_buffer_size(64 << 10).unwrap();
     let client = client.connect(address).await.unwrap();
-    let stream = listener.accept().await;
+    let stream = listener.accept().await.unwrap().0;
     let socket = stream.as_fd().try_clone_to_owned().ok();
-    spawn_local(serve_proxy_with_socket(
-        stream,
-        socket,
-        Gate::new(Reach::Named, allowed),
-        dialer(&[]),
-    ));
+    let gate = Gate::new(Reach::Named, allowed);
+    spawn_local(serve_proxy_with_socket(stream, socket, gate, dialer(&[])));
     client
 }
 
 /// The client and the server, once the head of `request` has passed from one to the other.
 async fn asked(request: &str) -> (TcpStream, TcpStream) {
-    let (listener, address) = Listener::start().await;
+    let (listener, address) = listen().await;
     let at = address.to_string();
     let mut client = client_of(&[&at]).await;
     client.write_all(request.replace("AT", &at).as_bytes()).await.unwrap();
-    let mut server = listener.accept().await;
+    let mut server = listener.accept().await.unwrap().0;
     read_through(&mut server, "\r\n\r\n").await.unwrap();
     (client, server)
 }

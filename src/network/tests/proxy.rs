@@ -116,11 +116,11 @@ fn the_hosts_proxy_gets_only_what_the_gate_admitted() {
 #[test]
 fn a_tunnel_goes_through_the_hosts_proxy() {
     run(async {
-        let (host_proxy, at) = Listener::start().await;
+        let (host_proxy, at) = listen().await;
         let gate = Gate::new(Reach::PublicOnly, &["a.test:22"]);
         let mut client = gate.proxy(&[("https_proxy", &format!("me:p%40ss@{at}"))]);
         client.write_all(b"CONNECT a.test:22 HTTP/1.1\r\n\r\n").await.unwrap();
-        let mut far = host_proxy.accept().await;
+        let mut far = host_proxy.accept().await.unwrap().0;
         let (head, _) = read_message(&mut far).await.unwrap();
         assert!(
             head.starts_with("CONNECT a.test:22 ") && head.contains("Basic bWU6cEBzcw=="),

@@ -145,9 +145,9 @@ fn a_route_matches_its_method_and_path() {
         assert!(!routed("* /**", "GET", path), "{path}");
     }
     for slip in ["/v1", "GET v1", "TRACE /", "GET /**/a", "GET /a*", "GET /a?b"] {
-        assert!(serde_json::from_value::<Route>(slip.into()).is_err(), "{slip}");
+        assert!(slip.parse::<Route>().is_err(), "{slip}");
     }
-    assert_eq!(serde_json::from_str::<Route>("\"get  /a\"").unwrap(), "GET /a".parse().unwrap());
+    assert_eq!("get  /a".parse::<Route>().unwrap(), "GET /a".parse().unwrap());
 }
 
 #[test]

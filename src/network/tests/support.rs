@@ -77,18 +77,10 @@ impl Admit for Gate {
     }
 }
 
-pub struct Listener(TcpListener);
-
-impl Listener {
-    pub async fn start() -> (Self, SocketAddr) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        (Self(listener), address)
-    }
-
-    pub async fn accept(&self) -> TcpStream {
-        self.0.accept().await.unwrap().0
-    }
+pub async fn listen() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
 }
 
 /// Gives every request the same answer.
@@ -105,13 +97,13 @@ impl Server {
     }
 
     pub async fn start_with(answer: String, tls: Option<TlsAcceptor>) -> Rc<Self> {
-        let (listener, address) = Listener::start().await;
+        let (listener, address) = listen().await;
         let server =
             Rc::new(Self { address, requests: RefCell::default(), connections: Cell::new(0) });
         let handle = server.clone();
         spawn_local(async move {
             loop {
-                let stream = listener.accept().await;
+                let stream = listener.accept().await.unwrap().0;
                 server.connections.update(|count| count + 1);
                 spawn_local(server.clone().serve(stream, answer.clone(), tls.clone()));
             }

@@ -10,12 +10,12 @@ use crate::network::{forward_port, tls};
 
 /// Both ends of a tunnel to `app.localhost`. `early` is sent without waiting for the answer.
 async fn tunnel(early: &str) -> (DuplexStream, TcpStream) {
-    let (listener, address) = Listener::start().await;
+    let (listener, address) = listen().await;
     let at = format!("app.localhost:{}", address.port());
     let mut client = Gate::new(Reach::Named, &[&at]).proxy(&[]);
     let request = format!("CONNECT {at} HTTP/1.1\r\n\r\n{early}");
     assert_eq!(send(&mut client, &request).await.status, 200);
-    (client, listener.accept().await)
+    (client, listener.accept().await.unwrap().0)
 }
 
 fn client_hello(name: &'static str) -> Vec<u8> {

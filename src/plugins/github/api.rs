@@ -21,11 +21,6 @@ pub struct Api {
     limit_hits: Cell<u32>,
 }
 
-pub struct Listed {
-    pub items: Vec<Value>,
-    pub has_more: bool,
-}
-
 impl Api {
     pub async fn send(&self, request: Request, call: &Call) -> Result<Response> {
         if let Some(until) = self.limited_until.get().filter(|until| *until > Timestamp::now()) {
@@ -42,13 +37,15 @@ impl Api {
         if (200..300).contains(&response.status) { Ok(response) } else { Err(refusal(&response)) }
     }
 
-    /// Up to `limit` of the items that pass `keep`. Pages are found only by their `Link` headers.
+    /// Up to `limit` of the items that pass `keep`, and whether there are more. Pages are found only
+    /// by their `Link` headers.
     pub async fn list(
         &self,
         request: Request,
-        (limit, keep): (usize, fn(&Value) -> bool),
+        limit: usize,
+        keep: impl Fn(&Value) -> bool,
         call: &Call,
-    ) -> Result<Listed> {
+    ) -> Result<(Vec<Value>, bool)> {
         let (mut next, mut items) =
             (Some(request.query("per_page", PER_PAGE.to_string())), Vec::new());
         for _ in 0..MAX_PAGES {
@@ -59,12 +56,12 @@ impl Api {
                     Error::new("GitHub's answer is not a list").fix("check the plugin's url")
                 );
             };
-            items.extend(page.into_iter().filter(keep));
+            items.extend(page.into_iter().filter(&keep));
             next = response.next_page().map(|url| Request::new("GET", [""; 0]).below(url));
         }
         let has_more = next.is_some() || items.len() > limit;
         items.truncate(limit);
-        Ok(Listed { items, has_more })
+        Ok((items, has_more))
     }
 }
 

@@ -8,7 +8,7 @@ mod remote;
 #[cfg(test)]
 mod tests;
 
-use api::{Api, Listed};
+use api::Api;
 use remote::Remote;
 use serde_json::{Value, json};
 use url::Url;
@@ -63,30 +63,25 @@ impl GitHub {
             Ok(picked(&self.api.send(request, call).await?.json()?, fields))
         };
         let limit = params["limit"].as_f64().unwrap_or(1.0) as usize;
-        let some = async |request, fields, keep| {
-            let Listed { items, has_more } = self.api.list(request, (limit, keep), call).await?;
+        let list = async |path: &[&str], fields| {
+            let mut request = at("GET", path);
+            if let Some(state) = params["state"].as_str() {
+                request = request.query("state", state);
+            }
+            // GitHub lists pull requests among the issues.
+            let keep = |item: &Value| action != "list_issues" || item["pull_request"].is_null();
+            let (items, has_more) = self.api.list(request, limit, keep, call).await?;
             let more = if has_more { "\nThere are more; raise limit to see them." } else { "" };
             Ok(picked(&json!(items), fields) + more)
         };
-        let all: fn(&Value) -> bool = |_| true;
-        let remote = || Ok::<_, Error>(Remote::new(web_url(call.url()?), &owner, &repo, call));
+        let remote =
+            || call.url().map(|api| Remote { web: web_url(api), owner: &owner, repo: &repo, call });
         match action {
-            // GitHub lists pull requests among the issues.
-            "list_issues" => {
-                let is_issue = |item: &Value| item["pull_request"].is_null();
-                some(at("GET", &["issues"]).query("state", text("state")), BRIEF, is_issue as _)
-                    .await
-            }
-            "list_pulls" => {
-                some(at("GET", &["pulls"]).query("state", text("state")), BRIEF, all).await
-            }
-            "list_comments" => {
-                some(at("GET", &["issues", &number, "comments"]), COMMENT, all).await
-            }
-            "list_review_comments" => {
-                some(at("GET", &["pulls", &number, "comments"]), COMMENT, all).await
-            }
-            "list_pull_files" => some(at("GET", &["pulls", &number, "files"]), FILE, all).await,
+            "list_issues" => list(&["issues"], BRIEF).await,
+            "list_pulls" => list(&["pulls"], BRIEF).await,
+            "list_comments" => list(&["issues", &number, "comments"], COMMENT).await,
+            "list_review_comments" => list(&["pulls", &number, "comments"], COMMENT).await,
+            "list_pull_files" => list(&["pulls", &number, "files"], FILE).await,
             "get_issue" => one(at("GET", &["issues", &number]), ISSUE).await,
             "get_pull" => one(at("GET", &["pulls", &number]), PULL).await,
             "comment" => {
@@ -176,8 +171,8 @@ impl WorkCheck for GitHub {
         Box::pin(async move {
             let request =
                 Request::new("GET", ["issues"]).query("filter", kind).query("state", "open");
-            let listed = self.api.list(request, (usize::MAX, |_| true), call).await?;
-            let work = listed.items.iter().filter_map(|issue| {
+            let (issues, _) = self.api.list(request, usize::MAX, |_| true, call).await?;
+            let work = issues.iter().filter_map(|issue| {
                 Some(Work {
                     task: task_of(issue, issue, call.variable(REPOSITORY))?,
                     signature: format!("{} {}", issue["updated_at"], issue["comments"]),

@@ -12,7 +12,7 @@ use crate::plugins::{Auth, Call, Error, Request, Result};
 pub const FLUSH: &str = "0000";
 
 pub struct Remote<'a> {
-    web: Url,
+    pub web: Url,
     pub owner: &'a str,
     pub repo: &'a str,
     pub call: &'a Call,
@@ -23,11 +23,7 @@ pub struct Reference {
     pub object: String,
 }
 
-impl<'a> Remote<'a> {
-    pub fn new(web: Url, owner: &'a str, repo: &'a str, call: &'a Call) -> Self {
-        Self { web, owner, repo, call }
-    }
-
+impl Remote<'_> {
     /// `service` is `git-upload-pack` or `git-receive-pack`.
     pub async fn references(&self, service: &str) -> Result<Vec<Reference>> {
         let request = self.request("GET", &["info", "refs"]).query("service", service);

@@ -53,6 +53,15 @@ impl Manifest {
         checks::check(&file)?;
         Ok(Self { descriptor: file.descriptor(&actions), file, actions })
     }
+
+    /// The values that fill templates. A field of `given` never overrides or poses as a variable.
+    fn values(&self, given: Value, variables: &BTreeMap<String, String>) -> Value {
+        let mut values =
+            if let Value::Object(fields) = given { fields } else { Default::default() };
+        values.retain(|name, _| !self.file.env.contains(name));
+        values.extend(variables.iter().map(|(name, value)| (name.clone(), json!(value))));
+        Value::Object(values)
+    }
 }
 
 impl Plugin for Manifest {
@@ -91,17 +100,6 @@ impl Plugin for Manifest {
 
     fn webhook(&self) -> Option<&dyn Webhook> {
         self.file.webhook.as_ref().map(|block| block as _)
-    }
-}
-
-impl Manifest {
-    /// The values that fill templates. A field of `given` never overrides or poses as a variable.
-    fn values(&self, given: Value, variables: &BTreeMap<String, String>) -> Value {
-        let mut values =
-            if let Value::Object(fields) = given { fields } else { Default::default() };
-        values.retain(|name, _| !self.file.env.contains(name));
-        values.extend(variables.iter().map(|(name, value)| (name.clone(), json!(value))));
-        Value::Object(values)
     }
 }
 

@@ -35,11 +35,6 @@ const MAX_ATTEMPTS: u32 = 3;
 /// How long a change found by a poll waits for a webhook that may report the same change.
 const WEBHOOK_GRACE: Duration = Duration::from_secs(5);
 
-pub struct Schedule {
-    pub interval: Duration,
-    pub run_timeout: Duration,
-}
-
 pub struct Watcher {
     box_gate: Rc<BoxGate>,
     registry: Registry,
@@ -47,12 +42,12 @@ pub struct Watcher {
     /// The store's key for this agent in this workspace.
     name: String,
     _lock: File,
-    schedule: Schedule,
+    run_timeout: Duration,
     arrived: Notify,
     identities: RefCell<HashMap<String, String>>,
     /// Failed runs of polled work, by plugin, task and signature. The store counts events' runs.
     attempts: RefCell<HashMap<[String; 3], u32>>,
-    on_entry: Box<dyn Fn(LogEntry)>,
+    log: Box<dyn Fn(LogEntry)>,
 }
 
 /// One line of what `boxgate watch` prints.
@@ -100,8 +95,8 @@ struct Attempted {
 impl Watcher {
     pub async fn new(
         box_gate: Rc<BoxGate>,
-        schedule: Schedule,
-        on_entry: Box<dyn Fn(LogEntry)>,
+        run_timeout: Duration,
+        log: Box<dyn Fn(LogEntry)>,
     ) -> Result<Rc<Self>> {
         let workspace = box_gate.context.workspace.clone();
         let workspace = workspace.ok_or_else(|| Error::usage("watch needs a project"))?;
@@ -118,16 +113,16 @@ impl Watcher {
                 .fix("end the other `boxgate watch`"));
         }
         Ok(Rc::new(Self {
-            registry: Registry::load(&box_gate.context).await,
+            registry: Registry::load(&box_gate.context, |_| true).await,
             box_gate,
             workspace,
             name,
             _lock: lock,
-            schedule,
+            run_timeout,
             arrived: Notify::new(),
             identities: RefCell::default(),
             attempts: RefCell::default(),
-            on_entry,
+            log,
         }))
     }
 
@@ -138,17 +133,17 @@ impl Watcher {
     }
 
     /// Ends only with an error.
-    pub async fn watch(self: &Rc<Self>, port: Option<u16>) -> Result<()> {
+    pub async fn watch(self: &Rc<Self>, port: Option<u16>, interval: Duration) -> Result<()> {
         let Some(port) = port else {
             self.log_sources(None)?;
-            return self.run_forever(None).await;
+            return self.run_forever(interval, None).await;
         };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
         self.log_sources(Some(listener.local_addr().context("cannot listen")?.port()))?;
         tokio::select! {
             never = self.listen(listener) => match never {},
-            ended = self.run_forever(Some(WEBHOOK_GRACE)) => ended,
+            ended = self.run_forever(interval, Some(WEBHOOK_GRACE)) => ended,
         }
     }
 
@@ -165,13 +160,13 @@ impl Watcher {
             if !installed.kinds.is_empty() {
                 has_source = true;
                 let kinds = installed.kinds.clone();
-                self.log(LogEntry::Polling { plugin: plugin.clone(), kinds });
+                (self.log)(LogEntry::Polling { plugin: plugin.clone(), kinds });
             }
             match port.filter(|_| installed.plugin.webhook().is_some()) {
                 Some(port) if self.secret_of(installed).is_some() => {
                     has_source = true;
                     let url = format!("http://127.0.0.1:{port}/{plugin}");
-                    self.log(LogEntry::Listening { plugin, url });
+                    (self.log)(LogEntry::Listening { plugin, url });
                 }
                 Some(_) => {
                     let variable = installed.entry.webhook_secret_variable(&plugin);
@@ -187,12 +182,12 @@ impl Watcher {
         Ok(())
     }
 
-    async fn run_forever(&self, grace: Option<Duration>) -> Result<()> {
+    async fn run_forever(&self, interval: Duration, grace: Option<Duration>) -> Result<()> {
         let warn = |error: Error| tracing::warn!("{error}");
         loop {
             let mut attempted = Attempted::default();
             self.round(&mut attempted, grace).await.unwrap_or_else(warn);
-            let next = Instant::now() + self.schedule.interval;
+            let next = Instant::now() + interval;
             loop {
                 tokio::select! {
                     biased;
@@ -288,7 +283,7 @@ impl Watcher {
             return Ok(());
         };
         self.stored().finish(waiting.sequence)?;
-        self.log(LogEntry::Skipped { plugin, task, reason });
+        (self.log)(LogEntry::Skipped { plugin, task, reason });
         Ok(())
     }
 
@@ -306,11 +301,7 @@ impl Watcher {
         WatcherState { store: &self.box_gate.app.store, watcher: &self.name }
     }
 
-    fn log(&self, entry: LogEntry) {
-        (self.on_entry)(entry);
-    }
-
     fn report_failure(&self, plugin: &str, task: Option<String>, error: impl ToString) {
-        self.log(LogEntry::Failed { plugin: plugin.into(), task, error: error.to_string() });
+        (self.log)(LogEntry::Failed { plugin: plugin.into(), task, error: error.to_string() });
     }
 }

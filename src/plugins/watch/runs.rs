@@ -26,7 +26,7 @@ impl Watcher {
         let (plugin, task) = (woken.0.to_owned(), woken.1.to_owned());
         let session = stored.session_of(&plugin, &task)?.filter(|_| attempt < MAX_ATTEMPTS);
         let resumed = session.is_some();
-        self.log(LogEntry::Woke { plugin: plugin.clone(), task: task.clone(), resumed });
+        (self.log)(LogEntry::Woke { plugin: plugin.clone(), task: task.clone(), resumed });
         let plugins = Rc::new(Plugins::recording_writes());
         let prompt = prompt(&plugin, &task, summary);
         let run = SubRun {
@@ -35,7 +35,7 @@ impl Watcher {
             ..SubRun::new("watch", app.agent.clone(), self.workspace.clone(), prompt)
         };
         let timed_out = |_| Error::new("the run took too long").fix("raise --timeout");
-        let outcome = timeout(self.schedule.run_timeout, run.run(app)).await;
+        let outcome = timeout(self.run_timeout, run.run(app)).await;
         let report = match outcome.map_err(timed_out).flatten() {
             Ok(report) => report,
             Err(error) => {
@@ -56,7 +56,7 @@ impl Watcher {
         if let Some(sequence) = event {
             stored.finish(sequence)?;
         }
-        self.log(LogEntry::Finished { plugin, task, report });
+        (self.log)(LogEntry::Finished { plugin, task, report });
         Ok(true)
     }
 }
