@@ -21,7 +21,7 @@ use crate::base::error::{Context, Result};
 
 /// A self-signed certificate for one box. It is no CA, so it vouches for no other host.
 pub struct BoxCertificate {
-    acceptor: TlsAcceptor,
+    pub(super) acceptor: TlsAcceptor,
     /// The servers whose connections are intercepted.
     pub(super) targets: Vec<Endpoint>,
     /// The certificate in the form that the box is given to trust.

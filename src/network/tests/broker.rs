@@ -180,15 +180,16 @@ fn both_bodies_stream_and_hanging_up_ends_the_request() {
 #[test]
 fn the_key_goes_only_to_a_server_with_a_trusted_certificate() {
     run(async {
-        let (own, other) = (Certificate::new(), Certificate::new());
-        let server = Server::start_with(OK.into(), Some(own.acceptor.clone())).await;
+        let ((own, acceptor), (other, _)) = (certificate("own"), certificate("other"));
+        let server = Server::start_with(OK.into(), Some(acceptor)).await;
         for (host, base, extra, status) in [
             ("127.0.0.1", &own, &other, 200),
             ("127.0.0.1", &other, &own, 200),
             ("127.0.0.1", &other, &other, 502),
             ("localhost", &own, &own, 502),
         ] {
-            let env = [("SSL_CERT_FILE", &*base.file), ("NODE_EXTRA_CA_CERTS", &*extra.file)];
+            let [base, extra] = [base, extra].map(|file| file.path().to_str().unwrap());
+            let env = [("SSL_CERT_FILE", base), ("NODE_EXTRA_CA_CERTS", extra)];
             let upstream = format!("https://{host}:{}", server.address.port());
             let answer = ask(&mut broker_with(&upstream, Login::Valid, &env), "GET /").await;
             assert_eq!(answer.status, status, "{}", answer.body);

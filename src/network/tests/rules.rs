@@ -2,7 +2,6 @@
 
 use hyper::Method;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::support::try_dialer;
 use crate::base::net::{AddressClass, Destination, HostPattern};
@@ -10,6 +9,7 @@ use crate::network::dialer::Endpoint;
 use crate::network::host_proxy::ProxySettings;
 use crate::network::route::PlainPath;
 use crate::network::*;
+use crate::testing::seeded;
 
 fn to(text: &str) -> Destination {
     text.parse().unwrap()
@@ -183,7 +183,7 @@ fn the_environment_decides_what_is_chained() {
 const HOST: &str = r"(([abA]|localhost)\.){0,3}([ab]|localhost)\.?|127\.[12]|\[::[12]\]";
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(2000))]
 
     #[test]
     fn covering_patterns_are_those_that_match(star in r"(\*\.)?", rule in HOST, port in "(:[12])?", host in HOST) {

@@ -2,13 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
-use std::process::Command;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
@@ -177,33 +174,10 @@ pub async fn ask(client: &mut DuplexStream, method_and_target: &str) -> Answer {
     send(client, &format!("{method_and_target} HTTP/1.1\r\nHost: other.test\r\n\r\n")).await
 }
 
-/// A self-signed certificate for 127.0.0.1.
-pub struct Certificate {
-    pub file: String,
-    pub acceptor: TlsAcceptor,
-    _directory: tempfile::TempDir,
-}
-
-impl Certificate {
-    pub fn new() -> Self {
-        const ARGUMENTS: &str = "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-        let directory = tempfile::tempdir().unwrap();
-        let made = Command::new("openssl")
-            .args(ARGUMENTS.split(' '))
-            .current_dir(&directory)
-            .output()
-            .unwrap();
-        assert!(made.status.success(), "{made:?}");
-        let file = directory.path().join("cert").to_str().unwrap().to_owned();
-        let key = PrivateKeyDer::from_pem_file(directory.path().join("key")).unwrap();
-        let chain = vec![CertificateDer::from_pem_file(&file).unwrap()];
-        let config = rustls::ServerConfig::builder_with_provider(tls::provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .unwrap();
-        Self { file, acceptor: Arc::new(config).into(), _directory: directory }
-    }
+/// A self-signed certificate for 127.0.0.1: a file to trust, and the server's side.
+pub fn certificate(name: &str) -> (NamedTempFile, TlsAcceptor) {
+    let made = BoxCertificate::new(name, Vec::new(), Some("127.0.0.1")).unwrap();
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, made.pem).unwrap();
+    (file, made.acceptor)
 }
