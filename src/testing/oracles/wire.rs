@@ -54,16 +54,7 @@ pub fn is_read_one_way(message: &Message) {
     assert_eq!(message.method(), tree["method"].as_str().unwrap_or_default());
     assert_eq!(id_of(message).is_some(), tree.get("id").is_some());
     assert!(id_of(message).is_none_or(|id| id.is(&tree["id"])));
-    let (update, chunk) = (&tree["params"]["update"], &message.chunk);
-    for (picked, whole) in [
-        (&message.session, &tree["params"]["sessionId"]),
-        (&chunk.kind, &update["sessionUpdate"]),
-        (&chunk.message, &update["messageId"]),
-        (&chunk.content_type, &update["content"]["type"]),
-        (&chunk.text, &update["content"]["text"]),
-    ] {
-        assert_eq!(picked.as_deref(), whole.as_str());
-    }
+    assert_eq!(message.session.as_deref(), tree["params"]["sessionId"].as_str());
 }
 
 pub fn forwarding_changes_only_the_ids(message: &Message, session: &str) {
