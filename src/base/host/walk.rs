@@ -1,6 +1,6 @@
 //! Walks a tree that a box may be changing meanwhile. No directory is opened through a link.
 
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::resume_unwind;
@@ -10,10 +10,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, statat};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, statat};
 use rustix::io::Errno;
 
-use super::kernel::{open_no_links, read_directory};
+use super::kernel::open_no_links;
 
 const MAX_THREADS: usize = 8;
 
@@ -57,9 +57,11 @@ pub fn entries(directory: &Path) -> Listing {
 /// Lists a newly opened directory, in no order. `count` runs for each entry, and can set a limit.
 pub fn list(directory: &OwnedFd, mut count: impl FnMut() -> io::Result<()>) -> Listing {
     let mut entries = Vec::new();
-    read_directory(directory, |name: &CStr, mut kind, inode| {
+    for entry in Dir::new(directory.try_clone()?)? {
+        let entry = entry?;
+        let (name, mut kind, inode) = (entry.file_name(), entry.file_type(), entry.ino());
         if name == c"." || name == c".." {
-            return Ok(());
+            continue;
         }
         count()?;
         // Some file systems leave the type out of a listing.
@@ -71,8 +73,7 @@ pub fn list(directory: &OwnedFd, mut count: impl FnMut() -> io::Result<()>) -> L
             }
         }
         entries.push(Entry { name: OsStr::from_bytes(name.to_bytes()).to_owned(), kind, inode });
-        Ok(())
-    })?;
+    }
     Ok(entries)
 }
 
