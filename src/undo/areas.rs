@@ -41,7 +41,6 @@ enum Area {
 pub struct Areas {
     git: Git,
     known: HashMap<PathBuf, Area>,
-    last_rebuildable: Option<PathBuf>,
     pub git_directories: BTreeSet<PathBuf>,
     pub rebuildable: BTreeSet<PathBuf>,
 }
@@ -49,18 +48,11 @@ pub struct Areas {
 impl Areas {
     pub fn new(git: Git) -> Self {
         let (known, git_directories, rebuildable) = Default::default();
-        Self { git, known, last_rebuildable: None, git_directories, rebuildable }
+        Self { git, known, git_directories, rebuildable }
     }
 
     /// Whether a tool can rebuild one of the folders between `root` and `path`.
     pub fn is_in_rebuildable(&mut self, root: &Path, path: &Path) -> bool {
-        // A shortcut, since a build or an install makes thousands of changes below one folder.
-        let rest = self.last_rebuildable.as_ref().and_then(|it| {
-            path.as_os_str().as_encoded_bytes().strip_prefix(it.as_os_str().as_encoded_bytes())
-        });
-        if rest.is_some_and(|rest| rest.starts_with(b"/")) {
-            return true;
-        }
         let depth = path.components().count().saturating_sub(root.components().count());
         let above: Vec<_> = path.ancestors().skip(1).take(depth).collect();
         let mut is_in_git = false;
@@ -72,10 +64,7 @@ impl Areas {
             match area {
                 Area::Plain => {}
                 Area::Git => is_in_git = true,
-                Area::Rebuildable => {
-                    self.last_rebuildable = Some(folder.to_owned());
-                    return true;
-                }
+                Area::Rebuildable => return true,
             }
         }
         false
@@ -98,7 +87,6 @@ impl Areas {
 
     /// Forgets the kinds that an action may have changed.
     pub fn note(&mut self, action: &Action) {
-        self.last_rebuildable = None;
         let new = match *action {
             Action::Create(new) | Action::Link { to: new, .. } => new,
             Action::Rename { from, to } | Action::Exchange(from, to) => {
