@@ -81,11 +81,8 @@ pub fn judge(name: &str) -> Option<Named> {
     static NAMES: LazyLock<NameGlobs> = LazyLock::new(|| NameGlobs::new(&[PUBLIC, HIDDEN]));
     let of = |name: &str| {
         let pattern = NAMES.first_match(name)?;
-        Some(if is_listed(PUBLIC, pattern) {
-            Named::Public(pattern)
-        } else {
-            Named::Hidden(pattern)
-        })
+        let kind = if is_listed(PUBLIC, pattern) { Named::Public } else { Named::Hidden };
+        Some(kind(pattern))
     };
     let is_hidden = |named: &Named| matches!(named, Named::Hidden(_));
     of(name).or_else(|| originals(&name.to_lowercase()).filter_map(of).find(is_hidden))
@@ -97,10 +94,7 @@ pub fn is_secret_name(name: &std::ffi::OsStr) -> bool {
 
 /// The files of which this may be an editor's backup or swap file.
 pub fn originals(name: &str) -> impl Iterator<Item = &str> {
-    let numbered = name
-        .strip_suffix('~')
-        .and_then(|name| name.rsplit_once(".~"))
-        .map(|(original, _)| original);
+    let numbered = name.strip_suffix('~').and_then(|it| Some(it.rsplit_once(".~")?.0));
     let autosaved = || name.strip_prefix('#')?.strip_suffix('#');
     let original = numbered
         .or_else(|| BACKUP_ENDS.iter().find_map(|end| name.strip_suffix(end)))

@@ -1,18 +1,8 @@
 //! Tells a randomly generated value from one that a person typed.
 
 /// Each is long enough not to occur in a random value by chance.
-const PLACEHOLDER_WORDS: [&str; 10] = [
-    "...",
-    "example",
-    "sample",
-    "placeholder",
-    "changeme",
-    "dummy",
-    "redacted",
-    "deadbeef",
-    "your_",
-    "your-",
-];
+const PLACEHOLDER_WORDS: &str =
+    "... example sample placeholder changeme dummy redacted deadbeef your_ your-";
 /// A run this long, such as `xxxxxx` or `123456`, was typed by a person.
 const TYPED_RUN: usize = 6;
 
@@ -21,9 +11,8 @@ pub fn is_placeholder(value: &[u8]) -> bool {
     let has_run = |step: u8| {
         lower.chunk_by(|a, b| a.wrapping_add(step) == *b).any(|run| run.len() >= TYPED_RUN)
     };
-    PLACEHOLDER_WORDS.iter().any(|word| memchr::memmem::find(&lower, word.as_bytes()).is_some())
-        || has_run(0)
-        || has_run(1)
+    let has_word = |word: &str| memchr::memmem::find(&lower, word.as_bytes()).is_some();
+    PLACEHOLDER_WORDS.split_whitespace().any(has_word) || has_run(0) || has_run(1)
 }
 
 /// Entropy alone cannot tell, since a long identifier has as much as a short key. But an identifier

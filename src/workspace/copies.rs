@@ -45,14 +45,9 @@ pub fn of_git_config(config: &Config) -> String {
         if (is_harmless || section == "filter")
             && !matches!(key.as_str(), "push.gpgsign" | "push.pushoption" | "log.showsignature")
         {
-            let subsection =
-                subsection.map(|name| format!(" {}", git_quoted(&without_credentials(name))));
-            _ = writeln!(
-                copy,
-                "[{section}{}]\n\t{variable} = {}",
-                subsection.unwrap_or_default(),
-                git_quoted(&without_credentials(value))
-            );
+            let quoted = |text: &str| git_quoted(&without_credentials(text));
+            let subsection = subsection.map_or(String::new(), |name| format!(" {}", quoted(name)));
+            _ = writeln!(copy, "[{section}{subsection}]\n\t{variable} = {}", quoted(value));
         }
     }
     copy

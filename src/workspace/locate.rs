@@ -22,7 +22,7 @@ const SYSTEM_PARENTS: [&str; 9] = [
     "/var/run",
     "/run/user",
 ];
-const KEY_FOLDERS: [&str; 5] = [".ssh", ".gnupg", ".aws", ".kube", ".docker"];
+const PRIVATE_FOLDERS: [&str; 6] = [".git", ".ssh", ".gnupg", ".aws", ".kube", ".docker"];
 
 /// The directories that a box gets. Sessions with equal places can share a box.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -42,10 +42,8 @@ pub fn locate(
     box_writable: &BoxWritableDirs,
 ) -> Result<WorkspaceRoots> {
     let resolved = mountable(cwd, directories, box_writable)?;
-    let mut place = WorkspaceRoots {
-        root: workspace_of(&resolved.end, directories),
-        ..WorkspaceRoots::default()
-    };
+    let root = workspace_of(&resolved.end, directories);
+    let mut place = WorkspaceRoots { root, ..WorkspaceRoots::default() };
     let mut trails = vec![resolved];
     for directory in extra {
         let resolved = mountable(directory, directories, box_writable)?;
@@ -63,13 +61,9 @@ pub fn locate(
 
 /// The top of the git work tree that holds `directory`, else the directory itself.
 fn workspace_of(directory: &Path, directories: &Directories) -> PathBuf {
-    let mut candidates = directory
-        .ancestors()
-        .take_while(|candidate| refusal_reason(candidate, directories).is_none());
-    candidates
-        .find(|candidate| candidate.join(".git").symlink_metadata().is_ok())
-        .unwrap_or(directory)
-        .to_owned()
+    let mut safe = directory.ancestors().take_while(|it| refusal_reason(it, directories).is_none());
+    let top = safe.find(|it| it.join(".git").symlink_metadata().is_ok());
+    top.unwrap_or(directory).to_owned()
 }
 
 /// Resolves a directory, and refuses it if no box may have it.
@@ -88,13 +82,9 @@ pub fn mountable(
         .filter(|resolved| resolved.end.is_dir())
         .ok_or_else(|| refuse("there is no such directory"))?;
     if let Some(link) = box_writable.link_escape(&resolved) {
-        let why = format!(
-            "it leaves a project by the link {}, which an agent could have made",
-            text::path(link)
-        );
-        return Err(
-            refuse(&why).fix(format!("if you mean it, name {} itself", text::path(&resolved.end)))
-        );
+        let (link, end) = (text::path(link), text::path(&resolved.end));
+        let why = format!("it leaves a project by the link {link}, which an agent could have made");
+        return Err(refuse(&why).fix(format!("if you mean it, name {end} itself")));
     }
     match refusal_reason(&resolved.end, directories) {
         Some(why) => Err(refuse(why).fix("open the folder of one project")),
@@ -113,10 +103,7 @@ fn refusal_reason(directory: &Path, directories: &Directories) -> Option<&'stati
         Some("it belongs to the system")
     } else if directories.own().iter().any(|own| directory.starts_with(own)) {
         Some("it belongs to boxgate")
-    } else if directory
-        .iter()
-        .any(|name| name == ".git" || KEY_FOLDERS.iter().any(|folder| name == *folder))
-    {
+    } else if directory.iter().any(|name| PRIVATE_FOLDERS.iter().any(|folder| name == *folder)) {
         Some("it holds keys or a repository's hooks")
     } else {
         None

@@ -7,19 +7,15 @@ use std::path::{Path, PathBuf};
 
 use super::rules::Access;
 use super::survey::{Found, Survey};
+use super::view::Tree;
 use crate::guest::messages::{Cover, Covers, Decoy};
 
 /// The git filter that gives git the indexed blob in place of a stand-in, so that it sees no
 /// change.
 pub const KEEP_INDEXED_FILTER: &str = "boxgate-hidden";
 
-pub struct Surveyed<'a> {
-    pub survey: &'a Survey,
-    pub writable: bool,
-}
-
 /// One entry for each tree, in the order given.
-pub fn plan(trees: &[Surveyed]) -> Vec<Covers> {
+pub fn plan(trees: &[Tree]) -> Vec<Covers> {
     let mut planned: Vec<_> = trees.iter().map(cover_tree).collect();
     let mut notes = BTreeMap::<PathBuf, (&Survey, Vec<GitNote>)>::new();
     for (tree, planned) in trees.iter().zip(&planned) {
@@ -55,7 +51,7 @@ struct Planned {
     links: Vec<PathBuf>,
 }
 
-fn cover_tree(tree: &Surveyed) -> Planned {
+fn cover_tree(tree: &Tree) -> Planned {
     let rules = &tree.survey.rules;
     let mut planned =
         Planned { root: rules.root.clone(), covers: BTreeMap::new(), links: Vec::new() };

@@ -43,11 +43,8 @@ impl<'a> Action<'a> {
     /// The path whose file the action creates, changes or replaces.
     pub fn path(&self) -> &'a Path {
         match *self {
-            Self::Create(path)
-            | Self::Write(path)
-            | Self::Truncate(path)
-            | Self::Attributes(path) => path,
-            Self::Replace(path) | Self::Exchange(_, path) => path,
+            Self::Create(path) | Self::Replace(path) | Self::Exchange(_, path) => path,
+            Self::Write(path) | Self::Truncate(path) | Self::Attributes(path) => path,
             Self::Link { to, .. } | Self::Rename { to, .. } => to,
         }
     }

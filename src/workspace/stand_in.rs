@@ -83,11 +83,7 @@ impl StandIn {
     pub fn bytes(&self) -> Vec<u8> {
         match self {
             Self::Copy(bytes) | Self::Blob(bytes) => bytes.clone(),
-            _ => {
-                let mut bytes = NOTICE.repeat(self.size().div_ceil(NOTICE.len()));
-                bytes.truncate(self.size());
-                bytes
-            }
+            _ => NOTICE.iter().copied().cycle().take(self.size()).collect(),
         }
     }
 }

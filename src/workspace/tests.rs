@@ -4,10 +4,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::mount_plan::{Surveyed, plan};
+use super::mount_plan::plan;
 use super::rules::Access::{self, Hidden, ReadOnly, Visible};
 use super::rules::Rules;
 use super::survey::{Found, Survey};
+use super::view::{Role, Tree};
 use crate::base::config::PathRules;
 use crate::guest::messages::Cover;
 use crate::secrets::copies::{of_npmrc, without_credentials};
@@ -145,7 +146,8 @@ proptest! {
             let directories = path.ancestors().skip(1).filter(|directory| *directory != Path::new(""));
             survey.found.extend(directories.map(|directory| (Path::new(ROOT).join(directory), Found::Directory { tracked: Vec::new() })));
         }
-        let covers = plan(&[Surveyed { survey: &survey, writable: true }]).remove(0);
+        let tree = Tree { role: Role::Workspace, writable: true, survey: survey.clone(), read_at: std::time::UNIX_EPOCH };
+        let covers = plan(&[tree]).remove(0);
         for path in &paths {
             let deepest = covers.covers.iter().rfind(|(covered, _)| path.starts_with(covered));
             let mounted = match deepest.map(|(_, cover)| cover) {

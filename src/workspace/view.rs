@@ -1,6 +1,6 @@
 //! All the host's trees that one box gets, with their rules and the mounts that enforce them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,18 +8,18 @@ use std::time::SystemTime;
 
 use super::git::directories::Outside;
 use super::held::{HeldChange, SetAside};
-use super::mount_plan::{self, Surveyed};
+use super::mount_plan;
 use super::rules::patterns::{Matched, Patterns};
 use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
+use super::survey::walk::read_ignore_file;
 use super::survey::{Found, Survey};
 use super::view_kind::ViewKind;
 use crate::base::error::Error;
 use crate::base::host::ResolvedPath;
-use crate::base::host::files::{has_changed, read_beneath};
+use crate::base::host::files::has_changed;
 use crate::base::text;
 use crate::guest::messages::Covers;
-use crate::secrets::names;
-use crate::secrets::names::{IGNORE_FILES, Named};
+use crate::secrets::names::{self, IGNORE_FILES, Named};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
@@ -132,9 +132,7 @@ impl Tree {
             if !has_changed(&file, self.read_at)? && is_known || file.is_dir() {
                 return None;
             }
-            let text = read_beneath(self.root(), file.strip_prefix(self.root()).ok()?);
-            let patterns =
-                text.and_then(|text| Patterns::from_ignore_file(&file, &text.unwrap_or_default()));
+            let patterns = read_ignore_file(self.root(), &file);
             let is_matched = |patterns: Patterns| {
                 within().take_while(|below| *below != directory).any(|below| {
                     let matched = patterns.matched_or_backup(below, is_directory || below != path);
@@ -175,35 +173,29 @@ impl View {
         ask(latest.as_deref().unwrap_or(self))
     }
 
-    fn server(&self) -> Option<&dyn Server> {
-        self.server.get().map(|server| &**server)
-    }
-
     pub fn is_caught_up(&self) -> bool {
-        self.server().is_none_or(Server::is_caught_up)
+        self.server.get().is_none_or(|server| server.is_caught_up())
     }
 
     /// A barrier: it returns once all that the host has done is visible in the box, and is in the
     /// rules. `false` says that only a new box can be trusted.
     pub fn catch_up(&self) -> bool {
-        self.server().is_none_or(Server::catch_up)
+        self.server.get().is_none_or(|server| server.catch_up())
     }
 
     /// Whether the box has its own version of any protected file.
     pub fn holds_changes(&self) -> bool {
-        self.published
-            .as_ref()
-            .is_some_and(|published| published.holds_changes.load(Ordering::Relaxed))
+        self.published.as_ref().is_some_and(|it| it.holds_changes.load(Ordering::Relaxed))
     }
 
     /// Settles the held changes that need no answer, and returns the rest. It blocks.
     pub fn review(&self) -> Vec<HeldChange> {
-        self.server().map(Server::review).unwrap_or_default()
+        self.server.get().map(|server| server.review()).unwrap_or_default()
     }
 
     /// Carries out the answer to what `review` returned. It blocks.
     pub fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
-        self.server().map(|server| server.settle(changes, is_accepted)).unwrap_or_default()
+        self.server.get().map(|server| server.settle(changes, is_accepted)).unwrap_or_default()
     }
 
     pub fn workspace(&self) -> Option<&Path> {
@@ -219,9 +211,7 @@ impl View {
     /// Whether an ignore file has changed. A running view only ever hides more, so showing what the
     /// file no longer hides takes a new box.
     pub fn is_outdated(&self) -> bool {
-        self.published
-            .as_ref()
-            .is_some_and(|published| published.has_new_ignore_file.load(Ordering::Relaxed))
+        self.published.as_ref().is_some_and(|it| it.has_new_ignore_file.load(Ordering::Relaxed))
     }
 
     /// Whether a write to this path would be held for the user to review.
@@ -252,12 +242,7 @@ impl View {
     }
 
     pub fn mount_plan(&self) -> Vec<Covers> {
-        let trees: Vec<_> = self
-            .trees
-            .iter()
-            .map(|tree| Surveyed { survey: &tree.survey, writable: tree.writable })
-            .collect();
-        mount_plan::plan(&trees)
+        mount_plan::plan(&self.trees)
     }
 
     pub fn by_name(&self) -> Vec<super::PathFilters> {
@@ -283,10 +268,8 @@ impl View {
         let directories = self.trees.iter().flat_map(|tree| {
             tree.survey.rules.ignore_files.keys().map(PathBuf::as_path).chain([tree.root()])
         });
-        let files: std::collections::BTreeSet<_> = directories
-            .flat_map(|directory| IGNORE_FILES.map(|name| directory.join(name)))
-            .collect();
-        files.into_iter().collect()
+        let files = directories.flat_map(|directory| IGNORE_FILES.map(|name| directory.join(name)));
+        files.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The verdict on a path that passes through no link. `None` outside every tree.
@@ -299,7 +282,7 @@ impl View {
         if may_hide_by_evidence(&tree.survey.rules, &lineage, path) {
             let mut within = path.ancestors().take_while(|above| *above != tree.root());
             let known =
-                self.server().and_then(|server| within.find_map(|it| server.known_secret(it)));
+                self.server.get().and_then(|server| within.find_map(|it| server.known_secret(it)));
             let is_ignorable = !lineage.in_dependencies && !lineage.in_git_storage;
             let ignored = || is_ignorable.then(|| tree.newly_ignored(path, is_directory))?;
             if let Some(rule) = known.or_else(ignored) {
@@ -355,34 +338,18 @@ impl View {
 
     /// The workspace's files and directories that have a decoy, and no copy, in their place.
     pub fn hidden_in_workspace(&self) -> Vec<PathBuf> {
-        let Some(Tree { survey, .. }) =
-            self.surveyed().trees.iter().find(|tree| tree.role == Role::Workspace)
-        else {
-            return Vec::new();
-        };
-        let is_decoy = |path: &PathBuf, found: &Found| match found {
-            Found::File { copy: None, .. } => {
-                survey.rules.decide(path, false).access == Access::Hidden
-            }
-            Found::Directory { .. } => survey.rules.decide(path, true).access == Access::Hidden,
-            _ => false,
-        };
-        survey
-            .found
-            .iter()
-            .filter(|(path, found)| is_decoy(path, found))
-            .map(|(path, _)| path.clone())
-            .collect()
+        let tree = self.surveyed().trees.iter().find(|tree| tree.role == Role::Workspace);
+        let Some(Tree { survey, .. }) = tree else { return Vec::new() };
+        let decoys = survey.found.iter().filter(|(path, found)| {
+            let is_directory = matches!(found, Found::Directory { .. });
+            (is_directory || matches!(found, Found::File { copy: None, .. }))
+                && survey.rules.decide(path, is_directory).access == Access::Hidden
+        });
+        decoys.map(|(path, _)| path.clone()).collect()
     }
 
     pub fn describe(&self) -> Vec<String> {
-        let describe = |tree: &Tree| {
-            format!(
-                "{} ({})",
-                text::path(tree.root()),
-                if tree.writable { "writable" } else { "read-only" }
-            )
-        };
-        self.trees.iter().map(describe).collect()
+        let access = |tree: &Tree| if tree.writable { "writable" } else { "read-only" };
+        self.trees.iter().map(|it| format!("{} ({})", text::path(it.root()), access(it))).collect()
     }
 }

@@ -9,12 +9,13 @@ use super::git::directories::Outside;
 use super::locate::{WorkspaceRoots, mountable};
 use super::rules::patterns::Patterns;
 use super::rules::{Fact, Rules};
+use super::survey::walk::read_ignore_file;
 use super::survey::{Survey, Surveyor};
 use super::view::{Role, Tree, View};
 use super::view_kind::ViewKind;
 use crate::base::config::{Directories, PROJECT_FILE, PathRules, Project, Settings};
 use crate::base::error::Result;
-use crate::base::host::files::{read_beneath, read_own};
+use crate::base::host::files::read_own;
 use crate::base::host::git::{Config, Git};
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::store::Withheld;
@@ -44,37 +45,24 @@ impl Viewer {
         let mut view = View::default();
         self.users_git_config =
             self.git.users_config(place.map_or(Path::new("/"), |place| &place.root));
-        let mut roots = BTreeMap::new();
         for companion in self.settings.companions.iter().chain(companions) {
             match mountable(companion, &self.directories, &self.box_writable) {
-                Ok(resolved) => _ = roots.insert(resolved.end, (Role::Companion, None)),
+                Ok(resolved) => _ = view.roots.insert(resolved.end, (Role::Companion, None)),
                 Err(error) => {
                     view.warnings.push(format!("a companion folder is left out: {}", error.what))
                 }
             }
         }
-        let own = place.into_iter().flat_map(|place| {
-            place
-                .extra
-                .iter()
-                .map(|root| (root, Role::Extra))
-                .chain([(&place.root, Role::Workspace)])
-        });
-        for (root, role) in own {
-            roots.retain(|other: &PathBuf, (role, _)| {
-                *role != Role::Companion || !other.starts_with(root)
-            });
-            let outside = Outside::of(root, &self.git, &self.box_writable)
-                .map_err(|warning| view.warnings.push(warning))
-                .ok()
-                .flatten();
-            roots.extend(
-                outside.iter().map(|outside| (outside.common.clone(), (Role::GitDirectory, None))),
-            );
-            roots.insert(root.clone(), (role, outside));
+        let extra = place.iter().flat_map(|place| &place.extra).map(|root| (root, Role::Extra));
+        for (root, role) in extra.chain(place.map(|place| (&place.root, Role::Workspace))) {
+            view.roots.retain(|other, (it, _)| *it != Role::Companion || !other.starts_with(root));
+            let outside = Outside::of(root, &self.git, &self.box_writable);
+            let outside = outside.map_err(|warning| view.warnings.push(warning)).ok().flatten();
+            if let Some(outside) = &outside {
+                view.roots.insert(outside.common.clone(), (Role::GitDirectory, None));
+            }
+            view.roots.insert(root.clone(), (role, outside));
         }
-
-        view.roots = roots;
         match self.kind {
             ViewKind::Mounts => self.survey(view, writable),
             ViewKind::Filtered => self.read_rules_only(view, writable),
@@ -86,8 +74,7 @@ impl Viewer {
         for (root, (role, _)) in &view.roots {
             // A broken ignore file should refuse the launch now, and not stop the box once it runs.
             for name in IGNORE_FILES.into_iter().filter(|name| !root.join(name).is_dir()) {
-                let text = read_beneath(root, name.as_ref())?.unwrap_or_default();
-                Patterns::from_ignore_file(&root.join(name), &text)?;
+                read_ignore_file(root, &root.join(name))?;
             }
             let survey = Survey::new(self.rules(root, *role)?);
             let writable = writable && *role != Role::Companion;
@@ -100,11 +87,8 @@ impl Viewer {
     pub(super) fn survey(&mut self, mut view: View, writable: bool) -> Result<View> {
         let (roots, read_at) = (view.roots.clone(), SystemTime::now());
         for (root, (role, outside)) in &roots {
-            let nested: Vec<_> = roots
-                .keys()
-                .filter(|other| other.starts_with(root) && *other != root)
-                .cloned()
-                .collect();
+            let is_nested = |other: &&PathBuf| other.starts_with(root) && *other != root;
+            let nested: Vec<_> = roots.keys().filter(is_nested).cloned().collect();
             let writable = writable && *role != Role::Companion;
             let rules = self.rules(root, *role)?;
             let (users, key) = (&self.users_git_config, "core.attributesfile");
@@ -145,68 +129,35 @@ impl Viewer {
         }
         // The narrowing rules also apply from each earlier workspace above this one, because a box
         // could make a subfolder look like a work tree of its own.
-        for earlier in self
-            .box_writable
-            .0
-            .iter()
-            .filter(|earlier| root.starts_with(earlier) && *earlier != root)
-        {
-            self.settings
-                .paths
-                .iter()
-                .try_for_each(|file| rules.add_settings(earlier, &narrowing(file)))?;
-        }
-        for directory in
-            root.ancestors().filter(|directory| *directory != root || role != Role::Workspace)
-        {
-            if directory.join(PROJECT_FILE).exists()
-                && let Some(Project { file, .. }) = Project::load(directory)?
-            {
-                let (hide, protect) = (file.workspace.hide, file.workspace.protect);
-                rules.add_settings(
-                    directory,
-                    &PathRules {
-                        file: directory.join(PROJECT_FILE),
-                        hide,
-                        protect,
-                        ..PathRules::default()
-                    },
-                )?;
+        for earlier in self.box_writable.0.iter().filter(|it| root.starts_with(it) && *it != root) {
+            for file in &self.settings.paths {
+                rules.add_settings(earlier, &narrowing(file))?;
             }
-            for file in IGNORE_FILES
-                .map(|name| directory.join(name))
-                .iter()
-                .filter(|file| directory != root && file.exists())
+        }
+        for directory in root.ancestors().filter(|it| *it != root || role != Role::Workspace) {
+            let file = directory.join(PROJECT_FILE);
+            if file.exists()
+                && let Some(project) = Project::load(directory)?
             {
-                let text = if self.box_writable.holds(file) {
-                    read_beneath(directory, file.strip_prefix(directory).unwrap_or(file))
-                } else {
-                    read_own(file)
+                let (hide, protect) = (project.file.workspace.hide, project.file.workspace.protect);
+                let paths = PathRules { file, hide, protect, ..PathRules::default() };
+                rules.add_settings(directory, &paths)?;
+            }
+            let ignore_files = IGNORE_FILES.map(|name| directory.join(name));
+            for file in ignore_files.iter().filter(|file| directory != root && file.exists()) {
+                let patterns = match self.box_writable.holds(file) {
+                    true => read_ignore_file(directory, file),
+                    false => Patterns::from_ignore_file(file, &read_own(file)?.unwrap_or_default()),
                 };
-                let patterns = Patterns::from_ignore_file(file, &text?.unwrap_or_default())?;
-                rules
-                    .ignore_files
-                    .entry(directory.to_owned())
-                    .or_default()
-                    .push(Arc::new(patterns));
+                rules.add_ignored(directory, Arc::new(patterns?));
             }
         }
         let settings_file = self.directories.settings_file();
-        let own = self
-            .directories
-            .own()
-            .into_iter()
-            .chain([settings_file.as_path()])
-            .chain(self.settings.env_files.iter().map(PathBuf::as_path));
-        for path in own
-            .filter_map(ResolvedPath::of)
-            .map(|resolved| resolved.end)
-            .filter(|path| path.starts_with(root))
-        {
-            rules.facts.insert(
-                path,
-                Fact::Secret("built in: boxgate's own settings, keys and records".into()),
-            );
+        let env_files = self.settings.env_files.iter().map(PathBuf::as_path);
+        let own = self.directories.own().into_iter().chain([&*settings_file]).chain(env_files);
+        for path in own.filter_map(ResolvedPath::of).filter(|it| it.end.starts_with(root)) {
+            let why = "built in: boxgate's own settings, keys and records";
+            rules.facts.insert(path.end, Fact::Secret(why.into()));
         }
         Ok(rules)
     }

@@ -1,6 +1,7 @@
 //! Opens files without following a link that a box planted, and without blocking on a FIFO.
 
 use std::fs::{DirBuilder, File, Metadata};
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -67,9 +68,9 @@ pub fn create_private_directory(path: &Path) -> Result<()> {
 /// Creates a file and its folders where a box can write. Follows no link and replaces no file.
 pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
     let (mut folder, mut names) = (open_without_links(root)?, path.iter());
-    let name = names.next_back().ok_or(io::ErrorKind::InvalidInput)?;
+    let name = names.next_back().ok_or(InvalidInput)?;
     if !path.components().all(|part| matches!(part, std::path::Component::Normal(_))) {
-        return Err(io::ErrorKind::InvalidInput.into());
+        return Err(InvalidInput.into());
     }
     for name in names {
         _ = rustix::fs::mkdirat(&folder, name, Mode::RWXU);
@@ -90,10 +91,7 @@ pub fn memory_file(contents: &[u8]) -> io::Result<File> {
 
 fn text_of(opened: rustix::io::Result<OwnedFd>, path: &Path) -> Result<Option<String>> {
     let read = || -> io::Result<String> {
-        let (file, mut text) = (File::from(opened?), String::new());
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
+        let (file, mut text) = (regular(opened?)?, String::new());
         if file.metadata()?.len() > MAX_TEXT_BYTES {
             return Err(io::Error::other("it is larger than 1 MiB"));
         }
@@ -102,20 +100,17 @@ fn text_of(opened: rustix::io::Result<OwnedFd>, path: &Path) -> Result<Option<St
     };
     match read() {
         Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-        {
-            Ok(None)
-        }
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
         Err(error) => Err(Error::usage(format!("cannot read {}: {error}", text::path(path)))),
     }
 }
 
 pub fn open_regular_without_links(path: &Path) -> io::Result<File> {
-    let file = File::from(open_no_links(CWD, path, READ, Mode::empty())?);
-    if file.metadata()?.is_file() {
-        Ok(file)
-    } else {
-        Err(io::Error::other("it is not a regular file"))
-    }
+    regular(open_no_links(CWD, path, READ, Mode::empty())?)
+}
+
+fn regular(opened: OwnedFd) -> io::Result<File> {
+    let file = File::from(opened);
+    let is_file = file.metadata()?.is_file();
+    is_file.then_some(file).ok_or_else(|| io::Error::other("it is not a regular file"))
 }

@@ -63,21 +63,11 @@ const HARMLESS_WORDS: &str = "public pub publishable example sample dummy fake t
 const HARMLESS_ENDINGS: &str = "id ids name names path file url uri arn endpoint type hash digest
     sha checksum fingerprint address version prefix pattern regex chars header env var";
 
-struct Patterns {
-    tokens: Regex,
-    private_key: Regex,
-    url_password: Regex,
-    header: Regex,
-    assignment: Regex,
-}
-
-static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
-    tokens: compile(&TOKENS.map(|(_, shape)| shape)),
-    private_key: compile(&[PRIVATE_KEY]),
-    url_password: compile(&[URL_PASSWORD]),
-    header: compile(&[HEADER]),
-    assignment: compile(&[ASSIGNMENT]),
-});
+static TOKEN_SHAPES: LazyLock<Regex> = LazyLock::new(|| compile(&TOKENS.map(|(_, shape)| shape)));
+static PRIVATE_KEYS: LazyLock<Regex> = LazyLock::new(|| compile(&[PRIVATE_KEY]));
+static URL_PASSWORDS: LazyLock<Regex> = LazyLock::new(|| compile(&[URL_PASSWORD]));
+static HEADERS: LazyLock<Regex> = LazyLock::new(|| compile(&[HEADER]));
+static ASSIGNMENTS: LazyLock<Regex> = LazyLock::new(|| compile(&[ASSIGNMENT]));
 
 /// One matcher for all the patterns. It works on bytes, so a text need not be UTF-8.
 pub(super) fn compile(patterns: &[&str]) -> Regex {
@@ -92,21 +82,16 @@ pub(super) fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
 
 /// The most specific kind of secret on each line that has one. Lines count from 1.
 pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str> {
-    let patterns = &*PATTERNS;
     let mut found: Vec<_> = known_tokens(text).map(|(span, kind)| (span.start, kind)).collect();
-    found.extend(patterns.private_key.find_iter(text).map(|hit| (hit.start(), "private key")));
-    let by_context =
-        [(&patterns.url_password, "password in a URL"), (&patterns.header, "authorization header")];
+    found.extend(PRIVATE_KEYS.find_iter(text).map(|hit| (hit.start(), "private key")));
+    let by_context = [(&URL_PASSWORDS, "password in a URL"), (&HEADERS, "authorization header")];
     for (pattern, kind) in by_context {
         let values = pattern.captures_iter(text).filter_map(|hit| hit.get_group(1));
         found.extend(values.filter(|it| looks_random(&text[*it])).map(|it| (it.start, kind)));
     }
-    for hit in patterns.assignment.captures_iter(text) {
-        let [Some(whole), Some(quote), Some(value), Some(end)] =
-            [0, 1, 2, 3].map(|group| hit.get_group(group))
-        else {
-            continue;
-        };
+    for hit in ASSIGNMENTS.captures_iter(text) {
+        let groups = [0, 1, 2, 3].map(|group| hit.get_group(group));
+        let [Some(whole), Some(quote), Some(value), Some(end)] = groups else { continue };
         if is_literal(&text[quote], &text[end], language)
             && is_secret_name(name_around(text, whole.start))
             && looks_random(&text[value])
@@ -122,7 +107,7 @@ pub fn secrets(text: &[u8], language: Language) -> BTreeMap<usize, &'static str>
 
 /// The tokens in a provider's own format, each with its kind.
 pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> {
-    PATTERNS.tokens.captures_iter(text).filter_map(|hit| {
+    TOKEN_SHAPES.captures_iter(text).filter_map(|hit| {
         let (whole, random) = hit.get_match().zip(hit.get_group(1))?;
         (stands_alone(text, whole.range()) && !is_placeholder(&text[random]))
             .then(|| (whole.range(), TOKENS[whole.pattern().as_usize()].0))
@@ -130,7 +115,7 @@ pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static
 }
 
 pub fn has_private_key(text: &[u8]) -> bool {
-    PATTERNS.private_key.is_match(text)
+    PRIVATE_KEYS.is_match(text)
 }
 
 /// False if the match is only a part of a longer run of base64.

@@ -33,11 +33,8 @@ impl Outside {
         git: &Git,
         box_writable: &BoxWritableDirs,
     ) -> Result<Option<Self>, String> {
-        let Some(resolved) =
-            git_directory_of(work_tree).filter(|resolved| !resolved.end.starts_with(work_tree))
-        else {
-            return Ok(None);
-        };
+        let resolved = git_directory_of(work_tree).filter(|it| !it.end.starts_with(work_tree));
+        let Some(resolved) = resolved else { return Ok(None) };
         let own = &resolved.end;
         let points_back = |to: &str, expected: &Path| {
             ResolvedPath::of(&own.join(to.trim())).is_some_and(|back| back.end == expected)
@@ -177,12 +174,8 @@ fn read_config(
             let included = expand(value, file.parent().unwrap_or(file), surveyor.home);
             let why = format!("built in: {} includes it", text::path(file));
             links::protect(surveyor, &included, why.into())?;
-            if depth < MAX_INCLUDE_DEPTH
-                && surveyor
-                    .follow_ups
-                    .includes_read
-                    .insert((git_directory.to_owned(), included.clone()))
-            {
+            let key = (git_directory.to_owned(), included.clone());
+            if depth < MAX_INCLUDE_DEPTH && surveyor.follow_ups.includes_read.insert(key) {
                 let more = read_config(surveyor, &included, git_directory, depth + 1, hooks_paths)?;
                 filters.extend(more);
             }

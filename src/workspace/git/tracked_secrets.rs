@@ -36,12 +36,7 @@ pub fn readable_in_history(view: &View, workspace: &Path, git: &Git) -> Vec<Stri
 
 fn pattern_for(path: &Path) -> Option<String> {
     let path = path.to_str().filter(|path| !path.contains(char::is_control))?;
-    let mut pattern = "/".to_owned();
-    for character in path.chars() {
-        if "*?[]{}\\# ".contains(character) {
-            pattern.push('\\');
-        }
-        pattern.push(character);
-    }
-    Some(pattern)
+    let escape = |character| "*?[]{}\\# ".contains(character).then_some('\\');
+    let escaped = path.chars().flat_map(|it| escape(it).into_iter().chain([it]));
+    Some(format!("/{}", escaped.collect::<String>()))
 }

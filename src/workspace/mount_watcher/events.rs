@@ -12,12 +12,6 @@ const MAX_DIRECTORIES: usize = 50_000;
 /// Ends a read, because the box can add events without end.
 const MAX_AT_ONCE: usize = 20_000;
 
-pub enum Event {
-    Appeared(PathBuf),
-    Left(PathBuf),
-    Overflow,
-}
-
 pub struct Events {
     pub inotify: Inotify,
     directories: HashMap<WatchId, PathBuf>,
@@ -38,18 +32,17 @@ impl Events {
         self.directories.len() <= MAX_DIRECTORIES
     }
 
-    pub fn take(&mut self) -> Vec<Event> {
+    /// An overflow comes with an empty path.
+    pub fn take(&mut self) -> Vec<(Change, PathBuf)> {
         let (mut events, mut has_more) = (Vec::new(), true);
         while has_more && events.len() < MAX_AT_ONCE {
             has_more = self.inotify.read(|event| {
                 let directory = self.directories.get(&event.watch);
                 let path = directory.zip(event.name).map(|(directory, name)| directory.join(name));
                 match event.change {
-                    Change::Overflow => events.push(Event::Overflow),
+                    Change::Overflow => events.push((Change::Overflow, PathBuf::new())),
                     Change::WatchEnded => _ = self.directories.remove(&event.watch),
-                    Change::Appeared => events.extend(path.map(Event::Appeared)),
-                    Change::Left => events.extend(path.map(Event::Left)),
-                    Change::Modified => {}
+                    change => events.extend(path.map(|path| (change, path))),
                 }
             });
         }

@@ -142,7 +142,10 @@ impl Search<'_> {
     fn judge(&mut self, parent: &Folder, path: &Path, kind: FileType) -> Option<Folder> {
         let survey = &self.tree.survey;
         let lineage = survey.rules.step(&parent.lineage, path, kind.is_dir());
-        self.forget_cover_if_long_gone(path);
+        // Once the user has removed a protected file, the box can create one in its place.
+        if self.watcher.removed.remove(path).is_some_and(|when| when.elapsed() > MAX_SAVE_TIME) {
+            self.watcher.covers.remove(path);
+        }
         let is_covered = self.watcher.covers.contains_key(path);
         let is_known_repository = || {
             lineage.in_dependencies
@@ -211,13 +214,6 @@ impl Search<'_> {
         let tree = trees.iter().position(|tree| tree.root() == self.tree.root());
         let found = tree.filter(|_| is_new && !is_set_aside(link)).zip(fs::read_link(link).ok());
         found.is_some_and(|(tree, to)| is_link_escape((trees, tree), &parent.lineage, link, &to))
-    }
-
-    /// Once the user has removed a protected file, the box can create one in its place.
-    fn forget_cover_if_long_gone(&mut self, path: &Path) {
-        if self.watcher.removed.remove(path).is_some_and(|when| when.elapsed() > MAX_SAVE_TIME) {
-            self.watcher.covers.remove(path);
-        }
     }
 
     fn is_replaced(&mut self, parent: &Folder, path: &Path) -> bool {

@@ -16,13 +16,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use events::{Event, Events};
+use events::Events;
 use exposures::Exposure;
 use report::Report;
 
 use super::git::planted::{move_aside, remove_planted};
 use super::view::Role;
 use super::{Access, View};
+use crate::base::host::inotify::Change;
 use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::IGNORE_FILES;
 
@@ -145,14 +146,14 @@ impl MountWatcher {
 
     fn check(&mut self, author: Author) {
         let mut appeared = BTreeSet::new();
-        for event in self.events.as_mut().map(Events::take).unwrap_or_default() {
-            match event {
-                Event::Appeared(path) => _ = appeared.insert(path),
-                Event::Left(path) if self.covers.get(&path) == Some(&Cover::ReadOnly) => {
+        for (change, path) in self.events.as_mut().map(Events::take).unwrap_or_default() {
+            match change {
+                Change::Appeared => _ = appeared.insert(path),
+                Change::Left if self.covers.get(&path) == Some(&Cover::ReadOnly) => {
                     self.removed.insert(path, Instant::now());
                 }
-                Event::Left(_) => {}
-                Event::Overflow => self.must_walk = true,
+                Change::Overflow => self.must_walk = true,
+                _ => {}
             }
         }
         let walks = std::mem::take(&mut self.must_walk) || self.events.is_none();

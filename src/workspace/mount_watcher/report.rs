@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::workspace::View;
-use crate::workspace::view::Role;
 
 #[derive(Default)]
 pub struct Report {
@@ -21,8 +20,7 @@ pub struct Report {
 
 impl Report {
     pub fn notices(self, view: &View) -> Vec<String> {
-        let workspace = view.trees.iter().find(|tree| tree.role == Role::Workspace);
-        let root = workspace.map_or(Path::new(""), |tree| tree.root());
+        let root = view.workspace().unwrap_or(Path::new(""));
         let name = |path: &PathBuf| code_span(&text::path(path.strip_prefix(root).unwrap_or(path)));
         let groups = [
             (

@@ -119,7 +119,10 @@ impl Rules {
 
     /// Anchored patterns start at `base`.
     pub fn add_settings(&mut self, base: &Path, rules: &PathRules) -> Result<()> {
-        let compile = |patterns, key| Patterns::from_setting(base, patterns, key, &rules.file);
+        let compile = |patterns: &[String], key: &str| {
+            let origin = format!("workspace.{key} in {}", text::path(&rules.file));
+            Patterns::compile(base, patterns.iter().map(|it| (it.as_str(), origin.clone())))
+        };
         self.settings.push(SettingsPatterns {
             hide: compile(&rules.hide, "hide")?,
             reveal: compile(&rules.reveal, "reveal")?,
@@ -296,11 +299,8 @@ impl Lineage {
             }
             Some(Named::Hidden(pattern)) => self.hidden = built_in(pattern),
             Some(Named::Public(pattern)) => self.public = built_in(pattern),
-            None => {
-                if let Some(pattern) = protected::protected_name(name) {
-                    self.protected = built_in(pattern);
-                }
-            }
+            None if let Some(it) = protected::protected_name(name) => self.protected = built_in(it),
+            None => {}
         }
     }
 
@@ -357,14 +357,8 @@ impl Lineage {
 
     /// Whether the path would be read-only if nothing hid it. No box may create such a path.
     pub fn is_protected(&self) -> bool {
-        let shown = Self {
-            hiding: Vec::new(),
-            ignored: None,
-            hidden: None,
-            ambiguous: None,
-            ..self.clone()
-        };
-        shown.access() != Access::Visible
+        let protecting = self.protecting.iter().any(|choice| choice.narrows);
+        self.is_secret() || protecting || self.protected.is_some() && !self.is_unprotected()
     }
 
     /// Whether only an ambiguous folder name hides the path, so that tracked source code is
@@ -408,12 +402,8 @@ fn record_match(
 }
 
 fn why(matched: Matched) -> Option<Why> {
-    match matched {
-        Matched::Yes { pattern, origin } => {
-            Some(format!("`{}`, {origin}", text::one_line(&pattern)).into())
-        }
-        Matched::No | Matched::Cancelled => None,
-    }
+    let Matched::Yes { pattern, origin } = matched else { return None };
+    Some(format!("`{}`, {origin}", text::one_line(&pattern)).into())
 }
 
 impl fmt::Display for Access {

@@ -48,11 +48,6 @@ impl Patterns {
         Self::compile(file.parent().unwrap_or(file), lines)
     }
 
-    pub fn from_setting(base: &Path, patterns: &[String], key: &str, file: &Path) -> Result<Self> {
-        let origin = format!("workspace.{key} in {}", text::path(file));
-        Self::compile(base, patterns.iter().map(|pattern| (pattern.as_str(), origin.clone())))
-    }
-
     /// Each line comes with where it was written.
     pub fn compile<'a>(
         base: &Path,

@@ -193,9 +193,7 @@ fn read_markers(
         rules.git_directories.insert(directory.to_owned());
     }
     for name in IGNORE_FILES.into_iter().filter(|name| has_file(name)) {
-        let file = directory.join(name);
-        let text = read_beneath(&rules.root, file.strip_prefix(&rules.root).unwrap_or(&file))?;
-        let patterns = Patterns::from_ignore_file(&file, &text.unwrap_or_default())?;
+        let patterns = read_ignore_file(&rules.root, &directory.join(name))?;
         rules.add_ignored(directory, Arc::new(patterns));
     }
     // Editors source a venv's scripts in each new terminal. A venv that the box makes is only
@@ -215,6 +213,12 @@ fn read_markers(
         directories::note_repository(surveyor, directory);
     }
     Ok(())
+}
+
+/// Follows only the links that stay inside `root`. A missing file has no patterns.
+pub fn read_ignore_file(root: &Path, file: &Path) -> Result<Patterns> {
+    let text = read_beneath(root, file.strip_prefix(root).unwrap_or(file))?;
+    Patterns::from_ignore_file(file, &text.unwrap_or_default())
 }
 
 /// An entry's lineage, after recording any fact that its type, inode or contents give.
