@@ -157,9 +157,7 @@ impl<'a> Applier<'a> {
             return Ok(());
         };
         let Some(source) = self.sources.get(&version.id).cloned() else { return Ok(()) };
-        let Some(leaving) = self.replacing_step(&source) else {
-            return Ok(());
-        };
+        let Some(leaving) = self.replacing_step(&source) else { return Ok(()) };
         let copy = self.contents.history.copy_of(version.id);
         let found = self.check(&source, leaving);
         let save = |found: Status| {

@@ -38,28 +38,23 @@ enum Area {
 }
 
 /// Remembers each folder's kind from before the box changed it, since `rm -r` removes the signs.
+#[derive(Default)]
 pub struct Areas {
-    git: Git,
     known: HashMap<PathBuf, Area>,
     pub git_directories: BTreeSet<PathBuf>,
     pub rebuildable: BTreeSet<PathBuf>,
 }
 
 impl Areas {
-    pub fn new(git: Git) -> Self {
-        let (known, git_directories, rebuildable) = Default::default();
-        Self { git, known, git_directories, rebuildable }
-    }
-
     /// Whether a tool can rebuild one of the folders between `root` and `path`.
-    pub fn is_in_rebuildable(&mut self, root: &Path, path: &Path) -> bool {
+    pub fn is_in_rebuildable(&mut self, git: &Git, root: &Path, path: &Path) -> bool {
         let depth = path.components().count().saturating_sub(root.components().count());
         let above: Vec<_> = path.ancestors().skip(1).take(depth).collect();
         let mut is_in_git = false;
         for folder in above.into_iter().rev() {
             let area = match self.known.get(folder) {
                 Some(area) => *area,
-                None => self.classify(folder, !is_in_git && folder != root),
+                None => self.classify(git, folder, !is_in_git && folder != root),
             };
             match area {
                 Area::Plain => {}
@@ -70,12 +65,11 @@ impl Areas {
         false
     }
 
-    fn classify(&mut self, folder: &Path, may_be_rebuildable: bool) -> Area {
+    fn classify(&mut self, git: &Git, folder: &Path, may_be_rebuildable: bool) -> Area {
         let area = if is_git_directory(folder, |name| disk::exists(&folder.join(name))) {
             self.git_directories.insert(folder.to_owned());
             Area::Git
-        } else if may_be_rebuildable && looks_rebuildable(folder) && !is_tracked(&self.git, folder)
-        {
+        } else if may_be_rebuildable && looks_rebuildable(folder) && !is_tracked(git, folder) {
             self.rebuildable.insert(folder.to_owned());
             Area::Rebuildable
         } else {
@@ -91,8 +85,7 @@ impl Areas {
             Action::Create(new) | Action::Link { to: new, .. } => new,
             Action::Rename { from, to } | Action::Exchange(from, to) => {
                 if [from, to].iter().any(|path| self.known.contains_key(*path)) {
-                    self.known
-                        .retain(|known, _| !known.starts_with(from) && !known.starts_with(to));
+                    self.known.retain(|it, _| !it.starts_with(from) && !it.starts_with(to));
                 }
                 to
             }

@@ -16,6 +16,7 @@ pub struct FileTable {
     next_id: ContentId,
 }
 
+#[derive(Default)]
 struct KnownFile {
     id: ContentId,
     /// The size, mtime and ctime when last seen. They differ once someone else changes the file.
@@ -50,21 +51,12 @@ impl FileTable {
         let unchanged = self.known.get(&status.key).filter(|known| known.stamp == stamp);
         let id = known_ids.get(&status.key).copied().or(unchanged.map(|known| known.id));
         version.id = id.unwrap_or_else(|| self.new_id());
-        let new = || KnownFile {
-            id: version.id,
-            stamp,
-            names: BTreeSet::new(),
-            has_listed_names: false,
-            was_searched: false,
-        };
-        let known = self.known.entry(status.key).or_insert_with(new);
+        let known = self.known.entry(status.key).or_default();
         (known.id, known.stamp) = (version.id, stamp);
         if id.is_none() {
             (known.has_listed_names, known.was_searched) = (false, false);
         }
-        if !known.names.contains(path) {
-            known.names.insert(path.to_owned());
-        }
+        known.names.insert(path.to_owned());
         Ok(status)
     }
 

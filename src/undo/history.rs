@@ -12,7 +12,7 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -220,7 +220,7 @@ pub fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
 /// Replaces a file atomically. The next write reuses a temporary file that a kill has left.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let temp = path.with_extension("draft");
-    let written = File::create(&temp).and_then(|mut file| file.write_all(bytes));
+    let written = fs::write(&temp, bytes);
     written.and_then(|()| fs::rename(&temp, path)).inspect_err(|_| _ = fs::remove_file(&temp))
 }
 

@@ -76,15 +76,10 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
 /// Those of `files` that git ignores. If git cannot say, no file counts as ignored.
 pub fn ignored(git: &Git, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut by_work_tree = BTreeMap::<_, Vec<_>>::new();
-    let mut last: Option<(PathBuf, Option<PathBuf>)> = None;
     files.sort();
-    for file in files {
-        let folder = file.parent().unwrap_or(&file).to_owned();
-        last.take_if(|(known, _)| *known != folder);
-        let (_, work_tree) =
-            last.get_or_insert_with(|| (folder, areas::work_tree_of(&file).map(Into::into)));
-        if let Some(work_tree) = work_tree {
-            by_work_tree.entry(work_tree.clone()).or_default().push(file);
+    for siblings in files.chunk_by(|one, other| one.parent() == other.parent()) {
+        if let Some(work_tree) = areas::work_tree_of(&siblings[0]) {
+            by_work_tree.entry(work_tree).or_default().extend_from_slice(siblings);
         }
     }
     by_work_tree.iter().flat_map(|(work_tree, files)| git.ignored(work_tree, files)).collect()

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::areas;
+use super::areas::{self, Areas};
 use super::disk::{self, FileKey, Status};
 use super::record::{Header, Label};
 use super::recorder::{BackupError, RecordOptions};
@@ -63,16 +63,17 @@ impl BoxObserver {
     /// A file that was moved into a rebuildable folder is followed there until the record ends.
     fn is_recorded(&self, recording: &mut Recording, path: &Path) -> bool {
         self.root_of(path).is_some_and(|root| {
-            !recording.areas.is_in_rebuildable(root, path)
+            !recording.areas.is_in_rebuildable(&self.tracker.git, root, path)
                 || recording.recorder.as_ref().is_some_and(|recorder| recorder.has_recorded(path))
         })
     }
 
     /// Whether `from` gets a name under which its later removal might go unrecorded.
-    fn may_go_unrecorded(&self, recording: &mut Recording, from: &Path, to: &Path) -> bool {
+    fn may_go_unrecorded(&self, known: &mut Areas, from: &Path, to: &Path) -> bool {
+        let git = &self.tracker.git;
         self.root_of(to).is_some_and(|root| areas::may_become_rebuildable(root, to))
             && !areas::looks_rebuildable(from)
-            && !self.root_of(from).is_some_and(|root| recording.areas.is_in_rebuildable(root, from))
+            && !self.root_of(from).is_some_and(|root| known.is_in_rebuildable(git, root, from))
     }
 
     /// The part of an action that concerns undo.
@@ -110,7 +111,7 @@ impl BoxObserver {
         };
         let mut may_go_unrecorded = false;
         for (from, to) in new_names {
-            may_go_unrecorded |= self.may_go_unrecorded(recording, from, to);
+            may_go_unrecorded |= self.may_go_unrecorded(&mut recording.areas, from, to);
             if !allow_loss && areas::is_sign_of_output(to) && self.is_recorded(recording, to) {
                 let error = std::io::Error::other("its folder would then pass for build output");
                 return Err(BackupError { path: to.to_owned(), error });

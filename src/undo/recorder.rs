@@ -147,7 +147,7 @@ impl Recorder {
             let before: Vec<_> = affected.iter().map(|it| self.read_refs(it)).collect();
             let result = act();
             for (before, affected) in before.iter().zip(&affected) {
-                for change in before.changes_to(&self.read_refs(affected), affected.0) {
+                for change in before.changes_to(&self.read_refs(affected)) {
                     self.add_ref_change(change);
                 }
             }

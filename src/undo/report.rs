@@ -42,12 +42,8 @@ impl Label {
                 break;
             }
         }
-        Self {
-            began: disk::now(),
-            agent,
-            prompts: vec![words],
-            sessions: session.into_iter().collect(),
-        }
+        let (prompts, sessions) = (vec![words], session.into_iter().collect());
+        Self { began: disk::now(), agent, prompts, sessions }
     }
 }
 

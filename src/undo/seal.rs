@@ -130,7 +130,7 @@ pub fn ref_changes(history: &History, record: &Record, paths: &[PathBuf]) -> Vec
     for directory in refs::affected_by(directories, paths.iter().map(PathBuf::as_path)).keys() {
         let names = &recorded[directory];
         let before = RefFiles::read(directory, names, at_start);
-        let changes = before.changes_to(&RefFiles::read(directory, names, disk::read), directory);
+        let changes = before.changes_to(&RefFiles::read(directory, names, disk::read));
         let has_packed = paths.contains(&directory.join(refs::PACKED_REFS));
         let given: BTreeSet<_> = paths.iter().collect();
         let is_wanted = |it: &RefChange| has_packed || given.contains(&directory.join(&it.name));

@@ -46,6 +46,7 @@ pub(super) struct Turn {
     pub consent: Option<Arc<OnceLock<bool>>>,
 }
 
+#[derive(Default)]
 pub(super) struct Recording {
     /// The `Turn::serial` that the other fields belong to.
     pub serial: u64,
@@ -71,21 +72,12 @@ impl Tracker {
     /// Touches no file until something changes. `budget` is in bytes.
     pub fn new(directory: PathBuf, workspace: PathBuf, git: Git, budget: u64) -> Self {
         let history = History { directory, workspace };
-        let areas = Areas::new(git.clone());
-        let recording = Recording {
-            serial: 0,
-            recorder: None,
-            areas,
-            last_change: 0,
-            shares_rebuildable: false,
-            has_recovered: false,
-        };
         Self {
             checkpoints: Checkpoints::new(history.clone(), git.clone()).into(),
             history,
             git,
             turn: Turn { budget, ..Turn::default() }.into(),
-            recording: recording.into(),
+            recording: Mutex::default(),
             has_changes: false.into(),
         }
     }
@@ -221,7 +213,7 @@ impl Tracker {
         let is_closed = |it: &Recorder| self.history.closed_marker(it.record.number).exists();
         if recording.serial != turn.serial || recording.recorder.as_ref().is_some_and(is_closed) {
             self.close_record(recording);
-            (recording.serial, recording.areas) = (turn.serial, Areas::new(self.git.clone()));
+            (recording.serial, recording.areas) = (turn.serial, Areas::default());
             recording.shares_rebuildable = false;
         }
     }

@@ -163,10 +163,8 @@ impl Tracker {
         let needed: BTreeSet<_> = objects.flat_map(|(path, _)| path.ancestors()).collect();
         let step_of = |path: &Path| Some((path.to_owned(), done.plan.steps.get(path)?.clone()));
         let first: BTreeMap<_, _> = needed.into_iter().filter_map(step_of).collect();
-        let is_moved = first
-            .values()
-            .filter_map(|it| it.to.id())
-            .any(|id| done.plan.sources.contains_key(&id));
+        let mut ids = first.values().filter_map(|it| it.to.id());
+        let is_moved = ids.any(|id| done.plan.sources.contains_key(&id));
         if !first.is_empty() && !is_moved {
             applier.run(first, Default::default());
             if let Some((_, why)) = applier.outcome.failed.first_key_value() {

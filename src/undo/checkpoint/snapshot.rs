@@ -140,23 +140,15 @@ impl Snapshot {
     pub fn differences(&self, later: &Self, roots: &[PathBuf]) -> Vec<Difference> {
         let (mut all, directory) = (Vec::new(), Node::Directory { mode: 0 });
         for root in roots {
-            self.compare(later, root, directory, directory, &mut all);
+            self.compare(later, root, [directory; 2], &mut all);
         }
         all
     }
 
-    fn compare(
-        &self,
-        later: &Self,
-        directory: &Path,
-        was: Node,
-        is: Node,
-        out: &mut Vec<Difference>,
-    ) {
-        let (Some(old), Some(new)) = (self.below(directory, was), later.below(directory, is))
-        else {
-            return;
-        };
+    /// `nodes` is what each snapshot has at `directory` itself.
+    fn compare(&self, later: &Self, directory: &Path, nodes: [Node; 2], out: &mut Vec<Difference>) {
+        let listings = self.below(directory, nodes[0]).zip(later.below(directory, nodes[1]));
+        let Some((old, new)) = listings else { return };
         let mut names: Vec<_> = old.iter().chain(new).map(|entry| &entry.name).collect();
         names.sort();
         names.dedup();
@@ -177,7 +169,7 @@ impl Snapshot {
                 out.push(Difference { path: directory.join(name), before, after });
             }
             if before.0.is_directory() || after.0.is_directory() {
-                self.compare(later, &directory.join(name), before.0, after.0, out);
+                self.compare(later, &directory.join(name), [before.0, after.0], out);
             }
         }
     }
@@ -186,10 +178,8 @@ impl Snapshot {
     fn below(&self, path: &Path, node: Node) -> Option<&[Entry]> {
         match node {
             Node::Directory { .. } => self.0.get(path).map(Vec::as_slice),
-            Node::Absent | Node::File { .. } | Node::Link { .. } | Node::TooLarge { .. } => {
-                Some(&[])
-            }
             Node::Unsaved { .. } | Node::Excluded => None,
+            _ => Some(&[]),
         }
     }
 }

@@ -18,8 +18,8 @@ pub const STASH: &str = "refs/stash";
 pub type Packed = BTreeMap<PathBuf, String>;
 
 /// Some of a repository's refs at one moment.
-#[derive(Clone)]
 pub struct RefFiles {
+    git_directory: PathBuf,
     loose: BTreeMap<PathBuf, Option<String>>,
     packed: Arc<Packed>,
 }
@@ -33,7 +33,11 @@ impl RefFiles {
         read: impl Fn(&Path) -> Option<Vec<u8>>,
     ) -> Self {
         let loose = |name: &PathBuf| (name.clone(), read(&git_directory.join(name)).map(value));
-        Self { loose: names.iter().map(loose).collect(), packed }
+        Self {
+            git_directory: git_directory.to_owned(),
+            loose: names.iter().map(loose).collect(),
+            packed,
+        }
     }
 
     pub fn read(
@@ -46,36 +50,36 @@ impl RefFiles {
     }
 
     /// A loose ref that was not among the given `names` is read from the disk now.
-    pub fn value(&self, git_directory: &Path, name: &Path) -> Option<String> {
-        let on_disk = || disk::read(&git_directory.join(name)).map(value);
+    pub fn value(&self, name: &Path) -> Option<String> {
+        let on_disk = || disk::read(&self.git_directory.join(name)).map(value);
         let loose = self.loose.get(name).cloned().unwrap_or_else(on_disk);
         loose.or_else(|| self.packed.get(name).cloned())
     }
 
     /// The ref names that cannot exist together with `name`, as `a` and `a/b` cannot.
-    pub fn clashing_names(&self, git_directory: &Path, name: &Path) -> Vec<PathBuf> {
+    pub fn clashing_names(&self, name: &Path) -> Vec<PathBuf> {
         let packed = self.packed.range(name.to_owned()..).map(|(name, _)| name);
         let mut names: Vec<_> = packed.take_while(|it| it.starts_with(name)).cloned().collect();
         names.extend(name.ancestors().map(Path::to_owned));
-        _ = disk::walk(&git_directory.join(name), |path, _| {
-            names.extend(path.strip_prefix(git_directory).map(Path::to_owned));
+        _ = disk::walk(&self.git_directory.join(name), |path, _| {
+            names.extend(path.strip_prefix(&self.git_directory).map(Path::to_owned));
             true
         });
         names.retain(|it| it != name);
         names
     }
 
-    pub fn changes_to(&self, later: &Self, git_directory: &Path) -> Vec<RefChange> {
+    pub fn changes_to(&self, later: &Self) -> Vec<RefChange> {
         let mut names: BTreeSet<_> = self.loose.keys().collect();
         if !Arc::ptr_eq(&self.packed, &later.packed) {
             let packed = self.packed.keys().chain(later.packed.keys());
             names.extend(packed.filter(|name| self.packed.get(*name) != later.packed.get(*name)));
         }
         let change = |name: &PathBuf| RefChange {
-            git_directory: git_directory.to_owned(),
+            git_directory: self.git_directory.clone(),
             name: name.clone(),
-            before: self.value(git_directory, name),
-            after: later.value(git_directory, name),
+            before: self.value(name),
+            after: later.value(name),
         };
         names.into_iter().map(change).filter(|change| change.before != change.after).collect()
     }
@@ -88,15 +92,12 @@ pub fn affected_by<'a>(
 ) -> BTreeMap<PathBuf, BTreeSet<PathBuf>> {
     let mut all = BTreeMap::<_, BTreeSet<_>>::new();
     for path in paths {
-        match super::classify(git_directories, path) {
-            Some((directory, GitFile::Ref(name))) => {
-                all.entry(directory.to_owned()).or_default().insert(name.to_owned());
-            }
-            Some((directory, GitFile::PackedRefs)) => {
-                _ = all.entry(directory.to_owned()).or_default()
-            }
-            _ => {}
-        }
+        let (directory, name) = match super::classify(git_directories, path) {
+            Some((directory, GitFile::Ref(name))) => (directory, Some(name.to_owned())),
+            Some((directory, GitFile::PackedRefs)) => (directory, None),
+            _ => continue,
+        };
+        all.entry(directory.to_owned()).or_default().extend(name);
     }
     all
 }

@@ -32,10 +32,9 @@ impl Planner<'_> {
     fn correct_refs_in(&mut self, scratch: &Scratch, directory: &Path, names: &BTreeSet<PathBuf>) {
         let now = RefFiles::read(directory, names, disk::read);
         let planned = RefFiles::read(directory, names, |path| self.planned_bytes(path));
-        let value = |name: &Path| now.value(directory, name);
-        let moving = now.changes_to(&planned, directory).into_iter().map(|change| change.name);
+        let moving = now.changes_to(&planned).into_iter().map(|change| change.name);
         let mut wanted: Wanted =
-            moving.chain(names.clone()).map(|name| (name.clone(), value(&name))).collect();
+            moving.chain(names.clone()).map(|name| (name.clone(), now.value(&name))).collect();
         let mut left = BTreeMap::new();
         for change in self.record.refs.iter().rev().filter(|it| it.git_directory == directory) {
             let state = wanted.entry(change.name.clone()).or_default();
@@ -50,15 +49,15 @@ impl Planner<'_> {
             left.remove(Path::new(STASH));
         }
         for name in self.unsafe_to_change(scratch, directory, &wanted, &now, &left) {
-            let given_up = wanted.insert(name.clone(), value(&name));
+            let given_up = wanted.insert(name.clone(), now.value(&name));
             left.entry(name).or_insert(given_up.flatten());
         }
 
         let mut unpacked = BTreeSet::new();
         for (name, wanted) in wanted {
-            let (path, present) = (directory.join(&name), value(&name));
+            let (path, present) = (directory.join(&name), now.value(&name));
             self.plan.conflicts.remove(&path);
-            if planned.value(directory, &name) != wanted {
+            if planned.value(&name) != wanted {
                 self.write_merged(&path, wanted.as_ref().map(|value| format!("{value}\n").into()));
                 unpacked.extend(wanted.is_none().then(|| name.clone()));
             }
@@ -102,15 +101,14 @@ impl Planner<'_> {
         now: &RefFiles,
         left: &Wanted,
     ) -> Vec<PathBuf> {
-        let present = |name: &Path| now.value(directory, name);
-        let planned = |name: &Path| wanted.get(name).cloned().unwrap_or_else(|| present(name));
-        let changing = wanted.iter().filter(|(name, value)| present(name) != **value);
+        let planned = |name: &Path| wanted.get(name).cloned().unwrap_or_else(|| now.value(name));
+        let changing = wanted.iter().filter(|(name, value)| now.value(name) != **value);
         let arriving: Vec<_> =
             changing.filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
         let missing = self.missing(scratch, arriving.iter().map(|it| it.1));
         let is_invalid = |(name, value): &&(&PathBuf, &str)| {
             missing.contains(*value)
-                || now.clashing_names(directory, name).iter().any(|it| planned(it).is_some())
+                || now.clashing_names(name).iter().any(|it| planned(it).is_some())
         };
         let mut names: Vec<_> = arriving.iter().filter(is_invalid).map(|it| it.0.clone()).collect();
 
@@ -120,8 +118,8 @@ impl Planner<'_> {
             branch.is_none_or(|it| planned(it).is_some_and(|value| !missing.contains(&value)))
         };
         let is_linked = crate::undo::git::common_directory(directory) != directory;
-        let would_dangle = !is_linked && exists(present(head)) && !exists(planned(head));
-        let now_head = present(head);
+        let would_dangle = !is_linked && exists(now.value(head)) && !exists(planned(head));
+        let now_head = now.value(head);
         let branch = now_head.as_deref().and_then(refs::target_of);
         let has_user_commit = branch.is_some_and(|it| left.contains_key(it));
         if now_head.is_some() && now_head != planned(head) && (would_dangle || has_user_commit) {
@@ -136,7 +134,7 @@ impl Planner<'_> {
             let value = disk::read(&file).filter(|_| was_switched && stays).unwrap_or_default();
             if let Some(branch) = str::from_utf8(&value).ok().and_then(refs::target_of)
                 && wanted.get(branch) == Some(&None)
-                && present(branch).is_some()
+                && now.value(branch).is_some()
             {
                 names.push(branch.to_owned());
             }
