@@ -27,7 +27,7 @@ pub fn plan(trees: &[Tree]) -> Vec<Covers> {
                 let relative = path.strip_prefix(work_tree).unwrap_or(path);
                 let is_directory = matches!(cover, Cover::Directory(_));
                 let note = GitNote::new(relative, is_directory, tree.survey.tracked.contains(path));
-                notes.entry(common.join("info")).or_insert((tree.survey, Vec::new())).1.push(note);
+                notes.entry(common.join("info")).or_insert((&tree.survey, Vec::new())).1.push(note);
             }
         }
     }

@@ -222,41 +222,26 @@ mod tests {
     use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
     use super::*;
-    use crate::base::host::{BoxWritableDirs, Programs};
-
-    impl Scope for PathBuf {
-        fn roots(&self) -> Vec<PathBuf> {
-            vec![self.clone()]
-        }
-
-        fn access(&self, _: &Path, _: bool) -> Access {
-            Access::Visible
-        }
-    }
+    use crate::undo::tests::Project;
 
     #[test]
     fn a_folder_that_can_be_listed_but_not_entered_stops_no_snapshot() {
-        let scratch = tempfile::tempdir().unwrap();
-        let top = scratch.path().canonicalize().unwrap();
-        let scope = top.join("closed");
-        fs::create_dir_all(scope.join("a")).unwrap();
-        let git = Git::new(&Programs::new(BoxWritableDirs::default()), &top);
-        let history = crate::undo::history::History { directory: top.clone(), workspace: top };
-        let (objects, git) = (&Objects::open(&history).unwrap(), &git);
-        let set_mode =
-            |mode| fs::set_permissions(&scope, fs::Permissions::from_mode(mode)).unwrap();
+        let project = Project::with(&["a/b"]);
+        let (root, tracker) = (project.root(), project.open());
+        let (objects, git) = (&Objects::open(&tracker.history).unwrap(), &tracker.git);
+        let set_mode = |mode| fs::set_permissions(&root, fs::Permissions::from_mode(mode)).unwrap();
         let snapshot = || {
             // Root ignores modes, so this thread gives up that right.
             let mut own = capabilities(None).unwrap();
             own.effective = CapabilitySet::empty();
             set_capabilities(None, own).unwrap();
             let walk =
-                Walk { objects, scope: &scope, git, watch: None, budget: None, max_entries: 9 };
+                Walk { objects, scope: &project, git, watch: None, budget: None, max_entries: 9 };
             walk.run(&Snapshot::default())
         };
         set_mode(0o400);
         let walked = std::thread::scope(|threads| threads.spawn(snapshot).join().unwrap());
         set_mode(0o700);
-        assert_eq!(walked.unwrap().0.0[&scope][0].node, UNKNOWN);
+        assert_eq!(walked.unwrap().0.0[&root][0].node, UNKNOWN);
     }
 }

@@ -18,7 +18,7 @@ use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
 use crate::workspace::Access;
 
-struct Project {
+pub struct Project {
     scratch: tempfile::TempDir,
     hidden: Mutex<Vec<&'static str>>,
 }
@@ -36,7 +36,7 @@ impl Scope for Project {
 
 impl Project {
     /// Each file holds the text `old`.
-    fn with(files: &[&str]) -> Self {
+    pub fn with(files: &[&str]) -> Self {
         let scratch = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
         let project = Self { scratch, hidden: Mutex::default() };
         fs::create_dir(project.root()).unwrap();
@@ -44,7 +44,7 @@ impl Project {
         project
     }
 
-    fn root(&self) -> PathBuf {
+    pub fn root(&self) -> PathBuf {
         self.scratch.path().join("work")
     }
 
@@ -57,7 +57,7 @@ impl Project {
     }
 
     /// A tracker as a new process would open it.
-    fn open(&self) -> Arc<Tracker> {
+    pub fn open(&self) -> Arc<Tracker> {
         let git = Git::new(&Programs::new(BoxWritableDirs(Vec::new())), self.scratch.path());
         Arc::new(Tracker::new(self.history(), self.root(), git, 1 << 30))
     }

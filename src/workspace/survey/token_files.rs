@@ -2,6 +2,7 @@
 //! hidden, and the box gets a copy without it.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use super::Surveyor;
 use crate::base::host::files::read_unless_link;
@@ -9,40 +10,21 @@ use crate::secrets::names::originals;
 use crate::secrets::tokens::{tokens, without_tokens};
 use crate::workspace::rules::{Fact, Why};
 
-/// The folder that the file must be in, if any, and its name.
-const FILES: [(&str, &str); 31] = [
-    ("", ".mcp.json"),
-    ("", "mcp.json"),
-    ("", "mcp_config.json"),
-    ("", "opencode.json"),
-    ("", "opencode.jsonc"),
-    ("", ".aider.conf.yml"),
-    (".claude", "settings.json"),
-    (".claude", "settings.local.json"),
-    (".codex", "config.toml"),
-    (".gemini", "settings.json"),
-    (".grok", "settings.json"),
-    (".qwen", "settings.json"),
-    (".cursor", "environment.json"),
-    (".vscode", "launch.json"),
-    (".vscode", "settings.json"),
-    (".vscode", "tasks.json"),
-    (".zed", "debug.json"),
-    (".zed", "settings.json"),
-    (".zed", "tasks.json"),
-    (".devcontainer", "devcontainer.json"),
-    ("", ".devcontainer.json"),
-    ("", "launchsettings.json"),
-    ("", "mise.local.toml"),
-    ("", ".mise.local.toml"),
-    (".cargo", "config.toml"),
-    (".hg", "hgrc"),
-    ("", "docker-compose.override.yml"),
-    ("", "docker-compose.override.yaml"),
-    ("", "docker-compose.local.yml"),
-    ("", "compose.override.yml"),
-    ("", "compose.override.yaml"),
-];
+const PATHS: &str = "
+    .mcp.json mcp.json mcp_config.json opencode.json opencode.jsonc .aider.conf.yml
+    .claude/settings.json .claude/settings.local.json .codex/config.toml .gemini/settings.json
+    .grok/settings.json .qwen/settings.json .cursor/environment.json
+    .vscode/launch.json .vscode/settings.json .vscode/tasks.json
+    .zed/debug.json .zed/settings.json .zed/tasks.json
+    .devcontainer/devcontainer.json .devcontainer.json launchsettings.json
+    mise.local.toml .mise.local.toml .cargo/config.toml .hg/hgrc
+    docker-compose.override.yml docker-compose.override.yaml docker-compose.local.yml
+    compose.override.yml compose.override.yaml";
+
+/// The folder that each file must be in, if any, and its name.
+static FILES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+    PATHS.split_whitespace().map(|path| path.split_once('/').unwrap_or(("", path))).collect()
+});
 
 /// A fast test on the name alone. If it is false, `may_hold_token` is true only of a backup.
 pub fn has_known_name(name: &[u8]) -> bool {
