@@ -1,7 +1,9 @@
 //! What host and guest say to each other. Paths are `OsString`s, because not all are UTF-8.
 
 use std::ffi::OsString;
-use std::{fmt, io};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +132,22 @@ pub enum Decoy {
     Directory,
 }
 
+impl Decoy {
+    /// Creates the decoy and its parents, in a folder that no box can write.
+    pub fn create(&self, path: &Path) -> io::Result<()> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        match self {
+            Self::Link(target) => symlink(target, path),
+            Self::Directory => fs::create_dir_all(path),
+            Self::File { contents, executable } => {
+                io::Write::write_all(&mut fs::File::create_new(path)?, contents)?;
+                let mode = if *executable { 0o755 } else { 0o644 };
+                fs::set_permissions(path, fs::Permissions::from_mode(mode))
+            }
+        }
+    }
+}
+
 /// Makes `directory/merged` a writable cache that starts out like the read-only `seed`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cache {
@@ -203,9 +221,10 @@ pub struct RunSpec {
     pub streams: Streams,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Streams {
     /// stderr joins stdout, in the order written.
+    #[default]
     Combined,
     Separate,
     Terminal(WindowSize),

@@ -39,16 +39,6 @@ const REFUSED: [libc::c_long; 21] = [
 const X32_BIT: u32 = 0x4000_0000;
 
 pub fn program() -> Result<BpfProgram, seccompiler::BackendError> {
-    let step = |code: u32, jt, jf, k| sock_filter { code: code as u16, jt, jf, k };
-    let refuse_x32 = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 0, 1, X32_BIT),
-        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ];
-    Ok(refuse_x32.into_iter().chain(compile()?).collect())
-}
-
-fn compile() -> Result<BpfProgram, seccompiler::BackendError> {
     // The kernel reads these arguments as 32 bits, so the upper half must not count.
     let when = |argument, value: u32| {
         let (length, equals) = (SeccompCmpArgLen::Dword, SeccompCmpOp::Eq);
@@ -62,5 +52,13 @@ fn compile() -> Result<BpfProgram, seccompiler::BackendError> {
     let families = vec![when(0, libc::AF_VSOCK as u32)?, when(0, libc::AF_ALG as u32)?];
     rules.insert(libc::SYS_socket, families);
     let (refuse, processor) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
-    SeccompFilter::new(rules, SeccompAction::Allow, refuse, processor.try_into()?)?.try_into()
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, processor.try_into()?)?;
+
+    let step = |code: u32, jt, jf, k| sock_filter { code: code as u16, jt, jf, k };
+    let refuse_x32 = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 0, 1, X32_BIT),
+        step(libc::BPF_RET | libc::BPF_K, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ];
+    Ok(refuse_x32.into_iter().chain(BpfProgram::try_from(filter)?).collect())
 }

@@ -6,23 +6,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::{spawn_blocking, spawn_local};
+
+use super::agents::AgentSpec;
+use super::agents::install::{Installed, PackageDir, PendingInstall};
+use super::plan::{PlanInputs, find_trusted_program};
 use super::registries::Registries;
 use super::{App, backends};
 use crate::base::box_layout::{BOX_HOME, PROXY_PORT};
 use crate::base::config::{Package, Release, Settings};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
-use crate::launch::agents::AgentSpec;
-use crate::launch::agents::install::{Installed, PackageDir, PendingInstall};
-use crate::launch::plan::PlanInputs;
-use crate::network;
-use crate::network::Dialer;
+use crate::network::{self, Dialer};
 use crate::sandbox::ProbeDepth;
 
 /// How long a launch waits for an install. CodeCompanion gives `initialize` 20 seconds, in which
 /// the agent must start too.
 const FIRST_INSTALL_TIMEOUT: Duration = Duration::from_secs(14);
-const LOCK_POLL: Duration = Duration::from_millis(100);
 
 /// An agent's program, and the package that provides it.
 #[derive(Clone)]
@@ -39,12 +39,6 @@ pub(super) struct Provided {
     pub pointer: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Reason {
-    FirstUse,
-    Requested(Release),
-}
-
 impl Adapter {
     /// `None` for an agent whose program does not come from a package.
     fn of(app: &App, agent: &AgentSpec) -> Option<Self> {
@@ -56,8 +50,7 @@ impl Adapter {
 
     fn is_missing(&self, app: &App, programs: &Programs) -> bool {
         self.package_dir.current().is_none()
-            && super::plan::find_trusted_program(&self.program, programs, &app.directories.home)
-                .is_none()
+            && find_trusted_program(&self.program, programs, &app.directories.home).is_none()
     }
 }
 
@@ -69,7 +62,7 @@ pub async fn install(app: &App, release: Release) -> Result<()> {
             Error::usage(format!("the agent {} has no package to install", app.agent.name()))
                 .fix("install its program yourself, or set `package` in its [agents] table")
         })?;
-    install_adapter(app, &adapter, Reason::Requested(release), &settings).await
+    install_adapter(app, &adapter, Some(release), &settings).await
 }
 
 /// Installs ahead of a launch, with no time limit, for callers that can wait longer than an editor.
@@ -82,7 +75,7 @@ pub async fn install_if_missing(app: &App) -> Result<()> {
             if chosen.backend.containers().is_some() {
                 return Ok(());
             }
-            install_adapter(app, &adapter, Reason::FirstUse, &settings).await
+            install_adapter(app, &adapter, None, &settings).await
         }
         _ => Ok(()),
     }
@@ -101,17 +94,14 @@ pub(super) async fn provide(app: &Rc<App>, inputs: &mut PlanInputs) -> Result<Pr
         let (app, wanted) = (app.clone(), adapter.clone());
         let settings = inputs.viewer.settings.clone();
         // The install is a task of its own, so that it goes on after this launch has given up.
-        let install = tokio::task::spawn_local(async move {
-            install_adapter(&app, &wanted, Reason::FirstUse, &settings).await
-        });
+        let install =
+            spawn_local(async move { install_adapter(&app, &wanted, None, &settings).await });
         let late = |_| {
             Error::new(format!("{} is not installed yet", adapter.package.at(Release::Pinned)))
                 .fix(format!("run `{command}` in a terminal, then start the agent again"))
         };
-        tokio::time::timeout(FIRST_INSTALL_TIMEOUT, install)
-            .await
-            .map_err(late)?
-            .context("the install failed")??;
+        let ended = tokio::time::timeout(FIRST_INSTALL_TIMEOUT, install).await.map_err(late)?;
+        ended.context("the install failed")??;
     }
     let (installed, agent_spec) = (adapter.package_dir.current(), &mut inputs.agent_spec);
     if let (Some(installed), Some([program, ..])) = (&installed, agent_spec.argv.as_deref_mut()) {
@@ -121,25 +111,24 @@ pub(super) async fn provide(app: &Rc<App>, inputs: &mut PlanInputs) -> Result<Pr
     Ok(Provided { installed, pointer: Some(adapter.package_dir.pointer()) })
 }
 
+/// `requested` is `None` on first use, when any install that exists by now will do.
 async fn install_adapter(
     app: &App,
     adapter: &Adapter,
-    reason: Reason,
+    requested: Option<Release>,
     settings: &Settings,
 ) -> Result<()> {
-    let wanted = adapter.package.at(match reason {
-        Reason::FirstUse => Release::Pinned,
-        Reason::Requested(release) => release,
-    });
+    let wanted = adapter.package.at(requested.unwrap_or(Release::Pinned));
     let install = async {
-        let pending = begin_install(&adapter.package_dir).await?;
-        if reason == Reason::FirstUse && adapter.package_dir.current().is_some() {
+        let tell = || report("waiting for another install of this adapter");
+        let pending = adapter.package_dir.begin(tell).await?;
+        if requested.is_none() && adapter.package_dir.current().is_some() {
             return Ok(());
         }
         report(&format!("installing {wanted}"));
         run_npm(app, &wanted, &pending.home(), settings).await?;
         let program = adapter.program.clone();
-        let finishing = tokio::task::spawn_blocking(move || pending.finish(&program));
+        let finishing = spawn_blocking(move || pending.finish(&program));
         finishing.await.context("cannot finish")??;
         report(&format!("installed {wanted}"));
         Ok::<_, Error>(())
@@ -157,7 +146,7 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
         return Err(Error::usage(what).fix("run `boxgate build`"));
     }
     let find = |name| {
-        let found = super::plan::find_trusted_program(name, &programs, &app.directories.home);
+        let found = find_trusted_program(name, &programs, &app.directories.home);
         found.filter(|program| programs.is_trusted(program)).ok_or_else(|| {
             Error::new(format!("there is no `{name}` on PATH or in a Node version manager"))
                 .fix("install Node.js with npm")
@@ -194,11 +183,7 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
     let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
     let accept = move |port, stream| {
         if port == PROXY_PORT {
-            tokio::task::spawn_local(network::serve_proxy(
-                stream,
-                registries.clone(),
-                dialer.clone(),
-            ));
+            spawn_local(network::serve_proxy(stream, registries.clone(), dialer.clone()));
         }
     };
     let mut running = backends::start(app, backend, plan, None, accept).await?;
@@ -211,19 +196,6 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
     }
     Err(Error::new(format!("npm {how}; it last printed:\n{}", running.stderr_tail()))
         .fix(format!("try again, or install it yourself with `npm install -g {wanted}`")))
-}
-
-async fn begin_install(package_dir: &PackageDir) -> Result<PendingInstall> {
-    let mut notice = Some("waiting for another install of this adapter");
-    loop {
-        if let Some(pending) = package_dir.try_begin()? {
-            return Ok(pending);
-        }
-        if let Some(notice) = notice.take() {
-            report(notice);
-        }
-        tokio::time::sleep(LOCK_POLL).await;
-    }
 }
 
 fn report(progress: &str) {

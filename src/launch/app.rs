@@ -12,7 +12,7 @@ use super::dev_servers::DevServers;
 use super::tools::Toolboxes;
 use super::undo::Trackers;
 use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
 use crate::base::store::Store;
@@ -201,12 +201,9 @@ impl App {
 
 /// The current directory as the user's shell spells it, so that paths through a link work in the box too.
 pub fn current_directory() -> Result<PathBuf> {
-    let real = std::env::current_dir()
-        .map_err(|error| Error::new(format!("cannot find the current directory: {error}")))?;
+    let real = std::env::current_dir().context("cannot find the current directory")?;
     let spelled = std::env::var_os("PWD").map(PathBuf::from);
-    Ok(spelled
-        .filter(|spelled| {
-            spelled.is_absolute() && spelled.canonicalize().is_ok_and(|resolved| resolved == real)
-        })
-        .unwrap_or(real))
+    let is_same =
+        |path: &PathBuf| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == real);
+    Ok(spelled.filter(is_same).unwrap_or(real))
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::App;
+use crate::base::config::BackendSetting;
 use crate::base::error::{Cause, Context, Result};
 use crate::sandbox::leftovers::{Entry, Inventory};
 use crate::sandbox::{Backend, BoxConnection, Chooser, Chosen, Plan, ProbeDepth, Running};
@@ -15,9 +16,11 @@ pub(super) async fn on_best<T>(
     launch: impl AsyncFn(Chosen) -> Result<T>,
 ) -> Result<T> {
     let (mut chosen, mut unfit) = (chooser.choose(ProbeDepth::Presence).await?, Vec::new());
+    let was_named = chooser.settings.backend != BackendSetting::Auto;
     loop {
-        let (name, was_named, is_untried) =
-            (chosen.backend.name(), chosen.was_named(), chosen.is_untried());
+        // Only a back end that was chosen untried gets a trial after a failed start.
+        let is_untried = !was_named && chosen.backend.containers().is_none();
+        let name = chosen.backend.name();
         let error = match launch(chosen).await {
             Ok(launched) => return Ok(launched),
             Err(error) => error,

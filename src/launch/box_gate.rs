@@ -80,6 +80,7 @@ pub(super) fn context(
     agent: &AgentSpec,
     shown: Vec<PathBuf>,
 ) -> BoxContext {
+    let upstream = agent.brokered.as_ref().map(|brokered| &brokered.upstream);
     BoxContext {
         principal: app.principal(),
         workspace: place.map(|place| place.root.clone()),
@@ -88,10 +89,7 @@ pub(super) fn context(
         view: Arc::new(view),
         shown,
         agents_hosts: agent.hosts.clone(),
-        brokered_to: agent
-            .brokered
-            .as_ref()
-            .and_then(|it| Destination::from_url(&it.upstream).ok()),
+        brokered_to: upstream.and_then(|url| Destination::from_url(url).ok()),
         secrets: agent.secrets.clone(),
         directories: viewer.directories.clone(),
         box_writable: viewer.box_writable.clone(),
@@ -124,13 +122,8 @@ impl BoxGate {
         let view = viewer.look(None, &[], false)?;
         let context = context(app, &viewer, place, view, &agent, Vec::new());
         let context = Rc::new(BoxContext { principal: "user".into(), ..context });
-        Ok(Rc::new(Self {
-            app: app.clone(),
-            context,
-            owner: AnswerOwner::Box(0),
-            prompter,
-            policy,
-        }))
+        let owner = AnswerOwner::Box(0);
+        Ok(Rc::new(Self { app: app.clone(), context, owner, prompter, policy }))
     }
 
     pub fn actor(&self) -> Actor<'_> {
@@ -150,14 +143,11 @@ impl BoxGate {
         match self.app.gate.decide(&self.actor(), request, &*self.prompter).await {
             Decision::Allowed => Ok(()),
             Decision::Denied(denial) => Err(denial),
-            Decision::Cancelled => Err(self.context.denial(
-                &request.subjects[0],
-                (
-                    "the user".into(),
-                    "the dialog was cancelled".into(),
-                    "ask the user how to go on".into(),
-                ),
-            )),
+            Decision::Cancelled => {
+                let (reason, hint) = ("the dialog was cancelled", "ask the user how to go on");
+                let refusal = ("the user".into(), reason.into(), hint.into());
+                Err(self.context.denial(&request.subjects[0], refusal))
+            }
         }
     }
 }
@@ -179,12 +169,8 @@ impl Admit for BoxGate {
             return Ok(());
         };
         let denial = self.context.denial(&Subject::Connect(to.clone()), refusal);
-        self.app.gate.audit(
-            &self.actor(),
-            &Request::connect(to.clone()),
-            &Decision::Denied(denial.clone()),
-            &denial.rule,
-        );
+        let (request, decision) = (Request::connect(to.clone()), Decision::Denied(denial.clone()));
+        self.app.gate.audit(&self.actor(), &request, &decision, &denial.rule);
         self.prompter.tell(denial.notice());
         Err(denial)
     }

@@ -23,9 +23,7 @@ pub struct DevServers(RefCell<HashMap<(PathBuf, u16), Weak<HostPort>>>);
 
 /// The ports that one box has published. A port closes when no box holds it any more.
 #[derive(Default)]
-pub struct Published {
-    ports: Vec<(Rc<HostPort>, Rc<Runner>)>,
-}
+pub struct Published(Vec<(Rc<HostPort>, Rc<Runner>)>);
 
 struct HostPort {
     number: u16,
@@ -65,7 +63,7 @@ impl DevServers {
             let runner = Rc::new(runner.clone());
             host_port.boxes.borrow_mut().retain(|runner| runner.strong_count() > 0);
             host_port.boxes.borrow_mut().push(Rc::downgrade(&runner));
-            published.ports.push((host_port, runner));
+            published.0.push((host_port, runner));
         }
         published
     }

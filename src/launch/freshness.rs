@@ -51,17 +51,12 @@ impl Freshness {
             .flat_map(|root| [PROJECT_FILE, COMPOSE_FILE, DOCKERFILE].map(|file| root.join(file)));
         let users =
             context.settings.env_files.iter().cloned().chain([context.directories.settings_file()]);
+        let ignore_files = context.view.ignore_files();
         let stamped = |file: PathBuf| (file.clone(), stamp(&file));
         Self {
             companions,
             settings_files: users.chain(projects).map(stamped).collect(),
-            launch_files: context
-                .view
-                .ignore_files()
-                .into_iter()
-                .chain(adapter)
-                .map(stamped)
-                .collect(),
+            launch_files: ignore_files.into_iter().chain(adapter).map(stamped).collect(),
             folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,
             checked: None,

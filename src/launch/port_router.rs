@@ -54,10 +54,8 @@ impl PortRouter {
             dialer: dialer.clone(),
         });
         let background_tasks = box_gate.app.background_tasks.clone();
-        let refreshes = agent
-            .login_access
-            .shared()
-            .map(|login| Refreshes { vault: login.vault.clone(), background_tasks });
+        let login = agent.login_access.shared();
+        let refreshes = login.map(|it| Refreshes { vault: it.vault.clone(), background_tasks });
         Self {
             box_gate,
             dialer,
@@ -124,9 +122,8 @@ impl Credential for ModelCredential {
             };
             header.map(|header| vec![header]).map_err(|error| {
                 let hint = error.fix.unwrap_or_else(|| "try again".into());
-                self.box_gate
-                    .prompter
-                    .tell(format!("No model request was sent: {}; {hint}.", error.what));
+                let notice = format!("No model request was sent: {}; {hint}.", error.what);
+                self.box_gate.prompter.tell(notice);
                 self.box_gate.context.denial(&upstream, ("the login".into(), error.what, hint))
             })
         })

@@ -53,6 +53,7 @@ pub struct Launched {
 struct Launch<'a> {
     app: &'a Rc<App>,
     place: Option<&'a WorkspaceRoots>,
+    workspace: Option<&'a Path>,
     writable: bool,
     owner: AnswerOwner,
     prompter: Rc<dyn Prompter>,
@@ -73,13 +74,13 @@ pub async fn launch(
         let (settings, programs) = (Arc::new(app.settings(workspace)?), app.programs(place)?);
         // This comes before the attempts, so that one that fails does not swallow the warning.
         let planted = workspace.and_then(workspace::remove_planted);
-        let launch = Launch { app, place, writable, owner, prompter, settings, programs };
+        let launch =
+            Launch { app, place, workspace, writable, owner, prompter, settings, programs };
         let chooser = app.chooser(&launch.settings, &launch.programs);
         let mut launched = backends::on_best(app, &chooser, async |it| launch.on(it).await).await?;
         launched.warnings.splice(..0, planted);
-        launched
-            .warnings
-            .extend(workspace::held::left_unreviewed(&app.directories.held(workspace)));
+        let held = app.directories.held(workspace);
+        launched.warnings.extend(workspace::held::left_unreviewed(&held));
         Ok(launched)
     };
     launching.await.map_err(|error: Error| error.within("cannot start the box"))
@@ -94,7 +95,7 @@ impl Launch<'_> {
 
         // Find what the box is made of. The view is chosen first, since it may refuse the box and
         // an image can take minutes to build.
-        let driver = view_driver::choose(app, &chosen.backend, settings.view, self.workspace())?;
+        let driver = view_driver::choose(app, &chosen.backend, settings.view, self.workspace)?;
         let (image, built) = images::provide(app, &chosen.backend, settings, *place).await?;
         let mut inputs = self.plan_inputs(driver.kind(), image)?;
         let adapter = adapters::provide(app, &mut inputs).await?;
@@ -116,7 +117,7 @@ impl Launch<'_> {
         warnings.append(&mut view.warnings);
 
         // Start what serves it on the host: the view, undo's recording, services and ports.
-        let tracker = self.workspace().map(|root| app.trackers.of(root, &viewer.git, settings));
+        let tracker = self.workspace.map(|root| app.trackers.of(root, &viewer.git, settings));
         let (ask, questions) = unbounded_channel();
         let (tell, notices) = unbounded_channel();
         let observer = tracker
@@ -139,7 +140,7 @@ impl Launch<'_> {
 
         // Start the box. If the view has broken down, that explains a failure best.
         let accept = move |port, stream| router.accept(port, stream);
-        let started = backends::start(app, chosen.backend, plan, self.workspace(), accept).await;
+        let started = backends::start(app, chosen.backend, plan, self.workspace, accept).await;
         let running =
             started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
 
@@ -171,10 +172,6 @@ impl Launch<'_> {
         })
     }
 
-    fn workspace(&self) -> Option<&Path> {
-        self.place.map(|place| place.root.as_path())
-    }
-
     fn plan_inputs(&self, kind: ViewKind, image: Option<Image>) -> Result<PlanInputs> {
         let Self { app, settings, programs, .. } = self;
         let forwarded = settings.allowed_hosts.iter().filter_map(|host| host.rule.loopback_port());
@@ -184,11 +181,9 @@ impl Launch<'_> {
             image,
             place: self.place.cloned(),
             writable: self.writable,
-            companions: self
-                .workspace()
-                .map_or(Ok(Vec::new()), |root| app.gate.companions(root))?,
+            companions: self.workspace.map_or(Ok(Vec::new()), |root| app.gate.companions(root))?,
             agent_spec: app.agent.agent_spec(settings, &app.directories)?,
-            home: app.directories.box_home(&app.storage_name(), self.workspace()),
+            home: app.directories.box_home(&app.storage_name(), self.workspace),
             forwarded_ports: BTreeSet::from_iter(forwarded).into_iter().collect(),
         })
     }

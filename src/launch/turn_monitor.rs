@@ -18,14 +18,8 @@ use crate::workspace::{View, set_aside_rebase_commands};
 pub struct TurnMonitor {
     view: Arc<View>,
     turn_began: Cell<Option<SystemTime>>,
-    /// Set only under mounts.
-    watching: Option<Watching>,
-}
-
-struct Watching {
-    /// This mutex is fair, so the starts and ends of turns reach the watcher in order.
-    mount_watcher: Arc<Mutex<MountWatcher>>,
-    _task: AbortOnDropHandle<()>,
+    /// Set only under mounts. The mutex is fair, so turns' starts and ends reach the watcher in order.
+    watching: Option<(Arc<Mutex<MountWatcher>>, AbortOnDropHandle<()>)>,
 }
 
 /// What a check of the trees has found.
@@ -47,8 +41,8 @@ impl TurnMonitor {
     pub(super) fn run_watcher(&mut self, watcher: MountWatcher, prompter: Rc<dyn Prompter>) {
         let mount_watcher = Arc::new(Mutex::new(watcher));
         let first = mount_watcher.clone().try_lock_owned().expect("nobody else has it yet");
-        let _task = AbortOnDropHandle::new(spawn_local(watch(first, prompter)));
-        self.watching = Some(Watching { mount_watcher, _task });
+        let task = AbortOnDropHandle::new(spawn_local(watch(first, prompter)));
+        self.watching = Some((mount_watcher, task));
     }
 
     /// Returns once all that the host has done so far is visible in the box, and is in the rules.
@@ -79,7 +73,7 @@ impl TurnMonitor {
 
     async fn work(&self, act: impl FnOnce(&mut MountWatcher) + Send + 'static) -> TreeCheck {
         match &self.watching {
-            Some(watching) => work(watching.mount_watcher.clone().lock_owned().await, act).await,
+            Some((watcher, _)) => work(watcher.clone().lock_owned().await, act).await,
             None => TreeCheck::default(),
         }
     }

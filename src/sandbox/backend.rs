@@ -119,17 +119,15 @@ impl Chooser<'_> {
             {
                 Err(Error::new("container.runtime asks for a container"))
             }
-            BackendSetting::Auto | BackendSetting::Bubblewrap => self.bubblewrap(depth).await,
+            BackendSetting::Auto | BackendSetting::Bubblewrap => {
+                let program = bubblewrap::program(self.programs)?;
+                if depth == ProbeDepth::Trial {
+                    bubblewrap::try_out(&program).await?;
+                }
+                Ok(Backend::Bubblewrap(program))
+            }
             BackendSetting::Seatbelt => super::seatbelt::check().map(|()| Backend::Seatbelt),
         }
-    }
-
-    async fn bubblewrap(&self, depth: ProbeDepth) -> Result<Backend> {
-        let program = bubblewrap::program(self.programs)?;
-        if depth == ProbeDepth::Trial {
-            bubblewrap::try_out(&program).await?;
-        }
-        Ok(Backend::Bubblewrap(program))
     }
 }
 
@@ -179,15 +177,6 @@ impl Chosen {
     pub fn warning(&self) -> Option<String> {
         let warning = || format!("the box runs on {}, because {}", self.backend.name(), self.why());
         (!self.passed_over.is_empty()).then(warning)
-    }
-
-    pub fn was_named(&self) -> bool {
-        self.was_named
-    }
-
-    /// Whether the back end was chosen untried, so that a failed start calls for a trial.
-    pub fn is_untried(&self) -> bool {
-        !self.was_named && self.backend.containers().is_none()
     }
 }
 

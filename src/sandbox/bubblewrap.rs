@@ -75,7 +75,6 @@ pub fn invocation(
         call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
     call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
-    unload_guest();
 
     let covers =
         if mounter == CoverMounter::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
@@ -162,8 +161,7 @@ pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
 
 /// Checks that bubblewrap can make a box's namespaces, by running `bwrap --version` in them.
 pub async fn try_out(program: &Path) -> Result<()> {
-    let options =
-        Options { inherits_directory: true, lifetime: Lifetime::Detached, ..Options::default() };
+    let options = Options { lifetime: Lifetime::Detached, ..Options::default() };
     let mut trial = process::command(program, options);
     trial.args("--unshare-all --unshare-user --ro-bind / / --proc /proc --dev /dev".split(' '));
     trial.arg(program).arg("--version");
@@ -207,16 +205,10 @@ impl Invocation {
         Ok(self.inherit(memory_file(contents).context("cannot hand a file to bubblewrap")?.into()))
     }
 
-    fn file(
-        &mut self,
-        target: &Path,
-        contents: &[u8],
-        option: &str,
-        executable: bool,
-    ) -> Result<()> {
+    fn file(&mut self, at: &Path, contents: &[u8], option: &str, executable: bool) -> Result<()> {
         let data = self.data(contents)?;
         self.add(["--perms", if executable { "0755" } else { "0644" }, option, &data]);
-        self.add([target]);
+        self.add([at]);
         Ok(())
     }
 
@@ -312,13 +304,4 @@ impl Fault {
                 .fix("check that `bwrap --unshare-all --ro-bind / / true` works"),
         }
     }
-}
-
-/// Releases the memory of the embedded guest. The kernel pages it in again when it is next read.
-fn unload_guest() {
-    let (program, page) = (guest::EXECUTABLE, rustix::param::page_size());
-    let whole_pages = program.get(program.as_ptr().align_offset(page)..).unwrap_or_default();
-    let (start, length) = (whole_pages.as_ptr().cast_mut(), whole_pages.len() / page * page);
-    // SAFETY: these pages map the file and were never written, so they read the same afterwards.
-    unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) };
 }

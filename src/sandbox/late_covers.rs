@@ -13,39 +13,38 @@ use crate::base::host::files::memory_file;
 use crate::base::host::process::{self, Lifetime, Options};
 use crate::guest::EXECUTABLE;
 use crate::guest::messages::{COVER, Cover};
+use crate::workspace::mount_watcher::Coverer;
 
 /// The guest holds one descriptor for each cover of a batch.
 const MAX_AT_ONCE: usize = 500;
 
-/// A box's user and mount namespaces. They are held open, so that a later process with the same id
-/// is not mistaken for the box.
-pub struct Namespaces([File; 2]);
-
-impl Namespaces {
-    /// Opens the namespaces of the guest, which is the only child of bubblewrap's `process`.
-    pub fn below(process: u32) -> Option<Self> {
-        let children =
-            fs::read_to_string(format!("/proc/{process}/task/{process}/children")).ok()?;
-        let guest: u32 = children.trim().parse().ok()?;
-        let open = |name| File::open(format!("/proc/{guest}/ns/{name}")).ok();
-        Some(Self([open("user")?, open("mnt")?]))
-    }
-
-    /// Returns whether all covers are in place.
-    pub fn cover(&self, covers: &[(PathBuf, Cover)]) -> bool {
-        let covered = covers.chunks(MAX_AT_ONCE).try_for_each(|some| self.run_guest(some));
+/// `bubblewrap` is that process's id. The box's namespaces are held open, so that a later process
+/// with the same id is not mistaken for the box.
+pub fn coverer(bubblewrap: Option<u32>) -> Coverer {
+    let namespaces = bubblewrap.and_then(namespaces_below);
+    Box::new(move |covers| {
+        let Some(namespaces) = &namespaces else { return false };
+        let covered = covers.chunks(MAX_AT_ONCE).try_for_each(|some| cover(namespaces, some));
         covered.inspect_err(|error| tracing::debug!("cannot mount in the box: {error}")).is_ok()
-    }
+    })
+}
 
-    fn run_guest(&self, covers: &[(PathBuf, Cover)]) -> io::Result<()> {
-        let covers: Vec<_> = covers.iter().map(|(path, cover)| (path.as_os_str(), cover)).collect();
-        let (mut command, _program) = guest_on_host(COVER)?;
-        command.args(self.0.iter().map(path_of));
-        command.stdin(memory_file(&serde_json::to_vec(&covers)?)?);
-        let output = command.stderr(Stdio::piped()).as_std_mut().output()?;
-        let failure = || io::Error::other(String::from_utf8_lossy(&output.stderr));
-        output.status.success().then_some(()).ok_or_else(failure)
-    }
+/// Opens the user and mount namespaces of the guest, which is the only child of `process`.
+fn namespaces_below(process: u32) -> Option<[File; 2]> {
+    let children = fs::read_to_string(format!("/proc/{process}/task/{process}/children")).ok()?;
+    let guest: u32 = children.trim().parse().ok()?;
+    let open = |name| File::open(format!("/proc/{guest}/ns/{name}")).ok();
+    Some([open("user")?, open("mnt")?])
+}
+
+fn cover(namespaces: &[File], covers: &[(PathBuf, Cover)]) -> io::Result<()> {
+    let covers: Vec<_> = covers.iter().map(|(path, cover)| (path.as_os_str(), cover)).collect();
+    let (mut command, _program) = guest_on_host(COVER)?;
+    command.args(namespaces.iter().map(path_of));
+    command.stdin(memory_file(&serde_json::to_vec(&covers)?)?);
+    let output = command.stderr(Stdio::piped()).as_std_mut().output()?;
+    let failure = || io::Error::other(String::from_utf8_lossy(&output.stderr));
+    output.status.success().then_some(()).ok_or_else(failure)
 }
 
 /// A command that runs the embedded guest on the host. The returned file holds the executable, and

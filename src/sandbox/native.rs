@@ -8,18 +8,19 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStderr};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::spawn_local;
 use tokio::time::timeout;
+use tokio_util::either::Either;
 
 use super::bubblewrap::{self, BoundView, CoverMounter, Fault, Invocation};
 use super::host_mount::HostMount;
 use super::limits::Limits;
+use super::running::{Process, Started};
 use super::seatbelt::{self, Stage};
 use super::stderr::StderrTail;
-use super::{MAX_MESSAGE_BYTES, Plan, connections};
+use super::{AgentPipes, MAX_MESSAGE_BYTES, Plan, connections};
 use crate::base::box_layout::PROXY_PORT;
 use crate::base::error::{Cause, Context, Error, Result};
 use crate::base::host::process::{self, Options};
@@ -28,22 +29,7 @@ use crate::guest::messages::{Cover, Setup, SetupError, SetupOutcome};
 use crate::guest::{descriptors, link};
 use crate::workspace::filtered;
 
-pub struct Started {
-    pub child: Child,
-    pub socket: tokio::net::UnixStream,
-    pub proxy: Option<TcpListener>,
-    pub tail: StderrTail,
-    pub stderr_reader: JoinHandle<()>,
-}
-
-enum HandshakeError {
-    MayNotMount,
-    Refused(Error),
-    /// The process ended before the guest answered. This holds the end of its stderr.
-    Ended(String),
-}
-
-pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<(Started, Limits)> {
+pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<Started> {
     let mut limits = Limits::prepare(plan.limits);
     let cgroups = limits.take_membership_files();
     plan.setup.max_processes = limits.processes_for_guest();
@@ -61,7 +47,7 @@ pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<(Started
             started => started,
         },
     };
-    Ok((started.ok_or_else(|| Error::new("nothing may mount here"))?, limits))
+    Ok(Started { limits, ..started.ok_or_else(|| Error::new("nothing may mount here"))? })
 }
 
 /// Returns `None` if the guest may not mount.
@@ -79,7 +65,11 @@ async fn attempt(
     let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), None)?;
     let child = spawn(program, invocation, &setup, cgroups)?;
     let view_descriptors = std::mem::take(&mut plan.view_descriptors);
-    bubblewrap_outcome(handshake(child, ours, &setup, view_descriptors).await, mounter)
+    let explain = |stderr: &str| match Fault::of(stderr) {
+        Fault::NoCapabilities if mounter == CoverMounter::Guest => None,
+        fault => Some(fault.to_error(stderr)),
+    };
+    handshake(child, ours, &setup, view_descriptors, explain).await
 }
 
 /// The host mounts the filtered view, and bubblewrap binds it and makes every other mount.
@@ -110,26 +100,12 @@ async fn attempt_with_host_mount(
         }
         // Only the view's threads may keep the device, and only the guest their socket.
         drop((device, server));
-        bubblewrap_outcome(handshake(child, ours, &setup, Vec::new()).await, mounter)
+        let explain = |stderr: &str| Some(Fault::of(stderr).to_error(stderr));
+        handshake(child, ours, &setup, Vec::new(), explain).await
     };
     let started = start.await;
     mount.detach().await;
     started
-}
-
-fn bubblewrap_outcome(
-    handshake: Result<Started, HandshakeError>,
-    mounter: CoverMounter,
-) -> Result<Option<Started>> {
-    match handshake {
-        Ok(started) => Ok(Some(started)),
-        Err(HandshakeError::MayNotMount) => Ok(None),
-        Err(HandshakeError::Refused(error)) => Err(error),
-        Err(HandshakeError::Ended(stderr)) => match Fault::of(&stderr) {
-            Fault::NoCapabilities if mounter == CoverMounter::Guest => Ok(None),
-            fault => Err(fault.to_error(&stderr)),
-        },
-    }
 }
 
 /// The guest's setup when bubblewrap mounts the covers. bubblewrap follows links, so the guest is
@@ -154,11 +130,8 @@ pub async fn start_seatbelt(stage: Stage) -> Result<Started> {
     let child = spawn(seatbelt::PROGRAM.as_ref(), invocation, &stage.setup, &[])?;
     let failed =
         |why: &str| Error::new(format!("Seatbelt failed: {why}")).fix("use --backend docker");
-    handshake(child, ours, &stage.setup, Vec::new()).await.map_err(|error| match error {
-        HandshakeError::MayNotMount => failed("the guest would mount"),
-        HandshakeError::Refused(error) => error,
-        HandshakeError::Ended(stderr) => failed(&stderr),
-    })
+    let started = handshake(child, ours, &stage.setup, Vec::new(), |stderr| Some(failed(stderr)));
+    started.await?.ok_or_else(|| failed("the guest would mount"))
 }
 
 fn spawn(program: &Path, invocation: Invocation, setup: &Setup, cgroups: &[File]) -> Result<Child> {
@@ -173,13 +146,15 @@ fn spawn(program: &Path, invocation: Invocation, setup: &Setup, cgroups: &[File]
     command.spawn().with_context(|| format!("cannot run {}", program.display()))
 }
 
-/// Sends the guest its setup, and waits until it is ready.
+/// Sends the guest its setup, and waits until it is ready. Returns `None` if it may not mount. If
+/// the process ends first, `explain` turns its stderr into an error, or into that same `None`.
 async fn handshake(
     mut child: Child,
     link: UnixStream,
     setup: &Setup,
     view_descriptors: Vec<OwnedFd>,
-) -> Result<Started, HandshakeError> {
+    explain: impl FnOnce(&str) -> Option<Error>,
+) -> Result<Option<Started>> {
     let tail = StderrTail::default();
     let mut stderr_reader = spawn_local(forward_stderr(child.stderr.take(), tail.clone()));
     let exchange = async {
@@ -197,19 +172,22 @@ async fn handshake(
     };
     match exchange.await {
         Ok((SetupOutcome::Ready, socket, proxy)) => {
-            Ok(Started { child, socket, proxy, tail, stderr_reader })
+            let agent_pipes = child.stdin.take().zip(child.stdout.take()).map(AgentPipes::of);
+            let process = Process::Child { child, stderr_reader };
+            let (transport, limits) = (Either::Right(socket), Limits::default());
+            Ok(Some(Started { process, transport, proxy, agent_pipes, limits, tail }))
         }
-        Ok((SetupOutcome::MayNotMount, ..)) => Err(HandshakeError::MayNotMount),
+        Ok((SetupOutcome::MayNotMount, ..)) => Ok(None),
         Ok((SetupOutcome::Failed(error), ..)) => {
             let fix = match error {
                 SetupError::IgnoresCase(_) => "keep the project on a case-sensitive file system",
                 _ => "mend that, and try again",
             };
-            Err(HandshakeError::Refused(Error::new(text::one_line(&error.to_string())).fix(fix)))
+            Err(Error::new(text::one_line(&error.to_string())).fix(fix))
         }
         Ok((SetupOutcome::ListenerFollows, ..)) | Err(_) => {
             _ = timeout(Duration::from_secs(1), &mut stderr_reader).await;
-            Err(HandshakeError::Ended(tail.text()))
+            explain(&tail.text()).map_or(Ok(None), Err)
         }
     }
 }

@@ -56,13 +56,6 @@ impl Plan {
         }
     }
 
-    /// Adds to a file that the plan has made.
-    pub fn append(&mut self, target: &str, text: &str) {
-        if let Some(Mount::File(contents)) = self.mounts.get_mut(Path::new(target)) {
-            contents.extend(text.bytes());
-        }
-    }
-
     /// Shows a path of the host read-only at its real place.
     pub fn show(&mut self, path: &Path) {
         self.add(path, Mount::ReadOnly(path.to_owned()));
@@ -101,9 +94,9 @@ impl Plan {
 
     /// Whether the box has the host's own file at this path.
     pub fn shows(&self, path: &Path) -> bool {
-        path.ancestors()
-            .find_map(|ancestor| self.mounts.get(ancestor).filter(|mount| !mount.is_path_only()))
-            .is_some_and(Mount::is_from_host)
+        let mut above = path.ancestors().filter_map(|ancestor| self.mounts.get(ancestor));
+        let nearest = above.find(|mount| !matches!(mount, Mount::Directory | Mount::Link(_)));
+        matches!(nearest, Some(Mount::ReadOnly(_) | Mount::Writable(_) | Mount::Tree { .. }))
     }
 
     /// The mounts to make, parents first. Those that a parent's mount already shows are left out.
@@ -128,16 +121,6 @@ impl Plan {
     pub fn is_in_tree(&self, path: &Path) -> bool {
         path.ancestors()
             .any(|ancestor| matches!(self.mounts.get(ancestor), Some(Mount::Tree { .. })))
-    }
-}
-
-impl Mount {
-    fn is_from_host(&self) -> bool {
-        matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Tree { .. })
-    }
-
-    fn is_path_only(&self) -> bool {
-        matches!(self, Self::Directory | Self::Link(_))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one way in which boxgate starts a command in a box.
+//! The one way in which boxgate runs a command, or reaches a file or a port, in a box.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -20,8 +20,10 @@ use super::hints;
 use super::limits::{LimitHits, Limits};
 use super::relocation::Relocation;
 use crate::base::text;
-use crate::guest::link::{self, Link, MAX_STREAMS};
-use crate::guest::messages::{Channel, Exit, Request, RunFrame, RunSpec, Streams, WindowSize};
+use crate::guest::link::{self, Link, MAX_FRAME, MAX_STREAMS};
+use crate::guest::messages::{
+    Channel, Exit, FileOutcome, Request, RunFrame, RunSpec, Streams, WindowSize,
+};
 use crate::workspace::ViewFailure;
 
 /// How long to wait, once the command has ended, for whatever else still holds its pipe.
@@ -32,8 +34,8 @@ const HINT_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Runner {
-    pub(super) link: Link,
-    pub(super) stream_slots: Rc<Semaphore>,
+    link: Link,
+    stream_slots: Rc<Semaphore>,
     last_run: Rc<Cell<u64>>,
     pub limits: Rc<Limits>,
     pub backend: &'static str,
@@ -41,6 +43,7 @@ pub struct Runner {
     pub view_failure: ViewFailure,
 }
 
+#[derive(Default)]
 pub struct Command {
     pub argv: Vec<OsString>,
     pub directory: Option<OsString>,
@@ -81,22 +84,24 @@ pub struct Outcome {
     pub signal: Option<i32>,
 }
 
+#[derive(Debug, PartialEq)]
+pub enum FileError {
+    Missing,
+    Failed(String),
+}
+
+impl From<std::io::Error> for FileError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl Command {
     pub const CAPTURE_TIMEOUT: Duration = Duration::from_secs(20);
     pub const CAPTURE_BYTES: usize = 64_000;
 
     pub fn new(argv: Vec<OsString>) -> Self {
-        Self {
-            argv,
-            directory: None,
-            environment: Vec::new(),
-            streams: Streams::Combined,
-            stdin: None,
-            timeout: None,
-            max_output: None,
-            controls: None,
-            stop: CancellationToken::new(),
-        }
+        Self { argv, ..Self::default() }
     }
 
     /// The gate reads a line as bash does, so bash runs it wherever the box has one.
@@ -190,6 +195,21 @@ impl Runner {
         }
     }
 
+    /// The guest opens the file, so the box's own rules hold and no link can lead to the host.
+    pub async fn read_file(&self, path: &Path) -> Result<Vec<u8>, FileError> {
+        let _permit = self.stream_slots.acquire().await;
+        let mut stream = self.link.open(&Request::ReadFile(self.relocation.of(path))).await?;
+        file_outcome(&mut stream).await?;
+        Ok(link::receive_frame(&mut stream, MAX_FRAME).await?)
+    }
+
+    pub async fn write_file(&self, path: &Path, contents: &[u8]) -> Result<(), FileError> {
+        let _permit = self.stream_slots.acquire().await;
+        let mut stream = self.link.open(&Request::WriteFile(self.relocation.of(path))).await?;
+        link::send_frame(&mut stream, &[contents]).await?;
+        file_outcome(&mut stream).await
+    }
+
     /// Joins `client` to a server on the box's loopback, until either ends.
     /// False, with `client` untouched, if nothing listens there.
     pub async fn connect(&self, port: u16, client: &mut tokio::net::TcpStream) -> bool {
@@ -227,6 +247,15 @@ impl Runner {
     }
 }
 
+async fn file_outcome(stream: &mut link::Stream) -> Result<(), FileError> {
+    match link::receive(stream, 4096).await? {
+        FileOutcome::Done => Ok(()),
+        FileOutcome::Missing => Err(FileError::Missing),
+        FileOutcome::Failed(why) => Err(FileError::Failed(why)),
+    }
+}
+
+#[derive(Default)]
 struct Progress {
     outcome: Outcome,
     exit: Option<Exit>,
@@ -241,12 +270,9 @@ impl Progress {
     fn new(command: &Command, sandbox: &'static str) -> Self {
         Self {
             outcome: Outcome { sandbox, ..Outcome::default() },
-            exit: None,
             deadline: command.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            is_killed: false,
             output_left: command.max_output.unwrap_or(usize::MAX),
-            bytes_since_exit: 0,
-            tail: Vec::new(),
+            ..Self::default()
         }
     }
 

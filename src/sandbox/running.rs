@@ -4,19 +4,21 @@ use std::fs::File;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connections::{self, BoxConnection};
-use super::container::{self, Container};
+use super::container::{Container, Stdio};
 use super::leftovers::Entry;
 use super::limits::Limits;
 use super::seatbelt::Stage;
 use super::stderr::StderrTail;
-use super::{Backend, MAX_MESSAGE_BYTES, Plan, Relocation, Runner, native};
+use super::{Backend, MAX_MESSAGE_BYTES, Plan, Relocation, Runner, late_covers, native};
 use crate::base::error::{Context, Result};
 use crate::guest::link::{self, Stream};
 use crate::guest::messages::{Channel, Exit, Request};
@@ -34,7 +36,19 @@ pub struct Running {
     _entry: Entry,
 }
 
-enum Process {
+/// What a back end hands over once its guest is ready.
+pub(super) struct Started {
+    pub process: Process,
+    pub transport: Either<Stdio, UnixStream>,
+    /// The listener of the box's proxy port, if the guest has sent it.
+    pub proxy: Option<TcpListener>,
+    /// `None` if there is no agent, or its stdio travels over the link.
+    pub agent_pipes: Option<AgentPipes>,
+    pub limits: Limits,
+    pub tail: StderrTail,
+}
+
+pub(super) enum Process {
     Child {
         child: Child,
         stderr_reader: JoinHandle<()>,
@@ -63,43 +77,27 @@ impl Running {
         let (locks, has_agent) = (std::mem::take(&mut plan.locks), plan.setup.agent.is_some());
         let view_failure = plan.view_failure.clone();
         let (link_closed, mut relocation) = (CancellationToken::new(), Relocation::default());
-        let (process, (link, link_task), limits, tail, agent_pipes) = match backend {
-            Backend::Bubblewrap(_) | Backend::Seatbelt => {
-                let (started, limits) = match backend {
-                    Backend::Bubblewrap(program) => native::start_bubblewrap(program, plan).await?,
-                    _ => {
-                        let stage = Stage::build(&plan, &entry.folder)?;
-                        relocation.clone_from(&stage.relocation);
-                        (native::start_seatbelt(stage).await?, Limits::default())
-                    }
-                };
-                let native::Started { mut child, socket, proxy, tail, stderr_reader } = started;
-                let pipes = child.stdin.take().zip(child.stdout.take()).map(AgentPipes::of);
-                let link = connections::carry(socket, proxy, accept, &link_closed);
-                (Process::Child { child, stderr_reader }, link, limits, tail, pipes)
+        let started = match backend {
+            Backend::Bubblewrap(program) => native::start_bubblewrap(program, plan).await?,
+            Backend::Seatbelt => {
+                let stage = Stage::build(&plan, &entry.folder)?;
+                relocation.clone_from(&stage.relocation);
+                native::start_seatbelt(stage).await?
             }
-            Backend::Container(containers) => {
-                let tail = StderrTail::default();
-                let container::Started { container, transport, agent_pipes, limits } =
-                    containers.start(plan, &entry, tail.clone()).await?;
-                let link = connections::carry(transport, None, accept, &link_closed);
-                let open = async |channel| match has_agent {
-                    true => {
-                        let stream = link.0.open(&Request::Open(channel)).await;
-                        stream.map(Some).context("cannot reach the agent")
-                    }
-                    false => Ok(None),
-                };
-                let pipes = match agent_pipes {
-                    Some(own) => Some(own),
-                    None => (open(Channel::AgentInput).await?)
-                        .zip(open(Channel::AgentOutput).await?)
-                        .map(AgentPipes::of),
-                };
-                let exit = open(Channel::AgentExit).await?;
-                (Process::Container { container, exit }, link, limits, tail, pipes)
-            }
+            Backend::Container(containers) => containers.start(plan, &entry).await?,
         };
+        let Started { mut process, transport, proxy, mut agent_pipes, limits, tail } = started;
+        let (link, link_task) = connections::carry(transport, proxy, accept, &link_closed);
+        if has_agent && let Process::Container { exit, .. } = &mut process {
+            let open = async |channel| {
+                link.open(&Request::Open(channel)).await.context("cannot reach the agent")
+            };
+            if agent_pipes.is_none() {
+                let ends = (open(Channel::AgentInput).await?, open(Channel::AgentOutput).await?);
+                agent_pipes = Some(AgentPipes::of(ends));
+            }
+            *exit = Some(open(Channel::AgentExit).await?);
+        }
         Ok(Self {
             process,
             runner: Runner::new(link, limits, backend.name(), relocation, view_failure),
@@ -151,8 +149,7 @@ impl Running {
     /// A function that adds covers to this box. It returns false if the host cannot mount there.
     pub fn coverer(&self) -> crate::workspace::mount_watcher::Coverer {
         let id = if let Process::Child { child, .. } = &self.process { child.id() } else { None };
-        let namespaces = id.and_then(super::late_covers::Namespaces::below);
-        Box::new(move |covers| namespaces.as_ref().is_some_and(|box_| box_.cover(covers)))
+        late_covers::coverer(id)
     }
 
     pub fn link_closed(&self) -> CancellationToken {

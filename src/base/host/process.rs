@@ -21,8 +21,6 @@ use crate::base::error::{Context, Error, Result};
 pub struct Options<'a> {
     /// By default the environment is empty, because boxgate's own holds the user's keys.
     pub inherits_environment: bool,
-    /// By default the process starts in `/`, because programs obey files that a box can write.
-    pub inherits_directory: bool,
     /// By default the process is in boxgate's process group, so Ctrl-C reaches it too.
     pub has_own_group: bool,
     pub lifetime: Lifetime,
@@ -49,12 +47,11 @@ pub enum Lifetime {
 pub fn command(program: impl AsRef<OsStr>, options: Options) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // Programs obey files in their directory, and a box may be able to write the current one.
+    command.current_dir("/");
     command.kill_on_drop(options.lifetime != Lifetime::Detached);
     if !options.inherits_environment {
         command.env_clear();
-    }
-    if !options.inherits_directory {
-        command.current_dir("/");
     }
     if options.has_own_group {
         command.process_group(0);

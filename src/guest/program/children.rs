@@ -62,12 +62,8 @@ impl Children {
     pub fn spawn_agent(&self, argv: &[OsString]) -> Result<Child, SetupError> {
         let mut command = self.command(argv)?;
         command.process_group(0);
-        let agent = self.spawn(command).map_err(|error| {
-            SetupError::AgentNotStarted(format!(
-                "cannot run {} in the box: {error}",
-                argv[0].display()
-            ))
-        })?;
+        let failed = |error| format!("cannot run {} in the box: {error}", argv[0].display());
+        let agent = self.spawn(command).map_err(failed).map_err(SetupError::AgentNotStarted)?;
         // Close our copies of the agent's pipes, or the host would never see end of file.
         close_stdio()?;
         Ok(agent)

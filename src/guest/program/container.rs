@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net;
 use std::path::Path;
 use std::rc::Rc;
 use std::{fs, io};
@@ -17,11 +18,13 @@ use tokio::task::spawn_local;
 use tokio_util::either::Either;
 
 use crate::children::{Children, close_stdio, replace_stdio};
-use crate::container_messages::{CACHE_VOLUME, ContainerReport, StartRequest, Token, boot_id};
+use crate::container_messages::{
+    CACHE_VOLUME, CONTROL_FOLDER, CONTROL_SOCKET, ContainerReport, StartRequest, Token, boot_id,
+};
 use crate::link::{self, Link, Side, Stream};
-use crate::messages::{Channel, Exit, SetupError, SetupOutcome};
+use crate::messages::{Channel, Exit, SetupError};
 use crate::runs::Runs;
-use crate::{control_socket, descriptors, mount_check, ports, seccomp, view};
+use crate::{descriptors, mount_check, ports, seccomp, serving, view};
 
 const BUFFER: usize = 128 << 10;
 
@@ -39,26 +42,20 @@ pub async fn serve() -> io::Result<i32> {
     let mut transport = tokio::io::join(receiver(from_host)?, sender(to_host)?);
     close_stdio()?;
 
-    let (control_socket, token) = control_socket::connect().ok().unzip();
+    let (control_socket, token) = connect_to_host().ok().unzip();
     link::send(&mut transport, &report(token)).await?;
     let mut request: StartRequest = link::receive(&mut transport, link::MAX_FRAME).await?;
     let (control_socket, pipes) = match control_socket.filter(|_| request.uses_control_socket) {
         Some(socket) => Some(receive_over_control_socket(socket, &request).await?).unzip(),
         None => (None, None),
     };
-    let (listeners, children, agent) = match start(&mut request, pipes) {
-        Ok(started) => started,
-        Err(error) => {
-            link::send(&mut transport, &SetupOutcome::Failed(error)).await?;
-            return Ok(1);
-        }
-    };
-    link::send(&mut transport, &SetupOutcome::Ready).await?;
+    let started = serving::send_outcome(&mut transport, start(&mut request, pipes)).await?;
+    let Some((listeners, children, agent)) = started else { return Ok(1) };
 
     let transport = control_socket.map_or(Either::Left(transport), Either::Right);
     let (runs, agent) = (Rc::new(Runs::new(children)), Rc::new(agent));
     let (link, driver) = Link::new(transport, Side::Server, |stream| {
-        let (answer, agent) = (crate::serving::answer(stream, runs.clone()), agent.clone());
+        let (answer, agent) = (serving::answer(stream, runs.clone()), agent.clone());
         spawn_local(async move {
             if let Ok(Some((channel, stream))) = answer.await {
                 _ = agent.serve(channel, stream).await;
@@ -72,7 +69,7 @@ pub async fn serve() -> io::Result<i32> {
 
 /// Returns the link and the agent's pipes, which the host sends once the view is mounted.
 async fn receive_over_control_socket(
-    socket: std::os::unix::net::UnixStream,
+    socket: net::UnixStream,
     request: &StartRequest,
 ) -> io::Result<(UnixStream, [OwnedFd; 2])> {
     socket.set_nonblocking(true)?;
@@ -83,6 +80,21 @@ async fn receive_over_control_socket(
     }
     let pipes = descriptors::receive_async(&socket).await?;
     Ok((socket, pipes))
+}
+
+/// Works only if the host has our kernel. Sends a fresh token and our namespaces. The host trusts
+/// this connection only once the same token arrives on the container's stdout.
+pub fn connect_to_host() -> io::Result<(net::UnixStream, Token)> {
+    let socket = net::UnixStream::connect(Path::new(CONTROL_FOLDER).join(CONTROL_SOCKET))?;
+    let mut token = Token::default();
+    io::Read::read_exact(&mut fs::File::open("/dev/urandom")?, &mut token)?;
+    let [user, processes, mounts] = ["user", "pid", "mnt"].map(own_namespace);
+    descriptors::send(&socket, &token, &[user?, processes?, mounts?])?;
+    Ok((socket, token))
+}
+
+pub fn own_namespace(kind: &str) -> io::Result<fs::File> {
+    fs::File::open(Path::new("/proc/self/ns").join(kind))
 }
 
 pub fn open_cache() -> io::Result<()> {

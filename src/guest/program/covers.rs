@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -110,7 +110,7 @@ impl DecoyStaging {
             return Ok(path.clone());
         }
         let path = self.fresh_path();
-        create(&path, decoy)?;
+        decoy.create(&path)?;
         self.files.insert(decoy.clone(), path.clone());
         Ok(path)
     }
@@ -118,29 +118,13 @@ impl DecoyStaging {
     fn directory(&mut self, entries: &[(OsString, Decoy)]) -> io::Result<PathBuf> {
         let directory = self.fresh_path();
         fs::create_dir(&directory)?;
-        for (name, decoy) in entries {
-            let path = directory.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(&directory))?;
-            create(&path, decoy)?;
-        }
+        entries.iter().try_for_each(|(name, decoy)| decoy.create(&directory.join(name)))?;
         Ok(directory)
     }
 
     fn fresh_path(&mut self) -> PathBuf {
         self.made += 1;
         Path::new(DECOY_STAGING).join(self.made.to_string())
-    }
-}
-
-fn create(path: &Path, decoy: &Decoy) -> io::Result<()> {
-    match decoy {
-        Decoy::Link(target) => symlink(target, path),
-        Decoy::Directory => fs::create_dir(path),
-        Decoy::File { contents, executable } => {
-            io::Write::write_all(&mut fs::File::create_new(path)?, contents)?;
-            let mode = if *executable { 0o755 } else { 0o644 };
-            fs::set_permissions(path, fs::Permissions::from_mode(mode))
-        }
     }
 }
 
@@ -188,23 +172,20 @@ fn cover_error(path: &Path, error: io::Error) -> io::Error {
     io::Error::other(format!("cannot cover {}: {error}", path.display()))
 }
 
-/// Fails if another letter case of the name bypasses the cover. Call it once `path` is covered.
+/// Fails if another letter case of the name bypasses the cover. Call it once `path` is covered. On a
+/// case-insensitive disk, such as one that a virtual machine shares, `.ENV` finds the real file
+/// beneath the cover of `.env`.
 pub fn check_case_sensitivity(path: &Path) -> Result<(), SetupError> {
-    match has_uncovered_spelling(path) {
-        true => Err(SetupError::IgnoresCase(path.display().to_string())),
-        false => Ok(()),
-    }
-}
-
-/// On a case-insensitive disk, such as one that a virtual machine shares, `.ENV` finds the real
-/// file beneath the cover of `.env`.
-fn has_uncovered_spelling(path: &Path) -> bool {
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
     let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
     let other = OsString::from_vec(name.as_bytes().iter().map(swap).collect());
     let identity = |path: &Path| fs::symlink_metadata(path).map(|it| (it.dev(), it.ino())).ok();
     let is_listed =
         || fs::read_dir(folder).into_iter().flatten().flatten().any(|it| it.file_name() == other);
-    identity(&folder.join(&other))
-        .is_some_and(|found| Some(found) != identity(path) && !is_listed())
+    match identity(&folder.join(&other)) {
+        Some(found) if Some(found) != identity(path) && !is_listed() => {
+            Err(SetupError::IgnoresCase(path.display().to_string()))
+        }
+        _ => Ok(()),
+    }
 }

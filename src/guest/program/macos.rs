@@ -14,7 +14,6 @@ mod link;
 mod messages;
 mod ports;
 mod runs;
-
 mod serving;
 
 use std::io;

@@ -8,7 +8,6 @@ mod children;
 mod container;
 #[path = "../container_messages.rs"]
 mod container_messages;
-mod control_socket;
 mod covers;
 #[path = "../descriptors.rs"]
 mod descriptors;

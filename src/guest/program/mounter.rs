@@ -12,7 +12,7 @@ use rustix::process::{DumpableBehavior, WaitOptions, set_dumpable_behavior};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::container_messages::{CONTROL_FOLDER, MountOutcome, MountRequest};
-use crate::{control_socket, descriptors, view};
+use crate::{container, descriptors, view};
 
 /// Runs as a child of the host, with the socket to the host as stdin.
 pub fn run_on_host() -> io::Result<()> {
@@ -21,7 +21,7 @@ pub fn run_on_host() -> io::Result<()> {
 
 /// Runs in a container of its own, and reaches the host through a control socket.
 pub fn run_in_sidecar() -> io::Result<()> {
-    let (socket, token) = control_socket::connect()?;
+    let (socket, token) = container::connect_to_host()?;
     io::stdout().write_all(&token).and_then(|()| io::stdout().flush())?;
     run(socket)
 }
@@ -72,5 +72,5 @@ fn mount_inside([user, processes, mounts]: [File; 3]) -> io::Result<Option<Owned
 
 fn is_ours(namespace: &File, kind: &str) -> io::Result<bool> {
     let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino()));
-    Ok(identity(namespace)? == identity(&control_socket::own_namespace(kind)?)?)
+    Ok(identity(namespace)? == identity(&container::own_namespace(kind)?)?)
 }

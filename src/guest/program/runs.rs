@@ -9,10 +9,10 @@ use std::path::Path;
 use std::process::Command;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty;
 use rustix::termios::{Winsize, tcsetwinsize};
-use tokio::io::{AsyncWriteExt, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, WriteHalf};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::Mutex;
 
@@ -22,12 +22,8 @@ use crate::messages::{Exit, RunFrame, RunSpec, Streams, WindowSize};
 
 pub struct Runs {
     children: Children,
-    active: RefCell<HashMap<u64, ActiveRun>>,
-}
-
-struct ActiveRun {
-    group: Pid,
-    terminal: Option<OwnedFd>,
+    /// Each run's process group, and its terminal if it has one.
+    active: RefCell<HashMap<u64, (Pid, Option<OwnedFd>)>>,
 }
 
 /// Our ends of a command's standard streams.
@@ -54,8 +50,7 @@ impl Runs {
                 send_exit(&to_host, &Exit::NotStarted { missing, why: error.to_string() }).await?;
             }
             Ok((child, ends)) => {
-                let run = ActiveRun { group: child.pid, terminal: ends.terminal };
-                self.active.borrow_mut().insert(spec.run, run);
+                self.active.borrow_mut().insert(spec.run, (child.pid, ends.terminal));
                 let feed = async {
                     if let Ok(mut stdin) = Sender::from_owned_fd_unchecked(ends.stdin) {
                         _ = tokio::io::copy(&mut from_host, &mut stdin).await;
@@ -79,17 +74,15 @@ impl Runs {
     }
 
     pub fn signal(&self, run: u64, signal: i32) -> io::Result<()> {
-        if let (Some(active), Some(signal)) =
-            (self.active.borrow().get(&run), Signal::from_named_raw(signal))
-        {
-            rustix::process::kill_process_group(active.group, signal)?;
+        match (self.active.borrow().get(&run), Signal::from_named_raw(signal)) {
+            (Some((group, _)), Some(signal)) => Ok(kill_process_group(*group, signal)?),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     pub fn resize(&self, run: u64, size: WindowSize) -> io::Result<()> {
         match self.active.borrow().get(&run) {
-            Some(ActiveRun { terminal: Some(terminal), .. }) => set_size(terminal, size),
+            Some((_, Some(terminal))) => set_size(terminal, size),
             _ => Ok(()),
         }
     }
@@ -164,12 +157,10 @@ async fn forward_output(output: Option<OwnedFd>, tag: u8, to_host: &ToHost) -> i
     let Some(output) = output else { return Ok(()) };
     let mut output = Receiver::from_owned_fd_unchecked(output)?;
     let mut buffer = vec![0; RunFrame::MAX_BYTES - 1];
-    loop {
-        match tokio::io::AsyncReadExt::read(&mut output, &mut buffer).await? {
-            0 => return Ok(()),
-            read => send_frame(&mut *to_host.lock().await, &[&[tag], &buffer[..read]]).await?,
-        }
+    while let read @ 1.. = output.read(&mut buffer).await? {
+        send_frame(&mut *to_host.lock().await, &[&[tag], &buffer[..read]]).await?;
     }
+    Ok(())
 }
 
 async fn send_exit(to_host: &ToHost, exit: &Exit) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
+use tokio::io::AsyncWrite;
 use tokio::net::UnixStream;
 use tokio::task::{LocalSet, spawn_local};
 
@@ -46,14 +47,8 @@ pub async fn serve(
         let agent = setup.agent.as_deref().map(|argv| children.spawn_agent(argv)).transpose()?;
         Ok((listeners, children, agent))
     });
-    let (listeners, children, agent) = match started {
-        Ok(started) => started,
-        Err(error) => {
-            link::send(&mut socket, &SetupOutcome::Failed(error)).await?;
-            return Ok(1);
-        }
-    };
-    link::send(&mut socket, &SetupOutcome::Ready).await?;
+    let started = send_outcome(&mut socket, started).await?;
+    let Some((listeners, children, agent)) = started else { return Ok(1) };
 
     let runs = Rc::new(Runs::new(children));
     let (link, driver) =
@@ -70,6 +65,17 @@ pub async fn serve(
         () = driver => 0,
         status = agent_exited => status,
     })
+}
+
+/// Tells the host whether the setup has succeeded, and returns what it started if so.
+pub async fn send_outcome<T>(
+    host: &mut (impl AsyncWrite + Unpin),
+    started: Result<T, SetupError>,
+) -> io::Result<Option<T>> {
+    match started {
+        Ok(started) => link::send(host, &SetupOutcome::Ready).await.map(|()| Some(started)),
+        Err(error) => link::send(host, &SetupOutcome::Failed(error)).await.map(|()| None),
+    }
 }
 
 /// Answers one request. A request for a `Channel` is returned to the caller, because only a

@@ -12,6 +12,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::create_private_directory;
 use crate::base::text;
+use crate::sandbox::lock_when_free;
 
 const INSTALL_PREFIX: &str = "install-";
 
@@ -56,19 +57,15 @@ impl PackageDir {
         }
     }
 
-    /// `None` while another install runs.
-    pub fn try_begin(&self) -> Result<Option<PendingInstall>> {
+    /// `on_wait` runs if another install has to end first.
+    pub async fn begin(&self, on_wait: impl FnOnce()) -> Result<PendingInstall> {
         create_private_directory(&self.folder)?;
-        let failed = || format!("cannot lock {}", text::path(&self.folder));
-        let lock = File::create(self.folder.join("lock")).with_context(failed)?;
-        match lock.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => return Ok(None),
-            locked => locked.with_context(failed)?,
-        }
+        let locked = lock_when_free(File::create(self.folder.join("lock")), on_wait).await;
+        let lock = locked.with_context(|| format!("cannot lock {}", text::path(&self.folder)))?;
         let install = PendingInstall { package: self.clone(), _lock: lock };
         remove(&install.home().join(PendingInstall::TREE))
             .context("cannot clear an unfinished install")?;
-        Ok(Some(install))
+        Ok(install)
     }
 }
 

@@ -81,10 +81,14 @@ pub fn add_registry_settings(
     }
     let npmrc = npmrc.join("\n");
     let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
-    let proxy = registries.as_ref().map(|_| add_npm_proxy(plan));
     // The prefix gives `npm install -g` a writable place that is on the box's PATH.
-    let prefix = format!("prefix={BOX_HOME}/.local\n");
-    let copy = prefix + &proxy.unwrap_or_default() + &copies::of_npmrc(&npmrc);
+    let mut copy = format!("prefix={BOX_HOME}/.local\n");
+    if registries.is_some() {
+        plan.setup.ports.push(NPM_PORT);
+        let proxy = format!("http://127.0.0.1:{NPM_PORT}");
+        copy += &format!("proxy={proxy}\nhttps-proxy={proxy}\n");
+    }
+    copy += &copies::of_npmrc(&npmrc);
     plan.add("/etc/npmrc", Mount::File(copy.into_bytes()));
     plan.set("NPM_CONFIG_GLOBALCONFIG", "/etc/npmrc");
 
@@ -103,13 +107,6 @@ pub fn add_registry_settings(
         plan.set("PIP_INDEX_URL", copies::without_credentials(&index));
     }
     Ok(registries)
-}
-
-/// Opens the port of npm's proxy in the box, and returns the npmrc lines that select it.
-fn add_npm_proxy(plan: &mut Plan) -> String {
-    plan.setup.ports.push(NPM_PORT);
-    let proxy = format!("http://127.0.0.1:{NPM_PORT}");
-    format!("proxy={proxy}\nhttps-proxy={proxy}\n")
 }
 
 /// Two overlays must not share an upper directory, so boxes that live at once take different slots.

@@ -2,18 +2,16 @@
 
 mod caches;
 mod certificates;
-mod git_settings;
 mod instructions;
-mod jj_settings;
 mod program;
-mod service_names;
 mod system;
 mod toolchains;
+mod version_control;
 
 use std::path::{Path, PathBuf};
 
+use program::AgentProgram;
 pub use program::find_trusted_program;
-use program::{AgentProgram, ProgramMounter};
 use toolchains::Toolchains;
 
 use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
@@ -74,9 +72,7 @@ impl PlanInputs {
         }
         system::add_user(&mut plan);
         system::add_proxy(&mut plan, &self.programs.box_writable);
-        if let Some(compose) = &self.viewer.settings.compose {
-            service_names::add(&mut plan, compose);
-        }
+        system::add_host_names(&mut plan, self.viewer.settings.compose.as_ref());
         let home = self.add_home(&mut plan)?;
 
         let mut toolchains = Toolchains {
@@ -88,22 +84,10 @@ impl PlanInputs {
         if self.image.is_none() {
             toolchains.add_path();
         }
-        let mount = |argv| {
-            ProgramMounter {
-                toolchains: &mut toolchains,
-                workspace,
-                mounted: AgentProgram::default(),
-            }
-            .mount(argv)
-        };
-        let remedy = |error: Error| Error {
-            fix: self
-                .agent_spec
-                .remedy
-                .clone()
-                .or(Some("install it, or give its full path".into())),
-            ..error
-        };
+        let mount = |argv| program::mount(&mut toolchains, workspace, argv);
+        let remedy = self.agent_spec.remedy.as_deref();
+        let remedy =
+            |error: Error| error.fix(remedy.unwrap_or("install it, or give its full path"));
         let mounted = self.agent_spec.argv.as_deref().map(mount).transpose().map_err(remedy)?;
 
         let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
@@ -117,23 +101,21 @@ impl PlanInputs {
             self.companions.iter().chain(packages).chain(&skills).cloned().collect();
         let view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
         for tree in &view.trees {
-            toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
+            let root = tree.root();
+            toolchains.plan.add(root, Mount::Tree { writable: tree.writable });
             toolchains
                 .plan
-                .verify(tree.root())
-                .with_context(|| format!("cannot open {}", text::path(tree.root())))?;
+                .verify(root)
+                .with_context(|| format!("cannot open {}", text::path(root)))?;
         }
         toolchains.cover_credentials();
-        plan.setup.trees.extend(
-            view.mount_plan()
-                .into_iter()
-                .filter(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty()),
-        );
+        let mut trees = view.mount_plan();
+        trees.retain(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty());
+        plan.setup.trees.extend(trees);
         if let Some(place) = &self.place {
-            place
-                .links
-                .iter()
-                .for_each(|(link, target)| plan.add(link, Mount::Link(target.clone())));
+            for (link, target) in &place.links {
+                plan.add(link, Mount::Link(target.clone()));
+            }
             place.detours.iter().for_each(|detour| plan.add(detour, Mount::Directory));
         }
 
@@ -147,19 +129,15 @@ impl PlanInputs {
             system::add_var_tmp(&mut plan);
         }
         let registries = caches::add_registry_settings(&mut plan, &directories)?;
-        let (users, box_writable) = (&self.viewer.users_git_config, &self.programs.box_writable);
-        git_settings::add(&mut plan, users, &directories, box_writable);
-        jj_settings::add(&mut plan, users, &directories, box_writable);
+        version_control::add_git(&mut plan, &self.viewer);
+        version_control::add_jj(&mut plan, &self.viewer);
         let shared = self.agent_spec.login_access.shared();
         let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
         let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());
-        let wanted = [
-            registries.as_ref().map(|it| (certificates::FOR_NODE, &it.certificate)),
-            issuers
-                .as_ref()
-                .map(|it| (trusts_by.unwrap_or(certificates::FOR_NODE), &it.certificate)),
-        ];
-        certificates::trust(&mut plan, wanted.into_iter().flatten());
+        let trusts_by = trusts_by.unwrap_or(certificates::FOR_NODE);
+        let for_npm = registries.iter().map(|it| (certificates::FOR_NODE, &it.certificate));
+        let for_login = issuers.iter().map(|it| (trusts_by, &it.certificate));
+        certificates::trust(&mut plan, for_npm.chain(for_login));
         self.add_agent_spec(&mut plan, &home, mounted);
         Ok(Composition { plan, view, registries, issuers })
     }
@@ -190,17 +168,11 @@ impl PlanInputs {
 
     fn add_agent_spec(&self, plan: &mut Plan, home: &Path, mounted: Option<AgentProgram>) {
         let own_bin = Path::new(BOX_HOME).join(".local/bin");
-        let found_elsewhere = mounted
-            .iter()
-            .flat_map(|mounted| &mounted.path)
-            .filter(|folder| !self.programs.path.contains(folder));
+        let needed = mounted.iter().flat_map(|mounted| &mounted.path);
+        let found_elsewhere = needed.filter(|folder| !self.programs.path.contains(folder));
         let images = self.image.as_ref().map(container::system::path);
-        let path = images
-            .as_ref()
-            .unwrap_or(&self.programs.path)
-            .iter()
-            .chain(found_elsewhere)
-            .chain([&own_bin]);
+        let usual = images.as_ref().unwrap_or(&self.programs.path);
+        let path = usual.iter().chain(found_elsewhere).chain([&own_bin]);
         plan.set("PATH", std::env::join_paths(path).unwrap_or_default());
 
         let directory = self.place.as_ref().map_or(Path::new(BOX_HOME), |place| &place.root);
@@ -214,13 +186,8 @@ impl PlanInputs {
                 Err(_) => plan.add(path, Mount::File(text.clone().into_bytes())),
             }
         }
-        plan.setup.ports.extend(
-            self.agent_spec
-                .brokered
-                .iter()
-                .map(|_| BROKER_PORT)
-                .chain(self.forwarded_ports.iter().copied()),
-        );
+        plan.setup.ports.extend(self.agent_spec.brokered.as_ref().map(|_| BROKER_PORT));
+        plan.setup.ports.extend(&self.forwarded_ports);
         plan.setup.agent = mounted.map(|mounted| mounted.argv);
         plan.setup.environment = plan.variables.clone().into_iter().collect();
     }

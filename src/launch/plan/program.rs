@@ -46,37 +46,42 @@ pub struct AgentProgram {
     pub packages: Vec<PathBuf>,
 }
 
-pub struct ProgramMounter<'a, 'b> {
-    pub toolchains: &'a mut Toolchains<'b>,
-    pub workspace: Option<&'a Path>,
-    pub mounted: AgentProgram,
+struct ProgramMounter<'a, 'b> {
+    toolchains: &'a mut Toolchains<'b>,
+    workspace: Option<&'a Path>,
+    mounted: AgentProgram,
+}
+
+pub fn mount(
+    toolchains: &mut Toolchains,
+    workspace: Option<&Path>,
+    argv: &[OsString],
+) -> Result<AgentProgram> {
+    let Some((program, arguments)) = argv.split_first() else {
+        return Err(Error::usage("the agent's command is empty"));
+    };
+    let mut mounter = ProgramMounter { toolchains, workspace, mounted: AgentProgram::default() };
+    let program = match mounter.toolchains.plan.image {
+        Some(_) => mounter.add_to_container(program)?,
+        None => mounter.add_program(program, 0)?,
+    };
+    mounter.mounted.argv.push(program.into());
+    for argument in arguments {
+        let file = mounter
+            .absolute(Path::new(argument))
+            .filter(|file| file.is_file() && !file.iter().rev().take(2).any(is_secret_name));
+        // A bare word such as `acp` is never taken as a file, even if a file has that name.
+        let file =
+            file.filter(|_| argument.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)));
+        if let Some(file) = &file {
+            mounter.add_file(file)?;
+        }
+        mounter.mounted.argv.push(file.map_or(argument.clone(), Into::into));
+    }
+    Ok(mounter.mounted)
 }
 
 impl ProgramMounter<'_, '_> {
-    pub fn mount(mut self, argv: &[OsString]) -> Result<AgentProgram> {
-        let Some((program, arguments)) = argv.split_first() else {
-            return Err(Error::usage("the agent's command is empty"));
-        };
-        let program = match self.toolchains.plan.image {
-            Some(_) => self.add_to_container(program)?,
-            None => self.add_program(program, 0)?,
-        };
-        self.mounted.argv.push(program.into());
-        for argument in arguments {
-            let file = self
-                .absolute(Path::new(argument))
-                .filter(|file| file.is_file() && !file.iter().rev().take(2).any(is_secret_name));
-            // A bare word such as `acp` is never taken as a file, even if a file has that name.
-            let file = file
-                .filter(|_| argument.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte)));
-            if let Some(file) = &file {
-                self.add_file(file)?;
-            }
-            self.mounted.argv.push(file.map_or(argument.clone(), Into::into));
-        }
-        Ok(self.mounted)
-    }
-
     fn add_program(&mut self, name: &OsStr, depth: usize) -> Result<PathBuf> {
         let path = match name.to_str().filter(|name| !name.contains('/')) {
             Some(name) => self.search(name)?,
@@ -111,9 +116,8 @@ impl ProgramMounter<'_, '_> {
             let on_host = find_program(bare, programs, home);
             if let Some(program) = on_host.filter(|it| outside_image(it).is_some_and(is_shared)) {
                 let end = self.add_file(&program)?;
-                self.toolchains
-                    .plan
-                    .add(Path::new(HOST_PROGRAM_LINKS).join(bare), Mount::Link(end));
+                let link = Path::new(HOST_PROGRAM_LINKS).join(bare);
+                self.toolchains.plan.add(link, Mount::Link(end));
             }
             return Ok(bare.into());
         }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
+use crate::base::config::compose::Compose;
 use crate::base::host::files::read_own;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::launch::plan::certificates;
@@ -23,6 +24,10 @@ const ETC_COPIED: &str = "
     ld.so.cache localtime timezone os-release debian_version services protocols mime.types shells inputrc
     ssl/openssl.cnf pki/tls/openssl.cnf maven/m2.conf";
 const ETC_MOUNTED_PREFIXES: [&str; 3] = ["java", "python3", "ld-musl-"];
+
+/// The address of every service's name in a box. It is not 127.0.0.1, because something else may
+/// listen on the same port of `localhost`.
+const SERVICES_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 2);
 
 const NODE_PRELOAD: &str = "/run/boxgate/fetch-by-proxy.cjs";
 const PASSED: [&str; 7] = ["LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "TERM", "COLORTERM"];
@@ -93,7 +98,6 @@ pub fn add_user(plan: &mut Plan) {
     for (path, text) in [
         ("/etc/passwd", passwd),
         ("/etc/group", format!("boxgate:x:{group}:\nroot:x:0:\nnogroup:x:65534:\n")),
-        ("/etc/hosts", "127.0.0.1 localhost boxgate\n::1 localhost\n".into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
     ] {
         plan.add(path, Mount::File(text.into_bytes()));
@@ -150,12 +154,27 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
             .filter(|resolved| resolved.end.is_file() && !box_writable.touches(resolved))
         {
             if !plan.shows(&resolved.end) {
-                plan.add(
-                    &resolved.end,
-                    Mount::File(certificates::in_bundle(&resolved.end).into_bytes()),
-                );
+                let only_certificates = certificates::in_bundle(&resolved.end);
+                plan.add(&resolved.end, Mount::File(only_certificates.into_bytes()));
             }
             plan.set(name, &resolved.end);
         }
     }
+}
+
+/// Lets a box reach each of the project's services by its name and its own port, as in `db:5432`.
+/// Call this after `add_proxy`, whose exceptions it extends.
+pub fn add_host_names(plan: &mut Plan, compose: Option<&Compose>) {
+    let mut hosts = "127.0.0.1 localhost boxgate\n::1 localhost\n".to_owned();
+    if let Some(compose) = compose {
+        let names: Vec<_> = compose.services.iter().map(|service| service.name.as_str()).collect();
+        hosts += &format!("{SERVICES_ADDRESS} {}\n", names.join(" "));
+        for name in ["NO_PROXY", "no_proxy"] {
+            plan.variables.entry(name.into()).or_default().push(format!(",{}", names.join(",")));
+        }
+        for (_, port) in compose.ports() {
+            plan.setup.stand_in_ports.push(((SERVICES_ADDRESS, port.inside).into(), port.outside));
+        }
+    }
+    plan.add("/etc/hosts", Mount::File(hosts.into_bytes()));
 }

@@ -4,7 +4,6 @@
 //! network that has only loopback. Two containers that run nothing but the guest join it to the
 //! host's loopback, through sockets in a volume, and only inward.
 
-mod copies;
 mod health;
 mod specs;
 mod up;
@@ -71,7 +70,7 @@ impl Stack {
             self.remove(container).await?;
         }
         let mut removed: Vec<_> = containers.into_iter().map(|container| container.name).collect();
-        let filters = Some(self.filter());
+        let filters = Some([("label".to_owned(), vec![self.label_filter()])].into());
         let volumes = self.engine.client.list_volumes(Some(ListVolumesOptions { filters })).await;
         for volume in volumes.map_err(failed("list volumes"))?.volumes.unwrap_or_default() {
             if with_volumes || volume.name == self.container(specs::PORT_RELAY) {
@@ -92,12 +91,12 @@ impl Stack {
         [(PROJECT_LABEL.to_owned(), self.name.clone())].into()
     }
 
-    fn filter(&self) -> HashMap<String, Vec<String>> {
-        [("label".to_owned(), vec![format!("{PROJECT_LABEL}={}", self.name)])].into()
+    fn label_filter(&self) -> String {
+        format!("{PROJECT_LABEL}={}", self.name)
     }
 
     async fn containers(&self) -> Result<Vec<Container>> {
-        let listed = self.engine.containers_with(&format!("{PROJECT_LABEL}={}", self.name)).await?;
+        let listed = self.engine.containers_with(&self.label_filter()).await?;
         let containers = listed.into_iter().filter_map(|it| {
             Some(Container {
                 id: it.id,

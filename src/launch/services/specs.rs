@@ -17,9 +17,9 @@ const MAX_PROCESSES: i64 = 4096;
 
 impl Stack {
     /// The container that holds the shared network, in which each service's name means loopback.
-    pub(super) fn network_spec(&self, compose: &Compose, guest_image: &str) -> ContainerCreateBody {
+    pub(super) fn network_spec(&self, compose: &Compose, image: &str) -> ContainerCreateBody {
         let names = compose.services.iter().map(|service| service.name.as_str());
-        let mut spec = self.guest_spec(compose, guest_image, RelayMode::INSIDE);
+        let mut spec = self.guest_spec(compose, image, RelayMode::INSIDE);
         spec.hostname = Some("services".into());
         let host = spec.host_config.get_or_insert_default();
         host.network_mode = Some("none".into());
@@ -29,11 +29,7 @@ impl Stack {
     }
 
     /// The only container with a real network, which it needs to publish ports.
-    pub(super) fn port_relay_spec(
-        &self,
-        compose: &Compose,
-        guest_image: &str,
-    ) -> ContainerCreateBody {
+    pub(super) fn port_relay_spec(&self, compose: &Compose, image: &str) -> ContainerCreateBody {
         let ports = compose.ports().map(|(_, port)| {
             let binding = PortBinding {
                 host_ip: Some("127.0.0.1".into()),
@@ -41,7 +37,7 @@ impl Stack {
             };
             (format!("{}/tcp", port.inside), Some(vec![binding]))
         });
-        let mut spec = self.guest_spec(compose, guest_image, RelayMode::OUTSIDE);
+        let mut spec = self.guest_spec(compose, image, RelayMode::OUTSIDE);
         let ports: Vec<_> = ports.collect();
         spec.exposed_ports = Some(ports.iter().map(|(port, _)| port.clone()).collect());
         spec.host_config.get_or_insert_default().port_bindings = Some(ports.into_iter().collect());

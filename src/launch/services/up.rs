@@ -11,15 +11,19 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
 use super::specs::{self, NETWORK, PORT_RELAY};
-use super::{Container, DIGEST_LABEL, Stack, copies, failed};
-use crate::base::config::compose::{COMPOSE_FILE, Compose};
+use super::{Container, DIGEST_LABEL, Stack, failed};
+use crate::base::config::compose::{Bind, COMPOSE_FILE, Compose, Service, Storage};
 use crate::base::config::{Containment, Directories, digest};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::create_private_directory;
+use crate::base::text;
 use crate::gate::BoxContext;
-use crate::sandbox::engine::{Fault, Kind};
+use crate::sandbox::engine::{Archive, Fault, Kind};
 use crate::sandbox::images::{Builder, image_of_guest};
+use crate::sandbox::lock_when_free;
+use crate::workspace::View;
 
+const MAX_COPY_MIB: u64 = 64;
 /// How often, and how far apart, to ask again for a port that is taken.
 const PORT_TRIES: (u32, Duration) = (4, Duration::from_millis(500));
 
@@ -34,13 +38,15 @@ pub async fn up(context: &BoxContext) -> Result<()> {
     }
     let (services, view, root) =
         (compose.services.clone(), context.view.clone(), workspace.clone());
-    let copy_all = move || services.iter().map(|it| copies::archive(it, &view, &root)).collect();
+    let copy_all = move || services.iter().map(|it| copy_binds(it, &view, &root)).collect();
     let copies: Result<Vec<_>> =
         spawn_blocking(copy_all).await.context("cannot read the project")?;
     let copies = copies?;
     let stacks = Stack::all(workspace, context.settings.backend, &context.directories.home).await?;
-    let _lock =
-        wait_for_others(&context.directories.state.join("services"), &stacks[0].name).await?;
+    let locks = context.directories.state.join("services");
+    create_private_directory(&locks)?;
+    let locked = lock_when_free(File::create(locks.join(&stacks[0].name)), || ()).await;
+    let _lock = locked.context("cannot lock the project's services")?;
     // Services stay on the engine that has them, even if another engine has come up since.
     for stack in &stacks {
         let existing = stack.containers().await?;
@@ -49,14 +55,6 @@ pub async fn up(context: &BoxContext) -> Result<()> {
         }
     }
     stacks[0].up(compose, copies, Vec::new(), &context.directories).await
-}
-
-async fn wait_for_others(folder: &Path, name: &str) -> Result<File> {
-    create_private_directory(folder)?;
-    let path = folder.join(name);
-    let lock = move || File::create(path).and_then(|file| file.lock().map(|()| file));
-    let locked = spawn_blocking(lock).await.map_err(std::io::Error::other);
-    locked.flatten().context("cannot lock the project's services")
 }
 
 impl Stack {
@@ -90,9 +88,8 @@ impl Stack {
 
         let network = self.ensure(NETWORK, network, None, &existing).await?;
         if compose.ports().next().is_some() {
-            let relay = self
-                .ensure(PORT_RELAY, self.port_relay_spec(compose, &guest), None, &existing)
-                .await;
+            let spec = self.port_relay_spec(compose, &guest);
+            let relay = self.ensure(PORT_RELAY, spec, None, &existing).await;
             let fix =
                 format!("if a port is taken, choose another in {COMPOSE_FILE}, as in 15432:5432");
             relay.map_err(|error| error.within("cannot publish the services' ports").fix(fix))?;
@@ -173,4 +170,33 @@ fn digest_of(spec: &ContainerCreateBody, copy: Option<&Bytes>) -> String {
     let mut spec = serde_json::json!({ "spec": spec, "copy": copy.map(|copy| digest(copy)) });
     spec.sort_all_objects();
     digest(spec.to_string().as_bytes())
+}
+
+/// Packs the files of a service's bind mounts, as far as the box can see them. `None` if it has none.
+///
+/// A real mount would be unsafe. An engine follows links as root when it mounts, and a box could
+/// swap one in after any check. A mount would also show secrets that are saved later, and be
+/// writable under every policy.
+fn copy_binds(service: &Service, view: &View, workspace: &Path) -> Result<Option<Bytes>> {
+    let mut archive = Archive::new(MAX_COPY_MIB);
+    for (target, storage) in &service.storage {
+        let Storage::Bind(Bind { source, origin }) = storage else { continue };
+        let refuse = |why: &str| Error::usage(format!("{origin}: {} {why}", text::path(source)));
+        let real = view.resolve(source);
+        if !real.starts_with(workspace) {
+            return Err(refuse("leads out of the project").fix("put a copy in the project"));
+        }
+        if !view.shows_real(&real, real.is_dir()) {
+            return Err(refuse("is hidden from the box").fix("add it to workspace.reveal"));
+        }
+        if !real.is_file() && !real.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            let fix = "a service gets a copy of a path, so keep its data in a named volume";
+            return Err(refuse("is missing or empty").fix(fix));
+        }
+        let copied = archive.copy(&real, target.as_ref(), &|path, is_directory| {
+            view.shows_real(path, is_directory)
+        });
+        copied.map_err(|error| refuse(&format!("cannot be copied: {error}")))?;
+    }
+    (!archive.is_empty()).then(|| archive.finish()).transpose()
 }

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio_util::either::Either;
 
 use super::control_socket::ControlSocket;
 use super::mounter::{self, Mounter};
@@ -20,23 +21,18 @@ use crate::guest::{descriptors, link};
 use crate::sandbox::limits::Limits;
 use crate::sandbox::{AgentPipes, MAX_MESSAGE_BYTES};
 
-pub struct Handshake {
-    pub limits: Limits,
-    /// The link and the agent's own pipes, if the guest has connected to the control socket.
-    pub direct: Option<(UnixStream, Option<AgentPipes>)>,
-}
-
 impl Containers {
-    /// `view` holds the mounter, and the socket to the filtered view's threads.
+    /// `view` holds the mounter, and the socket to the filtered view's threads. Returns the link, the
+    /// agent's own pipes if the guest has connected to the control socket, and the limits in force.
     pub(super) async fn handshake(
         &self,
-        stdio: &mut Stdio,
+        mut stdio: Stdio,
         spec: &Spec<'_>,
         control_socket: Option<ControlSocket>,
         view: Option<(Mounter, OwnedFd)>,
-    ) -> Result<Handshake> {
+    ) -> Result<(Either<Stdio, UnixStream>, Option<AgentPipes>, Limits)> {
         let report: ContainerReport =
-            link::receive(stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)?;
+            link::receive(&mut stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)?;
         let mut connection =
             control_socket.zip(report.token).and_then(|(socket, token)| socket.accept(token));
         if boundary(self.runtime.as_deref()) == Boundary::Hardware
@@ -64,7 +60,7 @@ impl Containers {
         if report.boot.is_empty() || report.boot != boot_id() {
             request.setup.identities.clear();
         }
-        link::send(stdio, &request).await.map_err(ended_early)?;
+        link::send(&mut stdio, &request).await.map_err(ended_early)?;
 
         let mut pipes = None;
         if let Some(guest) = &mut connection {
@@ -75,9 +71,11 @@ impl Containers {
             let agent_pipes = hand_over_pipes(&guest.socket).map_err(ended_early)?;
             pipes = request.setup.agent.as_ref().map(|_| agent_pipes);
         }
-        match link::receive(stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)? {
-            SetupOutcome::Failed(error) => Err(refusal(&error, &request)),
-            _ => Ok(Handshake { limits, direct: connection.map(|guest| (guest.socket, pipes)) }),
+        let outcome = link::receive(&mut stdio, MAX_MESSAGE_BYTES).await.map_err(ended_early)?;
+        match (outcome, connection) {
+            (SetupOutcome::Failed(error), _) => Err(refusal(&error, &request)),
+            (_, Some(guest)) => Ok((Either::Right(guest.socket), pipes, limits)),
+            (_, None) => Ok((Either::Left(stdio), None, limits)),
         }
     }
 }

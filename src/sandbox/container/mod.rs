@@ -12,7 +12,7 @@ mod tests;
 
 use std::path::PathBuf;
 
-pub(super) use process::{Container, Started};
+pub(super) use process::{Container, Stdio};
 
 use super::engine::{Engine, EngineInfo, Kind};
 use crate::base::config::{Boundary, Directories, Settings};

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -42,7 +41,8 @@ struct MountsBuilder<'a> {
 pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path) -> Result<Mounts> {
     let mut builder =
         MountsBuilder { mounts: Mounts::default(), folder, staged: 0, files: HashMap::new() };
-    let guest = builder.stage(|path| write(path, guest, true))?;
+    let guest = Decoy::File { contents: guest.into(), executable: true };
+    let guest = builder.stage(|path| guest.create(path))?;
     builder.bind(GUEST.as_ref(), guest, false);
 
     let mut path_only = Vec::new();
@@ -54,7 +54,8 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
             Mount::Tree { writable } => builder.checked_bind(target, target.to_owned(), *writable),
             Mount::Temporary => _ = builder.mounts.temporary.insert(target.to_owned()),
             Mount::File(contents) => {
-                let source = builder.stage(|path| write(path, contents, false))?;
+                let file = Decoy::File { contents: contents.clone(), executable: false };
+                let source = builder.stage(|path| file.create(path))?;
                 builder.bind(target, source, false);
             }
             Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
@@ -132,7 +133,7 @@ impl MountsBuilder<'_> {
         for (path, cover) in &tree.covers {
             let path = Path::new(&tree.root).join(path);
             // If the path is gone by now, the engine would create it in the project to mount on.
-            if is_gone(&path) {
+            if path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
                 continue;
             }
             let source = match cover {
@@ -143,7 +144,7 @@ impl MountsBuilder<'_> {
                 Cover::File(decoy) => self.file(decoy)?,
                 Cover::Directory(entries) | Cover::Scratch(entries) => self.stage(|folder| {
                     fs::create_dir(folder)?;
-                    entries.iter().try_for_each(|(name, decoy)| create(&folder.join(name), decoy))
+                    entries.iter().try_for_each(|(name, decoy)| decoy.create(&folder.join(name)))
                 })?,
             };
             self.checked_bind(&path, source, matches!(cover, Cover::Scratch(_)));
@@ -184,7 +185,7 @@ impl MountsBuilder<'_> {
 
     fn file(&mut self, decoy: &Decoy) -> Result<PathBuf> {
         if !self.files.contains_key(decoy) {
-            let staged = self.stage(|path| create(path, decoy))?;
+            let staged = self.stage(|path| decoy.create(path))?;
             self.files.insert(decoy.clone(), staged);
         }
         Ok(self.files[decoy].clone())
@@ -196,23 +197,4 @@ impl MountsBuilder<'_> {
         make(&path).with_context(|| format!("cannot write {}", text::path(&path)))?;
         Ok(path)
     }
-}
-
-fn is_gone(path: &Path) -> bool {
-    path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-}
-
-fn create(path: &Path, decoy: &Decoy) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    match decoy {
-        Decoy::Link(target) => symlink(target, path),
-        Decoy::Directory => fs::create_dir_all(path),
-        Decoy::File { contents, executable } => write(path, contents, *executable),
-    }
-}
-
-fn write(path: &Path, contents: &[u8], executable: bool) -> io::Result<()> {
-    let mut file = fs::File::create_new(path)?;
-    io::Write::write_all(&mut file, contents)?;
-    file.set_permissions(fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
 }

@@ -1,6 +1,6 @@
 //! Starts a container, joins the link to it, and sees it end.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context as Task, Poll, Waker};
@@ -12,28 +12,25 @@ use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, Join};
-use tokio::net::UnixStream;
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::timeout;
-use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::control_socket::ControlSocket;
-use super::handshake::Handshake;
 use super::spec::Spec;
 use super::{Containers, Ownership, Reach, mounts};
 use crate::base::error::{Context, Error, Result};
 use crate::guest::container_messages::{CONTAINER_INIT, OPEN_CACHE};
 use crate::sandbox::engine::{Engine, Fault, failed};
 use crate::sandbox::leftovers::Entry;
-use crate::sandbox::limits::{Limits, WantedLimits};
+use crate::sandbox::limits::WantedLimits;
+use crate::sandbox::running::{Process, Started};
 use crate::sandbox::stderr::StderrTail;
-use crate::sandbox::{AgentPipes, Plan};
+use crate::sandbox::{GUEST, Plan, lock_when_free};
 
 /// How long a guest may take to exit once its link has closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
-const LOCK_POLL: Duration = Duration::from_millis(20);
 const BUFFER: usize = 256 << 10;
 
 /// A container's stdout and stdin, through the engine.
@@ -48,22 +45,8 @@ pub struct Container {
     exited: CancellationToken,
 }
 
-pub struct Started {
-    pub container: Container,
-    pub transport: Either<Stdio, UnixStream>,
-    /// `None` if the agent's stdio travels over the link.
-    pub agent_pipes: Option<AgentPipes>,
-    pub limits: Limits,
-}
-
 impl Containers {
-    /// The end of the box's stderr goes to `tail`.
-    pub(in crate::sandbox) async fn start(
-        &self,
-        mut plan: Plan,
-        entry: &Entry,
-        tail: StderrTail,
-    ) -> Result<Started> {
+    pub(in crate::sandbox) async fn start(&self, mut plan: Plan, entry: &Entry) -> Result<Started> {
         let image = plan.image.take().ok_or_else(|| Error::new("a container needs an image"))?;
         let limits = WantedLimits::of(plan.limits, self.info.memory_mib.unwrap_or(u64::MAX >> 24));
         // The other descriptor is the FUSE device, which is not needed: the mounter opens its own.
@@ -81,24 +64,19 @@ impl Containers {
         let forget_info = |_: &Error| _ = std::fs::remove_file(&self.info_file);
         let mut container =
             self.create(spec.body(CONTAINER_INIT)?).await.inspect_err(forget_info)?;
+        let tail = StderrTail::default();
         let handshake = async {
             let view = async {
                 let Some(server) = view_server else { return Ok(None) };
                 self.start_mounter(&spec, &entry.folder).await.map(|it| Some((it, server)))
             };
             let (stdio, view) = tokio::join!(container.attach_and_start(tail.clone()), view);
-            let mut stdio = stdio?;
-            self.handshake(&mut stdio, &spec, control_socket, view?)
-                .await
-                .map(|handshake| (stdio, handshake))
+            self.handshake(stdio?, &spec, control_socket, view?).await
         };
         match handshake.await.inspect_err(forget_info) {
-            Ok((stdio, Handshake { limits, direct })) => {
-                let (transport, agent_pipes) = match direct {
-                    Some((socket, pipes)) => (Either::Right(socket), pipes),
-                    None => (Either::Left(stdio), None),
-                };
-                Ok(Started { container, transport, agent_pipes, limits })
+            Ok((transport, agent_pipes, limits)) => {
+                let process = Process::Container { container, exit: None };
+                Ok(Started { process, transport, proxy: None, agent_pipes, limits, tail })
             }
             Err(error) => {
                 container.stop().await;
@@ -121,18 +99,14 @@ impl Containers {
     async fn wait_for_other_creations(&self) -> Option<File> {
         let folder =
             self.engine.socket.parent().filter(|_| self.ownership == Ownership::KeptIds)?;
-        let lock = File::open(folder).ok()?;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            tokio::time::sleep(LOCK_POLL).await;
-        }
-        Some(lock)
+        lock_when_free(File::open(folder), || ()).await.ok()
     }
 
     /// Makes the cache volume writable for the box's user. This runs once for each volume, as root,
     /// in a container that mounts only the guest and the volume.
     pub(super) async fn open_cache(&self, spec: &Spec<'_>) -> Result<()> {
         let mut mounts = mounts::Mounts::default();
-        let guest = spec.mounts.binds.get_key_value(std::path::Path::new(crate::sandbox::GUEST));
+        let guest = spec.mounts.binds.get_key_value(std::path::Path::new(GUEST));
         mounts.binds.extend(guest.map(|(target, bind)| (target.clone(), bind.clone())));
         let mut body = Spec { mounts: &mounts, ..*spec }.body(OPEN_CACHE)?;
         body.user = Some("0:0".into());
@@ -214,13 +188,12 @@ impl Drop for ShutdownOnDrop {
 
 /// Like `failed`, with a remedy for an engine that cannot see the host's files.
 fn diagnosed(doing: &str) -> impl Fn(EngineError) -> Error {
-    move |error| match Fault::of(&error) {
-        Some(Fault::MissingHostPath) => {
-            let what = failed(doing)(error).what;
-            Error::new(format!("the engine cannot see this machine's files ({what})")).fix(
-                "use an engine on this machine; if it runs in a virtual machine, share the project and your home directory with that",
-            )
+    move |error| {
+        let (fault, error) = (Fault::of(&error), failed(doing)(error));
+        if fault != Some(Fault::MissingHostPath) {
+            return error;
         }
-        _ => failed(doing)(error),
+        let fix = "use an engine on this machine; if it runs in a virtual machine, share the project and your home directory with that";
+        Error::new(format!("the engine cannot see this machine's files ({})", error.what)).fix(fix)
     }
 }

@@ -29,13 +29,8 @@ impl Archive {
         self.builder.get_ref().is_empty()
     }
 
-    pub fn add_file(
-        &mut self,
-        path: &Path,
-        contents: &[u8],
-        is_executable: bool,
-    ) -> io::Result<()> {
-        let mut header = header(EntryType::Regular, if is_executable { 0o755 } else { 0o644 });
+    pub fn add_file(&mut self, path: &Path, contents: &[u8], executable: bool) -> io::Result<()> {
+        let mut header = header(EntryType::Regular, if executable { 0o755 } else { 0o644 });
         header.set_size(contents.len() as u64);
         self.builder.append_data(&mut header, path.strip_prefix("/").unwrap_or(path), contents)
     }

@@ -1,9 +1,9 @@
 //! An engine's description of itself. Podman queries the package manager for it, which takes about
 //! as long as starting a container, so its answer is cached for as long as its socket lasts.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use bollard::models::SystemInfo;
 use serde::{Deserialize, Serialize};
@@ -34,22 +34,25 @@ struct InfoResponse {
     rootless: bool,
 }
 
-/// The socket's inode number and ctime.
-type SocketIdentity = (u64, i64, i64);
-
 impl Engine {
     pub async fn info(&self, cache: &Path) -> Result<EngineInfo> {
         let socket = fs::metadata(&self.socket).ok().filter(|_| self.kind == Kind::Podman);
         let socket = socket.map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
         let file = self.info_file(cache);
-        if let Some(info) = socket.and_then(|socket| read_cached(&file, socket)) {
+        if let Some(socket) = socket
+            && let Ok(text) = fs::read(&file)
+            && let Ok((cached_for, info)) = serde_json::from_slice::<((u64, i64, i64), _)>(&text)
+            && cached_for == socket
+        {
             return Ok(info);
         }
         let response: InfoResponse =
             self.get_json("/info").await.context("the engine cannot describe itself")?;
-        let info = response.into();
+        let info = EngineInfo::from(response);
         if let Some(socket) = socket {
-            _ = write_cached(&file, socket, &info);
+            _ = file.parent().map(create_private_directory);
+            // The write need not be atomic: a reader that cannot parse the file asks the engine.
+            _ = fs::write(file, serde_json::json!([socket, info]).to_string());
         }
         Ok(info)
     }
@@ -58,18 +61,6 @@ impl Engine {
     pub fn info_file(&self, cache: &Path) -> PathBuf {
         cache.join("engines").join(&digest(self.address().as_bytes())[..16])
     }
-}
-
-fn read_cached(file: &Path, socket: SocketIdentity) -> Option<EngineInfo> {
-    let (cached_for, info): (SocketIdentity, _) =
-        serde_json::from_slice(&fs::read(file).ok()?).ok()?;
-    (cached_for == socket).then_some(info)
-}
-
-/// The write need not be atomic: a reader that cannot parse the file asks the engine.
-fn write_cached(file: &Path, socket: SocketIdentity, info: &EngineInfo) -> io::Result<()> {
-    _ = file.parent().map(create_private_directory);
-    fs::write(file, serde_json::to_vec(&(socket, info))?)
 }
 
 impl From<InfoResponse> for EngineInfo {

@@ -89,15 +89,13 @@ impl Engine {
         let failed = |why: &dyn std::fmt::Display| {
             Error::new(format!("the engine at {} does not answer: {why}", text::path(socket)))
         };
-        let answer = match tokio::time::timeout(PING_TIMEOUT, get(socket, "/_ping")).await {
-            Ok(Ok(answer)) => answer,
-            Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
-                let fix = "join the group that owns the socket, or use a rootless engine";
-                return Err(failed(&error).fix(fix));
+        let answer = tokio::time::timeout(PING_TIMEOUT, get(socket, "/_ping")).await;
+        let answer = answer.map_err(|late| failed(&late))?.map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                failed(&error).fix("join the group that owns the socket, or use a rootless engine")
             }
-            Ok(Err(error)) => return Err(failed(&error)),
-            Err(late) => return Err(failed(&late)),
-        };
+            _ => failed(&error),
+        })?;
         let version = answer.headers().get("api-version").and_then(|version| {
             let (major, minor) = version.to_str().ok()?.split_once('.')?;
             let (major_version, minor_version) = (major.parse().ok()?, minor.parse().ok()?);

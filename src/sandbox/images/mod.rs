@@ -8,10 +8,9 @@ mod tests;
 mod tool_versions;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bollard::body_full;
 use bollard::errors::Error as EngineError;
@@ -24,6 +23,7 @@ use jiff::Timestamp;
 pub use recipe::{Recipe, Recipes, inputs};
 
 use super::engine::{Engine, failed};
+use super::lock_when_free;
 use crate::base::config::{Directories, digest};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::create_private_directory;
@@ -34,7 +34,6 @@ const VERSION_LABEL: &str = "boxgate.version";
 const INPUTS_LABEL: &str = "boxgate.inputs";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const OLD_AFTER_DAYS: i64 = 30;
-const LOCK_POLL: Duration = Duration::from_millis(200);
 const TAIL_BYTES: usize = 1500;
 
 /// All that a container box takes in place of the host's system.
@@ -153,44 +152,25 @@ impl Builder<'_> {
         let mut events = std::pin::pin!(self.engine.client.build_image(options, None, context));
         let mut progress = Progress::default();
         while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => {
-                    // A pull reports every few kilobytes, and then once that a layer is complete.
-                    let status =
-                        event.status.filter(|it| it.starts_with("Pull")).map(|it| it + "\n");
-                    if let Some(text) = event.stream.or(status) {
-                        progress.add(&text);
-                    }
-                }
-                Err(error) => return Err(progress.failure(&recipe.tag, error)),
+            let event = event.map_err(|error| progress.failure(&recipe.tag, error))?;
+            // A pull reports every few kilobytes, and then once that a layer is complete.
+            let status = event.status.filter(|it| it.starts_with("Pull")).map(|it| it + "\n");
+            if let Some(text) = event.stream.or(status) {
+                progress.add(&text);
             }
         }
-        match self.engine.image(&recipe.tag).await? {
-            Some(_) => Ok(()),
-            None => {
-                let error = "the build ended without an image".into();
-                Err(progress.failure(&recipe.tag, EngineError::DockerStreamError { error }))
-            }
-        }
+        let missing =
+            EngineError::DockerStreamError { error: "the build ended without an image".into() };
+        let built = self.engine.image(&recipe.tag).await?;
+        built.map(drop).ok_or_else(|| progress.failure(&recipe.tag, missing))
     }
 
     /// Takes the lock that any boxgate of this user holds while it builds that image.
     async fn lock(&self, tag: &str) -> Result<File> {
         let path = self.file_for(tag, "lock")?;
-        let doing = || format!("cannot lock {}", path.display());
-        let file = File::create(&path).with_context(doing)?;
-        let mut has_reported = false;
-        loop {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) if has_reported => {}
-                Err(TryLockError::WouldBlock) => {
-                    report(&format!("boxgate: waiting for another build of {tag}\n"))
-                }
-                locked => return locked.map(|()| file).with_context(doing),
-            }
-            has_reported = true;
-            tokio::time::sleep(LOCK_POLL).await;
-        }
+        let tell = || report(&format!("boxgate: waiting for another build of {tag}\n"));
+        let locked = lock_when_free(File::create(&path), tell).await;
+        locked.with_context(|| format!("cannot lock {}", path.display()))
     }
 
     fn file_for(&self, tag: &str, extension: &str) -> Result<PathBuf> {

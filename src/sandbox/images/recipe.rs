@@ -47,10 +47,6 @@ impl Recipe {
         pulls.retain(|image| !image.starts_with("localhost/"));
         Ok(Self { tag, arguments: HashMap::new(), pulls, context: context.finish()? })
     }
-
-    fn with_argument(self, name: &str, value: &str) -> Self {
-        Self { arguments: [(name.into(), value.into())].into(), ..self }
-    }
 }
 
 impl Recipes {
@@ -90,19 +86,18 @@ impl Recipes {
     pub fn chain(&self, view: &View) -> Result<Vec<Recipe>> {
         let (mut chain, empty) = (Vec::new(), || Archive::new(MAX_CONTEXT_MIB));
         if self.dockerfile.as_ref().is_none_or(|text| text.contains(BASE_ARGUMENT)) {
-            let base = Recipe::new(self.base_tag(), include_str!("base.Dockerfile"), empty())?;
-            chain.push(base.with_argument("ADAPTERS", &self.adapters));
+            let mut base = Recipe::new(self.base_tag(), include_str!("base.Dockerfile"), empty())?;
+            base.arguments.insert("ADAPTERS".into(), self.adapters.clone());
+            chain.push(base);
             if let Some(dockerfile) = self.tools.dockerfile(&self.base_tag()) {
                 chain.push(Recipe::new(self.own_tag("tools"), &dockerfile, empty())?);
             }
         }
         if let (Some(dockerfile), Some(root)) = (&self.dockerfile, &self.workspace) {
-            let own =
+            let mut own =
                 Recipe::new(self.own_tag("project"), dockerfile, context(dockerfile, root, view)?)?;
-            chain.push(match chain.last() {
-                Some(before) => own.with_argument(BASE_ARGUMENT, &before.tag),
-                None => own,
-            });
+            own.arguments.extend(chain.last().map(|last| (BASE_ARGUMENT.into(), last.tag.clone())));
+            chain.push(own);
         }
         Ok(chain)
     }

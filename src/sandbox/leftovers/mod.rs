@@ -154,34 +154,24 @@ impl Inventory {
             }
         }
         for engine in engines {
-            match containers_of(engine).await {
-                Ok(containers) => {
-                    inventory.answered.push(engine.address());
-                    for (id, record) in containers {
-                        inventory.add_container((engine.clone(), id), record, &observer);
-                    }
+            let listed =
+                containers_of(engine).await.map_err(|error| inventory.failures.push(error));
+            let Ok(containers) = listed else { continue };
+            inventory.answered.push(engine.address());
+            for (id, record) in containers {
+                let found = inventory.find_or_add(record, &observer);
+                let container = Some((engine.clone(), id));
+                if found.container.is_none() {
+                    found.container = container;
+                } else {
+                    // A box's helper containers carry its record too. They go first, so that pruning
+                    // removes them before the folder that they mount.
+                    let (record, state) = (found.record.clone(), found.state);
+                    inventory.boxes.insert(0, Found { record, state, container, folder: None });
                 }
-                Err(error) => inventory.failures.push(error),
             }
         }
         inventory
-    }
-
-    fn add_container(
-        &mut self,
-        container: (Engine, String),
-        record: Record,
-        observer: &Supervisor,
-    ) {
-        let found = self.find_or_add(record, observer);
-        if found.container.is_none() {
-            found.container = Some(container);
-        } else {
-            // A box's helper containers carry its record too. They go first, so that pruning removes
-            // them before the folder that they mount.
-            let (record, state) = (found.record.clone(), found.state);
-            self.boxes.insert(0, Found { record, state, container: Some(container), folder: None });
-        }
     }
 
     fn find_or_add(&mut self, record: Record, observer: &Supervisor) -> &mut Found {

@@ -40,10 +40,9 @@ enum ProcessStatus {
 impl Supervisor {
     pub fn this_process() -> Self {
         let pid = std::process::id().cast_signed();
-        let start = if let ProcessStatus::StartedAt(start) = status_of(pid) {
-            start
-        } else {
-            String::new()
+        let start = match status_of(pid) {
+            ProcessStatus::StartedAt(start) => start,
+            _ => String::new(),
         };
         let machine = fs::read_to_string("/etc/machine-id").unwrap_or_default();
         let machine = format!("{machine}{:?}", rustix::system::uname().nodename());
@@ -98,8 +97,7 @@ fn in_stat(stat: &str) -> ProcessStatus {
 }
 
 fn by_ps(pid: i32) -> ProcessStatus {
-    let options = Options { inherits_directory: true, ..Options::default() };
-    let mut ps = process::command("/bin/ps", options);
+    let mut ps = process::command("/bin/ps", Options::default());
     ps.env("TZ", "UTC").args(["-o", "lstart=", "-p", &pid.to_string()]);
     match ps.stdout(Stdio::piped()).stderr(Stdio::piped()).as_std_mut().output() {
         Ok(output) if output.status.success() => {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
-use super::Vault;
+use super::vault::{REFRESHES, Vault};
 use crate::base::config::digest;
 use crate::base::error::{Context, Result};
 use crate::network::{RefreshCache, TokenResponse};
@@ -45,7 +45,7 @@ impl RefreshCache for Refreshes {
         let vault = self.vault.clone();
         let refresh = self.background_tasks.spawn_local(async move {
             let _lock = vault.lock().await?;
-            let mut history = vault.refreshes();
+            let mut history: Vec<Refresh> = vault.load(REFRESHES).unwrap_or_default();
             if let Some(newest) = latest_descendant(&history, &issuer, &token) {
                 return Ok((200, newest.answer_now().to_string().into_bytes()));
             }
@@ -56,8 +56,8 @@ impl RefreshCache for Refreshes {
                 history.push(Refresh { issuer, spent, answer, at });
                 // Even if saving fails the agent must get these tokens, which are now the only
                 // valid ones.
-                let saved = vault.save_refreshes(&history[history.len().saturating_sub(KEPT)..]);
-                saved.unwrap_or_else(|error| tracing::warn!("{error}"));
+                history.drain(..history.len().saturating_sub(KEPT));
+                vault.save(REFRESHES, &history).unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Ok((status, body))
         });

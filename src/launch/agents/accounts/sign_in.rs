@@ -4,8 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Vault;
+use super::refreshes::Refresh;
 use super::tokens::LoginFile;
-use super::vault::{MAX_FILE_BYTES, Record};
+use super::vault::{MAX_FILE_BYTES, RECORD, REFRESHES, Record, TOKENS};
 use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Login;
 use crate::base::error::{Error, Result};
@@ -60,14 +61,14 @@ impl<'a> SignIn<'a> {
         }
         let _lock = self.vault.lock().await?;
         if login.brokered_as.is_some() {
-            self.vault.save_brokered(&tokens)?;
+            self.vault.save(TOKENS, &tokens)?;
         } else if self.before.as_ref() != Some(&contents) {
             // Saving an unchanged file would undo the refreshes that other boxes have made
             // meanwhile.
             self.vault.save_shared(&contents)?;
         }
-        self.vault.save_refreshes(&[])?;
-        self.vault.save_record(&record).map(|()| record.user)
+        self.vault.save(REFRESHES, &Vec::<Refresh>::new())?;
+        self.vault.save(RECORD, &record).map(|()| record.user)
     }
 
     async fn read(&self, file: &Path) -> Option<Vec<u8>> {

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::Vault;
 use super::tokens::Tokens;
+use super::vault::TOKENS;
 use crate::base::config::Login;
 use crate::base::error::{Context, Error, Result};
 use crate::network::{self, Dialer};
@@ -87,11 +88,11 @@ impl Subscription {
                     .fix(format!("try again, or run `{}`", self.vault.account.login_command())));
             }
         };
-        self.vault.save_brokered(&new).map(|()| new)
+        self.vault.save(TOKENS, &new).map(|()| new)
     }
 
     fn stored(&self) -> Result<Tokens> {
-        self.vault.brokered().ok_or_else(|| self.signed_out("is gone"))
+        self.vault.load(TOKENS).ok_or_else(|| self.signed_out("is gone"))
     }
 
     fn signed_out(&self, how: &str) -> Error {

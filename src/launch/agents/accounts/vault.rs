@@ -31,13 +31,14 @@ use crate::base::host::files::{
     create_private_directory, open_regular_without_links, open_without_links,
 };
 use crate::launch::agents::spec::PLACEHOLDER;
+use crate::sandbox::lock_when_free;
 
 /// Where a box gets the `shared` directory. It is outside the box's home, so that the box cannot
 /// swap the mount point for a link.
 pub const SHARED_IN_BOX: &str = "/run/boxgate/account";
-const RECORD: &str = "record.json";
-const TOKENS: &str = "tokens.json";
-const REFRESHES: &str = "refreshes.json";
+pub(super) const RECORD: &str = "record.json";
+pub(super) const TOKENS: &str = "tokens.json";
+pub(super) const REFRESHES: &str = "refreshes.json";
 const SHARED_LOGIN: &str = "shared/login";
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -120,27 +121,21 @@ impl Vault {
     /// Locks out every other refresh, login and logout, in any process, until the file is dropped.
     pub(super) async fn lock(&self) -> Result<File> {
         create_private_directory(&self.directory)?;
-        let path = self.directory.join("lock");
-        let locked = tokio::task::spawn_blocking(move || {
-            File::create(path).and_then(|file| file.lock().map(|()| file))
-        });
-        locked.await.context("cannot lock the account")?.context("cannot lock the account")
+        let locked = lock_when_free(File::create(self.file("lock")), || ()).await;
+        locked.context("cannot lock the account")
     }
 
     pub fn record(&self) -> Record {
-        read_json(&self.file(RECORD)).unwrap_or_default()
+        self.load(RECORD).unwrap_or_default()
     }
 
-    pub(super) fn save_record(&self, record: &Record) -> Result<()> {
-        write_json(&self.file(RECORD), record)
+    /// Parses one of the account's JSON files.
+    pub(super) fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&read(&self.file(name))?.0).ok()
     }
 
-    pub(super) fn brokered(&self) -> Option<Tokens> {
-        read_json(&self.file(TOKENS))
-    }
-
-    pub(super) fn save_brokered(&self, tokens: &Tokens) -> Result<()> {
-        write_json(&self.file(TOKENS), tokens)
+    pub(super) fn save(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        write(&self.file(name), &serde_json::to_vec(value).context("cannot save the login")?)
     }
 
     pub(super) fn shared(&self) -> Option<Vec<u8>> {
@@ -151,18 +146,10 @@ impl Vault {
         write(&self.file(SHARED_LOGIN), contents)
     }
 
-    pub(super) fn refreshes(&self) -> Vec<Refresh> {
-        read_json(&self.file(REFRESHES)).unwrap_or_default()
-    }
-
-    pub(super) fn save_refreshes(&self, refreshes: &[Refresh]) -> Result<()> {
-        write_json(&self.file(REFRESHES), &refreshes)
-    }
-
     /// The login's tokens, and when they were issued.
     pub fn tokens(&self, login: &Login) -> Option<(Tokens, SystemTime)> {
         if login.brokered_as.is_some() {
-            return Some((self.brokered()?, read(&self.file(TOKENS))?.1));
+            return Some((self.load(TOKENS)?, read(&self.file(TOKENS))?.1));
         }
         let (contents, written) = read(&self.file(SHARED_LOGIN))?;
         Some((LoginFile::new(&contents).tokens(login), written))
@@ -189,7 +176,7 @@ impl Vault {
             let stray = read(&marker.path()).map(|(path, _)| path).unwrap_or_default();
             self.collect_stray(Path::new(OsStr::from_bytes(&stray)))?;
         }
-        self.save_refreshes(&[])?;
+        self.save(REFRESHES, &Vec::<Refresh>::new())?;
         let mut removed = false;
         for file in [self.file(TOKENS), self.file(SHARED_LOGIN)] {
             match fs::remove_file(&file) {
@@ -200,7 +187,7 @@ impl Vault {
                 }
             }
         }
-        self.save_record(&Record::default()).map(|()| removed)
+        self.save(RECORD, &Record::default()).map(|()| removed)
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -294,10 +281,6 @@ fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
     (contents.len() <= MAX_FILE_BYTES).then_some((contents, written))
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&read(path)?.0).ok()
-}
-
 /// Writes by renaming, so that no link is followed and no reader sees half a file.
 fn write(path: &Path, contents: &[u8]) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
@@ -308,8 +291,4 @@ fn write(path: &Path, contents: &[u8]) -> Result<()> {
         Ok(draft.persist(path).map(drop)?)
     });
     written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    write(path, &serde_json::to_vec(value).context("cannot save the login")?)
 }
