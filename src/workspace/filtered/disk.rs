@@ -4,11 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, StatxTimestamp};
 use rustix::io::{Errno, Result};
+
+use crate::base::host::walk;
 
 /// Seconds and nanoseconds.
 pub type Time = (i64, u32);
@@ -145,20 +148,15 @@ pub fn read(directory: impl AsFd, path: impl AsRef<Path>, most: usize) -> Result
     }
 }
 
-use crate::base::host::walk;
-
 pub fn list(directory: impl AsFd) -> Result<Vec<(OsString, FileType)>> {
     let entries =
         walk::list(&open(directory, ".", OFlags::DIRECTORY)?, || Ok(())).map_err(errno)?;
     Ok(entries.into_iter().map(|entry| (entry.name, entry.kind)).collect())
 }
 
-/// Some file systems do not give an entry's kind in their listings.
-pub fn kind_of(directory: impl AsFd, name: &OsStr, listed: FileType) -> FileType {
-    match listed {
-        FileType::Unknown => Stat::at(directory, name).map_or(listed, |stat| stat.kind()),
-        known => known,
-    }
+/// An empty name stands for `at` itself.
+pub fn link_target(at: impl AsFd, name: impl AsRef<OsStr>) -> Result<PathBuf> {
+    Ok(OsString::from_vec(fs::readlinkat(at, name.as_ref(), [])?.into_bytes()).into())
 }
 
 /// A path that leads to exactly this file, for the calls that take no descriptor.
@@ -173,11 +171,6 @@ pub fn path_of(file: impl AsFd) -> Option<PathBuf> {
 
 pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
-}
-
-/// Whether inotify sees every change on the file system of this path.
-pub fn is_local(path: impl AsRef<Path>) -> bool {
-    fs::statfs(path.as_ref()).is_ok_and(|found| crate::base::host::kernel::is_local(&found))
 }
 
 pub fn age(time: Time) -> Duration {

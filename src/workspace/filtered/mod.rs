@@ -61,9 +61,8 @@ pub fn serve(
     let start = || -> io::Result<_> {
         let device = rustix::fs::open(DEVICE, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let (ours, guests) = UnixStream::pair()?;
-        let (shared, workers) =
-            Shared::new(view, viewer, notices, observer, Box::new(record), ours)?;
-        shared.start(workers, user)?;
+        let shared = Shared::new(view, viewer, notices, observer, Box::new(record), ours)?;
+        shared.start(user)?;
         _ = view.server.set(Box::new(Live::new(shared)));
         Ok(vec![device, guests.into()])
     };

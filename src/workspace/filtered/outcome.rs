@@ -33,7 +33,7 @@ pub enum SlowWork {
     Survey,
     /// A survey that accounts for all hard links of the file at this path.
     Vet(PathBuf),
-    Git(Box<GitQuery>),
+    Git(GitQuery),
     /// Creates this `info` folder of a git directory, for the notes about hidden files.
     CreateInfo(PathBuf),
 }

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use rustix::fs::FileType;
 
 use super::disk::{Identity, Stat};
-use super::feed::{ReplayQueue, Urgency};
+use super::feed::{Replay, Urgency};
 use super::inodes::{InodeTable, TOP};
 use super::open_files::{Lock, Records};
 use super::policy::descend;
@@ -44,7 +44,7 @@ proptest! {
         let kinds: [&[FsEvent]; 3] =
             [&[FsEvent::RemoveFile], &[FsEvent::MakeFile, FsEvent::Touch], &[FsEvent::MakeDirectory]];
         let urgencies = [Urgency::Stale, Urgency::ForWatchers];
-        let mut queue = ReplayQueue::default();
+        let mut queue = Replay::default();
         for (parent, kind, urgency) in &changes {
             queue.add((*parent, "name".into()), kinds[*kind], urgencies[*urgency]);
         }

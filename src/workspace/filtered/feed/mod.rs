@@ -3,27 +3,22 @@
 
 pub mod drafts;
 mod replay;
-mod replay_queue;
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use drafts::Drafts;
 use fuser::{INodeNo, Notifier};
-pub use replay::Replay;
-#[cfg(test)]
-pub use replay_queue::ReplayQueue;
-pub use replay_queue::{Ticket, Urgency};
+pub use replay::{Replay, Ticket, Urgency};
 pub use rustix::fs::inotify::ReadFlags as EventFlags;
 
-use super::Notices;
 use super::disk::{self, Identity};
 use super::inodes::{Name, NodeId};
 use crate::base::host::inotify::{Inotify, Interest};
-use crate::base::text;
+use crate::base::host::kernel::is_local;
 
+#[derive(Default)]
 pub struct ChangeFeed {
     /// `None` if the user has no inotify instances left. Nothing is cached then.
     inotify: Option<Arc<Inotify>>,
@@ -32,7 +27,6 @@ pub struct ChangeFeed {
     /// The watches on git directories, which last whether or not the box goes there.
     git_watches: HashSet<i32>,
     has_reported_limit: bool,
-    drafts: Drafts,
     /// The cookie of a plain directory that the previous event moved away.
     plain_move: Option<u32>,
     notifier: Option<Notifier>,
@@ -46,7 +40,6 @@ pub struct ChangeFeed {
     unreported: Vec<PathBuf>,
     /// Has another thread call `take_unreported`. `None` if there is no undo.
     wake_reporter: Option<Box<dyn Fn() + Send>>,
-    notices: Notices,
 }
 
 /// What the box is writing outside the state lock. Any thread may read the inotify events of that
@@ -67,24 +60,8 @@ pub struct HostLog {
 }
 
 impl ChangeFeed {
-    pub fn new(notices: Notices, wake_reporter: Option<Box<dyn Fn() + Send>>) -> Self {
-        Self {
-            inotify: Inotify::new().map(Arc::new),
-            directories: HashMap::new(),
-            watches: HashMap::new(),
-            git_watches: HashSet::new(),
-            has_reported_limit: false,
-            drafts: Drafts::default(),
-            plain_move: None,
-            notifier: None,
-            touched: HashSet::new(),
-            own_write: None,
-            skipped: None,
-            log: None,
-            unreported: Vec::new(),
-            wake_reporter,
-            notices,
-        }
+    pub fn new(wake_reporter: Option<Box<dyn Fn() + Send>>) -> Self {
+        Self { inotify: Inotify::new().map(Arc::new), wake_reporter, ..Self::default() }
     }
 
     pub fn inotify(&self) -> Option<Arc<Inotify>> {
@@ -119,26 +96,22 @@ impl ChangeFeed {
     }
 
     /// Returns whether the directory could be watched.
-    pub fn watch(&mut self, directory: NodeId, path: &Path, opened: impl AsFd) -> bool {
+    pub fn watch(&mut self, directory: NodeId, opened: impl AsFd) -> bool {
         self.log_change(directory, None);
-        if let Some(watch) = self.add_watch(&opened) {
-            // A directory that the host has moved has a new id, and the same watch.
-            if let Some(former) = self.directories.insert(watch, directory) {
-                self.watches.remove(&former);
-            }
-            self.watches.insert(directory, watch);
-            return true;
+        let Some(watch) = self.add_watch(opened) else { return false };
+        // A directory that the host has moved has a new id, and the same watch.
+        if let Some(former) = self.directories.insert(watch, directory) {
+            self.watches.remove(&former);
         }
-        if disk::is_local(disk::proc_path(&opened))
+        self.watches.insert(directory, watch);
+        true
+    }
+
+    /// For a directory that could not be watched. True only for the first that a limit explains.
+    pub fn should_report_limit(&mut self, opened: impl AsFd) -> bool {
+        rustix::fs::statfs(disk::proc_path(&opened)).is_ok_and(|found| is_local(&found))
             && disk::open(&opened, ".", rustix::fs::OFlags::DIRECTORY).is_ok()
             && !std::mem::replace(&mut self.has_reported_limit, true)
-        {
-            _ = self.notices.send(format!(
-                "{} cannot be watched, so it is slow in the box; raise the sysctls fs.inotify.max_user_watches and max_user_instances",
-                text::path(path)
-            ));
-        }
-        false
     }
 
     /// Returns whether the watch is new.
@@ -162,10 +135,6 @@ impl ChangeFeed {
         if let Some(inotify) = self.inotify.as_ref().filter(|_| !self.is_git_watch(watch)) {
             inotify.unwatch(watch);
         }
-    }
-
-    pub fn drafts(&mut self) -> &mut Drafts {
-        &mut self.drafts
     }
 
     /// Takes the cookie of a plain directory that this event moves away, and returns the previous

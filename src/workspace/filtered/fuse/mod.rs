@@ -43,17 +43,14 @@ impl Dispatcher {
         target: &Path,
         reply: ReplyEntry,
     ) {
-        let (name, target, is_replay) =
-            (name.to_owned(), target.to_owned(), self.is_replay(request));
-        let kind = fs::FileType::from_raw_mode(mode);
-        self.runner.run(
-            request.request_id(),
-            replies::entry(reply, self.owner),
-            move |attempt, _| match is_replay {
-                true => attempt.query(|state| replay::make(state, parent.0, &name, kind)),
-                false => attempt.mutate(|it| names::make_node(it, parent.0, &name, mode, &target)),
-            },
-        );
+        let (id, reply) = (request.request_id(), replies::entry(reply, self.owner));
+        let (name, target) = (name.to_owned(), target.to_owned());
+        if self.is_replay(request) {
+            let kind = fs::FileType::from_raw_mode(mode);
+            return self.runner.query(id, reply, move |it| replay::make(it, parent.0, &name, kind));
+        }
+        self.runner
+            .mutate(id, reply, move |it| names::make_node(it, parent.0, &name, mode, &target));
     }
 
     fn remove(
@@ -161,10 +158,8 @@ impl Filesystem for Dispatcher {
         let [accessed, modified] = [accessed, modified].map(|time| time.map(replies::timespec));
         let changes_owner =
             user.is_some_and(|it| it != self.owner.0) || group.is_some_and(|it| it != self.owner.1);
-        let (new, handle) = (
-            NewAttributes { mode, changes_owner, size, accessed, modified },
-            handle.map(|it| it.0),
-        );
+        let new = NewAttributes { mode, changes_owner, size, accessed, modified };
+        let handle = handle.map(|it| it.0);
         self.runner.mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
     }
 
@@ -292,8 +287,8 @@ impl Filesystem for Dispatcher {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let mut read = io::Read::new(handle.0, offset, size as usize);
-        self.runner.run(request.request_id(), replies::data(reply), move |it, _| read.run(it));
+        let mut read = io::read(handle.0, offset, size as usize);
+        self.runner.run(request.request_id(), replies::data(reply), move |it, _| read(it));
     }
 
     fn write(
@@ -309,19 +304,13 @@ impl Filesystem for Dispatcher {
         reply: ReplyWrite,
     ) {
         let is_from_mapping = origin.contains(WriteFlags::FUSE_WRITE_CACHE);
-        // An append ignores the offset, since the host may have appended since the kernel got the
-        // size.
-        let appends = flags.0 & libc::O_APPEND != 0 && !is_from_mapping;
-        let write = io::Write { handle: handle.0, offset, appends, is_from_mapping };
+        let data = data.to_vec();
         let reply = |result: rustix::io::Result<usize>| match result {
             Ok(written) => reply.written(written as u32),
             Err(errno) => reply.error(error(errno)),
         };
-        let outcome = self.runner.attempt(false, |it| it.mutate(|it| io::write(it, write, data)));
-        // Only a write that has to wait needs its own copy of the data.
-        let data = if outcome.is_ok() { Vec::new() } else { data.to_vec() };
-        self.runner.finish(request.request_id(), reply, outcome, move |attempt, _| {
-            attempt.mutate(|it| io::write(it, write, &data))
+        self.runner.mutate(request.request_id(), reply, move |it| {
+            io::write(it, (handle.0, offset, &data), open_flags(flags.0), is_from_mapping)
         });
     }
 
@@ -429,17 +418,8 @@ impl Filesystem for Dispatcher {
             Ok(it) => {
                 let [block, name, fragment] =
                     [it.f_bsize, it.f_namemax, it.f_frsize].map(|size| size as u32);
-                let (files, free) = (it.f_files, it.f_ffree);
-                reply.statfs(
-                    it.f_blocks,
-                    it.f_bfree,
-                    it.f_bavail,
-                    files,
-                    free,
-                    block,
-                    name,
-                    fragment,
-                )
+                let fs::StatVfs { f_blocks, f_bfree, f_bavail, f_files, f_ffree, .. } = it;
+                reply.statfs(f_blocks, f_bfree, f_bavail, f_files, f_ffree, block, name, fragment)
             }
             Err(errno) => reply.error(error(errno)),
         };

@@ -3,15 +3,15 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fuser::{
-    FileAttr, FileHandle, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, TimeOrNow,
+    FileAttr, FileHandle, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
+    ReplyEmpty, ReplyEntry, ReplyOpen, TimeOrNow,
 };
 use rustix::fs::{FileType, Timespec};
 use rustix::io::{Errno, Result};
 
 use crate::workspace::filtered::disk::Time;
 use crate::workspace::filtered::requests::lookup::EntryReply;
-use crate::workspace::filtered::requests::open::{Caching, Opened};
+use crate::workspace::filtered::requests::open::Opened;
 use crate::workspace::filtered::server::Respond;
 
 /// How long the kernel caches a reply. It bounds the harm of a change that inotify does not report.
@@ -40,7 +40,7 @@ pub fn data(reply: ReplyData) -> impl FnOnce(Result<Vec<u8>>) {
 
 pub fn opened(reply: ReplyOpen) -> impl FnOnce(Result<Opened>) {
     |outcome| match outcome {
-        Ok(opened) => reply.opened(FileHandle(opened.handle), opened.flags()),
+        Ok(opened) => reply.opened(FileHandle(opened.handle), opened.caching),
         Err(errno) => reply.error(error(errno)),
     }
 }
@@ -73,7 +73,7 @@ pub fn created(
     move |outcome| match outcome {
         Ok((entry, opened)) => {
             let (ttl, attributes) = entry.attributes_in_entry(owner);
-            let (handle, flags) = (FileHandle(opened.handle), opened.flags());
+            let (handle, flags) = (FileHandle(opened.handle), opened.caching);
             reply.created_with_ttls(&ttl, &entry.ttl(), &attributes, Generation(0), handle, flags);
         }
         Err(errno) => reply.error(error(errno)),
@@ -122,16 +122,6 @@ impl EntryReply {
             rdev: 0,
             blksize: 4096,
             flags: 0,
-        }
-    }
-}
-
-impl Opened {
-    pub fn flags(&self) -> FopenFlags {
-        match self.caching {
-            Caching::Keep => FopenFlags::FOPEN_KEEP_CACHE,
-            Caching::Drop => FopenFlags::empty(),
-            Caching::Never => FopenFlags::FOPEN_DIRECT_IO,
         }
     }
 }

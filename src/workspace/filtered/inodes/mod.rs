@@ -54,6 +54,7 @@ pub struct Node {
     pages: Option<Stamp>,
 }
 
+#[derive(Default)]
 pub struct InodeTable {
     all: HashMap<NodeId, Node>,
     roots: HashMap<NodeId, PathBuf>,
@@ -71,9 +72,7 @@ pub struct InodeTable {
 impl InodeTable {
     pub fn new(device: u64) -> Self {
         let top = Node { stat: Stat::synthetic(FileType::Directory, 0), ..Node::default() };
-        let (all, roots) = ([(TOP, top)].into(), HashMap::new());
-        let (invented, substitutes) = Default::default();
-        Self { all, roots, device, invented, substitutes, last_unused: NodeId::MAX, epoch: 0 }
+        Self { all: [(TOP, top)].into(), device, last_unused: NodeId::MAX, ..Self::default() }
     }
 
     pub fn get(&self, id: NodeId) -> rustix::io::Result<&Node> {

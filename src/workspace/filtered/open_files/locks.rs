@@ -94,11 +94,6 @@ impl Records {
 }
 
 impl Locks {
-    /// An owner has closed one of its descriptors of the file.
-    pub fn flush(&mut self, file: Identity, owner: u64) {
-        self.drop_owners(file, |other, _| other == owner);
-    }
-
     /// A lock that belongs to an open file, and not to a process, ends here.
     pub fn release(&mut self, file: Identity, handle: u64) {
         self.drop_owners(file, |_, first| first == handle);
@@ -132,6 +127,11 @@ impl Locks {
 }
 
 impl OpenFiles {
+    /// An owner has closed one of its descriptors of the file.
+    pub fn release_locks(&mut self, file: Identity, owner: u64) {
+        self.locks.drop_owners(file, |other, _| other == owner);
+    }
+
     pub fn stop_waiting(&mut self, request: u64) {
         self.locks.waiting.remove(&request);
     }

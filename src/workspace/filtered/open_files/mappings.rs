@@ -12,7 +12,6 @@ use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
 
 use super::OpenFiles;
 use super::locks::{self, WHOLE_FILE};
-use crate::base::text;
 use crate::workspace::filtered::disk::{self, Identity};
 use crate::workspace::filtered::policy::Entry;
 
@@ -43,14 +42,9 @@ impl OpenFiles {
     /// Whether the box may map a file that it is opening. Locks a database's memory against the
     /// host.
     pub fn may_map(&mut self, entry: &Entry, file: impl AsFd, flags: OFlags) -> bool {
-        let (identity, is_for_writing) = (entry.stat.identity, flags.contains(OFlags::RDWR));
-        let is_free = !is_database_memory(entry)
-            || self.is_reserved(identity)
-            || is_for_writing && self.reserve(identity, file);
-        if !is_free && is_for_writing {
-            self.report_mapping(&entry.path);
-        }
-        is_free
+        !is_database_memory(entry)
+            || self.is_reserved(entry.stat.identity)
+            || flags.contains(OFlags::RDWR) && self.reserve(entry.stat.identity, file)
     }
 
     pub fn is_reserved(&self, identity: Identity) -> bool {
@@ -78,13 +72,6 @@ impl OpenFiles {
 
     pub fn note_created(&mut self, identity: Identity) {
         self.unmapped.insert(identity, Instant::now() + NEW_FILE_REST);
-    }
-
-    pub fn report_mapping(&self, path: &Path) {
-        _ = self.notices.send(format!(
-            "{} is shared memory of a program outside the box, so the box cannot map it too; stop that program, or take an SQLite database out of WAL mode",
-            text::path(path)
-        ));
     }
 }
 

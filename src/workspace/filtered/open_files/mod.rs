@@ -3,7 +3,7 @@
 mod locks;
 mod mappings;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -18,13 +18,14 @@ pub use mappings::is_mapped_on_host;
 use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::Notices;
 use super::disk::{self, Identity, Stamp};
 use super::inodes::NodeId;
+use crate::base::host::kernel::allow_many_descriptors;
 
 /// The limit for all handles on stand-ins, each of which has a copy of its own.
 const MAX_STAND_IN_BYTES: usize = 64 << 20;
 
+#[derive(Default)]
 pub struct OpenFiles {
     all: HashMap<u64, Handle>,
     by_file: HashMap<Identity, Vec<u64>>,
@@ -37,9 +38,6 @@ pub struct OpenFiles {
     reserved: HashMap<Identity, OwnedFd>,
     /// Files that no process of the host had mapped, and until when that is assumed to hold.
     unmapped: HashMap<Identity, Instant>,
-    /// Files that undo ignores, until a link or a rename may have given one of them another name.
-    unrecorded: HashSet<Identity>,
-    notices: Notices,
 }
 
 pub struct Handle {
@@ -75,26 +73,8 @@ impl Source {
 }
 
 impl OpenFiles {
-    pub fn new(notices: Notices) -> Self {
-        let max_handles = crate::base::host::kernel::allow_many_descriptors() as usize / 4;
-        let (all, by_file, locks, reserved, unmapped, unrecorded) = Default::default();
-        let (last, stand_in_bytes) = (0, 0);
-        Self {
-            all,
-            by_file,
-            last,
-            stand_in_bytes,
-            max_handles,
-            locks,
-            reserved,
-            unmapped,
-            unrecorded,
-            notices,
-        }
-    }
-
-    pub fn close_all(&mut self) {
-        *self = Self::new(self.notices.clone());
+    pub fn new() -> Self {
+        Self { max_handles: allow_many_descriptors() as usize / 4, ..Self::default() }
     }
 
     pub fn check_room(&self) -> Result<()> {
@@ -145,17 +125,12 @@ impl OpenFiles {
         }
     }
 
-    pub fn release_locks(&mut self, identity: Identity, owner: u64) {
-        self.locks.flush(identity, owner);
-    }
-
     pub fn close(&mut self, id: u64) -> Option<Handle> {
         let handle = self.remove(id)?;
         self.locks.release(handle.identity, id);
         if !self.by_file.contains_key(&handle.identity) {
             self.reserved.remove(&handle.identity);
             self.unmapped.remove(&handle.identity);
-            self.unrecorded.remove(&handle.identity);
         }
         Some(handle)
     }
@@ -182,22 +157,6 @@ impl OpenFiles {
     pub fn files(&self) -> Vec<(Identity, Arc<File>)> {
         let any = |handles: &Vec<u64>| handles.iter().find_map(|handle| self.file(*handle));
         self.by_file.iter().filter_map(|(file, handles)| Some((*file, any(handles)?))).collect()
-    }
-
-    pub fn watch_for_tokens(&mut self, id: u64) {
-        self.all.entry(id).and_modify(|handle| handle.may_hold_token = true);
-    }
-
-    pub fn is_unrecorded(&self, identity: Identity) -> bool {
-        self.unrecorded.contains(&identity)
-    }
-
-    pub fn mark_unrecorded(&mut self, identity: Identity) {
-        self.unrecorded.insert(identity);
-    }
-
-    pub fn clear_unrecorded(&mut self) {
-        self.unrecorded.clear();
     }
 
     pub fn writers(&self, identity: Identity) -> usize {

@@ -152,10 +152,8 @@ impl Policy {
             _ if text.is_empty() => true,
             Some(b"commondir") => text == b"../..",
             Some(b".git") => text.strip_prefix(b"gitdir: ").is_some_and(|target| {
-                self.is_guarded_target(
-                    path.parent().unwrap_or(path),
-                    OsStr::from_bytes(target).as_ref(),
-                )
+                let work_tree = path.parent().unwrap_or(path);
+                self.is_guarded_target(work_tree, OsStr::from_bytes(target).as_ref())
             }),
             _ => true,
         };

@@ -68,12 +68,8 @@ fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcom
     let (stat, path) = (Stat::of(&*file)?, entry.as_ref().map(|entry| &*entry.path));
     let prepare = |mutation: &mut Mutation| mutation.confirm(path.as_slice());
     let write = || write_attributes(&file, &stat, new);
-    mutation.change_file(
-        (id, stat.identity, &*file),
-        |path| Action::Attributes(path),
-        prepare,
-        write,
-    )
+    let target = (id, stat.identity, &*file);
+    mutation.change_file(target, |path| Action::Attributes(path), prepare, write)
 }
 
 /// For a file that has lost a name, so that reaching it failed with `errno`. If no outdated path

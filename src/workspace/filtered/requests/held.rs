@@ -47,13 +47,8 @@ pub fn new_version<T>(
 ) -> Outcome<(String, T)> {
     let (folder, name) = reserve(mutation, paths[0])?;
     let written = mutation.unlocked(|| write(&folder.opened, &name));
-    match written.and_then(|written| mutation.confirm(paths).map(|()| written)) {
-        Ok(written) => Ok((name, written)),
-        Err(halt) => {
-            mutation.policy.held_mut().discard(name);
-            Err(halt)
-        }
-    }
+    let confirmed = written.and_then(|it| mutation.confirm(paths).map(|()| (name.clone(), it)));
+    confirmed.inspect_err(|_| mutation.policy.held_mut().discard(name))
 }
 
 /// Copies an entry to a new version of `path`.

@@ -22,81 +22,57 @@ use crate::workspace::filtered::policy::Entry;
 use crate::workspace::filtered::server::{Attempt, Mutation};
 use crate::workspace::filtered::state::State;
 
-/// A read that may take several attempts.
-pub struct Read {
-    handle: u64,
-    offset: u64,
-    size: usize,
-    /// What was read from the disk, and has yet to be checked.
-    unchecked: Option<Vec<u8>>,
-}
-
 enum Readable {
     Disk(Arc<File>),
     Bytes(Vec<u8>),
 }
 
-impl Read {
-    pub fn new(handle: u64, offset: u64, size: usize) -> Self {
-        Self { handle, offset, size, unchecked: None }
-    }
-
-    /// The file may become hidden while it is read, so the handle is checked before and after.
-    pub fn run(&mut self, attempt: &mut Attempt) -> Outcome<Vec<u8>> {
-        if self.unchecked.is_none() {
-            match attempt.query(|state| self.check(state))? {
-                Readable::Bytes(bytes) => return Ok(bytes),
-                Readable::Disk(file) => self.unchecked = Some(self.read_disk(&file)?),
-            }
-            attempt.restart_clock();
+/// Returns the work of a read, which may take several attempts. The file may become hidden while it
+/// is read, so the handle is checked before and after.
+pub fn read(handle: u64, offset: u64, size: usize) -> impl FnMut(&mut Attempt) -> Outcome<Vec<u8>> {
+    let mut unchecked = None;
+    move |attempt| loop {
+        match attempt.query(|state| readable(state, handle, offset, size))? {
+            Readable::Bytes(bytes) => return Ok(bytes),
+            Readable::Disk(file) => match unchecked.take() {
+                Some(bytes) => return Ok(bytes),
+                None => unchecked = Some(read_disk(&file, offset, size)?),
+            },
         }
-        Ok(match attempt.query(|state| self.check(state))? {
-            Readable::Bytes(bytes) => bytes,
-            Readable::Disk(_) => self.unchecked.take().unwrap_or_default(),
-        })
-    }
-
-    fn check(&self, state: &mut State) -> Outcome<Readable> {
-        let Handle { identity, source, may_hold_token, .. } = state.files.get(self.handle)?;
-        // A token can be read a moment before inotify reports the write, but not before the file's
-        // change time has moved.
-        if let (Source::Disk(file), true) = (source, may_hold_token) {
-            state.policy.request_survey_if(state.policy.is_newer_than_survey(&Stat::of(&**file)?));
-        }
-        state.policy.require_current()?;
-        let part = |all: &[u8]| {
-            let rest =
-                all.get(usize::try_from(self.offset).unwrap_or(usize::MAX)..).unwrap_or_default();
-            rest[..self.size.min(rest.len())].to_vec()
-        };
-        Ok(match (source, state.policy.own().contents(*identity)) {
-            (Source::Revoked { .. }, _) => return Err(Errno::ACCESS.into()),
-            (Source::StandIn { bytes, .. }, _) => Readable::Bytes(part(bytes)),
-            (Source::Disk(_), Some(contents)) => Readable::Bytes(part(contents)),
-            (Source::Disk(file), None) => Readable::Disk(file.clone()),
-        })
-    }
-
-    fn read_disk(&self, file: &File) -> std::io::Result<Vec<u8>> {
-        let (mut bytes, mut filled) = (vec![0; self.size], 0);
-        while filled < self.size {
-            match file.read_at(&mut bytes[filled..], self.offset.saturating_add(filled as u64))? {
-                0 => break,
-                read => filled += read,
-            }
-        }
-        bytes.truncate(filled);
-        Ok(bytes)
+        attempt.restart_clock();
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Write {
-    pub handle: u64,
-    pub offset: u64,
-    pub appends: bool,
-    /// The kernel is writing back a page of a shared mapping.
-    pub is_from_mapping: bool,
+fn readable(state: &mut State, handle: u64, offset: u64, size: usize) -> Outcome<Readable> {
+    let Handle { identity, source, may_hold_token, .. } = state.files.get(handle)?;
+    // A token can be read a moment before inotify reports the write, but not before the file's
+    // change time has moved.
+    if let (Source::Disk(file), true) = (source, may_hold_token) {
+        state.policy.request_survey_if(state.policy.is_newer_than_survey(&Stat::of(&**file)?));
+    }
+    state.policy.require_current()?;
+    let part = |all: &[u8]| {
+        let rest = all.get(usize::try_from(offset).unwrap_or(usize::MAX)..).unwrap_or_default();
+        rest[..size.min(rest.len())].to_vec()
+    };
+    Ok(match (source, state.policy.own().contents(*identity)) {
+        (Source::Revoked { .. }, _) => return Err(Errno::ACCESS.into()),
+        (Source::StandIn { bytes, .. }, _) => Readable::Bytes(part(bytes)),
+        (Source::Disk(_), Some(contents)) => Readable::Bytes(part(contents)),
+        (Source::Disk(file), None) => Readable::Disk(file.clone()),
+    })
+}
+
+fn read_disk(file: &File, offset: u64, size: usize) -> std::io::Result<Vec<u8>> {
+    let (mut bytes, mut filled) = (vec![0; size], 0);
+    while filled < size {
+        match file.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64))? {
+            0 => break,
+            read => filled += read,
+        }
+    }
+    bytes.truncate(filled);
+    Ok(bytes)
 }
 
 fn writable(state: &State, handle: u64) -> Outcome<(NodeId, Identity, Arc<File>)> {
@@ -105,8 +81,13 @@ fn writable(state: &State, handle: u64) -> Outcome<(NodeId, Identity, Arc<File>)
     Ok((open.node, open.identity, file))
 }
 
-pub fn write(mutation: &mut Mutation, write: Write, data: &[u8]) -> Outcome<usize> {
-    let Write { handle, offset, appends, is_from_mapping } = write;
+/// `is_from_mapping` says that the kernel is writing back a page of a shared mapping.
+pub fn write(
+    mutation: &mut Mutation,
+    (handle, offset, data): (u64, u64, &[u8]),
+    flags: OFlags,
+    is_from_mapping: bool,
+) -> Outcome<usize> {
     let (id, identity, file) = writable(mutation, handle)?;
     // A page of the box's mapping would overwrite whatever the host has written to that page.
     if is_from_mapping
@@ -119,8 +100,10 @@ pub fn write(mutation: &mut Mutation, write: Write, data: &[u8]) -> Outcome<usiz
     if offset == 0 && mutation.stand_ins.starts_like_served_notice(data) {
         refuse_copy_of_notice(mutation, id)?;
     }
-    // The disk must get the same bytes as the copy in memory of a file of the box's own.
-    let appends = appends && mutation.policy.own().contents(identity).is_none();
+    // An append ignores the offset, since the host may have appended since the kernel got the size.
+    // But the disk must get the same bytes as the copy in memory of a file of the box's own.
+    let is_own = mutation.policy.own().contents(identity).is_some();
+    let appends = flags.contains(OFlags::APPEND) && !is_from_mapping && !is_own;
     let flags = if appends { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() };
     let prepare = |mutation: &mut Mutation| {
         let State { files, policy, .. } = &mut **mutation;
@@ -160,10 +143,17 @@ pub(super) fn is_mapped_on_host(
         |path: &&Path| mutation.unlocked(|| open_files::is_mapped_on_host(identity, path));
     let mapped = path.as_deref().filter(is_mapped);
     match mapped {
-        Some(path) => mutation.files.report_mapping(path),
+        Some(path) => report_mapping(mutation, path),
         None => mutation.files.note_unmapped(identity, began),
     }
     mapped.is_some()
+}
+
+pub(super) fn report_mapping(state: &State, path: &Path) {
+    state.notify_user(format!(
+        "{} is shared memory of a program outside the box, so the box cannot map it too; stop that program, or take an SQLite database out of WAL mode",
+        text::path(path)
+    ));
 }
 
 /// For a file that was reached by its path, and that the box may write.

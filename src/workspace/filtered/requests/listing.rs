@@ -50,7 +50,11 @@ fn list_all(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()>
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let is_dots = name == "." || name == "..";
         let mut identity = Identity { inode: entry.ino(), ..own };
-        let mut kind = disk::kind_of(&opened, name, entry.file_type());
+        let mut kind = entry.file_type();
+        // Some file systems do not give an entry's kind in their listings.
+        if kind == FileType::Unknown {
+            kind = Stat::at(&opened, name).map_or(kind, |stat| stat.kind());
+        }
         // A held file keeps its position, or a loop that edits each entry would meet the file
         // again.
         let path = (has_held && !is_dots).then(|| scope.path.join(name));

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, OFlags};
@@ -41,7 +40,8 @@ pub(super) fn make<F, T>(
             directory.scope.lineage.in_git_storage && is_worktree_git_directory(&path);
         if new == New::Directory && (name == ".git" || is_for_worktree) {
             let opened = disk::open(&directory.opened, name, OFlags::PATH)?;
-            repositories::add_git_directory(state, directory.scope.tree, path.clone(), opened);
+            state.policy.add_git_directory(directory.scope.tree, path.clone());
+            state.feed.watch_git_directory(opened);
         }
         let entry = state.judge(&directory.scope, name, stat);
         if new == New::Directory && !entry.is_held && state.policy.holds(&entry) {
@@ -125,22 +125,15 @@ pub fn link(
     if !is_plain || policy.lineage_in(&directory.scope, &to, false).1.access() != Access::Visible {
         return Err(Errno::PERM.into());
     }
-    let target = source.stat.is_link().then(|| fs::readlinkat(&opened, "", [])).transpose()?;
-    let new = target
-        .as_ref()
-        .map_or(New::File, |it| New::Link(OsStr::from_bytes(it.as_bytes()).as_ref()));
+    let target = source.stat.is_link().then(|| disk::link_target(&opened, "")).transpose()?;
+    let new = target.as_deref().map_or(New::File, New::Link);
     if mutation.admit(&directory.scope, name, new)? == Admitted::Held {
         return Err(Errno::PERM.into());
     }
     repositories::admit_marker(mutation, &directory, name)?;
     mutation.change_name(Action::Link { from: &source.path, to: &to }, |state| {
-        fs::linkat(
-            fs::CWD,
-            disk::proc_path(&opened),
-            &directory.opened,
-            name,
-            AtFlags::SYMLINK_FOLLOW,
-        )?;
+        let from = disk::proc_path(&opened);
+        fs::linkat(fs::CWD, from, &directory.opened, name, AtFlags::SYMLINK_FOLLOW)?;
         let stat = state.policy.keep_vetted(&source.stat, &opened)?;
         let entry = state.judge(&directory.scope, name, stat);
         let reply = introduce_new(state, parent, &entry);

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use fuser::FopenFlags;
 use rustix::fs::{self, OFlags};
 use rustix::io::Errno;
 
@@ -21,17 +22,12 @@ use crate::workspace::survey::token_files;
 
 pub struct Opened {
     pub handle: u64,
-    pub caching: Caching,
+    /// What the kernel does with its cached pages of the file. With no flag, it drops them.
+    pub caching: FopenFlags,
 }
 
-/// What the kernel does with its cached pages of a file that is opened.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Caching {
-    Keep,
-    Drop,
-    /// Reads and writes bypass the kernel's pages, and a shared mapping fails.
-    Never,
-}
+/// Reads and writes bypass the kernel's pages, and a shared mapping fails.
+const UNCACHED: FopenFlags = FopenFlags::FOPEN_DIRECT_IO;
 
 /// The flags with which the view opens the host's file. It appends and truncates by separate calls.
 fn host_flags(flags: OFlags) -> OFlags {
@@ -54,7 +50,7 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened>
         if state.inodes.path(id).is_some_and(|path| is_git_notes(&path)) {
             state.stand_ins.mark_announced();
         }
-        return add_handle(state, id, Source::StandIn { bytes, _pin: None }, Caching::Never, None);
+        return open_stand_in(state, id, bytes, None);
     }
     let (entry, reached) = match catch_refusal(reach_file(state, id))? {
         // There was no such file at some moment of this call. A writer gets `STALE` instead, since
@@ -71,7 +67,17 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened>
         return Err(Errno::ACCESS.into());
     }
     state.stand_ins.note_served(&bytes);
-    add_handle(state, id, Source::StandIn { bytes, _pin: Some(reached) }, Caching::Never, None)
+    open_stand_in(state, id, bytes, Some(reached))
+}
+
+fn open_stand_in(
+    state: &mut State,
+    id: NodeId,
+    bytes: Vec<u8>,
+    pin: Option<OwnedFd>,
+) -> Outcome<Opened> {
+    state.files.check_room()?;
+    add_handle(state, id, Source::StandIn { bytes, _pin: pin }, UNCACHED, None, false)
 }
 
 fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<Opened> {
@@ -119,7 +125,7 @@ fn open_on_disk(
     may_map: bool,
 ) -> Outcome<Opened> {
     state.files.check_room()?;
-    let may_map = may_map && state.files.may_map(entry, reached, flags);
+    let may_map = may_map && admit_mapping(state, entry, reached, flags);
     let source = Source::Disk(Arc::new(disk::reopen(reached, host_flags(flags))?.into()));
     let known = state.inodes.get(id)?.stat;
     state.inodes.set_stat(id, entry.stat);
@@ -127,19 +133,21 @@ fn open_on_disk(
         state.feed.invalidate_attributes(id);
     }
     let is_cached = state.inodes.has_current_pages(id, &entry.stat) && !is_git_notes(&entry.path);
-    let caching = match (may_map, is_cached) {
-        (false, _) => Caching::Never,
-        (true, true) => Caching::Keep,
-        (true, false) => Caching::Drop,
-    };
-    let opened = add_handle(state, id, source, caching, writes(flags).then_some(entry))?;
-    if !entry.is_held
+    let mut caching = if may_map { FopenFlags::empty() } else { UNCACHED };
+    caching.set(FopenFlags::FOPEN_KEEP_CACHE, may_map && is_cached);
+    let may_hold_token = !entry.is_held
         && entry.lineage.needs_token_search()
-        && token_files::may_hold_token(&entry.path)
-    {
-        state.files.watch_for_tokens(opened.handle);
+        && token_files::may_hold_token(&entry.path);
+    add_handle(state, id, source, caching, writes(flags).then_some(entry), may_hold_token)
+}
+
+/// Whether the box may map the file. If it could have written through a mapping, the user is told.
+fn admit_mapping(state: &mut State, entry: &Entry, file: &OwnedFd, flags: OFlags) -> bool {
+    let is_free = state.files.may_map(entry, file, flags);
+    if !is_free && flags.contains(OFlags::RDWR) {
+        io::report_mapping(state, &entry.path);
     }
-    Ok(opened)
+    is_free
 }
 
 pub fn create(
@@ -155,31 +163,20 @@ pub fn create(
         Stat::of(&file).map(|stat| (file, stat))
     };
     let open = |state: &mut State, reply: EntryReply, entry: Entry, file: OwnedFd| {
-        let caching =
-            if state.files.may_map(&entry, &file, flags) { Caching::Drop } else { Caching::Never };
-        let opened = add_handle(
-            state,
-            reply.id,
-            Source::Disk(Arc::new(file.into())),
-            caching,
-            Some(&entry),
-        )?;
+        let may_map = admit_mapping(state, &entry, &file, flags);
+        let caching = if may_map { FopenFlags::empty() } else { UNCACHED };
+        let source = Source::Disk(Arc::new(file.into()));
+        let opened = add_handle(state, reply.id, source, caching, Some(&entry), false)?;
         state.files.note_created(entry.stat.identity);
-        Ok((reply, opened, entry))
+        Ok((reply, opened))
     };
-    let (reply, opened, entry) =
-        match catch_refusal(names::make(mutation, name, New::File, create, open))? {
-            // The host was quicker. The kernel will look the name up again, and open the host's
-            // file.
-            Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => Err(Errno::STALE),
-            other => other,
-        }?;
-    // Installs and builds write thousands of new files that undo ignores. This spares each write to
-    // such a file the search for its path.
-    if mutation.with_undo(|undo| undo.ignores(&entry.path)) == Some(true) {
-        mutation.files.mark_unrecorded(entry.stat.identity);
+    match names::make(mutation, name, New::File, create, open) {
+        // The host was quicker. The kernel will look the name up again, and open the host's file.
+        Err(Halt::Refused(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => {
+            Err(Errno::STALE.into())
+        }
+        other => other,
     }
-    Ok((reply, opened))
 }
 
 /// `written` is the file's entry, if the handle may write.
@@ -187,12 +184,10 @@ fn add_handle(
     state: &mut State,
     node: NodeId,
     source: Source,
-    caching: Caching,
+    caching: FopenFlags,
     written: Option<&Entry>,
+    may_hold_token: bool,
 ) -> Outcome<Opened> {
-    if matches!(source, Source::StandIn { .. }) {
-        state.files.check_room()?;
-    }
     let known = state.inodes.get(node)?.stat;
     let handle = state.files.add(Handle {
         node,
@@ -200,8 +195,8 @@ fn add_handle(
         source,
         may_write: written.is_some(),
         pointer: written.and_then(Entry::pointer_path),
-        stamp: known.stamp().filter(|_| caching != Caching::Never),
-        may_hold_token: false,
+        stamp: known.stamp().filter(|_| caching != UNCACHED),
+        may_hold_token,
     });
     state.inodes.add_handle(node, handle);
     Ok(Opened { handle, caching })

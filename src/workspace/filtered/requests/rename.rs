@@ -113,13 +113,8 @@ pub fn rename(
             state.policy.own_mut().add(identity, contents);
         }
         state.stand_ins.remove_hidden(&new_path);
-        record_rename(
-            state,
-            (parent, &leaving),
-            (new_parent, new_name),
-            replaced.as_ref(),
-            is_exchange,
-        )
+        let (from, to) = ((parent, &leaving), (new_parent, new_name));
+        record_rename(state, from, to, replaced.as_ref(), is_exchange)
     })
 }
 
@@ -174,9 +169,9 @@ fn admit_move_to_held(
             if !state.policy.holds(entry) {
                 state.policy.may_remove(&from.scope, entry)?;
             }
-            let target = fs::readlinkat(state.policy.open_path(&entry.path, OFlags::PATH)?, "", []);
+            let target = disk::link_target(state.policy.open_path(&entry.path, OFlags::PATH)?, "");
             let new = match &target {
-                Ok(target) => New::Link(OsStr::from_bytes(target.as_bytes()).as_ref()),
+                Ok(target) => New::Link(target),
                 Err(_) if entry.stat.is_link() => return Err(Errno::STALE.into()),
                 Err(_) => New::File,
             };
@@ -243,9 +238,9 @@ fn admit_new_name(
         Err(Halt::Refused(Errno::ROFS)) if moving.depth > 0 => return Err(Errno::BUSY.into()),
         other => other?,
     }
-    let target = entry.stat.is_link().then(|| fs::readlinkat(directory, entry.name(), []));
+    let target = entry.stat.is_link().then(|| disk::link_target(directory, entry.name()));
     let target = target.transpose()?.unwrap_or_default();
-    let new = New::of(entry.stat.kind(), OsStr::from_bytes(target.as_bytes()).as_ref());
+    let new = New::of(entry.stat.kind(), &target);
     match (state.admit(to, name, new)?, new_access) {
         (Admitted::Held, _) => {
             moving.needs_copy = true;
@@ -262,11 +257,8 @@ fn admit_new_name(
         (Admitted::AsOwn, _) if entry.is_own => Err(Errno::XDEV.into()),
         (Admitted::AsOwn, _) => {
             let room = state.policy.own().room().saturating_sub(moving.adopted_bytes);
-            let contents = entry
-                .stat
-                .is_file()
-                .then(|| disk::read(directory, entry.name(), room))
-                .transpose()?;
+            let read = || disk::read(directory, entry.name(), room);
+            let contents = entry.stat.is_file().then(read).transpose()?;
             moving.adopted_bytes += contents.as_ref().map_or(0, Vec::len);
             moving.adopted.push((entry.stat.identity, contents));
             Ok(())

@@ -1,9 +1,7 @@
 //! Directories that the box turns into git repositories.
 
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
@@ -14,7 +12,7 @@ use crate::workspace::filtered::outcome::{Halt, Outcome};
 use crate::workspace::filtered::policy::git_config::is_harmless_for_new_repository;
 use crate::workspace::filtered::policy::is_repository;
 use crate::workspace::filtered::server::Mutation;
-use crate::workspace::filtered::state::{Directory, State};
+use crate::workspace::filtered::state::Directory;
 
 /// Git takes any directory with `HEAD`, `objects` and `refs` for a repository, and obeys the config
 /// in it. The last of those names is therefore refused, unless all in the directory is harmless.
@@ -68,11 +66,7 @@ pub fn admit_marker(
             mutation.policy.own_mut().add(stat.identity, None);
         }
     }
-    add_git_directory(mutation, scope.tree, scope.path.clone(), opened);
+    mutation.policy.add_git_directory(scope.tree, scope.path.clone());
+    mutation.feed.watch_git_directory(opened);
     Ok(())
-}
-
-pub fn add_git_directory(state: &mut State, tree: usize, path: PathBuf, opened: impl AsFd) {
-    state.policy.add_git_directory(tree, path);
-    state.feed.watch_git_directory(opened);
 }

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
@@ -291,14 +290,10 @@ fn version(opened: rustix::io::Result<OwnedFd>, room: &mut usize) -> rustix::io:
     let stat = Stat::of(&opened)?;
     match stat.kind() {
         FileType::Directory => Ok(Version::Directory),
-        FileType::Symlink => {
-            let target = fs::readlinkat(&opened, "", Vec::new())?;
-            Ok(Version::Link(OsStr::from_bytes(target.as_bytes()).into()))
-        }
+        FileType::Symlink => disk::link_target(&opened, "").map(Version::Link),
         FileType::RegularFile => {
-            *room = room
-                .checked_sub(usize::try_from(stat.size).unwrap_or(usize::MAX))
-                .ok_or(Errno::FBIG)?;
+            let size = usize::try_from(stat.size).unwrap_or(usize::MAX);
+            *room = room.checked_sub(size).ok_or(Errno::FBIG)?;
             let (file, mut contents) = (File::open(disk::proc_path(&opened)), Vec::new());
             file.and_then(|file| file.take(stat.size).read_to_end(&mut contents))
                 .map_err(disk::errno)?;

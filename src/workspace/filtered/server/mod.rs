@@ -26,7 +26,6 @@ pub use runner::{Attempt, Respond, Runner};
 use surveyor::Surveyor;
 pub use surveyor::{RecordWithheld, WithheldPaths};
 use threads::Queue;
-pub use threads::Workers;
 
 use super::Notices;
 use super::feed::{ChangeFeed, Ticket};
@@ -46,13 +45,12 @@ pub struct Shared {
     /// would miss what the box moves meanwhile.
     mutation: Mutex<Surveyor>,
     /// For the requests that wait for the mutation lock.
-    mutation_queue: Queue,
+    mutation_queue: Arc<Queue>,
     /// For the requests that wait for git.
-    git_queue: Queue,
+    git_queue: Arc<Queue>,
     observer: Option<Arc<dyn Observer>>,
     git: Git,
     first_survey: Arc<PublishedRules>,
-    notices: Notices,
     /// The box ends when this closes.
     guest: UnixStream,
 }
@@ -74,12 +72,12 @@ impl Shared {
         observer: Option<Arc<dyn Observer>>,
         record: RecordWithheld,
         guest: UnixStream,
-    ) -> io::Result<(Arc<Self>, Workers)> {
+    ) -> io::Result<Arc<Self>> {
         let (git, first_survey) = (viewer.git.clone(), view.published.clone().unwrap_or_default());
         let held = viewer.directories.held(view.workspace()).join(uuid::Uuid::now_v7().to_string());
         let policy = Policy::new(view, first_survey.clone(), held, notices.clone());
         let mutation = Mutex::new(Surveyor::begin(view, viewer, first_survey.clone(), record)?);
-        let (mutation_queue, git_queue, workers) = Workers::new();
+        let (mutation_queue, git_queue) = (Queue::new(), Queue::new());
         let queue = mutation_queue.clone();
         let wake_reporter = move || {
             queue.push(|shared| {
@@ -88,23 +86,11 @@ impl Shared {
                 }
             })
         };
-        let feed = ChangeFeed::new(
-            notices.clone(),
-            observer.is_some().then(|| Box::new(wake_reporter) as _),
-        );
-        let state = Mutex::new(State::new(view, policy, feed, git.clone(), notices.clone())?);
-        let shared = Self {
-            state,
-            mutation,
-            mutation_queue,
-            git_queue,
-            observer,
-            git,
-            first_survey,
-            notices,
-            guest,
-        };
-        Ok((Arc::new(shared), workers))
+        let feed = ChangeFeed::new(observer.is_some().then(|| Box::new(wake_reporter) as _));
+        let state = Mutex::new(State::new(view, policy, feed, git.clone(), notices)?);
+        let shared =
+            Self { state, mutation, mutation_queue, git_queue, observer, git, first_survey, guest };
+        Ok(Arc::new(shared))
     }
 
     /// Locks the state and applies pending host changes. Returns `None` if a thread panicked.
@@ -123,7 +109,7 @@ impl Shared {
         let is_pending =
             |state: &mut State| !state.replay.has_served(ticket) && !state.replay.has_ended();
         let waited =
-            state.replay.when_progressed().wait_timeout_while(state, REPLAY_TIMEOUT, is_pending);
+            state.replay.when_changed().wait_timeout_while(state, REPLAY_TIMEOUT, is_pending);
         waited.is_ok_and(|(state, _)| state.replay.has_served(ticket))
     }
 

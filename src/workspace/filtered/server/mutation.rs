@@ -33,7 +33,6 @@ pub struct Mutation<'a> {
     state: Option<MutexGuard<'a, State>>,
     surveyor: MutexGuard<'a, Surveyor>,
     waiting_since: Option<Instant>,
-    has_unlocked: bool,
     /// The rules' version when the state lock was last released.
     released_version: u64,
     have_rules_changed: bool,
@@ -52,16 +51,8 @@ impl<'a> Mutation<'a> {
         };
         let mut state = shared.lock(waiting_since).ok_or(Errno::IO)?;
         state.feed.reset_log(true);
-        let (state, has_unlocked, have_rules_changed) = (Some(state), false, false);
-        Ok(Self {
-            shared,
-            state,
-            surveyor,
-            waiting_since,
-            has_unlocked,
-            released_version: 0,
-            have_rules_changed,
-        })
+        let (state, released_version, have_rules_changed) = (Some(state), 0, false);
+        Ok(Self { shared, state, surveyor, waiting_since, released_version, have_rules_changed })
     }
 
     /// Run git only inside `unlocked`.
@@ -69,12 +60,8 @@ impl<'a> Mutation<'a> {
         &self.shared.git
     }
 
-    pub fn notify_user(&self, notice: String) {
-        _ = self.shared.notices.send(notice);
-    }
-
     fn release(&mut self) {
-        (self.has_unlocked, self.released_version) = (true, self.policy.version());
+        self.released_version = self.policy.version();
         self.state = None;
     }
 
@@ -96,9 +83,7 @@ impl<'a> Mutation<'a> {
     /// Halts if the rules are no longer those of the earlier checks, or if the host has put
     /// something else at one of these paths.
     pub fn confirm(&self, paths: &[&Path]) -> Outcome<()> {
-        if !self.has_unlocked {
-            Ok(())
-        } else if self.shared.state.is_poisoned() {
+        if self.shared.state.is_poisoned() {
             Err(Errno::IO.into())
         } else if self.have_rules_changed || paths.iter().any(|it| self.feed.has_host_renamed(it)) {
             Err(Halt::Outdated)
@@ -114,9 +99,6 @@ impl<'a> Mutation<'a> {
         act: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
         let Some(observer) = self.shared.observer.as_deref() else { return act(self) };
-        if action.source().is_some() {
-            self.files.clear_unrecorded();
-        }
         self.report_host_changes();
         let (mut act, mut outcome) = (Some(act), None);
         self.release();
@@ -197,7 +179,7 @@ impl<'a> Mutation<'a> {
     /// The path under which undo records a change to this file. A held file's is outside the
     /// project.
     fn recorded_path(&mut self, file: impl AsFd, identity: Identity) -> Outcome<Option<PathBuf>> {
-        if self.shared.observer.is_none() || self.files.is_unrecorded(identity) {
+        if self.shared.observer.is_none() {
             return Ok(None);
         }
         let path = disk::path_of(&file).ok_or(Errno::NAMETOOLONG)?;
@@ -258,7 +240,7 @@ impl<'a> Mutation<'a> {
             }
             SlowWork::Git(query) => {
                 let git = self.git();
-                let store = self.unlocked(|| query.run(git));
+                let store = self.unlocked(|| query(git));
                 let State { stand_ins, policy, .. } = &mut **self;
                 store(stand_ins.git(), policy);
             }

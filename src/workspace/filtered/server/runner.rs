@@ -71,7 +71,7 @@ impl<'a> Attempt<'a> {
     fn perform(&mut self, work: SlowWork) -> Outcome<()> {
         self.waiting_since.get_or_insert_with(Instant::now);
         if let SlowWork::Git(query) = work {
-            let store = query.run(&self.shared.git);
+            let store = query(&self.shared.git);
             let state = &mut *self.shared.lock(None).ok_or(Errno::IO)?;
             store(state.stand_ins.git(), &state.policy);
         } else {
@@ -95,7 +95,7 @@ impl Runner {
     }
 
     /// Tries a request on this thread. A panic ends the box.
-    pub fn attempt<T>(
+    fn attempt<T>(
         &self,
         may_wait: bool,
         work: impl FnMut(&mut Attempt) -> Outcome<T>,
@@ -133,22 +133,21 @@ impl Runner {
     pub fn run<T, R: Respond<T>>(
         &self,
         request: RequestId,
-        mut reply: R,
-        mut work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
+        reply: R,
+        work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
     ) {
-        let outcome = self.attempt(false, |attempt| work(attempt, &mut reply));
-        self.finish(request, reply, outcome, work);
+        self.run_here(false, request, reply, work);
     }
 
     /// Answers a request, or passes it to the thread that can wait for what it needs.
-    pub fn finish<T, R: Respond<T>>(
+    fn run_here<T, R: Respond<T>>(
         &self,
+        may_wait: bool,
         request: RequestId,
         mut reply: R,
-        outcome: Outcome<T>,
         mut work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
     ) {
-        let queue = match outcome {
+        let queue = match self.attempt(may_wait, |attempt| work(attempt, &mut reply)) {
             Ok(done) => return reply.respond(Ok(done)),
             Err(Halt::Refused(errno)) => return reply.respond(Err(errno)),
             Err(Halt::Needs(SlowWork::Git(_))) => &self.shared.git_queue,
@@ -156,10 +155,7 @@ impl Runner {
             Err(halt) => return self.spawn_waiter(request, reply, halt, work),
         };
         let runner = self.clone();
-        queue.push(move |_| {
-            let outcome = runner.attempt(true, |attempt| work(attempt, &mut reply));
-            runner.finish(request, reply, outcome, work);
-        });
+        queue.push(move |_| runner.run_here(true, request, reply, work));
     }
 
     fn spawn_waiter<T, R: Respond<T>>(

@@ -8,37 +8,20 @@ use std::thread::JoinHandle;
 
 use crate::base::error::{Error, Result};
 use crate::base::store::Withheld;
-use crate::workspace::view::{PublishedRules, Roots};
+use crate::workspace::view::PublishedRules;
 use crate::workspace::{View, Viewer};
 
 pub type WithheldPaths = BTreeMap<PathBuf, Withheld>;
 /// Stores a change of what stays hidden. It gets the paths before and after.
 pub type RecordWithheld = Box<dyn Fn(&WithheldPaths, &WithheldPaths) -> Result<()> + Send>;
 
+type Walk = Box<dyn FnMut() -> Result<View> + Send>;
+
 pub struct Surveyor {
-    first: Option<JoinHandle<(Walker, Result<View>)>>,
+    first: Option<JoinHandle<(Walk, Result<View>)>>,
     /// The first survey's thread has this until it is joined.
-    walker: Option<Walker>,
-    later: Arc<PublishedRules>,
-}
-
-struct Walker {
-    viewer: Viewer,
-    roots: Roots,
-    writable: bool,
-    record: RecordWithheld,
-}
-
-impl Walker {
-    fn walk(&mut self) -> Result<View> {
-        let before = self.viewer.withheld.clone();
-        let view = View { roots: self.roots.clone(), ..View::default() };
-        let view = self.viewer.survey(view, self.writable)?;
-        if before != self.viewer.withheld {
-            (self.record)(&before, &self.viewer.withheld)?;
-        }
-        Ok(view)
-    }
+    walk: Option<Walk>,
+    published: Arc<PublishedRules>,
 }
 
 /// Gives an empty view to whoever waits for a first survey that failed.
@@ -53,42 +36,50 @@ impl Drop for Fallback {
 /// A launch that fails early must not leave the first survey's thread waiting for its start.
 impl Drop for Surveyor {
     fn drop(&mut self) {
-        self.later.begin_survey();
+        self.published.begin_survey();
     }
 }
 
 impl Surveyor {
     pub fn begin(
         view: &View,
-        viewer: Viewer,
-        later: Arc<PublishedRules>,
+        mut viewer: Viewer,
+        published: Arc<PublishedRules>,
         record: RecordWithheld,
     ) -> io::Result<Self> {
         let writable = view.trees.iter().any(|tree| tree.writable);
-        let mut walker = Walker { viewer, roots: view.roots.clone(), writable, record };
-        let fallback = Fallback(later.clone());
+        let roots = view.roots.clone();
+        let mut walk: Walk = Box::new(move || {
+            let before = viewer.withheld.clone();
+            let view = viewer.survey(View { roots: roots.clone(), ..View::default() }, writable)?;
+            if before != viewer.withheld {
+                record(&before, &viewer.withheld)?;
+            }
+            Ok(view)
+        });
+        let fallback = Fallback(published.clone());
         let first = std::thread::Builder::new().name("view survey".into()).spawn(move || {
             fallback.0.is_wanted.wait();
-            let view = walker.walk();
+            let view = walk();
             if let Ok(view) = &view {
                 fallback.0.publish(view.trees.clone());
                 _ = fallback.0.surveyed.set(view.clone());
             }
             drop(fallback);
-            (walker, view)
+            (walk, view)
         })?;
-        Ok(Self { first: Some(first), walker: None, later })
+        Ok(Self { first: Some(first), walk: None, published })
     }
 
-    /// The first call waits for the first survey, and each later call runs another.
+    /// The first call waits for the first survey, and each published call runs another.
     pub fn survey(&mut self) -> Result<View> {
-        if let Some(walker) = &mut self.walker {
-            return walker.walk();
+        if let Some(walk) = &mut self.walk {
+            return walk();
         }
-        self.later.begin_survey();
+        self.published.begin_survey();
         let joined = self.first.take().and_then(|first| first.join().ok());
-        let (walker, view) = joined.ok_or_else(|| Error::new("the survey failed"))?;
-        self.walker = Some(walker);
+        let (walk, view) = joined.ok_or_else(|| Error::new("the survey failed"))?;
+        self.walk = Some(walk);
         view
     }
 }

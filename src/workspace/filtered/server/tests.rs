@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -45,10 +45,7 @@ impl Trap {
     fn pass(&self) {
         let Some((stuck, is_free)) = self.0.lock().unwrap().take() else { return };
         stuck.send(()).unwrap();
-        assert_eq!(
-            is_free.recv_timeout(GIVE_UP),
-            Err(std::sync::mpsc::RecvTimeoutError::Disconnected)
-        );
+        assert_eq!(is_free.recv_timeout(GIVE_UP), Err(RecvTimeoutError::Disconnected));
     }
 }
 
@@ -116,13 +113,8 @@ impl Project {
         let kind = ViewKind::Filtered;
         let mut viewer =
             Viewer { kind, directories, settings, git, users_git_config, box_writable, withheld };
-        let view = viewer
-            .look(
-                Some(&WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() }),
-                &[],
-                true,
-            )
-            .unwrap();
+        let roots = WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() };
+        let view = viewer.look(Some(&roots), &[], true).unwrap();
 
         let (undo_copy, survey) = (Trap::default(), Trap::default());
         let (undo, trap) = (Arc::new(SlowUndo(undo_copy.clone().into())), survey.clone());
@@ -132,9 +124,8 @@ impl Project {
         });
         let (notices, guest) =
             (tokio::sync::mpsc::unbounded_channel().0, UnixStream::pair().unwrap().0);
-        let (shared, workers) =
-            Shared::new(&view, viewer, notices, Some(undo), record, guest).unwrap();
-        workers.start(&shared).unwrap();
+        let shared = Shared::new(&view, viewer, notices, Some(undo), record, guest).unwrap();
+        shared.start_workers().unwrap();
         let runner = Runner::new(shared.clone());
         let project = Self { root, shared, runner, undo_copy, survey, _scratch: scratch };
         assert_eq!(project.read("a"), Ok("a".into()));
@@ -152,16 +143,15 @@ impl Project {
     }
 
     fn look_up(&self, path: &str) -> NodeId {
-        ["0"].into_iter().chain(path.split_terminator('/')).fold(TOP, |parent, name| {
-            let name = name.to_owned();
-            answer(
-                self.send(move |it| {
-                    it.query(|state| lookup::look_up(state, parent, name.as_ref()))
-                }),
-            )
-            .unwrap()
-            .id
-        })
+        ["0"]
+            .into_iter()
+            .chain(path.split_terminator('/'))
+            .fold(TOP, |parent, name| answer(self.send_look_up(parent, name)).unwrap().id)
+    }
+
+    fn send_look_up(&self, parent: NodeId, name: &str) -> Receiver<Result<lookup::EntryReply>> {
+        let name = name.to_owned();
+        self.send(move |it| it.query(|state| lookup::look_up(state, parent, name.as_ref())))
     }
 
     fn open(&self, id: NodeId) -> Receiver<Result<open::Opened>> {
@@ -170,8 +160,7 @@ impl Project {
 
     fn read_opened(&self, opened: Receiver<Result<open::Opened>>) -> Result<String> {
         let handle = answer(opened)?.handle;
-        let mut read = io::Read::new(handle, 0, 100);
-        let bytes = answer(self.send(move |it| read.run(it)))?;
+        let bytes = answer(self.send(io::read(handle, 0, 100)))?;
         answer(self.send(move |it| open::flush(it, handle, 0)))?;
         Ok(String::from_utf8(bytes).unwrap())
     }
@@ -245,12 +234,8 @@ fn reads_go_on_during_a_write_and_only_the_hosts_events_are_replayed() {
         attempt.mutate(|mutation| {
             let (entry, file) = mutation.reach(id, OFlags::PATH)?;
             let write = || Ok(fs::write(&path, "box").map(|()| trap.pass())?);
-            mutation.change_file(
-                (id, entry.stat.identity, file),
-                |it| Action::Write(it),
-                |_| Ok(()),
-                write,
-            )
+            let target = (id, entry.stat.identity, file);
+            mutation.change_file(target, |it| Action::Write(it), |_| Ok(()), write)
         })
     };
     std::thread::scope(|threads| {
@@ -301,8 +286,7 @@ fn reads_go_on_while_git_runs() {
     let (root, included) = (project.look_up(""), project.root.with_file_name("included"));
     rustix::fs::mknodat(rustix::fs::CWD, &included, FileType::Fifo, Mode::RWXU, 0).unwrap();
     // The size of a hidden file's stand-in depends on the index.
-    let hidden =
-        project.send(move |it| it.query(|state| lookup::look_up(state, root, ".env".as_ref())));
+    let hidden = project.send_look_up(root, ".env");
     // This returns once git has opened the FIFO, and git then waits until it is closed.
     let stuck = fs::File::create(&included).unwrap();
     assert_eq!(project.read("dir/c"), Ok("dir/c".into()));

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -27,32 +27,35 @@ type Job = Option<Box<dyn FnOnce(&Shared) + Send>>;
 
 /// The jobs of one worker thread. It needs no limit, since each request in it blocks a thread of
 /// the box.
-#[derive(Clone)]
-pub struct Queue(Sender<Job>);
+pub struct Queue {
+    sender: Sender<Job>,
+    /// The worker takes this when it starts.
+    receiver: Mutex<Option<Receiver<Job>>>,
+}
 
 impl Queue {
+    pub fn new() -> Arc<Self> {
+        let (sender, receiver) = channel();
+        Arc::new(Self { sender, receiver: Mutex::new(Some(receiver)) })
+    }
+
     pub fn push(&self, job: impl FnOnce(&Shared) + Send + 'static) {
-        _ = self.0.send(Some(Box::new(job)));
+        _ = self.sender.send(Some(Box::new(job)));
     }
 }
 
-/// The worker threads, before they are started.
-pub struct Workers([(&'static str, Receiver<Job>); 2]);
-
-impl Workers {
-    /// Also returns the queues for mutations and for git.
-    pub(super) fn new() -> (Queue, Queue, Self) {
-        let (mutations, git) = (channel(), channel());
-        (
-            Queue(mutations.0),
-            Queue(git.0),
-            Self([("view mutations", mutations.1), ("view git", git.1)]),
-        )
+impl Shared {
+    pub fn start(self: &Arc<Self>, owner: UserAndGroup) -> io::Result<()> {
+        self.spawn("view", move |shared| serve(shared, owner))
     }
 
-    pub(super) fn start(self, shared: &Arc<Shared>) -> io::Result<()> {
-        for (name, jobs) in self.0 {
-            shared.spawn(name, move |shared| {
+    pub(super) fn start_workers(self: &Arc<Self>) -> io::Result<()> {
+        for (name, queue) in
+            [("view mutations", &self.mutation_queue), ("view git", &self.git_queue)]
+        {
+            let jobs =
+                queue.receiver.lock().ok().and_then(|mut it| it.take()).ok_or_else(poisoned)?;
+            self.spawn(name, move |shared| {
                 while let Ok(Some(job)) = jobs.recv() {
                     job(shared);
                 }
@@ -60,12 +63,6 @@ impl Workers {
             })?;
         }
         Ok(())
-    }
-}
-
-impl Shared {
-    pub fn start(self: &Arc<Self>, workers: Workers, owner: UserAndGroup) -> io::Result<()> {
-        self.spawn("view", move |shared| serve(shared, workers, owner))
     }
 
     fn spawn(
@@ -86,7 +83,7 @@ impl Shared {
 
     pub(super) fn end(&self) {
         for queue in [&self.mutation_queue, &self.git_queue] {
-            _ = queue.0.send(None);
+            _ = queue.sender.send(None);
         }
         self.state.lock().unwrap_or_else(PoisonError::into_inner).end();
     }
@@ -100,7 +97,7 @@ fn lock(shared: &Shared) -> io::Result<MutexGuard<'_, State>> {
     shared.lock(None).ok_or_else(poisoned)
 }
 
-fn serve(shared: &Arc<Shared>, workers: Workers, owner: UserAndGroup) -> io::Result<()> {
+fn serve(shared: &Arc<Shared>, owner: UserAndGroup) -> io::Result<()> {
     // The threads below inherit the empty capabilities and umask. The host's kernel then checks
     // rights as it would for the box, even if root started boxgate, and applies no umask but the
     // box's.
@@ -117,7 +114,7 @@ fn serve(shared: &Arc<Shared>, workers: Workers, owner: UserAndGroup) -> io::Res
     let dispatcher = Dispatcher::new(Runner::new(shared.clone()), replay_thread, owner);
     let session = fuser::Session::from_fd(dispatcher, device, fuser::SessionACL::All, config)?;
     lock(shared)?.feed.set_notifier(Some(session.notifier()));
-    workers.start(shared)?;
+    shared.start_workers()?;
     shared.spawn("view watcher", watch)?;
     shared.spawn("view replay", replay)?;
     session.run()
@@ -164,7 +161,7 @@ fn replay(shared: &Arc<Shared>) -> io::Result<()> {
             match state.replay.take() {
                 _ if state.replay.has_ended() => return Ok(()),
                 Some(next) => break next,
-                None => state = state.replay.when_queued().wait(state).map_err(|_| poisoned())?,
+                None => state = state.replay.when_changed().wait(state).map_err(|_| poisoned())?,
             }
         };
         let Some(directory) = state.inodes.path(name.0) else { continue };

@@ -11,9 +11,7 @@ use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
 use crate::workspace::filtered::policy::{Entry, Policy};
 use crate::workspace::git::directories::git_directory_of;
-use crate::workspace::rules::Lineage;
 use crate::workspace::stand_in::StandIn;
-use crate::workspace::view::Tree;
 
 /// The limit for all blobs in the cache.
 const MAX_BLOB_BYTES: usize = 64 << 20;
@@ -38,57 +36,14 @@ struct Cached<K, V> {
     asked: Instant,
 }
 
-pub enum GitQuery {
-    Index {
-        work_tree: PathBuf,
-        file: Option<Stat>,
-    },
-    Config {
-        path: PathBuf,
-        file: Stat,
-    },
-    Blob {
-        trees: Arc<Vec<Tree>>,
-        tree: usize,
-        path: PathBuf,
-        lineage: Box<Lineage>,
-        tracked: Tracked,
-    },
-}
-
+/// Runs git. It is called without the state lock.
+pub type GitQuery = Box<dyn FnOnce(&Git) -> GitAnswer + Send>;
 /// Stores git's answer. It is called under the state lock.
-pub type GitAnswer = Box<dyn FnOnce(&mut GitCache, &Policy)>;
+type GitAnswer = Box<dyn FnOnce(&mut GitCache, &Policy)>;
 
-impl GitQuery {
-    fn halt<T>(self) -> Outcome<T> {
-        Err(Halt::Needs(SlowWork::Git(Box::new(self))))
-    }
-
-    pub fn run(self, git: &Git) -> GitAnswer {
-        let asked = Instant::now();
-        match self {
-            Self::Index { work_tree, file } => {
-                let index =
-                    Cached { key: file, value: git.tracked(&work_tree).unwrap_or_default(), asked };
-                Box::new(|cache, policy| cache.store_index(policy, work_tree, index))
-            }
-            Self::Config { path, file } => {
-                // Within one tick of the clock, a second change would look like none.
-                let key = (file.changed < disk::now()).then_some(file);
-                let config = Cached { key, value: git.config_in(&path).unwrap_or_default(), asked };
-                Box::new(|cache, _| _ = cache.configs.insert(path, config))
-            }
-            Self::Blob { trees, tree, path, lineage, tracked } => {
-                let survey = &trees[tree].survey;
-                let stand_in = StandIn::of((survey, git), &path, &lineage, Some(&tracked));
-                let is_reusable =
-                    matches!(stand_in, StandIn::Blob(_)) || survey.rules.reveals_blob(&path);
-                let blob =
-                    Cached { key: (tracked.object, is_reusable), value: stand_in.into(), asked };
-                Box::new(|cache, _| cache.store_blob(path, blob))
-            }
-        }
-    }
+/// Halts the request until `query` has run. `query` also gets the time at which it starts.
+fn ask<T>(query: impl FnOnce(&Git, Instant) -> GitAnswer + Send + 'static) -> Outcome<T> {
+    Err(Halt::Needs(SlowWork::Git(Box::new(|git| query(git, Instant::now())))))
 }
 
 impl GitCache {
@@ -137,7 +92,14 @@ impl GitCache {
             Some(index) if is_unchanged(&index.key) || policy.is_fresh(index.asked) => {
                 Ok(path.strip_prefix(work_tree).ok().map(|below| (&index.value, below)))
             }
-            _ => GitQuery::Index { work_tree: work_tree.clone(), file }.halt(),
+            _ => {
+                let work_tree = work_tree.clone();
+                ask(move |git, asked| {
+                    let value = git.tracked(&work_tree).unwrap_or_default();
+                    let index = Cached { key: file, value, asked };
+                    Box::new(|cache, policy| cache.store_index(policy, work_tree, index))
+                })
+            }
         }
     }
 
@@ -183,14 +145,18 @@ impl GitCache {
 
     pub fn config(&self, policy: &Policy, entry: &Entry) -> Outcome<&Config> {
         let is_unchanged = |read: Stat| entry.stat.is_unchanged_since(&read);
-        match self.configs.get(&entry.path) {
-            Some(config)
-                if config.key.is_some_and(is_unchanged) || policy.is_fresh(config.asked) =>
-            {
-                Ok(&config.value)
-            }
-            _ => GitQuery::Config { path: entry.path.clone(), file: entry.stat }.halt(),
+        if let Some(config) = self.configs.get(&entry.path)
+            && (config.key.is_some_and(is_unchanged) || policy.is_fresh(config.asked))
+        {
+            return Ok(&config.value);
         }
+        let (path, file) = (entry.path.clone(), entry.stat);
+        ask(move |git, asked| {
+            // Within one tick of the clock, a second change would look like none.
+            let key = (file.changed < disk::now()).then_some(file);
+            let config = Cached { key, value: git.config_in(&path).unwrap_or_default(), asked };
+            Box::new(|cache, _| _ = cache.configs.insert(path, config))
+        })
     }
 
     /// The stand-in of a hidden file, and the file's entry in the index.
@@ -212,9 +178,17 @@ impl GitCache {
                 value.clone()
             }
             _ if StandIn::runs_git(survey, path) => {
-                let (trees, path, lineage) =
-                    (policy.trees().clone(), path.clone(), Box::new(lineage.clone()));
-                return GitQuery::Blob { trees, tree: *tree, path, lineage, tracked }.halt();
+                let (trees, tree) = (policy.trees().clone(), *tree);
+                let (path, lineage) = (path.clone(), lineage.clone());
+                return ask(move |git, asked| {
+                    let survey = &trees[tree].survey;
+                    let value = StandIn::of((survey, git), &path, &lineage, Some(&tracked));
+                    let is_reusable =
+                        matches!(value, StandIn::Blob(_)) || survey.rules.reveals_blob(&path);
+                    let blob =
+                        Cached { key: (tracked.object, is_reusable), value: value.into(), asked };
+                    Box::new(|cache, _| cache.store_blob(path, blob))
+                });
             }
             _ => make(Some(&tracked)),
         };

@@ -106,9 +106,7 @@ impl StandIns {
         let sized =
             |size: usize| Stat { size: size as u64, blocks: size.div_ceil(512) as u64, ..stat };
         if !(stat.is_file() && entry.is_hidden()) {
-            return Ok(self
-                .contents(policy, entry)?
-                .map_or(stat, |stand_in| sized(stand_in.len())));
+            return Ok(self.contents(policy, entry)?.map_or(stat, |bytes| sized(bytes.len())));
         }
         let (stand_in, tracked) = self.cache.stand_in(policy, &self.git, entry)?;
         Ok(match tracked {

@@ -9,6 +9,7 @@ use rustix::fs::{FileType, OFlags};
 
 use super::State;
 use crate::base::host::inotify::Event;
+use crate::base::text;
 use crate::guest::messages::FsEvent;
 use crate::secrets::names::IGNORE_FILES;
 use crate::workspace::filtered::disk::{self, Stat, age};
@@ -83,7 +84,7 @@ impl State {
         let before = self.inodes.child(parent, &name.1);
         if flags.intersects(RENAMED) {
             self.invalidate(parent);
-            let was_draft = self.feed.drafts().remove(&name);
+            let was_draft = self.drafts.remove(&name);
             if flags.contains(EventFlags::MOVED_FROM) || was_draft {
                 self.pins.vacate(&name);
             }
@@ -132,7 +133,7 @@ impl State {
             self.files.stop_writing(entry.stat.identity);
         }
         if flags.contains(EventFlags::CREATE) && !is_directory && !scope.lineage.in_git_storage {
-            self.feed.drafts().add(name.clone(), Duration::ZERO);
+            self.drafts.add(name.clone(), Duration::ZERO);
         }
         // `None` if only git can tell. The replay thread then asks git, outside the state lock.
         let is_listed = match &entry {
@@ -195,7 +196,13 @@ impl State {
 
     /// Also looks for what the host did in the directory between the survey and now.
     pub(super) fn start_watching(&mut self, id: NodeId, scope: &Scope, opened: &OwnedFd) {
-        let is_watched = self.feed.watch(id, &scope.path, opened);
+        let is_watched = self.feed.watch(id, opened);
+        if !is_watched && self.feed.should_report_limit(opened) {
+            self.notify_user(format!(
+                "{} cannot be watched, so it is slow in the box; raise the sysctls fs.inotify.max_user_watches and max_user_instances",
+                text::path(&scope.path)
+            ));
+        }
         if scope.lineage.in_dependencies {
             return;
         }
@@ -216,7 +223,7 @@ impl State {
             {
                 self.policy.request_survey_if(affects_survey);
                 if has_drafts && file.is_file() {
-                    self.feed.drafts().add((id, name), age(file.changed));
+                    self.drafts.add((id, name), age(file.changed));
                 }
             }
         }

@@ -13,6 +13,7 @@ pub use resolve::Directory;
 
 use super::Notices;
 use super::disk::Stat;
+use super::feed::drafts::Drafts;
 use super::feed::{ChangeFeed, Replay};
 use super::inodes::{InodeTable, Pins};
 use super::open_files::OpenFiles;
@@ -29,7 +30,9 @@ pub struct State {
     pub stand_ins: StandIns,
     pub files: OpenFiles,
     pub feed: ChangeFeed,
+    pub drafts: Drafts,
     pub replay: Replay,
+    notices: Notices,
     /// The outermost trees stay open, so that no folder that replaces one of them gets its inode.
     _roots: Vec<OwnedFd>,
 }
@@ -44,22 +47,37 @@ impl State {
     ) -> io::Result<Self> {
         let written = view.trees.iter().find(|tree| tree.writable).or(view.trees.first());
         let written = open_without_links(written.ok_or(io::ErrorKind::NotFound)?.root())?;
-        let (mut inodes, mut roots) =
-            (InodeTable::new(Stat::of(written)?.identity.device), Vec::new());
+        let mut inodes = InodeTable::new(Stat::of(written)?.identity.device);
+        let mut roots = Vec::new();
         for (index, root) in view.outermost().enumerate() {
             let opened = open_without_links(root)?;
             inodes.add_root(index, root, Stat::of(&opened)?);
             roots.push(opened);
         }
-        let (stand_ins, files) = (StandIns::new(git), OpenFiles::new(notices));
-        let (pins, replay) = Default::default();
-        Ok(Self { inodes, pins, policy, stand_ins, files, feed, replay, _roots: roots })
+        let (stand_ins, files) = (StandIns::new(git), OpenFiles::new());
+        let (pins, drafts, replay) = Default::default();
+        Ok(Self {
+            inodes,
+            pins,
+            policy,
+            stand_ins,
+            files,
+            feed,
+            drafts,
+            replay,
+            notices,
+            _roots: roots,
+        })
+    }
+
+    pub fn notify_user(&self, notice: String) {
+        _ = self.notices.send(notice);
     }
 
     /// Closes the FUSE device, so that the box's requests fail, and all that the box had open.
     pub fn end(&mut self) {
         self.feed.set_notifier(None);
-        self.files.close_all();
+        self.files = OpenFiles::default();
         self.replay.end();
     }
 }

@@ -156,9 +156,8 @@ impl State {
         !file.is_directory() && stat.is_some_and(|it| it.identity == file.identity)
     }
 
-    pub fn may_be_a_draft(&mut self, id: NodeId) -> bool {
-        let drafts = self.feed.drafts();
-        self.inodes.get(id).is_ok_and(|node| node.names.iter().any(|name| drafts.contains(name)))
+    pub fn may_be_a_draft(&self, id: NodeId) -> bool {
+        self.inodes.get(id).is_ok_and(|node| node.names.iter().any(|it| self.drafts.contains(it)))
     }
 
     /// Judges a file by where it is now, which the kernel may not know. `None` if it is in no tree.
