@@ -62,7 +62,7 @@ impl Dispatcher {
         reply: ReplyEmpty,
     ) {
         let (name, is_replay) = (name.to_owned(), self.is_replay(request));
-        self.runner.run(request.request_id(), empty(reply), move |attempt, _| match is_replay {
+        self.runner.run(request.request_id(), empty(reply), move |attempt| match is_replay {
             true => attempt.query(|state| replay::remove(state, parent.0, &name)),
             false => attempt.mutate(|it| names::remove(it, parent.0, &name, flags)),
         });
@@ -255,7 +255,7 @@ impl Filesystem for Dispatcher {
             return reply.opened(FileHandle(0), FopenFlags::FOPEN_NOFLUSH);
         }
         let (flags, reply) = (open_flags(flags.0), replies::opened(reply));
-        self.runner.run(request.request_id(), reply, move |it, _| open::open(it, node.0, flags));
+        self.runner.run(request.request_id(), reply, move |it| open::open(it, node.0, flags));
     }
 
     fn create(
@@ -287,8 +287,8 @@ impl Filesystem for Dispatcher {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let mut read = io::read(handle.0, offset, size as usize);
-        self.runner.run(request.request_id(), replies::data(reply), move |it, _| read(it));
+        let read = io::read(handle.0, offset, size as usize);
+        self.runner.run(request.request_id(), replies::data(reply), read);
     }
 
     fn write(
@@ -338,9 +338,8 @@ impl Filesystem for Dispatcher {
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        self.runner.run(request.request_id(), empty(reply), move |it, _| {
-            open::flush(it, handle.0, owner.0)
-        });
+        self.runner
+            .run(request.request_id(), empty(reply), move |it| open::flush(it, handle.0, owner.0));
     }
 
     fn release(
@@ -377,7 +376,7 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.runner.run(request.request_id(), empty(reply), move |attempt, _| {
+        self.runner.run(request.request_id(), empty(reply), move |attempt| {
             Ok(fs::fsync(attempt.query(|state| state.reach(node.0, OFlags::DIRECTORY))?.1)?)
         });
     }
@@ -398,12 +397,8 @@ impl Filesystem for Dispatcher {
         offset: u64,
         reply: ReplyDirectory,
     ) {
-        self.runner.run(request.request_id(), reply, move |attempt, reply| {
-            let mut add = |inode, next, kind, name: &OsStr| {
-                reply.add(INodeNo(inode), next, replies::kind(kind), name)
-            };
-            attempt.query(|state| listing::list(state, node.0, offset, &mut add))
-        });
+        let (id, reply) = (request.request_id(), replies::listing(reply));
+        self.runner.query(id, reply, move |state| listing::list(state, node.0, offset));
     }
 
     fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
@@ -423,7 +418,7 @@ impl Filesystem for Dispatcher {
             }
             Err(errno) => reply.error(error(errno)),
         };
-        self.runner.run(request.request_id(), reply, move |attempt, _| {
+        self.runner.run(request.request_id(), reply, move |attempt| {
             Ok(fs::fstatvfs(attempt.query(|state| state.reach(node.0, OFlags::PATH))?.1)?)
         });
     }

@@ -10,9 +10,9 @@ use rustix::fs::{FileType, Timespec};
 use rustix::io::{Errno, Result};
 
 use crate::workspace::filtered::disk::Time;
+use crate::workspace::filtered::requests::listing::Listed;
 use crate::workspace::filtered::requests::lookup::EntryReply;
 use crate::workspace::filtered::requests::open::Opened;
-use crate::workspace::filtered::server::Respond;
 
 /// How long the kernel caches a reply. It bounds the harm of a change that inotify does not report.
 const CACHE_TTL: Duration = Duration::from_secs(3600);
@@ -45,13 +45,18 @@ pub fn opened(reply: ReplyOpen) -> impl FnOnce(Result<Opened>) {
     }
 }
 
-/// The handler has added the entries to this reply.
-impl Respond<()> for ReplyDirectory {
-    fn respond(self, result: Result<()>) {
-        match result {
-            Ok(()) => self.ok(),
-            Err(errno) => self.error(error(errno)),
+pub fn listing(mut reply: ReplyDirectory) -> impl FnOnce(Result<Vec<Listed>>) {
+    |outcome| match outcome {
+        Ok(listed) => {
+            for (inode, next, file_type, name) in listed {
+                let is_full = reply.add(INodeNo(inode), next, kind(file_type), name);
+                if is_full {
+                    break;
+                }
+            }
+            reply.ok()
         }
+        Err(errno) => reply.error(error(errno)),
     }
 }
 
@@ -126,7 +131,7 @@ impl EntryReply {
     }
 }
 
-pub fn kind(kind: FileType) -> fuser::FileType {
+fn kind(kind: FileType) -> fuser::FileType {
     match kind {
         FileType::Directory => fuser::FileType::Directory,
         FileType::Symlink => fuser::FileType::Symlink,

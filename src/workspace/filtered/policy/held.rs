@@ -26,6 +26,7 @@ const IN_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
 /// The table of held changes. It never writes to the disk: `HeldFolder` does, outside the state
 /// lock.
+#[derive(Default)]
 pub struct HeldFiles {
     location: PathBuf,
     folder: Option<Arc<HeldFolder>>,
@@ -88,8 +89,7 @@ impl HeldFolder {
 
 impl HeldFiles {
     pub fn new(location: PathBuf) -> Self {
-        let (changes, new_directories, discarded) = Default::default();
-        Self { location, folder: None, changes, new_directories, discarded, serial: 0 }
+        Self { location, ..Self::default() }
     }
 
     pub fn location(&self) -> &Path {

@@ -1,6 +1,6 @@
 //! Listing a directory: the disk's entries, and then the names that only the box has.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 
@@ -8,7 +8,7 @@ use rustix::fs::{self, FileType, OFlags, RawDir, SeekFrom};
 
 use crate::workspace::filtered::disk::{self, Identity, Stat};
 use crate::workspace::filtered::inodes::NodeId;
-use crate::workspace::filtered::outcome::{Halt, Outcome};
+use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::state::{Directory, State};
 use crate::workspace::mount_plan::GIT_NOTES;
 
@@ -16,36 +16,25 @@ use crate::workspace::mount_plan::GIT_NOTES;
 /// out.
 const HELD_OFFSETS: u64 = 0x7fff_ffff_0000_0000;
 
-/// Takes an inode, the offset of the next entry, a kind and a name. Returns whether the reply is
-/// full.
-type Add<'a> = &'a mut dyn FnMut(u64, u64, FileType, &OsStr) -> bool;
+/// No more entries fit in a reply of one page. The kernel asks again for the rest.
+const MAX_ENTRIES: usize = 128;
 
-pub fn list(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()> {
-    let mut has_added = false;
-    let outcome = list_all(state, id, offset, &mut |inode, next, kind, name| {
-        has_added = true;
-        add(inode, next, kind, name)
-    });
-    match outcome {
-        // Running again would add the same entries twice. The kernel asks for the rest by itself.
-        Err(Halt::Needs(_)) if has_added => Ok(()),
-        outcome => outcome,
-    }
-}
+/// An inode, the offset of the next entry, a kind and a name.
+pub type Listed = (u64, u64, FileType, OsString);
 
-fn list_all(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()> {
+pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> {
     let directory = state.enter(id)?;
     let (scope, opened) =
         (&directory.scope, disk::open(&directory.opened, ".", OFlags::DIRECTORY)?);
     let own = state.inodes.get(id)?.stat.identity;
     if (HELD_OFFSETS..i64::MAX as u64).contains(&offset) {
-        return list_held(state, &directory, offset - HELD_OFFSETS, add);
+        return list_held(state, &directory, offset - HELD_OFFSETS);
     } else if offset != 0 {
         fs::seek(&opened, SeekFrom::Start(offset))?;
     }
     let has_held = state.policy.held().has_any_below(&scope.path);
     let mut buffer = [MaybeUninit::uninit(); 8192];
-    let mut entries = RawDir::new(&opened, &mut buffer);
+    let (mut entries, mut listed) = (RawDir::new(&opened, &mut buffer), Vec::new());
     while let Some(entry) = entries.next().transpose()? {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let is_dots = name == "." || name == "..";
@@ -68,20 +57,19 @@ fn list_all(state: &mut State, id: NodeId, offset: u64, add: Add) -> Outcome<()>
                 _ => continue,
             }
         }
-        if add(state.inodes.inode_for(identity), entry.next_entry_cookie(), kind, name) {
-            return Ok(());
+        let inode = state.inodes.inode_for(identity);
+        listed.push((inode, entry.next_entry_cookie(), kind, name.into()));
+        if listed.len() == MAX_ENTRIES {
+            return Ok(listed);
         }
     }
-    list_held(state, &directory, 0, add)
+    listed.extend(list_held(state, &directory, 0)?);
+    Ok(listed)
 }
 
 /// Lists the names that only the box has, and whose serial number is above `after`.
-fn list_held(
-    state: &mut State,
-    Directory { scope, opened, .. }: &Directory,
-    after: u64,
-    add: Add,
-) -> Outcome<()> {
+fn list_held(state: &mut State, directory: &Directory, after: u64) -> Outcome<Vec<Listed>> {
+    let (Directory { scope, opened, .. }, mut listed) = (directory, Vec::new());
     let State { policy, stand_ins, inodes, .. } = state;
     // A copy of the repository needs git's notes as much as the original does.
     for (serial, name) in (1..).zip(GIT_NOTES).filter(|(serial, _)| *serial > after) {
@@ -89,9 +77,9 @@ fn list_held(
             && scope.path.ends_with("info")
             && Stat::at(opened, name).is_err()
             && stand_ins.git_notes(policy, &scope.path.join(name))?.is_some()
-            && add(u64::MAX - serial, HELD_OFFSETS + serial, FileType::RegularFile, name.as_ref())
         {
-            return Ok(());
+            let inode = u64::MAX - serial;
+            listed.push((inode, HELD_OFFSETS + serial, FileType::RegularFile, name.into()));
         }
     }
     let held = policy.held().below(&scope.path).filter(|(path, change)| {
@@ -102,9 +90,12 @@ fn list_held(
     for (serial, path) in held {
         let Some((stat, name)) = policy.stat_path(path).zip(path.file_name()) else { continue };
         let inode = inodes.inode_for(stat.identity);
-        if Stat::at(opened, name).is_err() && add(inode, HELD_OFFSETS + serial, stat.kind(), name) {
+        if Stat::at(opened, name).is_err() {
+            listed.push((inode, HELD_OFFSETS + serial, stat.kind(), name.into()));
+        }
+        if listed.len() >= MAX_ENTRIES {
             break;
         }
     }
-    Ok(())
+    Ok(listed)
 }

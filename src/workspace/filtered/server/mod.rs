@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use live::Live;
 pub use mutation::Mutation;
-pub use runner::{Attempt, Respond, Runner};
+pub use runner::{Attempt, Runner};
 use surveyor::Surveyor;
 pub use surveyor::{RecordWithheld, WithheldPaths};
 use threads::Queue;

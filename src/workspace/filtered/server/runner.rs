@@ -17,17 +17,6 @@ use crate::workspace::filtered::state::State;
 const MAX_WAITING: usize = 256;
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Where a request's answer goes.
-pub trait Respond<T>: Send + 'static {
-    fn respond(self, result: Result<T>);
-}
-
-impl<T, F: FnOnce(Result<T>) + Send + 'static> Respond<T> for F {
-    fn respond(self, result: Result<T>) {
-        self(result);
-    }
-}
-
 /// A request's access to the state, on one thread.
 pub struct Attempt<'a> {
     shared: &'a Shared,
@@ -84,6 +73,8 @@ impl<'a> Attempt<'a> {
 #[derive(Clone)]
 pub struct Runner {
     shared: Arc<Shared>,
+    /// See `Attempt::may_wait`.
+    may_wait: bool,
     /// The requests that have a thread of their own, and whether a signal has interrupted each.
     /// Until a request is answered, not even SIGKILL ends its process.
     waiting: Arc<Mutex<HashMap<RequestId, Arc<AtomicBool>>>>,
@@ -91,16 +82,12 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, waiting: Arc::default() }
+        Self { shared, may_wait: false, waiting: Arc::default() }
     }
 
     /// Tries a request on this thread. A panic ends the box.
-    fn attempt<T>(
-        &self,
-        may_wait: bool,
-        work: impl FnMut(&mut Attempt) -> Outcome<T>,
-    ) -> Outcome<T> {
-        let guard = ShutdownGuard(&self.shared);
+    fn attempt<T>(&self, work: impl FnMut(&mut Attempt) -> Outcome<T>) -> Outcome<T> {
+        let (guard, may_wait) = (ShutdownGuard(&self.shared), self.may_wait);
         let outcome =
             Attempt { shared: &self.shared, may_wait, waiting_since: None }.complete(work);
         std::mem::forget(guard);
@@ -109,73 +96,63 @@ impl Runner {
 
     /// For work that cannot halt.
     pub fn now<T>(&self, work: impl Fn(&mut State) -> T) -> Result<T> {
-        self.attempt(false, |it| it.query(|state| Ok(work(state)))).map_err(|_| Errno::IO)
+        self.attempt(|it| it.query(|state| Ok(work(state)))).map_err(|_| Errno::IO)
     }
 
     pub fn query<T>(
         &self,
         request: RequestId,
-        reply: impl Respond<T>,
+        reply: impl FnOnce(Result<T>) + Send + 'static,
         mut work: impl FnMut(&mut State) -> Outcome<T> + Send + 'static,
     ) {
-        self.run(request, reply, move |attempt, _| attempt.query(&mut work));
+        self.run(request, reply, move |attempt| attempt.query(&mut work));
     }
 
     pub fn mutate<T>(
         &self,
         request: RequestId,
-        reply: impl Respond<T>,
+        reply: impl FnOnce(Result<T>) + Send + 'static,
         mut work: impl FnMut(&mut Mutation) -> Outcome<T> + Send + 'static,
     ) {
-        self.run(request, reply, move |attempt, _| attempt.mutate(&mut work));
-    }
-
-    pub fn run<T, R: Respond<T>>(
-        &self,
-        request: RequestId,
-        reply: R,
-        work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
-    ) {
-        self.run_here(false, request, reply, work);
+        self.run(request, reply, move |attempt| attempt.mutate(&mut work));
     }
 
     /// Answers a request, or passes it to the thread that can wait for what it needs.
-    fn run_here<T, R: Respond<T>>(
+    pub fn run<T>(
         &self,
-        may_wait: bool,
         request: RequestId,
-        mut reply: R,
-        mut work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
+        reply: impl FnOnce(Result<T>) + Send + 'static,
+        mut work: impl FnMut(&mut Attempt) -> Outcome<T> + Send + 'static,
     ) {
-        let queue = match self.attempt(may_wait, |attempt| work(attempt, &mut reply)) {
-            Ok(done) => return reply.respond(Ok(done)),
-            Err(Halt::Refused(errno)) => return reply.respond(Err(errno)),
+        let queue = match self.attempt(&mut work) {
+            Ok(done) => return reply(Ok(done)),
+            Err(Halt::Refused(errno)) => return reply(Err(errno)),
             Err(Halt::Needs(SlowWork::Git(_))) => &self.shared.git_queue,
             Err(Halt::Needs(_) | Halt::Busy | Halt::Outdated) => &self.shared.mutation_queue,
             Err(halt) => return self.spawn_waiter(request, reply, halt, work),
         };
-        let runner = self.clone();
-        queue.push(move |_| runner.run_here(true, request, reply, work));
+        let runner = Self { may_wait: true, ..self.clone() };
+        queue.push(move |_| runner.run(request, reply, work));
     }
 
-    fn spawn_waiter<T, R: Respond<T>>(
+    fn spawn_waiter<T>(
         &self,
         request: RequestId,
-        mut reply: R,
+        reply: impl FnOnce(Result<T>) + Send + 'static,
         halt: Halt,
-        mut work: impl FnMut(&mut Attempt, &mut R) -> Outcome<T> + Send + 'static,
+        work: impl FnMut(&mut Attempt) -> Outcome<T> + Send + 'static,
     ) {
         let mut waiting = self.waiting();
         // A request that waits for a replay may hold its file lock already, and waits only a
         // moment.
         let most = if matches!(halt, Halt::Replay(_)) { 2 * MAX_WAITING } else { MAX_WAITING };
         if waiting.len() >= most {
-            return reply.respond(Err(Errno::AGAIN));
+            return reply(Err(Errno::AGAIN));
         }
-        let (runner, is_interrupted) = (self.clone(), waiting.entry(request).or_default().clone());
+        let runner = Self { may_wait: true, ..self.clone() };
+        let is_interrupted = waiting.entry(request).or_default().clone();
         let wait = move || {
-            let result = runner.wait(halt, &is_interrupted, |attempt| work(attempt, &mut reply));
-            reply.respond(result);
+            reply(runner.wait(halt, &is_interrupted, work));
             runner.waiting().remove(&request);
         };
         // A reply that is dropped answers with an error.
@@ -198,7 +175,7 @@ impl Runner {
                 Halt::Replay(_) => return Err(Errno::IO),
                 _ => std::thread::sleep(PAUSE),
             }
-            match self.attempt(true, &mut work) {
+            match self.attempt(&mut work) {
                 Ok(done) => return Ok(done),
                 Err(next) => halt = next,
             }

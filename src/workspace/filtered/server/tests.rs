@@ -135,10 +135,10 @@ impl Project {
     /// Returns once a FUSE thread would be free again.
     fn send<T: Send + 'static>(
         &self,
-        mut work: impl FnMut(&mut Attempt) -> Outcome<T> + Send + 'static,
+        work: impl FnMut(&mut Attempt) -> Outcome<T> + Send + 'static,
     ) -> Receiver<Result<T>> {
         let (reply, answer) = channel();
-        self.runner.run(RequestId(0), move |result| _ = reply.send(result), move |it, _| work(it));
+        self.runner.run(RequestId(0), move |result| _ = reply.send(result), work);
         answer
     }
 
