@@ -178,10 +178,6 @@ impl Observer for BoxObserver {
         }
     }
 
-    fn ignores(&self, path: &Path) -> bool {
-        !self.is_recorded(&mut lock(&self.tracker.recording), path)
-    }
-
     fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf> {
         let (file, mut last) = ((device, inode), lock(&self.last_found));
         let leads_to_it = |path: &PathBuf| Status::of(path).is_ok_and(|status| status.key == file);

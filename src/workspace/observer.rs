@@ -64,8 +64,6 @@ pub trait Observer: Send + Sync {
     /// Keeps what the action will destroy and calls `act` once, or else refuses. `act` may fail, or
     /// change nothing.
     fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal>;
-    /// Whether changes to a file that has only this name go unrecorded.
-    fn ignores(&self, path: &Path) -> bool;
     /// A name that leads to this file, for when the name by which it was opened is gone.
     fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf>;
     /// A program outside the box has made or written this file.

@@ -60,10 +60,6 @@ impl Observer for SlowUndo {
         Ok(())
     }
 
-    fn ignores(&self, _: &Path) -> bool {
-        false
-    }
-
     fn name_of(&self, _: u64, _: u64) -> Option<PathBuf> {
         None
     }
