@@ -32,7 +32,7 @@ impl Call {
     /// plugins, no more capabilities than the caller, and can change the workspace only in an
     /// action that writes.
     pub async fn sub_run(&self, agent: &str, prompt: &str) -> Result<String> {
-        let place = self.place()?;
+        let place = self.workspace_roots()?;
         let caller = format!("plugin-{}", self.plugin);
         let run = SubRun {
             policy: Some(match (self.effect, self.box_gate.prompter.turn()) {
@@ -49,7 +49,7 @@ impl Call {
     }
 
     pub(super) async fn read_only_box(&self) -> Result<ReadOnlyBox<'_>> {
-        let place = self.place()?;
+        let place = self.workspace_roots()?;
         let delegation = Delegation {
             caller: format!("plugin-{}", self.plugin),
             directory: place.root.clone(),
@@ -62,7 +62,7 @@ impl Call {
         Ok(ReadOnlyBox { call: self, launched })
     }
 
-    fn place(&self) -> Result<WorkspaceRoots> {
+    fn workspace_roots(&self) -> Result<WorkspaceRoots> {
         if let Some(turn) = self.box_gate.prompter.turn() {
             return Ok(turn.place);
         }

@@ -106,3 +106,23 @@ fn each_way_to_import_against_the_layers_is_found() {
         assert_eq!(violations(file, source).is_empty(), is_allowed, "{file}: {source}");
     }
 }
+
+#[test]
+fn the_architecture_page_names_only_files_that_exist() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let page = fs::read_to_string(src.join("../docs/architecture.md")).unwrap();
+    let path = Regex::new(r"`([\w/-]+(?:/|\.rs|\.toml|\.sql))`").unwrap();
+    let (mut folder, mut checked) = (src.clone(), 0);
+    for line in page.lines() {
+        let names: Vec<_> = path.captures_iter(line).map(|name| name[1].to_owned()).collect();
+        if line.starts_with('#') {
+            folder = src.join(names.first().map_or("", String::as_str));
+        }
+        for name in names {
+            let exists = folder.join(&name).exists() || src.join(&name).exists();
+            assert!(exists || name == "src/", "{name}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 100);
+}

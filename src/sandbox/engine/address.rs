@@ -32,13 +32,13 @@ pub struct Host<'a> {
 /// The sockets to try, in order. If the user has chosen an address, it is the only one.
 pub fn sockets(kind: Kind, host: &Host) -> Result<Vec<PathBuf>> {
     let chosen = match kind {
-        Kind::Docker => match host.set("DOCKER_HOST") {
+        Kind::Docker => match host.non_empty_variable("DOCKER_HOST") {
             Some(address) => Some(("DOCKER_HOST".into(), address)),
             None => host.docker_context()?,
         },
-        Kind::Podman => {
-            host.set("CONTAINER_HOST").map(|address| ("CONTAINER_HOST".into(), address))
-        }
+        Kind::Podman => host
+            .non_empty_variable("CONTAINER_HOST")
+            .map(|address| ("CONTAINER_HOST".into(), address)),
     };
     match chosen {
         Some((source, address)) => Ok(vec![local(&source, &address)?]),
@@ -47,14 +47,16 @@ pub fn sockets(kind: Kind, host: &Host) -> Result<Vec<PathBuf>> {
 }
 
 impl Host<'_> {
-    fn set(&self, name: &str) -> Option<String> {
+    fn non_empty_variable(&self, name: &str) -> Option<String> {
         (self.variable)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
     /// The current Docker context's name, as worded for messages, and its address.
     fn docker_context(&self) -> Result<Option<(String, String)>> {
-        let folder = self.set("DOCKER_CONFIG").map_or(self.home.join(".docker"), PathBuf::from);
-        let name = match self.set("DOCKER_CONTEXT") {
+        let folder = self
+            .non_empty_variable("DOCKER_CONFIG")
+            .map_or(self.home.join(".docker"), PathBuf::from);
+        let name = match self.non_empty_variable("DOCKER_CONTEXT") {
             Some(name) => Some(name),
             None => text_at(&folder.join("config.json"), "/currentContext")?,
         };
@@ -71,7 +73,9 @@ impl Host<'_> {
     }
 
     fn default_sockets(&self, kind: Kind) -> Vec<PathBuf> {
-        let runtime = self.set("XDG_RUNTIME_DIR").unwrap_or(format!("/run/user/{}", self.user));
+        let runtime = self
+            .non_empty_variable("XDG_RUNTIME_DIR")
+            .unwrap_or(format!("/run/user/{}", self.user));
         let runtime = Path::new(&runtime);
         match kind {
             Kind::Docker => ["/var/run/docker.sock".into(), runtime.join("docker.sock")]
@@ -81,7 +85,8 @@ impl Host<'_> {
             Kind::Podman if self.user == 0 => vec!["/run/podman/podman.sock".into()],
             Kind::Podman => {
                 // Anyone can make a socket in a shared `/tmp`. Only a Mac's TMPDIR is private.
-                let temporary = self.set("TMPDIR").filter(|_| cfg!(target_os = "macos"));
+                let temporary =
+                    self.non_empty_variable("TMPDIR").filter(|_| cfg!(target_os = "macos"));
                 [runtime.join("podman/podman.sock")]
                     .into_iter()
                     .chain(temporary.map(|folder| Path::new(&folder).join(MACHINE_IN_TMP)))
@@ -92,7 +97,7 @@ impl Host<'_> {
     }
 }
 
-/// A port of the loopback can be a tunnel, so only a socket counts as local.
+/// Only a Unix socket counts as local, because a TCP port on loopback can be a tunnel to elsewhere.
 fn local(source: &str, address: &str) -> Result<PathBuf> {
     let socket = address.strip_prefix("unix://").or_else(|| address.strip_prefix("unix:"));
     if let Some(socket) = socket.map(PathBuf::from).filter(|socket| socket.is_absolute()) {

@@ -82,7 +82,7 @@ impl Planner<'_> {
     }
 
     /// The value that `refs/stash` must get: the last entry of its reflog, which is the list of
-    /// stashes. `None` unless the turn changed that list.
+    /// stashes. `None` if the turn did not change that list, and `Some(None)` if it ends up empty.
     fn latest_stash(&self, directory: &Path) -> Option<Option<String>> {
         let log = directory.join("logs").join(STASH);
         self.changes.contains_key(log.as_path()).then(|| {
@@ -92,7 +92,7 @@ impl Planner<'_> {
     }
 
     /// The refs that would point at nothing or clash with another, and those that the user's checkout
-    /// depends on. `left` are those that the user has moved.
+    /// depends on. `left` has the refs that undo leaves alone, because the user has moved them.
     fn unsafe_to_change(
         &self,
         scratch: &Scratch,

@@ -15,7 +15,8 @@ use crate::workspace::filtered::state::State;
 
 /// The limit for the requests that have a thread of their own.
 const MAX_WAITING: usize = 256;
-const PAUSE: Duration = Duration::from_millis(5);
+/// How long a waiting request sleeps before it tries again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A request's access to the state, on one thread.
 pub struct Attempt<'a> {
@@ -46,7 +47,8 @@ impl<'a> Attempt<'a> {
         self.waiting_since = None;
     }
 
-    /// Repeats `work` until it no longer halts for something that this thread can do.
+    /// Runs `work`. If it returns a `Halt` that this thread can resolve, such as a due survey, this
+    /// resolves it and runs `work` again.
     pub fn complete<T>(mut self, mut work: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<T> {
         loop {
             match work(&mut self) {
@@ -94,7 +96,7 @@ impl Runner {
         outcome
     }
 
-    /// For work that cannot halt.
+    /// Runs work that never has to wait, and so needs no retry.
     pub fn now<T>(&self, work: impl Fn(&mut State) -> T) -> Result<T> {
         self.attempt(|it| it.query(|state| Ok(work(state)))).map_err(|_| Errno::IO)
     }
@@ -143,8 +145,8 @@ impl Runner {
         work: impl FnMut(&mut Attempt) -> Outcome<T> + Send + 'static,
     ) {
         let mut waiting = self.waiting();
-        // A request that waits for a replay may hold its file lock already, and waits only a
-        // moment.
+        // A request that waits for a replay gets a higher limit. Refusing it could fail a call that
+        // has got its file lock already, and its wait is short.
         let most = if matches!(halt, Halt::Replay(_)) { 2 * MAX_WAITING } else { MAX_WAITING };
         if waiting.len() >= most {
             return reply(Err(Errno::AGAIN));
@@ -173,7 +175,7 @@ impl Runner {
                 Halt::Blocked if is_interrupted.load(Ordering::Relaxed) => return Err(Errno::INTR),
                 Halt::Replay(ticket) if self.shared.await_replay(ticket) => {}
                 Halt::Replay(_) => return Err(Errno::IO),
-                _ => std::thread::sleep(PAUSE),
+                _ => std::thread::sleep(RETRY_INTERVAL),
             }
             match self.attempt(&mut work) {
                 Ok(done) => return Ok(done),
