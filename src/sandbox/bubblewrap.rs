@@ -75,6 +75,7 @@ pub fn invocation(
         call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
     call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    unload_guest();
 
     let covers =
         if mounter == CoverMounter::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
@@ -304,4 +305,13 @@ impl Fault {
                 .fix("check that `bwrap --unshare-all --ro-bind / / true` works"),
         }
     }
+}
+
+/// Releases the memory of the embedded guest. The kernel pages it in again when it is next read.
+fn unload_guest() {
+    let (program, page) = (guest::EXECUTABLE, rustix::param::page_size());
+    let whole_pages = program.get(program.as_ptr().align_offset(page)..).unwrap_or_default();
+    let (start, length) = (whole_pages.as_ptr().cast_mut(), whole_pages.len() / page * page);
+    // SAFETY: these pages map the file and were never written, so they read the same afterwards.
+    unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) };
 }

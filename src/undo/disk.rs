@@ -132,7 +132,7 @@ pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 pub fn list(directory: &Path) -> io::Result<Vec<OsString>> {
-    Ok(walk::entries(directory)?.into_iter().map(|it| it.name).collect())
+    Ok(walk::list(&walk::open(directory)?, || Ok(()))?.into_iter().map(|it| it.name).collect())
 }
 
 /// Calls `visit` for everything below `top`. `visit` returns whether to enter a directory.

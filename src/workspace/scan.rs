@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 use super::{Access, View};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
-use crate::base::host::walk::{self, Entry, Visitor};
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::secrets::detect::{self, Language};
 use crate::secrets::names::is_source_code;
 
@@ -55,7 +55,7 @@ struct Visible<'a> {
 impl Visible<'_> {
     fn add_tree(&mut self, start: &Path) {
         match start.symlink_metadata().map(|it| FileType::from_raw_mode(it.mode() as _)) {
-            Ok(kind) if self.add(start, kind) => _ = walk::depth_first(self, start, (), None),
+            Ok(kind) if self.add(start, kind) => _ = walk::depth_first(self, start, ()),
             Ok(_) => {}
             Err(error) => self.unread.push((start.to_owned(), error.to_string())),
         }
@@ -81,9 +81,10 @@ impl Visitor for Visible<'_> {
     type State = ();
     type Error = Infallible;
 
-    fn enter(&mut self, path: &Path, _: &mut ()) -> Result<Vec<Entry>, Infallible> {
+    fn enter(&mut self, at: Directory, _: &mut ()) -> Result<Vec<Entry>, Infallible> {
+        let path = at.path;
         let note = |error: io::Error| self.unread.push((path.to_owned(), error.to_string()));
-        Ok(walk::entries(path).map_err(note).unwrap_or_default())
+        Ok(at.list().map_err(note).unwrap_or_default())
     }
 
     fn visit(&mut self, path: &Path, entry: &Entry, _: &mut ()) -> Result<Option<()>, Infallible> {
@@ -110,9 +111,11 @@ impl Scan {
                     scan.search_history(view, git, work_tree);
                 }
             });
-            walk::in_parallel(&files, |file| {
+            walk::in_parallel(&files, walk::threads(), |files| {
                 let mut part = Self::default();
-                part.search(view, file);
+                for file in files {
+                    part.search(view, file);
+                }
                 part
             })
         });
@@ -154,11 +157,11 @@ impl Scan {
                 && view.decide(path, false).is_some_and(|verdict| verdict.access == Access::Hidden)
         };
         match git.paths_in_history(work_tree) {
-            Ok(paths) => {
-                self.in_history.extend(paths.iter().map(|it| work_tree.join(it)).filter(is_hidden))
-            }
+            Ok(paths) => self
+                .in_history
+                .extend(paths.iter().map(|path| work_tree.join(path)).filter(is_hidden)),
             Err(error) => {
-                self.unread.push((work_tree.join(".git"), format!("its history: {error}")))
+                self.unread.push((work_tree.join(".git"), format!("its history: {error}")));
             }
         }
     }

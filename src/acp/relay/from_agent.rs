@@ -11,8 +11,13 @@ use crate::base::text;
 const MAX_STRAY_BYTES: usize = 2000;
 
 impl<H: Host> Relay<H> {
+    /// Whether no effect waits, and the editor's queue has room.
+    pub fn is_only_forwarding(&self, queue_bytes: usize) -> bool {
+        self.effects.is_empty() && self.to_editor.len() <= queue_bytes
+    }
+
     pub fn handle_agent_line(&mut self, from: BoxId, mut line: Line) {
-        let Malformed { error, id, is_response } = match Message::from_line(&mut line) {
+        let Malformed { error, id, is_response } = match self.template.read(&mut line) {
             Ok(message) => return self.route_from_agent(from, &message),
             Err(malformed) => malformed,
         };

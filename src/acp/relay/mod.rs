@@ -36,7 +36,7 @@ pub use turns::{OwnCommand, Preparation};
 
 use crate::base::config::Policy;
 use crate::base::error::{Error, Result};
-use crate::base::jsonrpc::{Id, Outgoing, RpcError};
+use crate::base::jsonrpc::{ChunkTemplate, Id, Outgoing, RpcError};
 use crate::base::store::SessionRecord;
 use crate::gate::Reply;
 use crate::workspace::WorkspaceRoots;
@@ -155,6 +155,7 @@ pub struct SessionInfo {
 pub struct Relay<H> {
     host: H,
     pub to_editor: Outgoing,
+    template: ChunkTemplate,
     effects: VecDeque<Effect>,
     handshake: handshake::Handshake,
     /// The box to start for a request that names no session.
@@ -178,6 +179,7 @@ impl<H: Host> Relay<H> {
         let mut relay = Self {
             host,
             to_editor: Outgoing::default(),
+            template: ChunkTemplate::default(),
             effects: VecDeque::new(),
             handshake: handshake::Handshake::new(auth_methods),
             default_spec: default_spec.clone(),

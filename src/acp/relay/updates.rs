@@ -184,27 +184,33 @@ impl<H: Host> Relay<H> {
         let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else {
             return self.keep_if_early(from, message);
         };
-        let mut value = message.value();
-        let update = &mut value["params"]["update"];
-        let Some(kind) = update["sessionUpdate"].as_str() else { return };
-        let is_replay = kind != "available_commands_update";
+        let chunk = &message.chunk;
+        let is_replay = !matches!(chunk.kind.as_deref(), Some("available_commands_update"));
         if is_replay && matches!(session.attachment, Attachment::Restoring(_)) {
             return;
         }
 
-        if let Some(kind) = CHUNK_KINDS.iter().position(|known| *known == kind)
-            && update["content"]["type"] == "text"
-            && let Some(text) = update["content"]["text"].as_str()
+        let kind = CHUNK_KINDS.iter().position(|known| chunk.kind.as_deref() == Some(known));
+        let mut value = if let (Some(kind), Some("text"), Some(text)) =
+            (kind, chunk.content_type.as_deref(), &chunk.text)
         {
-            let screened = session.thread.screen_agents(kind, update["messageId"].as_str(), text);
-            let Cow::Owned(screened) = screened else {
+            let Cow::Owned(screened) =
+                session.thread.screen_agents(kind, chunk.message.as_deref(), text)
+            else {
                 return self.to_editor.forward(message, None, Some(&session.name));
             };
-            update["content"]["text"] = json!(screened);
+            let mut value = message.value();
+            value["params"]["update"]["content"]["text"] = json!(screened);
+            value
         } else {
+            let mut value = message.value();
+            let update = &mut value["params"]["update"];
             let terminals = ["terminal_info", "terminal_output", "terminal_exit"]
                 .map(|key| &update["_meta"][key]["terminal_id"]);
-            if is_own_id(&update["toolCallId"]) || terminals.into_iter().any(is_own_id) {
+            if chunk.kind.is_none()
+                || is_own_id(&update["toolCallId"])
+                || terminals.into_iter().any(is_own_id)
+            {
                 return;
             }
             let is_changed = session
@@ -218,7 +224,8 @@ impl<H: Host> Relay<H> {
             if !is_changed {
                 return self.to_editor.forward(message, None, Some(&session.name));
             }
-        }
+            value
+        };
         value["params"]["sessionId"] = json!(session.name);
         self.to_editor.value(&value);
     }

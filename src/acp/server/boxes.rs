@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, Semaphore};
@@ -25,6 +25,9 @@ use crate::workspace::remove_planted;
 
 /// Time for an agent to save its thread once its input has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+
+/// A shorter turn has had no time to run into a limit, and the next count would include its hits.
+const LIMIT_COUNT_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Boxes {
     app: Rc<App>,
@@ -70,6 +73,7 @@ pub struct LiveBox {
     pub large_answers: Semaphore,
     pub has_had_turn: Cell<bool>,
     limit_hits_told: Cell<LimitHits>,
+    limit_hits_counted: Cell<Option<Instant>>,
 }
 
 impl LiveBoxes {
@@ -82,7 +86,11 @@ impl LiveBox {
     /// Adds a notice if the box has run into a resource limit. An agent runs most commands by
     /// itself, and sees only that they were killed.
     pub async fn note_limit_hits(&self) {
-        self.runner.count_limit_hits().await;
+        if self.limit_hits_counted.get().is_some_and(|at| at.elapsed() <= LIMIT_COUNT_INTERVAL) {
+            return;
+        }
+        self.limit_hits_counted.set(Some(Instant::now()));
+        Box::pin(self.runner.count_limit_hits()).await;
         let limits = &self.runner.limits;
         let before = self.limit_hits_told.replace(limits.limit_hits());
         if before != self.limit_hits_told.get()
@@ -207,6 +215,7 @@ impl Boxes {
             large_answers: Semaphore::new(4),
             has_had_turn: false.into(),
             limit_hits_told: Cell::default(),
+            limit_hits_counted: Cell::default(),
         });
         self.live.0.borrow_mut().insert(id, live.clone());
         self.relay.with(|relay| relay.handle_box_started(id));

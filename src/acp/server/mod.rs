@@ -6,6 +6,7 @@
 mod accounts;
 mod boxes;
 mod buffers;
+mod busy_poll;
 mod elicitation;
 mod files;
 mod host;
@@ -28,6 +29,7 @@ mod undo;
 use std::rc::{Rc, Weak};
 
 use boxes::{Boxes, LiveBoxes};
+use busy_poll::BusyPoll;
 use futures_util::FutureExt;
 use host::HostLookups;
 use mcp::McpServers;
@@ -55,6 +57,7 @@ struct Server {
     turns: Rc<Turns>,
     terminals: Rc<Terminals>,
     session_index: SessionIndex,
+    busy_poll: BusyPoll,
 }
 
 /// Returns when the editor has closed its end and has all its answers, or `interrupted` ends.
@@ -69,7 +72,8 @@ pub async fn serve(
     server.relay.with(|_| ());
 
     // As separate tasks they wake one another in order, and without a turn of the event loop.
-    let (reader, writer) = (server.relay.clone(), server.relay.clone());
+    let (poller, reader, writer) = (server.clone(), server.relay.clone(), server.relay.clone());
+    let poll = AbortOnDropHandle::new(spawn_local(async move { poller.busy_poll.run().await }));
     let mut read = AbortOnDropHandle::new(spawn_local(async move {
         pipes::read_editor(&reader, input).await;
         reader.with(Relay::handle_editor_closed);
@@ -82,7 +86,7 @@ pub async fn serve(
         ended = &mut write => ended,
         () = interrupted => Ok(()),
     };
-    drop((read, write));
+    drop((read, write, poll));
     if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
         std::panic::resume_unwind(panic);
     }
@@ -109,6 +113,7 @@ impl Server {
         Self {
             turns: Turns::new(app.clone(), relay.clone(), live, mcp),
             session_index: SessionIndex::new(app.clone()),
+            busy_poll: BusyPoll::default(),
             app,
             relay,
             boxes,
@@ -117,6 +122,9 @@ impl Server {
     }
 
     fn carry_out(self: Rc<Self>, effect: Effect) {
+        if matches!(effect, Effect::Flush(_) | Effect::TurnEnded { .. }) {
+            self.busy_poll.note_message();
+        }
         match effect {
             Effect::StartBox(id, spec, delay) => self.boxes.start(id, spec, delay),
             Effect::StopBox(id) => self.boxes.stop(id),

@@ -1,5 +1,6 @@
 //! Reads and writes the peers. Each pipe has one owner, and a slow reader slows whoever feeds it.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -39,6 +40,9 @@ pub async fn read_editor(relay: &RelayHandle, input: impl AsyncRead + Unpin) {
             let has_shrunk = relay.until(|it| it.total_backlog() < before);
             is_stalled = timeout(STALL_TIMEOUT, has_shrunk).await.is_err();
         }
+        if lines.read_buffer().is_empty() {
+            let_writers_go_first().await;
+        }
     }
 }
 
@@ -58,13 +62,24 @@ pub async fn read_box(relay: &RelayHandle, id: BoxId, output: impl AsyncRead + U
     let mut caused = 0;
     while let Some(Ok(line)) = lines.next().await {
         let before = relay.read().queued_for(id);
-        relay.with(|relay| relay.handle_agent_line(id, line));
+        relay.with(|relay| {
+            relay.handle_agent_line(id, line);
+            // Updates come by the hundred and cause no effects, so they are handled as one batch.
+            while relay.is_only_forwarding(QUEUE_BYTES)
+                && let Some(line) = Lines::next_buffered(&mut lines)
+            {
+                relay.handle_agent_line(id, line);
+            }
+        });
         let after = relay.read().queued_for(id);
         caused = if before == 0 { 0 } else { caused } + after.saturating_sub(before);
         if caused > OWN_ANSWER_BYTES || after > 2 * MAX_MESSAGE_BYTES {
             relay.until(|relay| relay.queued_for(id) <= QUEUE_BYTES).await;
         }
         relay.until(|relay| relay.to_editor.len() <= QUEUE_BYTES).await;
+        if lines.read_buffer().is_empty() {
+            let_writers_go_first().await;
+        }
     }
 }
 
@@ -85,4 +100,18 @@ pub async fn write_box(
             _ = input.write_all(&bytes).await;
         }
     }
+}
+
+/// Yields once, so that what was just read is written before a read that would most likely find
+/// nothing. Tokio's `yield_now` is slower, because it also polls the kernel for events.
+async fn let_writers_go_first() {
+    let mut has_yielded = false;
+    let step_back = |context: &mut std::task::Context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    };
+    std::future::poll_fn(step_back).await;
 }

@@ -38,12 +38,13 @@ pub fn unmap_large_blocks_when_freed() {
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::ffi::CStr;
     use std::fs::File;
     use std::os::fd::{AsFd, AsRawFd, OwnedFd};
     use std::path::Path;
 
-    use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, openat2};
-    use rustix::io::Result;
+    use rustix::fs::{FileType, MemfdFlags, Mode, OFlags, RawDir, ResolveFlags, openat2};
+    use rustix::io::{Errno, Result};
 
     /// Opens a path only to name it, whatever its permissions.
     pub const HANDLE: OFlags = OFlags::PATH;
@@ -61,6 +62,24 @@ mod linux {
     pub fn open_beneath(root: &Path, path: &Path, flags: OFlags) -> Result<OwnedFd> {
         let root = crate::base::host::files::open_without_links(root)?;
         openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH)
+    }
+
+    /// Calls `each` with the name, type and inode of every entry, `.` and `..` included.
+    pub fn read_directory(
+        directory: &OwnedFd,
+        mut each: impl FnMut(&CStr, FileType, u64) -> std::io::Result<()>,
+    ) -> std::io::Result<()> {
+        let mut buffer = Vec::<u8>::with_capacity(32 << 10);
+        let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
+        loop {
+            match entries.next() {
+                Some(Ok(entry)) => each(entry.file_name(), entry.file_type(), entry.ino())?,
+                // `NOENT` means that the directory was removed after it was opened.
+                None | Some(Err(Errno::NOENT)) => return Ok(()),
+                Some(Err(Errno::INTR)) => {}
+                Some(Err(error)) => return Err(error.into()),
+            }
+        }
     }
 
     /// Whether the kernel grants a lease of this kind. The lease is given back at once.
@@ -116,10 +135,11 @@ mod linux {
 
 #[cfg(target_os = "macos")]
 mod macos {
+    use std::ffi::CStr;
     use std::os::fd::{AsFd, OwnedFd};
     use std::path::Path;
 
-    use rustix::fs::{CWD, Mode, OFlags, openat};
+    use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
     use rustix::io::{Errno, Result};
     pub use tempfile::tempfile as anonymous_file;
 
@@ -133,6 +153,17 @@ mod macos {
     ) -> Result<OwnedFd> {
         let no_links = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY.cast_unsigned());
         openat(from, path, flags | no_links, mode)
+    }
+
+    pub fn read_directory(
+        directory: &OwnedFd,
+        mut each: impl FnMut(&CStr, FileType, u64) -> std::io::Result<()>,
+    ) -> std::io::Result<()> {
+        for entry in Dir::new(directory.try_clone()?)? {
+            let entry = entry?;
+            each(entry.file_name(), entry.file_type(), entry.ino())?;
+        }
+        Ok(())
     }
 
     pub fn is_known_to_ignore_case(path: &Path) -> bool {

@@ -1,21 +1,24 @@
 //! Walks a tree that a box may be changing meanwhile. No directory is opened through a link.
 
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, statat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, statat};
 use rustix::io::Errno;
 
-use super::kernel::open_no_links;
+use super::kernel::{open_no_links, read_directory};
 
 const MAX_THREADS: usize = 8;
+/// Listing fewer directories than this takes less time than starting a thread.
+const MIN_READ_AHEAD: usize = 16;
+/// Bounds the memory for listings that wait to be visited.
+const MAX_READ_AHEAD: usize = 256;
 
 pub struct Entry {
     pub name: OsString,
@@ -30,8 +33,8 @@ pub trait Visitor {
     type State;
     type Error;
 
-    /// Lists a directory, and returns the entries to visit. The visitor can start a watch first.
-    fn enter(&mut self, path: &Path, state: &mut Self::State) -> Result<Vec<Entry>, Self::Error>;
+    /// Lists a directory, and returns the entries to visit.
+    fn enter(&mut self, at: Directory, state: &mut Self::State) -> Result<Vec<Entry>, Self::Error>;
 
     /// Returning a state makes the walk enter this entry.
     fn visit(
@@ -41,8 +44,35 @@ pub trait Visitor {
         parent: &mut Self::State,
     ) -> Result<Option<Self::State>, Self::Error>;
 
-    /// Runs after a directory's last entry. The root has no `parent`.
+    /// Runs after a directory's last entry. Only `depth_first` has a `parent` to give.
     fn leave(&mut self, _path: &Path, _state: Self::State, _parent: Option<&mut Self::State>) {}
+
+    /// Whether to list this directory's subdirectories ahead on two threads, for
+    /// `Directory::list_if_searchable`. That pays where the walk will enter most of them.
+    fn reads_ahead(&self, _state: &Self::State) -> bool {
+        false
+    }
+}
+
+/// A directory that the walk has reached. The visitor lists it, and so can start a watch first.
+pub struct Directory<'a> {
+    pub path: &'a Path,
+    read_ahead: Option<Listing>,
+}
+
+impl Directory<'_> {
+    pub fn list(self) -> Listing {
+        list(&open(self.path)?, || Ok(()))
+    }
+
+    /// Like `list`, but also fails if the directory may be read and its entries may not be reached.
+    pub fn list_if_searchable(self) -> Listing {
+        self.read_ahead.unwrap_or_else(|| list_if_searchable(self.path))
+    }
+}
+
+fn list_if_searchable(path: &Path) -> Listing {
+    list(&open(&path.join("."))?, || Ok(()))
 }
 
 pub fn open(directory: &Path) -> io::Result<OwnedFd> {
@@ -50,18 +80,12 @@ pub fn open(directory: &Path) -> io::Result<OwnedFd> {
     Ok(open_no_links(CWD, directory, flags, Mode::empty())?)
 }
 
-pub fn entries(directory: &Path) -> Listing {
-    list(&open(directory)?, || Ok(()))
-}
-
 /// Lists a newly opened directory, in no order. `count` runs for each entry, and can set a limit.
 pub fn list(directory: &OwnedFd, mut count: impl FnMut() -> io::Result<()>) -> Listing {
     let mut entries = Vec::new();
-    for entry in Dir::new(directory.try_clone()?)? {
-        let entry = entry?;
-        let (name, mut kind, inode) = (entry.file_name(), entry.file_type(), entry.ino());
+    read_directory(directory, |name: &CStr, mut kind, inode| {
         if name == c"." || name == c".." {
-            continue;
+            return Ok(());
         }
         count()?;
         // Some file systems leave the type out of a listing.
@@ -73,7 +97,8 @@ pub fn list(directory: &OwnedFd, mut count: impl FnMut() -> io::Result<()>) -> L
             }
         }
         entries.push(Entry { name: OsStr::from_bytes(name.to_bytes()).to_owned(), kind, inode });
-    }
+        Ok(())
+    })?;
     Ok(entries)
 }
 
@@ -105,51 +130,96 @@ pub fn each_entry(
 pub fn depth_first<V: Visitor>(
     visitor: &mut V,
     root: &Path,
-    mut state: V::State,
-    parent: Option<&mut V::State>,
+    state: V::State,
 ) -> Result<(), V::Error> {
-    for entry in visitor.enter(root, &mut state)? {
-        let path = root.join(&entry.name);
-        if let Some(below) = visitor.visit(&path, &entry, &mut state)? {
-            depth_first(visitor, &path, below, Some(&mut state))?;
-        }
-    }
-    visitor.leave(root, state, parent);
-    Ok(())
+    walk_directory(visitor, Directory { path: root, read_ahead: None }, state, None, None)
 }
 
-/// Walks at most `levels` levels, each on several threads. `visit` returns what it found in a
-/// directory, and the subdirectories to enter.
-pub fn breadth_first<R: Send>(
+/// Walks at most `levels` levels, each on several threads. Returns the visitors that did the work.
+pub fn breadth_first<V: Visitor<State: Default, Error: Send> + Send>(
     roots: Vec<PathBuf>,
     levels: usize,
-    visit: impl Fn(&Path) -> io::Result<(R, Vec<PathBuf>)> + Sync,
-) -> io::Result<Vec<R>> {
-    let (mut all, mut level) = (Vec::new(), roots);
+    new_visitor: impl Fn() -> V + Sync,
+) -> Result<Vec<V>, V::Error> {
+    let (mut visitors, mut level, threads) = (Vec::new(), roots, threads());
     for _ in 0..levels {
-        for visited in in_parallel(&std::mem::take(&mut level), |path| visit(path)) {
-            let (found, deeper) = visited?;
-            all.push(found);
+        let parts = in_parallel(&std::mem::take(&mut level), threads, |paths| {
+            let (mut visitor, mut deeper) = (new_visitor(), Vec::new());
+            for path in paths {
+                let at = Directory { path, read_ahead: None };
+                walk_directory(&mut visitor, at, V::State::default(), None, Some(&mut deeper))?;
+            }
+            Ok((visitor, deeper))
+        });
+        for part in parts {
+            let (visitor, deeper) = part?;
+            visitors.push(visitor);
             level.extend(deeper);
         }
     }
-    Ok(all)
+    Ok(visitors)
 }
 
-/// Shares the items among this thread and a few others. The results are in no order.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    static THREADS: LazyLock<usize> =
-        LazyLock::new(|| thread::available_parallelism().map_or(1, |it| it.get().min(MAX_THREADS)));
+/// With `deferred`, the subdirectories to enter are only collected there, and their states dropped.
+fn walk_directory<V: Visitor>(
+    visitor: &mut V,
+    at: Directory,
+    mut state: V::State,
+    parent: Option<&mut V::State>,
+    mut deferred: Option<&mut Vec<PathBuf>>,
+) -> Result<(), V::Error> {
+    let directory = at.path;
+    let entries = visitor.enter(at, &mut state)?;
+    let reads_ahead = visitor.reads_ahead(&state);
+    let folders: Vec<_> = entries.iter().filter(|it| reads_ahead && it.kind.is_dir()).collect();
+    let batches = folders.chunks(MAX_READ_AHEAD).take_while(|it| it.len() >= MIN_READ_AHEAD);
+    let mut ahead = batches.flat_map(|batch| list_ahead(directory, batch));
+    let mut path = PathBuf::new();
+    for entry in &entries {
+        path.clear();
+        path.extend([directory.as_os_str(), &entry.name]);
+        let read_ahead = if entry.kind.is_dir() { ahead.next() } else { None };
+        let Some(below) = visitor.visit(&path, entry, &mut state)? else { continue };
+        if let Some(deferred) = &mut deferred {
+            deferred.push(path.clone());
+        } else {
+            let at = Directory { path: &path, read_ahead };
+            walk_directory(visitor, at, below, Some(&mut state), None)?;
+        }
+    }
+    visitor.leave(directory, state, parent);
+    Ok(())
+}
+
+/// Lists these subdirectories on two threads, and returns the listings in the same order.
+fn list_ahead(directory: &Path, folders: &[&Entry]) -> Vec<Listing> {
+    let numbered: Vec<_> = folders.iter().map(|it| directory.join(&it.name)).enumerate().collect();
+    let list = |(index, path): &(usize, PathBuf)| (*index, list_if_searchable(path));
+    let parts = in_parallel(&numbered, 2, |part| part.map(list).collect::<Vec<_>>());
+    parts.into_iter().flatten().collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+/// How many threads to share file system work among.
+pub fn threads() -> usize {
+    thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS))
+}
+
+/// Runs `work` on this thread and on up to `threads - 1` others. Each item goes to one of them.
+pub fn in_parallel<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    threads: usize,
+    work: impl Fn(&mut dyn Iterator<Item = &'a T>) -> R + Sync,
+) -> Vec<R> {
     let next = AtomicUsize::new(0);
-    let take = || items.get(next.fetch_add(1, Relaxed));
-    let share = || std::iter::from_fn(take).map(&work).collect::<Vec<_>>();
+    let work = || work(&mut std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed))));
     thread::scope(|scope| {
-        let others: Vec<_> = (1..items.len().min(*THREADS))
-            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, share).ok())
+        let others: Vec<_> = (1..threads.min(items.len()))
+            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
             .collect();
-        let joined =
-            others.into_iter().flat_map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
-        share().into_iter().chain(joined).collect()
+        let joined = others
+            .into_iter()
+            .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        std::iter::once(work()).chain(joined).collect()
     })
 }
 
@@ -167,13 +237,17 @@ mod tests {
         type State = ();
         type Error = ();
 
-        fn enter(&mut self, path: &Path, _: &mut ()) -> Result<Vec<Entry>, ()> {
-            Ok(entries(path).unwrap_or_default())
+        fn enter(&mut self, at: Directory, _: &mut ()) -> Result<Vec<Entry>, ()> {
+            Ok(at.list_if_searchable().unwrap_or_default())
         }
 
         fn visit(&mut self, path: &Path, _: &Entry, _: &mut ()) -> Result<Option<()>, ()> {
             self.0.push(path.to_owned());
             Ok(Some(()))
+        }
+
+        fn reads_ahead(&self, _: &()) -> bool {
+            true
         }
     }
 
@@ -183,7 +257,7 @@ mod tests {
         let root = scratch.path().canonicalize().unwrap();
         let mut expected = vec![root.join("link")];
         std::os::unix::fs::symlink("0", &expected[0]).unwrap();
-        for number in 0..20 {
+        for number in 0..MAX_READ_AHEAD + 3 {
             let folder = root.join(number.to_string());
             let file = folder.join(format!("in-{number}"));
             fs::create_dir(&folder).and_then(|()| fs::write(&file, "")).unwrap();
@@ -192,13 +266,9 @@ mod tests {
         expected.sort();
 
         let mut single = Paths::default();
-        depth_first(&mut single, &root, (), None).unwrap();
-        let parallel = breadth_first(vec![root], 3, |path| {
-            let paths: Vec<_> =
-                entries(path).iter().flatten().map(|it| path.join(&it.name)).collect();
-            Ok((paths.clone(), paths))
-        });
-        for mut visited in [single.0, parallel.unwrap().concat()] {
+        depth_first(&mut single, &root, ()).unwrap();
+        for visitors in [vec![single], breadth_first(vec![root], 3, Paths::default).unwrap()] {
+            let mut visited: Vec<_> = visitors.into_iter().flat_map(|it| it.0).collect();
             visited.sort();
             assert_eq!(visited, expected);
         }

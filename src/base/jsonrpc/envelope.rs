@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::RpcError;
 use super::framing::Line;
-use super::outline::{CowStr, Outline};
+use super::outline::{Chunk, CowStr, Outline};
 use super::skeleton::Skeleton;
 
 const MAX_ID_BYTES: usize = 500;
@@ -30,6 +30,7 @@ pub struct Message<'a> {
     pub kind: Kind<'a>,
     /// `params.sessionId`.
     pub session: Option<Cow<'a, str>>,
+    pub chunk: Chunk<'a>,
     /// Roughly how many bytes of memory the message takes once parsed into a tree.
     pub weight: usize,
     /// The id and the session's id as slices of `text`, so that forwarding can replace them.
@@ -136,7 +137,7 @@ impl<'a> Message<'a> {
             outline.session.map(|session| session.get()).filter(|session| *session != "null");
         let session = session_text.map(decode_session).transpose()?;
         let weight = text.len() + outline.values * BYTES_PER_VALUE;
-        Ok(Self { text, kind, session, weight, id_text, session_text })
+        Ok(Self { text, kind, session, chunk: outline.chunk, weight, id_text, session_text })
     }
 
     pub fn method(&self) -> &str {

@@ -40,6 +40,14 @@ impl Lines {
         Self { limit, searched: 0, discarding: None }
     }
 
+    /// The next line, if it is short and already in the buffer. Never waits.
+    pub fn next_buffered<R>(lines: &mut FramedRead<R, Self>) -> Option<Line> {
+        let buffer = lines.read_buffer_mut();
+        let end = memchr::memchr(b'\n', &buffer[..buffer.len().min(READ_BYTES)])?;
+        let line = buffer.split_to(end + 1);
+        Some(lines.decoder_mut().line(line))
+    }
+
     fn line(&mut self, mut bytes: BytesMut) -> Line {
         self.searched = 0;
         bytes.truncate(bytes.trim_ascii_end().len());

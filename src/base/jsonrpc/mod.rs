@@ -3,6 +3,7 @@
 //! [`Lines`] frames the input and [`Outgoing`] builds the output. ACP is read as a strict
 //! [`Message`], whose bytes can be forwarded unchanged, and MCP as a [`LenientMessage`].
 
+mod chunk_template;
 mod envelope;
 mod error;
 mod framing;
@@ -12,6 +13,7 @@ mod outline;
 mod skeleton;
 mod write;
 
+pub use chunk_template::ChunkTemplate;
 pub use envelope::{Id, Kind, Malformed, Message};
 pub use error::RpcError;
 pub use framing::{Line, Lines, MAX_MESSAGE_BYTES, text_lines};

@@ -22,9 +22,19 @@ pub struct Outline<'a> {
     pub has_error: bool,
     pub has_scalar_params: bool,
     pub session: Option<&'a RawValue>,
+    pub chunk: Chunk<'a>,
     pub values: usize,
     /// The keys of every object that is still open.
     keys: Vec<Cow<'a, str>>,
+}
+
+/// Parts of `params.update`. Streamed text is nearly all traffic, and needs no more than these.
+#[derive(Debug, Default)]
+pub struct Chunk<'a> {
+    pub kind: Option<Cow<'a, str>>,
+    pub message: Option<Cow<'a, str>>,
+    pub content_type: Option<Cow<'a, str>>,
+    pub text: Option<Cow<'a, str>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +43,12 @@ enum Position {
     Version,
     Method,
     Params,
+    Update,
+    UpdateKind,
+    MessageId,
+    Content,
+    ContentType,
+    Text,
     Other,
 }
 
@@ -56,6 +72,10 @@ impl<'a> Walker<'_, 'a> {
         let field = match self.at {
             Position::Version => &mut outline.version,
             Position::Method => &mut outline.method,
+            Position::UpdateKind => &mut outline.chunk.kind,
+            Position::MessageId => &mut outline.chunk.message,
+            Position::ContentType => &mut outline.chunk.content_type,
+            Position::Text => &mut outline.chunk.text,
             Position::Params => return outline.has_scalar_params = true,
             _ => return,
         };
@@ -102,6 +122,12 @@ impl<'a> Visitor<'a> for Walker<'_, 'a> {
                     None
                 }
                 (Position::Top, name) => Some(outline.top_level(name)),
+                (Position::Params, "update") => Some(Position::Update),
+                (Position::Update, "sessionUpdate") => Some(Position::UpdateKind),
+                (Position::Update, "messageId") => Some(Position::MessageId),
+                (Position::Update, "content") => Some(Position::Content),
+                (Position::Content, "type") => Some(Position::ContentType),
+                (Position::Content, "text") => Some(Position::Text),
                 _ => Some(Position::Other),
             };
             // serde_json's `Value` gives such a key a special meaning, unlike other parsers.

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 use tokio_util::codec::Decoder;
 
-use crate::base::jsonrpc::{Id, Kind, Line, Lines, Message, Outgoing};
+use crate::base::jsonrpc::{ChunkTemplate, Id, Kind, Line, Lines, Message, Outgoing};
 
 /// The first two bytes are the size of each read and the limit of a line.
 pub fn check(input: &[u8]) {
@@ -13,8 +13,13 @@ pub fn check(input: &[u8]) {
     let expected: Vec<_> = stream.split_inclusive(|byte| *byte == b'\n').collect();
     let lines = lines(limit, &stream.chunks(size).collect::<Vec<_>>());
     assert_eq!(lines.len(), expected.len());
+    let mut template = ChunkTemplate::default();
     for (mut line, sent) in lines.into_iter().zip(expected) {
         let text = sent.trim_ascii_end();
+        // On the second read, the line may match the template that the first read made.
+        for _ in 0..2 {
+            template_agrees_with_parser(&mut template, text);
+        }
         match &line {
             Line::Complete(bytes) => {
                 assert!(text.len() <= limit);
@@ -47,6 +52,13 @@ pub fn lines(limit: usize, pieces: &[&[u8]]) -> Vec<Line> {
     lines
 }
 
+pub fn template_agrees_with_parser(template: &mut ChunkTemplate, bytes: &[u8]) {
+    let [mut from_template, mut parsed] = [(); 2].map(|()| Line::Complete(bytes.into()));
+    let (from_template, parsed) =
+        (template.read(&mut from_template), Message::from_line(&mut parsed));
+    assert_eq!(format!("{from_template:?}"), format!("{parsed:?}"));
+}
+
 pub fn is_read_one_way(message: &Message) {
     let tree: Value = serde_json::from_str(message.text).unwrap();
     assert_eq!(tree["jsonrpc"], "2.0");
@@ -54,7 +66,16 @@ pub fn is_read_one_way(message: &Message) {
     assert_eq!(message.method(), tree["method"].as_str().unwrap_or_default());
     assert_eq!(id_of(message).is_some(), tree.get("id").is_some());
     assert!(id_of(message).is_none_or(|id| id.is(&tree["id"])));
-    assert_eq!(message.session.as_deref(), tree["params"]["sessionId"].as_str());
+    let (update, chunk) = (&tree["params"]["update"], &message.chunk);
+    for (picked, whole) in [
+        (&message.session, &tree["params"]["sessionId"]),
+        (&chunk.kind, &update["sessionUpdate"]),
+        (&chunk.message, &update["messageId"]),
+        (&chunk.content_type, &update["content"]["type"]),
+        (&chunk.text, &update["content"]["text"]),
+    ] {
+        assert_eq!(picked.as_deref(), whole.as_str());
+    }
 }
 
 pub fn forwarding_changes_only_the_ids(message: &Message, session: &str) {

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 
 use super::snapshot::{Content, Snapshot};
+use crate::base::config::sha256;
+use crate::base::host::files::open_regular_without_links;
 use crate::undo::disk;
 use crate::undo::history::{History, create_private};
 
@@ -22,12 +24,23 @@ impl Objects {
         self.0.join(hex(content))
     }
 
-    /// Copies a file by reflink where the disk can.
-    pub fn save(&self, mut source: impl Read) -> io::Result<Content> {
+    /// Copies at most `size` bytes, by reflink where the disk can.
+    pub fn save_file(&self, source: &Path, size: u64) -> io::Result<Content> {
         // `retain` removes what a kill leaves half written.
         let mut temp = tempfile::NamedTempFile::new_in(&self.0)?;
-        let size = io::copy(&mut source, temp.as_file_mut())?;
+        let size =
+            io::copy(&mut open_regular_without_links(source)?.take(size), temp.as_file_mut())?;
         let content = Content { hash: disk::hash(temp.path())?, size };
+        self.keep(temp, content)
+    }
+
+    pub fn save_bytes(&self, bytes: &[u8]) -> io::Result<Content> {
+        let mut temp = tempfile::NamedTempFile::new_in(&self.0)?;
+        temp.write_all(bytes)?;
+        self.keep(temp, Content { hash: sha256(bytes), size: bytes.len() as u64 })
+    }
+
+    fn keep(&self, temp: tempfile::NamedTempFile, content: Content) -> io::Result<Content> {
         if !fs::metadata(self.path(content)).is_ok_and(|it| it.len() == content.size) {
             temp.persist(self.path(content))?;
         }

@@ -1,7 +1,8 @@
 //! Takes a snapshot, reading only the files whose status changed since the last one.
 
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,9 +11,8 @@ use super::Scope;
 use super::objects::Objects;
 use super::snapshot::{Content, Entry, Node, Snapshot, Stamp, find};
 use super::watch::Watch;
-use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
-use crate::base::host::walk;
+use crate::base::host::walk::{self, Directory, Visitor};
 use crate::undo::areas;
 use crate::undo::disk::{self, Status, footprint};
 use crate::undo::record::{self, Time};
@@ -23,6 +23,15 @@ const MAX_DEPTH: usize = 128;
 /// Larger files are copied last, so that they cannot take the room of source code.
 const LARGE_BYTES: u64 = 16 << 20;
 const UNKNOWN: Node = Node::Unsaved { size: 0, modified: 0 };
+
+/// An amount that the walk's threads draw on.
+struct SharedBudget(AtomicU64);
+
+impl SharedBudget {
+    fn take(&self, amount: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount)).is_ok()
+    }
+}
 
 pub struct Walk<'a> {
     pub objects: &'a Objects,
@@ -36,16 +45,74 @@ pub struct Walk<'a> {
 
 /// What the threads of one walk share.
 struct Progress<'a> {
-    walk: &'a Walk<'a>,
     previous: &'a Snapshot,
     started: Time,
-    bytes_left: AtomicU64,
-    entries_left: AtomicU64,
+    bytes: SharedBudget,
+    entries: SharedBudget,
 }
 
-/// Subtracts `amount` if that much is left, and returns whether it did.
-fn take(left: &AtomicU64, amount: u64) -> bool {
-    left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount)).is_ok()
+/// One thread's share of a walk.
+struct Worker<'a> {
+    walk: &'a Walk<'a>,
+    progress: &'a Progress<'a>,
+    listings: Vec<(PathBuf, Vec<Entry>)>,
+}
+
+/// What the walk keeps for a directory that it could open.
+struct Folder<'a> {
+    opened: OwnedFd,
+    /// Its entries in the previous snapshot.
+    known: Option<&'a Vec<Entry>>,
+    is_surely_visible: Box<dyn Fn(&Path) -> bool + 'a>,
+    listing: Vec<Entry>,
+}
+
+impl<'a> Visitor for Worker<'a> {
+    type State = Option<Folder<'a>>;
+    type Error = io::Error;
+
+    fn enter(&mut self, at: Directory, folder: &mut Self::State) -> walk::Listing {
+        let opened = match walk::open(at.path) {
+            Err(error) if disk::is_out_of_reach(&error) => return Ok(Vec::new()),
+            opened => opened?,
+        };
+        // The watch starts before the listing, so that no change falls between the two.
+        if let Some(watch) = self.walk.watch {
+            watch.add_directory(opened.as_fd());
+        }
+        let mut entries = walk::list(&opened, || {
+            if self.progress.entries.take(1) {
+                return Ok(());
+            }
+            let what = format!("it has over {} files", self.walk.max_entries);
+            Err(io::Error::new(TOO_MANY_ENTRIES, what))
+        })?;
+        entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        entries.dedup_by(|one, other| one.name == other.name);
+        *folder = Some(Folder {
+            opened,
+            known: self.progress.previous.0.get(at.path),
+            is_surely_visible: self.walk.scope.surely_visible_in(at.path),
+            listing: Vec::with_capacity(entries.len()),
+        });
+        Ok(entries)
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        entry: &walk::Entry,
+        folder: &mut Self::State,
+    ) -> io::Result<Option<Self::State>> {
+        let Some(folder) = folder else { return Ok(None) };
+        let (node, stamp) = self.walk.examine(folder, path, &entry.name, self.progress)?;
+        folder.listing.push(Entry { name: entry.name.clone(), node, stamp });
+        Ok(matches!(node, Node::Directory { .. }).then(Self::State::default))
+    }
+
+    fn leave(&mut self, path: &Path, folder: Self::State, _: Option<&mut Self::State>) {
+        self.listings.extend(folder.map(|folder| (path.to_owned(), folder.listing)));
+    }
 }
 
 impl Walk<'_> {
@@ -53,76 +120,51 @@ impl Walk<'_> {
     pub fn run(&self, previous: &Snapshot) -> io::Result<(Snapshot, Vec<PathBuf>)> {
         let held = previous.nodes().map(Node::footprint).sum();
         let progress = Progress {
-            walk: self,
             previous,
             started: disk::now(),
-            bytes_left: self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into(),
-            entries_left: self.max_entries.into(),
+            bytes: SharedBudget(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
+            entries: SharedBudget(self.max_entries.into()),
         };
-        let listings = walk::breadth_first(self.scope.roots(), MAX_DEPTH, |folder| {
-            let Some(listing) = progress.list(folder)? else { return Ok((None, Vec::new())) };
-            let folders = listing.iter().filter(|entry| entry.node.is_directory());
-            let deeper = folders.map(|entry| folder.join(&entry.name)).collect();
-            Ok((Some((folder.to_owned(), listing)), deeper))
-        })?;
-        let mut snapshot = Snapshot(listings.into_iter().flatten().collect());
-        let too_large = progress.copy_large_files(&mut snapshot)?;
+        let new_worker = || Worker { walk: self, progress: &progress, listings: Vec::new() };
+        let mut snapshot = Snapshot::default();
+        for worker in walk::breadth_first(self.scope.roots(), MAX_DEPTH, new_worker)? {
+            snapshot.0.extend(worker.listings);
+        }
+        let too_large = self.copy_large_files(&mut snapshot, &progress)?;
         Ok((snapshot, too_large))
     }
-}
 
-impl Progress<'_> {
-    /// What the snapshot records of a folder's entries. `None` if the folder cannot be opened.
-    fn list(&self, folder: &Path) -> io::Result<Option<Vec<Entry>>> {
-        let Walk { scope, watch, max_entries, .. } = *self.walk;
-        let opened = match walk::open(folder) {
-            Err(error) if disk::is_out_of_reach(&error) => return Ok(None),
-            opened => opened?,
+    /// What the snapshot records of one entry.
+    fn examine(
+        &self,
+        folder: &Folder,
+        path: &Path,
+        name: &OsStr,
+        progress: &Progress,
+    ) -> io::Result<(Node, Option<Stamp>)> {
+        let status = match Status::at(&folder.opened, name) {
+            // The entry was listed a moment ago, so it must not be recorded as absent.
+            Err(error) if disk::is_out_of_reach(&error) => return Ok((UNKNOWN, None)),
+            status => status?,
         };
-        // The watch starts before the listing, so that no change falls between the two.
-        if let Some(watch) = watch {
-            watch.add_directory(opened.as_fd());
-        }
-        let mut entries = walk::list(&opened, || match take(&self.entries_left, 1) {
-            true => Ok(()),
-            false => {
-                Err(io::Error::new(TOO_MANY_ENTRIES, format!("it has over {max_entries} files")))
-            }
-        })?;
-        entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        entries.dedup_by(|one, other| one.name == other.name);
-
-        let earlier = self.previous.0.get(folder);
-        let is_surely_visible = scope.surely_visible_in(folder);
-        let examine = |walk::Entry { name, .. }| -> io::Result<Entry> {
-            let status = match Status::at(&opened, &name) {
-                // The entry was listed a moment ago, so it must not be recorded as absent.
-                Err(error) if disk::is_out_of_reach(&error) => {
-                    return Ok(Entry { name, node: UNKNOWN, stamp: None });
-                }
-                status => status?,
+        let is_directory = status.node.is_directory();
+        let known = folder.known.and_then(|known| find(known, name));
+        let is_in_scope = !is_directory && (folder.is_surely_visible)(path)
+            || match self.scope.access(path, is_directory) {
+                Access::Visible => true,
+                // A box that makes a repository also makes its config and hooks, which undo must
+                // remove. So protected entries count in a folder that is new.
+                Access::ReadOnly => folder.known.is_none() && !progress.previous.0.is_empty(),
+                Access::Hidden => false,
             };
-            let (path, is_directory) = (folder.join(&name), status.node.is_directory());
-            let known = earlier.and_then(|earlier| find(earlier, &name));
-            let is_in_scope = !is_directory && is_surely_visible(&path)
-                || match scope.access(&path, is_directory) {
-                    Access::Visible => true,
-                    // A box that makes a repository also makes its config and hooks, which undo
-                    // must remove. So protected entries count in a folder that is new.
-                    Access::ReadOnly => earlier.is_none() && !self.previous.0.is_empty(),
-                    Access::Hidden => false,
-                };
-            if !is_in_scope || is_directory && self.is_rebuildable(&path, known) {
-                return Ok(Entry { name, node: Node::Excluded, stamp: None });
-            }
-            // A write through another hard link is not reported to this directory's watch.
-            if let Some(watch) = watch.filter(|_| status.links > 1 && !is_directory) {
-                watch.add_file(opened.as_fd(), &name);
-            }
-            let (node, stamp) = self.describe(&path, &status, known)?;
-            Ok(Entry { name, node, stamp })
-        };
-        entries.into_iter().map(examine).collect::<io::Result<_>>().map(Some)
+        if !is_in_scope || is_directory && self.is_rebuildable(path, known) {
+            return Ok((Node::Excluded, None));
+        }
+        // A write through another hard link is not reported to this directory's watch.
+        if let Some(watch) = self.watch.filter(|_| status.links > 1 && !is_directory) {
+            watch.add_file(folder.opened.as_fd(), name);
+        }
+        self.describe(path, &status, known, progress)
     }
 
     /// Whether to leave this folder out as build output or dependencies. A folder that the previous
@@ -133,7 +175,7 @@ impl Progress<'_> {
         match known.map(|entry| entry.node) {
             Some(Node::Directory { .. }) => false,
             Some(Node::Excluded) => looks_so(),
-            _ => looks_so() && !areas::is_tracked(self.walk.git, folder),
+            _ => looks_so() && !areas::is_tracked(self.git, folder),
         }
     }
 
@@ -142,6 +184,7 @@ impl Progress<'_> {
         path: &Path,
         status: &Status,
         known: Option<&Entry>,
+        progress: &Progress,
     ) -> io::Result<(Node, Option<Stamp>)> {
         let (version, mode) = match &status.node {
             record::Node::File { version, mode } => (version, *mode),
@@ -150,7 +193,7 @@ impl Progress<'_> {
                 let target = target.as_os_str().as_encoded_bytes();
                 let is_known = |it: &Content| it.hash == crate::base::config::sha256(target);
                 let known = known.and_then(|entry| entry.node.content()).filter(is_known);
-                let target = known.map_or_else(|| self.walk.objects.save(target), Ok)?;
+                let target = known.map_or_else(|| self.objects.save_bytes(target), Ok)?;
                 return Ok((Node::Link { target }, None));
             }
             _ => return Ok((UNKNOWN, None)),
@@ -160,9 +203,9 @@ impl Progress<'_> {
         let node = match known {
             Some(known) if known.stamp == Some(stamp) => known.node,
             _ if size > LARGE_BYTES => Node::TooLarge { size, modified, mode },
-            _ => self.copy(path, (size, modified, mode), known)?,
+            _ => self.copy(path, (size, modified, mode), known, progress)?,
         };
-        Ok((node, Some(stamp.settled(self.started))))
+        Ok((node, Some(stamp.settled(progress.started))))
     }
 
     fn copy(
@@ -170,12 +213,14 @@ impl Progress<'_> {
         path: &Path,
         (size, modified, mode): (u64, Time, u32),
         known: Option<&Entry>,
+        progress: &Progress,
     ) -> io::Result<Node> {
         let growth = footprint(size).saturating_sub(known.map_or(0, |it| it.node.footprint()));
-        let content = match self.walk.budget {
-            _ if !take(&self.bytes_left, growth) => Err(io::ErrorKind::StorageFull.into()),
-            Some(_) => open_regular_without_links(path)
-                .and_then(|it| self.walk.objects.save(it.take(size))),
+        let content = match self.budget {
+            _ if !progress.bytes.take(growth) => {
+                return Ok(Node::TooLarge { size, modified, mode });
+            }
+            Some(_) => self.objects.save_file(path, size),
             None => disk::hash(path).map(|hash| Content { hash, size }),
         };
         match content {
@@ -192,9 +237,13 @@ impl Progress<'_> {
     }
 
     /// Copies the files that the walk put off, smallest first. Returns those that do not fit.
-    fn copy_large_files(&self, snapshot: &mut Snapshot) -> io::Result<Vec<PathBuf>> {
+    fn copy_large_files(
+        &self,
+        snapshot: &mut Snapshot,
+        progress: &Progress,
+    ) -> io::Result<Vec<PathBuf>> {
         let mut waiting = Vec::new();
-        for (folder, listing) in snapshot.0.iter_mut().filter(|_| self.walk.budget.is_some()) {
+        for (folder, listing) in snapshot.0.iter_mut().filter(|_| self.budget.is_some()) {
             for entry in listing {
                 if let Node::TooLarge { size, modified, mode } = entry.node {
                     waiting.push(((size, modified, mode), folder, entry));
@@ -204,9 +253,9 @@ impl Progress<'_> {
         waiting.sort_by_key(|(file, ..)| *file);
         let mut left_out = Vec::new();
         for (file, folder, entry) in waiting {
-            let known = self.previous.0.get(folder).and_then(|known| find(known, &entry.name));
+            let known = progress.previous.0.get(folder).and_then(|known| find(known, &entry.name));
             let path = folder.join(&entry.name);
-            entry.node = self.copy(&path, file, known)?;
+            entry.node = self.copy(&path, file, known, progress)?;
             left_out.extend(matches!(entry.node, Node::TooLarge { .. }).then_some(path));
         }
         left_out.sort();

@@ -12,7 +12,7 @@ use rustix::fs::FileType;
 
 use super::{MAX_SAVE_TIME, MountWatcher};
 use crate::base::host::files::{changed_at, has_changed, open_without_links};
-use crate::base::host::walk::{self, Entry, Visitor};
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::guest::messages::{Cover, Decoy};
 use crate::secrets::names::is_source_code;
 use crate::workspace::Access;
@@ -50,6 +50,7 @@ enum Trigger {
 }
 
 struct Folder {
+    path: PathBuf,
     /// The lineage that the directory's entries inherit.
     lineage: Lineage,
     /// The access that the mounts give to an entry that has no cover of its own.
@@ -77,7 +78,7 @@ impl MountWatcher {
                 let mut search = Search { watcher: self, tree, exposures: &mut exposures };
                 let kind = FileType::from_raw_mode(metadata.mode() as _);
                 if let Some(folder) = search.judge(&parent, &path, kind) {
-                    let Ok(()) = walk::depth_first(&mut search, &path, folder, None);
+                    let Ok(()) = walk::depth_first(&mut search, &path, folder);
                 }
             }
         }
@@ -89,7 +90,7 @@ impl MountWatcher {
         for tree in &view.trees {
             if let Some(root) = self.folder(tree, tree.root(), Trigger::FullWalk) {
                 let mut search = Search { watcher: self, tree, exposures: &mut exposures };
-                let Ok(()) = walk::depth_first(&mut search, tree.root(), root, None);
+                let Ok(()) = walk::depth_first(&mut search, tree.root(), root);
             }
         }
         self.last_walk = began;
@@ -106,7 +107,7 @@ impl MountWatcher {
             Some(_) => return None,
         };
         let lineage = tree.survey.rules.entered(path);
-        Some(Folder { lineage, mounted, trigger })
+        Some(Folder { path: path.to_owned(), lineage, mounted, trigger })
     }
 }
 
@@ -114,12 +115,12 @@ impl Visitor for Search<'_> {
     type State = Folder;
     type Error = Infallible;
 
-    fn enter(&mut self, path: &Path, _: &mut Folder) -> Result<Vec<Entry>, Infallible> {
+    fn enter(&mut self, at: Directory, folder: &mut Folder) -> Result<Vec<Entry>, Infallible> {
         // The watch starts before the listing, so that no change falls between the two.
-        self.watcher.events.take_if(|events| !events.watch(path));
-        let listing = walk::entries(path);
+        self.watcher.events.take_if(|events| !events.watch(at.path));
+        let listing = at.list();
         if listing.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
-            self.exposures.insert(path.to_owned(), Exposure::Unmountable);
+            self.exposures.insert(folder.path.clone(), Exposure::Unmountable);
         }
         Ok(listing.unwrap_or_default())
     }
@@ -149,7 +150,7 @@ impl Search<'_> {
         let is_covered = self.watcher.covers.contains_key(path);
         let is_known_repository = || {
             lineage.in_dependencies
-                || path.parent().is_some_and(|top| survey.repositories.contains_key(top))
+                || survey.repositories.contains_key(&parent.path)
                 || survey.rules.git_directories.contains(path)
                 || survey.found.contains_key(path)
         };

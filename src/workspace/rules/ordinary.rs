@@ -27,7 +27,9 @@ impl Rules {
             && is_ordinary_name(name)
             && !token_files::has_known_name(name)
             && !self.facts.contains_key(file)
-            && own.all(|it| matches!(it.matched(file, false), Matched::No))
+            && own.all(|it| {
+                !it.may_match_file(name) || matches!(it.matched(file, false), Matched::No)
+            })
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Patterns {
     pub(super) base: PathBuf,
     matcher: Gitignore,
     pub(super) lines: Vec<String>,
+    /// By byte: whether the name of a matching file can end in it.
+    last_bytes: [bool; 256],
     /// Matches the folders that the patterns pass through. Built on demand, as few boxes need it.
     folders: OnceLock<Option<Gitignore>>,
 }
@@ -74,11 +76,17 @@ impl Patterns {
         let matcher = builder
             .build()
             .map_err(|why| Error::usage(format!("the patterns for {}: {why}", text::path(base))))?;
-        Ok(Self { base: base.to_owned(), matcher, lines: compiled, folders: OnceLock::new() })
+        let (last_bytes, folders) = (last_bytes_of(&compiled), OnceLock::new());
+        Ok(Self { base: base.to_owned(), matcher, lines: compiled, last_bytes, folders })
     }
 
     pub fn is_empty(&self) -> bool {
         self.matcher.is_empty()
+    }
+
+    /// A fast test: if it is false, no pattern matches a file of this name.
+    pub fn may_match_file(&self, name: &[u8]) -> bool {
+        name.last().is_some_and(|last| self.last_bytes[usize::from(*last)])
     }
 
     pub fn leads_through(&self, path: &Path) -> bool {
@@ -124,6 +132,17 @@ impl Patterns {
             .map(|original| self.matched(&path.with_file_name(original), is_directory));
         backups.find(|matched| matches!(matched, Matched::Yes { .. })).unwrap_or(Matched::No)
     }
+}
+
+fn last_bytes_of(lines: &[String]) -> [bool; 256] {
+    let mut possible = [false; 256];
+    for last in lines.iter().filter_map(|line| line.bytes().last()) {
+        if !last.is_ascii_alphanumeric() && last != b'/' {
+            return [true; 256];
+        }
+        possible[usize::from(last)] = true;
+    }
+    possible
 }
 
 /// Repairs or refuses a slip that git would silently let match nothing. Here that would leave a

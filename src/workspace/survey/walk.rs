@@ -9,7 +9,7 @@ use std::{fs, io};
 use super::{ATTRIBUTES, Found, Surveyor, token_files};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{changed_at, read_beneath};
-use crate::base::host::walk::{self, Entry, Visitor};
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
 use crate::secrets::names::IGNORE_FILES;
 use crate::workspace::git::directories;
@@ -53,7 +53,7 @@ pub fn walk(surveyor: &mut Surveyor) -> Result<()> {
     surveyor.follow_ups.includes_read.clear();
     let mut walk = Walk { surveyor, findings: Vec::new() };
     let folder = walk.folder(lineage);
-    walk::depth_first(&mut walk, &root, folder, None)?;
+    walk::depth_first(&mut walk, &root, folder)?;
     walk.surveyor.survey.found.extend(walk.findings);
     Ok(())
 }
@@ -62,10 +62,9 @@ impl Visitor for Walk<'_, '_> {
     type State = Folder;
     type Error = Error;
 
-    fn enter(&mut self, path: &Path, folder: &mut Folder) -> Result<Vec<Entry>> {
-        let rules = &mut self.surveyor.survey.rules;
-        // With the `.`, this also fails if the directory may be read but not searched.
-        match walk::entries(&path.join(".")) {
+    fn enter(&mut self, at: Directory, folder: &mut Folder) -> Result<Vec<Entry>> {
+        let (path, rules) = (at.path, &mut self.surveyor.survey.rules);
+        match at.list_if_searchable() {
             Ok(entries) => {
                 read_markers(self.surveyor, path, &entries, &folder.lineage)?;
                 self.surveyor.survey.rules.enter(&mut folder.lineage, path);
@@ -83,6 +82,11 @@ impl Visitor for Walk<'_, '_> {
             }
         }
         Ok(Vec::new())
+    }
+
+    /// Most of git's storage is never entered, so listing it ahead would be wasted.
+    fn reads_ahead(&self, folder: &Folder) -> bool {
+        !folder.lineage.in_git_storage
     }
 
     fn visit(&mut self, path: &Path, entry: &Entry, parent: &mut Folder) -> Result<Option<Folder>> {
