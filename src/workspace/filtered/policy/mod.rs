@@ -293,8 +293,15 @@ impl Policy {
 
     fn remember_secret(&self, path: &Path, stat: &Stat, lineage: &Lineage) {
         // The host's git renames its draft to `config`, which has a stand-in of its own.
-        let is_git_draft =
-            lineage.in_git_storage && path.extension().is_some_and(|end| end == "lock");
+        let is_in_bare_repository = || {
+            let rules = self.tree_at(path).map(|tree| &self.trees[tree].survey.rules);
+            rules.is_ok_and(|rules| {
+                path.parent().is_some_and(|it| rules.git_directories.contains(it))
+            })
+        };
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_git_draft = name.ends_with(b".lock")
+            && (lineage.in_git_storage || name.starts_with(b"config") && is_in_bare_repository());
         if !is_git_draft && !self.is_open_directory(path) {
             let why = || format!("it was {}", text::path(path)).into();
             self.secrets.all().entry(stat.identity).or_insert_with(why);

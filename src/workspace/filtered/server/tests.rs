@@ -292,3 +292,25 @@ fn reads_go_on_while_git_runs() {
     drop(stuck);
     assert_eq!(answer(hidden).map(|reply| reply.stat.size), Ok(0));
 }
+
+#[test]
+fn a_bare_repositorys_config_stays_readable_though_its_draft_was_seen() {
+    let project = Project::new(|root| {
+        let mut git = Command::new("git");
+        git.env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it))).env("HOME", root);
+        let made = git.args(["init", "-q", "--bare", "bare"]).current_dir(root).status();
+        assert!(made.unwrap().success());
+    });
+    // These are the names under which git and the view save a config.
+    for draft in ["bare/config.lock", "bare/config.boxgate.lock"] {
+        let config = "[core]\nbare = true\n[http]\nextraheader = made-up-token\n";
+        fs::write(project.root.join(draft), config).unwrap();
+        assert!(!project.read(draft).unwrap_or_default().contains("made-up-token"));
+        fs::rename(project.root.join(draft), project.root.join("bare/config")).unwrap();
+        let (id, size) = (project.look_up("bare/config"), 1 << 10);
+        let handle = answer(project.open(id)).unwrap().handle;
+        let shown = String::from_utf8(answer(project.send(io::read(handle, 0, size))).unwrap());
+        let shown = shown.unwrap();
+        assert!(shown.contains("bare") && !shown.contains("made-up-token"), "{draft}: {shown:?}");
+    }
+}
