@@ -19,10 +19,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::control_socket::ControlSocket;
 use super::spec::Spec;
-use super::{Containers, Ownership, Reach, mounts};
+use super::{Containers, Reach, mounts};
 use crate::base::error::{Context, Error, Result};
 use crate::guest::container_messages::{CONTAINER_INIT, OPEN_CACHE};
-use crate::sandbox::engine::{Engine, Fault, failed};
+use crate::sandbox::engine::{Engine, Fault, Kind, failed};
 use crate::sandbox::leftovers::Entry;
 use crate::sandbox::limits::WantedLimits;
 use crate::sandbox::running::{Process, Started};
@@ -95,10 +95,10 @@ impl Containers {
         Ok(Container { engine: self.engine.clone(), id, reader: None, exited })
     }
 
-    /// Rootless Podman 4 loses the user's ids, or dies, when it looks them up for two containers at once.
+    /// Podman 4 cannot create two containers at once. One fails if both need the same new volume,
+    /// and a rootless engine loses the user's ids, or dies.
     async fn wait_for_other_creations(&self) -> Option<File> {
-        let folder =
-            self.engine.socket.parent().filter(|_| self.ownership == Ownership::KeptIds)?;
+        let folder = self.engine.socket.parent().filter(|_| self.engine.kind == Kind::Podman)?;
         lock_when_free(File::open(folder), || ()).await.ok()
     }
 
