@@ -15,15 +15,15 @@ use workloads::{BUILD, cargo_project, milliseconds};
 
 const ROUNDS: usize = 12;
 
-/// Prints each side's median, after a round that warms up. The order changes from round to round,
-/// because ext4 is slower to make files just after many were removed.
+/// Prints each side's median, after a round that warms up. Ext4 is slower to make files just after
+/// many were removed, so the last two sides swap places in every other round. Each then follows the
+/// same sides as the other does.
 fn compare(name: &str, sides: usize, mut measure: impl FnMut(usize) -> f64) {
     let mut all = vec![vec![0.0; sides]; ROUNDS + 1];
     for (number, round) in all.iter_mut().enumerate() {
         let mut order: Vec<_> = (0..sides).collect();
-        order.rotate_left(number / 2 % sides);
         if number % 2 == 1 {
-            order.reverse();
+            order.swap(sides - 2, sides - 1);
         }
         order.into_iter().for_each(|side| round[side] = measure(side));
     }
