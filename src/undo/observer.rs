@@ -12,7 +12,7 @@ use super::disk::{self, FileKey, Status};
 use super::record::{Header, Label};
 use super::recorder::{BackupError, RecordOptions};
 use super::tracker::{Recording, Tracker, Turn, lock};
-use crate::workspace::{Action, Observer, Refusal};
+use crate::workspace::{Action, Coverage, Observer, Refusal};
 
 /// A question for the user: a call of the box waits, because undo cannot back up what it would
 /// destroy. Dropping this refuses the call.
@@ -145,7 +145,7 @@ impl BoxObserver {
 }
 
 impl Observer for BoxObserver {
-    fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal> {
+    fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<Coverage, Refusal> {
         let mut recording = lock(&self.tracker.recording);
         let turn = lock(&self.tracker.turn).clone();
         if recording.serial != turn.serial {
@@ -153,8 +153,8 @@ impl Observer for BoxObserver {
         }
         let Some(action) = self.relevant(&mut recording, action) else {
             act();
-            recording.last_change = disk::now();
-            return Ok(());
+            self.tracker.note_change();
+            return Ok(Coverage::Ignored);
         };
         let answer = turn.consent.as_ref().and_then(|consent| consent.get().copied());
         if turn.consent.is_some() && answer.is_none() {
@@ -166,9 +166,9 @@ impl Observer for BoxObserver {
             self.relevant(&mut recording, action);
         }
         let recorded = self.record(&mut recording, &turn, answer == Some(true), action, act);
-        recording.last_change = disk::now();
+        self.tracker.note_change();
         match recorded {
-            Ok(()) => Ok(()),
+            Ok(()) => Ok(Coverage::Recorded),
             Err(_) if answer.is_some() => Err(Refusal::NoRoom),
             Err(BackupError { path, error }) => {
                 let consent = lock(&self.tracker.turn).consent.insert(Arc::default()).clone();
@@ -205,9 +205,13 @@ impl Observer for BoxObserver {
 
     fn note_closed(&self, device: u64, inode: u64) {
         let mut recording = lock(&self.tracker.recording);
-        recording.last_change = disk::now();
+        self.tracker.note_change();
         if let Some(recorder) = &mut recording.recorder {
             recorder.note_closed((device, inode));
         }
+    }
+
+    fn note_ignored_file_closed(&self) {
+        self.tracker.note_change();
     }
 }

@@ -5,8 +5,8 @@
 //! What a box does between turns therefore goes with the turn that came before.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::areas::Areas;
@@ -33,6 +33,8 @@ pub struct Tracker {
     pub(super) recording: Mutex<Recording>,
     pub(super) checkpoints: Mutex<Checkpoints>,
     pub(super) has_changes: AtomicBool,
+    /// The `Time` of a box's latest change, recorded or not.
+    last_change: AtomicU64,
 }
 
 #[derive(Default, Clone)]
@@ -52,16 +54,9 @@ pub(super) struct Recording {
     pub serial: u64,
     pub recorder: Option<Recorder>,
     pub areas: Areas,
-    pub last_change: Time,
     /// The host has also written into a rebuildable folder, whose files then have no known author.
     pub shares_rebuildable: bool,
     has_recovered: bool,
-}
-
-impl Recording {
-    fn ended(&self) -> Time {
-        if self.shares_rebuildable { 0 } else { self.last_change }
-    }
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -79,6 +74,7 @@ impl Tracker {
             turn: Turn { budget, ..Turn::default() }.into(),
             recording: Mutex::default(),
             has_changes: false.into(),
+            last_change: 0.into(),
         }
     }
 
@@ -113,12 +109,20 @@ impl Tracker {
         self.has_changes.load(Relaxed)
     }
 
+    pub(super) fn note_change(&self) {
+        self.last_change.store(disk::now(), Relaxed);
+    }
+
+    fn ended(&self, recording: &Recording) -> Time {
+        if recording.shares_rebuildable { 0 } else { self.last_change.load(Relaxed) }
+    }
+
     /// Saves the record of the turn that has just ended, and says what that turn removed.
     pub fn finish_turn(&self) -> Losses {
         self.has_changes.store(false, Relaxed);
         let mut recording = lock(&self.recording);
         let turn = lock(&self.turn).clone();
-        let (is_this_turns, ended) = (recording.serial == turn.serial, recording.ended());
+        let (is_this_turns, ended) = (recording.serial == turn.serial, self.ended(&recording));
         let Recording { recorder: Some(recorder), areas, .. } = &mut *recording else {
             return Losses::default();
         };
@@ -148,7 +152,7 @@ impl Tracker {
 
     fn close_record(&self, recording: &mut Recording) {
         let Some(mut recorder) = recording.recorder.take() else { return };
-        recorder.record.header.ended = recording.ended();
+        recorder.record.header.ended = self.ended(recording);
         // If this fails, the next process seals the record from its journal.
         if let Err(error) = seal::seal(&self.history, &self.git, &mut recorder.record) {
             tracing::warn!("cannot finish the record for undo: {error}");

@@ -25,7 +25,7 @@ pub use git::tracked_secrets::readable_in_history;
 pub use git::unfinished::set_aside_rebase_commands;
 pub use locate::{WorkspaceRoots, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
-pub use observer::{Action, Observer, Refusal};
+pub use observer::{Action, Coverage, Observer, Refusal};
 pub use rules::Access;
 pub use rules::by_name::{Filter, PathFilters, literal};
 #[cfg(any(test, fuzzing))]

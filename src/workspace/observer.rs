@@ -58,16 +58,28 @@ pub enum Refusal {
     NoRoom,
 }
 
-/// Undo's side of the view. The view calls it without the state lock, so any method may block.
+/// What undo made of an action that was carried out.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Recorded,
+    /// Undo keeps nothing at that path, as in `node_modules`.
+    Ignored,
+}
+
+/// Undo's side of the view. Unless a method says otherwise, the view calls it without the state
+/// lock, so it may block.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the filtered view calls it"))]
 pub trait Observer: Send + Sync {
     /// Keeps what the action will destroy and calls `act` once, or else refuses. `act` may fail, or
     /// change nothing.
-    fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<(), Refusal>;
+    fn observe(&self, action: Action, act: &mut dyn FnMut()) -> Result<Coverage, Refusal>;
     /// A name that leads to this file, for when the name by which it was opened is gone.
     fn name_of(&self, device: u64, inode: u64) -> Option<PathBuf>;
     /// A program outside the box has made or written this file.
     fn note_host_change(&self, path: &Path);
     /// The box has closed a descriptor through which it could write this file.
     fn note_closed(&self, device: u64, inode: u64);
+    /// In place of `observe` and `note_closed`, for a new file whose creation was ignored. Never
+    /// blocks.
+    fn note_ignored_file_closed(&self);
 }

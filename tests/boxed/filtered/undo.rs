@@ -143,6 +143,33 @@ fn a_file_that_is_written_after_its_removal_comes_back_as_it_was() {
 
 #[test]
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn an_open_file_that_has_left_a_rebuildable_folder_is_kept_before_its_next_write() {
+    for (in_box, on_host) in [
+        ("mv node_modules/log log", "true"),
+        ("ln node_modules/log log", "true"),
+        ("true", "mv node_modules/log log"),
+    ] {
+        let world = world();
+        let (mut editor, session) = Editor::in_session(&world, &SHELL);
+        let writer = format!(
+            "exec >node_modules/log; echo first; {}; echo second; sleep 600",
+            wait_for("go")
+        );
+        let start = format!(
+            "mkdir node_modules; setsid bash -c '{writer}' >/dev/null 2>&1 </dev/null & \
+             until [ -s node_modules/log ]; do sleep 0.02; done; {in_box}"
+        );
+        editor.prompt(&session, &start, "");
+        world.host(on_host);
+        editor.prompt(&session, "touch go; until grep -q second log; do sleep 0.02; done", "");
+        assert_eq!(world.read("log"), "first\nsecond\n");
+        undo(&world);
+        assert_eq!(world.read("log"), "first\n", "{in_box}; {on_host}");
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn accepted_changes_to_protected_files_are_taken_back() {
     let world = world();
     world.write(".vscode/settings.json", "{}");

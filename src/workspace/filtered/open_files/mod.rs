@@ -3,7 +3,7 @@
 mod locks;
 mod mappings;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -38,6 +38,9 @@ pub struct OpenFiles {
     reserved: HashMap<Identity, OwnedFd>,
     /// Files that no process of the host had mapped, and until when that is assumed to hold.
     unmapped: HashMap<Identity, Instant>,
+    /// The open files that the box has created where undo keeps nothing. An install writes
+    /// thousands of them, and would take a tenth longer if each write and close waited for undo.
+    ignored_by_undo: HashSet<Identity>,
 }
 
 pub struct Handle {
@@ -131,6 +134,7 @@ impl OpenFiles {
         if !self.by_file.contains_key(&handle.identity) {
             self.reserved.remove(&handle.identity);
             self.unmapped.remove(&handle.identity);
+            self.ignored_by_undo.remove(&handle.identity);
         }
         Some(handle)
     }
@@ -162,6 +166,19 @@ impl OpenFiles {
     pub fn writers(&self, identity: Identity) -> usize {
         let handles = self.by_file.get(&identity).into_iter().flatten();
         handles.filter(|handle| self.all[*handle].may_write).count()
+    }
+
+    pub fn note_ignored_by_undo(&mut self, identity: Identity) {
+        self.ignored_by_undo.insert(identity);
+    }
+
+    pub fn is_ignored_by_undo(&self, identity: Identity) -> bool {
+        self.ignored_by_undo.contains(&identity)
+    }
+
+    /// Some file or directory has got a new name, under which undo may keep its contents.
+    pub fn note_new_name(&mut self) {
+        self.ignored_by_undo.clear();
     }
 
     fn each_of(&mut self, identity: Identity, mut change: impl FnMut(&mut Handle)) {

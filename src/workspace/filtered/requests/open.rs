@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::lookup::{self, EntryReply};
 use super::{held, io, names};
+use crate::workspace::Coverage;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::open_files::{Handle, Source};
@@ -175,6 +176,10 @@ pub fn create(
         Err(Halt::Refused(Errno::EXIST)) if !flags.contains(OFlags::EXCL) => {
             Err(Errno::STALE.into())
         }
+        Ok(created) if mutation.coverage() == Some(Coverage::Ignored) => {
+            mutation.files.note_ignored_by_undo(created.0.stat.identity);
+            Ok(created)
+        }
         other => other,
     }
 }
@@ -210,9 +215,13 @@ pub fn flush(attempt: &Attempt, handle: u64, owner: u64) -> Outcome<()> {
             state.inodes.note_dropped_pages(node, stamp);
         }
     };
-    // Only a descriptor that could write has to wait for undo.
+    // Only a descriptor that could write a recorded file has to wait for undo.
     let written = attempt.query(|state| {
-        let written = state.files.get(handle).ok().filter(|it| it.may_write).map(|it| it.identity);
+        let mut written =
+            state.files.get(handle).ok().filter(|it| it.may_write).map(|it| it.identity);
+        if written.take_if(|file| state.files.is_ignored_by_undo(*file)).is_some() {
+            attempt.note_ignored_file_closed();
+        }
         if written.is_none() {
             close(state);
         }

@@ -24,7 +24,7 @@ use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
 use crate::workspace::filtered::state::State;
 use crate::workspace::git::directories::create_directory;
-use crate::workspace::{Action, Observer, Refusal};
+use crate::workspace::{Action, Coverage, Observer, Refusal};
 
 /// Both locks. It dereferences to the state.
 pub struct Mutation<'a> {
@@ -36,6 +36,8 @@ pub struct Mutation<'a> {
     /// The rules' version when the state lock was last released.
     released_version: u64,
     have_rules_changed: bool,
+    /// What undo made of the latest action.
+    coverage: Option<Coverage>,
 }
 
 impl<'a> Mutation<'a> {
@@ -51,8 +53,15 @@ impl<'a> Mutation<'a> {
         };
         let mut state = shared.lock(waiting_since).ok_or(Errno::IO)?;
         state.feed.reset_log(true);
-        let (state, released_version, have_rules_changed) = (Some(state), 0, false);
-        Ok(Self { shared, state, surveyor, waiting_since, released_version, have_rules_changed })
+        Ok(Self {
+            shared,
+            state: Some(state),
+            surveyor,
+            waiting_since,
+            released_version: 0,
+            have_rules_changed: false,
+            coverage: None,
+        })
     }
 
     /// Run git only inside `unlocked`.
@@ -108,11 +117,16 @@ impl<'a> Mutation<'a> {
             self.release();
         });
         self.reacquire();
+        self.coverage = observed.ok();
         match observed {
-            Ok(()) => outcome.unwrap_or(Err(Errno::IO.into())),
+            Ok(_) => outcome.unwrap_or(Err(Errno::IO.into())),
             Err(Refusal::Asking) => Err(Halt::Blocked),
             Err(Refusal::NoRoom) => Err(Errno::NOSPC.into()),
         }
+    }
+
+    pub fn coverage(&self) -> Option<Coverage> {
+        self.coverage
     }
 
     /// Creates, links, renames or removes a name. `act` makes the system call, updates the tables
@@ -129,6 +143,9 @@ impl<'a> Mutation<'a> {
     ) -> Outcome<T> {
         self.recorded(action, |this| {
             this.confirm(&[action.path(), action.source().unwrap_or(action.path())])?;
+            if action.source().is_some() {
+                this.files.note_new_name();
+            }
             act(this)
         })
     }
@@ -179,7 +196,7 @@ impl<'a> Mutation<'a> {
     /// The path under which undo records a change to this file. A held file's is outside the
     /// project.
     fn recorded_path(&mut self, file: impl AsFd, identity: Identity) -> Outcome<Option<PathBuf>> {
-        if self.shared.observer.is_none() {
+        if self.shared.observer.is_none() || self.files.is_ignored_by_undo(identity) {
             return Ok(None);
         }
         let path = disk::path_of(&file).ok_or(Errno::NAMETOOLONG)?;

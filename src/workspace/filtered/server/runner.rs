@@ -41,6 +41,12 @@ impl<'a> Attempt<'a> {
         work(&mut Mutation::begin(self.shared, self.waiting_since, self.may_wait)?)
     }
 
+    pub fn note_ignored_file_closed(&self) {
+        if let Some(observer) = &self.shared.observer {
+            observer.note_ignored_file_closed();
+        }
+    }
+
     /// From here on, the request must see all that the host has done until now, and not only what
     /// the host did before the request began to wait.
     pub fn restart_clock(&mut self) {

@@ -22,7 +22,7 @@ use crate::workspace::filtered::disk;
 use crate::workspace::filtered::inodes::{NodeId, TOP};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::requests::{io, lookup, names, open};
-use crate::workspace::{Action, Observer, Refusal, ViewKind, Viewer, WorkspaceRoots};
+use crate::workspace::{Action, Coverage, Observer, Refusal, ViewKind, Viewer, WorkspaceRoots};
 
 /// Turns a deadlock into a failure. No test that passes waits this long.
 const GIVE_UP: Duration = Duration::from_secs(60);
@@ -53,11 +53,11 @@ impl Trap {
 struct SlowUndo(Mutex<Trap>);
 
 impl Observer for SlowUndo {
-    fn observe(&self, _: Action, act: &mut dyn FnMut()) -> std::result::Result<(), Refusal> {
+    fn observe(&self, _: Action, act: &mut dyn FnMut()) -> std::result::Result<Coverage, Refusal> {
         let trap = self.0.lock().unwrap();
         trap.pass();
         act();
-        Ok(())
+        Ok(Coverage::Recorded)
     }
 
     fn name_of(&self, _: u64, _: u64) -> Option<PathBuf> {
@@ -71,6 +71,8 @@ impl Observer for SlowUndo {
     fn note_closed(&self, _: u64, _: u64) {
         drop(self.0.lock());
     }
+
+    fn note_ignored_file_closed(&self) {}
 }
 
 struct Project {

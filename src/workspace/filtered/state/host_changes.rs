@@ -65,6 +65,7 @@ impl State {
         };
         while inotify.read(&mut apply) {}
         if has_moved {
+            self.files.note_new_name();
             self.judge_open_files_again();
         }
     }
