@@ -58,7 +58,7 @@ pub enum Refusal {
     NoRoom,
 }
 
-/// What undo made of an action that was carried out.
+/// Whether undo recorded an action that was carried out.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Coverage {
     Recorded,
@@ -79,7 +79,7 @@ pub trait Observer: Send + Sync {
     fn note_host_change(&self, path: &Path);
     /// The box has closed a descriptor through which it could write this file.
     fn note_closed(&self, device: u64, inode: u64);
-    /// In place of `observe` and `note_closed`, for a new file whose creation was ignored. Never
-    /// blocks.
+    /// The box has closed a file whose creation was `Coverage::Ignored`. The view reports neither
+    /// the writes to such a file nor `note_closed`. It holds the state lock, so this must not block.
     fn note_ignored_file_closed(&self);
 }

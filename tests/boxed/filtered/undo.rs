@@ -148,6 +148,7 @@ fn an_open_file_that_has_left_a_rebuildable_folder_is_kept_before_its_next_write
         ("mv node_modules/log log", "true"),
         ("ln node_modules/log log", "true"),
         ("true", "mv node_modules/log log"),
+        ("true", "ln node_modules/log log"),
     ] {
         let world = world();
         let (mut editor, session) = Editor::in_session(&world, &SHELL);

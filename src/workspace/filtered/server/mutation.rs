@@ -36,7 +36,7 @@ pub struct Mutation<'a> {
     /// The rules' version when the state lock was last released.
     released_version: u64,
     have_rules_changed: bool,
-    /// What undo made of the latest action.
+    /// Whether undo recorded the latest action. `None` if the host has since moved its path.
     coverage: Option<Coverage>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Mutation<'a> {
             self.release();
         });
         self.reacquire();
-        self.coverage = observed.ok();
+        self.coverage = observed.ok().filter(|_| !self.feed.has_host_renamed(action.path()));
         match observed {
             Ok(_) => outcome.unwrap_or(Err(Errno::IO.into())),
             Err(Refusal::Asking) => Err(Halt::Blocked),
@@ -196,8 +196,15 @@ impl<'a> Mutation<'a> {
     /// The path under which undo records a change to this file. A held file's is outside the
     /// project.
     fn recorded_path(&mut self, file: impl AsFd, identity: Identity) -> Outcome<Option<PathBuf>> {
-        if self.shared.observer.is_none() || self.files.is_ignored_by_undo(identity) {
+        if self.shared.observer.is_none() {
             return Ok(None);
+        }
+        if self.files.is_ignored_by_undo(identity) {
+            // A hard link that the host adds may raise no event.
+            if Stat::of(&file)?.links <= 1 {
+                return Ok(None);
+            }
+            self.files.note_new_name();
         }
         let path = disk::path_of(&file).ok_or(Errno::NAMETOOLONG)?;
         if !path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") {
