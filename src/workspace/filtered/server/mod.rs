@@ -17,6 +17,7 @@ mod tests;
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -48,6 +49,8 @@ pub struct Shared {
     mutation_queue: Arc<Queue>,
     /// For the requests that wait for git.
     git_queue: Arc<Queue>,
+    /// Some thread has read the inotify queue since the watcher last looked.
+    has_read_events: AtomicBool,
     observer: Option<Arc<dyn Observer>>,
     git: Git,
     first_survey: Arc<PublishedRules>,
@@ -88,9 +91,17 @@ impl Shared {
         };
         let feed = ChangeFeed::new(observer.is_some().then(|| Box::new(wake_reporter) as _));
         let state = Mutex::new(State::new(view, policy, feed, git.clone(), notices)?);
-        let shared =
-            Self { state, mutation, mutation_queue, git_queue, observer, git, first_survey, guest };
-        Ok(Arc::new(shared))
+        Ok(Arc::new(Self {
+            state,
+            mutation,
+            mutation_queue,
+            git_queue,
+            has_read_events: AtomicBool::new(false),
+            observer,
+            git,
+            first_survey,
+            guest,
+        }))
     }
 
     /// Locks the state and applies pending host changes. Returns `None` if a thread panicked.
@@ -99,6 +110,7 @@ impl Shared {
         let mut state = self.state.lock().ok()?;
         state.policy.set_waiting_since(waiting_since);
         state.apply_host_changes();
+        self.has_read_events.store(true, Ordering::Relaxed);
         Some(state)
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::workspace::filtered::state::State;
 /// Threads that serve FUSE requests. At most one of them is in a mutation, and the others hand
 /// every request that has to wait to another thread, so more would not help.
 const SERVERS: usize = 4;
-/// The box's own changes also wake the watcher, which then has nothing to do.
+/// While requests keep coming, the watcher checks this often whether they have stopped.
 const WATCHER_PAUSE: Duration = Duration::from_millis(1);
 
 /// `None` ends the worker.
@@ -142,7 +143,11 @@ fn watch(shared: &Arc<Shared>) -> io::Result<()> {
             return Ok(());
         }
         drop(lock(shared)?);
-        std::thread::sleep(WATCHER_PAUSE);
+        // Each request reads the queue itself. In `poll`, this thread would be woken for nothing by
+        // every change that the box makes.
+        while shared.has_read_events.swap(false, Ordering::Relaxed) {
+            std::thread::sleep(WATCHER_PAUSE);
+        }
     }
 }
 
