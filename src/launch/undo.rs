@@ -16,7 +16,8 @@ use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::base::text;
 use crate::gate::{BoxContext, Subject};
-use crate::undo::{BackupQuestion, Label, Losses, Scope, Style, Tracker, ViewScope};
+use crate::undo::{BackupQuestion, Label, Losses, Scope, Style, Tracker};
+use crate::workspace::View;
 
 /// The user is told of a checkpoint that takes longer than this.
 const SLOW_CHECKPOINT: Duration = Duration::from_secs(2);
@@ -59,7 +60,7 @@ pub(super) async fn ask_about_room(
 
 pub struct BoxUndo {
     pub tracker: Arc<Tracker>,
-    scope: ViewScope,
+    scope: Arc<View>,
     uses_checkpoints: bool,
     /// Before this box's first turn, the latest checkpoint may follow another box's rules.
     has_had_turn: Cell<bool>,
@@ -68,7 +69,7 @@ pub struct BoxUndo {
 impl BoxUndo {
     pub fn new(tracker: Arc<Tracker>, context: &BoxContext) -> Self {
         let uses_checkpoints = !context.view.kind().reports_changes();
-        let scope = ViewScope(context.view.clone());
+        let scope = context.view.clone();
         Self { tracker, scope, uses_checkpoints, has_had_turn: false.into() }
     }
 
@@ -86,7 +87,7 @@ impl BoxUndo {
         work: impl FnOnce(&Tracker, &dyn Scope) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (tracker, scope) = (self.tracker.clone(), self.scope.clone());
-        spawn_blocking(move || work(&tracker, &scope)).await.context("undo has failed")?
+        spawn_blocking(move || work(&tracker, &*scope)).await.context("undo has failed")?
     }
 
     /// Whether `end_turn` has any work to do. It never waits.
@@ -119,7 +120,7 @@ impl BoxUndo {
                 taking.await
             }
         };
-        let workspace = self.scope.0.workspace().unwrap_or(Path::new("/"));
+        let workspace = self.scope.workspace().unwrap_or(Path::new("/"));
         let name = |path: &PathBuf| {
             style.quote(&path.strip_prefix(workspace).unwrap_or(path).to_string_lossy())
         };

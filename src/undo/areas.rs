@@ -108,6 +108,11 @@ pub fn is_git_directory(folder: &Path, has: impl Fn(&str) -> bool) -> bool {
     folder.ends_with(".git") || has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
 
+/// Whether `path` is a `.git`, or lies below one.
+pub fn is_in_dot_git(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git")
+}
+
 pub fn looks_rebuildable(folder: &Path) -> bool {
     let is_by_name = has_rebuildable_name(folder)
         && (!folder.ends_with("target") || was_created_as_output(folder));
@@ -132,8 +137,7 @@ pub fn may_become_rebuildable(root: &Path, path: &Path) -> bool {
         DEPENDENCY_TREES.iter().chain(&["target"]).any(|name| it.ends_with(name))
             || disk::exists(&it.join(CACHE_TAG))
     };
-    !path.iter().any(|name| name == ".git")
-        && path.ancestors().take_while(|it| *it != root).any(has_sign)
+    !is_in_dot_git(path) && path.ancestors().take_while(|it| *it != root).any(has_sign)
 }
 
 /// Whether renaming an old entry to `path` could make its folder pass for build output.

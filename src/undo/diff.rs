@@ -13,7 +13,7 @@ use super::history::History;
 use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
 use super::tracker::Tracker;
-use super::{losses, turns};
+use super::{areas, losses, turns};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::secrets::names::is_secret_name;
@@ -89,7 +89,7 @@ impl Tracker {
             } else {
                 was == is
             };
-            !is_same && !path.iter().any(|name| name == ".git")
+            !is_same && !areas::is_in_dot_git(path)
         });
         let ignored: BTreeSet<_> =
             losses::ignored(&self.git, all.keys().cloned().collect()).into_iter().collect();

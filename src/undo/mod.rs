@@ -30,7 +30,7 @@ mod tests;
 mod tracker;
 mod turns;
 
-pub use checkpoint::{Scope, ViewScope};
+pub use checkpoint::Scope;
 pub use diff::Difference;
 pub use losses::Losses;
 pub use observer::BackupQuestion;

@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::host::git::Git;
 use crate::cli::{print, terminal};
 use crate::launch::preview;
-use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
+use crate::undo::{Choice, Direction, Scope, Style};
 
 const MAX_NAMED: usize = 50;
 
@@ -34,8 +34,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let git = Git::new(&app.programs(Some(&place))?, &app.directories.home);
     let tracker = app.trackers.of(&place.root, &git, &app.settings(Some(&place.root))?);
     let previewed = tracker.has_checkpoint().then(|| preview(&app, &place)).transpose()?;
-    let scope = previewed.map(|(context, _)| ViewScope(context.view));
-    let scope = scope.as_ref().map(|scope| scope as &dyn Scope);
+    let view = previewed.map(|(context, _)| context.view);
+    let scope = view.as_deref().map(|view| view as &dyn Scope);
     if args.list {
         let lines = tracker.list(scope, Style::Plain)?;
         let none = lines.is_empty().then(|| "No turn has changed anything.".to_owned());

@@ -19,7 +19,7 @@ use std::{fs, io};
 use marker::Marker;
 pub use migration::migrate;
 use objects::Objects;
-pub use scope::{Scope, ViewScope};
+pub use scope::Scope;
 use snapshot::Snapshot;
 use walk::Walk;
 use watch::Watch;

@@ -1,7 +1,6 @@
 //! The part of the project that a box can change, and that checkpoints therefore cover.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use crate::workspace::{Access, View};
 
@@ -15,21 +14,18 @@ pub trait Scope: Send + Sync {
     }
 }
 
-#[derive(Clone)]
-pub struct ViewScope(pub Arc<View>);
-
-impl Scope for ViewScope {
+impl Scope for View {
     fn roots(&self) -> Vec<PathBuf> {
-        let mut roots = self.0.project_roots();
+        let mut roots = self.project_roots();
         roots.dedup_by(|inner, outer| inner.starts_with(outer));
         roots
     }
 
     fn access(&self, path: &Path, is_directory: bool) -> Access {
-        self.0.decide(path, is_directory).map_or(Access::Hidden, |verdict| verdict.access)
+        self.decide(path, is_directory).map_or(Access::Hidden, |verdict| verdict.access)
     }
 
     fn surely_visible_in(&self, directory: &Path) -> Box<dyn Fn(&Path) -> bool + '_> {
-        Box::new(self.0.ordinary_files_in(directory))
+        Box::new(self.ordinary_files_in(directory))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scope;
 use super::objects::Objects;
-use super::snapshot::{Content, Entry, Node, Snapshot, Stamp, find};
+use super::snapshot::{Content, Entry, Node, Side, Snapshot, Stamp, find};
 use super::watch::Watch;
 use crate::base::host::git::Git;
 use crate::base::host::walk::{self, Directory, Visitor};
@@ -45,6 +45,7 @@ pub struct Walk<'a> {
 
 /// What the threads of one walk share.
 struct Progress<'a> {
+    walk: &'a Walk<'a>,
     previous: &'a Snapshot,
     started: Time,
     bytes: SharedBudget,
@@ -53,7 +54,6 @@ struct Progress<'a> {
 
 /// One thread's share of a walk.
 struct Worker<'a> {
-    walk: &'a Walk<'a>,
     progress: &'a Progress<'a>,
     listings: Vec<(PathBuf, Vec<Entry>)>,
 }
@@ -72,27 +72,27 @@ impl<'a> Visitor for Worker<'a> {
     type Error = io::Error;
 
     fn enter(&mut self, at: Directory, folder: &mut Self::State) -> walk::Listing {
+        let Progress { walk: Walk { watch, scope, max_entries, .. }, previous, .. } = self.progress;
         let opened = match walk::open(at.path) {
             Err(error) if disk::is_out_of_reach(&error) => return Ok(Vec::new()),
             opened => opened?,
         };
         // The watch starts before the listing, so that no change falls between the two.
-        if let Some(watch) = self.walk.watch {
+        if let Some(watch) = watch {
             watch.add_directory(opened.as_fd());
         }
         let mut entries = walk::list(&opened, || {
             if self.progress.entries.take(1) {
                 return Ok(());
             }
-            let what = format!("it has over {} files", self.walk.max_entries);
-            Err(io::Error::new(TOO_MANY_ENTRIES, what))
+            Err(io::Error::new(TOO_MANY_ENTRIES, format!("it has over {max_entries} files")))
         })?;
         entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
         entries.dedup_by(|one, other| one.name == other.name);
         *folder = Some(Folder {
             opened,
-            known: self.progress.previous.0.get(at.path),
-            is_surely_visible: self.walk.scope.surely_visible_in(at.path),
+            known: previous.0.get(at.path),
+            is_surely_visible: scope.surely_visible_in(at.path),
             listing: Vec::with_capacity(entries.len()),
         });
         Ok(entries)
@@ -105,9 +105,9 @@ impl<'a> Visitor for Worker<'a> {
         folder: &mut Self::State,
     ) -> io::Result<Option<Self::State>> {
         let Some(folder) = folder else { return Ok(None) };
-        let (node, stamp) = self.walk.examine(folder, path, &entry.name, self.progress)?;
+        let (node, stamp) = self.progress.examine(folder, path, &entry.name)?;
         folder.listing.push(Entry { name: entry.name.clone(), node, stamp });
-        Ok(matches!(node, Node::Directory { .. }).then(Self::State::default))
+        Ok(node.is_directory().then(Self::State::default))
     }
 
     fn leave(&mut self, path: &Path, folder: Self::State, _: Option<&mut Self::State>) {
@@ -120,28 +120,25 @@ impl Walk<'_> {
     pub fn run(&self, previous: &Snapshot) -> io::Result<(Snapshot, Vec<PathBuf>)> {
         let held = previous.nodes().map(Node::footprint).sum();
         let progress = Progress {
+            walk: self,
             previous,
             started: disk::now(),
             bytes: SharedBudget(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
             entries: SharedBudget(self.max_entries.into()),
         };
-        let new_worker = || Worker { walk: self, progress: &progress, listings: Vec::new() };
+        let new_worker = || Worker { progress: &progress, listings: Vec::new() };
         let mut snapshot = Snapshot::default();
         for worker in walk::breadth_first(self.scope.roots(), MAX_DEPTH, new_worker)? {
             snapshot.0.extend(worker.listings);
         }
-        let too_large = self.copy_large_files(&mut snapshot, &progress)?;
+        let too_large = progress.copy_large_files(&mut snapshot)?;
         Ok((snapshot, too_large))
     }
+}
 
+impl Progress<'_> {
     /// What the snapshot records of one entry.
-    fn examine(
-        &self,
-        folder: &Folder,
-        path: &Path,
-        name: &OsStr,
-        progress: &Progress,
-    ) -> io::Result<(Node, Option<Stamp>)> {
+    fn examine(&self, folder: &Folder, path: &Path, name: &OsStr) -> io::Result<Side> {
         let status = match Status::at(&folder.opened, name) {
             // The entry was listed a moment ago, so it must not be recorded as absent.
             Err(error) if disk::is_out_of_reach(&error) => return Ok((UNKNOWN, None)),
@@ -150,42 +147,35 @@ impl Walk<'_> {
         let is_directory = status.node.is_directory();
         let known = folder.known.and_then(|known| find(known, name));
         let is_in_scope = !is_directory && (folder.is_surely_visible)(path)
-            || match self.scope.access(path, is_directory) {
+            || match self.walk.scope.access(path, is_directory) {
                 Access::Visible => true,
                 // A box that makes a repository also makes its config and hooks, which undo must
                 // remove. So protected entries count in a folder that is new.
-                Access::ReadOnly => folder.known.is_none() && !progress.previous.0.is_empty(),
+                Access::ReadOnly => folder.known.is_none() && !self.previous.0.is_empty(),
                 Access::Hidden => false,
             };
         if !is_in_scope || is_directory && self.is_rebuildable(path, known) {
             return Ok((Node::Excluded, None));
         }
         // A write through another hard link is not reported to this directory's watch.
-        if let Some(watch) = self.watch.filter(|_| status.links > 1 && !is_directory) {
+        if let Some(watch) = self.walk.watch.filter(|_| status.links > 1 && !is_directory) {
             watch.add_file(folder.opened.as_fd(), name);
         }
-        self.describe(path, &status, known, progress)
+        self.describe(path, &status, known)
     }
 
     /// Whether to leave this folder out as build output or dependencies. A folder that the previous
     /// snapshot had stays in, whatever a turn has put in it or beside it.
     fn is_rebuildable(&self, folder: &Path, known: Option<&Entry>) -> bool {
-        let looks_so =
-            || !folder.iter().any(|name| name == ".git") && areas::looks_rebuildable(folder);
+        let looks_so = || !areas::is_in_dot_git(folder) && areas::looks_rebuildable(folder);
         match known.map(|entry| entry.node) {
             Some(Node::Directory { .. }) => false,
             Some(Node::Excluded) => looks_so(),
-            _ => looks_so() && !areas::is_tracked(self.git, folder),
+            _ => looks_so() && !areas::is_tracked(self.walk.git, folder),
         }
     }
 
-    fn describe(
-        &self,
-        path: &Path,
-        status: &Status,
-        known: Option<&Entry>,
-        progress: &Progress,
-    ) -> io::Result<(Node, Option<Stamp>)> {
+    fn describe(&self, path: &Path, status: &Status, known: Option<&Entry>) -> io::Result<Side> {
         let (version, mode) = match &status.node {
             record::Node::File { version, mode } => (version, *mode),
             record::Node::Directory { mode } => return Ok((Node::Directory { mode: *mode }, None)),
@@ -193,7 +183,7 @@ impl Walk<'_> {
                 let target = target.as_os_str().as_encoded_bytes();
                 let is_known = |it: &Content| it.hash == crate::base::config::sha256(target);
                 let known = known.and_then(|entry| entry.node.content()).filter(is_known);
-                let target = known.map_or_else(|| self.objects.save_bytes(target), Ok)?;
+                let target = known.map_or_else(|| self.walk.objects.save_bytes(target), Ok)?;
                 return Ok((Node::Link { target }, None));
             }
             _ => return Ok((UNKNOWN, None)),
@@ -203,9 +193,9 @@ impl Walk<'_> {
         let node = match known {
             Some(known) if known.stamp == Some(stamp) => known.node,
             _ if size > LARGE_BYTES => Node::TooLarge { size, modified, mode },
-            _ => self.copy(path, (size, modified, mode), known, progress)?,
+            _ => self.copy(path, (size, modified, mode), known)?,
         };
-        Ok((node, Some(stamp.settled(progress.started))))
+        Ok((node, Some(stamp.settled(self.started))))
     }
 
     fn copy(
@@ -213,21 +203,17 @@ impl Walk<'_> {
         path: &Path,
         (size, modified, mode): (u64, Time, u32),
         known: Option<&Entry>,
-        progress: &Progress,
     ) -> io::Result<Node> {
         let growth = footprint(size).saturating_sub(known.map_or(0, |it| it.node.footprint()));
-        let content = match self.budget {
-            _ if !progress.bytes.take(growth) => {
-                return Ok(Node::TooLarge { size, modified, mode });
-            }
-            Some(_) => self.objects.save_file(path, size),
+        let too_large = Node::TooLarge { size, modified, mode };
+        let content = match self.walk.budget {
+            _ if !self.bytes.take(growth) => return Ok(too_large),
+            Some(_) => self.walk.objects.save_file(path, size),
             None => disk::hash(path).map(|hash| Content { hash, size }),
         };
         match content {
             Ok(content) => Ok(Node::File { content, mode }),
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-                Ok(Node::TooLarge { size, modified, mode })
-            }
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(too_large),
             // The file has been replaced by something else meanwhile, or may not be read.
             Err(error) if disk::is_out_of_reach(&error) || error.raw_os_error().is_none() => {
                 Ok(Node::Unsaved { size, modified })
@@ -237,13 +223,9 @@ impl Walk<'_> {
     }
 
     /// Copies the files that the walk put off, smallest first. Returns those that do not fit.
-    fn copy_large_files(
-        &self,
-        snapshot: &mut Snapshot,
-        progress: &Progress,
-    ) -> io::Result<Vec<PathBuf>> {
+    fn copy_large_files(&self, snapshot: &mut Snapshot) -> io::Result<Vec<PathBuf>> {
         let mut waiting = Vec::new();
-        for (folder, listing) in snapshot.0.iter_mut().filter(|_| self.budget.is_some()) {
+        for (folder, listing) in snapshot.0.iter_mut().filter(|_| self.walk.budget.is_some()) {
             for entry in listing {
                 if let Node::TooLarge { size, modified, mode } = entry.node {
                     waiting.push(((size, modified, mode), folder, entry));
@@ -253,9 +235,9 @@ impl Walk<'_> {
         waiting.sort_by_key(|(file, ..)| *file);
         let mut left_out = Vec::new();
         for (file, folder, entry) in waiting {
-            let known = progress.previous.0.get(folder).and_then(|known| find(known, &entry.name));
+            let known = self.previous.0.get(folder).and_then(|known| find(known, &entry.name));
             let path = folder.join(&entry.name);
-            entry.node = self.copy(&path, file, known, progress)?;
+            entry.node = self.copy(&path, file, known)?;
             left_out.extend(matches!(entry.node, Node::TooLarge { .. }).then_some(path));
         }
         left_out.sort();
@@ -265,9 +247,6 @@ impl Walk<'_> {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::fs;
-    use std::os::unix::fs::PermissionsExt;
-
     use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
     use super::*;
@@ -278,7 +257,6 @@ mod tests {
         let project = Project::with(&["a/b"]);
         let (root, tracker) = (project.root(), project.open());
         let (objects, git) = (&Objects::open(&tracker.history).unwrap(), &tracker.git);
-        let set_mode = |mode| fs::set_permissions(&root, fs::Permissions::from_mode(mode)).unwrap();
         let snapshot = || {
             // Root ignores modes, so this thread gives up that right.
             let mut own = capabilities(None).unwrap();
@@ -288,9 +266,9 @@ mod tests {
                 Walk { objects, scope: &project, git, watch: None, budget: None, max_entries: 9 };
             walk.run(&Snapshot::default())
         };
-        set_mode(0o400);
+        project.set_mode(&root, 0o400);
         let walked = std::thread::scope(|threads| threads.spawn(snapshot).join().unwrap());
-        set_mode(0o700);
+        project.set_mode(&root, 0o700);
         assert_eq!(walked.unwrap().0.0[&root][0].node, UNKNOWN);
     }
 }

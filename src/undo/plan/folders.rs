@@ -6,6 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use super::{Method, Planner, Step};
+use crate::undo::areas::{is_git_directory, is_in_dot_git};
 use crate::undo::disk::{self, Status};
 use crate::undo::git::GitFile;
 use crate::undo::record::Node;
@@ -146,7 +147,7 @@ impl Planner<'_> {
     /// Whether restoring `path` would turn its folder into a repository with a newer config or
     /// hooks, which git would obey. A box may not create a repository, even through an undo.
     fn would_complete_repository(&self, path: &Path) -> bool {
-        let Some(folder) = path.parent().filter(|it| !it.iter().any(|part| part == ".git")) else {
+        let Some(folder) = path.parent().filter(|it| !is_in_dot_git(it)) else {
             return false;
         };
         let has = |name: &str| self.planned(&folder.join(name)) != Node::Absent;
@@ -156,7 +157,7 @@ impl Planner<'_> {
         };
         REPOSITORY_MARKERS.iter().any(|name| path.ends_with(name))
             && self.plan.steps[path].from == Node::Absent
-            && crate::undo::areas::is_git_directory(folder, has)
+            && is_git_directory(folder, has)
             && ["config", "hooks", "commondir"].into_iter().any(is_newer)
     }
 

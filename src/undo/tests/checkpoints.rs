@@ -1,5 +1,3 @@
-use std::os::unix::fs::PermissionsExt;
-
 use super::*;
 use crate::undo::tracker::lock;
 
@@ -60,14 +58,13 @@ fn a_file_past_the_budget_is_reported_once_and_can_only_be_moved_back() {
 #[test]
 #[cfg(target_os = "linux")]
 fn no_walk_is_needed_until_something_changes() {
-    let private = || fs::Permissions::from_mode(0o600);
     let changes: [&dyn Fn(&Project); 7] = [
         &|p| p.write("dir/a", "new"),
         &|p| p.write("dir/b", "new"),
         &|p| p.write(".git/HEAD", "new"),
         &|p| p.remove("dir/a"),
         &|p| fs::rename(p.path("dir"), p.path("../moved")).unwrap(),
-        &|p| fs::set_permissions(p.path("dir/a"), private()).unwrap(),
+        &|p| p.set_mode("dir/a", 0o600),
         &|p| p.write("../second-name", "new"),
     ];
     for (case, change) in changes.iter().enumerate() {

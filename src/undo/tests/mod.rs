@@ -7,7 +7,7 @@ mod stored;
 mod undoing;
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -89,6 +89,10 @@ impl Project {
     fn link(&self, path: &str, target: impl AsRef<Path>) {
         self.remove(path);
         symlink(target, self.path(path)).unwrap();
+    }
+
+    pub fn set_mode(&self, path: impl AsRef<Path>, mode: u32) {
+        fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     /// A turn between two checkpoints.

@@ -1,5 +1,3 @@
-use std::os::unix::fs::PermissionsExt;
-
 use proptest::prelude::*;
 
 use super::*;
@@ -25,16 +23,14 @@ fn leaves_what_the_user_edited_after_the_turn_or_while_being_asked() {
 #[test]
 fn a_mode_and_contents_are_changes_of_their_own() {
     let p = Project::with(&["a", "b"]);
-    let set_mode =
-        |path, mode| fs::set_permissions(p.path(path), fs::Permissions::from_mode(mode)).unwrap();
     for path in ["a", "b"] {
-        set_mode(path, 0o644);
+        p.set_mode(path, 0o644);
     }
     p.turn(|| {
         p.write("a", "agent");
-        set_mode("b", 0o777);
+        p.set_mode("b", 0o777);
     });
-    set_mode("a", 0o600);
+    p.set_mode("a", 0o600);
     p.write("b", "user");
     p.undo();
     let state = |path| (p.read(path), p.path(path).metadata().unwrap().mode() & 0o777);
@@ -141,7 +137,7 @@ fn edit(p: &Project, &(action, ref names): &(u8, Vec<&str>)) {
         2 => p.link(&path, "b"),
         3 => {
             p.write(&path, "4");
-            fs::set_permissions(p.path(&path), fs::Permissions::from_mode(0o750)).unwrap();
+            p.set_mode(&path, 0o750);
         }
         4 => _ = fs::rename(p.path("b"), p.path(&path)),
         _ => p.write(&path, &action.to_string()),
