@@ -34,11 +34,17 @@ pub struct Outcome {
     pub failed: BTreeMap<PathBuf, String>,
 }
 
+impl Outcome {
+    /// Whether this path's step has neither failed nor been left out.
+    pub fn is_done(&self, path: &Path) -> bool {
+        !self.failed.contains_key(path) && !self.left_alone.contains(path)
+    }
+}
+
 pub struct Applier<'a> {
     pub recorder: Recorder,
     pub outcome: Outcome,
     contents: &'a Contents<'a>,
-    roots: [PathBuf; 1],
     steps: BTreeMap<PathBuf, Step>,
     sources: HashMap<ContentId, PathBuf>,
     /// The hard-linked files whose old contents are already back, through one of their names.
@@ -49,12 +55,12 @@ pub struct Applier<'a> {
 impl<'a> Applier<'a> {
     pub fn new(recorder: Recorder, contents: &'a Contents<'a>) -> Self {
         let (outcome, steps, sources, overwritten) = Default::default();
-        let roots = [contents.history.workspace.clone()];
-        Self { recorder, outcome, contents, roots, steps, sources, overwritten, last_time: 0 }
+        Self { recorder, outcome, contents, steps, sources, overwritten, last_time: 0 }
     }
 
     fn record<T>(&mut self, action: Action, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let options = RecordOptions { roots: &self.roots, ..RecordOptions::default() };
+        let roots = std::slice::from_ref(&self.contents.history.workspace);
+        let options = RecordOptions { roots, ..RecordOptions::default() };
         self.recorder.record(&action, &options, act).map_err(|failure| failure.error)?
     }
 
@@ -81,7 +87,7 @@ impl<'a> Applier<'a> {
         self.run_phase(planned.keys(), Self::overwrite);
         self.run_phase(planned.keys(), Self::restore);
         for (path, step) in planned.iter().rev() {
-            if !self.outcome.failed.contains_key(path) && !self.outcome.left_alone.contains(path) {
+            if self.outcome.is_done(path) {
                 self.finish(path, step).unwrap_or_else(|error| self.fail(path, &error));
             }
         }
@@ -116,7 +122,7 @@ impl<'a> Applier<'a> {
 
     /// The step for `path`, if it replaces or removes the contents there.
     fn replacing_step(&self, path: &Path) -> Option<&Step> {
-        self.steps.get(path).filter(|step| step.method != Method::SetMode)
+        self.steps.get(path).filter(|step| step.changes_contents())
     }
 
     fn is_free(path: &Path) -> bool {
@@ -153,7 +159,7 @@ impl<'a> Applier<'a> {
 
     /// Backs up needed contents whose only file is about to be replaced, as after a swap.
     fn save_source(&mut self, _: &Path, step: &Step) -> io::Result<()> {
-        let Some(version) = step.to.version().filter(|_| step.method != Method::SetMode) else {
+        let Some(version) = step.to.version().filter(|_| step.changes_contents()) else {
             return Ok(());
         };
         let Some(source) = self.sources.get(&version.id).cloned() else { return Ok(()) };
@@ -341,7 +347,7 @@ impl<'a> Applier<'a> {
         let is_git_path = self.recorder.record.git_file(path).is_some();
         if let Some(version) = now.version().filter(|_| step.from.version().is_some())
             && step.to.version().is_some()
-            && step.method != Method::SetMode
+            && step.changes_contents()
             && !is_git_path
         {
             self.last_time = disk::now().max(self.last_time + 1);

@@ -85,9 +85,8 @@ impl Status {
 
     /// Whether the path still holds `earlier`, ignoring its mode.
     pub fn is_still(&self, earlier: &Node) -> bool {
-        let stamp = |it: Version| (it.inode, it.size, it.modified);
         match (self.node.version(), earlier.version()) {
-            (Some(now), Some(then)) => stamp(now) == stamp(then),
+            (Some(now), Some(then)) => now.stamp() == then.stamp(),
             _ => self.node.clone().with_mode(earlier.mode()) == *earlier,
         }
     }
@@ -110,6 +109,10 @@ pub fn parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 
 pub fn exists(path: &Path) -> bool {
     Status::of(path).is_ok_and(|status| status.node != Node::Absent)
+}
+
+pub fn key(path: &Path) -> Option<FileKey> {
+    Status::of(path).ok().map(|status| status.key)
 }
 
 /// Nothing is there, or a file or link stands where a directory was expected.

@@ -84,7 +84,8 @@ impl FileTable {
         if !known.is_some_and(|known| std::mem::replace(&mut known.has_listed_names, true)) {
             return self.other_names(path, file, roots);
         }
-        let other = self.names(file.key).find(|name| *name != path && leads_to(name, file));
+        let other =
+            self.names(file.key).find(|name| *name != path && disk::key(name) == Some(file.key));
         Ok(other.into_iter().cloned().collect())
     }
 
@@ -96,7 +97,7 @@ impl FileTable {
         file: &Status,
         roots: &[PathBuf],
     ) -> io::Result<BTreeSet<PathBuf>> {
-        let is_other = |name: &&PathBuf| *name != path && leads_to(name, file);
+        let is_other = |name: &&PathBuf| *name != path && disk::key(name) == Some(file.key);
         let mut names: BTreeSet<_> = self.names(file.key).filter(is_other).cloned().collect();
         if names.len() as u64 + 1 < file.links {
             let known = self.known.get_mut(&file.key);
@@ -110,10 +111,6 @@ impl FileTable {
         }
         Ok(names)
     }
-}
-
-fn leads_to(name: &Path, file: &Status) -> bool {
-    Status::of(name).is_ok_and(|status| status.key == file.key)
 }
 
 fn find_linked(roots: &[PathBuf]) -> io::Result<HashMap<FileKey, Vec<PathBuf>>> {

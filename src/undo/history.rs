@@ -16,8 +16,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::disk::unless_missing;
-use super::record::{CONTENT_ID_BITS, ContentId, Entry, Header, Kind, Record};
+use super::disk::{self, unless_missing};
+use super::record::{CONTENT_ID_BITS, ContentId, Entry, Header, Kind, Node, Record};
 use crate::base::error::{Context, Error, Result};
 
 const FORMAT: &str = "2";
@@ -110,6 +110,11 @@ impl History {
         self.folder(id >> CONTENT_ID_BITS).join((id & ((1 << CONTENT_ID_BITS) - 1)).to_string())
     }
 
+    /// The kept contents of a file, without a check that they are intact.
+    pub fn read_copy(&self, node: &Node) -> Option<Vec<u8>> {
+        disk::read(&self.copy_of(node.id()?))
+    }
+
     /// Newest first.
     pub fn numbers(&self) -> io::Result<Vec<u64>> {
         numbers_in(&self.path("turns"))
@@ -168,7 +173,7 @@ impl History {
         let entries = fs::read_dir(self.folder(record.number))?.flatten();
         let copies = entries.filter(|it| it.file_name() != "record").flat_map(|it| it.metadata());
         let sizes = copies.map(|it| it.len()).chain([record.to_bytes().len() as u64]);
-        record.header.bytes = sizes.map(super::disk::footprint).sum();
+        record.header.bytes = sizes.map(disk::footprint).sum();
         let bytes = record.to_bytes();
         write_whole(&self.file(record.number), &bytes).map(|()| bytes.len() as u64)
     }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::areas;
 use super::git::refs::STASH;
 use super::git::{self, GitFile, Scratch, reflog};
 use super::history::History;
 use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
-use super::{areas, disk};
 use crate::base::host::git::Git;
 use crate::base::text;
 
@@ -36,8 +36,7 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
     let is_removed = |it: &Change| {
         it.after == Node::Absent && it.before.id().is_some_and(|id| !surviving.contains(&id))
     };
-    let read =
-        |node: &Node| node.id().and_then(|id| disk::read(&history.copy_of(id))).unwrap_or_default();
+    let read = |node: &Node| history.read_copy(node).unwrap_or_default();
     let (mut files, mut destroyed) = (Vec::new(), BTreeSet::new());
     let (mut has_removed_objects, mut has_repacked) = (false, false);
     for change in &changes {

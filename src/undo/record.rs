@@ -144,6 +144,13 @@ pub enum Entry {
     Retimed { new: Time, old: Time },
 }
 
+impl Version {
+    /// What recognises a version on the disk, without reading it.
+    pub fn stamp(self) -> (u64, u64, Time) {
+        (self.inode, self.size, self.modified)
+    }
+}
+
 impl Node {
     pub fn version(&self) -> Option<Version> {
         if let Self::File { version, .. } = self { Some(*version) } else { None }

@@ -143,7 +143,7 @@ impl Recorder {
         }
         let result = prepared.map(|()| {
             let paths = targets.iter().map(|target| target.path.as_path());
-            let affected = refs::affected_by(&self.record.git_directories, paths);
+            let affected = refs::affected_by(&self.record, paths);
             let before: Vec<_> = affected.iter().map(|it| self.read_refs(it)).collect();
             let result = act();
             for (before, affected) in before.iter().zip(&affected) {

@@ -239,10 +239,7 @@ impl UndoResult {
     pub fn describe(&self, style: Style, limit: usize, command: &str) -> Vec<String> {
         let (Proposal { turn, plan, .. }, outcome) = (&self.done, &self.outcome);
         let namer = self.done.namer(style, limit);
-        let is_done = |path: &&PathBuf| {
-            !outcome.failed.contains_key(*path) && !outcome.left_alone.contains(*path)
-        };
-        let done = || plan.steps.keys().filter(is_done);
+        let done = || plan.steps.keys().filter(|path| outcome.is_done(path));
         let failed =
             outcome.failed.iter().map(|(path, why)| format!("{} ({why})", namer.path(path)));
         let mut all = namer.git_state(done(), &plan.refs);

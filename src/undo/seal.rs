@@ -8,7 +8,7 @@ use super::disk::{self, Status};
 use super::git::refs::{self, RefFiles};
 use super::git::{GitFile, Scratch, index};
 use super::history::History;
-use super::record::{Change, ContentId, Hash, Node, Record, RefChange, Version};
+use super::record::{Change, ContentId, Hash, Node, Record, RefChange};
 use crate::base::host::git::Git;
 
 /// A hash lets undo recognise a file that was saved again with the same contents, as `git stash pop`
@@ -68,7 +68,7 @@ pub fn has_no_effect(history: &History, git: &Git, record: &Record) -> bool {
     }
     indexes.into_iter().all(|(directory, change)| {
         let entries = |scratch: &Scratch, node: &Node| {
-            index::entries(scratch, Some(&disk::read(&history.copy_of(node.id()?))?)).ok()
+            index::entries(scratch, Some(&history.read_copy(node)?)).ok()
         };
         Scratch::new(git, directory, &history.folder(record.number)).is_ok_and(|scratch| {
             let before = entries(&scratch, &change.before);
@@ -88,9 +88,8 @@ fn breaks_hard_link(record: &Record, change: &Change) -> bool {
 
 /// Reads the outcome of each pending change from the disk.
 pub fn resolve_pending(history: &History, record: &mut Record) {
-    let stamp = |it: &Version| (it.inode, it.size, it.modified);
     let versions = record.changes.iter().flat_map(|it| [it.before.version(), it.after.version()]);
-    let mut ids: HashMap<_, _> = versions.flatten().map(|it| (stamp(&it), it.id)).collect();
+    let mut ids: HashMap<_, _> = versions.flatten().map(|it| (it.stamp(), it.id)).collect();
     let (mut next_id, mut resolved) = (record.next_id(), Vec::new());
     for change in &mut record.changes {
         let Node::Pending { until } = change.after else { continue };
@@ -98,7 +97,7 @@ pub fn resolve_pending(history: &History, record: &mut Record) {
         let now = Status::of(&change.path).ok().filter(is_box_work);
         change.after = now.map_or(Node::Unknown, |now| now.node);
         if let Node::File { version, .. } = &mut change.after {
-            version.id = *ids.entry(stamp(version)).or_insert(next_id);
+            version.id = *ids.entry(version.stamp()).or_insert(next_id);
             next_id += 1;
         }
         if change.after != Node::Unknown {
@@ -119,15 +118,15 @@ pub fn resolve_pending(history: &History, record: &mut Record) {
 /// How the refs that `paths` affect have changed between the record's start and now.
 pub fn ref_changes(history: &History, record: &Record, paths: &[PathBuf]) -> Vec<RefChange> {
     let mut all = Vec::new();
-    let (directories, by_path) = (&record.git_directories, record.by_path());
-    let recorded = refs::affected_by(directories, by_path.keys().copied());
+    let by_path = record.by_path();
+    let recorded = refs::affected_by(record, by_path.keys().copied());
     let at_start = |path: &Path| match by_path.get(path).map(|changes| changes[0]) {
         Some(change) if change.before.id() != change.after.id() => {
-            disk::read(&history.copy_of(change.before.id()?))
+            history.read_copy(&change.before)
         }
         _ => disk::read(path),
     };
-    for directory in refs::affected_by(directories, paths.iter().map(PathBuf::as_path)).keys() {
+    for directory in refs::affected_by(record, paths.iter().map(PathBuf::as_path)).keys() {
         let names = &recorded[directory];
         let before = RefFiles::read(directory, names, at_start);
         let changes = before.changes_to(&RefFiles::read(directory, names, disk::read));
@@ -155,8 +154,7 @@ pub fn recover(history: &History, git: &Git) -> io::Result<()> {
 fn drop_links_to_live_files(history: &History, record: &Record) {
     for change in record.changes.iter().filter(|it| it.before.id() == it.after.id()) {
         let Some(copy) = change.before.id().map(|id| history.copy_of(id)) else { continue };
-        let key = |path| Status::of(path).ok().map(|status| status.key);
-        if key(&copy) == key(&change.path) {
+        if disk::key(&copy) == disk::key(&change.path) {
             _ = std::fs::remove_file(&copy);
         }
     }

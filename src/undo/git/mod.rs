@@ -6,8 +6,7 @@ pub mod reflog;
 pub mod refs;
 mod scratch;
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use scratch::Scratch;
 
@@ -26,34 +25,27 @@ pub enum GitFile<'a> {
     Other(&'a Path),
 }
 
-/// The innermost of `git_directories` that holds `path`, and the file's role in it.
-pub fn classify<'a>(
-    git_directories: &BTreeSet<PathBuf>,
-    path: &'a Path,
-) -> Option<(&'a Path, GitFile<'a>)> {
-    let directory = path.ancestors().skip(1).find(|above| git_directories.contains(*above))?;
-    let inner = path.strip_prefix(directory).ok()?;
-    let parts: Vec<_> = inner.iter().map(|part| part.to_str().unwrap_or_default()).collect();
-    let file = match parts[..] {
-        [.., name] if name.ends_with(".lock") => GitFile::Other(inner),
-        ["objects", "pack", name] if name.starts_with("pack-") => GitFile::Object,
-        ["objects", folder, name] if folder.len() == 2 && is_hex(folder) && is_hex(name) => {
-            GitFile::Object
-        }
-        ["lfs", "objects", _, _, _] => GitFile::Object,
-        [name] if name.starts_with("sharedindex.") => GitFile::Object,
-        ["HEAD"] | ["refs", _, ..] => GitFile::Ref(inner),
-        ["packed-refs"] => GitFile::PackedRefs,
-        ["logs", _, ..] => GitFile::Reflog(inner.strip_prefix("logs").ok()?),
-        ["index"] => GitFile::Index,
-        _ => GitFile::Other(inner),
-    };
-    Some((directory, file))
-}
-
 impl Record {
+    /// The innermost git directory that holds `path`, and the file's role in it.
     pub fn git_file<'a>(&self, path: &'a Path) -> Option<(&'a Path, GitFile<'a>)> {
-        classify(&self.git_directories, path)
+        let directory = path.ancestors().skip(1).find(|it| self.git_directories.contains(*it))?;
+        let inner = path.strip_prefix(directory).ok()?;
+        let parts: Vec<_> = inner.iter().map(|part| part.to_str().unwrap_or_default()).collect();
+        let file = match parts[..] {
+            [.., name] if name.ends_with(".lock") => GitFile::Other(inner),
+            ["objects", "pack", name] if name.starts_with("pack-") => GitFile::Object,
+            ["objects", folder, name] if folder.len() == 2 && is_hex(folder) && is_hex(name) => {
+                GitFile::Object
+            }
+            ["lfs", "objects", _, _, _] => GitFile::Object,
+            [name] if name.starts_with("sharedindex.") => GitFile::Object,
+            ["HEAD"] | ["refs", _, ..] => GitFile::Ref(inner),
+            ["packed-refs"] => GitFile::PackedRefs,
+            ["logs", _, ..] => GitFile::Reflog(inner.strip_prefix("logs").ok()?),
+            ["index"] => GitFile::Index,
+            _ => GitFile::Other(inner),
+        };
+        Some((directory, file))
     }
 
     pub fn is_git_object(&self, path: &Path) -> bool {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::GitFile;
 use crate::undo::disk;
-use crate::undo::record::RefChange;
+use crate::undo::record::{Record, RefChange};
 
 pub const PACKED_REFS: &str = "packed-refs";
 pub const STASH: &str = "refs/stash";
@@ -87,12 +87,12 @@ impl RefFiles {
 
 /// The git directories whose refs these paths affect, each with the affected loose refs.
 pub fn affected_by<'a>(
-    git_directories: &BTreeSet<PathBuf>,
+    record: &Record,
     paths: impl IntoIterator<Item = &'a Path>,
 ) -> BTreeMap<PathBuf, BTreeSet<PathBuf>> {
     let mut all = BTreeMap::<_, BTreeSet<_>>::new();
     for path in paths {
-        let (directory, name) = match super::classify(git_directories, path) {
+        let (directory, name) = match record.git_file(path) {
             Some((directory, GitFile::Ref(name))) => (directory, Some(name.to_owned())),
             Some((directory, GitFile::PackedRefs)) => (directory, None),
             _ => continue,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Method, Planner, Step};
 use crate::undo::disk;
-use crate::undo::git::{self, GitFile, Scratch, index, reflog};
+use crate::undo::git::{self, Scratch, index, reflog};
 use crate::undo::record::{Change, Node, ON_DISK, Version};
 
 const MODE_OF_NEW_FILE: u32 = 0o644;
@@ -15,28 +15,25 @@ impl<'a> Planner<'a> {
     /// A file that git cannot read, as when the box has overwritten it, keeps its earlier plan.
     pub(super) fn merge_git_files(&mut self) -> io::Result<()> {
         for directory in &self.record.git_directories {
-            let is_open = |path: &Path| {
-                self.plan.steps.get(path).is_some_and(|step| step.method != Method::SetMode)
-                    || self.plan.conflicts.contains_key(path)
+            let is_unmerged = |path: &&Path| {
+                let is_open = self.plan.steps.get(*path).is_some_and(Step::changes_contents)
+                    || self.plan.conflicts.contains_key(*path);
+                is_open
+                    && self.record.is_mergeable(path)
+                    && self.record.git_file(path).is_some_and(|(of, _)| of == directory)
             };
-            let files =
-                self.changes.keys().copied().filter(|path| is_open(path)).filter_map(|path| {
-                    let (of, file) = self.record.git_file(path)?;
-                    (of == directory && matches!(file, GitFile::Index | GitFile::Reflog(_)))
-                        .then_some((path, file))
-                });
-            let (indexes, logs): (Vec<_>, Vec<_>) = files.partition(|it| it.1 == GitFile::Index);
-            if indexes.is_empty() && logs.is_empty() {
+            let mut files: BTreeSet<_> = self.changes.keys().copied().filter(is_unmerged).collect();
+            if files.is_empty() {
                 continue;
             }
             let scratch = self.scratch(directory)?;
-            for (path, _) in indexes {
-                match self.merge_index(&scratch, path) {
-                    Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
-                    _ => {}
-                }
+            if let Some(index) = files.take(directory.join("index").as_path())
+                && let Err(error) = self.merge_index(&scratch, index)
+                && error.kind() == io::ErrorKind::StorageFull
+            {
+                return Err(error);
             }
-            self.merge_reflogs(&scratch, logs.into_iter().map(|(path, _)| path));
+            self.merge_reflogs(&scratch, files);
         }
         Ok(())
     }
@@ -100,7 +97,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn merge_reflogs<'p>(&mut self, scratch: &Scratch, paths: impl Iterator<Item = &'p Path>) {
+    fn merge_reflogs<'p>(&mut self, scratch: &Scratch, paths: BTreeSet<&'p Path>) {
         let merge = |path: &'p Path| {
             let read = |node| self.contents.read(path, node).map(Option::unwrap_or_default);
             let now = disk::read(path).unwrap_or_default();
@@ -112,7 +109,7 @@ impl<'a> Planner<'a> {
             }
             Some((path, now, wanted))
         };
-        let logs: Vec<_> = paths.filter_map(merge).collect();
+        let logs: Vec<_> = paths.into_iter().filter_map(merge).collect();
         let arriving = logs.iter().flat_map(|(_, now, wanted)| reflog::lacking(wanted, now));
         let missing = self.missing(scratch, arriving.flat_map(reflog::objects));
         for (path, _, wanted) in &logs {

@@ -16,8 +16,7 @@ type Wanted = BTreeMap<PathBuf, Option<String>>;
 
 impl Planner<'_> {
     pub(super) fn correct_refs(&mut self) -> io::Result<()> {
-        let mut affected =
-            refs::affected_by(&self.record.git_directories, self.changes.keys().copied());
+        let mut affected = refs::affected_by(self.record, self.changes.keys().copied());
         for change in &self.record.refs {
             affected.entry(change.git_directory.clone()).or_default().insert(change.name.clone());
         }

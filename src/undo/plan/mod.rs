@@ -49,6 +49,11 @@ impl Step {
     fn removal(from: Node) -> Self {
         Self { from, to: Node::Absent, method: Method::Replace }
     }
+
+    /// Whether the step does more than set a mode.
+    pub fn changes_contents(&self) -> bool {
+        self.method != Method::SetMode
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -120,13 +125,10 @@ impl Planner<'_> {
                 status => status?.node,
             };
             let (wanted, method) = self.take_back(path, &now, &changes);
-            let is_same = self.contents.are_same(path, &now, &wanted);
-            let method = if is_same { Method::SetMode } else { method };
-            let step = Step { from: now, to: wanted, method };
-            if step.method == Method::SetMode {
-                unchanged.push((path, step));
+            if self.contents.are_same(path, &now, &wanted) {
+                unchanged.push((path, Step { from: now, to: wanted, method: Method::SetMode }));
             } else {
-                self.plan.steps.insert(path.to_owned(), step);
+                self.plan.steps.insert(path.to_owned(), Step { from: now, to: wanted, method });
             }
         }
         for (path, step) in unchanged {
@@ -134,7 +136,7 @@ impl Planner<'_> {
         }
 
         let is_lost = |step: &Step| match step.to.version() {
-            _ if step.method == Method::SetMode => false,
+            _ if !step.changes_contents() => false,
             Some(it) => !self.plan.sources.contains_key(&it.id) && self.contents.copy(it).is_none(),
             None => step.to == Node::Unknown,
         };
@@ -186,10 +188,8 @@ impl Planner<'_> {
     fn keep_or_relink(&mut self, path: &Path, mut step: Step) {
         if let Some(id) = step.to.id().filter(|id| *id != super::record::ON_DISK) {
             let source = self.plan.sources.entry(id).or_insert_with(|| path.to_owned());
-            let key = |path: &Path| Status::of(path).ok().map(|status| status.key);
-            let is_unlinked = source != path && key(source) != key(path);
-            let is_leaving =
-                self.plan.steps.get(source).is_some_and(|it| it.method != Method::SetMode);
+            let is_unlinked = source != path && disk::key(source) != disk::key(path);
+            let is_leaving = self.plan.steps.get(source).is_some_and(Step::changes_contents);
             match (is_unlinked, is_leaving) {
                 (true, false) => step.method = Method::Replace,
                 // A name that stays in place is the better source for hard links.
@@ -197,7 +197,7 @@ impl Planner<'_> {
                 _ => {}
             }
         }
-        if step.method != Method::SetMode || step.from.mode() != step.to.mode() {
+        if step.changes_contents() || step.from.mode() != step.to.mode() {
             self.plan.steps.insert(path.to_owned(), step);
         }
     }
@@ -222,8 +222,7 @@ impl Planner<'_> {
     /// Drops a path's step because of somebody else's change, and notes the conflict.
     fn leave(&mut self, path: &Path) {
         let Some(step) = self.plan.steps.remove(path) else { return };
-        if step.method != Method::SetMode && !(step.from.is_directory() && step.to == Node::Absent)
-        {
+        if step.changes_contents() && !(step.from.is_directory() && step.to == Node::Absent) {
             self.plan.conflicts.entry(path.to_owned()).or_default().push(step.to);
         }
     }
