@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::areas;
 use super::git::refs::STASH;
-use super::git::{self, GitFile, Scratch, reflog};
+use super::git::{GitFile, Scratch, reflog};
 use super::history::History;
 use super::record::{Change, Node, Record, RefChange};
 use super::report::Style;
 use crate::base::host::git::Git;
 use crate::base::text;
+use crate::workspace::common_of_worktree;
 
 const MAX_NAMED: usize = 5;
 /// Each comparison runs git.
@@ -44,7 +45,7 @@ pub fn of(history: &History, git: &Git, record: &Record) -> Losses {
         match record.git_file(&change.path) {
             None if is_removed(change) => files.push(change.path.clone()),
             Some((directory, GitFile::Ref(name))) if name == "HEAD" && is_removed(change) => {
-                let is_main = git::common_directory(directory) == directory;
+                let is_main = common_of_worktree(directory).is_none();
                 destroyed.extend(is_main.then_some(directory));
             }
             Some((_, GitFile::Reflog(name))) if name == STASH => losses.stashes += lost_lines(),

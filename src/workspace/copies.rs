@@ -53,6 +53,6 @@ pub fn of_git_config(config: &Config) -> String {
     copy
 }
 
-pub fn git_quoted(text: &str) -> String {
+fn git_quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }

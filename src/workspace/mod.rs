@@ -19,6 +19,7 @@ mod view;
 mod view_kind;
 mod viewer;
 
+pub use git::directories::common_of_worktree;
 pub use git::filters::FILTER_SCRIPT;
 pub use git::planted::remove_planted;
 pub use git::tracked_secrets::readable_in_history;

@@ -340,10 +340,8 @@ impl View {
     pub fn hidden_in_workspace(&self) -> Vec<PathBuf> {
         let tree = self.surveyed().trees.iter().find(|tree| tree.role == Role::Workspace);
         let Some(Tree { survey, .. }) = tree else { return Vec::new() };
-        let decoys = survey.found.iter().filter(|(path, found)| {
-            let is_directory = matches!(found, Found::Directory { .. });
-            (is_directory || matches!(found, Found::File { copy: None, .. }))
-                && survey.rules.decide(path, is_directory).access == Access::Hidden
+        let decoys = survey.hidden().filter(|(_, found)| {
+            matches!(found, Found::Directory { .. } | Found::File { copy: None, .. })
         });
         decoys.map(|(path, _)| path.clone()).collect()
     }

@@ -58,12 +58,6 @@ impl Record {
     }
 }
 
-/// The directory that has the objects and the branches. A linked worktree's own has neither.
-pub fn common_directory(git_directory: &Path) -> &Path {
-    let worktrees = git_directory.parent().filter(|parent| parent.ends_with("worktrees"));
-    worktrees.and_then(Path::parent).unwrap_or(git_directory)
-}
-
 /// Whether `text` is an object id. All zeros means "no object", and does not count.
 pub fn is_object_name(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && is_hex(text) && text.bytes().any(|byte| byte != b'0')

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use crate::base::host::git::Git;
 use crate::undo::disk::{self, unless_missing};
+use crate::workspace::common_of_worktree;
 
 pub struct Scratch<'a> {
     git: &'a Git,
@@ -20,7 +21,8 @@ impl<'a> Scratch<'a> {
     /// `folder` should be a record's folder, so that pruning removes what a kill leaves behind.
     pub fn new(git: &'a Git, git_directory: &Path, folder: &Path) -> io::Result<Self> {
         let work_tree = tempfile::TempDir::with_prefix_in("git-", folder)?;
-        let (own, common) = (work_tree.path().join(".git"), super::common_directory(git_directory));
+        let own = work_tree.path().join(".git");
+        let common = common_of_worktree(git_directory).unwrap_or(git_directory);
         fs::create_dir_all(own.join("refs"))?;
         fs::write(own.join("HEAD"), "ref: refs/heads/main\n")?;
         let config = git.config_in(&common.join("config")).unwrap_or_default();

@@ -10,6 +10,7 @@ use crate::undo::disk;
 use crate::undo::git::refs::{self, PACKED_REFS, RefFiles, STASH};
 use crate::undo::git::{Scratch, reflog};
 use crate::undo::record::RefChange;
+use crate::workspace::common_of_worktree;
 
 /// The value that each ref should get.
 type Wanted = BTreeMap<PathBuf, Option<String>>;
@@ -116,7 +117,7 @@ impl Planner<'_> {
             let branch = head.as_deref().and_then(refs::target_of);
             branch.is_none_or(|it| planned(it).is_some_and(|value| !missing.contains(&value)))
         };
-        let is_linked = crate::undo::git::common_directory(directory) != directory;
+        let is_linked = common_of_worktree(directory).is_some();
         let would_dangle = !is_linked && exists(now.value(head)) && !exists(planned(head));
         let now_head = now.value(head);
         let branch = now_head.as_deref().and_then(refs::target_of);

@@ -12,7 +12,6 @@ use crate::base::host::git::{Config, Git};
 use crate::base::host::kernel::HANDLE;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::text;
-use crate::workspace::rules::Access;
 use crate::workspace::survey::{Found, Surveyor, links};
 
 /// git's own limit.
@@ -62,8 +61,9 @@ impl Outside {
     }
 }
 
-/// `None` unless `own` is the git directory of a linked worktree.
-fn common_of_worktree(own: &Path) -> Option<&Path> {
+/// The directory that has a linked worktree's objects and branches. `None` unless `own` is the git
+/// directory of such a worktree.
+pub fn common_of_worktree(own: &Path) -> Option<&Path> {
     own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()
 }
 
@@ -201,12 +201,9 @@ fn expand(path: &str, base: &Path, home: &Path) -> PathBuf {
 /// Reads each `info` folder. The box gets a copy of it that tells its git about the stand-ins.
 pub fn read_info(surveyor: &mut Surveyor) {
     let survey = &mut surveyor.survey;
-    let hidden = survey.found.iter().filter(|(path, found)| {
-        survey.rules.decide(path, matches!(found, Found::Directory { .. })).access == Access::Hidden
-    });
-    let commons: Vec<_> =
-        hidden.filter_map(|(path, _)| Some(survey.repository_of(path)?.1.clone())).collect();
-    for info in commons.into_iter().map(|common| common.join("info")) {
+    let repositories = survey.hidden().filter_map(|(path, _)| survey.repository_of(path));
+    let folders: Vec<_> = repositories.map(|(_, common)| common.join("info")).collect();
+    for info in folders {
         if survey.git_info.contains_key(&info) {
             continue;
         }

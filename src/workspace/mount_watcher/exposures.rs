@@ -50,7 +50,6 @@ enum Trigger {
 }
 
 struct Folder {
-    path: PathBuf,
     /// The lineage that the directory's entries inherit.
     lineage: Lineage,
     /// The access that the mounts give to an entry that has no cover of its own.
@@ -107,7 +106,7 @@ impl MountWatcher {
             Some(_) => return None,
         };
         let lineage = tree.survey.rules.entered(path);
-        Some(Folder { path: path.to_owned(), lineage, mounted, trigger })
+        Some(Folder { lineage, mounted, trigger })
     }
 }
 
@@ -115,12 +114,12 @@ impl Visitor for Search<'_> {
     type State = Folder;
     type Error = Infallible;
 
-    fn enter(&mut self, at: Directory, folder: &mut Folder) -> Result<Vec<Entry>, Infallible> {
+    fn enter(&mut self, at: Directory, _: &mut Folder) -> Result<Vec<Entry>, Infallible> {
         // The watch starts before the listing, so that no change falls between the two.
         self.watcher.events.take_if(|events| !events.watch(at.path));
-        let listing = at.list();
+        let (path, listing) = (at.path, at.list());
         if listing.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
-            self.exposures.insert(folder.path.clone(), Exposure::Unmountable);
+            self.exposures.insert(path.to_owned(), Exposure::Unmountable);
         }
         Ok(listing.unwrap_or_default())
     }
@@ -150,7 +149,7 @@ impl Search<'_> {
         let is_covered = self.watcher.covers.contains_key(path);
         let is_known_repository = || {
             lineage.in_dependencies
-                || survey.repositories.contains_key(&parent.path)
+                || path.parent().is_some_and(|it| survey.repositories.contains_key(it))
                 || survey.rules.git_directories.contains(path)
                 || survey.found.contains_key(path)
         };

@@ -116,6 +116,14 @@ impl Survey {
             || token_files::may_hold_token(&directory.join(name))
     }
 
+    /// The entries of `found` that the rules hide.
+    pub fn hidden(&self) -> impl Iterator<Item = (&PathBuf, &Found)> {
+        self.found.iter().filter(|(path, found)| {
+            let is_directory = matches!(found, Found::Directory { .. });
+            self.rules.decide(path, is_directory).access == Access::Hidden
+        })
+    }
+
     pub fn repository_of(&self, path: &Path) -> Option<(&PathBuf, &PathBuf)> {
         path.ancestors().skip(1).find_map(|directory| self.repositories.get_key_value(directory))
     }
