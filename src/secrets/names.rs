@@ -1,5 +1,6 @@
 //! The file names that suggest a secret, and so are hidden in every project.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -88,7 +89,7 @@ pub fn judge(name: &str) -> Option<Named> {
     of(name).or_else(|| originals(&name.to_lowercase()).filter_map(of).find(is_hidden))
 }
 
-pub fn is_secret_name(name: &std::ffi::OsStr) -> bool {
+pub fn is_secret_name(name: &OsStr) -> bool {
     matches!(judge(&name.to_string_lossy()), Some(Named::Hidden(_)))
 }
 
@@ -105,7 +106,5 @@ pub fn originals(name: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn is_source_code(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| {
-        SOURCE_EXTENSIONS.split_whitespace().any(|known| extension == known)
-    })
+    path.extension().and_then(OsStr::to_str).is_some_and(|it| is_listed(SOURCE_EXTENSIONS, it))
 }

@@ -38,7 +38,12 @@ fn changes_class(a: u8, b: u8) -> bool {
             || a.is_ascii_lowercase() && b.is_ascii_uppercase())
 }
 
-pub fn same_word(a: &u8, b: &u8) -> bool {
+/// The words of a name, such as `api` and `Key` in `apiKey_2`.
+pub fn words_in(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    name.chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic())
+}
+
+fn same_word(a: &u8, b: &u8) -> bool {
     a.is_ascii_alphabetic() && b.is_ascii_alphabetic() && !changes_class(*a, *b)
 }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
-use crate::secrets::randomness::{is_placeholder, looks_random, same_word};
+use crate::secrets::randomness::{is_placeholder, looks_random, words_in};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -143,8 +143,7 @@ fn name_around(text: &[u8], at: usize) -> &[u8] {
 }
 
 fn is_secret_name(name: &[u8]) -> bool {
-    let words: Vec<_> =
-        name.chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic()).collect();
+    let words: Vec<_> = words_in(name).collect();
     // In an environment variable such as `STRIPE_KEY`, any `_KEY` counts.
     let is_variable = name.ends_with(b"_KEY") && !name.iter().any(u8::is_ascii_lowercase);
     // A "client token" only makes a request safe to repeat.

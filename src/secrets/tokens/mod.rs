@@ -11,7 +11,7 @@ use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input};
 
 use crate::secrets::detect::{compile, has_private_key, is_listed, known_tokens};
-use crate::secrets::randomness::{looks_random, same_word};
+use crate::secrets::randomness::{looks_random, words_in};
 
 /// The last word of a secret's name ends in one of these.
 const SECRET_ENDS: &str =
@@ -79,7 +79,8 @@ pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
             searched_to = value.as_ref().map_or(searched_to, |value| value.end);
             found.extend(value.filter(|value| !is_plain(&text[value.clone()])));
         }
-        let is_public = words(before).last().is_some_and(|word| is_listed(PUBLIC_WORDS, word));
+        let is_public =
+            words_in(before.as_bytes()).last().is_some_and(|word| is_listed(PUBLIC_WORDS, word));
         if !is_public {
             let long = patterns.long_word.find_iter(Input::new(text).range(name));
             found.extend(
@@ -113,13 +114,9 @@ pub fn without_tokens(text: &str) -> Option<String> {
     Some(copy + &text[end..])
 }
 
-fn words(name: &str) -> Vec<String> {
-    let chunks = name.as_bytes().chunk_by(same_word).filter(|word| word[0].is_ascii_alphabetic());
-    chunks.map(|word| String::from_utf8_lossy(word).to_lowercase()).collect()
-}
-
 fn is_secret_name(name: &str) -> bool {
-    let words = words(name);
+    let lower = |word| String::from_utf8_lossy(word).to_lowercase();
+    let words: Vec<_> = words_in(name.as_bytes()).map(lower).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     match words[..] {
         [.., "public" | "publishable" | "sort" | "cache" | "project", "key"] => false,
