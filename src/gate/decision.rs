@@ -103,21 +103,19 @@ impl Gate {
 
     /// The ruling on one subject from rules and grants alone. `boxgate explain` shows exactly this.
     pub fn evaluate(&self, actor: &Actor, subject: &Subject) -> RuleOutcome {
-        let context = actor.context;
-        match context.evaluate(subject, actor.policy) {
-            RuleOutcome::Ask => match self.covering_grant(actor, subject) {
-                Some(rule) => RuleOutcome::Allow(rule),
-                None if matches!(subject, Subject::Connect(_) | Subject::McpServer(_))
-                    && context.settings.unlisted == Unlisted::Deny =>
-                {
-                    let (rule, reason) =
-                        ("network.unlisted".into(), "this host is not listed".into());
-                    RuleOutcome::Deny(context.denial(subject, (rule, reason, hint_for(subject))))
-                }
-                None => RuleOutcome::Ask,
-            },
-            settled => settled,
+        let outcome = actor.context.evaluate(subject, actor.policy);
+        if outcome != RuleOutcome::Ask {
+            return outcome;
         }
+        if let Some(rule) = self.covering_grant(actor, subject) {
+            return RuleOutcome::Allow(rule);
+        }
+        let is_connection = matches!(subject, Subject::Connect(_) | Subject::McpServer(_));
+        if is_connection && actor.context.settings.unlisted == Unlisted::Deny {
+            let (rule, reason) = ("network.unlisted", "this host is not listed");
+            return RuleOutcome::Deny(subject.denial(rule, reason, &hint_for(subject)));
+        }
+        RuleOutcome::Ask
     }
 
     /// Decides without the user if it can. The error holds the subjects that only the user can
@@ -128,12 +126,9 @@ impl Gate {
             match (self.evaluate(actor, subject), subject, request.mode) {
                 (RuleOutcome::Deny(denial), ..) => return Ok(denied(denial)),
                 (_, Subject::Unparsable { why, .. }, RequestMode::Terminal) => {
-                    let refusal = (
-                        "built in: commands must parse".into(),
-                        format!("the command was not run: {why}"),
-                        "mend it, and try again".into(),
-                    );
-                    return Ok(denied(actor.context.denial(subject, refusal)));
+                    let rule = "built in: commands must parse";
+                    let reason = format!("the command was not run: {why}");
+                    return Ok(denied(subject.denial(rule, &reason, "mend it, and try again")));
                 }
                 (_, _, RequestMode::FileAccess) => rules.push("the box's path rules".into()),
                 (RuleOutcome::Ask, ..) | (_, _, RequestMode::UserChoice) => open.push(subject),
@@ -149,7 +144,7 @@ impl Gate {
             (None, ..) => Ok((Decision::Allowed, rules.join("; "))),
             (_, _, RequestMode::UserChoice) => Err(open),
             (Some(subject), Some(TurnAnswer::Rejected), _) => {
-                Ok((Decision::Denied(rejection(actor.context, subject)), earlier()))
+                Ok((Decision::Denied(rejection(subject)), earlier()))
             }
             (_, Some(TurnAnswer::Allowed), _) => Ok((Decision::Allowed, earlier())),
             (_, Some(TurnAnswer::AllowedToRunOnce), RequestMode::Terminal) => {
@@ -178,11 +173,10 @@ impl Gate {
         let (action, workspace) = (subject.action(), actor.context.workspace.as_deref());
         let reach = workspace.map_or(GrantScope::Everywhere, GrantScope::Workspace);
         let answers = self.answers.borrow();
+        let held = answers.get(&actor.owner).map(|answers| &answers.grants);
+        let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
         subject.covering_patterns().into_iter().find_map(|pattern| {
-            let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
-            if answers.get(&actor.owner).is_some_and(|answers| {
-                answers.grants.contains(&(action.to_owned(), pattern.clone()))
-            }) {
+            if held.is_some_and(|held| held.contains(&(action.to_owned(), pattern.clone()))) {
                 return Some(format!("this session's grant `{}`", shown(&pattern)));
             }
             // A store that cannot be read grants nothing.
@@ -210,7 +204,7 @@ impl Gate {
             Answer::Cancelled => return (Decision::Cancelled, "the dialog was cancelled".into()),
             Answer::Reject => {
                 keep_for_turn(TurnAnswer::Rejected);
-                return denied(rejection(actor.context, open[0]));
+                return denied(rejection(open[0]));
             }
             Answer::Nobody(why) => {
                 let cause = match open[0] {
@@ -220,8 +214,7 @@ impl Gate {
                     _ => String::new(),
                 };
                 let reason = format!("{cause}it needs the user's approval, and {why}");
-                let refusal = ("nobody to ask".into(), reason, hint_for(open[0]));
-                let denial = actor.context.denial(open[0], refusal);
+                let denial = open[0].denial("nobody to ask", &reason, &hint_for(open[0]));
                 return self.announced(denied(denial), request, asker);
             }
         };
@@ -235,23 +228,19 @@ impl Gate {
         // Only the next box can mount a companion folder, so even "once" has to outlast this turn.
         let is_folder = open.iter().all(|subject| matches!(subject, Subject::Companion(_)));
         let scope = if scope == Scope::Once && is_folder { Scope::Session } else { scope };
-        if scope == Scope::Once || grants.is_empty() {
-            let kept = if is_opaque {
-                (request.mode == RequestMode::Permission).then_some(TurnAnswer::AllowedToRunOnce)
-            } else if matches!(open[0], Subject::Plugin(it) if it.purpose == Purpose::Writes) {
-                // A write such as posting a comment takes effect each time, so each needs its own
-                // answer.
-                None
-            } else {
-                Some(TurnAnswer::Allowed)
-            };
-            if let Some(answer) = kept {
-                keep_for_turn(answer);
-            }
-            return (Decision::Allowed, format!("{USER}, once"));
+        if scope != Scope::Once && !grants.is_empty() {
+            self.remember(actor, &grants, scope, asker);
+            let scope = format!("{scope:?}").to_lowercase();
+            return (Decision::Allowed, format!("{USER}, for {scope}"));
         }
-        self.remember(actor, &grants, scope, asker);
-        (Decision::Allowed, format!("{USER}, for {}", format!("{scope:?}").to_lowercase()))
+        // A write such as posting a comment takes effect each time, so each needs its own answer.
+        let is_write = matches!(open[0], Subject::Plugin(it) if it.purpose == Purpose::Writes);
+        if is_opaque && request.mode == RequestMode::Permission {
+            keep_for_turn(TurnAnswer::AllowedToRunOnce);
+        } else if !is_opaque && !is_write {
+            keep_for_turn(TurnAnswer::Allowed);
+        }
+        (Decision::Allowed, format!("{USER}, once"))
     }
 
     fn remember(
@@ -289,7 +278,12 @@ impl Gate {
         change(answers)
     }
 
-    pub fn audit(&self, actor: &Actor, request: &Request, decision: &Decision, rule: &str) {
+    /// Records a denial that the caller has decided on by itself.
+    pub fn audit_denial(&self, actor: &Actor, request: &Request, denial: &Denial) {
+        self.audit(actor, request, &Decision::Denied(denial.clone()), &denial.rule);
+    }
+
+    fn audit(&self, actor: &Actor, request: &Request, decision: &Decision, rule: &str) {
         let first = &request.subjects[0];
         let subject = match first.action() {
             "shell" => request.source.clone(),
@@ -357,9 +351,9 @@ fn denied(denial: Denial) -> Settled {
     (Decision::Denied(denial), rule)
 }
 
-fn rejection(context: &BoxContext, subject: &Subject) -> Denial {
+fn rejection(subject: &Subject) -> Denial {
     let hint = "do not try another way to the same end; ask the user how to go on";
-    context.denial(subject, (USER.into(), "the user rejected it".into(), hint.into()))
+    subject.denial(USER, "the user rejected it", hint)
 }
 
 fn hint_for(subject: &Subject) -> String {

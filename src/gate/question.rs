@@ -64,21 +64,20 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
         let relative = relative.filter(|path| !path.as_os_str().is_empty());
         quoted(&relative.unwrap_or(path).to_string_lossy())
     };
-    let paths = |subjects: &mut dyn Iterator<Item = &Subject>| {
-        let mut paths: Vec<_> =
-            subjects.map(|subject| relative_name(Path::new(&subject.text()))).collect();
+    let paths_of = |subjects: Vec<&Subject>| {
+        let mut paths = subjects.iter().map(|it| relative_name(Path::new(&it.text()))).collect();
         dedup(&mut paths);
         text::some_of(&paths, MAX_LISTED)
     };
-    let companions =
-        paths(&mut open.iter().copied().filter(|subject| matches!(subject, Subject::Companion(_))));
+    let paths = || paths_of(request.subjects.iter().collect());
+    let companions = open.iter().copied().filter(|it| matches!(it, Subject::Companion(_)));
+    let folders = paths_of(companions.collect());
+    if !folders.is_empty() {
+        let asked =
+            format!("Let the agent read {folders}, outside the project, from the next prompt on?");
+        return (asked, "read");
+    }
     match &request.subjects[0] {
-        _ if !companions.is_empty() => (
-            format!(
-                "Let the agent read {companions}, outside the project, from the next prompt on?"
-            ),
-            "read",
-        ),
         Subject::Stage { .. } | Subject::Opaque { .. } | Subject::Unparsable { .. } => {
             let elsewhere = request.subjects.iter().find_map(|subject| match subject {
                 Subject::Stage { elsewhere, .. } => elsewhere.as_deref(),
@@ -88,25 +87,18 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
                 elsewhere.map(|it| format!(" in {}, outside the project", relative_name(it)));
             (format!("Run {}{}?", quoted(&request.source), place.unwrap_or_default()), "execute")
         }
-        Subject::Write { .. } => {
-            let (verb, kind) = [("Delete", "delete"), ("Move", "move")]
-                .into_iter()
-                .find(|(_, kind)| *kind == request.source)
-                .unwrap_or(("Edit", "edit"));
-            (format!("{verb} {}?", paths(&mut request.subjects.iter())), kind)
-        }
+        Subject::Write { .. } => match request.source.as_str() {
+            "delete" => (format!("Delete {}?", paths()), "delete"),
+            "move" => (format!("Move {}?", paths()), "move"),
+            _ => (format!("Edit {}?", paths()), "edit"),
+        },
         Subject::Peer { name, .. } => (format!("Start the peer {}?", quoted(name)), "other"),
-        Subject::Read { .. } | Subject::Companion(_) => {
-            (format!("Read {}?", paths(&mut request.subjects.iter())), "read")
-        }
+        Subject::Read { .. } | Subject::Companion(_) => (format!("Read {}?", paths()), "read"),
         Subject::Serve(port) => (format!("Publish port {port} of the box?"), "other"),
-        Subject::Held(_) => (
-            format!(
-                "Apply the box's changes to {}? Programs outside the box obey these files.",
-                paths(&mut request.subjects.iter())
-            ),
-            "edit",
-        ),
+        Subject::Held(_) => {
+            let warning = "Programs outside the box obey these files.";
+            (format!("Apply the box's changes to {}? {warning}", paths()), "edit")
+        }
         Subject::BeyondUndo { path, why } => (
             format!(
                 "Let the box change {} with no way back? Undo cannot keep it: {}. This holds for all else that does not fit in this turn.",
@@ -123,30 +115,21 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
         Subject::Connect(to) | Subject::McpServer(to) => {
             (format!("Let the box connect to {}?", quoted(&to.to_string())), "fetch")
         }
-        Subject::Open { url, at } => (
-            format!(
-                "Open a page of {} in your browser: {}?",
-                quoted(&at.host.to_string()),
-                quoted(url)
-            ),
-            "fetch",
-        ),
-        Subject::Tool { name, .. } | Subject::Model(name)
-            if request.mode == RequestMode::UserChoice =>
-        {
-            (format!("The agent asks you to choose: {}", quoted(name)), "other")
+        Subject::Open { url, at } => {
+            let (host, url) = (quoted(&at.host.to_string()), quoted(url));
+            (format!("Open a page of {host} in your browser: {url}?"), "fetch")
         }
-        Subject::Tool { name, .. } | Subject::Model(name) if *name == request.source => {
-            (format!("Use the tool {}?", quoted(name)), "other")
+        Subject::Tool { name, .. } | Subject::Model(name) => {
+            let asked = if request.mode == RequestMode::UserChoice {
+                format!("The agent asks you to choose: {}", quoted(name))
+            } else if *name == request.source {
+                format!("Use the tool {}?", quoted(name))
+            } else {
+                let input = text::shortened(&request.source, 300);
+                format!("Use the tool {} with {}?", quoted(name), quoted(&input))
+            };
+            (asked, "other")
         }
-        Subject::Tool { name, .. } | Subject::Model(name) => (
-            format!(
-                "Use the tool {} with {}?",
-                quoted(name),
-                quoted(&text::shortened(&request.source, 300))
-            ),
-            "other",
-        ),
     }
 }
 

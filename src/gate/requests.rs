@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{BoxContext, Subject};
-use crate::base::net::Destination;
 use crate::base::shell::{self, Split};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::mountable;
@@ -73,10 +72,6 @@ impl Request {
 
     pub fn with_mode(self, mode: RequestMode) -> Self {
         Self { mode, ..self }
-    }
-
-    pub fn connect(to: Destination) -> Self {
-        Self::of(Subject::Connect(to))
     }
 
     pub fn plugin(used: super::PluginUse) -> Self {

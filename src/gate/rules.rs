@@ -53,17 +53,10 @@ impl BoxContext {
             .lacks_capability(subject)
             .or_else(|| self.lacks_containment(subject))
             .or_else(|| self.breaks_rule(subject, policy));
-        match refusal {
-            Some(refusal) => RuleOutcome::Deny(self.denial(subject, refusal)),
-            None => {
-                self.allowing_rule(subject, policy).map_or(RuleOutcome::Ask, RuleOutcome::Allow)
-            }
+        if let Some((rule, reason, hint)) = refusal {
+            return RuleOutcome::Deny(subject.denial(&rule, &reason, &hint));
         }
-    }
-
-    pub fn denial(&self, subject: &Subject, (rule, reason, hint): Refusal) -> Denial {
-        let (action, subject) = (subject.action().into(), text::shortened(&subject.text(), 500));
-        Denial { action, subject, rule, reason, hint }
+        self.allowing_rule(subject, policy).map_or(RuleOutcome::Ask, RuleOutcome::Allow)
     }
 
     /// Whether `network.allow` names exactly this host. Only such a host may be, or resolve to, the

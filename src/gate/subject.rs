@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{ANY_TARGET, PluginUse};
+use crate::base::denial::Denial;
 use crate::base::net::Destination;
 use crate::base::shell::Stage;
 use crate::base::text;
@@ -125,6 +126,11 @@ impl Subject {
         }
     }
 
+    pub fn denial(&self, rule: &str, reason: &str, hint: &str) -> Denial {
+        let (action, subject) = (self.action().into(), text::shortened(&self.text(), 500));
+        Denial { action, subject, rule: rule.into(), reason: reason.into(), hint: hint.into() }
+    }
+
     /// Whether the effect reaches outside the box. The auto policy allows only what stays inside.
     pub fn leaves_box(&self) -> bool {
         matches!(self, Self::Companion(_) | Self::Connect(_) | Self::Open { .. } | Self::Model(_))
@@ -141,12 +147,13 @@ impl Subject {
             }
             Self::Plugin(it) => it.always_pattern(),
             Self::Companion(folder) => folder.to_str().map(str::to_owned),
-            Self::Connect(at) | Self::Open { at, .. } if matches!(at.port, 80 | 443) => at
-                .covering_patterns()
-                .into_iter()
-                .find(|pattern| !pattern.ends_with(&format!(":{}", at.port))),
-            Self::Connect(at) | Self::Open { at, .. } => Some(at.to_string()),
-            Self::McpServer(at) => Self::Connect(at.clone()).always_pattern(),
+            Self::Connect(at) | Self::Open { at, .. } | Self::McpServer(at) => match at.port {
+                80 | 443 => {
+                    let port = format!(":{}", at.port);
+                    at.covering_patterns().into_iter().find(|pattern| !pattern.ends_with(&port))
+                }
+                _ => Some(at.to_string()),
+            },
             Self::Tool { name, edits: false } | Self::McpCall(name) => Some(name.clone()),
             Self::Held(_) | Self::BeyondUndo { .. } | Self::Serve(_) | Self::Peer { .. } => None,
             Self::Opaque { .. } | Self::Unparsable { .. } => None,

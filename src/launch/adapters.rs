@@ -183,7 +183,8 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
     let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
     let accept = move |port, stream| {
         if port == PROXY_PORT {
-            spawn_local(network::serve_proxy(stream, registries.clone(), dialer.clone()));
+            let proxy = network::Proxy::new(registries.clone(), dialer.clone(), None);
+            spawn_local(network::serve_proxy(stream, proxy));
         }
     };
     let mut running = backends::start(app, backend, plan, None, accept).await?;

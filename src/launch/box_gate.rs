@@ -145,8 +145,7 @@ impl BoxGate {
             Decision::Denied(denial) => Err(denial),
             Decision::Cancelled => {
                 let (reason, hint) = ("the dialog was cancelled", "ask the user how to go on");
-                let refusal = ("the user".into(), reason.into(), hint.into());
-                Err(self.context.denial(&request.subjects[0], refusal))
+                Err(request.subjects[0].denial("the user", reason, hint))
             }
         }
     }
@@ -165,12 +164,13 @@ impl Admit for BoxGate {
         reach: Reach,
         class: AddressClass,
     ) -> Result<(), Denial> {
-        let Some(refusal) = self.context.refuses_address(to, address, reach, class) else {
+        let Some((rule, reason, hint)) = self.context.refuses_address(to, address, reach, class)
+        else {
             return Ok(());
         };
-        let denial = self.context.denial(&Subject::Connect(to.clone()), refusal);
-        let (request, decision) = (Request::connect(to.clone()), Decision::Denied(denial.clone()));
-        self.app.gate.audit(&self.actor(), &request, &decision, &denial.rule);
+        let request = Request::of(Subject::Connect(to.clone()));
+        let denial = request.subjects[0].denial(&rule, &reason, &hint);
+        self.app.gate.audit_denial(&self.actor(), &request, &denial);
         self.prompter.tell(denial.notice());
         Err(denial)
     }

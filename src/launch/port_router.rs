@@ -15,7 +15,7 @@ use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROX
 use crate::base::denial::Denial;
 use crate::base::net::{Destination, Host};
 use crate::gate::Subject;
-use crate::network::{self, Admit, Broker, Credential, Dialer, Issuers, Registries};
+use crate::network::{self, Admit, Broker, Credential, Dialer, Issuers, Proxy, Registries};
 use crate::sandbox::BoxConnection;
 
 pub struct PortRouter {
@@ -81,23 +81,22 @@ impl PortRouter {
         let socket =
             if let BoxConnection::Right(direct) = &stream { direct.socket() } else { None };
         let registry_here = self.registries.clone().filter(|all| all.has_loopback_port(port));
+        let proxy = |socket| Proxy::new(gate.clone(), dialer.clone(), socket);
         self.spawn(match port {
             PROXY_PORT if let Some((issuers, refreshes)) = self.issuers.clone() => {
-                network::serve_proxy_with_issuers(stream, socket, gate, dialer, issuers, refreshes)
+                network::serve_proxy_with_issuers(stream, proxy(socket), issuers, refreshes)
                     .boxed_local()
             }
-            PROXY_PORT => {
-                network::serve_proxy_with_socket(stream, socket, gate, dialer).boxed_local()
-            }
+            PROXY_PORT => network::serve_proxy(stream, proxy(socket)).boxed_local(),
             BROKER_PORT if let Some(broker) = self.broker.clone() => {
                 network::serve_broker(stream, broker).boxed_local()
             }
             NPM_PORT if let Some(registries) = self.registries.clone() => {
-                network::serve_npm_proxy(stream, gate, dialer, registries).boxed_local()
+                network::serve_npm_proxy(stream, proxy(None), registries).boxed_local()
             }
             MCP_PORT | BRIDGE_PORT => self.box_gate.prompter.serve_mcp(port, stream, gate, dialer),
             _ if let Some(registries) = registry_here => {
-                network::serve_registry_port(stream, port, gate, dialer, registries).boxed_local()
+                network::serve_registry_port(stream, port, proxy(None), registries).boxed_local()
             }
             _ => Box::pin(async move {
                 if gate.admit(Destination { host: Host::Localhost, port }).await.is_ok() {
@@ -124,7 +123,7 @@ impl Credential for ModelCredential {
                 let hint = error.fix.unwrap_or_else(|| "try again".into());
                 let notice = format!("No model request was sent: {}; {hint}.", error.what);
                 self.box_gate.prompter.tell(notice);
-                self.box_gate.context.denial(&upstream, ("the login".into(), error.what, hint))
+                upstream.denial("the login", &error.what, &hint)
             })
         })
     }

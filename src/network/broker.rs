@@ -80,7 +80,7 @@ impl Broker {
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 
         let credential = self.credential.headers().await?;
-        let secrets = Redactor::new(credential.iter().map(|(_, value)| value));
+        let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
         for (name, mut value) in credential {
             value.set_sensitive(true);
             head.headers.insert(name, value);

@@ -127,8 +127,7 @@ impl Dialer {
 
     async fn connect_to_proxy(&self, proxy: &HostProxy) -> Result<Stream> {
         let at = &proxy.endpoint;
-        let stream =
-            async { self.add_tls(at, connect(&at.to, &resolve(&at.to).await?).await?).await };
+        let stream = async { self.add_tls(at, resolve_and_connect(&at.to).await?).await };
         stream.await.map_err(|error| error.within("the host's proxy"))
     }
 
@@ -150,7 +149,12 @@ impl NextHop {
     }
 }
 
-pub(super) async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
+/// Connects directly, to any address that `to` resolves to. The caller must trust `to`.
+pub(super) async fn resolve_and_connect(to: &Destination) -> Result<Stream> {
+    connect(to, &resolve(to).await?).await
+}
+
+async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
     match &to.host {
         Host::Address(address) => Ok(vec![SocketAddr::new(*address, to.port)]),
         Host::Name(name) if !to.host.is_loopback() => {
@@ -165,7 +169,7 @@ pub(super) async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {
 }
 
 /// The first address to answer wins, so a dead IPv6 route costs a moment and not a timeout.
-pub(super) async fn connect(to: &Destination, addresses: &[SocketAddr]) -> Result<Stream> {
+async fn connect(to: &Destination, addresses: &[SocketAddr]) -> Result<Stream> {
     let race = async {
         let mut waiting = addresses.iter();
         let mut attempts = FuturesUnordered::new();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, USER_AGENT};
 use hyper::{Request, Response};
+use serde_json::Value;
 use url::Url;
 
 use super::dialer::{Dialer, Endpoint};
@@ -38,19 +39,14 @@ pub async fn fetch(
     Upstream::default().send(dialer, &target, &hop, request.map(whole)).await
 }
 
-/// Sends a request of boxgate's own, which no gate judges. Returns the answer's status and body.
-pub async fn post(
-    dialer: &Dialer,
-    url: &Url,
-    content_type: &str,
-    body: Vec<u8>,
-) -> Result<(u16, Vec<u8>)> {
+/// Posts JSON of boxgate's own, which no gate judges. Returns the answer's status and body.
+pub async fn post(dialer: &Dialer, url: &Url, body: &Value) -> Result<(u16, Vec<u8>)> {
     let target = Endpoint::from_url(url).map_err(Error::usage)?;
     let to = &target.to;
     let request = Request::post(path_and_query(url))
-        .header(CONTENT_TYPE, content_type)
+        .header(CONTENT_TYPE, "application/json")
         .header(USER_AGENT, concat!("boxgate/", env!("CARGO_PKG_VERSION")))
-        .body(whole(body))
+        .body(whole(body.to_string()))
         .with_context(|| format!("cannot make a request to {to}"))?;
     let exchange = async {
         let upstream = Upstream::default();

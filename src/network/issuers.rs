@@ -1,6 +1,5 @@
 //! Intercepts agents' OAuth refreshes, so that no refresh token is sent to its issuer twice.
 
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,7 +16,6 @@ use super::http::{self, Body, Refusal};
 use super::intercept::{self, BoxCertificate, Intercepted};
 use super::proxy::Proxy;
 use super::upstream::Upstream;
-use super::{Admit, Dialer};
 use crate::base::error::{Context, Error, Result};
 
 const MAX_BODY: usize = 64 << 10;
@@ -85,15 +83,13 @@ impl Issuers {
 
 pub async fn serve_proxy_with_issuers(
     stream: impl Duplex,
-    socket: Option<OwnedFd>,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
+    proxy: Proxy,
     issuers: Rc<Issuers>,
     refreshes: Rc<dyn RefreshCache>,
 ) {
     let answer =
         async |server: &Intercepted, request| issuers.answer(server, request, &*refreshes).await;
-    intercept::serve(stream, Proxy::new(gate, dialer, socket), &issuers.certificate, answer).await;
+    intercept::serve(stream, proxy, &issuers.certificate, answer).await;
 }
 
 async fn read_message(body: Incoming) -> Result<Bytes> {

@@ -27,7 +27,7 @@ pub use dialer::Dialer;
 pub use fetch::{fetch, post};
 pub use intercept::BoxCertificate;
 pub use issuers::{Issuers, RefreshCache, TokenResponse, serve_proxy_with_issuers};
-pub use proxy::{Admit, serve_proxy, serve_proxy_with_socket};
+pub use proxy::{Admit, Proxy, serve_proxy};
 pub use redact::Redactor;
 pub use registry::{Registries, serve_npm_proxy, serve_registry_port};
 pub use remote::{Remote, RemotePolicy, SseEndpoints, Transport, serve_remotes};

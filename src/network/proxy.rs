@@ -38,18 +38,7 @@ pub trait Admit {
     ) -> Result<(), Denial>;
 }
 
-pub async fn serve_proxy(stream: impl Duplex, gate: Rc<dyn Admit>, dialer: Rc<Dialer>) {
-    serve_proxy_with_socket(stream, None, gate, dialer).await;
-}
-
-/// `socket` is a duplicate descriptor of `stream`, if that is a plain socket. It allows splicing.
-pub async fn serve_proxy_with_socket(
-    stream: impl Duplex,
-    socket: Option<OwnedFd>,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
-) {
-    let proxy = Proxy::new(gate, dialer, socket);
+pub async fn serve_proxy(stream: impl Duplex, proxy: Proxy) {
     let answer = async |request: Request<Incoming>| match *request.method() {
         Method::CONNECT => proxy.connect(request).await,
         _ => {
@@ -61,10 +50,11 @@ pub async fn serve_proxy_with_socket(
     proxy.finish().await;
 }
 
-pub(super) struct Proxy {
+/// Serves one connection from the box.
+pub struct Proxy {
     gate: Rc<dyn Admit>,
-    pub dialer: Rc<Dialer>,
-    pub upstream: Upstream,
+    pub(super) dialer: Rc<Dialer>,
+    pub(super) upstream: Upstream,
     tunnel: Cell<Option<Tunnel>>,
     client_socket: Cell<Option<OwnedFd>>,
     /// Hands a long response to `serve` for splicing. It is set only during the first request:
@@ -80,20 +70,15 @@ struct Tunnel {
 }
 
 impl Proxy {
-    pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>, client_socket: Option<OwnedFd>) -> Self {
+    /// `socket` is a duplicate descriptor of the connection, if that is a plain socket. It allows
+    /// splicing.
+    pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>, socket: Option<OwnedFd>) -> Self {
         let (upstream, tunnel, download_sender) = Default::default();
-        Self {
-            gate,
-            dialer,
-            upstream,
-            tunnel,
-            client_socket: client_socket.into(),
-            download_sender,
-        }
+        Self { gate, dialer, upstream, tunnel, client_socket: socket.into(), download_sender }
     }
 
     /// Answers requests until the connection ends, becomes a tunnel or has carried a long download.
-    pub async fn serve(
+    pub(super) async fn serve(
         &self,
         stream: impl Duplex,
         answer: impl AsyncFn(Request<Incoming>) -> Result<Response<Body>, Refusal>,
@@ -118,7 +103,7 @@ impl Proxy {
     }
 
     /// Carries the tunnel, if the last request opened one.
-    pub async fn finish(self) {
+    pub(super) async fn finish(self) {
         drop(self.upstream);
         if let Some(Tunnel { client, server, to }) = self.tunnel.take()
             && let Ok(client) = client.await
@@ -127,7 +112,10 @@ impl Proxy {
         }
     }
 
-    pub async fn connect(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    pub(super) async fn connect(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
         let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
         let target = Endpoint { scheme: Scheme::Https, to };
         let hop = self.admit_and_resolve(&target).await?;
@@ -137,7 +125,7 @@ impl Proxy {
         Ok(Response::new(http::whole("")))
     }
 
-    pub async fn forward_to(
+    pub(super) async fn forward_to(
         &self,
         target: &Endpoint,
         mut request: Request<Body>,
@@ -153,9 +141,8 @@ impl Proxy {
         let response = self.upstream.send(&self.dialer, target, &hop, request).await?;
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             let error = Error::new(format!("the host's proxy answered {}", response.status()));
-            return Err(error
-                .fix("put the user name and password in the URL in HTTP_PROXY")
-                .into());
+            let fix = "put the user name and password in the URL in HTTP_PROXY";
+            return Err(error.fix(fix).into());
         }
         if let Some(length) = download::length_if_long(&response).filter(|_| is_plain_fetch)
             && let Some(download_sender) = self.download_sender.take()
@@ -168,7 +155,7 @@ impl Proxy {
     }
 
     /// Asks the gate, then resolves the name. The order matters: a DNS query alone can leak data.
-    pub async fn admit_and_resolve(&self, target: &Endpoint) -> Result<NextHop, Refusal> {
+    pub(super) async fn admit_and_resolve(&self, target: &Endpoint) -> Result<NextHop, Refusal> {
         let to = &target.to;
         let reach = self.gate.admit(to.clone()).await?;
         let mut hop = self.dialer.next_hop(target).await?;

@@ -18,26 +18,20 @@ const WITHHELD: &str =
 pub struct Redactor(Vec<Vec<u8>>);
 
 impl Redactor {
-    pub(super) fn new<'a>(values: impl Iterator<Item = &'a HeaderValue>) -> Self {
-        let mut secrets = Self::default();
-        for value in values {
-            secrets.add(value);
-        }
-        secrets
+    pub(super) fn of_headers<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> Self {
+        Self::of_tokens(values.into_iter().map(token_in))
     }
 
-    pub fn of_tokens(tokens: impl Iterator<Item = Vec<u8>>) -> Self {
+    pub fn of_tokens(tokens: impl Iterator<Item: AsRef<[u8]>>) -> Self {
         let mut secrets = Self::default();
         for token in tokens {
-            secrets.add_token(&token);
+            secrets.add_token(token.as_ref());
         }
         secrets
     }
 
     pub fn add(&mut self, value: &HeaderValue) {
-        // The token without a scheme such as "Bearer".
-        let token = value.as_bytes().trim_ascii().splitn(2, |&byte| byte == b' ').last();
-        self.add_token(token.unwrap_or_default().trim_ascii());
+        self.add_token(token_in(value));
     }
 
     fn add_token(&mut self, token: &[u8]) {
@@ -95,4 +89,14 @@ impl Redactor {
         }
         masked
     }
+
+    pub fn masked_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.masked(text.as_bytes())).into_owned()
+    }
+}
+
+/// The token without a scheme such as "Bearer".
+fn token_in(value: &HeaderValue) -> &[u8] {
+    let token = value.as_bytes().trim_ascii().splitn(2, |&byte| byte == b' ').last();
+    token.unwrap_or_default().trim_ascii()
 }

@@ -65,12 +65,9 @@ pub async fn serve_remotes<P: RemotePolicy>(
     http::serve(stream, ClientEof::Cancels, async |request| {
         let path = request.uri().path().trim_start_matches('/').to_owned();
         let (number, endpoint_id) = path.split_once('/').unwrap_or((&path, ""));
-        let policy = find(number);
-        let Some((policy, (remote, endpoints))) =
-            policy.as_ref().and_then(|policy| Some((policy, policy.remote()?)))
-        else {
-            return Ok(empty(StatusCode::NOT_FOUND));
-        };
+        let not_found = || Ok(empty(StatusCode::NOT_FOUND));
+        let Some(policy) = &find(number) else { return not_found() };
+        let Some((remote, endpoints)) = policy.remote() else { return not_found() };
         let exchange = Exchange { policy, remote, endpoints, number, dialer, upstream: &upstream };
         let answer = exchange.answer(request, endpoint_id).await;
         if let Err(Refusal::Failed(error)) = &answer {
@@ -183,7 +180,8 @@ impl<P: RemotePolicy> Exchange<'_, P> {
 
         let target = &self.remote.target;
         let response = self.upstream.resolve_and_send(self.dialer, target, request).await?;
-        let mut response = Redactor::new(self.remote.headers.values()).redact(response).await;
+        let mut response =
+            Redactor::of_headers(self.remote.headers.values()).redact(response).await;
         // A redirect or an error page could spell out the URL. The protocol's own errors come as 400.
         response.headers_mut().remove(header::LOCATION);
         if !response.status().is_success() && response.status() != StatusCode::BAD_REQUEST {

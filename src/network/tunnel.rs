@@ -17,7 +17,7 @@ const MAX_CLIENT_HELLO: usize = 64 * 1024;
 /// Connects `stream` to a port on the host's loopback. The caller must have asked the gate.
 pub async fn forward_port(stream: impl Duplex, port: u16) {
     let to = Destination { host: Host::Localhost, port };
-    match async { dialer::connect(&to, &dialer::resolve(&to).await?).await }.await {
+    match dialer::resolve_and_connect(&to).await {
         Ok(server) => join(stream, server, &to, None).await,
         Err(error) => tracing::warn!("{error}"),
     }

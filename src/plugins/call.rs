@@ -55,7 +55,7 @@ impl Call {
     }
 
     pub(super) fn masked(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.secrets.borrow().masked(text.as_bytes())).into_owned()
+        self.secrets.borrow().masked_text(text)
     }
 
     pub(super) fn trace(&self, trace: Trace) {

@@ -45,7 +45,7 @@ impl Credential {
             let in_json = serde_json::json!(token).to_string();
             [token.clone(), BASE64_STANDARD.encode(token), in_json.trim_matches('"').to_owned()]
         };
-        Redactor::of_tokens(self.token.iter().flat_map(spellings).map(String::into_bytes))
+        Redactor::of_tokens(self.token.iter().flat_map(spellings))
     }
 }
 

@@ -26,8 +26,8 @@ impl Call {
     /// Returns what to tell the agent.
     pub async fn download(&self, request: Request, name: &str) -> Result<String> {
         let mut file = self.staged_file()?;
-        let sink = async |bytes: &[u8]| file.write_all(bytes).context("cannot save the download");
-        self.transfer(request, CrossOrigin::ThroughGate, sink).await?.success()?;
+        let sink = |bytes: &[u8]| file.write_all(bytes).context("cannot save the download");
+        self.transfer(request, CrossOrigin::ThroughGate, sink).await?;
         self.publish(file, name).await
     }
 

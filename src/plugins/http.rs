@@ -65,28 +65,27 @@ impl Call {
     }
 
     /// Streams the body of a 2xx response to `sink`, up to the download limit. Any other response
-    /// is returned with its body.
+    /// is an error.
     pub(super) async fn transfer(
         &self,
         request: Request,
         redirects: CrossOrigin,
-        mut sink: impl AsyncFnMut(&[u8]) -> Result<()>,
-    ) -> Result<Response> {
+        mut sink: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         with_timeout(TRANSFER_TIMEOUT, async {
             let (head, body) = self.open(request, redirects).await?;
             if !(200..300).contains(&head.status) {
-                return self.with_body(head, body).await;
+                return self.with_body(head, body).await?.success().map(drop);
             }
             let announced = head.header("content-length").and_then(|length| length.parse().ok());
             self.check_size(announced.unwrap_or(0))?;
             let mut size = 0;
-            self.read_masked(body, async |bytes| {
+            let bounded = |bytes: &[u8]| {
                 size += bytes.len() as u64;
                 self.check_size(size)?;
-                sink(bytes).await
-            })
-            .await?;
-            Ok(head)
+                sink(bytes)
+            };
+            self.read_masked(body, bounded).await
         })
         .await
     }
@@ -100,7 +99,7 @@ impl Call {
     }
 
     async fn with_body(&self, mut head: Response, body: Incoming) -> Result<Response> {
-        self.read_masked(body, async |bytes| {
+        self.read_masked(body, |bytes| {
             head.body.extend(bytes);
             match head.body.len() {
                 ..=MAX_REPLY_BYTES => Ok(()),
@@ -115,18 +114,17 @@ impl Call {
     async fn read_masked(
         &self,
         mut body: Incoming,
-        mut sink: impl AsyncFnMut(&[u8]) -> Result<()>,
+        mut sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let (secrets, mut held) = (self.secrets.borrow().clone(), Vec::new());
         while let Some(frame) = body.frame().await {
-            held.extend_from_slice(
-                &frame.context("the answer broke off")?.into_data().unwrap_or_default(),
-            );
+            let frame = frame.context("the answer broke off")?;
+            held.extend_from_slice(&frame.into_data().unwrap_or_default());
             let mut ready = secrets.masked(&held);
             held = ready.split_off(ready.len().saturating_sub(secrets.longest()));
-            sink(&ready).await?;
+            sink(&ready)?;
         }
-        sink(&held).await
+        sink(&held)
     }
 
     async fn open(&self, request: Request, redirects: CrossOrigin) -> Result<(Response, Incoming)> {
@@ -181,9 +179,7 @@ impl Call {
             return Err(Error::new(format!("one call may make {MAX_REQUESTS} requests at most")));
         }
         let to = Destination::from_url(url).map_err(Error::new)?;
-        if let Some((rule, reason, hint)) =
-            self.box_gate.context.denied_host(&to).filter(|_| is_own)
-        {
+        if is_own && let Some((rule, reason, hint)) = self.box_gate.context.denied_host(&to) {
             return Err(Error::new(format!("{to}: {reason} ({rule})")).fix(hint));
         }
         let agent = HeaderValue::from_static(concat!("boxgate/", env!("CARGO_PKG_VERSION")));

@@ -15,7 +15,7 @@ use crate::base::error::{Error, Result};
 use crate::base::net::Destination;
 use crate::base::store::Trace;
 use crate::base::text;
-use crate::gate::{BoxContext, Decision, PluginUse, Purpose, Request};
+use crate::gate::{BoxContext, PluginUse, Purpose, Request};
 use crate::launch::BoxGate;
 use crate::launch::tools::Failure;
 use crate::network::Dialer;
@@ -25,7 +25,7 @@ const DEFAULT_DOWNLOAD_MIB: u64 = 100;
 const MAX_DOWNLOAD_MIB: u64 = 2048;
 const MAX_RESULT_CHARACTERS: usize = 60_000;
 /// Models accept tool names of 64 characters, and agents put `mcp__boxgate__` in front.
-pub(super) const MAX_TOOL_NAME: usize = 50;
+const MAX_TOOL_NAME: usize = 50;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE: &str = "probe";
 const POLL: &str = "poll";
@@ -72,14 +72,12 @@ impl Installed {
                 "max_download_mib is not from 1 to {MAX_DOWNLOAD_MIB}"
             )));
         }
-        let schema = |(nth, action): (usize, &Action)| {
-            check_action(name, action, &descriptor.scopes, &plugin.actions()[..nth])
-                .and_then(|()| Schema::new(&action.params))
-                .map_err(|error| {
-                    error.within(format_args!("the action {}", text::one_line(&action.name)))
-                })
-        };
-        let schemas = plugin.actions().iter().enumerate().map(schema).collect::<Result<_>>()?;
+        let mut schemas = Vec::new();
+        for (nth, action) in plugin.actions().iter().enumerate() {
+            let schema = check_action(name, action, &descriptor.scopes, &plugin.actions()[..nth]);
+            let doing = format!("the action {}", text::one_line(&action.name));
+            schemas.push(schema.map_err(|error| error.within(doing))?);
+        }
         let kinds = plugin.work_check().map(|check| check.kinds()).unwrap_or_default();
         let with_setup = |error: Error| match (&error.fix, descriptor.setup.as_str()) {
             (Some(fix), setup) if !setup.is_empty() => error.clone().fix(format!("{fix}. {setup}")),
@@ -138,14 +136,12 @@ impl Installed {
             ..self.plugin_use(name)
         });
         if !self.scopes.contains(&action.scope) {
-            let refusal = (
-                format!("plugins.{}.scopes", self.name),
-                format!("the scope `{}` is not granted", action.scope),
-                "ask the user to add it to the plugin's scopes".into(),
+            let denial = request.subjects[0].denial(
+                &format!("plugins.{}.scopes", self.name),
+                &format!("the scope `{}` is not granted", action.scope),
+                "ask the user to add it to the plugin's scopes",
             );
-            let denial = box_gate.context.denial(&request.subjects[0], refusal);
-            let decision = Decision::Denied(denial.clone());
-            box_gate.app.gate.audit(&box_gate.actor(), &request, &decision, &denial.rule);
+            box_gate.app.gate.audit_denial(&box_gate.actor(), &request, &denial);
             return Err(denial.into());
         }
         self.through_gate(request, action.effect, box_gate, async |call| {
@@ -253,18 +249,19 @@ async fn shortened_or_saved(text: String, action: &str, call: &Call) -> String {
     format!("{}\nThe result is too long to show whole. {rest}", text::shortened(&text, 4000))
 }
 
-pub(super) fn is_action_name(name: &str) -> bool {
+fn is_action_name(name: &str) -> bool {
     !name.is_empty()
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
         && ![PROBE, POLL].contains(&name)
 }
 
-fn check_action(
+/// Returns the action's compiled schema, if the action can be offered as a tool.
+pub(super) fn check_action(
     plugin: &str,
     action: &Action,
     scopes: &[String],
     earlier: &[Action],
-) -> Result<()> {
+) -> Result<Schema> {
     Err(Error::usage(if !is_action_name(&action.name) {
         format!("its name must be letters, digits, `_` or `-`, and neither {PROBE} nor {POLL}")
     } else if plugin.len() + 1 + action.name.len() > MAX_TOOL_NAME {
@@ -274,7 +271,7 @@ fn check_action(
     } else if !scopes.contains(&action.scope) {
         "its scope is not among the plugin's".into()
     } else {
-        return Ok(());
+        return Schema::new(&action.params);
     }))
 }
 

@@ -20,8 +20,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::credential::CredentialSource;
 use super::http::with_timeout;
-use super::installed::{MAX_TOOL_NAME, is_action_name};
-use super::params::Schema;
+use super::installed::check_action;
 use super::{Action, Call, Credential, Descriptor, Effect, Need, Pending, Plugin};
 use crate::base::config::{PluginEntry, namespace};
 use crate::base::error::{Context, Error, Result};
@@ -112,11 +111,7 @@ impl McpPlugin {
         for tool in &listed {
             let own_name = tool["name"].as_str().unwrap_or_default();
             let action = action_of(tool, own_name);
-            if is_action_name(&action.name)
-                && name.len() + action.name.len() < MAX_TOOL_NAME
-                && !tools.contains_key(&action.name)
-                && Schema::new(&action.params).is_ok()
-            {
+            if check_action(name, &action, &descriptor.scopes, &actions).is_ok() {
                 tools.insert(action.name.clone(), own_name.to_owned());
                 actions.push(action);
             } else {
@@ -200,9 +195,11 @@ impl Launcher {
                 if let Some(url) = &credential.url {
                     command.env(named("URL"), url.as_str().trim_end_matches('/'));
                 }
-                command.envs(credential.ca.iter().map(|ca| (named("CA"), ca)));
-                for name in [named("TOKEN"), self.token_variable.clone()] {
-                    command.envs(credential.token.iter().map(|token| (&name, token)));
+                if let Some(ca) = &credential.ca {
+                    command.env(named("CA"), ca);
+                }
+                if let Some(token) = &credential.token {
+                    command.env(named("TOKEN"), token).env(&self.token_variable, token);
                 }
             })?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
@@ -215,8 +212,7 @@ impl Launcher {
         tokio::task::spawn_local(async move {
             let mut lines = FramedRead::new(stderr, LinesCodec::new_with_max_length(64 << 10));
             while let Some(Ok(line)) = lines.next().await {
-                let masked = secrets.masked(line.as_bytes());
-                kept.replace(String::from_utf8_lossy(&masked).into_owned());
+                kept.replace(secrets.masked_text(&line));
             }
             _ = tokio::io::copy(lines.get_mut(), &mut tokio::io::sink()).await;
         });

@@ -45,13 +45,12 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
         {
             return Ok(permission_response(Some(id)));
         }
-        let refusal = (
-            "built in: unknown tool".into(),
-            "boxgate has no such tool".into(),
-            "use the tools that are listed".into(),
+        let denial = request.subjects[0].denial(
+            "built in: unknown tool",
+            "boxgate has no such tool",
+            "use the tools that are listed",
         );
-        let denial = session.live.context.denial(&request.subjects[0], refusal);
-        gate.audit(&actor, &request, &Decision::Denied(denial.clone()), &denial.rule);
+        gate.audit_denial(&actor, &request, &denial);
         return Err(RpcError::not_found(&denial.reason).with_data(denial.envelope()));
     }
     // Some requests are no yes-or-no question, so the user has to see the agent's own options.

@@ -20,7 +20,6 @@ use super::http::{self, Body, Refusal};
 use super::intercept::{self, BoxCertificate, Intercepted};
 use super::proxy::Proxy;
 use super::redact::Redactor;
-use super::{Admit, Dialer};
 use crate::base::error::{Context, Result};
 
 const KEPT_HEADERS: [&str; 7] = [
@@ -82,31 +81,24 @@ impl Registries {
         http::remove_headers(request.headers_mut(), |name| !KEPT_HEADERS.contains(&name));
         request.headers_mut().insert(AUTHORIZATION, header.clone());
         let response = proxy.upstream.send(&proxy.dialer, target, hop, request.map(Either::Left));
-        Ok(Redactor::new([header].into_iter()).redact(response.await?).await)
+        Ok(Redactor::of_headers([header]).redact(response.await?).await)
     }
 }
 
 /// The gate decides as for any connection. A request that no token covers is forwarded unchanged.
-pub async fn serve_npm_proxy(
-    stream: impl Duplex,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
-    registries: Rc<Registries>,
-) {
+pub async fn serve_npm_proxy(stream: impl Duplex, proxy: Proxy, registries: Rc<Registries>) {
     let answer = async |server: &Intercepted, request| registries.answer(server, request).await;
-    intercept::serve(stream, Proxy::new(gate, dialer, None), &registries.certificate, answer).await;
+    intercept::serve(stream, proxy, &registries.certificate, answer).await;
 }
 
 /// npm bypasses its proxy for `localhost`, so a registry there is served at its forwarded port.
 pub async fn serve_registry_port(
     stream: impl Duplex,
     port: u16,
-    gate: Rc<dyn Admit>,
-    dialer: Rc<Dialer>,
+    proxy: Proxy,
     registries: Rc<Registries>,
 ) {
     let Some(target) = registries.on_loopback(port) else { return };
-    let proxy = Proxy::new(gate, dialer, None);
     let answer = async |server: &Intercepted, request| registries.answer(server, request).await;
     intercept::serve_as_target(stream, &proxy, &registries.certificate, target, answer).await;
 }

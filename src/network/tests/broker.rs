@@ -205,7 +205,7 @@ fn post_returns_any_status_and_caps_the_answer() {
             let body = "x".repeat(size);
             let server = Server::start(&response("400 Bad", &body)).await;
             let url = format!("http://{}/token?a#b", server.address).parse().unwrap();
-            let answer = post(&dialer(&[]), &url, "application/json", b"{}".into()).await;
+            let answer = post(&dialer(&[]), &url, &serde_json::json!({})).await;
             assert_eq!(answer.ok(), fits.then(|| (400, body.into_bytes())));
             let seen = server.only_request();
             assert!(seen.starts_with("post /token?a ") && seen.ends_with("{}"));

@@ -6,7 +6,7 @@ use tokio::task::spawn_local;
 
 use super::support::*;
 use crate::base::net::Reach;
-use crate::network::serve_proxy_with_socket;
+use crate::network::{Proxy, serve_proxy};
 
 const LENGTH: usize = 5_000_000;
 
@@ -33,7 +33,7 @@ async fn client_of(allowed: &[&str]) -> TcpStream {
     let stream = listener.accept().await.unwrap().0;
     let socket = stream.as_fd().try_clone_to_owned().ok();
     let gate = Gate::new(Reach::Named, allowed);
-    spawn_local(serve_proxy_with_socket(stream, socket, gate, dialer(&[])));
+    spawn_local(serve_proxy(stream, Proxy::new(gate, dialer(&[]), socket)));
     client
 }
 

@@ -13,7 +13,7 @@ fn a_plain_request_arrives_with_the_judged_host_and_no_hop_headers() {
             "POST http://{at}/a?b=c HTTP/1.1\r\nHost: other.test\r\nConnection: x-hop\r\nX-Hop: 1\r\n\
              Proxy-Authorization: x\r\nContent-Length: 2\r\n\r\nhi"
         );
-        let mut client = Gate::new(Reach::Named, &[&at]).proxy(&[]);
+        let mut client = proxy_to(&[&at]);
         assert_eq!(send(&mut client, &request).await.body, "hello");
         assert_eq!(
             server.only_request(),
@@ -43,8 +43,7 @@ fn every_request_on_one_connection_is_judged_and_sent_to_its_own_host() {
 fn a_denial_gives_its_envelope_and_its_reason_in_the_status_line() {
     run(async {
         let at = Server::start(OK).await.address.to_string();
-        let answer =
-            ask(&mut Gate::new(Reach::Named, &[]).proxy(&[]), &format!("CONNECT {at}")).await;
+        let answer = ask(&mut proxy_to(&[]), &format!("CONNECT {at}")).await;
         assert!(
             answer.head.starts_with("HTTP/1.1 403 boxgate: not listed  X-Forged: 1\r\n"),
             "{}",
@@ -75,8 +74,7 @@ fn a_failed_connection_gives_its_cause() {
         let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
         not_listening.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let at = not_listening.local_addr().unwrap().to_string();
-        let answer =
-            ask(&mut Gate::new(Reach::Named, &[&at]).proxy(&[]), &format!("CONNECT {at}")).await;
+        let answer = ask(&mut proxy_to(&[&at]), &format!("CONNECT {at}")).await;
         assert_eq!(answer.status, 502);
         assert!(answer.body.contains(&format!("cannot connect to {at}")), "{}", answer.body);
     });
@@ -86,14 +84,13 @@ fn a_failed_connection_gives_its_cause() {
 fn what_is_no_proxy_request_is_refused() {
     run(async {
         let at = Server::start(OK).await.address.to_string();
-        let gate = Gate::new(Reach::Named, &[&at]);
         for line in ["GET /", "GET ftp://AT/", "CONNECT user@AT", "CONNECT /", "TRACE http://AT/"] {
-            let answer = ask(&mut gate.proxy(&[]), &line.replace("AT", &at)).await;
+            let answer = ask(&mut proxy_to(&[&at]), &line.replace("AT", &at)).await;
             assert_eq!(answer.status, 400, "{line}");
         }
         for (size, status) in [(30_000, 200), (100_000, 431)] {
             let request = format!("GET http://{at}/ HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(size));
-            assert_eq!(send(&mut gate.proxy(&[]), &request).await.status, status);
+            assert_eq!(send(&mut proxy_to(&[&at]), &request).await.status, status);
         }
     });
 }

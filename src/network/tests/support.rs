@@ -49,9 +49,14 @@ impl Gate {
 
     pub fn proxy(self: &Rc<Self>, env: &[(&str, &str)]) -> DuplexStream {
         let (client, stream) = tokio::io::duplex(1 << 20);
-        spawn_local(serve_proxy(stream, self.clone(), dialer(env)));
+        spawn_local(serve_proxy(stream, Proxy::new(self.clone(), dialer(env), None)));
         client
     }
+}
+
+/// A connection to a proxy whose gate admits these destinations by name.
+pub fn proxy_to(allowed: &[&str]) -> DuplexStream {
+    Gate::new(Reach::Named, allowed).proxy(&[])
 }
 
 impl Admit for Gate {

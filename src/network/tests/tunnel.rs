@@ -5,14 +5,13 @@ use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 
 use super::support::*;
-use crate::base::net::Reach;
 use crate::network::{forward_port, tls};
 
 /// Both ends of a tunnel to `app.localhost`. `early` is sent without waiting for the answer.
 async fn tunnel(early: &str) -> (DuplexStream, TcpStream) {
     let (listener, address) = listen().await;
     let at = format!("app.localhost:{}", address.port());
-    let mut client = Gate::new(Reach::Named, &[&at]).proxy(&[]);
+    let mut client = proxy_to(&[&at]);
     let request = format!("CONNECT {at} HTTP/1.1\r\n\r\n{early}");
     assert_eq!(send(&mut client, &request).await.status, 200);
     (client, listener.accept().await.unwrap().0)

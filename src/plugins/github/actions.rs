@@ -4,87 +4,73 @@ use serde_json::{Value, json};
 
 use crate::plugins::{Action, Effect};
 
+/// A parameter's name and schema. A name that ends in `?` is optional.
+type Param = (&'static str, Value);
+
 pub fn all() -> Vec<Action> {
     let text = json!({ "type": "string", "minLength": 1 });
-    let number = ("number", json!({ "type": "integer", "minimum": 1 }));
+    let number = &("number", json!({ "type": "integer", "minimum": 1 }));
     let limit =
-        ("limit?", json!({ "type": "integer", "minimum": 1, "maximum": 500, "default": 30 }));
-    let state = ("state?", json!({ "enum": ["open", "closed", "all"], "default": "open" }));
+        &("limit?", json!({ "type": "integer", "minimum": 1, "maximum": 500, "default": 30 }));
+    let state = &("state?", json!({ "enum": ["open", "closed", "all"], "default": "open" }));
     let about =
         |description: &str| json!({ "type": "string", "minLength": 1, "description": description });
     let commit = json!({ "type": "string", "pattern": "^[0-9a-f]{40}$", "description": "As `git rev-parse HEAD` prints it" });
     let depth = json!({ "type": "integer", "minimum": 1, "maximum": 100_000, "default": 1, "description": "Commits of history" });
+    let reference = about("A branch, a tag or pull/NUMBER/head; the default branch if absent");
     vec![
-        action("list_issues", "read", "List a repository's issues", [state.clone(), limit.clone()]),
-        action("get_issue", "read", "Read an issue", [number.clone()]),
-        action(
-            "list_comments",
-            "read",
-            "Read the comments on an issue or a pull request",
-            [number.clone(), limit.clone()],
-        ),
-        action("list_pulls", "read", "List a repository's pull requests", [state, limit.clone()]),
-        action("get_pull", "read", "Read a pull request", [number.clone()]),
-        action(
-            "list_pull_files",
-            "read",
-            "Read the changes of a pull request",
-            [number.clone(), limit.clone()],
-        ),
-        action(
+        read("list_issues", "List a repository's issues", &[state, limit]),
+        read("get_issue", "Read an issue", &[number]),
+        read("list_comments", "Read the comments on an issue or a pull request", &[number, limit]),
+        read("list_pulls", "List a repository's pull requests", &[state, limit]),
+        read("get_pull", "Read a pull request", &[number]),
+        read("list_pull_files", "Read the changes of a pull request", &[number, limit]),
+        read(
             "list_review_comments",
-            "read",
             "Read the comments on a pull request's lines",
-            [number.clone(), limit],
+            &[number, limit],
         ),
-        action(
+        read(
             "checkout",
-            "read",
             "Check out a branch, tag or pull request. It lands in a read-only folder outside the project; `git fetch --update-shallow FOLDER HEAD` brings it in",
-            [
-                (
-                    "ref?",
-                    about("A branch, a tag or pull/NUMBER/head; the default branch if absent"),
-                ),
-                ("depth?", depth),
-            ],
+            &[&("ref?", reference), &("depth?", depth)],
         ),
         action(
             "comment",
             "write",
             "Comment on an issue or a pull request",
-            [number, ("body", text.clone())],
+            &[number, &("body", text.clone())],
         ),
         action(
             "open_pull",
             "write",
             "Open a pull request. Push its branch first",
-            [
-                ("head", about("The branch with the changes, or OWNER:BRANCH in a fork")),
-                ("base", about("The branch to merge into")),
-                ("title", text.clone()),
-                ("body?", json!({ "type": "string" })),
-                ("draft?", json!({ "type": "boolean" })),
+            &[
+                &("head", about("The branch with the changes, or OWNER:BRANCH in a fork")),
+                &("base", about("The branch to merge into")),
+                &("title", text.clone()),
+                &("body?", json!({ "type": "string" })),
+                &("draft?", json!({ "type": "boolean" })),
             ],
         ),
         action(
             "push",
             "push",
             "Push a commit of this project to a branch. It creates or fast-forwards the branch, and never forces",
-            [("branch", text), ("commit", commit)],
+            &[&("branch", text), &("commit", commit)],
         ),
     ]
 }
 
-/// Every action takes `owner` and `repo`. A name that ends in `?` is optional.
-fn action<const N: usize>(
-    name: &str,
-    scope: &str,
-    description: &str,
-    own: [(&str, Value); N],
-) -> Action {
+fn read(name: &str, description: &str, own: &[&Param]) -> Action {
+    action(name, "read", description, own)
+}
+
+/// Every action takes `owner` and `repo`.
+fn action(name: &str, scope: &str, description: &str, own: &[&Param]) -> Action {
     let part = json!({ "type": "string", "pattern": "^[A-Za-z0-9_.-]{1,100}$" });
-    let all: Vec<_> = [("owner", part.clone()), ("repo", part)].into_iter().chain(own).collect();
+    let mut all = vec![("owner", part.clone()), ("repo", part)];
+    all.extend(own.iter().copied().cloned());
     let required: Vec<_> =
         all.iter().map(|(name, _)| *name).filter(|name| !name.ends_with('?')).collect();
     let properties: serde_json::Map<_, _> =

@@ -41,9 +41,9 @@ impl Remote<'_> {
         let body = [want, pkt_line(&format!("deepen {depth}\n")), FLUSH.into(), pkt_line("done\n")]
             .concat();
         let mut pack = self.call.staged_file()?.into_file();
-        let sink = async |bytes: &[u8]| pack.write_all(bytes).context("cannot save the pack");
+        let sink = |bytes: &[u8]| pack.write_all(bytes).context("cannot save the pack");
         let request = self.post(SERVICE, body.into()).only_reads();
-        self.call.transfer(request, CrossOrigin::Refused, sink).await?.success()?;
+        self.call.transfer(request, CrossOrigin::Refused, sink).await?;
 
         // Before the pack, the response lists the shallow commits, at which history is cut.
         pack.rewind().context("cannot read the pack")?;

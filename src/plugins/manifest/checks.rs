@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::format::{Conditions, ManifestFile, Method, WebhookBlock};
+use super::format::{Conditions, ManifestFile, Method, ProbeBlock, WebhookBlock};
 use super::template::{Template, as_text, find};
 use super::{Manifest, check_path, check_placeholders, request};
 use crate::base::error::{Error, Result};
@@ -35,14 +35,13 @@ pub fn check(file: &ManifestFile) -> Result<()> {
         .map_err(|error| error.within("webhook"))
 }
 
-impl Probe for Manifest {
+impl Probe for ProbeBlock {
     fn identity<'a>(&'a self, call: &'a Call) -> Pending<'a, String> {
         Box::pin(async {
-            let probe = self.file.probe.as_ref().ok_or_else(|| Error::new("it has no probe"))?;
             let request =
-                request(Method::Get, &probe.path, &Default::default(), &json!(call.variables))?;
+                request(Method::Get, &self.path, &Default::default(), &json!(call.variables))?;
             let answer = call.send(request).await?.success()?.json()?;
-            probe.identity.fill(&answer).ok_or_else(|| missing_field("probe.identity"))
+            self.identity.fill(&answer).ok_or_else(|| missing_field("probe.identity"))
         })
     }
 }

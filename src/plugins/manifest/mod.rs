@@ -91,7 +91,7 @@ impl Plugin for Manifest {
     }
 
     fn probe(&self) -> Option<&dyn Probe> {
-        self.file.probe.as_ref().map(|_| self as _)
+        self.file.probe.as_ref().map(|block| block as _)
     }
 
     fn work_check(&self) -> Option<&dyn WorkCheck> {
@@ -149,11 +149,11 @@ impl HttpAction {
         }
         if let Some(media_type) = &self.artifact {
             let mut content = Vec::new();
-            let keep = async |bytes: &[u8]| {
+            let keep = |bytes: &[u8]| {
                 content.extend(bytes);
                 Ok(())
             };
-            call.transfer(request, CrossOrigin::ThroughGate, keep).await?.success()?;
+            call.transfer(request, CrossOrigin::ThroughGate, keep).await?;
             call.artifact(media_type, &content)?;
             return Ok("Done. The result is kept in the audit record, for the user.".into());
         }

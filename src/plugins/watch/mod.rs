@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use polls::ChangedWork;
+use polls::Listing;
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -212,13 +212,13 @@ impl Watcher {
             if self.stored().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence)) {
                 continue;
             }
-            let mut changes = changes.into_iter();
-            let is_first =
-                |it: &ChangedWork| attempted.tasks.insert((it.plugin.into(), it.work.task.clone()));
-            let Some(ChangedWork { plugin, kind, work }) = changes.find(is_first) else {
+            let first_try = changes.into_iter().find(|(listing, work)| {
+                attempted.tasks.insert((listing.plugin.clone(), work.task.clone()))
+            });
+            let Some((Listing { plugin, kind, .. }, work)) = first_try else {
                 return Ok(());
             };
-            let key = [plugin.into(), work.task.clone(), work.signature.clone()];
+            let key = [plugin.clone(), work.task.clone(), work.signature.clone()];
             let attempt = self.attempts.borrow_mut().remove(&key).unwrap_or(0) + 1;
             let summary = format!("{kind}: {}", work.summary);
             if self.wake((plugin, &work.task), &summary, attempt, &snapshot, None).await? {

@@ -7,23 +7,16 @@ use crate::base::error::Result;
 use crate::plugins::Work;
 use crate::plugins::toolbox::RecordedWrite;
 
-/// The open work at one moment. A check that failed has no entry.
-pub struct Snapshot(Vec<Listing>);
-
-struct Listing {
-    plugin: String,
-    kind: String,
+/// One plugin's open work of one kind, at one moment.
+pub struct Listing {
+    pub plugin: String,
+    pub kind: String,
     work: Vec<Work>,
 }
 
-pub struct ChangedWork<'a> {
-    pub plugin: &'a str,
-    pub kind: &'a str,
-    pub work: &'a Work,
-}
-
 impl Watcher {
-    pub(super) async fn poll(&self) -> Snapshot {
+    /// A check that fails has no listing.
+    pub(super) async fn poll(&self) -> Vec<Listing> {
         let mut listings = Vec::new();
         for installed in self.registry.working() {
             for kind in &installed.kinds {
@@ -34,17 +27,17 @@ impl Watcher {
                 }
             }
         }
-        Snapshot(listings)
+        listings
     }
 
     /// The work whose signature differs from its watermark. Work that is gone loses its watermark.
-    pub(super) fn changes<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<ChangedWork<'a>>> {
+    pub(super) fn changes<'a>(&self, now: &'a [Listing]) -> Result<Vec<(&'a Listing, &'a Work)>> {
         let (stored, mut changes) = (self.stored(), Vec::new());
-        for Listing { plugin, kind, work } in &snapshot.0 {
+        for listing @ Listing { plugin, kind, work } in now {
             let mut marks = stored.watermarks(plugin, kind)?;
             for work in distinct(work) {
                 if marks.remove(&work.task).as_ref() != Some(&work.signature) {
-                    changes.push(ChangedWork { plugin, kind, work });
+                    changes.push((listing, work));
                 }
             }
             for gone in marks.keys() {
@@ -59,11 +52,11 @@ impl Watcher {
     pub(super) async fn advance_watermarks(
         &self,
         woken: (&str, &str),
-        before: &Snapshot,
+        before: &[Listing],
         writes: &[RecordedWrite],
     ) -> Result<()> {
         let stored = self.stored();
-        for Listing { plugin, kind, work } in before.0.iter().filter(|it| it.plugin == woken.0) {
+        for Listing { plugin, kind, work } in before.iter().filter(|it| it.plugin == woken.0) {
             if let Some(work) = work.iter().find(|work| work.task == woken.1) {
                 stored.mark(plugin, kind, &work.task, Some(&work.signature))?;
             }
@@ -76,11 +69,11 @@ impl Watcher {
             };
             writes.iter().filter(|write| write.plugin == plugin).any(names_it)
         };
-        if writes.is_empty() || before.0.is_empty() {
+        if writes.is_empty() || before.is_empty() {
             return Ok(());
         }
-        for Listing { plugin, kind, work } in self.poll().await.0 {
-            let Some(earlier) = before.0.iter().find(|it| it.plugin == plugin && it.kind == kind)
+        for Listing { plugin, kind, work } in self.poll().await {
+            let Some(earlier) = before.iter().find(|it| it.plugin == plugin && it.kind == kind)
             else {
                 continue;
             };

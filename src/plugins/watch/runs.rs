@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tokio::time::timeout;
 
-use super::polls::Snapshot;
+use super::polls::Listing;
 use super::{LogEntry, MAX_ATTEMPTS, Watcher};
 use crate::base::error::{Error, Result};
 use crate::base::quote::{code_block, code_span};
@@ -19,7 +19,7 @@ impl Watcher {
         woken: (&str, &str),
         summary: &str,
         attempt: u32,
-        before: &Snapshot,
+        before: &[Listing],
         event: Option<i64>,
     ) -> Result<bool> {
         let (stored, app) = (self.stored(), &self.box_gate.app);

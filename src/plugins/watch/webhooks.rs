@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
@@ -16,6 +16,7 @@ use super::Watcher;
 use crate::base::config::digest;
 use crate::base::text;
 use crate::network::Redactor;
+use crate::network::http::read_body;
 use crate::plugins::installed::Installed;
 use crate::plugins::{Delivery, Event, Signature};
 
@@ -75,8 +76,7 @@ impl Watcher {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large);
         }
-        let body =
-            Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|_| too_large)?.to_bytes();
+        let body = read_body(body, MAX_BODY_BYTES).await.map_err(|_| too_large)?;
         let Signature { header, prefix } = webhook.signature();
         let given =
             head.headers.get(header).and_then(|value| value.to_str().ok()?.strip_prefix(&prefix));
@@ -95,9 +95,9 @@ impl Watcher {
         };
         let Some(event) = webhook.event(&delivery) else { return Ok((StatusCode::OK, "ignored")) };
         let id = digest(event.id.as_ref().map_or(&body[..], String::as_bytes));
-        let known = self.box_gate.context.secrets.iter().map(|secret| secret.trim().into());
-        let summary = Redactor::of_tokens(known).masked(event.summary.as_bytes());
-        let summary = text::shortened(&String::from_utf8_lossy(&summary), MAX_SUMMARY);
+        let known = self.box_gate.context.secrets.iter().map(|secret| secret.trim());
+        let summary = Redactor::of_tokens(known).masked_text(&event.summary);
+        let summary = text::shortened(&summary, MAX_SUMMARY);
         let event = Event { task: event.task.to_lowercase(), summary, ..event };
 
         let stored = self.stored();

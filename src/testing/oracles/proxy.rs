@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use crate::base::denial::Denial;
 use crate::base::net::{AddressClass, Destination, Reach};
 use crate::network::http::ClientEof;
-use crate::network::{Admit, Dialer, http, serve_proxy};
+use crate::network::{Admit, Dialer, Proxy, http, serve_proxy};
 
 const ADMITTED: &str = "a.test:80";
 
@@ -80,7 +80,7 @@ pub fn check(input: &[u8]) {
         client.write_all(input).await.unwrap();
         client.shutdown().await.unwrap();
         tokio::select! {
-            () = serve_proxy(stream, gate.clone(), dialer.unwrap().into()) => {}
+            () = serve_proxy(stream, Proxy::new(gate.clone(), dialer.unwrap().into(), None)) => {}
             () = serve_next_hop(&listener, &gate) => {}
         }
         let mut answers = Vec::new();

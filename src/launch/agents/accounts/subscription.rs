@@ -75,9 +75,7 @@ impl Subscription {
         }
         let doing = format!("cannot refresh the login of {}", self.vault.account);
         let (status, answer) =
-            network::post(dialer, url, "application/json", request.to_string().into_bytes())
-                .await
-                .map_err(|error| error.within(&doing))?;
+            network::post(dialer, url, &request).await.map_err(|error| error.within(&doing))?;
 
         let new = match serde_json::from_slice::<Issued>(&answer) {
             Ok(issued) if status == 200 => issued.in_place_of(old),
