@@ -7,8 +7,9 @@
 //! their default value (a tool call's `pending` status) and adds others (every capability).
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+pub use crate::base::jsonrpc::mcp::{ContentBlock, Implementation};
 use crate::gate::{DialogOption, OptionId};
 
 pub const PROTOCOL_VERSION: u64 = 1;
@@ -61,13 +62,6 @@ messages! {
         protocol_version: u64,
         agent_capabilities: Value,
         agent_info: Implementation,
-    }
-
-    struct Implementation {
-        name: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        title: Option<&'static str>,
-        version: &'static str,
     }
 
     /// The parameters of `session/new` or, with an id, of `session/load` and `session/resume`.
@@ -150,12 +144,6 @@ pub enum SessionUpdate {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum ContentBlock {
-    Text { text: String },
-}
-
-#[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum ToolCallContent {
     Content { content: ContentBlock },
@@ -196,37 +184,17 @@ pub enum PromptResponse {
     Cancelled,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "outcome", rename_all = "snake_case", rename_all_fields = "camelCase")]
-enum PermissionOutcome {
-    Selected { option_id: OptionId },
-    Cancelled,
-}
-
 /// The result of `session/request_permission`. Without an option, it says "cancelled".
 pub fn permission_response(selected: Option<OptionId>) -> Value {
-    let outcome = match selected {
-        Some(option_id) => PermissionOutcome::Selected { option_id },
-        None => PermissionOutcome::Cancelled,
-    };
-    Value::from_iter([("outcome", to_json(outcome))])
-}
-
-impl Implementation {
-    pub fn new(name: &'static str, title: Option<&'static str>) -> Self {
-        Self { name, title, version: env!("CARGO_PKG_VERSION") }
+    match selected {
+        Some(id) => json!({ "outcome": { "outcome": "selected", "optionId": id } }),
+        None => json!({ "outcome": { "outcome": "cancelled" } }),
     }
 }
 
 impl ToolCall {
     pub fn new(id: &str, status: ToolCallStatus) -> Self {
         Self { tool_call_id: id.into(), status: Some(status), ..Self::default() }
-    }
-}
-
-impl ContentBlock {
-    pub fn text(text: impl Into<String>) -> Self {
-        Self::Text { text: text.into() }
     }
 }
 

@@ -13,7 +13,6 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::{Notify, oneshot};
-use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
 use crate::acp::live_output::LiveOutput;
@@ -22,9 +21,7 @@ use crate::acp::messages::{
     RequestPermissionRequest, SessionNotification, SessionRef, SessionUpdate, ToolCall,
     ToolCallStatus, to_json,
 };
-use crate::base::jsonrpc::{
-    Id, Kind, Lines, MAX_MESSAGE_BYTES, Message, NOTE_START, Outgoing, RpcError,
-};
+use crate::base::jsonrpc::{Id, Kind, Lines, Message, NOTE_START, Outgoing, RpcError};
 use crate::base::quote::code_block;
 use crate::gate::{DialogOption, OptionId, OptionKind, Reply};
 use crate::sandbox::{Command, Outcome, Runner};
@@ -62,7 +59,7 @@ pub async fn serve(pipe: DuplexStream, runner: Runner) {
         is_for_zed: false.into(),
     });
     let read = async {
-        let mut lines = FramedRead::new(input, Lines::new(MAX_MESSAGE_BYTES));
+        let mut lines = Lines::of(input);
         while let Some(Ok(mut line)) = lines.next().await {
             if let Ok(message) = Message::from_line(&mut line) {
                 shell.handle(&message);

@@ -17,7 +17,7 @@ use crate::acp::messages::{
 };
 use crate::acp::relay::NOTICE_START;
 use crate::base::error::{Blame, Context, Error, Result};
-use crate::base::jsonrpc::{Kind, Lines, MAX_MESSAGE_BYTES, Message, Outgoing, RpcError};
+use crate::base::jsonrpc::{Kind, Lines, Message, Outgoing, RpcError};
 use crate::gate::{Dialog, Reply};
 use crate::launch::App;
 use crate::launch::agents::AgentChoice;
@@ -61,7 +61,7 @@ impl<A: Frontend> Client<A> {
         let stopped = stop.clone().cancelled_owned();
         Self {
             frontend,
-            pipe: FramedRead::new(ours, Lines::new(MAX_MESSAGE_BYTES)),
+            pipe: Lines::of(ours),
             sign_in: match &app.agent {
                 AgentChoice::Named(account) => Some(format!("run `{}`", account.login_command())),
                 _ => None,

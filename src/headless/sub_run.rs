@@ -71,6 +71,7 @@ pub struct Cost {
 }
 
 /// Collects the report, and passes dialogs and notices on to the caller's prompter.
+#[derive(Default)]
 struct Collector {
     /// Starts each dialog's title and each notice, to say whose they are.
     label: String,
@@ -119,11 +120,9 @@ impl SubRun {
         let collector = Collector {
             label: code_span(&app.principal()),
             prompter: self.prompter.clone(),
-            has_begun: false,
             is_shell: self.agent == AgentChoice::Shell,
             turns_left: self.max_turns.map(NonZeroU32::get),
-            open_calls: HashSet::new(),
-            report: Report::default(),
+            ..Collector::default()
         };
         let mut client = Client::start(app, collector, &caller.background_tasks);
         let outcome = run_turn(&mut client, &self).await;

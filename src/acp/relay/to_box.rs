@@ -73,7 +73,7 @@ impl<H: Host> Relay<H> {
         if let Some(input) = self.input(id).filter(|input| !input.is_handshake_done) {
             input.is_handshake_done = true;
             let waiting = take(&mut input.after_handshake);
-            self.write_now(id, |outgoing| outgoing.append(waiting));
+            self.write_now(id, |outgoing| outgoing.append(waiting.bytes()));
         }
     }
 
@@ -109,10 +109,10 @@ impl<H: Host> Relay<H> {
             self.screen_line(id, line, &mut screened);
         }
         if let Some(input) = self.input(id) {
-            input.ready.append(screened);
+            input.ready.append(screened.bytes());
         }
         self.effects.push_back(Effect::Flush(id));
-        self.write_now(id, |outgoing| outgoing.append(later));
+        self.write_now(id, |outgoing| outgoing.append(later.bytes()));
     }
 
     fn screen_line(&mut self, to: BoxId, line: &[u8], screened: &mut Outgoing) {
@@ -125,7 +125,7 @@ impl<H: Host> Relay<H> {
         let mut withheld = Vec::new();
         message.values_mut().for_each(|part| withhold(part, &is_hidden, &mut withheld));
         if withheld.is_empty() {
-            return screened.line(line);
+            return screened.append(line);
         }
         let message = Value::Object(message);
         screened.value(&message);

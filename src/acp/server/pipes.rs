@@ -7,7 +7,6 @@ use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_util::codec::FramedRead;
 
 use super::RelayHandle;
 use crate::acp::relay::BoxId;
@@ -23,7 +22,7 @@ const OWN_ANSWER_BYTES: usize = 4 << 20;
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn read_editor(relay: &RelayHandle, input: impl AsyncRead + Unpin) {
-    let mut lines = FramedRead::new(input, Lines::new(MAX_MESSAGE_BYTES));
+    let mut lines = Lines::of(input);
     let (mut caused, mut is_stalled) = (0, false);
     let own_queue = || relay.read().to_editor.len();
     let backlog = || relay.read().total_backlog();
@@ -58,7 +57,7 @@ pub async fn write_editor(relay: &RelayHandle, mut output: impl AsyncWrite + Unp
 }
 
 pub async fn read_box(relay: &RelayHandle, id: BoxId, output: impl AsyncRead + Unpin) {
-    let mut lines = FramedRead::new(output, Lines::new(MAX_MESSAGE_BYTES));
+    let mut lines = Lines::of(output);
     let mut caused = 0;
     while let Some(Ok(line)) = lines.next().await {
         let before = relay.read().queued_for(id);

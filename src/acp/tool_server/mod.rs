@@ -13,7 +13,7 @@ use tokio::io::AsyncWrite;
 use tokio::time::MissedTickBehavior;
 
 use crate::base::error::Error;
-use crate::base::jsonrpc::mcp::{self, CallToolResult, Content, Empty, ProgressParams};
+use crate::base::jsonrpc::mcp::{self, CallToolResult, ContentBlock, Empty, ProgressParams};
 use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 use crate::launch::BoxGate;
 use crate::launch::tools::{Failure, Tool};
@@ -125,7 +125,7 @@ async fn answer(
             {
                 text.insert_str(0, "Result: ");
             }
-            json!(CallToolResult { content: [Content::Text { text }], is_error })
+            json!(CallToolResult { content: [ContentBlock::text(text)], is_error })
         }
         _ => return Err(RpcError::no_such_method("this server has only tools")),
     })

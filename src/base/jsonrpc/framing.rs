@@ -27,7 +27,7 @@ pub struct Lines {
 
 /// The lines of `input`, up to the first that is oversized, unreadable or not UTF-8.
 pub fn text_lines(input: impl AsyncRead + Unpin) -> impl Stream<Item = String> + Unpin {
-    FramedRead::new(input, Lines::new(MAX_MESSAGE_BYTES)).scan((), |(), line| {
+    Lines::of(input).scan((), |(), line| {
         std::future::ready(match line {
             Ok(Line::Complete(bytes)) => str::from_utf8(&bytes).ok().map(str::to_owned),
             _ => None,
@@ -38,6 +38,11 @@ pub fn text_lines(input: impl AsyncRead + Unpin) -> impl Stream<Item = String> +
 impl Lines {
     pub fn new(limit: usize) -> Self {
         Self { limit, searched: 0, discarding: None }
+    }
+
+    /// The lines of `input`, with the limit for a message.
+    pub fn of<R: AsyncRead>(input: R) -> FramedRead<R, Self> {
+        FramedRead::new(input, Self::new(MAX_MESSAGE_BYTES))
     }
 
     /// The next line, if it is short and already in the buffer. Never waits.

@@ -11,13 +11,21 @@ pub const INITIALIZED: &str = "notifications/initialized";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 
-pub const BOXGATE: Implementation =
-    Implementation { name: "boxgate", version: env!("CARGO_PKG_VERSION") };
+pub const BOXGATE: Implementation = Implementation::new("boxgate", None);
 
+/// Says which program a client or a server is. ACP has the same type.
 #[derive(Serialize)]
 pub struct Implementation {
     pub name: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'static str>,
     version: &'static str,
+}
+
+impl Implementation {
+    pub const fn new(name: &'static str, title: Option<&'static str>) -> Self {
+        Self { name, title, version: env!("CARGO_PKG_VERSION") }
+    }
 }
 
 #[derive(Serialize)]
@@ -75,14 +83,21 @@ pub struct CallToolParams<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CallToolResult {
-    pub content: [Content; 1],
+    pub content: [ContentBlock; 1],
     pub is_error: bool,
 }
 
+/// ACP has the same type.
 #[derive(Serialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub enum Content {
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ContentBlock {
     Text { text: String },
+}
+
+impl ContentBlock {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
 }
 
 #[derive(Serialize)]

@@ -41,8 +41,12 @@ pub struct Chunk<'a> {
 enum Position {
     Top,
     Version,
+    Id,
     Method,
+    Result,
+    Error,
     Params,
+    Session,
     Update,
     UpdateKind,
     MessageId,
@@ -50,6 +54,27 @@ enum Position {
     ContentType,
     Text,
     Other,
+}
+
+impl Position {
+    fn child(self, key: &str) -> Self {
+        match (self, key) {
+            (Self::Top, "jsonrpc") => Self::Version,
+            (Self::Top, "id") => Self::Id,
+            (Self::Top, "method") => Self::Method,
+            (Self::Top, "result") => Self::Result,
+            (Self::Top, "error") => Self::Error,
+            (Self::Top, "params") => Self::Params,
+            (Self::Params, "sessionId") => Self::Session,
+            (Self::Params, "update") => Self::Update,
+            (Self::Update, "sessionUpdate") => Self::UpdateKind,
+            (Self::Update, "messageId") => Self::MessageId,
+            (Self::Update, "content") => Self::Content,
+            (Self::Content, "type") => Self::ContentType,
+            (Self::Content, "text") => Self::Text,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl<'a> Outline<'a> {
@@ -112,30 +137,18 @@ impl<'a> Visitor<'a> for Walker<'_, 'a> {
         outline.is_object |= at == Position::Top;
         let first_key = outline.keys.len();
         while let Some(CowStr(key)) = map.next_key()? {
-            let next = match (at, &*key) {
-                (Position::Top, "id") => {
-                    outline.id = Some(map.next_value()?);
-                    None
-                }
-                (Position::Params, "sessionId") => {
-                    outline.session = Some(map.next_value()?);
-                    None
-                }
-                (Position::Top, name) => Some(outline.top_level(name)),
-                (Position::Params, "update") => Some(Position::Update),
-                (Position::Update, "sessionUpdate") => Some(Position::UpdateKind),
-                (Position::Update, "messageId") => Some(Position::MessageId),
-                (Position::Update, "content") => Some(Position::Content),
-                (Position::Content, "type") => Some(Position::ContentType),
-                (Position::Content, "text") => Some(Position::Text),
-                _ => Some(Position::Other),
-            };
             // serde_json's `Value` gives such a key a special meaning, unlike other parsers.
             if key.starts_with("$serde_json::private") {
                 return Err(M::Error::custom("a reserved key"));
             }
-            if let Some(at) = next {
-                map.next_value_seed(Walker { outline, at })?;
+            let at = at.child(&key);
+            outline.has_method |= at == Position::Method;
+            outline.has_result |= at == Position::Result;
+            outline.has_error |= at == Position::Error;
+            match at {
+                Position::Id => outline.id = Some(map.next_value()?),
+                Position::Session => outline.session = Some(map.next_value()?),
+                _ => map.next_value_seed(Walker { outline, at })?,
             }
             outline.keys.push(key);
         }
@@ -184,20 +197,6 @@ impl<'a> Visitor<'a> for Walker<'_, 'a> {
 
     fn visit_f64<E>(self, _: f64) -> Result<(), E> {
         self.scalar()
-    }
-}
-
-impl Outline<'_> {
-    fn top_level(&mut self, key: &str) -> Position {
-        self.has_method |= key == "method";
-        self.has_result |= key == "result";
-        self.has_error |= key == "error";
-        match key {
-            "jsonrpc" => Position::Version,
-            "method" => Position::Method,
-            "params" => Position::Params,
-            _ => Position::Other,
-        }
     }
 }
 

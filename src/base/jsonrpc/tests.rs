@@ -6,11 +6,6 @@ use crate::testing::oracles::wire as oracle;
 use crate::testing::oracles::wire::lines;
 use crate::testing::{any_json, seeded};
 
-fn refusal(line: &str) -> (i64, Option<String>) {
-    let malformed = Message::parse(line.as_bytes()).unwrap_err();
-    (malformed.error.code, malformed.id.map(|id| id.text().to_owned()))
-}
-
 fn forwarded(line: &str) -> String {
     let mut outgoing = Outgoing::default();
     outgoing.forward(&Message::from_line(&mut Line::Complete(line.into())).unwrap(), None, None);
@@ -19,28 +14,25 @@ fn forwarded(line: &str) -> String {
 
 #[test]
 fn what_two_parsers_could_read_differently_is_refused() {
-    let one = Some("1".to_owned());
-    assert_eq!(
-        refusal(r#"{"jsonrpc":"2.0","id":1,"method":"a","params":{"x":{"k":1,"\u006b":2}}}"#),
-        (-32600, one.clone())
-    );
-    assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":1,"id":2,"method":"a"}"#), (-32600, None));
-    assert_eq!(
-        refusal(r#"{"jsonrpc":"2.0","id":1,"method":"a","result":1}"#),
-        (-32600, one.clone())
-    );
-    assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":1,"method":5,"result":1}"#), (-32600, one.clone()));
-    assert_eq!(
-        refusal(r#"{"jsonrpc":"2.0","id":1,"result":{"$serde_json::private::RawValue":"1"}}"#),
-        (-32600, one.clone())
-    );
-    assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":{},"method":"a"}"#), (-32600, None));
-    assert_eq!(refusal(r#"{"jsonrpc":"1.0","id":1,"method":"a"}"#), (-32600, one.clone()));
-    assert_eq!(
-        refusal(r#"{"jsonrpc":"2.0","id":1,"method":"a","params":{"sessionId":1}}"#),
-        (-32602, one)
-    );
-    assert_eq!(refusal(r#"{"jsonrpc":"2.0","method":"a"} {}"#), (-32700, None));
+    let one = Some("1");
+    for (line, code, id) in [
+        (r#"{"jsonrpc":"2.0","id":1,"method":"a","params":{"x":{"k":1,"\u006b":2}}}"#, -32600, one),
+        (r#"{"jsonrpc":"2.0","id":1,"id":2,"method":"a"}"#, -32600, None),
+        (r#"{"jsonrpc":"2.0","id":1,"method":"a","result":1}"#, -32600, one),
+        (r#"{"jsonrpc":"2.0","id":1,"method":5,"result":1}"#, -32600, one),
+        (
+            r#"{"jsonrpc":"2.0","id":1,"result":{"$serde_json::private::RawValue":"1"}}"#,
+            -32600,
+            one,
+        ),
+        (r#"{"jsonrpc":"2.0","id":{},"method":"a"}"#, -32600, None),
+        (r#"{"jsonrpc":"1.0","id":1,"method":"a"}"#, -32600, one),
+        (r#"{"jsonrpc":"2.0","id":1,"method":"a","params":{"sessionId":1}}"#, -32602, one),
+        (r#"{"jsonrpc":"2.0","method":"a"} {}"#, -32700, None),
+    ] {
+        let refusal = Message::parse(line.as_bytes()).unwrap_err();
+        assert_eq!((refusal.error.code, refusal.id.as_ref().map(Id::text)), (code, id), "{line}");
+    }
 }
 
 #[test]

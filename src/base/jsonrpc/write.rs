@@ -40,13 +40,9 @@ impl Outgoing {
         Self(self.0.split_off(start))
     }
 
-    /// `line` must end with a line break.
-    pub fn line(&mut self, line: &[u8]) {
-        self.0.extend_from_slice(line);
-    }
-
-    pub fn append(&mut self, other: Self) {
-        self.0.extend(other.0);
+    /// Each of `lines` must end with a line break.
+    pub fn append(&mut self, lines: &[u8]) {
+        self.0.extend_from_slice(lines);
     }
 
     /// The original bytes, with the id and the session's id replaced where given.

@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::acp::markdown::without_images;
 use crate::testing::oracles::images as oracle;
+use crate::testing::seeded;
 
 #[rustfmt::skip]
 const INLINE: &[&str] = &[
@@ -39,15 +40,6 @@ const BODIES: &[&str] = &[
     "----------------------------------------------------------------------------------",
 ];
 
-fn config() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        cases: 1500,
-        ..Config::default()
-    }
-}
-
 fn tokens() -> impl Strategy<Value = Vec<&'static str>> {
     let line = (prop::collection::vec(select(MARGINS), 0..3), select(BODIES))
         .prop_map(|(margin, body)| [&margin[..], &[body, "\n"]].concat());
@@ -67,7 +59,7 @@ fn tokens() -> impl Strategy<Value = Vec<&'static str>> {
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), ..seeded(1500) })]
 
     #[test]
     fn no_prefix_fetches(tokens in tokens()) {

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::base::denial::Denial;
-use crate::base::jsonrpc::mcp::{self, CALL_TOOL, CallToolResult, Content};
+use crate::base::jsonrpc::mcp::{self, CALL_TOOL, CallToolResult, ContentBlock};
 use crate::base::jsonrpc::{Id, LenientMessage, Outgoing, RpcError};
 
 /// Methods that need no decision. They change nothing, and an agent sends them as a session opens,
@@ -65,7 +65,7 @@ impl Message {
     pub fn refusal(&self, denial: &Denial) -> String {
         let outcome = if self.0.method() == Some(CALL_TOOL) {
             let text = denial.envelope().to_string();
-            Ok(json!(CallToolResult { content: [Content::Text { text }], is_error: true }))
+            Ok(json!(CallToolResult { content: [ContentBlock::text(text)], is_error: true }))
         } else {
             Err(RpcError::internal(&denial.reason).with_data(denial.envelope()))
         };
