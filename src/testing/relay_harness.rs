@@ -21,7 +21,7 @@ impl Host for FakeHost {
     fn visibility(&self, _: BoxId, path: &Path) -> Visibility {
         if path.ends_with(".env") { Visibility::Hidden } else { Visibility::Visible }
     }
-    fn mcp_servers(&self, _: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
+    fn mcp_servers(&self, _: BoxId, _: &Path, servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
         (servers, Vec::new())
     }
     fn holds_changes(&self, of: BoxId) -> bool {
@@ -144,7 +144,7 @@ impl Harness {
         match self.effects.remove(index) {
             Effect::StartBox(id, ..) => self.relay.handle_box_started(id),
             Effect::PrepareTurn(session, turn, ..) => {
-                self.relay.handle_turn_prepared(session, turn, Preparation::Proceed)
+                self.relay.handle_turn_prepared(session, turn, Ok(Preparation::Proceed))
             }
             Effect::ReviewTurn(session, turn) => self.relay.handle_turn_reviewed(session, turn),
             Effect::CatchUp(id) => self.relay.handle_caught_up(id),

@@ -15,6 +15,7 @@ use crate::base::jsonrpc::{Id, Message};
 const IDLE_GRACE: Duration = Duration::from_secs(3);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
 
+#[derive(Default)]
 pub(super) struct AgentBox {
     pub spec: BoxSpec,
     pub has_started: bool,
@@ -93,15 +94,7 @@ impl<H: Host> Relay<H> {
         let root = spec.place.as_ref().map(|place| place.root.clone());
         let delay = back_off(self.crashes.get(&root).copied().unwrap_or(0));
         self.effects.push_back(Effect::StartBox(id, spec.clone(), delay));
-        let agent = AgentBox {
-            spec,
-            has_started: false,
-            input: BoxInput::default(),
-            sessions: BTreeMap::new(),
-            early_updates: Deferred::default(),
-            is_outdated: false,
-        };
-        self.boxes.insert(id, agent);
+        self.boxes.insert(id, AgentBox { spec, ..AgentBox::default() });
         self.send_initialize(id);
         id
     }

@@ -67,14 +67,8 @@ impl Service {
 }
 
 impl<H: Host> Relay<H> {
-    pub(super) fn handle_call(
-        &mut self,
-        from: BoxId,
-        agents_id: &Id,
-        method: &str,
-        message: &Message,
-    ) {
-        match self.admit_call(from, method, message) {
+    pub(super) fn handle_call(&mut self, from: BoxId, agents_id: &Id, message: &Message) {
+        match self.admit_call(from, message) {
             Ok((session, service, params)) => {
                 let (agents_id, weight) = (agents_id.clone(), message.weight);
                 let id =
@@ -89,9 +83,9 @@ impl<H: Host> Relay<H> {
     fn admit_call(
         &self,
         from: BoxId,
-        method: &str,
         message: &Message,
     ) -> Result<(SessionKey, Service, Value), Result<Value, RpcError>> {
+        let method = message.method();
         let service = Service::of(method).ok_or_else(|| Err(not_relayed(method)))?;
         let (key, session) = self
             .session_named_by(from, message)

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::pending::AgentRequest;
-use super::sessions::Ending;
 use super::{BoxId, Effect, Host, Purpose, Relay, screen};
 use crate::base::jsonrpc::{Id, Kind, Line, Malformed, Message, RpcError};
 use crate::base::text;
@@ -61,7 +60,7 @@ impl<H: Host> Relay<H> {
                 "the notification {} was dropped",
                 text::shortened(&text::one_line(method), 80)
             ),
-            Kind::Request(id, method) => self.handle_call(from, id, method, message),
+            Kind::Request(id, _) => self.handle_call(from, id, message),
             Kind::Success(id) => self.handle_response(from, id, Ok(message)),
             Kind::Failure(id) => self.handle_response(from, id, message.outcome().map(|_| message)),
         }
@@ -93,14 +92,15 @@ impl<H: Host> Relay<H> {
             return match purpose {
                 Purpose::Handshake => self.finish_handshake(from, outcome()),
                 Purpose::Reauthenticate => self.release_after_handshake(from),
-                Purpose::Restore(key, step) => self.continue_restoring(key, step, outcome()),
+                Purpose::Restore(key, opening) => self.handle_restored(key, opening, outcome()),
+                Purpose::Reconfigure(key, rest) => self.handle_reconfigured(key, rest, outcome()),
                 _ => {}
             };
         };
         match purpose {
             Purpose::Open(key) => return self.finish_opening(key, &editors_id, outcome()),
             Purpose::Prompt(key) => return self.finish_prompt(key, response),
-            Purpose::End(key, Ending::Close) => self.end_session(key, Ending::Close),
+            Purpose::Close(key) => self.close_session(key),
             _ if response.is_err() => {}
             Purpose::Configure(key, setting) => {
                 let mut result = outcome().unwrap_or(Value::Null);
@@ -113,7 +113,11 @@ impl<H: Host> Relay<H> {
                 }
                 return self.answer(&editors_id, Ok(result));
             }
-            Purpose::End(key, ending) => self.end_session(key, ending),
+            Purpose::Delete(key) => {
+                let name = self.sessions.get(key).map(|session| session.name.clone());
+                self.effects.extend(name.map(Effect::DeleteSession));
+                self.close_session(key);
+            }
             Purpose::DeleteClosed(name) => self.effects.push_back(Effect::DeleteSession(name)),
             Purpose::Authenticate(params) => self.handshake.authentication = Some(params),
             _ => {}

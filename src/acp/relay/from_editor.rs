@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde_json::{Value, json};
 
 use super::options::{POLICY_OPTION, Setting};
-use super::sessions::{Attachment, Ending, Opening, Session};
+use super::sessions::{Attachment, Opening, Session};
 use super::{BoxId, Host, Purpose, Relay, SessionKey, is_own_id};
 use crate::acp::messages::{CancelRequest, to_json};
 use crate::base::jsonrpc::{Id, Kind, Line, MAX_MESSAGE_BYTES, Malformed, Message, RpcError};
@@ -56,6 +56,7 @@ impl Deferred {
     }
 }
 
+#[derive(PartialEq)]
 pub(super) enum Progress {
     Done,
     Blocked,
@@ -154,12 +155,12 @@ impl<H: Host> Relay<H> {
         if session.in_box().is_some_and(|id| self.is_full(id)) {
             return self.refuse(message, backlog_full());
         }
-        if session.deferred.bytes() > 0 || matches!(self.try_send(key, message), Progress::Blocked)
-        {
+        if session.deferred.bytes() > 0 || self.try_send(key, message) == Progress::Blocked {
             let Some(session) = self.sessions.get_mut(key) else { return };
             session.deferred.push(message.text);
             // A close must not wait behind the turn that it is meant to end.
-            if Ending::of(message.method()).is_some() && session.turn.is_some() {
+            let is_close = matches!(message.method(), "session/close" | "session/delete");
+            if is_close && session.turn.is_some() {
                 self.cancel(key, None);
             }
         }
@@ -168,9 +169,8 @@ impl<H: Host> Relay<H> {
     pub(super) fn send_deferred(&mut self, key: SessionKey) {
         while let Some(line) = self.sessions.get_mut(key).and_then(|session| session.deferred.pop())
         {
-            if Message::parse(line.as_bytes())
-                .is_ok_and(|message| matches!(self.try_send(key, &message), Progress::Blocked))
-            {
+            let Ok(message) = Message::parse(line.as_bytes()) else { continue };
+            if self.try_send(key, &message) == Progress::Blocked {
                 if let Some(session) = self.sessions.get_mut(key) {
                     session.deferred.put_back(line);
                 }
@@ -198,7 +198,7 @@ impl<H: Host> Relay<H> {
             }
             (Some(id), "session/close", to) if to.is_none() || !self.handshake.agent.close => {
                 self.answer(id, Ok(json!({})));
-                self.end_session(key, Ending::Close);
+                self.close_session(key);
             }
             (_, _, None) => {
                 self.restore(key);
@@ -206,11 +206,13 @@ impl<H: Host> Relay<H> {
             }
             (Some(id), "session/prompt", Some(_)) => self.begin_turn(key, id, message),
             (_, method, Some(to)) => {
-                let setting =
-                    Setting::of(method, params).map(|setting| Purpose::Configure(key, setting));
-                let purpose =
-                    setting.or(Ending::of(method).map(|ending| Purpose::End(key, ending)));
-                self.forward(to, message, Some(&agents_name), purpose.unwrap_or(Purpose::Other));
+                let purpose = match (method, Setting::of(message)) {
+                    (_, Some(setting)) => Purpose::Configure(key, setting),
+                    ("session/close", _) => Purpose::Close(key),
+                    ("session/delete", _) => Purpose::Delete(key),
+                    _ => Purpose::Other,
+                };
+                self.forward(to, message, Some(&agents_name), purpose);
             }
         }
         Progress::Done
@@ -269,10 +271,10 @@ impl<H: Host> Relay<H> {
 /// Whether a message must not reach an agent. That includes a request that is sent as a
 /// notification, since it would bypass the checks for its method.
 fn is_withheld(kind: &Kind, method: &str) -> bool {
-    let is_checked =
-        Opening::of(method).is_some() || ["initialize", "session/prompt"].contains(&method);
-    let is_wrong_kind = matches!(kind, Kind::Request(..)) == (method == "session/cancel")
-        && (is_checked || method == "session/cancel");
+    let is_wrong_kind = match kind {
+        Kind::Request(..) => method == "session/cancel",
+        _ => Opening::of(method).is_some() || ["initialize", "session/prompt"].contains(&method),
+    };
     is_wrong_kind
         || method == "session/fork"
         || method.starts_with("providers/")

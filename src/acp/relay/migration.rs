@@ -9,13 +9,6 @@ use crate::acp::messages::{SessionRef, to_json};
 use crate::base::jsonrpc::RpcError;
 use crate::base::text;
 
-/// Which request of a move the agent has yet to answer.
-pub(super) enum Step {
-    Open(Opening),
-    /// The settings that are still to be sent, in reverse order.
-    Configure(Vec<Setting>),
-}
-
 impl<H: Host> Relay<H> {
     pub(super) fn lose_box(&mut self, key: SessionKey, error: &RpcError) {
         if self.sessions.get(key).is_some_and(|it| matches!(it.attachment, Attachment::Opening(_)))
@@ -71,24 +64,12 @@ impl<H: Host> Relay<H> {
         }
     }
 
-    pub(super) fn continue_restoring(
+    pub(super) fn handle_restored(
         &mut self,
         key: SessionKey,
-        step: Step,
+        opening: Opening,
         outcome: Result<Value, RpcError>,
     ) {
-        let opening = match step {
-            Step::Open(opening) => opening,
-            Step::Configure(rest) => {
-                let notice = "One of the agent's options could not be set again in the new box.";
-                match (self.sessions.get_mut(key), outcome) {
-                    (Some(session), Ok(mut result)) => session.add_policy_option(&mut result),
-                    (Some(session), Err(_)) => session.thread.queue_notice(notice.into()),
-                    (None, _) => {}
-                }
-                return self.configure(key, rest);
-            }
-        };
         match outcome.and_then(|result| self.accept_opened(key, result)) {
             Ok(_) => {
                 let Some(session) = self.sessions.get(key) else { return };
@@ -126,6 +107,21 @@ impl<H: Host> Relay<H> {
             return self.go_live(key);
         };
         params["sessionId"] = json!(session.agents_name);
-        self.request(to, None, Purpose::Restore(key, Step::Configure(settings)), method, &params);
+        self.request(to, None, Purpose::Reconfigure(key, settings), method, &params);
+    }
+
+    pub(super) fn handle_reconfigured(
+        &mut self,
+        key: SessionKey,
+        rest: Vec<Setting>,
+        outcome: Result<Value, RpcError>,
+    ) {
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        let notice = "One of the agent's options could not be set again in the new box.";
+        match outcome {
+            Ok(mut result) => session.add_policy_option(&mut result),
+            Err(_) => session.thread.queue_notice(notice.into()),
+        }
+        self.configure(key, rest);
     }
 }

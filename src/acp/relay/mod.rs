@@ -64,7 +64,7 @@ pub trait Host {
     fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<(WorkspaceRoots, Policy)>;
     fn visibility(&self, of: BoxId, path: &Path) -> Visibility;
     /// The editor's MCP servers as this box may have them, and what to tell the user about that.
-    fn mcp_servers(&self, of: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>);
+    fn mcp_servers(&self, of: BoxId, root: &Path, list: Vec<Value>) -> (Vec<Value>, Vec<String>);
     /// Whether the user has signed in or out since this box started.
     fn has_old_login(&self, _of: BoxId) -> bool {
         false
@@ -95,7 +95,7 @@ pub enum Visibility {
 }
 
 /// Sessions with equal specs share a box.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct BoxSpec {
     pub place: Option<WorkspaceRoots>,
     pub writable: bool,

@@ -8,7 +8,7 @@ use super::sessions::Session;
 use super::{Effect, Host, Relay, SessionKey};
 use crate::acp::messages::{SelectConfigOption, SelectOption, to_json};
 use crate::base::config::Policy;
-use crate::base::jsonrpc::{Id, RpcError};
+use crate::base::jsonrpc::{Id, Message, RpcError};
 
 pub(super) const POLICY_OPTION: &str = "boxgate.policy";
 /// The name under which the mode is kept among the settings, since it has no `configId`.
@@ -23,11 +23,10 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    pub fn of(method: &str, params: impl FnOnce() -> Value) -> Option<Self> {
-        let method = ["session/set_mode", "session/set_config_option"]
-            .into_iter()
-            .find(|known| *known == method)?;
-        let params = params();
+    pub fn of(message: &Message) -> Option<Self> {
+        let known = ["session/set_mode", "session/set_config_option"];
+        let method = known.into_iter().find(|method| *method == message.method())?;
+        let params = message.params();
         Some(Self { name: params["configId"].as_str().unwrap_or(MODE).to_owned(), method, params })
     }
 

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::migration::Step;
 use super::options::Setting;
-use super::sessions::Ending;
+use super::sessions::Opening;
 use super::{BoxId, CallId, EditorRequestId, Service, SessionKey};
 use crate::base::jsonrpc::Id;
 use crate::gate::Dialog;
@@ -34,13 +33,17 @@ pub(super) struct AgentRequest {
 pub(super) enum Purpose {
     Handshake,
     Open(SessionKey),
-    Restore(SessionKey, Step),
+    /// Opens a session again in the box that it moves to.
+    Restore(SessionKey, Opening),
+    /// Repeats a setting in that box. The list has those still to be sent, in reverse order.
+    Reconfigure(SessionKey, Vec<Setting>),
     Prompt(SessionKey),
     /// If the agent accepts the setting, it is sent again in each later box of the session.
     Configure(SessionKey, Setting),
     Authenticate(Value),
     Reauthenticate,
-    End(SessionKey, Ending),
+    Close(SessionKey),
+    Delete(SessionKey),
     /// The deletion of a session that is not open.
     DeleteClosed(String),
     Other,

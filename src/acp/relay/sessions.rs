@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::from_editor::Deferred;
-use super::migration::Step;
 use super::options::Setting;
 use super::screen::{self, remove};
 use super::turns::Turn;
@@ -63,12 +62,6 @@ pub(super) enum Opening {
     Resume,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    Close,
-    Delete,
-}
-
 impl Opening {
     pub fn of(method: &str) -> Option<Self> {
         [Self::New, Self::Load, Self::Resume].into_iter().find(|it| it.method() == method)
@@ -79,16 +72,6 @@ impl Opening {
             Self::New => "session/new",
             Self::Load => "session/load",
             Self::Resume => "session/resume",
-        }
-    }
-}
-
-impl Ending {
-    pub fn of(method: &str) -> Option<Self> {
-        match method {
-            "session/close" => Some(Self::Close),
-            "session/delete" => Some(Self::Delete),
-            _ => None,
         }
     }
 }
@@ -211,7 +194,7 @@ impl<H: Host> Relay<H> {
         let Some((to, session)) = self.sessions.attached(key) else { return };
         let mut params = session.opened_with.clone();
         let editors = params["mcpServers"].as_array().cloned().unwrap_or_default();
-        let (servers, notices) = self.host.mcp_servers((to, &session.place.root), editors);
+        let (servers, notices) = self.host.mcp_servers(to, &session.place.root, editors);
         params["mcpServers"] = json!(servers);
         if editors_id.is_some() {
             for notice in notices {
@@ -224,7 +207,7 @@ impl<H: Host> Relay<H> {
         }
         let purpose = match editors_id {
             Some(_) => Purpose::Open(key),
-            None => Purpose::Restore(key, Step::Open(opening)),
+            None => Purpose::Restore(key, opening),
         };
         self.request(to, editors_id, purpose, opening.method(), &params);
     }
@@ -321,10 +304,7 @@ impl<H: Host> Relay<H> {
         }
     }
 
-    pub(super) fn end_session(&mut self, key: SessionKey, ending: Ending) {
-        if let Some(session) = self.sessions.get(key).filter(|_| ending == Ending::Delete) {
-            self.effects.push_back(Effect::DeleteSession(session.name.clone()));
-        }
+    pub(super) fn close_session(&mut self, key: SessionKey) {
         self.discard_session(key, &RpcError::not_found("the session was closed"));
     }
 

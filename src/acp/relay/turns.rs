@@ -44,7 +44,6 @@ pub enum Preparation {
     ReplaceBox,
     /// The prompt was an `OwnCommand`, which the server has answered.
     Answered,
-    Failed(Error),
 }
 
 impl OwnCommand {
@@ -96,14 +95,19 @@ impl<H: Host> Relay<H> {
         self.effects.push_back(Effect::PrepareTurn(key, id, command, first_words(message)));
     }
 
-    pub fn handle_turn_prepared(&mut self, key: SessionKey, id: TurnId, preparation: Preparation) {
+    pub fn handle_turn_prepared(
+        &mut self,
+        key: SessionKey,
+        id: TurnId,
+        prepared: Result<Preparation, Error>,
+    ) {
         let Some((to, session)) = self.sessions.attached(key) else { return };
         let turn = session.turn.as_mut().filter(|turn| turn.id == id);
         let Some(line) = turn.and_then(|turn| turn.unsent.take()) else { return };
         let is_outdated = self.boxes.get(&to).is_some_and(|agent| agent.is_outdated);
-        match preparation {
-            Preparation::Proceed if !is_outdated => return self.send_prompt(key, to, &line),
-            Preparation::Proceed | Preparation::ReplaceBox => {
+        match prepared {
+            Ok(Preparation::Proceed) if !is_outdated => return self.send_prompt(key, to, &line),
+            Ok(Preparation::Proceed | Preparation::ReplaceBox) => {
                 session.turn = None;
                 session.deferred.put_back(line);
                 self.effects.push_back(Effect::TurnEnded(key, id, to));
@@ -112,8 +116,8 @@ impl<H: Host> Relay<H> {
                 }
                 self.leave_box(key);
             }
-            Preparation::Answered => self.end_turn(key, Ok(to_json(PromptResponse::EndTurn))),
-            Preparation::Failed(error) => self.end_turn(key, Err(box_failure(&error))),
+            Ok(Preparation::Answered) => self.end_turn(key, Ok(to_json(PromptResponse::EndTurn))),
+            Err(error) => self.end_turn(key, Err(box_failure(&error))),
         }
         self.send_deferred(key);
     }
@@ -131,10 +135,9 @@ impl<H: Host> Relay<H> {
         self.bind(key);
 
         briefings.extend(self.host.briefings(to));
-        let mut params = if briefings.is_empty() { Value::Null } else { message.params() };
-        if !add_briefings(&mut params, briefings) {
+        let Some(mut params) = with_briefings(&message, briefings) else {
             return self.forward(to, &message, Some(&agents_name), Purpose::Prompt(key));
-        }
+        };
         if let Some(session) = self.sessions.get_mut(key) {
             session.notes.clear();
         }
@@ -304,14 +307,16 @@ impl<H: Host> Relay<H> {
     }
 }
 
-/// Appends the briefings to a prompt, and returns whether it did. A slash command gets none, since
-/// the agent would take them for its arguments.
-fn add_briefings(params: &mut Value, briefings: Vec<String>) -> bool {
-    let is_command = params["prompt"][0]["text"].as_str().is_some_and(|text| text.starts_with('/'));
-    let blocks = params.get_mut("prompt").and_then(Value::as_array_mut);
-    let blocks = blocks.filter(|_| !is_command && !briefings.is_empty());
-    let as_block = |text| to_json(ContentBlock::text(text));
-    blocks.map(|blocks| blocks.extend(briefings.into_iter().map(as_block))).is_some()
+/// The prompt's parameters with the briefings appended, or `None` if it gets none. A slash command
+/// gets none, since the agent would take them for its arguments.
+fn with_briefings(prompt: &Message, briefings: Vec<String>) -> Option<Value> {
+    let mut params = (!briefings.is_empty()).then(|| prompt.params())?;
+    if params["prompt"][0]["text"].as_str().is_some_and(|text| text.starts_with('/')) {
+        return None;
+    }
+    let blocks = briefings.into_iter().map(|text| to_json(ContentBlock::text(text)));
+    params["prompt"].as_array_mut()?.extend(blocks);
+    Some(params)
 }
 
 fn first_words(message: &Message) -> String {

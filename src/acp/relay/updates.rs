@@ -233,8 +233,9 @@ impl<H: Host> Relay<H> {
     /// Keeps an update for a session that is still opening, since an editor drops updates for a
     /// session that it has not been told of.
     fn keep_if_early(&mut self, from: BoxId, message: &Message) {
-        let is_opening = self.pending.agent_requests().any(|(_, request)| {
-            request.to == from && matches!(request.purpose, Purpose::Open(_) | Purpose::Restore(..))
+        let mut to_box = self.pending.agent_requests().filter(|(_, request)| request.to == from);
+        let is_opening = to_box.any(|(_, it)| {
+            matches!(it.purpose, Purpose::Open(_) | Purpose::Restore(..) | Purpose::Reconfigure(..))
         });
         let Some(agent) = self.boxes.get_mut(&from) else { return };
         if is_opening && agent.early_updates.bytes() + message.text.len() <= MAX_EARLY_BYTES {

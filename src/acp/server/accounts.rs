@@ -4,25 +4,20 @@ use serde_json::{Value, json};
 
 use crate::acp::messages::{AuthMethod, to_json};
 use crate::acp::relay::OWN_ID_PREFIX;
-use crate::base::config::{Login, Preset};
+use crate::base::config::Preset;
 use crate::launch::App;
 use crate::launch::agents::AgentChoice;
-use crate::launch::agents::accounts::{Account, Status, Vault};
+use crate::launch::agents::accounts::{Status, Vault};
 
-/// The editor's sign-in buttons. An agent without a known login has none of boxgate's.
-pub fn auth_methods(app: &App) -> Vec<Value> {
-    let methods = || {
-        let AgentChoice::Named(account) = &app.agent else { return None };
-        let settings = app.settings(None).ok()?;
-        let preset = Preset::named(&account.agent, &settings).ok()?;
-        let status = Status::of(&Vault::of(&app.directories, account), &preset, &settings);
-        Some(methods_for(account, preset.login.as_ref()?, &status))
-    };
-    methods().unwrap_or_default()
-}
+/// The editor's sign-in buttons: one for editors that run a terminal, and while nobody is signed
+/// in, one for the others. An agent without a known login has none of boxgate's.
+pub fn auth_methods(app: &App) -> Option<Vec<Value>> {
+    let AgentChoice::Named(account) = &app.agent else { return None };
+    let settings = app.settings(None).ok()?;
+    let preset = Preset::named(&account.agent, &settings).ok()?;
+    let status = Status::of(&Vault::of(&app.directories, account), &preset, &settings);
+    let login = preset.login.as_ref()?;
 
-/// One method for editors that run a terminal, and while nobody is signed in, one for the others.
-fn methods_for(account: &Account, login: &Login, status: &Status) -> Vec<Value> {
     let (name, command) = (format!("Sign in to {account}"), account.login_command());
     let method = |id: &str, description: String| {
         let id = format!("{OWN_ID_PREFIX}{id}");
@@ -38,7 +33,7 @@ fn methods_for(account: &Account, login: &Login, status: &Status) -> Vec<Value> 
     in_terminal["_meta"] =
         json!({ "terminal-auth": older, "boxgate": { "replaces": login.replaces } });
     let by_hand = method("login-by-hand", format!("First run `{command}` in a terminal"));
-    if status.signed_in { vec![in_terminal] } else { vec![in_terminal, by_hand] }
+    Some(if status.signed_in { vec![in_terminal] } else { vec![in_terminal, by_hand] })
 }
 
 pub fn sign_out(app: &App) {

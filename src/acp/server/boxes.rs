@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, SetOnce};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::prompters::BoxPrompter;
-use super::{McpServers, RelayHandle, SessionContext, Terminals, pipes};
+use super::{HostLookups, McpServers, RelayHandle, SessionContext, Terminals, pipes};
 use crate::acp::relay::{BoxId, BoxSpec, SessionKey};
 use crate::acp::shell_agent;
 use crate::base::error::Error;
@@ -32,9 +32,9 @@ const LIMIT_COUNT_INTERVAL: Duration = Duration::from_millis(2);
 pub struct Boxes {
     app: Rc<App>,
     relay: Rc<RelayHandle>,
-    live: Rc<LiveBoxes>,
-    mcp: Rc<McpServers>,
-    terminals: Rc<Terminals>,
+    pub live: Rc<LiveBoxes>,
+    pub mcp: Rc<McpServers>,
+    pub terminals: Terminals,
     /// Includes the boxes that are still starting or already stopping.
     tasks: RefCell<BTreeMap<BoxId, Rc<BoxTask>>>,
 }
@@ -45,8 +45,7 @@ struct BoxTask {
     has_input: Notify,
     stop: CancellationToken,
     gone: CancellationToken,
-    failed: Notify,
-    failure: RefCell<Option<Error>>,
+    failure: SetOnce<Error>,
 }
 
 /// The boxes that have been launched. Only `Boxes` adds and removes them.
@@ -102,18 +101,15 @@ impl LiveBox {
 }
 
 impl Boxes {
-    pub fn new(
-        app: Rc<App>,
-        relay: Rc<RelayHandle>,
-        live: Rc<LiveBoxes>,
-        mcp: Rc<McpServers>,
-        terminals: Rc<Terminals>,
-    ) -> Rc<Self> {
-        Rc::new(Self { app, relay, live, mcp, terminals, tasks: RefCell::default() })
+    pub fn new(HostLookups { app, live, mcp }: HostLookups, relay: Rc<RelayHandle>) -> Self {
+        Self { app, relay, live, mcp, terminals: Terminals::default(), tasks: RefCell::default() }
     }
 
+    /// `None` unless the session is in a running box.
     pub fn session(&self, key: SessionKey) -> Option<SessionContext> {
-        SessionContext::of(key, &self.app, &self.relay, &self.live)
+        let info = self.relay.read().session(key)?;
+        let live = self.live.get(info.in_box)?;
+        Some(SessionContext { app: self.app.clone(), key, info, live, relay: self.relay.clone() })
     }
 
     pub fn flush(&self, id: BoxId) {
@@ -124,8 +120,7 @@ impl Boxes {
 
     pub fn fail(&self, id: BoxId, why: Error) {
         if let Some(task) = self.tasks.borrow().get(&id) {
-            task.failure.replace(Some(why));
-            task.failed.notify_one();
+            _ = task.failure.set(why);
         }
     }
 
@@ -263,7 +258,7 @@ impl Boxes {
             () = pipes::write_box(&self.relay, id, &task.has_input, input, &relocation) => None,
             () = pipes::read_box(&self.relay, id, output) => None,
             () = built_in_agent => None,
-            () = task.failed.notified() => task.failure.take(),
+            error = task.failure.wait() => Some(error.clone()),
             () = task.stop.cancelled() => return,
         };
         if let Some(cause) = running.runner.view_failure.get() {

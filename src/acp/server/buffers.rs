@@ -64,10 +64,7 @@ pub async fn editors_buffer(
     let mut is_last_look = false;
     while is_same() {
         let params = to_json(ReadTextFileRequest { path: spelled.to_str() });
-        let reply = session
-            .relay
-            .await_reply(|relay| relay.request_from_editor(call.id, "fs/read_text_file", params));
-        match text_in(reply.await) {
+        match text_in(session.relay.ask_editor(call.id, "fs/read_text_file", params).await) {
             _ if !is_same() => break,
             None => return Buffer::Unknown,
             Some(text) if is_same_text(&text, on_disk) => return Buffer::Saved(text),

@@ -33,10 +33,7 @@ pub async fn create(session: &SessionContext, call: &Call) -> Result<Value, RpcE
     };
     let message = params["message"].as_str().unwrap_or_default();
     let checked = to_json(CreateElicitationRequest { message, mode });
-    let reply = session
-        .relay
-        .await_reply(|it| it.request_from_editor(call.id, "elicitation/create", checked));
-    match reply.await {
+    match session.relay.ask_editor(call.id, "elicitation/create", checked).await {
         Reply::Other(response) => response,
         _ => call.service.cancelled(),
     }

@@ -14,6 +14,7 @@ use crate::launch::{App, tools};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::{Access, WorkspaceRoots};
 
+#[derive(Clone)]
 pub struct HostLookups {
     pub app: Rc<App>,
     pub live: Rc<LiveBoxes>,
@@ -44,12 +45,12 @@ impl Host for HostLookups {
         }
     }
 
-    fn mcp_servers(&self, of: (BoxId, &Path), servers: Vec<Value>) -> (Vec<Value>, Vec<String>) {
-        let (mut servers, notices) = self.mcp.for_box(&self.app, of, servers);
+    fn mcp_servers(&self, of: BoxId, root: &Path, list: Vec<Value>) -> (Vec<Value>, Vec<String>) {
+        let (mut servers, notices) = self.mcp.for_box(&self.app, of, root, list);
         let has_tools = |settings: &_| self.app.tools.has_tools(settings);
-        let is_offered = match self.live.get(of.0) {
+        let is_offered = match self.live.get(of) {
             Some(live) => has_tools(&live.context.settings),
-            None => self.app.settings(Some(of.1)).is_ok_and(|settings| has_tools(&settings)),
+            None => self.app.settings(Some(root)).is_ok_and(|settings| has_tools(&settings)),
         };
         servers.extend(is_offered.then(|| super::mcp::bridge(tools::SERVER, tools::SERVER)));
         (servers, notices)

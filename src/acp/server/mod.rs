@@ -28,7 +28,7 @@ mod undo;
 
 use std::rc::{Rc, Weak};
 
-use boxes::{Boxes, LiveBoxes};
+use boxes::Boxes;
 use busy_poll::BusyPoll;
 use futures_util::FutureExt;
 use host::HostLookups;
@@ -55,7 +55,6 @@ struct Server {
     relay: Rc<RelayHandle>,
     boxes: Rc<Boxes>,
     turns: Rc<Turns>,
-    terminals: Rc<Terminals>,
     session_index: SessionIndex,
     busy_poll: BusyPoll,
 }
@@ -98,27 +97,19 @@ pub async fn serve(
 
 impl Server {
     fn new(app: Rc<App>, this: Weak<Self>) -> Self {
-        let (live, mcp) = (Rc::<LiveBoxes>::default(), Rc::<McpServers>::default());
-        let host = HostLookups { app: app.clone(), live: live.clone(), mcp: mcp.clone() };
+        let host = HostLookups { app: app.clone(), live: Rc::default(), mcp: Rc::default() };
         let directory = app.directory().unwrap_or_default();
-        let relay = Relay::new(host, &directory, accounts::auth_methods(&app));
+        let auth_methods = accounts::auth_methods(&app).unwrap_or_default();
+        let relay = Relay::new(host.clone(), &directory, auth_methods);
         let relay = RelayHandle::new(relay, move |effect| {
             if let Some(server) = this.upgrade() {
                 server.carry_out(effect);
             }
         });
-        let terminals = Rc::<Terminals>::default();
-        let boxes =
-            Boxes::new(app.clone(), relay.clone(), live.clone(), mcp.clone(), terminals.clone());
-        Self {
-            turns: Turns::new(app.clone(), relay.clone(), live, mcp),
-            session_index: SessionIndex::new(app.clone()),
-            busy_poll: BusyPoll::default(),
-            app,
-            relay,
-            boxes,
-            terminals,
-        }
+        let boxes = Rc::new(Boxes::new(host, relay.clone()));
+        let turns = Rc::new(Turns::new(app.clone(), relay.clone(), boxes.clone()));
+        let (session_index, busy_poll) = (SessionIndex::default(), BusyPoll::default());
+        Self { app, relay, boxes, turns, session_index, busy_poll }
     }
 
     fn carry_out(self: Rc<Self>, effect: Effect) {
@@ -148,10 +139,10 @@ impl Server {
             Effect::Replied(id, reply) => self.relay.deliver(id, reply),
             Effect::SessionEnded(key) => {
                 self.app.gate.forget(AnswerOwner::Session(key.0));
-                self.terminals.end_where(|session, _| session == key);
+                self.boxes.terminals.end_where(|session, _| session == key);
             }
-            Effect::SaveSession(record) => self.session_index.save(record),
-            Effect::DeleteSession(name) => self.session_index.delete(&name),
+            Effect::SaveSession(record) => self.session_index.save(&self.app, record),
+            Effect::DeleteSession(name) => self.session_index.delete(&self.app, &name),
             Effect::SignOut => accounts::sign_out(&self.app),
         }
     }
@@ -174,11 +165,11 @@ impl Server {
             Service::Elicitation => elicitation::create(&session, call).await,
             Service::ReadFile => files::read(&session, call).await,
             Service::WriteFile => files::write(&session, call).await,
-            Service::CreateTerminal => self.terminals.create(&session, call).await,
+            Service::CreateTerminal => self.boxes.terminals.create(&session, call).await,
             Service::TerminalOutput
             | Service::WaitForTerminal
             | Service::KillTerminal
-            | Service::ReleaseTerminal => self.terminals.serve(call).await,
+            | Service::ReleaseTerminal => self.boxes.terminals.serve(call).await,
         }
     }
 }

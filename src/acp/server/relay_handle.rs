@@ -4,11 +4,12 @@ use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use serde_json::Value;
 use tokio::sync::{Notify, oneshot};
 
 use super::host::HostLookups;
 use super::pipes::QUEUE_BYTES;
-use crate::acp::relay::{self, BoxId, DialogOwner, EditorRequestId, Effect};
+use crate::acp::relay::{self, BoxId, CallId, DialogOwner, EditorRequestId, Effect};
 use crate::base::jsonrpc::Outgoing;
 use crate::gate::{Dialog, Reply};
 
@@ -58,8 +59,12 @@ impl RelayHandle {
         self.await_reply(|relay| relay.open_dialog(owner, dialog)).await
     }
 
+    pub async fn ask_editor(&self, call: CallId, method: &str, params: Value) -> Reply {
+        self.await_reply(|relay| relay.request_from_editor(call, method, params)).await
+    }
+
     /// Waits for the editor's reply to the request that `send` makes.
-    pub async fn await_reply(
+    async fn await_reply(
         &self,
         send: impl FnOnce(&mut Relay) -> Result<EditorRequestId, Reply>,
     ) -> Reply {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::Map;
 
 use super::RelayHandle;
-use super::boxes::{LiveBox, LiveBoxes};
+use super::boxes::LiveBox;
 use super::prompters::SessionPrompter;
 use crate::acp::relay::{Call, DialogOwner, SessionInfo, SessionKey, TurnId};
 use crate::base::error::Error;
@@ -23,18 +23,6 @@ pub struct SessionContext {
 }
 
 impl SessionContext {
-    /// `None` unless the session is in a running box.
-    pub fn of(
-        key: SessionKey,
-        app: &Rc<App>,
-        relay: &Rc<RelayHandle>,
-        boxes: &LiveBoxes,
-    ) -> Option<Self> {
-        let info = relay.read().session(key)?;
-        let live = boxes.get(info.in_box)?;
-        Some(Self { app: app.clone(), key, live, info, relay: relay.clone() })
-    }
-
     pub fn actor(&self) -> Actor<'_> {
         Actor {
             context: &self.live.context,

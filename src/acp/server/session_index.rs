@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::base::store::SessionRecord;
@@ -11,31 +10,27 @@ use crate::launch::App;
 /// How often a record is written when only its time has changed, as it does with every turn.
 const REWRITE_INTERVAL: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
 pub struct SessionIndex {
-    app: Rc<App>,
     recently_saved: RefCell<BTreeMap<String, (SessionRecord, Instant)>>,
 }
 
 impl SessionIndex {
-    pub fn new(app: Rc<App>) -> Self {
-        Self { app, recently_saved: RefCell::default() }
-    }
-
-    pub fn save(&self, record: SessionRecord) {
+    pub fn save(&self, app: &App, record: SessionRecord) {
         let mut saved = self.recently_saved.borrow_mut();
         saved.retain(|_, (_, when)| when.elapsed() < REWRITE_INTERVAL);
         if saved.get(&record.id).is_none_or(|(last, _)| *last != record) {
             let dated = SessionRecord { updated: jiff::Timestamp::now(), ..record.clone() };
-            if let Err(error) = self.app.store.save_session(&self.app.storage_name(), &dated) {
+            if let Err(error) = app.store.save_session(&app.storage_name(), &dated) {
                 tracing::warn!("{error}");
             }
             saved.insert(record.id.clone(), (record, Instant::now()));
         }
     }
 
-    pub fn delete(&self, name: &str) {
+    pub fn delete(&self, app: &App, name: &str) {
         self.recently_saved.borrow_mut().remove(name);
-        if let Err(error) = self.app.store.forget_session(&self.app.storage_name(), name) {
+        if let Err(error) = app.store.forget_session(&app.storage_name(), name) {
             tracing::warn!("{error}");
         }
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::SessionContext;
@@ -36,9 +37,8 @@ struct Terminal {
     output: RefCell<Vec<u8>>,
     limit: usize,
     is_truncated: Cell<bool>,
-    outcome: RefCell<Option<Outcome>>,
+    outcome: SetOnce<Outcome>,
     kill: CancellationToken,
-    ended: CancellationToken,
 }
 
 #[derive(Deserialize)]
@@ -102,8 +102,7 @@ impl Terminals {
             for note in outcome.error.iter().chain(&outcome.hint) {
                 terminal.keep(format!("\nboxgate: {note}\n").as_bytes());
             }
-            terminal.outcome.replace(Some(outcome));
-            terminal.ended.cancel();
+            _ = terminal.outcome.set(outcome);
         });
         Ok(to_json(CreateTerminalResponse { terminal_id: id }))
     }
@@ -125,9 +124,8 @@ impl Terminals {
             output: RefCell::default(),
             limit: limit.unwrap_or(Command::CAPTURE_BYTES).min(MAX_OUTPUT_BYTES),
             is_truncated: false.into(),
-            outcome: RefCell::default(),
+            outcome: SetOnce::new(),
             kill: CancellationToken::new(),
-            ended: CancellationToken::new(),
         });
         open.insert(id.clone(), terminal.clone());
         Ok((id, terminal))
@@ -143,7 +141,7 @@ impl Terminals {
         match call.service {
             Service::TerminalOutput => Ok(terminal.report()),
             Service::WaitForTerminal => {
-                terminal.ended.cancelled().await;
+                terminal.outcome.wait().await;
                 Ok(to_json(terminal.exit_status()))
             }
             service => {
@@ -151,7 +149,7 @@ impl Terminals {
                 if service == Service::ReleaseTerminal {
                     self.open.borrow_mut().remove(id);
                 }
-                terminal.ended.cancelled().await;
+                terminal.outcome.wait().await;
                 Ok(json!({}))
             }
         }
@@ -179,7 +177,7 @@ impl Terminal {
     fn report(&self) -> Value {
         let mut output = self.output.borrow_mut();
         self.is_truncated.set(keep_end(&mut output, self.limit) || self.is_truncated.get());
-        let complete = if self.ended.is_cancelled() { &output } else { whole_characters(&output) };
+        let complete = if self.outcome.initialized() { &output } else { whole_characters(&output) };
         to_json(TerminalOutputResponse {
             output: &String::from_utf8_lossy(complete),
             truncated: self.is_truncated.get(),
@@ -188,7 +186,7 @@ impl Terminal {
     }
 
     fn exit_status(&self) -> Option<TerminalExitStatus> {
-        self.outcome.borrow().as_ref().map(|outcome| TerminalExitStatus {
+        self.outcome.get().map(|outcome| TerminalExitStatus {
             exit_code: outcome.exit_code.filter(|code| outcome.signal.is_none() && *code >= 0),
             signal: outcome.signal.map(signal_name),
         })

@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::boxes::LiveBoxes;
 use super::trust::ProjectTrust;
 use super::undo::UndoRecorder;
-use super::{McpServers, RelayHandle, SessionContext, own_commands, tracked_secrets};
+use super::{Boxes, RelayHandle, own_commands, tracked_secrets};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::gate::{AnswerOwner, Asker};
@@ -17,8 +16,7 @@ use crate::workspace::mount_watcher::Phase;
 pub struct Turns {
     app: Rc<App>,
     relay: Rc<RelayHandle>,
-    live: Rc<LiveBoxes>,
-    mcp: Rc<McpServers>,
+    boxes: Rc<Boxes>,
     trust: ProjectTrust,
     undo: UndoRecorder,
     /// Sessions whose waiting prompt has got a new box already, because the tree had changed.
@@ -26,42 +24,23 @@ pub struct Turns {
 }
 
 impl Turns {
-    pub fn new(
-        app: Rc<App>,
-        relay: Rc<RelayHandle>,
-        live: Rc<LiveBoxes>,
-        mcp: Rc<McpServers>,
-    ) -> Rc<Self> {
-        let (undo, trust) = (UndoRecorder::new(app.clone()), ProjectTrust::default());
-        Rc::new(Self { app, relay, live, mcp, trust, undo, moved_for_tree: RefCell::default() })
+    pub fn new(app: Rc<App>, relay: Rc<RelayHandle>, boxes: Rc<Boxes>) -> Self {
+        let (undo, trust) =
+            (UndoRecorder::new(app.clone(), relay.clone()), ProjectTrust::default());
+        Self { app, relay, boxes, trust, undo, moved_for_tree: RefCell::default() }
     }
 
-    fn session(&self, key: SessionKey) -> Option<SessionContext> {
-        SessionContext::of(key, &self.app, &self.relay, &self.live)
-    }
-
+    /// The futures of rare steps are boxed, or every turn would pay for copying their state.
     pub async fn prepare(
         &self,
         key: SessionKey,
         turn: TurnId,
         command: Option<OwnCommand>,
         first_words: &str,
-    ) -> Preparation {
-        // If the box is gone, the relay has ended the turn already, and ignores this result.
-        let Some(session) = self.session(key) else { return Preparation::ReplaceBox };
-        let prepared = self.try_to_prepare(&session, turn, command, first_words).await;
-        prepared.unwrap_or_else(Preparation::Failed)
-    }
-
-    /// The futures of rare steps are boxed, or every turn would pay for copying their state.
-    async fn try_to_prepare(
-        &self,
-        session: &SessionContext,
-        turn: TurnId,
-        command: Option<OwnCommand>,
-        first_words: &str,
     ) -> Result<Preparation> {
-        let (app, live, key) = (&self.app, &session.live, session.key);
+        // If the box is gone, the relay has ended the turn already, and ignores this result.
+        let Some(session) = &self.boxes.session(key) else { return Ok(Preparation::ReplaceBox) };
+        let (app, live) = (&self.app, &session.live);
         // A sub-run's prompt is not the user's, and it must not gain trust that its caller lacks.
         let is_users = app.delegation.is_none();
         let command = command.filter(|_| is_users);
@@ -75,7 +54,7 @@ impl Turns {
             Box::pin(self.trust.ask(session, turn, untrusted)).await;
             change = check()?;
         }
-        if command.is_none() && self.mcp.approve_host_servers(session, turn).await {
+        if command.is_none() && self.boxes.mcp.approve_host_servers(session, turn).await {
             change = Change::NeedsNewBox;
         }
         let tree = live.monitor.catch_up().await;
@@ -99,7 +78,7 @@ impl Turns {
         if !live.has_had_turn.replace(true) && is_users {
             Box::pin(tracked_secrets::mention(session)).await?;
         }
-        self.mcp.mention_missing_programs(session).await;
+        self.boxes.mcp.mention_missing_programs(session).await;
         self.undo.begin_turn(session, turn, first_words).await;
         if self.relay.read().open_turn(key) == Some(turn) {
             for notice in live.monitor.enter(Phase::InTurn).await.notices {
@@ -114,15 +93,15 @@ impl Turns {
         let turns = self.clone();
         self.app.background_tasks.spawn_local(async move {
             turns.review_held_changes(key, turn).await;
-            if let Some(session) = turns.session(key) {
-                turns.undo.end_turn(&turns.relay, &session.live, key, turn).await;
+            if let Some(session) = turns.boxes.session(key) {
+                turns.undo.end_turn(&session.live, key, turn).await;
             }
             turns.relay.with(|relay| relay.handle_turn_reviewed(key, turn));
         });
     }
 
     async fn review_held_changes(&self, key: SessionKey, turn: TurnId) {
-        let session = self.session(key).filter(|it| it.live.context.view.holds_changes());
+        let session = self.boxes.session(key).filter(|it| it.live.context.view.holds_changes());
         let Some(session) = session else { return };
         let prompter = session.prompter(DialogOwner::Turn(key, turn));
         let is_cancelled = self.relay.read().is_cancelled(key);
@@ -139,7 +118,7 @@ impl Turns {
         let others = self.relay.read().others_in_turn(in_box, key);
         self.app.gate.end_turn(AnswerOwner::Session(key.0), &[]);
         self.app.gate.end_turn(AnswerOwner::Box(in_box.0), &others);
-        let Some(live) = self.live.get(in_box) else { return };
+        let Some(live) = self.boxes.live.get(in_box) else { return };
         live.told_this_turn.borrow_mut().clear();
         let was_last = self.relay.read().latest_turn_in(in_box).is_none();
         if was_last {
@@ -156,7 +135,7 @@ impl Turns {
                 }
             };
             // Both take their locks at once, so that the next prompt cannot overtake either.
-            tokio::join!(report, turns.undo.end_turn(&turns.relay, &live, key, turn));
+            tokio::join!(report, turns.undo.end_turn(&live, key, turn));
         });
     }
 }

@@ -24,12 +24,13 @@ type OpenTurns = Rc<Mutex<BTreeSet<TurnId>>>;
 
 pub struct UndoRecorder {
     app: Rc<App>,
+    relay: Rc<RelayHandle>,
     by_workspace: RefCell<BTreeMap<OsString, OpenTurns>>,
 }
 
 impl UndoRecorder {
-    pub fn new(app: Rc<App>) -> Self {
-        Self { app, by_workspace: RefCell::default() }
+    pub fn new(app: Rc<App>, relay: Rc<RelayHandle>) -> Self {
+        Self { app, relay, by_workspace: RefCell::default() }
     }
 
     /// `None` in a sub-run, whose changes belong to the turn that waits for it.
@@ -65,20 +66,14 @@ impl UndoRecorder {
     }
 
     /// Only the first call for a turn does anything.
-    pub async fn end_turn(
-        &self,
-        relay: &RelayHandle,
-        live: &LiveBox,
-        key: SessionKey,
-        turn: TurnId,
-    ) {
+    pub async fn end_turn(&self, live: &LiveBox, key: SessionKey, turn: TurnId) {
         let Some((undo, open)) = self.undo_of(live) else { return };
         let mut open = open.lock().await;
         if open.remove(&turn)
             && open.is_empty()
             && let Some(notice) = undo.end_turn().await.describe(Style::Markdown, "/box-undo")
         {
-            relay.with(|relay| relay.tell_now(key, &notice));
+            self.relay.with(|relay| relay.tell_now(key, &notice));
         }
     }
 

@@ -142,9 +142,9 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
             let is_preparation = |effect: &mut _| matches!(effect, Effect::PrepareTurn(..));
             let effect = harness.effects.extract_if(.., is_preparation).next();
             if let Some(Effect::PrepareTurn(session, turn, ..)) = effect {
-                let failed = Preparation::Failed(Error::new("it failed"));
+                let failed = Err(Error::new("it failed"));
                 let outcome =
-                    one_of(pick, [Preparation::ReplaceBox, Preparation::Answered, failed]);
+                    one_of(pick, [Ok(Preparation::ReplaceBox), Ok(Preparation::Answered), failed]);
                 harness.relay.handle_turn_prepared(session, turn, outcome.unwrap());
                 harness.collect();
             }

@@ -75,7 +75,8 @@ impl McpServers {
     pub fn for_box(
         &self,
         app: &App,
-        (id, workspace): (BoxId, &Path),
+        id: BoxId,
+        workspace: &Path,
         servers: Vec<Value>,
     ) -> (Vec<Value>, Vec<String>) {
         let (mut kept, mut notices) = (Vec::new(), Vec::new());
