@@ -178,7 +178,7 @@ fn digest_of(spec: &ContainerCreateBody, copy: Option<&Bytes>) -> String {
 /// swap one in after any check. A mount would also show secrets that are saved later, and be
 /// writable under every policy.
 fn copy_binds(service: &Service, view: &View, workspace: &Path) -> Result<Option<Bytes>> {
-    let mut archive = Archive::new(MAX_COPY_MIB);
+    let mut archive = Archive::default();
     for (target, storage) in &service.storage {
         let Storage::Bind(Bind { source, origin }) = storage else { continue };
         let refuse = |why: &str| Error::usage(format!("{origin}: {} {why}", text::path(source)));
@@ -193,9 +193,8 @@ fn copy_binds(service: &Service, view: &View, workspace: &Path) -> Result<Option
             let fix = "a service gets a copy of a path, so keep its data in a named volume";
             return Err(refuse("is missing or empty").fix(fix));
         }
-        let copied = archive.copy(&real, target.as_ref(), &|path, is_directory| {
-            view.shows_real(path, is_directory)
-        });
+        let admits = |path: &Path, is_directory| view.shows_real(path, is_directory);
+        let copied = archive.copy(&real, target.as_ref(), MAX_COPY_MIB, &admits);
         copied.map_err(|error| refuse(&format!("cannot be copied: {error}")))?;
     }
     (!archive.is_empty()).then(|| archive.finish()).transpose()

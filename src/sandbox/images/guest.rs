@@ -67,7 +67,7 @@ impl Builder<'_> {
 pub async fn image_of_guest(engine: &Engine, guest: &[u8]) -> Result<String> {
     let image = format!("localhost/boxgate-guest:{}", &digest(guest)[..16]);
     if engine.client.inspect_image(&image).await.is_err() {
-        let mut archive = Archive::new(u64::from(u16::MAX));
+        let mut archive = Archive::default();
         archive.add_file(GUEST_IN_ITS_IMAGE.as_ref(), guest, true).context(CANNOT_PACK)?;
         let (from_src, repo) = (Some("-".into()), Some(image.clone()));
         let options = CreateImageOptions { from_src, repo, ..Default::default() };
@@ -79,7 +79,7 @@ pub async fn image_of_guest(engine: &Engine, guest: &[u8]) -> Result<String> {
 }
 
 fn recipe() -> Result<Recipe> {
-    let mut context = Archive::new(u64::from(u16::MAX));
+    let mut context = Archive::default();
     for (path, text) in SOURCES {
         context.add_file(Path::new(path), text.as_bytes(), false).context(CANNOT_PACK)?;
     }

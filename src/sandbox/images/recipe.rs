@@ -84,7 +84,7 @@ impl Recipes {
 
     /// The recipes in build order. This reads every file that the Dockerfile copies.
     pub fn chain(&self, view: &View) -> Result<Vec<Recipe>> {
-        let (mut chain, empty) = (Vec::new(), || Archive::new(MAX_CONTEXT_MIB));
+        let (mut chain, empty) = (Vec::new(), Archive::default);
         if self.dockerfile.as_ref().is_none_or(|text| text.contains(BASE_ARGUMENT)) {
             let mut base = Recipe::new(self.base_tag(), include_str!("base.Dockerfile"), empty())?;
             base.arguments.insert("ADAPTERS".into(), self.adapters.clone());
@@ -125,7 +125,7 @@ pub fn inputs(chain: &[Recipe]) -> String {
 
 /// The build context holds only files that the Dockerfile copies and that a box can see.
 fn context(dockerfile: &str, root: &Path, view: &View) -> Result<Archive> {
-    let (sources, mut context) = (needs(dockerfile).sources, Archive::new(MAX_CONTEXT_MIB));
+    let (sources, mut context) = (needs(dockerfile).sources, Archive::default());
     if sources.is_empty() {
         return Ok(context);
     }
@@ -137,7 +137,7 @@ fn context(dockerfile: &str, root: &Path, view: &View) -> Result<Archive> {
         Ok(rest) => selection.holds(rest, is_directory) && view.shows_real(path, is_directory),
         Err(_) => false,
     };
-    context.copy(root, Path::new("."), &admits).map_err(|error| {
+    context.copy(root, Path::new("."), MAX_CONTEXT_MIB, &admits).map_err(|error| {
         Error::new(format!("cannot pack what {DOCKERFILE} copies: {error}"))
             .fix("copy less, or leave folders out in .dockerignore")
     })?;
