@@ -14,9 +14,10 @@ use super::agents::{AgentChoice, AgentSpec};
 use super::dev_servers::Published;
 use super::plan::{Composition, PlanInputs};
 use super::port_router::PortRouter;
+use super::view_driver::ViewDriver;
 use super::{
     App, BoxGate, BoxUndo, Freshness, Prompter, TurnMonitor, adapters, backends, box_gate, images,
-    services, undo, view_driver,
+    services, undo,
 };
 use crate::base::config::Settings;
 use crate::base::error::{Error, Result};
@@ -27,7 +28,7 @@ use crate::gate::{AnswerOwner, BoxContext};
 use crate::network::Dialer;
 use crate::sandbox::images::Image;
 use crate::sandbox::{Chosen, Running};
-use crate::workspace::mount_watcher::Phase;
+use crate::workspace::mount_watcher::{MountWatcher, Phase};
 use crate::workspace::{self, View, ViewKind, Viewer, WorkspaceRoots};
 
 pub struct Launched {
@@ -95,7 +96,7 @@ impl Launch<'_> {
 
         // Find what the box is made of. The view is chosen first, since it may refuse the box and
         // an image can take minutes to build.
-        let driver = view_driver::choose(app, &chosen.backend, settings.view, self.workspace)?;
+        let driver = ViewDriver::choose(app, &chosen.backend, settings.view, self.workspace)?;
         let (image, built) = images::provide(app, &chosen.backend, settings, *place).await?;
         let mut inputs = self.plan_inputs(driver.kind(), image)?;
         let adapter = adapters::provide(app, &mut inputs).await?;
@@ -148,7 +149,9 @@ impl Launch<'_> {
         let phase =
             if app.agent == AgentChoice::NoAgent { Phase::InTurn } else { Phase::BetweenTurns };
         let mut monitor = TurnMonitor::new(context.view.clone(), phase, surveyed);
-        if let Some(watcher) = driver.watcher(&context.view, surveyed, phase, &running) {
+        if driver.needs_watcher() {
+            let watcher =
+                MountWatcher::new(context.view.clone(), surveyed, phase, running.coverer());
             monitor.run_watcher(watcher, self.prompter.clone());
         }
         warnings.extend(running.runner.limits.warning(settings.limits));
