@@ -12,29 +12,36 @@ use crate::base::error::Result;
 use crate::base::host::files::changed_at;
 use crate::base::store::Revision;
 use crate::gate::BoxContext;
-use crate::launch::agents::accounts::LoginWatch;
 
 pub struct Freshness {
     companions: Vec<PathBuf>,
     /// If one of these changes, the settings are read again and compared.
-    settings_files: Vec<Stamped>,
+    settings_files: Vec<StampedFile>,
     /// If one of these changes, only a new box fits.
-    launch_files: Vec<Stamped>,
+    launch_files: Vec<StampedFile>,
     /// The folders that the box has, each with its device and inode.
     folders: Vec<(PathBuf, Option<(u64, u64)>)>,
-    login: Option<LoginWatch>,
+    login: Option<StampedFile>,
     /// The store's revision when the settings were last found to fit.
     checked: Option<Revision>,
     pub untrusted: Option<Untrusted>,
 }
 
 /// A file, with the inode, size and change time that it last had. A missing file has none.
-type Stamped = (PathBuf, Option<(u64, u64, SystemTime)>);
+#[derive(Debug, Clone)]
+pub struct StampedFile {
+    path: PathBuf,
+    stamp: Option<(u64, u64, SystemTime)>,
+}
 
-#[derive(Debug, PartialEq)]
-pub enum Change {
-    None,
-    NeedsNewBox,
+impl StampedFile {
+    pub fn new(path: PathBuf) -> Self {
+        Self { stamp: stamp(&path), path }
+    }
+
+    fn has_changed(&self) -> bool {
+        stamp(&self.path) != self.stamp
+    }
 }
 
 impl Freshness {
@@ -42,7 +49,7 @@ impl Freshness {
     pub(super) fn new(
         context: &BoxContext,
         companions: Vec<PathBuf>,
-        login: Option<LoginWatch>,
+        login: Option<StampedFile>,
         adapter: Option<PathBuf>,
     ) -> Self {
         let projects = context
@@ -52,11 +59,10 @@ impl Freshness {
         let users =
             context.settings.env_files.iter().cloned().chain([context.directories.settings_file()]);
         let ignore_files = context.view.ignore_files();
-        let stamped = |file: PathBuf| (file.clone(), stamp(&file));
         Self {
             companions,
-            settings_files: users.chain(projects).map(stamped).collect(),
-            launch_files: ignore_files.into_iter().chain(adapter).map(stamped).collect(),
+            settings_files: users.chain(projects).map(StampedFile::new).collect(),
+            launch_files: ignore_files.into_iter().chain(adapter).map(StampedFile::new).collect(),
             folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,
             checked: None,
@@ -64,23 +70,23 @@ impl Freshness {
         }
     }
 
-    pub fn check(&mut self, app: &App, context: &BoxContext) -> Result<Change> {
-        for (file, was) in &mut self.settings_files {
-            if std::mem::replace(was, stamp(file)) != *was {
+    pub fn needs_new_box(&mut self, app: &App, context: &BoxContext) -> Result<bool> {
+        for file in &mut self.settings_files {
+            if std::mem::replace(&mut file.stamp, stamp(&file.path)) != file.stamp {
                 self.checked = None;
             }
         }
         let is_replaced = self.folders.iter().any(|(path, was)| identity(path) != *was);
-        if self.launch_files.iter().any(|(file, was)| stamp(file) != *was)
+        if self.launch_files.iter().any(StampedFile::has_changed)
             || is_replaced
             || self.has_old_login()
             || context.view.is_outdated()
         {
-            return Ok(Change::NeedsNewBox);
+            return Ok(true);
         }
         let now = app.store.revision();
         if now.is_some() && now == self.checked {
-            return Ok(Change::None);
+            return Ok(false);
         }
         let settings = app.settings(context.workspace.as_deref())?;
         let workspace = context.workspace.as_ref();
@@ -91,14 +97,14 @@ impl Freshness {
             != *context.settings
             || companions != self.companions
         {
-            return Ok(Change::NeedsNewBox);
+            return Ok(true);
         }
         self.checked = now;
-        Ok(Change::None)
+        Ok(false)
     }
 
     pub fn has_old_login(&self) -> bool {
-        self.login.as_ref().is_some_and(LoginWatch::has_changed)
+        self.login.as_ref().is_some_and(StampedFile::has_changed)
     }
 
     /// Makes the next check read the settings, after a change that shows in no file and not in the store.

@@ -24,7 +24,7 @@ mod view_driver;
 
 pub use app::{App, Delegation, current_directory};
 pub use box_gate::{BoxGate, OpenTurn, Prompter, preview};
-pub use freshness::{Change, Freshness};
+pub use freshness::Freshness;
 pub use gone_projects::GoneProject;
 pub use held::review_held;
 pub use start::{Launched, launch};

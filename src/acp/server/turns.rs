@@ -11,7 +11,7 @@ use super::{McpServers, RelayHandle, SessionContext, own_commands, tracked_secre
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::gate::{AnswerOwner, Asker};
-use crate::launch::{App, Change, review_held};
+use crate::launch::{App, review_held};
 use crate::workspace::mount_watcher::Phase;
 
 pub struct Turns {
@@ -65,18 +65,18 @@ impl Turns {
         // A sub-run's prompt is not the user's, and it must not gain trust that its caller lacks.
         let is_users = app.delegation.is_none();
         let command = command.filter(|_| is_users);
-        let check = || live.freshness.borrow_mut().check(app, &live.context);
-        let mut change = check()?;
+        let check = || live.freshness.borrow_mut().needs_new_box(app, &live.context);
+        let mut is_stale = check()?;
         let untrusted = live.freshness.borrow().untrusted.clone();
         if is_users
             && command.is_none()
             && let Some(untrusted) = untrusted.filter(|it| !self.trust.was_declined(it))
         {
             Box::pin(self.trust.ask(session, turn, untrusted)).await;
-            change = check()?;
+            is_stale = check()?;
         }
         if command.is_none() && self.mcp.approve_host_servers(session, turn).await {
-            change = Change::NeedsNewBox;
+            is_stale = true;
         }
         let tree = live.monitor.catch_up().await;
         for notice in live.notices.take().into_iter().chain(tree.notices) {
@@ -84,7 +84,7 @@ impl Turns {
         }
         // A prompt moves only once for this reason, or a tree that never rests would block it.
         let has_outgrown = tree.needs_new_box && self.moved_for_tree.borrow_mut().insert(key);
-        if change == Change::NeedsNewBox || has_outgrown {
+        if is_stale || has_outgrown {
             let is_alone = self.relay.read().others_in_turn(session.info.in_box, key).is_empty();
             if is_alone {
                 Box::pin(self.review_held_changes(key, turn)).await;

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::accounts::{Account, LoginAccess, LoginWatch, SharedMount, Subscription, Vault};
+use super::accounts::{Account, LoginAccess, SharedMount, Subscription, Vault};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::net::HostPattern;
+use crate::launch::freshness::StampedFile;
 use crate::network::Route;
 
 pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
@@ -39,7 +40,7 @@ pub struct AgentSpec {
     pub hosts: Vec<HostPattern>,
     pub brokered: Option<Brokered>,
     pub login_access: LoginAccess,
-    pub login_watch: Option<LoginWatch>,
+    pub login_watch: Option<StampedFile>,
     pub missing_files_read_as_empty: bool,
     /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
     pub secrets: Vec<String>,

@@ -17,4 +17,4 @@ pub use refreshes::Refreshes;
 pub use sign_in::SignIn;
 pub use status::{Source, Status};
 pub use subscription::Subscription;
-pub use vault::{LoginAccess, LoginWatch, SHARED_IN_BOX, SharedLogin, SharedMount, Vault};
+pub use vault::{LoginAccess, SHARED_IN_BOX, SharedLogin, SharedMount, Vault};

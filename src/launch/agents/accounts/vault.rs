@@ -15,7 +15,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -31,6 +30,7 @@ use crate::base::host::files::{
     create_private_directory, open_regular_without_links, open_without_links,
 };
 use crate::launch::agents::spec::PLACEHOLDER;
+use crate::launch::freshness::StampedFile;
 use crate::sandbox::lock_when_free;
 
 /// Where a box gets the `shared` directory. It is outside the box's home, so that the box cannot
@@ -87,13 +87,6 @@ pub enum SharedMount {
     Scratch,
 }
 
-/// Notices a login or a logout.
-#[derive(Debug, Clone)]
-pub struct LoginWatch {
-    record: PathBuf,
-    stamp: Option<(u64, i64, i64)>,
-}
-
 impl Vault {
     pub fn of(directories: &Directories, account: &Account) -> Self {
         let directory = agent_directory(directories, &account.agent).join(account.name());
@@ -113,9 +106,9 @@ impl Vault {
         fs::read_dir(agent_directory).into_iter().flatten().flatten().filter_map(vault).collect()
     }
 
-    pub fn watch(&self) -> LoginWatch {
-        let record = self.file(RECORD);
-        LoginWatch { stamp: stamp(&record), record }
+    /// Notices a login or a logout.
+    pub fn watch(&self) -> StampedFile {
+        StampedFile::new(self.file(RECORD))
     }
 
     /// Locks out every other refresh, login and logout, in any process, until the file is dropped.
@@ -258,19 +251,9 @@ impl SharedLogin {
     }
 }
 
-impl LoginWatch {
-    pub fn has_changed(&self) -> bool {
-        stamp(&self.record) != self.stamp
-    }
-}
-
 fn agent_directory(directories: &Directories, agent: &str) -> PathBuf {
     let folder = if name::is_plain(agent) { agent.to_owned() } else { digest(agent.as_bytes()) };
     directories.data.join("accounts").join(folder)
-}
-
-fn stamp(file: &Path) -> Option<(u64, i64, i64)> {
-    fs::metadata(file).ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
 }
 
 /// Anything but a regular file of at most `MAX_FILE_BYTES` counts as missing.
