@@ -183,14 +183,8 @@ pub enum FsEvent {
 pub enum Request {
     /// The stream then carries the command's stdin one way and `RunFrame`s the other.
     Run(RunSpec),
-    Signal {
-        run: u64,
-        signal: i32,
-    },
-    Resize {
-        run: u64,
-        size: WindowSize,
-    },
+    /// Acts on the run with this number.
+    Control(u64, Control),
     /// Answered by a `FileOutcome`, then the contents.
     ReadFile(OsString),
     /// Followed by the contents as one frame, and answered by a `FileOutcome`.
@@ -199,6 +193,12 @@ pub enum Request {
     Connect(u16),
     /// Only in a container.
     Open(Channel),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Control {
+    Signal(i32),
+    Resize(WindowSize),
 }
 
 /// A stream that only a container's guest offers.

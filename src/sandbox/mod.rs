@@ -29,13 +29,15 @@ pub use limits::{LimitHits, finish_cgroup_removals};
 pub use lock::lock_when_free;
 pub use plan::{Mount, Plan};
 pub use relocation::Relocation;
-pub use runner::{Command, Control, Event, FileError, Outcome, Runner};
+pub use runner::{Command, Event, FileError, Outcome, Runner};
 pub use running::{AgentPipes, Running};
 #[cfg(any(test, fuzzing))]
 pub use {
     connections::carry,
     limits::{Limits, WantedLimits},
 };
+
+pub use crate::guest::messages::Control;
 
 /// The limit on a control message from the guest, which the host does not trust.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;

@@ -22,7 +22,7 @@ use super::relocation::Relocation;
 use crate::base::text;
 use crate::guest::link::{self, Link, MAX_FRAME, MAX_STREAMS};
 use crate::guest::messages::{
-    Channel, Exit, FileOutcome, Request, RunFrame, RunSpec, Streams, WindowSize,
+    Channel, Control, Exit, FileOutcome, Request, RunFrame, RunSpec, Streams,
 };
 use crate::workspace::ViewFailure;
 
@@ -55,12 +55,6 @@ pub struct Command {
     pub max_output: Option<usize>,
     pub controls: Option<mpsc::UnboundedReceiver<Control>>,
     stop: CancellationToken,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Control {
-    Signal(i32),
-    Resize(WindowSize),
 }
 
 #[derive(Debug)]
@@ -236,12 +230,8 @@ impl Runner {
     }
 
     async fn control(&self, run: u64, control: Control) {
-        let request = match control {
-            Control::Signal(signal) => Request::Signal { run, signal },
-            Control::Resize(size) => Request::Resize { run, size },
-        };
         // The guest ends the stream once it has acted.
-        if let Ok(mut stream) = self.link.open(&request).await {
+        if let Ok(mut stream) = self.link.open(&Request::Control(run, control)).await {
             _ = stream.read_u8().await;
         }
     }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 use crate::children::{Child, Children};
 use crate::link::{Stream, send_frame};
-use crate::messages::{Exit, RunFrame, RunSpec, Streams, WindowSize};
+use crate::messages::{Control, Exit, RunFrame, RunSpec, Streams, WindowSize};
 
 pub struct Runs {
     children: Children,
@@ -73,16 +73,13 @@ impl Runs {
         to_host.into_inner().shutdown().await
     }
 
-    pub fn signal(&self, run: u64, signal: i32) -> io::Result<()> {
-        match (self.active.borrow().get(&run), Signal::from_named_raw(signal)) {
-            (Some((group, _)), Some(signal)) => Ok(kill_process_group(*group, signal)?),
-            _ => Ok(()),
-        }
-    }
-
-    pub fn resize(&self, run: u64, size: WindowSize) -> io::Result<()> {
-        match self.active.borrow().get(&run) {
-            Some((_, Some(terminal))) => set_size(terminal, size),
+    pub fn control(&self, run: u64, control: Control) -> io::Result<()> {
+        match (control, self.active.borrow().get(&run)) {
+            (Control::Signal(number), Some((group, _))) => match Signal::from_named_raw(number) {
+                Some(signal) => Ok(kill_process_group(*group, signal)?),
+                None => Ok(()),
+            },
+            (Control::Resize(size), Some((_, Some(terminal)))) => set_size(terminal, size),
             _ => Ok(()),
         }
     }

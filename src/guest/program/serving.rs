@@ -83,8 +83,7 @@ pub async fn send_outcome<T>(
 pub async fn answer(mut stream: Stream, runs: Rc<Runs>) -> io::Result<Option<(Channel, Stream)>> {
     match link::receive(&mut stream, link::MAX_FRAME).await? {
         Request::Run(spec) => runs.run(spec, stream).await,
-        Request::Signal { run, signal } => runs.signal(run, signal),
-        Request::Resize { run, size } => runs.resize(run, size),
+        Request::Control(run, control) => runs.control(run, control),
         Request::ReadFile(path) => files::read(path.into(), stream).await,
         Request::WriteFile(path) => files::write(path.into(), stream).await,
         Request::Connect(port) => ports::forward_from_host(port, stream).await,
