@@ -1,6 +1,5 @@
 //! Gives a box its agent's adapter, and installs a missing one in a box of its own.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use crate::base::box_layout::{BOX_HOME, PROXY_PORT};
 use crate::base::config::{Package, Release, Settings};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
+use crate::base::log;
 use crate::network::{self, Dialer};
 use crate::sandbox::ProbeDepth;
 
@@ -120,17 +120,17 @@ async fn install_adapter(
 ) -> Result<()> {
     let wanted = adapter.package.at(requested.unwrap_or(Release::Pinned));
     let install = async {
-        let tell = || report("waiting for another install of this adapter");
+        let tell = || log::note("waiting for another install of this adapter");
         let pending = adapter.package_dir.begin(tell).await?;
         if requested.is_none() && adapter.package_dir.current().is_some() {
             return Ok(());
         }
-        report(&format!("installing {wanted}"));
+        log::note(format!("installing {wanted}"));
         run_npm(app, &wanted, &pending.home(), settings).await?;
         let program = adapter.program.clone();
         let finishing = spawn_blocking(move || pending.finish(&program));
         finishing.await.context("cannot finish")??;
-        report(&format!("installed {wanted}"));
+        log::note(format!("installed {wanted}"));
         Ok::<_, Error>(())
     };
     install.await.map_err(|error| error.within(format_args!("cannot install {wanted}")))
@@ -196,8 +196,4 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
     }
     Err(Error::new(format!("npm {how}; it last printed:\n{}", running.stderr_tail()))
         .fix(format!("try again, or install it yourself with `npm install -g {wanted}`")))
-}
-
-fn report(progress: &str) {
-    _ = crate::base::log::Stderr.write_all(format!("boxgate: {progress}\n").as_bytes());
 }

@@ -31,7 +31,7 @@ use crate::workspace::filtered;
 
 pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<Started> {
     let mut limits = Limits::prepare(plan.limits);
-    let cgroups = limits.take_membership_files();
+    let cgroups = std::mem::take(&mut limits.membership_files);
     plan.setup.max_processes = limits.processes_for_guest();
     plan.setup.direct_port = Some(PROXY_PORT);
     let started = match plan.fusermount.take() {
@@ -114,8 +114,7 @@ fn setup_without_covers(plan: &mut Plan) -> Result<Setup> {
     for tree in plan.setup.trees.clone() {
         for (path, cover) in &tree.covers {
             if matches!(cover, Cover::ReadOnly | Cover::Writable) {
-                let path = Path::new(&tree.root).join(path);
-                plan.verify(&path).with_context(|| format!("cannot open {}", text::path(&path)))?;
+                plan.verify(&Path::new(&tree.root).join(path))?;
             }
         }
     }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::open_without_links;
 use crate::base::text;
@@ -73,8 +73,9 @@ impl Plan {
     }
 
     /// Has the guest check that it got this very directory: another box may be swapping links in.
-    pub fn verify(&mut self, path: &Path) -> std::io::Result<()> {
-        let metadata = std::fs::File::from(open_without_links(path)?).metadata()?;
+    pub fn verify(&mut self, path: &Path) -> Result<()> {
+        let read = || std::fs::File::from(open_without_links(path)?).metadata();
+        let metadata = read().with_context(|| format!("cannot open {}", text::path(path)))?;
         let (device, inode) = (metadata.dev(), metadata.ino());
         self.setup.identities.push(Identity { path: path.into(), device, inode });
         Ok(())

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::system::entries;
+use super::toolchains::Toolchains;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
@@ -17,18 +18,15 @@ const MAX_BYTES: u64 = 1 << 20;
 
 /// `paths` are relative to the home directory. Returns the folders that the caller must mount as
 /// companions, so that the path rules hide any secrets in them.
-pub fn add(
-    plan: &mut Plan,
-    paths: &[PathBuf],
-    home: &Path,
-    box_writable: &BoxWritableDirs,
-) -> Vec<PathBuf> {
+pub fn add(toolchains: &mut Toolchains, paths: &[PathBuf]) -> Vec<PathBuf> {
+    let (plan, home) = (&mut *toolchains.plan, &toolchains.directories.home);
+    let resolve = |path: PathBuf| harmless_trail(&path, home, &toolchains.programs.box_writable);
     let mut folders = Vec::new();
     for path in paths {
-        let Some(resolved) = harmless_trail(&home.join(path), home, box_writable) else { continue };
+        let Some(resolved) = resolve(home.join(path)) else { continue };
         let target = if resolved.end.is_dir() {
             folders.push(resolved.end.clone());
-            folders.extend(follow_entries(plan, &resolved.end, home, box_writable));
+            folders.extend(follow_entries(plan, &resolved.end, resolve));
             resolved.end
         } else if let Some(copy) = copy_of(&resolved.end) {
             plan.add(Path::new(COPIES).join(path), copy);
@@ -46,12 +44,11 @@ pub fn add(
 fn follow_entries(
     plan: &mut Plan,
     folder: &Path,
-    home: &Path,
-    box_writable: &BoxWritableDirs,
+    resolve: impl Fn(PathBuf) -> Option<ResolvedPath>,
 ) -> Vec<PathBuf> {
     let links = entries(folder).map(|entry| entry.path()).filter(|path| path.is_symlink());
     let mut folders = Vec::new();
-    for resolved in links.filter_map(|link| harmless_trail(&link, home, box_writable)) {
+    for resolved in links.filter_map(resolve) {
         plan.add_trail(&resolved);
         if resolved.end.is_dir() {
             folders.push(resolved.end);

@@ -18,7 +18,6 @@ use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::files::{create_beneath, create_private_directory};
-use crate::base::text;
 use crate::guest::messages::DECOY_STAGING;
 use crate::launch::agents::AgentSpec;
 use crate::launch::agents::accounts::{LoginAccess, SHARED_IN_BOX, SharedLogin};
@@ -91,22 +90,13 @@ impl PlanInputs {
         let mounted = self.agent_spec.argv.as_deref().map(mount).transpose().map_err(remedy)?;
 
         let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
-        let skills = instructions::add(
-            toolchains.plan,
-            &self.agent_spec.instructions,
-            &directories.home,
-            &self.programs.box_writable,
-        );
+        let skills = instructions::add(&mut toolchains, &self.agent_spec.instructions);
         let companions: Vec<_> =
             self.companions.iter().chain(packages).chain(&skills).cloned().collect();
         let view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
         for tree in &view.trees {
-            let root = tree.root();
-            toolchains.plan.add(root, Mount::Tree { writable: tree.writable });
-            toolchains
-                .plan
-                .verify(root)
-                .with_context(|| format!("cannot open {}", text::path(root)))?;
+            toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
+            toolchains.plan.verify(tree.root())?;
         }
         toolchains.cover_credentials();
         let mut trees = view.mount_plan();

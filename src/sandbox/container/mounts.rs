@@ -126,7 +126,7 @@ impl MountsBuilder<'_> {
     /// An engine follows links, so the guest checks afterwards what was bound.
     fn bind_onto_itself(&mut self, path: &Path, writable: bool, plan: &mut Plan) -> Result<()> {
         self.checked_bind(path, path.to_owned(), writable);
-        plan.verify(path).with_context(|| format!("cannot open {}", text::path(path)))
+        plan.verify(path)
     }
 
     fn cover(&mut self, tree: &Covers, plan: &mut Plan) -> Result<()> {

@@ -127,7 +127,7 @@ impl Spec<'_> {
     }
 
     fn cache_volume(&self) -> Mount {
-        let name = format!("boxgate-cache-{}-{}", self.image.user.0, self.record.workspace_key());
+        let name = format!("boxgate-cache-{}-{}", self.image.user.0, self.record.key);
         Mount {
             typ: Some(MountType::VOLUME),
             source: Some(name),

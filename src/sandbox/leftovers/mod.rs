@@ -31,7 +31,7 @@ pub struct Record {
     pub agent: String,
     pub workspace: Option<String>,
     /// A digest of the workspace's path, which also distinguishes paths that are not UTF-8.
-    key: String,
+    pub key: String,
     supervisor: Supervisor,
     /// The socket of the engine that has its container.
     engine: Option<String>,
@@ -70,10 +70,6 @@ impl Record {
             ("boxgate.supervisor.start", self.supervisor.start.clone()),
         ];
         labels.into_iter().map(|(name, value)| (name.into(), value)).collect()
-    }
-
-    pub fn workspace_key(&self) -> &str {
-        &self.key
     }
 
     pub fn pid(&self) -> i32 {

@@ -23,8 +23,8 @@ const COUNTS_BY_NAMESPACE: [u32; 2] = [5, 14];
 pub struct Limits {
     /// Keyed by the parent's directory, because version 2 has one cgroup for all controllers.
     cgroups: BTreeMap<PathBuf, Cgroup>,
-    /// The files by which the box joins the cgroups. They stay open until it has started.
-    membership_files: Vec<File>,
+    /// The box's first process joins the cgroups by writing `0` to each, before it runs anything.
+    pub(super) membership_files: Vec<File>,
     memory: Bound,
     processes: Bound,
     /// A container's limit hits, as its guest last counted them.
@@ -166,11 +166,6 @@ impl Limits {
                 Bound::Impossible
             }
         }
-    }
-
-    /// The box's first process writes `0` to each, before it runs anything.
-    pub(super) fn take_membership_files(&mut self) -> Vec<File> {
-        std::mem::take(&mut self.membership_files)
     }
 
     pub(super) fn processes_for_guest(&self) -> Option<u64> {
