@@ -31,6 +31,7 @@ pub struct Tracker {
     /// This lock is never held for long, so the relay's thread can take it.
     pub(super) turn: Mutex<Turn>,
     pub(super) recording: Mutex<Recording>,
+    /// Take this before the history's lock, or two sessions could each wait for the other.
     pub(super) checkpoints: Mutex<Checkpoints>,
     pub(super) has_changes: AtomicBool,
     /// The `Time` of a box's latest change, recorded or not.

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
 
 use super::apply::{Applier, Outcome};
-use super::checkpoint::{Scope, Trigger};
+use super::checkpoint::{Checkpoints, Scope, Trigger};
 use super::contents::Contents;
 use super::disk::{self, SECOND};
-use super::history::History;
+use super::history::{History, Lock};
 use super::plan::Plan;
 use super::record::{Header, Kind, Record, Time};
 use super::recorder::Recorder;
@@ -72,11 +73,15 @@ impl UndoResult {
 
 impl Tracker {
     /// Locks the history, and finishes the records that killed processes have left.
-    pub(super) fn open(&self, scope: Option<&dyn Scope>) -> Result<super::history::Lock> {
+    pub(super) fn open(
+        &self,
+        scope: Option<&dyn Scope>,
+    ) -> Result<(MutexGuard<'_, Checkpoints>, Lock)> {
+        let mut checkpoints = lock(&self.checkpoints);
         let held = self.history.lock()?;
         seal::recover(&self.history, &self.git).context("cannot read the undo history")?;
-        lock(&self.checkpoints).update_if_in_turn(Trigger::BeforeUndo, scope, self.budget())?;
-        Ok(held)
+        checkpoints.update_if_in_turn(Trigger::BeforeUndo, scope, self.budget())?;
+        Ok((checkpoints, held))
     }
 
     /// `None` if no turn has anything to take back.
@@ -128,7 +133,7 @@ impl Tracker {
 
     /// Plans again before acting, since the project may have changed while the user was asked.
     pub fn carry_out(&self, proposal: &Proposal, scope: Option<&dyn Scope>) -> Result<UndoResult> {
-        let _lock = self.open(scope)?;
+        let (mut checkpoints, _lock) = self.open(scope)?;
         let turn = &proposal.turn;
         let is_same = |it: &Turn| {
             it.latest == turn.latest && it.header.label.began == turn.header.label.began
@@ -140,7 +145,7 @@ impl Tracker {
         let undone = self.reverse(turn).context("cannot finish the undo");
         let undone =
             undone.map_err(|error| error.fix("remove the cause, and ask for the undo again"))?;
-        lock(&self.checkpoints).update_if_in_turn(Trigger::AfterUndo, scope, self.budget())?;
+        checkpoints.update_if_in_turn(Trigger::AfterUndo, scope, self.budget())?;
         Ok(undone)
     }
 

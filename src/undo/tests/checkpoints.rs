@@ -156,3 +156,20 @@ fn turns_of_several_processes_all_come_undone() {
     }
     assert_eq!(p.contents(), before);
 }
+
+#[test]
+fn an_undo_and_another_sessions_checkpoints_do_not_wait_for_each_other() {
+    let p = Arc::new(Project::with(&["a"]));
+    let (tracker, (done, finished)) = (p.open(), std::sync::mpsc::channel());
+    let steps: [fn(&Project, &Tracker); 2] = [
+        |p, tracker| drop(tracker.propose(&Choice::default(), Some(p)).unwrap()),
+        |p, tracker| drop(tracker.checkpoint_before_turn(p).unwrap()),
+    ];
+    for step in steps {
+        let (p, tracker, done) = (p.clone(), tracker.clone(), done.clone());
+        std::thread::spawn(move || done.send((0..100).map(|_| step(&p, &tracker)).count()));
+    }
+    for _ in steps {
+        assert_eq!(finished.recv_timeout(std::time::Duration::from_secs(120)), Ok(100));
+    }
+}
