@@ -2,6 +2,7 @@
 //! without its credential files.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use super::system::{entries, pass_variables};
 use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Directories;
 use crate::base::host::files::read_own;
+use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::host::{Programs, ResolvedPath};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
@@ -253,8 +255,10 @@ impl Toolchains<'_> {
             if self.plan.is_in_tree(folder) || folder.ends_with("node_modules") {
                 continue;
             }
-            let mut covers = Vec::new();
-            find_credentials(folder, folder, 0, &mut covers);
+            let root = folder.canonicalize().unwrap_or_else(|_| folder.clone());
+            let mut search = CredentialSearch { root: root.clone(), covers: Vec::new() };
+            let Ok(()) = walk::depth_first(&mut search, &root, 0);
+            let mut covers = search.covers;
             let own = self.directories.own().into_iter().filter(|own| own.is_dir());
             let own = own.filter_map(|own| own.strip_prefix(folder).ok());
             covers.extend(own.map(|own| (own.into(), Cover::Directory(Vec::new()))));
@@ -267,33 +271,46 @@ impl Toolchains<'_> {
 }
 
 /// Looks only where tools keep settings. A full walk would cost more than the rest of the launch.
-fn find_credentials(
-    root: &Path,
-    folder: &Path,
-    version_levels: u8,
-    covers: &mut Vec<(std::ffi::OsString, Cover)>,
-) {
-    for entry in entries(folder) {
-        let (Ok(kind), name, path) = (entry.file_type(), entry.file_name(), entry.path()) else {
-            continue;
-        };
+struct CredentialSearch {
+    /// A toolchain's real path.
+    root: PathBuf,
+    covers: Vec<(std::ffi::OsString, Cover)>,
+}
+
+impl Visitor for CredentialSearch {
+    /// How many more levels hold a tool's versions, and so are entered whatever their names.
+    type State = u8;
+    type Error = Infallible;
+
+    fn enter(&mut self, at: Directory, _: &mut u8) -> Result<Vec<Entry>, Infallible> {
+        Ok(at.list().unwrap_or_default())
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        Entry { name, kind, .. }: &Entry,
+        version_levels: &mut u8,
+    ) -> Result<Option<u8>, Infallible> {
         let is_named = |names: &[&str]| names.iter().any(|known| name == *known);
         let is_secret = !kind.is_symlink()
-            && (is_named(&CREDENTIAL_FILES) || is_secret_name(&name))
-            && !is_executable(&path);
-        if is_secret {
+            && (is_named(&CREDENTIAL_FILES) || is_secret_name(name))
+            && !is_executable(path);
+        Ok(if is_secret {
             let cover = if kind.is_dir() {
                 Cover::Directory(Vec::new())
             } else {
                 Cover::File(Decoy::File { contents: Vec::new(), executable: false })
             };
-            covers.push((path.strip_prefix(root).unwrap_or(&path).into(), cover));
+            self.covers.push((path.strip_prefix(&self.root).unwrap_or(path).into(), cover));
+            None
         } else if kind.is_dir() && is_named(&VERSION_FOLDERS) {
-            let levels = if name == "versions" || name == "envs" { 1 } else { 2 };
-            find_credentials(root, &path, levels, covers);
-        } else if kind.is_dir() && (version_levels > 0 || is_named(&["etc", "conf"])) {
-            find_credentials(root, &path, version_levels.saturating_sub(1), covers);
-        }
+            Some(if name == "versions" || name == "envs" { 1 } else { 2 })
+        } else if kind.is_dir() && (*version_levels > 0 || is_named(&["etc", "conf"])) {
+            Some(version_levels.saturating_sub(1))
+        } else {
+            None
+        })
     }
 }
 

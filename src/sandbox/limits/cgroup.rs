@@ -7,6 +7,8 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use crate::base::host::walk;
+
 const PREFIX: &str = "boxgate-";
 /// The box's processes go in a child of the cgroup that has the limits. The box could make a cgroup
 /// namespace, mount its own cgroup there and write its files, so the limits must sit above it.
@@ -100,7 +102,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        remove(&self.directory, MAX_DEPTH);
+        remove(&self.directory);
         if !self.directory.exists() {
             return;
         }
@@ -109,7 +111,7 @@ impl Drop for Cgroup {
         let directory = std::mem::take(&mut self.directory);
         let removal = std::thread::Builder::new().spawn(move || {
             retry_for(REMOVAL_TIMEOUT, || {
-                remove(&directory, MAX_DEPTH);
+                remove(&directory);
                 !directory.exists()
             })
         });
@@ -142,22 +144,29 @@ fn locked(directory: &Path) -> io::Result<File> {
 fn remove_leftovers(parent: &Path) {
     let is_ours =
         |name: &str| name.strip_prefix(PREFIX).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
-    for child in children(parent).filter(|child| child.file_name().to_str().is_some_and(is_ours)) {
+    let children = fs::read_dir(parent).into_iter().flatten().flatten();
+    for child in children.filter(|child| child.file_name().to_str().is_some_and(is_ours)) {
         if let Ok(_lock) = locked(&child.path()) {
-            remove(&child.path(), MAX_DEPTH);
+            remove(&child.path());
         }
     }
 }
 
-/// The kernel refuses to remove a cgroup that still has a process.
-fn remove(directory: &Path, depth: usize) {
-    if let Some(depth) = depth.checked_sub(1) {
-        children(directory).for_each(|child| remove(&child.path(), depth));
-        _ = fs::remove_dir(directory);
+/// The kernel refuses to remove a cgroup that still has a process, or a cgroup inside it.
+fn remove(directory: &Path) {
+    // A controller that shares its mount with another is reached through a link.
+    let Ok(directory) = &directory.canonicalize() else { return };
+    let (mut groups, deepest) = (vec![directory.to_owned()], directory.iter().count() + MAX_DEPTH);
+    _ = walk::each_entry(
+        directory,
+        |_| true,
+        |path, _, entry| {
+            let is_group = entry.kind.is_dir() && path.iter().count() < deepest;
+            groups.extend(is_group.then(|| path.to_owned()));
+            Ok(is_group)
+        },
+    );
+    for group in groups.iter().rev() {
+        _ = fs::remove_dir(group);
     }
-}
-
-fn children(directory: &Path) -> impl Iterator<Item = fs::DirEntry> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
 }
