@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use super::{PeerTask, Purpose, Subject};
 use crate::base::box_layout::SCRATCH;
-use crate::base::config::{
-    Boundary, Directories, Opaque, Policy, Settings, Sourced, TrustLevel, Unlisted,
-};
+use crate::base::config::{Boundary, Directories, Opaque, Policy, Settings, Sourced, Unlisted};
 use crate::base::denial::Denial;
 use crate::base::host::BoxWritableDirs;
 use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
@@ -104,9 +102,8 @@ impl BoxContext {
     }
 
     fn lacks_containment(&self, subject: &Subject) -> Option<Refusal> {
-        let commands = self.settings.containment.of_commands();
-        let trust = if subject.leaves_box() { TrustLevel::Trusted } else { commands };
-        if self.boundary >= trust.needs() {
+        // What boxgate does itself, such as connecting to a host, needs no boundary.
+        if subject.leaves_box() || self.boundary >= self.settings.containment {
             return None;
         }
         let reason = "this box cannot contain the work as the settings demand";

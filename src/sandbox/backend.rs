@@ -99,7 +99,7 @@ impl Chooser<'_> {
 
     /// Whether this back end can make a box under these settings, and if not, the remedy.
     pub async fn probe(&self, backend: BackendSetting, depth: ProbeDepth) -> Result<Backend> {
-        if boundary_of(backend, self.settings) < self.settings.containment.of_commands().needs() {
+        if boundary_of(backend, self.settings) < self.settings.containment {
             let what = format!(
                 "the settings demand hardware containment, and {} gives only kernel confinement",
                 backend.name()

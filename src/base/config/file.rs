@@ -10,7 +10,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::ports::is_reserved_port;
-use crate::base::config::{Capabilities, Containment};
+use crate::base::config::Capabilities;
 use crate::base::error::{Error, Result};
 use crate::base::net::HostPattern;
 use crate::base::{shell, text};
@@ -23,7 +23,7 @@ pub struct SettingsFile {
     pub backend: Option<Backend>,
     pub policy: Option<Policy>,
     /// The boundary that a model's commands need. A back end that gives less is refused.
-    pub containment: Option<Containment>,
+    pub containment: Option<Boundary>,
     pub workspace: WorkspaceSection,
     pub network: NetworkSection,
     pub commands: CommandsSection,
@@ -106,6 +106,16 @@ impl Policy {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|policy| policy.name() == name)
     }
+}
+
+/// The boundary that the settings demand for a model's commands.
+// It is also what a back end gives. The variants go from weaker to stronger.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename = "Containment", rename_all = "lowercase")]
+pub enum Boundary {
+    #[default]
+    Kernel,
+    Hardware,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]

@@ -2,7 +2,6 @@
 
 mod capabilities;
 pub mod compose;
-mod containment;
 mod directories;
 mod env_file;
 mod file;
@@ -18,11 +17,10 @@ mod settings;
 #[cfg(test)]
 pub use capabilities::ACTIONS;
 pub use capabilities::Capabilities;
-pub use containment::{Boundary, Containment, TrustLevel};
 pub use directories::{Directories, digest, sha256};
 pub use file::{
-    Backend as BackendSetting, LimitsSection, McpEntry, McpPlace, Opaque, Policy, SettingsFile,
-    Unlisted, View as ViewSetting,
+    Backend as BackendSetting, Boundary, LimitsSection, McpEntry, McpPlace, Opaque, Policy,
+    SettingsFile, Unlisted, View as ViewSetting,
 };
 pub use login::Login;
 pub use package::{Package, Release};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::compose::{COMPOSE_FILE, Compose, PortPicker};
 use super::file::View;
 use super::{
-    BackendSetting, Capabilities, Containment, Directories, Opaque, PROJECT_FILE, Policy, Preset,
+    BackendSetting, Boundary, Capabilities, Directories, Opaque, PROJECT_FILE, Policy, Preset,
     Project, SettingsFile, Unlisted, env_file,
 };
 use crate::base::error::{Error, Result};
@@ -55,7 +55,7 @@ pub struct Settings {
     pub workspace: Option<PathBuf>,
     pub backend: BackendSetting,
     pub policy: Policy,
-    pub containment: Containment,
+    pub containment: Boundary,
     pub capabilities: Capabilities,
     pub view: View,
     pub paths: Vec<PathRules>,

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::specs::{self, NETWORK, PORT_RELAY};
 use super::{Container, DIGEST_LABEL, Stack, failed};
 use crate::base::config::compose::{Bind, COMPOSE_FILE, Compose, Service, Storage};
-use crate::base::config::{Containment, Directories, digest};
+use crate::base::config::{Boundary, Directories, digest};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::create_private_directory;
 use crate::base::text;
@@ -32,7 +32,7 @@ pub async fn up(context: &BoxContext) -> Result<()> {
     let (Some(compose), Some(workspace)) = (&context.settings.compose, &context.workspace) else {
         return Ok(());
     };
-    if context.settings.containment > Containment::default() {
+    if context.settings.containment > Boundary::Kernel {
         let what = "the settings demand hardware containment, and services share the host's kernel";
         return Err(Error::new(what).fix(format!("remove {COMPOSE_FILE}, or lower `containment`")));
     }
