@@ -1,7 +1,7 @@
 //! Where boxgate keeps its files. It uses the XDG directories on every system, macOS included.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use ring::digest::SHA256;
 
@@ -125,11 +125,6 @@ impl Directories {
     pub fn expand(&self, path: &Path, base: &Path) -> PathBuf {
         path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest))
     }
-}
-
-/// Whether `path`, joined to any folder, names something below that folder.
-pub(super) fn is_plain_relative(path: &Path) -> bool {
-    path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }
 
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

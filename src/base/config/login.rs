@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::directories::is_plain_relative;
 use crate::base::error::{Error, Result};
+use crate::base::host::files::is_plain_relative;
 
 /// How an agent signs in. A pointer is a JSON pointer into `file`, and may go on into a JWT's claims.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::directories::is_plain_relative;
 use super::{Login, Package, Settings};
 use crate::base::error::{Error, Result};
+use crate::base::host::files::is_plain_relative;
 
 /// An agent. For a built-in one, each key that is given replaces the built-in value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::path::{Component, Path};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{CWD, Mode, OFlags};
@@ -65,11 +65,16 @@ pub fn create_private_directory(path: &Path) -> Result<()> {
     created.with_context(|| format!("cannot create {}", path.display()))
 }
 
+/// Whether `path`, joined to any folder, names something below that folder.
+pub fn is_plain_relative(path: &Path) -> bool {
+    path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
 /// Creates a file and its folders where a box can write. Follows no link and replaces no file.
 pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
     let (mut folder, mut names) = (open_without_links(root)?, path.iter());
     let name = names.next_back().ok_or(InvalidInput)?;
-    if !path.components().all(|part| matches!(part, std::path::Component::Normal(_))) {
+    if !is_plain_relative(path) {
         return Err(InvalidInput.into());
     }
     for name in names {

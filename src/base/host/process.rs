@@ -35,8 +35,6 @@ pub enum Lifetime {
     /// The process is killed when its `Child` is dropped.
     #[default]
     Handle,
-    /// Like `Handle`, and Linux also kills the process if boxgate dies.
-    HandleAndParent,
     /// The process runs until it exits by itself.
     Detached,
 }
@@ -55,9 +53,6 @@ pub fn command(program: impl AsRef<OsStr>, options: Options) -> Command {
     }
     if options.has_own_group {
         command.process_group(0);
-    }
-    if options.lifetime == Lifetime::HandleAndParent {
-        super::kernel::kill_when_parent_exits(&mut command);
     }
     let cgroups: Vec<_> = options.cgroups.iter().map(AsRawFd::as_raw_fd).collect();
     let inherited: Vec<_> = options.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -127,7 +122,8 @@ impl Drop for Group {
 
 /// Starts a program that the user's settings name, unless a box could influence what it runs. Its
 /// stdin and stdout are pipes, and `prepare` may change the rest. It starts in the home directory,
-/// because in the project `npx` or `python -m` would load what the box wrote.
+/// because in the project `npx` or `python -m` would load what the box wrote. Linux kills it if
+/// boxgate dies.
 pub fn spawn(
     (program, args): (&String, &[String]),
     variables: &[(String, String)],
@@ -148,13 +144,9 @@ pub fn spawn(
     let missing = || Error::new(format!("cannot find {program} on the host"));
     let path = programs.path.iter().filter(|folder| programs.is_trusted(folder));
 
-    let options = Options {
-        inherits_environment: true,
-        has_own_group: true,
-        lifetime: Lifetime::HandleAndParent,
-        ..Options::default()
-    };
+    let options = Options { inherits_environment: true, has_own_group: true, ..Options::default() };
     let mut command = command(found.ok_or_else(missing)?, options);
+    super::kernel::kill_when_parent_exits(&mut command);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
     prepare(&mut command);
     command.args(args).current_dir(home).env("PWD", home);
