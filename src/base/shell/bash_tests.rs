@@ -11,8 +11,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
-use super::tests::seeded;
 use super::{Split, Stage, split};
+use crate::testing::seeded;
 
 const RECORDER: &str =
     "#!/bin/sh\nprintf '%s\\0' \"$PWD\" \"$V\" \"${0##*/}\" \"$@\" >\"$LOG/$$\"\n";

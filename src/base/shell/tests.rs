@@ -1,18 +1,13 @@
 use std::path::PathBuf;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::testing::oracles::shell as oracle;
 use crate::testing::oracles::shell::is_denied;
+use crate::testing::seeded;
 
 const COMMIT: &str = "git commit -m \"$(cat <<'EOF'\nDon't run `x` or $(y)\n\n1) \"z\"\nEOF\n)\"";
-
-pub fn seeded(cases: u32) -> ProptestConfig {
-    let rng_seed = RngSeed::Fixed(7);
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
-}
 
 #[track_caller]
 fn stages(text: &str) -> Vec<Stage> {
