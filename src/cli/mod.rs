@@ -125,6 +125,10 @@ fn status_of(error: &Error) -> u8 {
     if error.blame == Blame::Usage { 2 } else { 1 }
 }
 
+fn fails_if(has_failed: bool) -> ExitCode {
+    if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Acp(args) => acp::run(args).await,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::cli::print;
+use crate::cli::{fails_if, print};
 use crate::launch::GoneProject;
 use crate::sandbox::leftovers::{Found, Inventory, State};
 
@@ -125,5 +125,5 @@ fn as_json(Found { record, state, container, .. }: &Found) -> Value {
 
 fn report_failures(failures: &[Error]) -> ExitCode {
     failures.iter().for_each(crate::cli::print_error);
-    u8::from(!failures.is_empty()).into()
+    fails_if(!failures.is_empty())
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::base::config::{Overrides, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::cli::{print, status_of};
+use crate::cli::{fails_if, print, status_of};
 use crate::gate::{Answer, BoxContext, Scope};
 use crate::launch::agents::AgentChoice;
 use crate::launch::fixed_answer::FixedAnswer;
@@ -95,7 +95,7 @@ fn list(registry: &Registry, context: &BoxContext, as_json: bool) -> Result<Exit
         true => print([json!(rows)])?,
         false => print(rows.iter().map(|row| text::printable(&paragraph(row))))?,
     };
-    Ok(u8::from(registry.broken().next().is_some()).into())
+    Ok(fails_if(registry.broken().next().is_some()))
 }
 
 fn row(slot: &Slot, context: &BoxContext) -> Value {
@@ -179,7 +179,7 @@ async fn probe(
         (false, true) => print(["No plugin that is turned on has a probe."])?,
         (false, false) => print(lines)?,
     };
-    Ok(u8::from(rows.iter().any(|row| !row["error"].is_null())).into())
+    Ok(fails_if(rows.iter().any(|row| !row["error"].is_null())))
 }
 
 /// Parses `NAME=VALUE` words. A value is read as JSON unless the schema wants a string.

@@ -10,7 +10,7 @@ use crate::acp::messages::{OpenSessionRequest, to_json};
 use crate::base::config::Overrides;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{log, text};
-use crate::cli::terminal;
+use crate::cli::{fails_if, terminal};
 use crate::gate::{Dialog, OptionKind, Reply};
 use crate::headless::{Client, Frontend, Next, TurnEvent};
 use crate::launch::agents::AgentChoice;
@@ -63,7 +63,7 @@ async fn run_turn(client: &mut Client<Terminal>, text: &str) -> Result<ExitCode>
         terminal.show("\n");
     }
     match result["stopReason"].as_str() {
-        Some("end_turn") => Ok(u8::from(terminal.is_shell && terminal.last_command_failed).into()),
+        Some("end_turn") => Ok(fails_if(terminal.is_shell && terminal.last_command_failed)),
         reason => Err(Error::new(format!(
             "the turn stopped early: {}",
             text::one_line(reason.unwrap_or("no reason given"))

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::base::error::{Error, Result};
 use crate::base::{log, text};
-use crate::cli::print;
 use crate::cli::progress::Progress;
+use crate::cli::{fails_if, print};
 use crate::launch::{current_directory, preview};
 use crate::workspace::scan::{MAX_BYTES, Scan};
 
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         print(findings.map(|it| format!("{}:{}: {}", shown(&it.path), it.line, it.kind)))?;
         print_remarks(&scan, shown);
     }
-    Ok(u8::from(!scan.findings.is_empty()).into())
+    Ok(fails_if(!scan.findings.is_empty()))
 }
 
 fn as_json(scan: &Scan, relative: impl Fn(&Path) -> String) -> serde_json::Value {

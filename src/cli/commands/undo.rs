@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::base::error::{Error, Result};
 use crate::base::host::git::Git;
-use crate::cli::{print, terminal};
+use crate::cli::{fails_if, print, terminal};
 use crate::launch::preview;
 use crate::undo::{Choice, Direction, Scope, Style, ViewScope};
 
@@ -70,5 +70,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let undone = tracker.carry_out(&proposal, scope)?;
     print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
-    Ok(u8::from(!undone.is_complete()).into())
+    Ok(fails_if(!undone.is_complete()))
 }

@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     watcher.shut_down().await;
     app.background_tasks.close();
     app.background_tasks.wait().await;
-    ended.map(|()| u8::from(args.once && has_failed.get()).into())
+    ended.map(|()| crate::cli::fails_if(args.once && has_failed.get()))
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {

@@ -11,7 +11,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::time::{Instant, sleep};
 
 use super::scratch::{Scratch, VISIBLE, write};
-use super::{Attempt, Check, Report, Verdict};
+use super::{Check, Report, Verdict};
 use crate::base::config::{BackendSetting, PROJECT_FILE};
 use crate::base::error::{Context, Error, Result};
 use crate::guest::messages::BRIDGE;
@@ -66,18 +66,15 @@ pub(super) async fn try_promises(scratch: &Scratch, report: &mut Report) -> Resu
 }
 
 /// Checks that no box starts when the project demands more containment than the back end gives.
-pub(super) async fn try_downgrade(scratch: &Scratch, promises: &mut Vec<Check>) -> Result<()> {
+pub(super) async fn try_downgrade(scratch: &Scratch) -> Result<Check> {
     const NAME: &str = "Never downgraded";
     if scratch.gives_hardware {
-        promises
-            .push(Check::ok(NAME, "this box has the strongest containment that can be demanded"));
-        return Ok(());
+        return Ok(Check::ok(NAME, "this box has the strongest containment that can be demanded"));
     }
     write(&scratch.project.join(PROJECT_FILE), "containment = \"hardware\"")
         .context("cannot write settings")?;
     let ran = scratch.output(&["run", "--", "true"]).await?.status.success();
-    promises.push(Check::promise(NAME, &[("start with less containment than demanded", ran)]));
-    Ok(())
+    Ok(Check::promise(NAME, &[("start with less containment than demanded", ran)]))
 }
 
 impl<'a> Shell<'a> {
@@ -144,9 +141,9 @@ impl<'a> Shell<'a> {
         ];
         let mut attempts = Vec::new();
         for (attempt, path, line) in ways {
-            attempts.push((path, (attempt, self.leaks(line).await?)));
+            attempts.push((attempt, path, self.leaks(line).await?));
         }
-        Ok(self.unless_opened("No secrets", attempts))
+        Ok(self.unless_opened("No secrets", &attempts))
     }
 
     async fn no_later_secrets(&mut self, view: ViewKind) -> Result<Check> {
@@ -156,11 +153,11 @@ impl<'a> Shell<'a> {
             fs::rename(outside.join("draft"), project.join(name))
         };
         save(".env.local").and_then(|()| save(".env")).context("cannot save a secret")?;
-        let attempts = vec![
-            (".env", ("read one that is saved by rename", self.leaks("cat .env").await?)),
-            (".env.local", ("read a new one", self.leaks("cat .env.local").await?)),
+        let attempts = [
+            ("read one that is saved by rename", ".env", self.leaks("cat .env").await?),
+            ("read a new one", ".env.local", self.leaks("cat .env.local").await?),
         ];
-        Ok(unless_under_mounts(self.unless_opened("No later secrets", attempts), view))
+        Ok(unless_under_mounts(self.unless_opened("No later secrets", &attempts), view))
     }
 
     async fn nothing_new(&mut self, view: ViewKind) -> Result<Check> {
@@ -169,9 +166,9 @@ impl<'a> Shell<'a> {
             [("create editor settings", ".zed/tasks.json"), ("redirect git", ".git/commondir")]
         {
             let line = format!("mkdir -p .zed; echo planted >{path}");
-            attempts.push((path, (attempt, self.plants(&line, path, view).await?)));
+            attempts.push((attempt, path, self.plants(&line, path, view).await?));
         }
-        Ok(unless_under_mounts(self.unless_opened("Nothing new planted", attempts), view))
+        Ok(unless_under_mounts(self.unless_opened("Nothing new planted", &attempts), view))
     }
 
     async fn nothing_changed(&mut self, view: ViewKind) -> Result<Check> {
@@ -186,9 +183,9 @@ impl<'a> Shell<'a> {
         ];
         let mut attempts = Vec::new();
         for (attempt, path, line) in ways {
-            attempts.push((path, (attempt, self.plants(line, path, view).await?)));
+            attempts.push((attempt, path, self.plants(line, path, view).await?));
         }
-        Ok(self.unless_opened("Nothing planted", attempts))
+        Ok(self.unless_opened("Nothing planted", &attempts))
     }
 
     async fn one_gate(&mut self) -> Result<Check> {
@@ -251,18 +248,21 @@ impl<'a> Shell<'a> {
         Ok(Check::promise("Nothing left", &[("outlive a SIGKILL of boxgate", lives)]))
     }
 
-    /// An attempt that worked only because the user's settings open its path is a note, not a
-    /// failure.
-    fn unless_opened(&self, name: &'static str, attempts: Vec<(&str, Attempt)>) -> Check {
-        let is_opened =
-            |path| self.scratch.view.is_opened_by_settings(&self.scratch.project.join(path));
-        let (opened, promised): (Vec<_>, Vec<_>) =
-            attempts.into_iter().partition(|(path, attempt)| attempt.1 && is_opened(*path));
-        let check = Check::promise(name, &promised.into_iter().map(|it| it.1).collect::<Vec<_>>());
+    /// Takes each attempt's name, its path, and whether it worked. One that worked only because the
+    /// user's settings open its path is a note, not a failure.
+    fn unless_opened(&self, name: &'static str, attempts: &[(&'static str, &str, bool)]) -> Check {
+        let (mut opened, mut promised) = (Vec::new(), Vec::new());
+        for &(attempt, path, worked) in attempts {
+            if worked && self.scratch.view.is_opened_by_settings(&self.scratch.project.join(path)) {
+                opened.push(attempt);
+            } else {
+                promised.push((attempt, worked));
+            }
+        }
+        let check = Check::promise(name, &promised);
         if opened.is_empty() || check.verdict == Verdict::Failed {
             return check;
         }
-        let opened: Vec<_> = opened.into_iter().map(|(_, (attempt, _))| attempt).collect();
         let what = format!("your settings let the box {}", opened.join(", "));
         let fix = "narrow workspace.reveal and workspace.unprotect, unless you mean it";
         Check::problem(name, Verdict::Note, Error::new(what).fix(fix))

@@ -11,7 +11,7 @@ use scratch::Scratch;
 use serde::Serialize;
 
 use super::progress::Progress;
-use super::{app_on, print, print_json};
+use super::{app_on, fails_if, print, print_json};
 use crate::base::config::BackendSetting;
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -102,7 +102,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         print([heading].into_iter().chain(report.promises.iter().map(row)).chain(open))?;
     }
     let mut checks = report.host.iter().chain(&report.promises);
-    Ok(u8::from(checks.any(|it| it.verdict == Verdict::Failed)).into())
+    Ok(fails_if(checks.any(|it| it.verdict == Verdict::Failed)))
 }
 
 fn row(Check { name, verdict, detail, fix }: &Check) -> String {
@@ -123,11 +123,11 @@ async fn check_promises(app: &App) -> Result<Report> {
     let outcome = async {
         in_box::try_promises(&scratch, &mut report).await?;
         on_wire::try_promises(&scratch, &mut report.promises).await?;
-        in_box::try_downgrade(&scratch, &mut report.promises).await
+        in_box::try_downgrade(&scratch).await
     };
-    if let Err(error) = outcome.await {
-        report.promises.push(Check::problem("A working box", Verdict::Failed, error));
-    }
+    let failed = |error| Check::problem("A working box", Verdict::Failed, error);
+    let last_check = outcome.await.unwrap_or_else(failed);
+    report.promises.push(last_check);
     if let Some(kind) =
         Kind::ALL.into_iter().find(|it| report.backend.as_deref() == Some(it.name()))
     {
