@@ -58,6 +58,8 @@ mod linux {
     use crate::base::host::kernel::is_local;
 
     const BUFFER_BYTES: usize = 16 << 10;
+    /// A header of 16 bytes, and a name of up to 255 with its terminator.
+    const MAX_EVENT_BYTES: usize = 16 + 256;
 
     pub struct Inotify(OwnedFd);
 
@@ -95,10 +97,10 @@ mod linux {
             ioctl_fionread(self) == Ok(0)
         }
 
-        /// Passes on one buffer of events, without waiting. Returns whether there were any.
+        /// Passes on one buffer of events, without waiting. Returns whether more may be queued.
         pub fn read(&self, mut each: impl FnMut(Event)) -> bool {
             let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
-            let mut reader = inotify::Reader::new(self, &mut buffer);
+            let (mut reader, mut count) = (inotify::Reader::new(self, &mut buffer), 0);
             while let Ok(event) = reader.next() {
                 let flags = event.events();
                 let change = match flags {
@@ -110,8 +112,10 @@ mod linux {
                 };
                 let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
                 each(Event { watch: event.wd(), name, change, flags, cookie: event.cookie() });
+                count += 1;
                 if reader.is_buffer_empty() {
-                    return true;
+                    // The kernel stops early only at an event that does not fit.
+                    return (count + 1) * MAX_EVENT_BYTES > BUFFER_BYTES;
                 }
             }
             false

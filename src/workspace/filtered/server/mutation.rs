@@ -75,9 +75,16 @@ impl<'a> Mutation<'a> {
     }
 
     fn reacquire(&mut self) {
+        self.relock(self.shared.lock(self.waiting_since));
+    }
+
+    /// Given no `state`, this takes the state lock without reading the host's latest changes.
+    fn relock(&mut self, state: Option<MutexGuard<'a, State>>) {
         // After another thread's panic the box is ending, and `confirm` refuses every further act.
-        let poisoned = || self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.state = Some(self.shared.lock(self.waiting_since).unwrap_or_else(poisoned));
+        let lock = || self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = state.unwrap_or_else(lock);
+        state.policy.set_waiting_since(self.waiting_since);
+        self.state = Some(state);
         self.have_rules_changed |= self.policy.version() != self.released_version;
     }
 
@@ -116,7 +123,8 @@ impl<'a> Mutation<'a> {
             outcome = act.take().map(|act| act(self));
             self.release();
         });
-        self.reacquire();
+        // The act is over, and any further act reads the host's changes first.
+        self.relock(None);
         self.coverage = observed.ok().filter(|_| !self.feed.has_host_renamed(action.path()));
         match observed {
             Ok(_) => outcome.unwrap_or(Err(Errno::IO.into())),

@@ -12,14 +12,15 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::{Attempt, Runner, Shared, ShutdownGuard};
+use crate::base::host::walk;
 use crate::guest::descriptors;
 use crate::guest::messages::ReplayedEvent;
 use crate::workspace::filtered::fuse::{Dispatcher, UserAndGroup};
 use crate::workspace::filtered::state::State;
 
-/// Threads that serve FUSE requests. At most one of them is in a mutation, and the others hand
-/// every request that has to wait to another thread, so more would not help.
-const SERVERS: usize = 4;
+/// The fewest and the most threads that serve FUSE requests. At most one of them is in a mutation,
+/// and the others hand every request that has to wait to another thread, so more would not help.
+const SERVERS: (usize, usize) = (2, 4);
 /// While requests keep coming, the watcher checks this often whether they have stopped.
 const WATCHER_PAUSE: Duration = Duration::from_millis(1);
 
@@ -111,7 +112,8 @@ fn serve(shared: &Arc<Shared>, owner: UserAndGroup) -> io::Result<()> {
 
     let (device, replay_thread) = receive_device(&shared.guest)?;
     let mut config = fuser::Config::default();
-    config.n_threads = Some(SERVERS);
+    // Each request wakes a sleeping thread, so threads beyond the cores only interrupt each other.
+    config.n_threads = Some(walk::threads().clamp(SERVERS.0, SERVERS.1));
     let dispatcher = Dispatcher::new(Runner::new(shared.clone()), replay_thread, owner);
     let session = fuser::Session::from_fd(dispatcher, device, fuser::SessionACL::All, config)?;
     lock(shared)?.feed.set_notifier(Some(session.notifier()));
