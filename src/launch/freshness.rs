@@ -1,9 +1,10 @@
 //! Tells whether a running box still fits the settings. Every turn asks, so the usual answer takes
 //! a few `stat` calls and reads no file.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::App;
 use crate::base::config::compose::COMPOSE_FILE;
@@ -13,12 +14,18 @@ use crate::base::host::files::changed_at;
 use crate::base::store::Revision;
 use crate::gate::BoxContext;
 
+/// A folder that changed more recently than this could change again and keep the same change time.
+const SETTLED: Duration = Duration::from_millis(50);
+
 pub struct Freshness {
     companions: Vec<PathBuf>,
     /// If one of these changes, the settings are read again and compared.
     settings_files: Vec<StampedFile>,
     /// If one of these changes, only a new box fits.
     launch_files: Vec<StampedFile>,
+    /// While none of these changes, none of the files above has. Most of those are missing, so these
+    /// are fewer. Empty if the files have to be checked themselves.
+    witnesses: Vec<StampedFile>,
     /// The folders that the box has, each with its device and inode.
     folders: Vec<(PathBuf, Option<(u64, u64)>)>,
     login: Option<StampedFile>,
@@ -28,7 +35,7 @@ pub struct Freshness {
 }
 
 /// A file, with the inode, size and change time that it last had. A missing file has none.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StampedFile {
     path: PathBuf,
     stamp: Option<(u64, u64, SystemTime)>,
@@ -41,6 +48,20 @@ impl StampedFile {
 
     fn has_changed(&self) -> bool {
         stamp(&self.path) != self.stamp
+    }
+
+    /// What changes whenever this file does: the file as it is now or, if it is missing, the folder
+    /// in which it or a parent would have to appear.
+    fn witness(&self) -> Self {
+        let missing = self.path.ancestors().take_while(|it| it.symlink_metadata().is_err()).last();
+        let folder = missing.and_then(Path::parent).map(|folder| Self::new(folder.into()));
+        // A file system that keeps only whole seconds would need far longer to settle.
+        let has_settled = |(.., changed): (u64, u64, SystemTime)| {
+            changed.duration_since(UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() != 0)
+                && changed + SETTLED < SystemTime::now()
+        };
+        let folder = folder.filter(|folder| folder.stamp.is_some_and(has_settled));
+        folder.unwrap_or_else(|| Self::new(self.path.clone()))
     }
 }
 
@@ -63,6 +84,7 @@ impl Freshness {
             companions,
             settings_files: users.chain(projects).map(StampedFile::new).collect(),
             launch_files: ignore_files.into_iter().chain(adapter).map(StampedFile::new).collect(),
+            witnesses: Vec::new(),
             folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,
             checked: None,
@@ -71,17 +93,8 @@ impl Freshness {
     }
 
     pub fn needs_new_box(&mut self, app: &App, context: &BoxContext) -> Result<bool> {
-        for file in &mut self.settings_files {
-            if std::mem::replace(&mut file.stamp, stamp(&file.path)) != file.stamp {
-                self.checked = None;
-            }
-        }
         let is_replaced = self.folders.iter().any(|(path, was)| identity(path) != *was);
-        if self.launch_files.iter().any(StampedFile::has_changed)
-            || is_replaced
-            || self.has_old_login()
-            || context.view.is_outdated()
-        {
+        if self.check_files() || is_replaced || self.has_old_login() || context.view.is_outdated() {
             return Ok(true);
         }
         let now = app.store.revision();
@@ -103,6 +116,24 @@ impl Freshness {
         Ok(false)
     }
 
+    /// Returns whether a file has changed that calls for a new box.
+    fn check_files(&mut self) -> bool {
+        if !self.witnesses.is_empty() && !self.witnesses.iter().any(StampedFile::has_changed) {
+            return false;
+        }
+        // The witnesses are stamped before the files, so that no change falls between the two.
+        let files = self.settings_files.iter().chain(&self.launch_files);
+        let witnesses: BTreeSet<_> = files.map(StampedFile::witness).collect();
+        for file in &mut self.settings_files {
+            if std::mem::replace(&mut file.stamp, stamp(&file.path)) != file.stamp {
+                self.checked = None;
+            }
+        }
+        let is_stale = self.launch_files.iter().any(StampedFile::has_changed);
+        self.witnesses = if is_stale { Vec::new() } else { witnesses.into_iter().collect() };
+        is_stale
+    }
+
     pub fn has_old_login(&self) -> bool {
         self.login.as_ref().is_some_and(StampedFile::has_changed)
     }
@@ -119,4 +150,22 @@ fn identity(folder: &Path) -> Option<(u64, u64)> {
 
 fn stamp(file: &Path) -> Option<(u64, u64, SystemTime)> {
     file.metadata().ok().map(|metadata| (metadata.ino(), metadata.len(), changed_at(&metadata)))
+}
+
+#[cfg(test)]
+#[test]
+fn a_witness_changes_wherever_its_file_appears_or_is_edited() {
+    let scratch = tempfile::tempdir().unwrap();
+    let at = |name: &str| scratch.path().join(name);
+    std::fs::create_dir(at("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("elsewhere/target", at("link")).unwrap();
+    let cases = [("a", "a"), ("a", "a"), ("b/c", "b/c"), ("link", "elsewhere/target")];
+    for (watched, written) in cases {
+        std::thread::sleep(2 * SETTLED);
+        let witness = StampedFile::new(at(watched)).witness();
+        assert!(!witness.has_changed(), "{watched}");
+        std::fs::create_dir_all(at(written).parent().unwrap()).unwrap();
+        std::fs::write(at(written), "new").unwrap();
+        assert!(witness.has_changed(), "{watched}");
+    }
 }

@@ -23,8 +23,8 @@ impl Tracker {
 
     /// Whether `take_notes` has work to do. In a project with no undo this costs one system call.
     pub fn has_notes_for(&self, session: &str) -> bool {
-        let last = self.number_in(LAST_UNDO);
-        last > 0 && last > self.number_in(&told(session))
+        self.history.path(LAST_UNDO).exists()
+            && self.number_in(LAST_UNDO) > self.number_in(&told(session))
     }
 
     /// A note for each undo and redo that this session has not been told of, oldest first.

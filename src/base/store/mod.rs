@@ -8,9 +8,11 @@ mod sessions;
 mod watch;
 mod workspaces;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,6 +32,9 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    /// The index of the write-ahead log. It is never closed, because closing any descriptor of a
+    /// file drops SQLite's locks on that file.
+    log_index: OnceCell<Option<&'static File>>,
     /// Audit records that could not be written yet, because the store was locked or the disk full.
     unwritten: RefCell<Vec<AuditRecord>>,
     /// Workspaces and digests that are trusted until this process ends.
@@ -39,9 +44,9 @@ pub struct Store {
 /// Two of these are equal only if no process wrote to the store between them.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Revision {
-    /// SQLite's `data_version`, which only other connections' commits change.
-    others_writes: i64,
-    own_writes: u64,
+    /// In SQLite's file format, the index of the write-ahead log starts with this header, which
+    /// every commit changes as its last step.
+    log_header: [u8; 48],
     trusted_for_now: usize,
 }
 
@@ -50,19 +55,20 @@ impl Store {
         create_private_directory(directory)?;
         let path = directory.join("boxgate.db");
         let connection = Connection::open(&path).map_err(|error| failure(&path, &error))?;
-        let (unwritten, trusted_for_now) = Default::default();
-        let mut store = Self { connection, path, unwritten, trusted_for_now };
+        let (log_index, unwritten, trusted_for_now) = Default::default();
+        let mut store = Self { connection, path, log_index, unwritten, trusted_for_now };
         store.migrate()?;
         Ok(store)
     }
 
-    /// `None` if the store cannot be read.
+    /// `None` if the store cannot be read. Every prompt asks, and `PRAGMA data_version` would take
+    /// a lock where this takes one read.
     pub fn revision(&self) -> Option<Revision> {
-        Some(Revision {
-            others_writes: self.rows("PRAGMA data_version", (), |row| row.get(0)).ok()?.pop()?,
-            own_writes: self.connection.total_changes(),
-            trusted_for_now: self.trusted_for_now.borrow().len(),
-        })
+        let open =
+            || Some(&*Box::leak(File::open(self.path.with_extension("db-shm")).ok()?.into()));
+        let mut log_header = [0; 48];
+        self.log_index.get_or_init(open).as_ref()?.read_exact_at(&mut log_header, 0).ok()?;
+        Some(Revision { log_header, trusted_for_now: self.trusted_for_now.borrow().len() })
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {

@@ -1,7 +1,10 @@
 //! Cgroups for one box, below those that boxgate is in. No other cgroup is ever changed.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -35,6 +38,8 @@ pub struct Cgroup {
     pub version: Version,
     /// Tells other launches that the cgroup is in use.
     _lock: File,
+    /// The event counters, by level and name. They stay open, since they are read after every turn.
+    counters: RefCell<BTreeMap<(&'static str, &'static str), Option<File>>>,
 }
 
 /// The directory of boxgate's own cgroup for a controller, from the text of `/proc/self/cgroup`.
@@ -72,7 +77,8 @@ impl Cgroup {
     fn attempt(parent: &Path, version: Version) -> io::Result<Self> {
         let directory = parent.join(format!("{PREFIX}{}", uuid::Uuid::now_v7().simple()));
         fs::create_dir(&directory)?;
-        let cgroup = Self { _lock: locked(&directory)?, directory, version };
+        let cgroup =
+            Self { _lock: locked(&directory)?, directory, version, counters: RefCell::default() };
         fs::create_dir(cgroup.directory.join(INNER))?;
         Ok(cgroup)
     }
@@ -91,9 +97,13 @@ impl Cgroup {
 
     /// Reads an event counter. Version 1 counts in the cgroup where the event happens. In version 2
     /// the level depends on the kernel, so both are read.
-    pub fn count(&self, file: &str, event: &str) -> u64 {
-        let at = |level: &str| {
-            let text = fs::read_to_string(self.directory.join(level).join(file)).ok()?;
+    pub fn count(&self, file: &'static str, event: &str) -> u64 {
+        let at = |level: &'static str| {
+            let (mut counters, mut text) = (self.counters.borrow_mut(), [0; 512]);
+            let open = || File::open(self.directory.join(level).join(file)).ok();
+            let counter = counters.entry((level, file)).or_insert_with(open).as_ref()?;
+            let length = counter.read_at(&mut text, 0).ok()?;
+            let text = str::from_utf8(&text[..length]).ok()?;
             text.lines().find_map(|line| line.strip_prefix(event)?.strip_prefix(' ')?.parse().ok())
         };
         at(INNER).max((self.version == Version::Two).then(|| at("")).flatten()).unwrap_or(0)
