@@ -74,18 +74,25 @@ impl<'a> Mutation<'a> {
         self.state = None;
     }
 
+    /// Takes the state lock again, and applies the host's latest changes.
     fn reacquire(&mut self) {
-        self.relock(self.shared.lock(self.waiting_since));
+        match self.shared.lock(self.waiting_since) {
+            Some(state) => self.resume_with(state),
+            // After another thread's panic the box is ending, and `confirm` refuses every further
+            // act.
+            None => self.reacquire_without_host_changes(),
+        }
     }
 
-    /// Given no `state`, this takes the state lock without reading the host's latest changes.
-    fn relock(&mut self, state: Option<MutexGuard<'a, State>>) {
-        // After another thread's panic the box is ending, and `confirm` refuses every further act.
-        let lock = || self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut state = state.unwrap_or_else(lock);
+    fn reacquire_without_host_changes(&mut self) {
+        let mut state = self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.policy.set_waiting_since(self.waiting_since);
+        self.resume_with(state);
+    }
+
+    fn resume_with(&mut self, state: MutexGuard<'a, State>) {
+        self.have_rules_changed |= state.policy.version() != self.released_version;
         self.state = Some(state);
-        self.have_rules_changed |= self.policy.version() != self.released_version;
     }
 
     /// Runs slow work without the state lock. Call `confirm` before acting on an earlier check.
@@ -124,7 +131,7 @@ impl<'a> Mutation<'a> {
             self.release();
         });
         // The act is over, and any further act reads the host's changes first.
-        self.relock(None);
+        self.reacquire_without_host_changes();
         self.coverage = observed.ok().filter(|_| !self.feed.has_host_renamed(action.path()));
         match observed {
             Ok(_) => outcome.unwrap_or(Err(Errno::IO.into())),
