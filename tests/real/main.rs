@@ -11,11 +11,14 @@ mod tools;
 
 mod agents;
 mod claude;
+mod distribution;
+mod frameworks;
 mod git_crypt;
 mod install;
 mod jj;
 mod logins;
 mod mcp;
+mod package_managers;
 mod peers;
 mod plugins;
 mod registry;

@@ -1,0 +1,1 @@
+//! The three kinds of file with a secret's name: ordinary, stand-in and empty.

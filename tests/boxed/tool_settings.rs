@@ -1,0 +1,1 @@
+//! The user's own tool settings and caches, in a box.

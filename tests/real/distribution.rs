@@ -1,0 +1,1 @@
+//! Programs from the distribution, and git's helpers, in a box.

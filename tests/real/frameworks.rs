@@ -1,0 +1,1 @@
+//! Real frameworks that load files with a secret's name.

@@ -1,0 +1,1 @@
+//! Real package managers, on the host and then in a box.
