@@ -138,6 +138,7 @@ impl BoxContext {
             }
             // The write is held, and the user reviews it when the turn ends.
             Subject::Write { path, .. } if self.view.holds_writes_to(path) => None,
+            Subject::Write { path, .. } if self.view.judges_writes_to(path) => None,
             Subject::Held(_) | Subject::BeyondUndo { .. } => None,
             Subject::Write { path, .. } => self.breaks_path_rule(path, Access::Visible),
             Subject::Connect(to) | Subject::Open { at: to, .. } => {
@@ -182,7 +183,7 @@ impl BoxContext {
             let hint = "work in the project, or in /tmp";
             return refuse("built in: only the project", "this path is outside the project", hint);
         };
-        let has_copy = self.view.has_copy(path);
+        let has_copy = self.view.may_have_stand_in(path);
         let access = if has_copy { verdict.access.min(Access::ReadOnly) } else { verdict.access };
         if access <= strictest {
             return None;

@@ -18,7 +18,7 @@ use crate::base::host::{BoxWritableDirs, Programs};
 use crate::base::store::Store;
 use crate::gate::{BoxContext, Gate};
 use crate::sandbox::Chooser;
-use crate::workspace::{self, ViewKind, Viewer, WorkspaceRoots};
+use crate::workspace::{BoxWritten, self, ViewKind, Viewer, WorkspaceRoots};
 
 pub struct App {
     pub directories: Directories,
@@ -187,7 +187,9 @@ impl App {
     }
 
     pub(super) fn viewer(&self, settings: Arc<Settings>, programs: &Programs) -> Result<Viewer> {
+        let (state, workspace) = (&self.directories.state, settings.workspace.as_deref());
         Ok(Viewer {
+            box_written: BoxWritten::load(&self.store, state, workspace)?,
             kind: ViewKind::Mounts,
             directories: self.directories.clone(),
             settings,

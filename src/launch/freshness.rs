@@ -79,11 +79,11 @@ impl Freshness {
             .flat_map(|root| [PROJECT_FILE, COMPOSE_FILE, DOCKERFILE].map(|file| root.join(file)));
         let users =
             context.settings.env_files.iter().cloned().chain([context.directories.settings_file()]);
-        let ignore_files = context.view.ignore_files();
+        let inputs = context.view.inputs();
         Self {
             companions,
             settings_files: users.chain(projects).map(StampedFile::new).collect(),
-            launch_files: ignore_files.into_iter().chain(adapter).map(StampedFile::new).collect(),
+            launch_files: inputs.into_iter().chain(adapter).map(StampedFile::new).collect(),
             witnesses: Vec::new(),
             folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,

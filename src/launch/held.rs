@@ -61,7 +61,7 @@ fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, Str
     for change in changes.iter_mut().filter(|change| change.obstacle.is_none()) {
         let diff = change.diff(change.path.strip_prefix(workspace).unwrap_or(&change.path));
         if all.len() + diff.len() > MAX_SHOWN_BYTES {
-            change.obstacle = Some("it is too large to show");
+            change.obstacle = Some("it is too large to show".into());
         } else {
             all.extend([&diff, "\n"]);
         }

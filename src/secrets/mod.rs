@@ -6,4 +6,5 @@ pub mod detect;
 pub mod names;
 pub mod randomness;
 pub mod redact;
+pub mod roles;
 pub mod tokens;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 
-use super::copies::is_listed;
+use super::detect::is_listed;
 
 pub const HIDDEN: &str = "
     .env .env.* .envrc *.secret *.secrets *.tfvars *.tfvars.json *.tfstate *.tfstate.*
@@ -36,7 +36,12 @@ pub const PUBLIC: &str = "
 pub const IGNORE_FILES: [&str; 2] = [".boxgateignore", ".coopignore"];
 pub const DEPENDENCY_TREES: [&str; 2] = ["node_modules", "site-packages"];
 /// These are often just the name of a module, so tracked source code in them stays visible.
-pub const AMBIGUOUS_DIRECTORIES: [&str; 2] = ["credentials", "secrets"];
+pub const AMBIGUOUS_DIRECTORIES: [&str; 3] = ["credentials", "secrets", ".docker"];
+/// The patterns of `HIDDEN` that people also choose for a Python virtual environment.
+pub const VENV_NAMES: &str = ".env .env.* .env-* .env_* *.env";
+/// What a virtual environment holds. These stay visible in a folder with one of those names.
+pub const VENV_PARTS: &str =
+    "pyvenv.cfg bin lib lib64 include share man .gitignore .lock CACHEDIR.TAG";
 /// Credential stores, and the keys of tools that encrypt a repository.
 pub const HIDDEN_IN_GIT: [&str; 4] = ["credentials", ".git-credentials", "git-crypt", "crypt"];
 

@@ -21,16 +21,6 @@ const GIT_KEYS: &str = "
     branch.pushremote submodule.url submodule.active submodule.branch submodule.ignore
     lfs.repositoryformatversion";
 
-pub fn of_tool_settings(path: &Path) -> Option<Vec<u8>> {
-    let copy: fn(&str) -> String = match path.file_name()?.to_str()? {
-        ".npmrc" => of_npmrc,
-        ".yarnrc" | ".yarnrc.yml" => of_yarnrc,
-        _ => return None,
-    };
-    let text = read_beneath(path.parent()?, path.file_name()?.as_ref()).ok()??;
-    Some(copy(&text).into_bytes())
-}
-
 pub fn of_git_config(config: &Config) -> String {
     let mut copy = String::new();
     let is_kept = |(key, _): &&(String, String)| !key.starts_with("filter.");

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
+use super::stand_in::MergedEdit;
 use crate::base::quote::{code_block, code_span};
 use crate::base::text;
 use crate::secrets::redact::masked;
@@ -15,6 +16,7 @@ use crate::secrets::redact::masked;
 /// The marker file in a box's folder of held changes. It exists while any change is unreviewed, and
 /// is locked while that box runs.
 pub const UNREVIEWED: &str = "unreviewed";
+pub const CHANGED_OUTSIDE: &str = "it has also changed outside the box";
 /// After this long, the diff settles for being correct rather than shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -31,11 +33,13 @@ pub struct HeldChange {
     pub path: PathBuf,
     /// The host's version.
     pub before: Version,
-    /// The box's version. Accepting the change writes exactly this.
+    /// The box's version.
     pub after: Version,
+    /// If that is an edit of a stand-in: the edit, and the real file with it.
+    pub edit: Option<(MergedEdit, Version)>,
     pub masks_values: bool,
     /// Why the change cannot be accepted, worded to follow "because".
-    pub obstacle: Option<&'static str>,
+    pub obstacle: Option<String>,
 }
 
 /// The changes that did not reach the host.
@@ -75,11 +79,16 @@ impl Version {
 }
 
 impl HeldChange {
+    /// What the host gets if the change is accepted.
+    pub fn applied(&self) -> &Version {
+        self.edit.as_ref().map_or(&self.after, |(_, merged)| merged)
+    }
+
     /// The change in Markdown. `name` is the path as the user knows it.
     pub fn diff(&self, name: &Path) -> String {
         let mut shown = code_span(&text::path(name));
-        let (was, is) = (self.before.kind(), self.after.kind());
-        _ = match (&self.before, &self.after) {
+        let (was, is) = (self.before.kind(), self.applied().kind());
+        _ = match (&self.before, self.applied()) {
             (_, Version::Absent) => return format!("{shown} is removed.\n"),
             (Version::Absent, _) => writeln!(shown, " is new: {is}."),
             _ if was != is => writeln!(shown, " was {was}, and is now {is}."),
@@ -88,15 +97,24 @@ impl HeldChange {
             }
             _ => writeln!(shown, " is changed."),
         };
-        let [old, new] =
+        let [mut old, mut new] =
             [&self.before, &self.after].map(|it| String::from_utf8_lossy(it.contents()));
+        if let Some((MergedEdit { shown: [stand_in, edited], lost, .. }, _)) = &self.edit {
+            [old, new] = [stand_in.into(), edited.into()];
+            let lost: Vec<_> = lost.iter().map(|name| code_span(name)).collect();
+            _ = match lost.is_empty() {
+                true => writeln!(shown, "Your secrets in it stay as they are."),
+                false => writeln!(shown, "**You lose the real value of {}.**", lost.join(", ")),
+            };
+        }
+        let masks_values = self.masks_values && self.edit.is_none();
         let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
         let mut lines = String::new();
         for hunk in diff.unified_diff().iter_hunks() {
             _ = writeln!(lines, "{}", hunk.header());
             for change in hunk.iter_changes() {
                 let line = change.value().strip_suffix('\n').unwrap_or(change.value());
-                let line = if self.masks_values { masked(line) } else { line.to_owned() };
+                let line = if masks_values { masked(line) } else { line.to_owned() };
                 _ = writeln!(lines, "{}{line}", change.tag());
             }
         }
@@ -135,7 +153,7 @@ proptest::proptest! {
     ) {
         let file = |text: String| Version::File { contents: text.into(), mode: 0o644 };
         let (before, after) = (file("PORT=1\n".into()), file(form.replace('@', &value)));
-        let change = HeldChange { path: ".env".into(), before, after, masks_values: true, obstacle: None };
+        let change = HeldChange { path: ".env".into(), before, after, edit: None, masks_values: true, obstacle: None };
         let diff = change.diff(&change.path);
         proptest::prop_assert!(diff.contains("-PORT=***") && !diff.contains(&value), "{}", diff);
     }

@@ -1,11 +1,13 @@
 //! What the box sees of the host's trees. One rule set answers for every path; the mount plan,
 //! `explain` and the checks on the agent's requests all ask it.
 
+mod box_written;
 pub mod copies;
 #[cfg_attr(not(target_os = "linux"), path = "filtered/absent.rs")]
 pub mod filtered;
 mod git;
 pub mod held;
+pub mod hidden_files;
 mod link_escapes;
 mod locate;
 mod mount_plan;
@@ -19,10 +21,10 @@ mod view;
 mod view_kind;
 mod viewer;
 
+pub use box_written::BoxWritten;
 pub use git::directories::common_of_worktree;
 pub use git::filters::FILTER_SCRIPT;
 pub use git::planted::remove_planted;
-pub use git::tracked_secrets::readable_in_history;
 pub use git::unfinished::set_aside_rebase_commands;
 pub use locate::{WorkspaceRoots, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
@@ -31,6 +33,7 @@ pub use rules::Access;
 pub use rules::by_name::{Filter, PathFilters, literal};
 #[cfg(any(test, fuzzing))]
 pub use rules::{Rules, patterns::Patterns};
+pub use stand_in::Kind;
 pub use view::{View, ViewFailure};
 pub use view_kind::ViewKind;
 pub use viewer::{Viewer, users_git_file};

@@ -124,15 +124,17 @@ pub struct GitNote {
     is_tracked: bool,
     /// The object name of the real contents, which the filter gives to git.
     blob: Option<String>,
+    /// The object name of the stand-in, by which the filter tells it from the box's edit of it.
+    stand_in: Option<String>,
 }
 
 impl GitNote {
     pub fn new(path: &Path, is_directory: bool, is_tracked: bool) -> Self {
-        Self { pattern: git_pattern(path, is_directory), is_tracked, blob: None }
+        Self { pattern: git_pattern(path, is_directory), is_tracked, blob: None, stand_in: None }
     }
 
-    pub fn holding(self, blob: Option<String>) -> Self {
-        Self { blob, ..self }
+    pub fn holding(self, blob: Option<String>, stand_in: Option<String>) -> Self {
+        Self { blob, stand_in, ..self }
     }
 }
 
@@ -144,8 +146,12 @@ pub fn add_git_notes(name: &str, file: &mut Vec<u8>, notes: &[GitNote]) {
     for note in notes.iter().filter(|note| name == "attributes" || !note.is_tracked) {
         file.extend(&note.pattern);
         if name == "attributes" {
-            let blob = note.blob.as_ref().map(|blob| format!(" boxgate-blob={blob}"));
-            file.extend(attributes.bytes().chain(blob.unwrap_or_default().bytes()));
+            file.extend(attributes.bytes());
+            for (attribute, object) in [("blob", &note.blob), ("stand-in", &note.stand_in)] {
+                if let Some(object) = object {
+                    file.extend(format!(" boxgate-{attribute}={object}").bytes());
+                }
+            }
         }
         file.push(b'\n');
     }

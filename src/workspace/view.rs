@@ -11,6 +11,7 @@ use super::held::{HeldChange, SetAside};
 use super::mount_plan;
 use super::rules::patterns::{Matched, Patterns};
 use super::rules::{Access, Fact, Lineage, Rules, Verdict, Why};
+use super::stand_in::{Kind, may_be_ordinary};
 use super::survey::walk::read_ignore_file;
 use super::survey::{Found, Survey};
 use super::view_kind::ViewKind;
@@ -214,17 +215,30 @@ impl View {
         self.published.as_ref().is_some_and(|it| it.has_new_ignore_file.load(Ordering::Relaxed))
     }
 
-    /// Whether a write to this path would be held for the user to review.
-    pub fn holds_writes_to(&self, path: &Path) -> bool {
+    /// False under mounts, and outside every tree.
+    fn ask_filtered(&self, path: &Path, ask: impl FnOnce(&Tree, &Lineage) -> bool) -> bool {
         self.kind() == ViewKind::Filtered
             && self.current(|view| {
-                view.tree_of(path).is_some_and(|tree| {
-                    let lineage = tree.survey.rules.lineage(path, path.is_dir());
-                    tree.writable
-                        && lineage.access() == Access::ReadOnly
-                        && tree.is_reviewable(path, &lineage)
-                })
+                let lineage = |tree: &Tree| tree.survey.rules.lineage(path, path.is_dir());
+                view.tree_of(path).is_some_and(|tree| ask(tree, &lineage(tree)))
             })
+    }
+
+    /// Whether a write to this path would be held for the user to review.
+    pub fn holds_writes_to(&self, path: &Path) -> bool {
+        self.ask_filtered(path, |tree, lineage| {
+            tree.writable
+                && lineage.access() == Access::ReadOnly
+                && tree.is_reviewable(path, lineage)
+        })
+    }
+
+    /// Whether the view decides on a write to this hidden path by what the file holds. It lets the
+    /// box edit an ordinary file, holds an edit of a stand-in, and refuses the rest.
+    pub fn judges_writes_to(&self, path: &Path) -> bool {
+        self.ask_filtered(path, |tree, lineage| {
+            tree.writable && may_be_ordinary(&tree.survey, path, lineage)
+        })
     }
 
     /// Whether this file is visible and writable because of `workspace.reveal` or `workspace.unprotect`.
@@ -264,12 +278,15 @@ impl View {
         resolved.links.iter().map(|(link, _)| link).find(is_hidden).unwrap_or(&resolved.end).clone()
     }
 
-    pub fn ignore_files(&self) -> Vec<PathBuf> {
+    /// The files that call for a new box when they change: the ignore files and, under mounts, those
+    /// from which a cover was made.
+    pub fn inputs(&self) -> Vec<PathBuf> {
         let directories = self.trees.iter().flat_map(|tree| {
             tree.survey.rules.ignore_files.keys().map(PathBuf::as_path).chain([tree.root()])
         });
         let files = directories.flat_map(|directory| IGNORE_FILES.map(|name| directory.join(name)));
-        files.collect::<BTreeSet<_>>().into_iter().collect()
+        let copied = self.trees.iter().flat_map(|tree| tree.survey.rules.with_copies.clone());
+        files.chain(copied).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The verdict on a path that passes through no link. `None` outside every tree.
@@ -336,14 +353,29 @@ impl View {
         })
     }
 
-    /// The workspace's files and directories that have a decoy, and no copy, in their place.
-    pub fn hidden_in_workspace(&self) -> Vec<PathBuf> {
-        let tree = self.surveyed().trees.iter().find(|tree| tree.role == Role::Workspace);
-        let Some(Tree { survey, .. }) = tree else { return Vec::new() };
-        let decoys = survey.hidden().filter(|(_, found)| {
-            matches!(found, Found::Directory { .. } | Found::File { copy: None, .. })
-        });
-        decoys.map(|(path, _)| path.clone()).collect()
+    /// Whether the box may get more than an empty file at this hidden path. The filtered view tells
+    /// only when the box opens the file, so this goes by the path there.
+    pub fn may_have_stand_in(&self, path: &Path) -> bool {
+        self.has_copy(path)
+            || self.ask_filtered(path, |tree, lineage| {
+                lineage.is_only_for_token()
+                    || tree.survey.rules.reveals_blob(path)
+                    || may_be_ordinary(&tree.survey, path, lineage)
+            })
+    }
+
+    /// The kind of a hidden file and the reason for it. Only a survey for mounts finds these.
+    pub fn kind_of(&self, path: &Path) -> Option<&(Kind, String)> {
+        self.tree_of(path)?.survey.kinds.get(path)
+    }
+
+    /// It waits for the first survey.
+    pub(super) fn workspace_survey(&self) -> Option<Survey> {
+        self.surveyed();
+        self.current(|view| {
+            let tree = view.trees.iter().find(|tree| tree.role == Role::Workspace);
+            tree.map(|tree| tree.survey.clone())
+        })
     }
 
     pub fn describe(&self) -> Vec<String> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::box_written::BoxWritten;
 use super::git::directories::Outside;
 use super::locate::{WorkspaceRoots, mountable};
 use super::rules::patterns::Patterns;
@@ -33,6 +34,7 @@ pub struct Viewer {
     pub box_writable: BoxWritableDirs,
     /// The paths that stay hidden on earlier evidence. Each survey updates them.
     pub withheld: BTreeMap<PathBuf, Withheld>,
+    pub box_written: BoxWritten,
 }
 
 impl Viewer {
@@ -94,7 +96,7 @@ impl Viewer {
             let (users, key) = (&self.users_git_config, "core.attributesfile");
             let users_attributes = users_git_file(users, &self.directories, key, "attributes");
             let surveyor = Surveyor {
-                survey: Survey::new(rules),
+                survey: Survey { box_written: self.box_written.clone(), ..Survey::new(rules) },
                 git: &self.git,
                 users_config: users,
                 users_attributes: &users_attributes,
@@ -172,6 +174,6 @@ pub fn users_git_file(users: &Config, directories: &Directories, key: &str, name
 }
 
 fn narrowing(rules: &PathRules) -> PathRules {
-    let (reveal, reveal_blobs, unprotect) = Default::default();
-    PathRules { reveal, reveal_blobs, unprotect, ..rules.clone() }
+    let (reveal, reveal_blobs, reveal_values, unprotect) = Default::default();
+    PathRules { reveal, reveal_blobs, reveal_values, unprotect, ..rules.clone() }
 }

@@ -76,6 +76,11 @@ impl World {
         Self::under(Some(view.into())).on_engine_under_test()
     }
 
+    pub fn use_view(&mut self, view: &str) {
+        self.view = Some(view.into());
+        self.settings("");
+    }
+
     pub fn is_filtered(&self) -> bool {
         self.view.as_deref() != Some("mounts")
     }

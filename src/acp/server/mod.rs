@@ -21,7 +21,7 @@ mod session_index;
 mod stdio;
 mod terminals;
 mod trace;
-mod tracked_secrets;
+mod reveal;
 mod trust;
 mod turns;
 mod undo;

@@ -1,14 +1,13 @@
 //! `/box`, `/box-grants` and `/box-undo`. The agent sees neither them nor their answers.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 
 use super::undo::UndoRecorder;
-use super::{SessionContext, tracked_secrets};
+use super::{SessionContext, reveal};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
-use crate::base::store::{GrantScope, Outcome, REVEAL};
+use crate::base::store::Outcome;
 use crate::base::text;
 use crate::gate::AnswerOwner;
 
@@ -21,7 +20,7 @@ pub async fn answer(
     command: OwnCommand,
 ) -> Result<()> {
     let answer = match command {
-        OwnCommand::Status => status(session)?,
+        OwnCommand::Status => status(session).await?,
         OwnCommand::Grants(arguments) => grants(session, &arguments).await?,
         OwnCommand::Undo(arguments) => undo.command(session, turn, &arguments).await?,
     };
@@ -29,7 +28,7 @@ pub async fn answer(
     Ok(())
 }
 
-fn status(session: &SessionContext) -> Result<String> {
+async fn status(session: &SessionContext) -> Result<String> {
     let context = &session.live.context;
     let listed = |items: Vec<String>| {
         if items.is_empty() {
@@ -38,9 +37,8 @@ fn status(session: &SessionContext) -> Result<String> {
             text::some_of(&items.iter().map(|item| code_span(item)).collect::<Vec<_>>(), 8)
         }
     };
-    let root = context.workspace.clone().unwrap_or_default();
-    let relative = |path: &PathBuf| text::path(path.strip_prefix(&root).unwrap_or(path));
-    let hidden = context.view.hidden_in_workspace().iter().map(relative).collect();
+    let hidden = reveal::hidden_files(&session.live).await;
+    let hidden = hidden.iter().map(|file| text::path(&file.path)).collect();
     let records = session.app.store.records(None, Some(&session.info.name), u32::MAX)?;
     let count = |outcome| records.iter().filter(|record| record.outcome == outcome).count();
 
@@ -85,7 +83,7 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
     let (store, gate) = (&session.app.store, &session.app.gate);
     let workspace = session.live.context.workspace.clone().unwrap_or_default();
     let holders = [AnswerOwner::Session(session.key.0), AnswerOwner::Box(session.info.in_box.0)];
-    let usage = "`/box-grants revoke ID` takes one back, and `/box-grants revoke session` all of this session's.";
+    let usage = "`/box-grants revoke ID` takes one back, and `/box-grants revoke session` all of this session's. `/box-grants reveal NAME` shows the box one hidden file or value.";
     match arguments.split_whitespace().collect::<Vec<_>>().as_slice() {
         [] | ["list"] => {}
         ["revoke", "session"] => {
@@ -97,15 +95,9 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
             let outcome = if store.revoke_grant(id)? { "is revoked" } else { "does not exist" };
             return Ok(format!("Grant {id} {outcome}."));
         }
-        ["reveal"] => {
-            let tracked = tracked_secrets::find(&session.live).await;
-            for pattern in &tracked {
-                store.add_grant(REVEAL, pattern, GrantScope::Workspace(&workspace))?;
-            }
-            return Ok(format!(
-                "Revealed from the next prompt on: {} tracked files. `/box-grants` lists them.",
-                tracked.len()
-            ));
+        ["reveal", ..] => {
+            let name = arguments.trim().trim_start_matches("reveal").trim();
+            return reveal::answer(session, name).await;
         }
         _ => return Ok(usage.into()),
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::trust::ProjectTrust;
 use super::undo::UndoRecorder;
-use super::{Boxes, RelayHandle, own_commands, tracked_secrets};
+use super::{Boxes, RelayHandle, own_commands, reveal};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::gate::{AnswerOwner, Asker};
@@ -76,7 +76,7 @@ impl Turns {
             return Ok(Preparation::Answered);
         }
         if !live.has_had_turn.replace(true) && is_users {
-            Box::pin(tracked_secrets::mention(session)).await?;
+            Box::pin(reveal::mention_committed(session)).await?;
         }
         self.boxes.mcp.mention_missing_programs(session).await;
         self.undo.begin_turn(session, turn, first_words).await;

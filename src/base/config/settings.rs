@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::host::files::read_own;
 use crate::base::net::HostPattern;
 use crate::base::shell;
-use crate::base::store::{REVEAL, Store};
+use crate::base::store::{REVEAL_BLOB, REVEAL_FILE, REVEAL_VALUE, Store};
 use crate::base::text::one_line;
 
 /// The flags of every command that starts a box.
@@ -45,6 +45,8 @@ pub struct PathRules {
     pub reveal: Vec<String>,
     /// Files whose working copy stays hidden, and which the box reads as the version that git has.
     pub reveal_blobs: Vec<String>,
+    /// Values that a stand-in shows, each as the file's path, a colon and the value's name.
+    pub reveal_values: Vec<String>,
     pub protect: Vec<String>,
     pub unprotect: Vec<String>,
 }
@@ -124,10 +126,14 @@ impl Settings {
                     settings.narrow_by(&project, directories)?;
                 }
             }
-            let grants = store.grants_for(REVEAL, workspace)?;
+            let granted = |action| -> Result<Vec<_>> {
+                Ok(store.grants_for(action, workspace)?.into_iter().map(|it| it.pattern).collect())
+            };
             settings.paths.push(PathRules {
                 file: "your grants".into(),
-                reveal_blobs: grants.into_iter().map(|grant| grant.pattern).collect(),
+                reveal: granted(REVEAL_FILE)?,
+                reveal_blobs: granted(REVEAL_BLOB)?,
+                reveal_values: granted(REVEAL_VALUE)?,
                 is_from_project: true,
                 ..PathRules::default()
             });
@@ -223,6 +229,7 @@ impl Settings {
             hide: workspace.hide,
             reveal: workspace.reveal,
             reveal_blobs: Vec::new(),
+            reveal_values: Vec::new(),
             protect: workspace.protect,
             unprotect: workspace.unprotect,
         });

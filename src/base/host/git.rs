@@ -245,12 +245,6 @@ impl Git {
         Ok(records(&listed).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
-    pub fn object_name(&self, work_tree: &Path, contents: &[u8]) -> io::Result<String> {
-        let mut command = self.in_repository(work_tree)?;
-        command.args(["hash-object", "--no-filters", "--stdin"]).stdin(memory_file(contents)?);
-        Ok(String::from_utf8_lossy(&output(&mut command)?).trim().to_owned())
-    }
-
     fn in_repository(&self, work_tree: &Path) -> io::Result<Command> {
         let mut command = self.command(work_tree)?;
         command.args(["--git-dir=.git", "--work-tree=."]);
@@ -268,6 +262,22 @@ impl Git {
         command.env("PATH", "/usr/bin:/bin").env("GIT_OPTIONAL_LOCKS", "0");
         Ok(command)
     }
+}
+
+/// The name that these contents have as a blob, by the hash function that gave the name `like`.
+pub fn blob_name(like: &str, contents: &[u8]) -> String {
+    use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+    let mut hash = Context::new(if like.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
+    hash.update(format!("blob {}\0", contents.len()).as_bytes());
+    hash.update(contents);
+    hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whether a checkout of this blob can give these contents. Git may convert the line ends.
+pub fn is_blob_of(object: &str, contents: &[u8]) -> bool {
+    let with_lf = || Some(str::from_utf8(contents).ok()?.replace("\r\n", "\n"));
+    blob_name(object, contents) == object
+        || with_lf().is_some_and(|text| blob_name(object, text.as_bytes()) == object)
 }
 
 fn records(listed: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -11,7 +11,12 @@ use crate::base::error::Result;
 
 /// The action of a grant that shows the box the version that git has of a hidden file, and never
 /// what the user adds to it later. Its pattern is in gitignore syntax.
-pub const REVEAL: &str = "fs.reveal";
+pub const REVEAL_BLOB: &str = "fs.reveal";
+/// The action of a grant that shows the box a file itself. Its pattern is in gitignore syntax.
+pub const REVEAL_FILE: &str = "secret.file";
+/// The action of a grant that shows the box one real value in a stand-in. Its pattern is the file's
+/// path in the workspace, a colon, and the value's name.
+pub const REVEAL_VALUE: &str = "secret.value";
 
 /// It is serialised as `boxgate grants --json` prints it.
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -9,7 +9,7 @@ use super::{BUSY_TIMEOUT, Store, failure};
 use crate::base::error::{Error, Result};
 
 /// Paths are blobs, because not all are UTF-8. Times are milliseconds since 1970.
-const STEPS: [&str; 3] = ["
+const STEPS: [&str; 4] = ["
     CREATE TABLE workspaces (path BLOB PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE trust (workspace BLOB PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE withheld (path BLOB PRIMARY KEY, link BLOB NOT NULL) WITHOUT ROWID;
@@ -60,6 +60,13 @@ const STEPS: [&str; 3] = ["
         service TEXT NOT NULL,
         inside INTEGER NOT NULL,
         UNIQUE (workspace, service, inside)
+    );
+", "
+    CREATE TABLE box_written (
+        sequence INTEGER PRIMARY KEY,
+        workspace BLOB NOT NULL,
+        digest BLOB NOT NULL,
+        UNIQUE (workspace, digest)
     );
 "];
 

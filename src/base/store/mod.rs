@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use audit::{AuditRecord, Outcome, Trace};
-pub use grants::{Grant, GrantScope, REVEAL};
+pub use grants::{Grant, GrantScope, REVEAL_BLOB, REVEAL_FILE, REVEAL_VALUE};
 use rusqlite::{Connection, Params, Row};
 pub use sessions::SessionRecord;
 pub use watch::{Waiting, WatcherState};

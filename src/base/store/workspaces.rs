@@ -1,11 +1,14 @@
 //! What is stored about each workspace: whether a box could write it, its trust, the paths that
-//! must stay hidden, and the notices that the user has seen.
+//! must stay hidden, what its boxes wrote under secret names, and the notices that the user has seen.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Store, blob, path_at};
 use crate::base::error::Result;
+
+/// The limit for one workspace. The oldest digests go first.
+const KEPT_DIGESTS: u32 = 2000;
 
 /// Why a path stays hidden even if a box later removes or forges the evidence.
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +80,19 @@ impl Store {
             Some(Withheld::TargetOf(link)) => self.execute(insert, [blob(path), blob(link)]),
             None => self.execute("DELETE FROM withheld WHERE path = ?", [blob(path)]),
         }
+    }
+
+    pub fn box_written(&self, workspace: &Path) -> Result<Vec<Vec<u8>>> {
+        let sql = "SELECT digest FROM box_written WHERE workspace = ?";
+        self.rows(sql, [blob(workspace)], |row| row.get(0))
+    }
+
+    pub fn add_box_written(&self, workspace: &Path, digests: &[&[u8]]) -> Result<()> {
+        let insert = "INSERT OR REPLACE INTO box_written (workspace, digest) VALUES (?, ?)";
+        digests.iter().try_for_each(|digest| self.execute(insert, [blob(workspace), digest]))?;
+        let trim = "DELETE FROM box_written WHERE sequence IN
+            (SELECT sequence FROM box_written WHERE workspace = ? ORDER BY 1 DESC LIMIT -1 OFFSET ?)";
+        self.execute(trim, (blob(workspace), KEPT_DIGESTS))
     }
 
     pub fn was_notice_shown(&self, workspace: &Path, topic: &str) -> Result<bool> {

@@ -13,6 +13,7 @@ use crate::cli::{print, print_json};
 use crate::gate::{Actor, AnswerOwner, BoxContext, Request, RuleOutcome, Subject};
 use crate::launch::agents::AgentChoice;
 use crate::launch::{App, current_directory, preview};
+use crate::workspace::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,19 +60,35 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn explain_path(context: &BoxContext, given: &Path, as_json: bool) -> Result<ExitCode> {
     let path = context.view.resolve(given);
     let is_directory = path.is_dir() || given.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let kind = context.view.kind_of(&path);
     let (access, rule) = match context.view.decide(&path, is_directory) {
+        Some(verdict) if kind.is_some_and(|it| it.0 == Kind::Ordinary) => {
+            ("visible".into(), verdict.rule.to_string())
+        }
         Some(verdict) => (verdict.access.to_string(), verdict.rule.to_string()),
         None => ("outside".into(), "the box has only the project, its companions, the system's programs and your toolchains".into()),
     };
-    let has_copy = context.view.has_copy(&path);
+    let has_copy = context.view.has_copy(&path) && access != "visible";
     if as_json {
-        let path = path.to_string_lossy();
-        return print_json(
-            json!({ "path": path, "access": access, "rule": rule, "harmless_copy": has_copy }),
-        );
+        let (path, kind, because) = (path.to_string_lossy(), kind.map(|it| it.0), kind.map(|it| &it.1));
+        return print_json(json!({
+            "path": path, "access": access, "rule": rule, "harmless_copy": has_copy,
+            "kind": kind, "because": because,
+        }));
     }
-    let copy = has_copy.then_some("\n  the box gets a copy with only what is known to be harmless");
-    print([format!("{}: {access}\n  rule: {rule}{}", text::path(&path), copy.unwrap_or_default())])
+    let gets = match kind {
+        Some((kind, why)) => {
+            let what = match kind {
+                Kind::Ordinary => "the file itself",
+                Kind::StandIn => "a stand-in",
+                Kind::Empty => "an empty file",
+            };
+            format!("\n  the box gets {what}, because {}", text::one_line(why))
+        }
+        None if has_copy => "\n  the box gets a copy without credentials".into(),
+        None => String::new(),
+    };
+    print([format!("{}: {access}\n  rule: {rule}{gets}", text::path(&path))])
 }
 
 fn explain_command(

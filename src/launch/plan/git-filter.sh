@@ -27,20 +27,26 @@ is_notice() {
   [ -s "./$file" ] && yes '# hidden by boxgate' 2>/dev/null | head -c "$(($(wc -c <"./$file")))" | cmp -s - "./$file"
 }
 
-# Only the box's own version of a hidden file opens for writing. It may be a copy of the stand-in,
-# so git stores it only if it is a blob that git already has, as after a checkout.
-if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
-  given=$(git hash-object --no-filters --stdin)
+attribute() {
+  value=$(git check-attr "$1" -- "$file")
+  printf '%s\n' "${value##*: }"
+}
+
+# A stand-in that can be edited is known by its hash. Any other file that opens for writing is the
+# box's own version. That may derive from the stand-in, so git stores it only if it is a blob that
+# git already has, as after a checkout.
+if [ "$job" = hidden ] && [ -f "./$file" ] && given=$(git hash-object --no-filters --stdin) &&
+  [ "$given" != "$(attribute boxgate-stand-in)" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
   if [ -s "./$file" ] || [ "$given" = "$(git rev-parse --quiet --verify ":0:$file")" ]; then
     git cat-file blob "$given" 2>/dev/null && exit
   fi
-  stop 'is hidden, so git cannot store what the box wrote there; remove it and run "git restore" on it, or edit it on the host'
+  stop 'is hidden, so git cannot store what the box wrote there; leave it out and commit it on the host, or remove it and run "git restore" on it'
 fi
 
 if [ "$job" = hidden ]; then
   # After `git reset`, the file holds another blob than the index does, and the view knows which.
-  known=$(git check-attr boxgate-blob -- "$file")
-  [ "${known##*: }" != unspecified ] && git cat-file blob "${known##*: }" 2>/dev/null && exit
+  known=$(attribute boxgate-blob)
+  [ "$known" != unspecified ] && git cat-file blob "$known" 2>/dev/null && exit
   case $(index_entry) in
   # After `git rm --cached`, only the last commit knows it.
   '') git cat-file blob "HEAD:$file" 2>/dev/null && exit ;;
@@ -58,5 +64,4 @@ if [ "$job" = clean ] && indexed=$(git rev-parse --quiet --verify ":0:$file"); t
     exec git cat-file blob "$indexed"
   fi
 fi
-filter=$(git check-attr filter -- "$file")
-stop "needs git's filter '${filter##*: }', which the box does not have; run this git command on the host"
+stop "needs git's filter '$(attribute filter)', which the box does not have; run this git command on the host"

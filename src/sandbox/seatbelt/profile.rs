@@ -1,10 +1,12 @@
 //! A plan and its rules as a Seatbelt profile. The last line that matches an access decides.
 
+use std::collections::HashSet;
 use std::fmt::Write;
+use std::io::Read;
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
-use crate::base::host::files::read_beneath;
+use crate::base::host::files::open_regular_without_links;
 use crate::base::text;
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
@@ -15,6 +17,8 @@ const BASE: &str = include_str!("base.sb");
 const REVEALING: &str = "file-read-data file-read-xattr process-exec file-clone";
 /// Operations that change a file. Linking counts, because no rule would match the second name.
 const CHANGING: &str = "file-write* file-link";
+/// No copy is as large as this.
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
 
 /// `stage` holds the plan's generated files. The box can connect only to `ports`.
 pub fn profile(plan: &Plan, stage: &Path, ports: &[u16]) -> Result<String> {
@@ -93,13 +97,17 @@ impl Profile {
 fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
     let bare =
         |line: &str| line.replace(|c: char| c.is_whitespace() || c == '"', "").to_lowercase();
-    let copy: Vec<_> = String::from_utf8_lossy(copy).lines().map(bare).collect();
-    let real = file.parent().zip(file.file_name());
-    let real = real.and_then(|(folder, name)| read_beneath(folder, name.as_ref()).ok()?);
-    copy.iter().any(|line| !line.is_empty())
-        && real.is_some_and(|real| {
-            real.lines().map(bare).all(|it| it.is_empty() || copy.contains(&it))
-        })
+    let mut real = Vec::new();
+    let opened = open_regular_without_links(file);
+    if opened.and_then(|it| it.take(MAX_COMPARED_BYTES).read_to_end(&mut real)).is_err() {
+        return false;
+    }
+    let lines = |text: &[u8]| String::from_utf8_lossy(text).lines().map(bare).collect::<HashSet<_>>();
+    let kept = lines(copy);
+    !copy.is_empty() && real == copy
+        || (real.len() as u64) < MAX_COMPARED_BYTES
+            && kept.iter().any(|line| !line.is_empty())
+            && lines(&real).iter().all(|line| line.is_empty() || kept.contains(line))
 }
 
 /// Returns `None` if nothing matches, because Seatbelt takes an empty list to match everything.

@@ -3,5 +3,4 @@
 pub mod directories;
 pub mod filters;
 pub mod planted;
-pub mod tracked_secrets;
 pub mod unfinished;

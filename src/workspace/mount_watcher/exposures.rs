@@ -14,7 +14,7 @@ use super::{MAX_SAVE_TIME, MountWatcher};
 use crate::base::host::files::{changed_at, has_changed, open_without_links};
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::guest::messages::{Cover, Decoy};
-use crate::secrets::names::is_source_code;
+use crate::secrets::roles::is_source;
 use crate::workspace::Access;
 use crate::workspace::git::planted::is_set_aside;
 use crate::workspace::link_escapes::is_link_escape;
@@ -168,7 +168,7 @@ impl Search<'_> {
             (_, Some(Found::Link)) if kind.is_symlink() && is_full_walk => None,
             (Access::Hidden, _) if kind.is_symlink() => Some(Exposure::Unmountable),
             (Access::Hidden, _) if lineage.is_only_ambiguous() && kind.is_dir() => None,
-            (Access::Hidden, _) if lineage.is_only_ambiguous() && is_source_code(path) => {
+            (Access::Hidden, _) if lineage.is_only_ambiguous() && is_source(path) => {
                 Some(Exposure::AmbiguousSource)
             }
             (Access::Hidden, _) if kind.is_dir() => {

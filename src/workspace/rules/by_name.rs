@@ -77,11 +77,9 @@ impl Rules {
             by_default(&secret, "$").unless(by_default(&public, "$")),
             by_default(&secret, "/"),
             by_default(&with_backup_end(&ambiguous), ITSELF_OR_BELOW),
-            by_default(&ambiguous, ITSELF_OR_BELOW).unless(Any(vec![
-                Directory,
-                facts(|it| matches!(it, Fact::TrackedSource), Exactly),
-            ])),
-        ]);
+            by_default(&ambiguous, ITSELF_OR_BELOW).unless(Directory),
+        ])
+        .unless(facts(|it| matches!(it, Fact::TrackedSource), Exactly));
         let ignored = self.ignore_files.values().flatten().map(|it| of_patterns(it, Effect::Hides));
         let revealable = Any(vec![
             hidden_by_default,
@@ -95,11 +93,11 @@ impl Rules {
             in_git(&with_backup_end(&one_of(names::HIDDEN_IN_GIT.into_iter().chain(["config*"])))),
             in_git(&glob("config*.lock", true)),
             of_settings(|file| &file.hide, Effect::Hides),
-            // A file with a revealed blob is left to its cover, which opens it only if it holds
-            // nothing more than that blob.
+            // A file with a copy is left to its cover, which opens it only if it holds nothing more
+            // than that copy.
             revealable.unless(Any(vec![
                 of_settings(|file| &file.reveal, Effect::Widens),
-                Any(self.revealed_blobs.iter().cloned().map(Exactly).collect()),
+                Any(self.with_copies.iter().cloned().map(Exactly).collect()),
             ])),
         ]);
 

@@ -52,6 +52,7 @@ pub enum Fact {
     Secret(Why),
     Hidden(Why),
     ReadOnly(Why),
+    /// Source code or a translation that git tracks. Only a built-in name would have hidden it.
     TrackedSource,
 }
 
@@ -66,8 +67,10 @@ pub struct Rules {
     pub ignore_files: HashMap<PathBuf, Vec<Arc<Patterns>>>,
     /// Where boxes write outside their trees, under no rules.
     pub box_storage: Vec<PathBuf>,
-    /// The hidden files for which the survey found a blob that the user has revealed.
-    pub revealed_blobs: HashSet<PathBuf>,
+    /// The hidden files in whose place the survey found something that the box may read.
+    pub with_copies: HashSet<PathBuf>,
+    /// Each is a file's absolute path, a colon, and the name of a value that the user has revealed.
+    revealed_values: HashSet<PathBuf>,
     pub(super) settings: Vec<SettingsPatterns>,
 }
 
@@ -87,8 +90,13 @@ pub struct Lineage {
     secret: Option<Why>,
     hiding: Vec<SettingMatch>,
     ignored: Option<Why>,
+    /// Hidden by a fact, or as one of git's files.
     hidden: Option<Why>,
-    /// Hidden only because a directory is named `credentials` or `secrets`.
+    /// Hidden by a name on the built-in list.
+    named: Option<Why>,
+    /// This very directory has a name that hides it, but that a virtual environment may have too.
+    may_be_venv: bool,
+    /// Hidden only because a directory has a name such as `credentials` or `secrets`.
     ambiguous: Option<Why>,
     public: Option<Why>,
     protecting: Vec<SettingMatch>,
@@ -123,6 +131,7 @@ impl Rules {
             let origin = format!("workspace.{key} in {}", text::path(&rules.file));
             Patterns::compile(base, patterns.iter().map(|it| (it.as_str(), origin.clone())))
         };
+        self.revealed_values.extend(rules.reveal_values.iter().map(|value| base.join(value)));
         self.settings.push(SettingsPatterns {
             hide: compile(&rules.hide, "hide")?,
             reveal: compile(&rules.reveal, "reveal")?,
@@ -151,6 +160,12 @@ impl Rules {
             let lineage = self.lineage(file, false);
             !lineage.is_secret() && lineage.hiding.iter().all(|choice| !choice.narrows)
         }
+    }
+
+    pub fn reveals_value(&self, file: &Path, name: &str) -> bool {
+        let mut value = file.as_os_str().to_owned();
+        value.extend([":".as_ref(), name.as_ref()] as [&std::ffi::OsStr; 2]);
+        self.revealed_values.iter().any(|revealed| revealed.as_os_str() == value)
     }
 
     /// `path` is absolute, free of links, and at or below the root.
@@ -208,11 +223,15 @@ impl Rules {
     /// The lineage of an entry. `parent` is its directory's, after `enter`.
     pub fn step(&self, parent: &Lineage, path: &Path, is_directory: bool) -> Lineage {
         let depth = parent.depth + 1;
-        let mut lineage = Lineage { is_git_directory: false, depth, ..parent.clone() };
+        let mut lineage = Lineage { is_git_directory: false, may_be_venv: false, depth, ..parent.clone() };
         if is_directory && depth > MAX_DEPTH {
             lineage.secret = Some("built in: a folder more than 128 levels deep".into());
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if parent.may_be_venv && names::VENV_PARTS.split_whitespace().any(|part| part == name) {
+            lineage.named = None;
+            lineage.public = Some("built in: a part of a virtual environment".into());
+        }
         if parent.is_git_directory {
             lineage.apply_git_defaults(&name.to_lowercase());
         }
@@ -252,8 +271,8 @@ impl Rules {
             Some(Fact::Hidden(why)) => lineage.hidden = Some(why.clone()),
             Some(Fact::ReadOnly(why)) => lineage.protected = Some(why.clone()),
             Some(Fact::TrackedSource) => {
-                lineage.ambiguous = None;
-                lineage.public = Some("built in: tracked source code".into());
+                (lineage.ambiguous, lineage.named) = (None, None);
+                lineage.public = Some("built in: tracked source code, or a translation".into());
             }
             None => {}
         }
@@ -297,7 +316,12 @@ impl Lineage {
             {
                 self.ambiguous = built_in(pattern);
             }
-            Some(Named::Hidden(pattern)) => self.hidden = built_in(pattern),
+            Some(Named::Hidden(pattern)) => {
+                self.may_be_venv = is_directory
+                    && self.named.is_none()
+                    && names::VENV_NAMES.split_whitespace().any(|it| it == pattern);
+                self.named = built_in(pattern);
+            }
             Some(Named::Public(pattern)) => self.public = built_in(pattern),
             None if let Some(it) = protected::protected_name(name) => self.protected = built_in(it),
             None => {}
@@ -310,8 +334,8 @@ impl Lineage {
         }
         let (revealed, unprotected) =
             (chosen(&self.hiding, false), chosen(&self.protecting, false));
-        let by_default =
-            [&self.ignored, &self.hidden, &self.ambiguous].into_iter().find_map(Option::as_ref);
+        let by_default = [&self.ignored, &self.hidden, &self.named, &self.ambiguous];
+        let by_default = by_default.into_iter().find_map(Option::as_ref);
         let hidden = self
             .secret
             .as_ref()
@@ -361,22 +385,30 @@ impl Lineage {
         self.is_secret() || protecting || self.protected.is_some() && !self.is_unprotected()
     }
 
+    /// Whether built-in names alone hide the path. What the file holds then decides what the box gets.
+    pub fn is_only_named(&self) -> bool {
+        self.access() == Access::Hidden && self.hidden.is_none() && !self.is_hidden_whole()
+    }
+
     /// Whether only an ambiguous folder name hides the path, so that tracked source code is
     /// visible.
     pub fn is_only_ambiguous(&self) -> bool {
-        self.ambiguous.is_some()
-            && Self { ambiguous: None, ..self.clone() }.access() != Access::Hidden
-            && !self.is_revealed()
+        self.is_only_named() && self.named.is_none()
+    }
+
+    /// Whether the path is hidden only because the file holds a token.
+    pub fn is_only_for_token(&self) -> bool {
+        self.hidden == Some(Why::HoldsToken) && !self.is_hidden_whole()
+    }
+
+    /// Whether one of the user's own rules hides the path, or boxgate's own files lie there.
+    fn is_hidden_whole(&self) -> bool {
+        self.is_secret() || self.ignored.is_some() || self.hiding.iter().any(|it| it.narrows)
     }
 
     /// Whether a token in this file would be a reason to hide it.
     pub fn needs_token_search(&self) -> bool {
         self.access() != Access::Hidden && !self.is_revealed() && !self.in_dependencies
-    }
-
-    /// A harmless copy may stand in where only a built-in name hides the file.
-    pub fn allows_copy(&self) -> bool {
-        Self { hidden: None, ..self.clone() }.access() != Access::Hidden
     }
 }
 

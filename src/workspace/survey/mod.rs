@@ -3,6 +3,7 @@
 
 mod encrypted;
 pub mod links;
+mod templates;
 pub mod token_files;
 pub mod walk;
 
@@ -16,17 +17,17 @@ use std::time::SystemTime;
 
 use rustix::fs::FileType;
 
+use super::box_written::BoxWritten;
 use super::copies;
 use super::git::directories;
 use super::rules::{Access, Fact, Rules};
-use super::stand_in::{self, StandIn};
+use super::stand_in::{self, HiddenFile, Kind, StandIn};
 use crate::base::error::Result;
 use crate::base::host::files::read_beneath;
-use crate::base::host::git::{Config, Git, Tracked, TrackedFiles};
+use crate::base::host::git::{Config, Git, Tracked, TrackedFiles, is_blob_of};
 use crate::base::store::Withheld;
 use crate::base::text;
 use crate::guest::messages::Decoy;
-use crate::secrets::names;
 
 const ATTRIBUTES: &str = ".gitattributes";
 
@@ -50,6 +51,10 @@ pub struct Survey {
     pub tracked: HashSet<PathBuf>,
     /// Under mounts, the contents of the stand-in for each hidden file that has no harmless copy.
     pub decoys: HashMap<PathBuf, Vec<u8>>,
+    /// Under mounts, the kind of each hidden file, and the reason for it.
+    pub kinds: HashMap<PathBuf, (Kind, String)>,
+    pub templates: templates::Templates,
+    pub box_written: BoxWritten,
     pub warnings: Vec<String>,
 }
 
@@ -153,7 +158,9 @@ impl Surveyor<'_> {
             }
         }
         self.warn_of_stale_targets();
-        self.fill_in_stand_ins();
+        if self.needs_decoys {
+            self.fill_in_stand_ins();
+        }
         directories::read_info(&mut self);
         Ok(self.survey)
     }
@@ -196,18 +203,15 @@ impl Surveyor<'_> {
         first.filter(|(below, _)| below.as_os_str().is_empty()).map(|(_, tracked)| tracked)
     }
 
-    /// Whether this is source code that git tracks. A box can write the index, and so could list a
+    /// Whether git tracks this source code or translation. A box can write the index, and so could list a
     /// file that it may not read. So once a file has been seen untracked, the index must also have
     /// the hash of its contents, which the box cannot know.
     pub fn is_tracked_source(&mut self, path: &Path) -> bool {
-        if !names::is_source_code(path) {
-            return false;
-        }
         let entry = self.tracked_at(path);
         let has_its_contents = |entry: &Tracked| {
             let (work_tree, _) = self.survey.repository_of(path)?;
             let contents = read_beneath(work_tree, path.strip_prefix(work_tree).ok()?).ok()??;
-            Some(self.git.object_name(work_tree, contents.as_bytes()).ok()? == entry.object)
+            Some(is_blob_of(&entry.object, contents.as_bytes()))
         };
         let is_tracked = entry.is_some_and(|entry| {
             !self.withheld.contains_key(path) || has_its_contents(&entry) == Some(true)
@@ -236,31 +240,27 @@ impl Surveyor<'_> {
 
     fn fill_in_stand_ins(&mut self) {
         let (mut found, mut room) = (std::mem::take(&mut self.survey.found), stand_in::MAX_BYTES);
-        let has_grants = self.survey.rules.settings.iter().any(|it| !it.reveal_blobs.is_empty());
         for (path, found) in &mut found {
             let lineage = self.survey.rules.lineage(path, matches!(found, Found::Directory { .. }));
             match found {
                 _ if lineage.access() != Access::Hidden => {}
                 Found::File { copy, .. } => {
-                    // The filtered view must not wait for git to list a large index.
-                    let asks_git = self.needs_decoys || self.survey.rules.reveals_blob(path);
-                    let is_in_work_tree = asks_git && !lineage.in_git_storage;
-                    let tracked = is_in_work_tree.then(|| self.tracked_at(path)).flatten();
+                    let tracked = (!lineage.in_git_storage).then(|| self.tracked_at(path)).flatten();
                     if tracked.is_some() {
                         self.survey.tracked.insert(path.clone());
                     }
                     match self.stand_in(path, tracked.as_ref(), &mut room) {
-                        StandIn::Copy(bytes) => *copy = Some(bytes),
+                        stand_in if stand_in.is_usable() => *copy = Some(stand_in.bytes()),
                         other => _ = self.survey.decoys.insert(path.clone(), other.bytes()),
                     }
                 }
-                Found::Directory { tracked } if self.needs_decoys || has_grants => {
+                Found::Directory { tracked } => {
                     *tracked = self.decoys_in(path, &mut room);
                     if !tracked.is_empty() {
                         self.survey.tracked.insert(path.clone());
                     }
                 }
-                Found::Directory { .. } | Found::OpenDirectory | Found::Link => {}
+                Found::OpenDirectory | Found::Link => {}
             }
         }
         self.survey.found.append(&mut found);
@@ -268,18 +268,20 @@ impl Surveyor<'_> {
 
     /// Mounts hold all stand-ins in memory, so a stand-in that does not fit in `room` is empty.
     fn stand_in(&mut self, path: &Path, tracked: Option<&Tracked>, room: &mut usize) -> StandIn {
-        let lineage = self.survey.rules.lineage(path, false);
-        let stand_in = StandIn::of((&self.survey, self.git), path, &lineage, tracked);
-        let Some(left) = room.checked_sub(stand_in.size()) else { return StandIn::Unreadable };
-        *room = left;
-        if let StandIn::Copy(blob) = &stand_in
-            && self.survey.rules.reveals_blob(path)
-        {
+        let (survey, lineage) = (&self.survey, &self.survey.rules.lineage(path, false));
+        let blob = &|| stand_in::read_blob((survey, self.git), path, tracked);
+        let (mut stand_in, mut why) = HiddenFile { survey, path, lineage, tracked, blob }.stand_in();
+        match room.checked_sub(stand_in.size()) {
+            Some(left) => *room = left,
+            None => (stand_in, why) = (StandIn::Unreadable, "the stand-ins exceed 8 MiB".into()),
+        }
+        self.survey.kinds.insert(path.to_owned(), (stand_in.kind(), why));
+        if stand_in.is_usable() {
             // The gate looks for the copy in `found`, where the walk lists no file of a hidden
             // directory.
-            let found = Found::File { executable: false, copy: Some(blob.clone()) };
+            let found = Found::File { executable: false, copy: Some(stand_in.bytes()) };
             self.survey.found.insert(path.to_owned(), found);
-            self.survey.rules.revealed_blobs.insert(path.to_owned());
+            self.survey.rules.with_copies.insert(path.to_owned());
         }
         stand_in
     }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::{ATTRIBUTES, Found, Surveyor, token_files};
+use super::{ATTRIBUTES, Found, Surveyor, templates, token_files};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{changed_at, read_beneath};
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
 use crate::secrets::names::IGNORE_FILES;
+use crate::secrets::roles;
 use crate::workspace::git::directories;
 use crate::workspace::rules::patterns::Patterns;
 use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, VENV_PATTERN};
@@ -114,6 +115,12 @@ impl Visitor for Walk<'_, '_> {
             {
                 surveyor.survey.link_times.insert(path.to_owned(), changed_at(&metadata));
             }
+        }
+        if entry.kind.is_file()
+            && lineage.access() != Access::Hidden
+            && !(above.in_dependencies || above.in_git_storage)
+        {
+            templates::note(&mut surveyor.survey, path);
         }
         self.note_file(path, entry, above.access(), lineage.access());
         parent.shows_something |= lineage.access() != Access::Hidden;
@@ -238,7 +245,12 @@ fn judge(surveyor: &mut Surveyor, parent: &Lineage, path: &Path, entry: &Entry) 
     {
         token_files::search(surveyor, path)
     } else {
-        (entry.kind.is_file() && lineage.is_only_ambiguous() && surveyor.is_tracked_source(path))
+        // People edit these all day, and put no secret in them. Any other file with a secret's name
+        // is shown only while it holds what git has.
+        let in_tree = path.strip_prefix(&surveyor.survey.rules.root).unwrap_or(path);
+        let is_source = lineage.is_only_ambiguous() && roles::is_source(path)
+            || lineage.is_only_named() && roles::is_translation(in_tree);
+        (entry.kind.is_file() && is_source && surveyor.is_tracked_source(path))
             .then_some(Fact::TrackedSource)
     };
     let Some(fact) = fact else { return lineage };

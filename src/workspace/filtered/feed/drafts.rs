@@ -42,6 +42,10 @@ impl Drafts {
 }
 
 pub fn life(name: &OsStr) -> Duration {
+    if is_temporary(name) { TEMPORARY_LIFE } else { ORDINARY_LIFE }
+}
+
+pub fn is_temporary(name: &OsStr) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| Regex::new(TEMPORARY).expect("it is valid"));
-    if NAMES.is_match(&name.to_string_lossy()) { TEMPORARY_LIFE } else { ORDINARY_LIFE }
+    NAMES.is_match(&name.to_string_lossy())
 }

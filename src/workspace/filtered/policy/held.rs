@@ -20,6 +20,7 @@ use rustix::io::{Errno, Result};
 
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::held::UNREVIEWED;
+use crate::workspace::stand_in::Masked;
 
 const MAX_HELD_PATHS: usize = 20_000;
 const IN_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
@@ -51,13 +52,15 @@ pub struct Change {
     pub is_mode_set: bool,
 }
 
-/// What git knew of a hidden file when the box removed it.
+/// What was known of a hidden file when the box first changed it.
 #[derive(Clone)]
 pub struct HeldSecret {
     /// The blob that git took the host's file for.
     pub blob: String,
     /// The index had a conflict there, so the host's file may have had markers in it.
     pub was_conflicted: bool,
+    /// What the box read there, if an edit of that can be merged into the host's file.
+    pub stand_in: Option<Arc<Masked>>,
 }
 
 pub struct HeldFolder {

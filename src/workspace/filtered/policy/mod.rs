@@ -69,7 +69,8 @@ pub struct Entry {
     pub stat: Stat,
     pub lineage: Lineage,
     pub is_in_git_directory: bool,
-    /// The rules hide or protect the file, but the box made it and the host has left it alone.
+    /// The rules hide or protect the file, but the box made it or it holds no secret, and the host
+    /// has left it alone since.
     pub is_own: bool,
     /// The file is the box's version of a protected path, which the host does not have.
     pub is_held: bool,
@@ -269,6 +270,23 @@ impl Policy {
         entry
     }
 
+    /// The host's file at this path, by the rules alone. `None` if the box has a version of its own.
+    pub fn hosts_entry(&self, path: &Path) -> Option<Entry> {
+        let stat = self.stat_path(path).filter(|_| !self.held.contains(path))?;
+        let (tree, path) = (self.tree_at(path).ok()?, path.to_owned());
+        let lineage = self.trees[tree].survey.rules.lineage(&path, stat.is_directory());
+        let (is_in_git_directory, is_own, is_held) = (false, false, false);
+        Some(Entry { path, tree, stat, lineage, is_in_git_directory, is_own, is_held })
+    }
+
+    /// The box may change this file of its own, so the next review records what it holds.
+    pub fn note_own_written(&mut self, file: Identity, lineage: &Lineage) {
+        if lineage.is_only_named() {
+            self.own.mark_unrecorded(file);
+            self.set_holds_changes();
+        }
+    }
+
     /// Whether the box made this file, and the disk no longer has what the box wrote.
     pub fn has_host_changed_own(&self, path: &Path, stat: &Stat) -> bool {
         let Some(contents) = self.own.contents(stat.identity) else { return false };
@@ -354,6 +372,6 @@ impl Policy {
     }
 
     pub fn note_reviewed(&self) {
-        self.published.set_holds_changes(!self.held.is_empty());
+        self.published.set_holds_changes(!self.held.is_empty() || self.own.has_unrecorded());
     }
 }

@@ -1,10 +1,12 @@
-//! What the box made under a hidden or protected name. The box reads such a file from memory and
-//! never from the disk, where the user may have put a real secret a moment ago.
+//! What the box made under a hidden or protected name, and the files with a hidden name that hold
+//! no secret. The box reads such a file from memory and never from the disk, where the user may have
+//! put a real secret a moment ago.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rustix::io::{Errno, Result};
 
+use crate::workspace::box_written::Digest;
 use crate::workspace::filtered::disk::{Identity, Stat};
 
 /// The limit for all such files of one box.
@@ -14,6 +16,8 @@ const MAX_OWN_BYTES: usize = 64 << 20;
 pub struct OwnFiles {
     all: HashMap<Identity, Option<Vec<u8>>>,
     bytes: usize,
+    /// The files whose present contents later boxes would take for the user's.
+    unrecorded: HashSet<Identity>,
 }
 
 impl OwnFiles {
@@ -33,7 +37,24 @@ impl OwnFiles {
     }
 
     pub fn remove(&mut self, identity: Identity) {
+        self.unrecorded.remove(&identity);
         self.bytes -= self.all.remove(&identity).flatten().map_or(0, |contents| contents.len());
+    }
+
+    pub fn mark_unrecorded(&mut self, identity: Identity) {
+        self.unrecorded.insert(identity);
+    }
+
+    pub fn has_unrecorded(&self) -> bool {
+        !self.unrecorded.is_empty()
+    }
+
+    /// A file that is still open for writing stays marked.
+    pub fn take_unrecorded(&mut self, has_writer: impl Fn(Identity) -> bool) -> Vec<Digest> {
+        let digest = |file: &Identity| Some(Digest::of_file(file.inode, self.contents(*file)?));
+        let digests = self.unrecorded.iter().filter_map(digest).collect();
+        self.unrecorded.retain(|file| has_writer(*file));
+        digests
     }
 
     pub fn room(&self) -> usize {

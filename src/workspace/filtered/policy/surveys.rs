@@ -230,6 +230,7 @@ impl Policy {
 /// While a box runs, rules only narrow: an editor empties an ignore file before it writes it, and
 /// the box can forge the index.
 fn keep_narrow(new: &mut Survey, old: &Survey) {
+    new.templates.clone_from(&old.templates);
     let (rules, old_rules) = (&mut new.rules, &old.rules);
     rules.facts.retain(|_, fact| !matches!(fact, Fact::TrackedSource));
     for (path, fact) in &old_rules.facts {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -51,6 +52,20 @@ pub fn new_version<T>(
     confirmed.inspect_err(|_| mutation.policy.held_mut().discard(name))
 }
 
+/// Makes a new version of `path` with these contents and the entry's mode.
+fn write_version(
+    mutation: &mut Mutation,
+    entry: &Entry,
+    contents: &[u8],
+    path: &Path,
+) -> Outcome<String> {
+    let write = |folder: &OwnedFd, name: &str| {
+        let mut file = disk::create(folder, name, disk::permissions(entry.stat.mode, false))?;
+        Ok(file.write_all(contents)?)
+    };
+    Ok(new_version(mutation, &[path, &entry.path], write)?.0)
+}
+
 /// Copies an entry to a new version of `path`.
 fn copy_to_version(
     mutation: &mut Mutation,
@@ -58,6 +73,9 @@ fn copy_to_version(
     source: &OwnedFd,
     path: &Path,
 ) -> Outcome<String> {
+    if let Some(own) = mutation.policy.own().contents(entry.stat.identity).map(<[u8]>::to_vec) {
+        return write_version(mutation, entry, &own, path);
+    }
     let copy = |folder: &OwnedFd, name: &str| match entry.stat.kind() {
         FileType::Symlink => Ok(fs::symlinkat(fs::readlinkat(source, "", [])?, folder, name)?),
         FileType::RegularFile => {
@@ -71,21 +89,26 @@ fn copy_to_version(
     Ok(new_version(mutation, &[path, &entry.path], copy)?.0)
 }
 
-/// Gives the box a copy of a protected file before the box changes that file.
+/// Gives the box a copy of a protected file, or of a stand-in, before the box changes that file.
 pub fn copy_up(
     mutation: &mut Mutation,
     id: NodeId,
     reached: (Entry, OwnedFd),
 ) -> Outcome<(Entry, OwnedFd)> {
     let (entry, source) = &reached;
-    if entry.is_held || entry.stat.is_directory() || !mutation.policy.holds(entry) {
+    let State { stand_ins, policy, .. } = &mut **mutation;
+    if let Some(stand_in) = stand_ins.editable(policy, entry)? {
+        let secret = secret_of(mutation, entry)?;
+        let file = write_version(mutation, entry, &stand_in.bytes(), &entry.path)?;
+        mutation.policy.hold(&entry.path, Some(file), secret);
+    } else if entry.is_held || entry.stat.is_directory() || !policy.holds(entry) {
         return Ok(reached);
-    }
-    if mutation.may_be_a_draft(id) {
+    } else if mutation.may_be_a_draft(id) {
         return Err(Halt::Soon);
+    } else {
+        let file = copy_to_version(mutation, entry, source, &entry.path)?;
+        mutation.policy.hold(&entry.path, Some(file), None);
     }
-    let file = copy_to_version(mutation, entry, source, &entry.path)?;
-    mutation.policy.hold(&entry.path, Some(file), None);
     // If the host has edited the file during the copy, the review must see that as a conflict.
     mutation.policy.held_mut().set_base(&entry.path, Some(entry.stat));
     follow_copy(mutation, id, &entry.stat, &entry.path)?;
@@ -136,17 +159,24 @@ pub fn plan_removal(mutation: &mut Mutation, entry: &Entry) -> Outcome<Option<Re
             return Ok(None);
         }
     }
-    let mut secret = None;
-    if entry.is_hidden() && entry.stat.is_file() {
-        let tracked = git.tracked(policy, path)?;
-        let was_conflicted = tracked.as_ref().is_some_and(|it| it.is_conflicted);
-        let indexed = tracked.and_then(|it| it.stat.map(|_| it.object));
-        let blob = git.known_blob(policy, path)?.or(indexed).unwrap_or_default();
-        secret = Some(HeldSecret { blob, was_conflicted });
-    }
+    let secret = secret_of(mutation, entry)?;
     reserve(mutation, path)?;
     mutation.confirm(&[path])?;
     Ok(Some(Removal { secret }))
+}
+
+/// `None` unless the entry is a hidden file.
+fn secret_of(state: &mut State, entry: &Entry) -> Outcome<Option<HeldSecret>> {
+    let (State { policy, stand_ins, .. }, path) = (state, &entry.path);
+    if !(entry.is_hidden() && entry.stat.is_file()) {
+        return Ok(None);
+    }
+    let (stand_in, git) = (stand_ins.editable(policy, entry)?, stand_ins.git());
+    let tracked = git.tracked(policy, path)?;
+    let was_conflicted = tracked.as_ref().is_some_and(|it| it.is_conflicted);
+    let indexed = tracked.and_then(|it| it.stat.map(|_| it.object));
+    let blob = git.known_blob(policy, path)?.or(indexed).unwrap_or_default();
+    Ok(Some(HeldSecret { blob, was_conflicted, stand_in }))
 }
 
 /// Renames a file to a path that is held. The caller has checked both ends.
@@ -159,12 +189,14 @@ pub fn rename_to_held(
     let (path, source) =
         (to.scope.path.join(name), mutation.policy.open_path(&entry.path, OFlags::PATH)?);
     let removal = plan_removal(mutation, entry)?;
+    let mut secret = replaced.map(|replaced| secret_of(mutation, replaced)).transpose()?.flatten();
     let mut file = Some(copy_to_version(mutation, entry, &source, &path)?);
     let mut update = |state: &mut State| {
         if let Some(replaced) = replaced {
             names::release_name(state, to.id, replaced);
         }
-        state.policy.hold(&path, file.take(), None);
+        state.policy.hold(&path, file.take(), secret.take());
+        state.policy.own_mut().remove(entry.stat.identity);
         let Some(id) = state.inodes.detach(from.id, entry.name()) else { return Ok(()) };
         state.inodes.detach(to.id, name);
         state.inodes.attach(to.id, name, id);

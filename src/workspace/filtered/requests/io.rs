@@ -15,6 +15,7 @@ use rustix::io::{Errno, ReadWriteFlags};
 use crate::base::text;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
+use crate::workspace::filtered::feed::drafts;
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::open_files::{self, Handle, Source};
 use crate::workspace::filtered::outcome::Outcome;
@@ -97,8 +98,8 @@ pub fn write(
     {
         return Err(Errno::IO.into());
     }
-    if offset == 0 && mutation.stand_ins.starts_like_served_notice(data) {
-        refuse_copy_of_notice(mutation, id)?;
+    if mutation.stand_ins.is_from_stand_in(offset, data) {
+        admit_copy_of_stand_in(mutation, id)?;
     }
     // An append ignores the offset, since the host may have appended since the kernel got the size.
     // But the disk must get the same bytes as the copy in memory of a file of the box's own.
@@ -117,12 +118,23 @@ pub fn write(
     mutation.change_file((id, identity, &*file), |path| Action::Write(path), prepare, write)
 }
 
-/// Under another name, nothing would keep a stand-in's notice out of the next commit.
-fn refuse_copy_of_notice(mutation: &mut Mutation, id: NodeId) -> Outcome<()> {
+/// Under another name, nothing would keep a notice or a placeholder out of the next commit.
+fn admit_copy_of_stand_in(mutation: &mut Mutation, id: NodeId) -> Outcome<()> {
     let Some(path) = mutation.inodes.path(id) else { return Ok(()) };
-    let Some((work_tree, _)) = mutation.policy.repository_of(&path) else { return Ok(()) };
-    let (work_tree, git) = (work_tree.clone(), mutation.git());
-    if mutation.unlocked(|| git.ignores(&work_tree, &path)) {
+    let Some(entry) = mutation.policy.hosts_entry(&path) else { return Ok(()) };
+    // An editor saves the stand-in itself by way of a temporary name.
+    if entry.lineage.in_git_storage || drafts::is_temporary(entry.name()) {
+        return Ok(());
+    }
+    let work_tree = mutation.policy.repository_of(&path).map(|(work_tree, _)| work_tree.clone());
+    let git = mutation.git();
+    if work_tree.is_none_or(|work_tree| mutation.unlocked(|| git.ignores(&work_tree, &path))) {
+        if entry.lineage.is_only_named() {
+            mutation.notify_user(format!(
+                "{} is a copy of a hidden file's stand-in, and has none of the real secrets; copy the real file on the host if programs there need it",
+                text::path(&path)
+            ));
+        }
         return Ok(());
     }
     mutation.notify_user(format!(

@@ -190,7 +190,10 @@ pub fn check_access(state: &mut State, id: NodeId, wanted: fs::Access) -> Outcom
         return Ok(());
     } else {
         let (entry, opened) = state.reach(id, OFlags::PATH)?;
-        if is_for_writing && !state.policy.holds(&entry) {
+        if is_for_writing
+            && !state.policy.holds(&entry)
+            && state.stand_ins.editable(&state.policy, &entry)?.is_none()
+        {
             state.policy.may_change(&entry)?;
         }
         opened

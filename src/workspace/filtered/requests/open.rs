@@ -194,6 +194,9 @@ fn add_handle(
     may_hold_token: bool,
 ) -> Outcome<Opened> {
     let known = state.inodes.get(node)?.stat;
+    if let Some(entry) = written.filter(|entry| entry.is_own) {
+        state.policy.note_own_written(entry.stat.identity, &entry.lineage);
+    }
     let handle = state.files.add(Handle {
         node,
         identity: known.identity,

@@ -16,6 +16,7 @@ use crate::workspace::filtered::policy::git_config::is_config;
 use crate::workspace::filtered::policy::{Admitted, Entry, New, Scope, is_repository};
 use crate::workspace::filtered::server::Mutation;
 use crate::workspace::filtered::state::{Directory, State};
+use crate::workspace::rules::Lineage;
 use crate::workspace::{Access, Action};
 
 /// Deeper trees are not moved, so that the walk through a tree has a bound.
@@ -26,7 +27,7 @@ const MAX_DEPTH: usize = 128;
 struct Move {
     depth: usize,
     /// What gets a hidden name and so becomes the box's own, with the contents of each file.
-    adopted: Vec<(Identity, Option<Vec<u8>>)>,
+    adopted: Vec<(Identity, Option<Vec<u8>>, Lineage)>,
     adopted_bytes: usize,
     /// The new path of each directory, and when its entries last changed.
     directories: Vec<(PathBuf, Time)>,
@@ -70,9 +71,15 @@ pub fn rename(
         stand_ins.learn_blobs(policy)?;
     }
 
-    let is_to_held = mutation.policy.holds_path(to.scope.tree, &new_path, &lineage);
+    let State { stand_ins, policy, .. } = &mut **mutation;
+    // Editors and `sed -i` save a stand-in by renaming a new file over it.
+    let is_edit = other.map(|other| stand_ins.editable(policy, other)).transpose()?.flatten();
+    let is_edit = is_edit.is_some() && entry.stat.is_file();
+    let is_to_held = is_edit || policy.holds_path(to.scope.tree, &new_path, &lineage);
     if is_to_held && !entry.stat.is_directory() && !is_exchange {
-        admit_move_to_held(mutation, (&from, entry), (&to.scope, new_name), other, flags)?;
+        let other_unless_edited = other.filter(|_| !is_edit || flags == RenameFlags::NOREPLACE);
+        let to_name = (&*to.scope, new_name);
+        admit_move_to_held(mutation, (&from, entry), to_name, other_unless_edited, flags)?;
         return held::rename_to_held(mutation, (&from, entry), (&to, new_name), other);
     }
     if entry.is_held && entry.stat.is_directory() {
@@ -109,8 +116,9 @@ pub fn rename(
             fs::renameat_with(&to.opened, new_name, &from.opened, name, flags)?;
             return Err(Errno::BUSY.into());
         }
-        for (identity, contents) in moving.adopted {
+        for (identity, contents, lineage) in moving.adopted {
             state.policy.own_mut().add(identity, contents);
+            state.policy.note_own_written(identity, &lineage);
         }
         state.stand_ins.remove_hidden(&new_path);
         let (from, to) = ((parent, &leaving), (new_parent, new_name));
@@ -157,14 +165,16 @@ fn admit_move_to_held(
     replaced: Option<&Entry>,
     flags: RenameFlags,
 ) -> Outcome<()> {
+    let is_to_hidden = state.policy.lineage_in(to, &to.path.join(name), false).1.is_only_named();
     let errno = match replaced {
         Some(_) if flags == RenameFlags::NOREPLACE => Errno::EXIST,
         Some(replaced) if replaced.stat.is_directory() => Errno::ISDIR,
-        // What replaces a hidden file this way was most likely made from its stand-in.
+        // What replaces a hidden file this way was most likely made from its empty stand-in.
         Some(replaced) if replaced.is_hidden() => Errno::ROFS,
         _ if entry.is_hidden() => Errno::BUSY,
-        // The user may be saving into this file just now.
-        _ if entry.is_own => Errno::XDEV,
+        // The user may be saving into this file just now. An editor's draft of a stand-in has a
+        // hidden name too, and must be able to take the stand-in's place.
+        _ if entry.is_own && !is_to_hidden => Errno::XDEV,
         _ => {
             if !state.policy.holds(entry) {
                 state.policy.may_remove(&from.scope, entry)?;
@@ -197,7 +207,7 @@ fn admit_move(
         && entry.lineage.verdict() == lineage.verdict()
         && entry.name() != ".git";
     if !stays_in_repository {
-        admit_new_name(state, from, entry, (to, name), lineage.access(), moving)?;
+        admit_new_name(state, from, entry, (to, name), lineage, moving)?;
     }
     if !entry.stat.is_directory() {
         return Ok(());
@@ -215,7 +225,7 @@ fn admit_move(
     moving.depth += 1;
     for (name, _) in &children {
         let Some(stat) = Stat::if_any(&opened, name)? else { continue };
-        let child = state.judge(&inside, name, stat);
+        let child = state.judge_contents(&inside, name, stat)?;
         admit_move(state, (&inside, &opened), &child, (&there, name), moving)?;
     }
     moving.depth -= 1;
@@ -227,7 +237,7 @@ fn admit_new_name(
     (from, directory): From,
     entry: &Entry,
     (to, name): To,
-    new_access: Access,
+    lineage: Lineage,
     moving: &mut Move,
 ) -> Outcome<()> {
     if entry.is_hidden() || entry.tree != from.tree || moving.depth > MAX_DEPTH {
@@ -241,7 +251,7 @@ fn admit_new_name(
     let target = entry.stat.is_link().then(|| disk::link_target(directory, entry.name()));
     let target = target.transpose()?.unwrap_or_default();
     let new = New::of(entry.stat.kind(), &target);
-    match (state.admit(to, name, new)?, new_access) {
+    match (state.admit(to, name, new)?, lineage.access()) {
         (Admitted::Held, _) => {
             moving.needs_copy = true;
             Ok(())
@@ -253,14 +263,19 @@ fn admit_new_name(
         _ if new != New::Directory && entry.stat.links > 1 => Err(Errno::XDEV.into()),
         (Admitted::Plainly, _) => Ok(()),
         (Admitted::AsOwn, Access::ReadOnly) => Err(Errno::ROFS.into()),
-        (Admitted::AsOwn, _) if entry.is_own && entry.access() == Access::Hidden => Ok(()),
+        (Admitted::AsOwn, _) if entry.is_own && entry.access() == Access::Hidden => {
+            // A committed file is not committed at its new path, where later boxes would hide it.
+            let contents = state.policy.own().contents(entry.stat.identity).map(<[u8]>::to_vec);
+            moving.adopted.push((entry.stat.identity, contents, lineage));
+            Ok(())
+        }
         (Admitted::AsOwn, _) if entry.is_own => Err(Errno::XDEV.into()),
         (Admitted::AsOwn, _) => {
             let room = state.policy.own().room().saturating_sub(moving.adopted_bytes);
             let read = || disk::read(directory, entry.name(), room);
             let contents = entry.stat.is_file().then(read).transpose()?;
             moving.adopted_bytes += contents.as_ref().map_or(0, Vec::len);
-            moving.adopted.push((entry.stat.identity, contents));
+            moving.adopted.push((entry.stat.identity, contents, lineage));
             Ok(())
         }
     }

@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::base::host::git::blob_name;
+use crate::secrets::formats::has_placeholder;
 use crate::workspace::Action;
+use crate::workspace::box_written::Digest;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::EventFlags;
 use crate::workspace::filtered::outcome::Halt;
@@ -18,13 +21,17 @@ use crate::workspace::filtered::policy::{HeldFolder, HeldSecret, Policy};
 use crate::workspace::filtered::server::Mutation;
 use crate::workspace::filtered::state::State;
 use crate::workspace::git::unfinished::{is_rebase_state, names_program};
-use crate::workspace::held::{HeldChange, SetAside, Version};
+use crate::workspace::held::{CHANGED_OUTSIDE, HeldChange, SetAside, Version};
+use crate::workspace::stand_in::Masked;
 
 /// The limit for both versions of all the files of one review, which are kept in memory.
 const MAX_REVIEWED_BYTES: usize = 64 << 20;
 
 /// Settles what needs no answer, and returns the rest.
 pub fn review(mutation: &mut Mutation) -> Vec<HeldChange> {
+    let State { policy, files, .. } = &mut **mutation;
+    let own = policy.own_mut().take_unrecorded(|file| files.writers(file) > 0);
+    remember_written(mutation, own);
     let (mut room, mut open) = (MAX_REVIEWED_BYTES, Vec::new());
     // Children come first, so that a directory is empty by its turn.
     for path in mutation.policy.held().paths().into_iter().rev() {
@@ -48,9 +55,15 @@ pub fn review(mutation: &mut Mutation) -> Vec<HeldChange> {
             true => change.after == change.before,
             false => change.after.is_same_as(&change.before),
         };
-        let is_void = change.obstacle.is_none() && is_same
-            || secret.as_ref().is_some_and(|it| is_secret_left_alone(mutation, &change, it));
-        change.obstacle = change.obstacle.or_else(|| obstacle(mutation, &change, secret));
+        let mut is_void = secret.as_ref().is_some_and(|it| is_secret_left_alone(&change, it));
+        match secret.as_ref().and_then(|secret| secret.stand_in.as_ref()) {
+            _ if is_void || change.obstacle.is_some() => {}
+            Some(stand_in) if is_edit(mutation, &change, stand_in) => {
+                is_void = merge_edit(&mut change, stand_in, is_mode_set);
+            }
+            _ if is_same => is_void = true,
+            _ => change.obstacle = obstacle(mutation, &change, secret).map(Into::into),
+        }
         if is_void || is_harmless && change.obstacle.is_none() && apply(mutation, &change).is_ok() {
             stop_holding(mutation, &change.path, false);
         } else {
@@ -78,17 +91,58 @@ fn compare(
     };
     let obstacle = match before.as_ref().and(after.as_ref()) {
         Ok(_) => None,
-        Err(&Errno::FBIG) => Some("it is too large to show"),
-        Err(_) => Some("it cannot be read"),
+        Err(&Errno::FBIG) => Some("it is too large to show".into()),
+        Err(_) => Some("it cannot be read".into()),
     };
     let [before, after] = [before, after].map(|it| it.unwrap_or(Version::Absent));
-    HeldChange { path, before, after, masks_values, obstacle }
+    HeldChange { path, before, after, masks_values, obstacle, edit: None }
 }
 
 /// Whether git wrote again what it already had, as `git stash` does. The user's edits then stay.
-fn is_secret_left_alone(mutation: &mut Mutation, change: &HeldChange, secret: &HeldSecret) -> bool {
-    !secret.was_conflicted
-        && blob_name(mutation, &change.path, &change.after).as_ref() == Some(&secret.blob)
+fn is_secret_left_alone(change: &HeldChange, secret: &HeldSecret) -> bool {
+    !secret.was_conflicted && is_blob(&change.after, &secret.blob)
+}
+
+/// Whether the box's version of a hidden file derives from its stand-in, and not from a checkout.
+fn is_edit(mutation: &mut Mutation, change: &HeldChange, stand_in: &Masked) -> bool {
+    let Version::File { contents, .. } = &change.after else { return false };
+    *contents == stand_in.bytes() || has_placeholder(contents) || !is_from_git(mutation, change)
+}
+
+/// Works out what the host's file is to become. Returns whether that is what it is already.
+fn merge_edit(change: &mut HeldChange, stand_in: &Masked, is_mode_set: bool) -> bool {
+    let Version::File { contents: edited, mode: new_mode } = &change.after else { return false };
+    if *edited == stand_in.bytes() && !is_mode_set {
+        return true;
+    }
+    let (real, mode) = match &change.before {
+        Version::File { contents, mode } => (contents.as_slice(), *mode),
+        _ => {
+            change.obstacle = Some(CHANGED_OUTSIDE.into());
+            return false;
+        }
+    };
+    match stand_in.merge(real, edited) {
+        Ok(edit) => {
+            // A save by rename must not widen the mode of a file with secrets.
+            let mode = if is_mode_set { *new_mode } else { mode };
+            let merged = Version::File { contents: edit.contents.clone(), mode };
+            let is_same = merged == change.before;
+            change.edit = Some((edit, merged));
+            is_same
+        }
+        Err(why) => {
+            change.obstacle = Some(why);
+            false
+        }
+    }
+}
+
+fn remember_written(mutation: &mut Mutation, digests: Vec<Digest>) {
+    if let Some(tree) = mutation.policy.trees().first().filter(|_| !digests.is_empty()) {
+        let box_written = tree.survey.box_written.clone();
+        mutation.unlocked(|| box_written.remember(digests));
+    }
 }
 
 fn obstacle(
@@ -97,11 +151,11 @@ fn obstacle(
     secret: Option<HeldSecret>,
 ) -> Option<&'static str> {
     if has_host_changed(&mutation.policy, &change.path) {
-        return Some("it has also changed outside the box");
+        return Some(CHANGED_OUTSIDE);
     }
     let blob = secret?.blob;
     // The box could not read the file, so only git can have given it a true successor.
-    if blob_name(mutation, &change.path, &change.before) != Some(blob) {
+    if !is_blob(&change.before, &blob) {
         Some("it is hidden, and git has no copy of your version")
     } else if change.after != Version::Absent && !is_from_git(mutation, change) {
         Some("it is hidden, and the new version is not one that git checked out")
@@ -113,10 +167,12 @@ fn obstacle(
 /// A stored blob counts too, since `git stash pop` writes a blob that the index does not have. The
 /// empty blob does not: most repositories have it, and it is also what a failed copy leaves.
 fn is_from_git(mutation: &mut Mutation, change: &HeldChange) -> bool {
-    let Some(name) = blob_name(mutation, &change.path, &change.after) else { return false };
+    let Version::File { contents, .. } = &change.after else { return false };
     let tracked =
         mutation.complete(|state| state.stand_ins.git().tracked(&state.policy, &change.path));
-    if tracked.ok().flatten().is_some_and(|it| it.object == name) {
+    let tracked = tracked.ok().flatten().map(|it| it.object).unwrap_or_default();
+    let name = blob_name(&tracked, contents);
+    if tracked == name {
         return true;
     }
     let Some((work_tree, common)) = mutation.policy.repository_of(&change.path) else {
@@ -136,10 +192,8 @@ fn has_host_changed(policy: &Policy, path: &Path) -> bool {
     }
 }
 
-fn blob_name(mutation: &mut Mutation, path: &Path, version: &Version) -> Option<String> {
-    let Version::File { contents, .. } = version else { return None };
-    let (work_tree, git) = (mutation.policy.repository_of(path)?.0.clone(), mutation.git());
-    mutation.unlocked(|| git.object_name(&work_tree, contents)).ok()
+fn is_blob(version: &Version, object: &str) -> bool {
+    matches!(version, Version::File { contents, .. } if blob_name(object, contents) == object)
 }
 
 /// `changes` is what `review` returned. What the box has changed again since then stays held.
@@ -154,8 +208,8 @@ pub fn settle(mutation: &mut Mutation, changes: Vec<HeldChange>, is_accepted: bo
         }
         let now = held_version(mutation, &change.path, &mut room);
         let is_as_shown = now.as_ref() == Ok(&change.after);
-        let outcome = match change.obstacle {
-            Some(why) => Err(Some(why.into())),
+        let outcome = match &change.obstacle {
+            Some(why) => Err(Some(why.clone())),
             None if !is_accepted && !is_as_shown => continue,
             None if !is_accepted => Err(None),
             None if has_host_changed(&mutation.policy, &change.path) => {
@@ -164,6 +218,9 @@ pub fn settle(mutation: &mut Mutation, changes: Vec<HeldChange>, is_accepted: bo
             None => apply(mutation, &change)
                 .map_err(|error| Some(format!("writing it failed: {error}"))),
         };
+        if let Some((edit, _)) = change.edit.filter(|_| outcome.is_ok()) {
+            remember_written(mutation, edit.written);
+        }
         match outcome {
             Ok(()) if is_as_shown => stop_holding(mutation, &change.path, false),
             Ok(()) => {
@@ -230,7 +287,7 @@ fn apply(mutation: &mut Mutation, change: &HeldChange) -> io::Result<()> {
         if change.before == Version::Directory {
             fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
         }
-        let drafted = match &change.after {
+        let drafted = match change.applied() {
             Version::Absent if change.before == Version::Directory => return Ok(()),
             Version::Absent => return fs::unlinkat(parent, name, AtFlags::empty()),
             Version::Directory => {

@@ -90,7 +90,7 @@ impl Shared {
             })
         };
         let feed = ChangeFeed::new(observer.is_some().then(|| Box::new(wake_reporter) as _));
-        let state = Mutex::new(State::new(view, policy, feed, git.clone(), notices)?);
+        let state = Mutex::new(State::new(view, policy, feed, notices)?);
         Ok(Arc::new(Self {
             state,
             mutation,

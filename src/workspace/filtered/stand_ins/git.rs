@@ -1,6 +1,7 @@
 //! What the view knows from git. Git never runs under the state lock: a request that lacks an
 //! answer halts with a `GitQuery`, and runs again once the answer is in the cache.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::outcome::{Halt, Outcome, SlowWork};
 use crate::workspace::filtered::policy::{Entry, Policy};
 use crate::workspace::git::directories::git_directory_of;
-use crate::workspace::stand_in::StandIn;
+use crate::workspace::stand_in::{self, HiddenFile, StandIn};
 
-/// The limit for all blobs in the cache.
-const MAX_BLOB_BYTES: usize = 64 << 20;
+/// The limit for all stand-ins in the cache.
+const MAX_CACHED_BYTES: usize = 64 << 20;
+/// A larger file is not parsed under the state lock.
+const MAX_QUICK_BYTES: u64 = 32 << 10;
 
 #[derive(Default)]
 pub struct GitCache {
@@ -22,12 +25,21 @@ pub struct GitCache {
     indexes: HashMap<PathBuf, Cached<Option<Stat>, TrackedFiles>>,
     /// By path, each keyed by its file. `None` matches no file.
     configs: HashMap<PathBuf, Cached<Option<Stat>, Config>>,
-    /// By path, each keyed by the name of its blob, and by whether later requests may use it too.
-    blobs: HashMap<PathBuf, Cached<(String, bool), Arc<StandIn>>>,
+    /// By the path of the hidden file.
+    stand_ins: HashMap<PathBuf, Cached<MadeFrom, Arc<StandIn>>>,
+    stand_in_bytes: usize,
     /// The hidden files that the box has seen as tracked, each as it then was on the disk.
     seen_tracked: HashMap<PathBuf, Stat>,
     /// The hidden files that an index has shown as unchanged, each as it then was, with its blob.
     known_blobs: HashMap<PathBuf, (Stat, String)>,
+}
+
+/// All that a stand-in depends on.
+struct MadeFrom {
+    /// `None` if the file could have changed again within one tick of the clock.
+    file: Option<Stat>,
+    tracked: Option<Tracked>,
+    rules: u64,
 }
 
 struct Cached<K, V> {
@@ -68,11 +80,12 @@ impl GitCache {
         self.indexes.insert(work_tree, index);
     }
 
-    fn store_blob(&mut self, path: PathBuf, blob: Cached<(String, bool), Arc<StandIn>>) {
-        if self.blobs.values().map(|blob| blob.value.size()).sum::<usize>() > MAX_BLOB_BYTES {
-            self.blobs.clear();
+    fn store_stand_in(&mut self, path: PathBuf, made: Cached<MadeFrom, Arc<StandIn>>) {
+        if self.stand_in_bytes > MAX_CACHED_BYTES {
+            (self.stand_ins, self.stand_in_bytes) = Default::default();
         }
-        self.blobs.insert(path, blob);
+        self.stand_in_bytes += made.value.size();
+        self.stand_in_bytes -= self.stand_ins.insert(path, made).map_or(0, |it| it.value.size());
     }
 
     /// The index of the repository that contains `path`, and the path as that index spells it.
@@ -163,36 +176,45 @@ impl GitCache {
     pub fn stand_in(
         &mut self,
         policy: &Policy,
-        git: &Git,
         entry: &Entry,
     ) -> Outcome<(Arc<StandIn>, Option<Tracked>)> {
-        let Entry { path, tree, lineage, .. } = entry;
-        let survey = &policy.trees()[*tree].survey;
-        let make = |tracked| Arc::new(StandIn::of((survey, git), path, lineage, tracked));
-        let Some(tracked) = self.tracked(policy, path)? else { return Ok((make(None), None)) };
-        self.seen_tracked.insert(path.clone(), entry.stat);
-        let stand_in = match self.blobs.get(path) {
-            Some(Cached { key: (object, is_reusable), value, asked })
-                if *object == tracked.object && (*is_reusable || policy.is_fresh(*asked)) =>
-            {
-                value.clone()
+        let Entry { path, tree, lineage, stat, .. } = entry;
+        let tracked = self.tracked(policy, path)?;
+        if tracked.is_some() {
+            self.seen_tracked.insert(path.clone(), *stat);
+        }
+        if let Some(Cached { key, value, asked }) = self.stand_ins.get(path) {
+            let is_current = key.file.is_some_and(|file| stat.is_unchanged_since(&file))
+                && (&key.tracked, key.rules) == (&tracked, policy.version());
+            if is_current || policy.is_fresh(*asked) && key.tracked == tracked {
+                return Ok((value.clone(), tracked));
             }
-            _ if StandIn::runs_git(survey, path) => {
-                let (trees, tree) = (policy.trees().clone(), *tree);
-                let (path, lineage) = (path.clone(), lineage.clone());
-                return ask(move |git, asked| {
-                    let survey = &trees[tree].survey;
-                    let value = StandIn::of((survey, git), &path, &lineage, Some(&tracked));
-                    let is_reusable =
-                        matches!(value, StandIn::Blob(_)) || survey.rules.reveals_blob(&path);
-                    let blob =
-                        Cached { key: (tracked.object, is_reusable), value: value.into(), asked };
-                    Box::new(|cache, _| cache.store_blob(path, blob))
-                });
+        }
+        let file = (stat.changed < disk::now()).then_some(*stat);
+        let key = MadeFrom { file, tracked: tracked.clone(), rules: policy.version() };
+        if stat.size <= MAX_QUICK_BYTES {
+            let (asked, needs_blob) = (Instant::now(), Cell::new(false));
+            let blob = &|| {
+                needs_blob.set(true);
+                None
+            };
+            let survey = &policy.trees()[*tree].survey;
+            let hidden = HiddenFile { survey, path, lineage, tracked: tracked.as_ref(), blob };
+            let value = Arc::new(hidden.stand_in().0);
+            if !needs_blob.get() {
+                self.store_stand_in(path.clone(), Cached { key, value: value.clone(), asked });
+                return Ok((value, tracked));
             }
-            _ => make(Some(&tracked)),
-        };
-        Ok((stand_in, Some(tracked)))
+        }
+        let (trees, tree) = (policy.trees().clone(), *tree);
+        let (path, lineage) = (path.clone(), lineage.clone());
+        ask(move |git, asked| {
+            let (survey, tracked) = (&trees[tree].survey, tracked.as_ref());
+            let blob = &|| stand_in::read_blob((survey, git), &path, tracked);
+            let hidden = HiddenFile { survey, path: &path, lineage: &lineage, tracked, blob };
+            let made = Cached { key, value: hidden.stand_in().0.into(), asked };
+            Box::new(|cache, _| cache.store_stand_in(path, made))
+        })
     }
 }
 

@@ -5,6 +5,7 @@ mod git;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 pub use git::GitQuery;
@@ -14,13 +15,15 @@ use super::disk::{self, Stat};
 use super::outcome::{Halt, Outcome, SlowWork};
 use super::policy::{Entry, Policy, Scope};
 use crate::base::host::files::read_beneath;
-use crate::base::host::git::Git;
+use crate::base::host::git::blob_name;
+use crate::secrets::formats::has_placeholder;
 use crate::workspace::mount_plan::{GIT_NOTES, GitNote, add_git_notes};
-use crate::workspace::stand_in::{NOTICE, StandIn};
+use crate::workspace::stand_in::{Masked, NOTICE, StandIn};
 
 /// The times of a tracked file whose real times git must not record.
 const FALSE_TIME: disk::Time = (1, 0);
 
+#[derive(Default)]
 pub struct StandIns {
     /// Every hidden path that git must be told of, and whether it is a directory.
     hidden: BTreeMap<PathBuf, bool>,
@@ -29,10 +32,10 @@ pub struct StandIns {
     unannounced: HashSet<PathBuf>,
     /// The start of each notice that the box has opened.
     served: HashSet<&'static [u8]>,
+    has_served_placeholder: bool,
     /// When the view last tried to create each `info` folder.
     info_attempts: HashMap<PathBuf, Instant>,
     cache: GitCache,
-    git: Git,
 }
 
 /// Whether this is one of the files in git's `info` folder to which the view adds its notes.
@@ -42,11 +45,6 @@ pub fn is_git_notes(path: &Path) -> bool {
 }
 
 impl StandIns {
-    pub fn new(git: Git) -> Self {
-        let (hidden, unannounced, served, info_attempts, cache) = Default::default();
-        Self { hidden, unannounced, served, info_attempts, cache, git }
-    }
-
     pub fn git(&mut self) -> &mut GitCache {
         &mut self.cache
     }
@@ -70,10 +68,38 @@ impl StandIns {
         if !start.is_empty() && stand_in.starts_with(start) {
             self.served.insert(start);
         }
+        self.has_served_placeholder = self.has_served_placeholder || has_placeholder(stand_in);
     }
 
-    pub fn starts_like_served_notice(&self, data: &[u8]) -> bool {
-        self.served.contains(&data[..data.len().min(NOTICE.len())])
+    /// Whether the box must have got these bytes, which it writes at `offset`, from a stand-in.
+    pub fn is_from_stand_in(&self, offset: u64, data: &[u8]) -> bool {
+        offset == 0 && self.served.contains(&data[..data.len().min(NOTICE.len())])
+            || self.has_served_placeholder && has_placeholder(data)
+    }
+
+    /// The contents of a hidden file, if they turn out to be no secret and the box may edit them in
+    /// place. Another hard link could have a stricter rule, so the file must have none.
+    pub fn ordinary(&mut self, policy: &Policy, entry: &Entry) -> Outcome<Option<Vec<u8>>> {
+        let may_be = entry.is_hidden()
+            && entry.stat.is_file()
+            && entry.stat.links == 1
+            && entry.lineage.is_only_named()
+            && !entry.lineage.is_protected();
+        Ok(match may_be.then(|| self.cache.stand_in(policy, entry)).transpose()? {
+            Some((stand_in, _)) if matches!(*stand_in, StandIn::Itself(_)) => Some(stand_in.bytes()),
+            _ => None,
+        })
+    }
+
+    /// The stand-in of a hidden file, if an edit of it can be merged into the real file.
+    pub fn editable(&mut self, policy: &Policy, entry: &Entry) -> Outcome<Option<Arc<Masked>>> {
+        if !(entry.is_hidden() && entry.stat.is_file() && policy.trees()[entry.tree].writable) {
+            return Ok(None);
+        }
+        Ok(match &*self.cache.stand_in(policy, entry)?.0 {
+            StandIn::Masked(masked) => Some(masked.clone()),
+            _ => None,
+        })
     }
 
     /// `None` where the box gets the file itself.
@@ -81,7 +107,7 @@ impl StandIns {
         if !entry.stat.is_file() {
             Ok(None)
         } else if entry.is_hidden() {
-            Ok(Some(self.cache.stand_in(policy, &self.git, entry)?.0.bytes()))
+            Ok(Some(self.cache.stand_in(policy, entry)?.0.bytes()))
         } else if policy.is_git_config(entry) {
             let config = self.cache.config(policy, entry)?;
             Ok(Some(policy.trees()[entry.tree].survey.copy_of_config(&entry.path, config)))
@@ -93,10 +119,10 @@ impl StandIns {
     /// Whether opening the entry must fail, because its stand-in could end up in a commit.
     pub fn is_unreadable(&mut self, policy: &Policy, entry: &Entry) -> Outcome<bool> {
         Ok(entry.is_hidden()
-            && match *self.cache.stand_in(policy, &self.git, entry)?.0 {
+            && match *self.cache.stand_in(policy, entry)?.0 {
                 StandIn::Unreadable => true,
                 StandIn::Notice(_) => self.unannounced.contains(&entry.path),
-                StandIn::Copy(_) | StandIn::Blob(_) => false,
+                _ => false,
             })
     }
 
@@ -108,10 +134,10 @@ impl StandIns {
         if !(stat.is_file() && entry.is_hidden()) {
             return Ok(self.contents(policy, entry)?.map_or(stat, |bytes| sized(bytes.len())));
         }
-        let (stand_in, tracked) = self.cache.stand_in(policy, &self.git, entry)?;
+        let (stand_in, tracked) = self.cache.stand_in(policy, entry)?;
         Ok(match tracked {
             // No program can read the file, so none can record its metadata for other contents.
-            _ if *stand_in == StandIn::Unreadable => stat,
+            _ if matches!(*stand_in, StandIn::Unreadable) => stat,
             // The user may have changed the file. Git's filter calls it clean, and the false times
             // keep the host's git from believing that.
             Some(tracked) if !is_as_indexed(&tracked, &stat) => {
@@ -134,7 +160,8 @@ impl StandIns {
             return Ok(None);
         };
         let mut notes = Vec::new();
-        for (hidden, &is_directory) in &self.hidden {
+        for (hidden, is_directory) in &self.hidden.clone() {
+            let is_directory = *is_directory;
             let repository = policy.repository_of(hidden).filter(|it| info.parent() == Some(it.1));
             let Some((work_tree, _)) = repository else { continue };
             let note = |path: &Path, is_directory, is_tracked| {
@@ -149,14 +176,18 @@ impl StandIns {
                     tracked.filter(|file| is_hosts_or_held(policy, file)).collect()
                 }
                 (true, false) => vec![hidden.clone()],
+                (false, false) if self.is_ordinary(policy, hidden)? => continue,
                 (false, _) => {
                     notes.extend(note(hidden, is_directory, false));
                     continue;
                 }
             };
             for file in files {
-                let blob = self.cache.known_blob(policy, &file)?;
-                notes.extend(note(&file, false, true).map(|note| note.holding(blob)));
+                if !self.is_ordinary(policy, &file)? {
+                    let blob = self.cache.known_blob(policy, &file)?;
+                    let served = self.served_blob(policy, &file)?;
+                    notes.extend(note(&file, false, true).map(|it| it.holding(blob, served)));
+                }
             }
         }
         if notes.is_empty() {
@@ -166,6 +197,23 @@ impl StandIns {
             read_beneath(info, name.as_ref()).ok().flatten().unwrap_or_default().into_bytes();
         add_git_notes(name, &mut file, &notes);
         Ok(Some(file))
+    }
+
+    /// Git needs no note about a file that the box reads as it is.
+    fn is_ordinary(&mut self, policy: &Policy, file: &Path) -> Outcome<bool> {
+        let Some(entry) = policy.hosts_entry(file) else { return Ok(false) };
+        Ok(self.ordinary(policy, &entry)?.is_some())
+    }
+
+    /// The name that a tracked file's editable stand-in would have as a blob.
+    fn served_blob(&mut self, policy: &Policy, file: &Path) -> Outcome<Option<String>> {
+        let masked = match (policy.held().get(file), policy.hosts_entry(file)) {
+            (Some(held), _) => held.secret.as_ref().and_then(|it| it.stand_in.clone()),
+            (None, Some(entry)) => self.editable(policy, &entry)?,
+            (None, None) => None,
+        };
+        let both = masked.zip(self.cache.tracked(policy, file)?);
+        Ok(both.map(|(masked, tracked)| blob_name(&tracked.object, &masked.bytes())))
     }
 
     /// For a git directory that has no `info` folder. Halts once to have the folder created, if

@@ -20,7 +20,6 @@ use super::open_files::OpenFiles;
 use super::policy::Policy;
 use super::stand_ins::StandIns;
 use crate::base::host::files::open_without_links;
-use crate::base::host::git::Git;
 use crate::workspace::View;
 
 pub struct State {
@@ -42,7 +41,6 @@ impl State {
         view: &View,
         policy: Policy,
         feed: ChangeFeed,
-        git: Git,
         notices: Notices,
     ) -> io::Result<Self> {
         let written = view.trees.iter().find(|tree| tree.writable).or(view.trees.first());
@@ -54,7 +52,7 @@ impl State {
             inodes.add_root(index, root, Stat::of(&opened)?);
             roots.push(opened);
         }
-        let (stand_ins, files) = (StandIns::new(git), OpenFiles::new());
+        let (stand_ins, files) = (StandIns::default(), OpenFiles::new());
         let (pins, drafts, replay) = Default::default();
         Ok(Self {
             inodes,

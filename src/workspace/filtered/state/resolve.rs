@@ -51,13 +51,27 @@ impl State {
         Ok(scope)
     }
 
-    pub fn find(&mut self, directory: &Directory, name: &OsStr) -> Result<Option<Entry>> {
+    pub fn find(&mut self, directory: &Directory, name: &OsStr) -> Outcome<Option<Entry>> {
         let path = directory.scope.path.join(name);
         let stat = match self.policy.held().contains(&path) {
             true => self.policy.stat_path(&path),
             false => Stat::if_any(&directory.opened, name)?,
         };
-        Ok(stat.map(|stat| self.judge(&directory.scope, name, stat)))
+        stat.map(|stat| self.judge_contents(&directory.scope, name, stat)).transpose()
+    }
+
+    /// As `judge`. But if a hidden file turns out to hold no secret, it becomes the box's own.
+    pub fn judge_contents(&mut self, scope: &Scope, name: &OsStr, stat: Stat) -> Outcome<Entry> {
+        let entry = self.judge(scope, name, stat);
+        match self.stand_ins.ordinary(&self.policy, &entry)? {
+            Some(contents) if contents.len() <= self.policy.own().room() => {
+                self.policy.own_mut().add(stat.identity, Some(contents));
+                self.stand_ins.remove_hidden(&entry.path);
+                // This compares those contents with the disk once more.
+                Ok(self.judge(scope, name, stat))
+            }
+            _ => Ok(entry),
+        }
     }
 
     /// Applies the rules to a file. If they hide it, the box loses its handles on the file, and git
@@ -107,7 +121,7 @@ impl State {
         }
         let scope = self.scope(parent)?;
         match self.policy.open_exactly(&scope.path.join(&name), identity, flags) {
-            Ok((opened, stat)) => Ok((self.judge(&scope, &name, stat), opened)),
+            Ok((opened, stat)) => Ok((self.judge_contents(&scope, &name, stat)?, opened)),
             Err(Errno::STALE) if flags == OFlags::PATH => Ok(self.reach_pinned(id)?),
             Err(errno) => Err(errno.into()),
         }

@@ -1,1 +1,0 @@
-//! The three kinds of file with a secret's name: ordinary, stand-in and empty.
