@@ -3,6 +3,7 @@
 
 pub mod copies;
 pub mod detect;
+pub mod formats;
 pub mod names;
 pub mod randomness;
 pub mod redact;

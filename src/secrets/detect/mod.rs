@@ -19,31 +19,44 @@ pub enum Language {
     Other,
 }
 
-/// Each provider's kind of token and its pattern. The group captures the random part.
-const TOKENS: [(&str, &str); 23] = [
-    ("Anthropic key", r"sk-ant-[a-z]{2,8}\d\d-([\w-]{40,})"),
-    ("OpenRouter key", r"sk-or-v1-([0-9a-f]{64})"),
-    ("OpenAI key", r"sk-(?:proj|svcacct|admin)-([\w-]{40,})"),
-    ("OpenAI key", r"sk-([[:alnum:]]{48})"),
-    ("xAI key", r"xai-([[:alnum:]]{60,})"),
-    ("Google API key", r"AIza([\w-]{35})"),
-    ("Google OAuth secret", r"GOCSPX-([\w-]{28})"),
-    ("AWS access key", r"A[KS]IA([A-Z0-9]{16})"),
-    ("Azure storage key", r"AccountKey=([[:alnum:]+/]{86})=="),
-    ("DigitalOcean token", r"do[opr]_v1_([0-9a-f]{64})"),
-    ("GitHub token", r"gh[opusr]_([[:alnum:]]{36,})"),
-    ("GitHub token", r"github_pat_(\w{60,})"),
-    ("GitLab token", r"gl(?:pat|dt|rt|ptt)-([\w-]{20,})"),
-    ("npm token", r"npm_([[:alnum:]]{36})"),
-    ("PyPI token", r"pypi-AgE([\w-]{50,})"),
-    ("Hugging Face token", r"hf_([[:alpha:]]{34})"),
-    ("Slack token", r"xox[abprs]-(?:\d{6,}-){1,3}([[:alnum:]]{20,})"),
-    ("Slack webhook", r"hooks\.slack\.com/services/T\w+/B\w+/([[:alnum:]]{24})"),
-    ("Stripe key", r"[rs]k_live_([[:alnum:]]{20,})"),
-    ("SendGrid key", r"SG\.([\w-]{22}\.[\w-]{43})"),
-    ("Vault token", r"hv[bs]\.([\w-]{24,})"),
-    ("private key", r"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
-    ("JSON web token", r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.([\w-]{40,})"),
+/// Each provider's kind of token, the prefixes that it uses, and the pattern of a live token. The
+/// group captures the random part. A prefix comes before any shorter one that it starts with.
+const TOKENS: [(&str, &str, &str); 23] = [
+    (
+        "Anthropic key",
+        "sk-ant-api03- sk-ant-oat01- sk-ant-admin01- sk-ant-",
+        r"sk-ant-[a-z]{2,8}\d\d-([\w-]{40,})",
+    ),
+    ("OpenRouter key", "sk-or-v1-", r"sk-or-v1-([0-9a-f]{64})"),
+    ("OpenAI key", "sk-proj- sk-svcacct- sk-admin-", r"sk-(?:proj|svcacct|admin)-([\w-]{40,})"),
+    ("OpenAI key", "sk-", r"sk-([[:alnum:]]{48})"),
+    ("xAI key", "xai-", r"xai-([[:alnum:]]{60,})"),
+    ("Google API key", "AIza", r"AIza([\w-]{35})"),
+    ("Google OAuth secret", "GOCSPX-", r"GOCSPX-([\w-]{28})"),
+    ("AWS access key", "AKIA ASIA", r"A[KS]IA([A-Z0-9]{16})"),
+    ("Azure storage key", "AccountKey=", r"AccountKey=([[:alnum:]+/]{86})=="),
+    ("DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", r"do[opr]_v1_([0-9a-f]{64})"),
+    ("GitHub token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[opusr]_([[:alnum:]]{36,})"),
+    ("GitHub token", "github_pat_", r"github_pat_(\w{60,})"),
+    ("GitLab token", "glpat- gldt- glrt- glptt-", r"gl(?:pat|dt|rt|ptt)-([\w-]{20,})"),
+    ("npm token", "npm_", r"npm_([[:alnum:]]{36})"),
+    ("PyPI token", "pypi-", r"pypi-AgE([\w-]{50,})"),
+    ("Hugging Face token", "hf_", r"hf_([[:alpha:]]{34})"),
+    (
+        "Slack token",
+        "xoxa- xoxb- xoxp- xoxr- xoxs-",
+        r"xox[abprs]-(?:\d{6,}-){1,3}([[:alnum:]]{20,})",
+    ),
+    (
+        "Slack webhook",
+        "hooks.slack.com/services/",
+        r"hooks\.slack\.com/services/T\w+/B\w+/([[:alnum:]]{24})",
+    ),
+    ("Stripe key", "sk_live_ rk_live_ sk_test_ rk_test_ whsec_", r"[rs]k_live_([[:alnum:]]{20,})"),
+    ("SendGrid key", "SG.", r"SG\.([\w-]{22}\.[\w-]{43})"),
+    ("Vault token", "hvb. hvs.", r"hv[bs]\.([\w-]{24,})"),
+    ("private key", "AGE-SECRET-KEY-1", r"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
+    ("JSON web token", "eyJ", r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.([\w-]{40,})"),
 ];
 
 /// Code that reads keys is full of the header alone, so the first line of a body must follow.
@@ -53,7 +66,8 @@ const HEADER: &str = r"(?:Bearer|Basic) ([\w+/=.~-]{20,})";
 /// A name, perhaps a type, an operator, perhaps a quote, the value, and what ends it.
 const ASSIGNMENT: &str = r#"(?i:secret|token|pass|pwd|key|credential|auth)[\w.-]{0,30}\\?["'`]?\]?[ \t]*(?::[ \t]*[\w&' ]{1,16}=|:=|=>|[:=>])[ \t]*[br]?\\?(["'`]?)([\w+/=.~!@#$%^&*-]{20,})(.?)"#;
 
-const SECRET_WORDS: &str = "secret secrets token password passwd pass passphrase pwd credential
+pub(super) const SECRET_WORDS: &str =
+    "secret secrets token password passwd pass passphrase pwd credential
     credentials auth apikey secretkey accesskey privatekey authtoken accesstoken apitoken";
 /// Words that make a following `key` a secret. Alone it means little: every map has keys.
 const KINDS_OF_KEY: &str = "api access account admin app auth client consumer deploy encryption
@@ -63,7 +77,7 @@ const HARMLESS_WORDS: &str = "public pub publishable example sample dummy fake t
 const HARMLESS_ENDINGS: &str = "id ids name names path file url uri arn endpoint type hash digest
     sha checksum fingerprint address version prefix pattern regex chars header env var";
 
-static TOKEN_SHAPES: LazyLock<Regex> = LazyLock::new(|| compile(&TOKENS.map(|(_, shape)| shape)));
+static TOKEN_SHAPES: LazyLock<Regex> = LazyLock::new(|| compile(&TOKENS.map(|(.., shape)| shape)));
 static PRIVATE_KEYS: LazyLock<Regex> = LazyLock::new(|| compile(&[PRIVATE_KEY]));
 static URL_PASSWORDS: LazyLock<Regex> = LazyLock::new(|| compile(&[URL_PASSWORD]));
 static HEADERS: LazyLock<Regex> = LazyLock::new(|| compile(&[HEADER]));
@@ -114,6 +128,11 @@ pub fn known_tokens(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static
     })
 }
 
+/// How the providers' tokens begin. Looking for these is much cheaper than compiling the patterns.
+pub(super) fn token_prefixes() -> impl Iterator<Item = &'static str> {
+    TOKENS.iter().flat_map(|(_, prefixes, _)| prefixes.split(' '))
+}
+
 pub fn has_private_key(text: &[u8]) -> bool {
     PRIVATE_KEYS.is_match(text)
 }
@@ -142,7 +161,7 @@ fn name_around(text: &[u8], at: usize) -> &[u8] {
     &text[at - before..at + text[at..].iter().take_while(in_name).count()]
 }
 
-fn is_secret_name(name: &[u8]) -> bool {
+pub(super) fn is_secret_name(name: &[u8]) -> bool {
     let words: Vec<_> = words_in(name).collect();
     // In an environment variable such as `STRIPE_KEY`, any `_KEY` counts.
     let is_variable = name.ends_with(b"_KEY") && !name.iter().any(u8::is_ascii_lowercase);

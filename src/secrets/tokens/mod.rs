@@ -17,11 +17,12 @@ use crate::secrets::randomness::{looks_random, words_in};
 const SECRET_ENDS: &str =
     "token secret password passwd passphrase credential credentials apikey authorization cookie";
 /// A name is also a secret's if its whole last word is one of these.
-const SECRET_WORDS: &str = "pass pat auth dsn bearer";
+const SECRET_WORDS: &str = "pass pw pat auth oauth dsn bearer salt pepper mnemonic";
 /// After a name that ends in one of these words, a random value is no secret.
-const PUBLIC_WORDS: &str = "id uuid guid hash sha commit rev ref digest path file version";
+pub(super) const PUBLIC_WORDS: &str =
+    "id uuid guid hash sha commit rev ref digest checksum integrity path file version";
 /// Words that switch something on or off, or come before a token.
-const PLAIN_VALUES: &str = "true false null none yes no on off bearer basic token oauth";
+pub(super) const PLAIN_VALUES: &str = "true false null none yes no on off bearer basic token oauth";
 
 struct Patterns {
     name: Regex,
@@ -65,20 +66,11 @@ pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
     }
     let patterns = &*PATTERNS;
     let mut found: Vec<_> = known_tokens(text.as_bytes()).map(|(span, _)| span).collect();
-    let by_context = patterns.by_context.captures_iter(text).filter_map(|hit| hit.get_group(1));
-    found.extend(by_context.map(|span| span.range()).filter(|at| !is_plain(&text[at.clone()])));
+    found.extend(named_tokens(text));
 
-    let (mut before, mut searched_to) = ("", 0);
+    let mut before = "";
     for name in patterns.name.find_iter(text.as_bytes()).map(|hit| hit.range()) {
         let spelled = &text[name.clone()];
-        if name.start >= searched_to
-            && is_secret_name(spelled)
-            && !text[..name.start].ends_with("${")
-        {
-            let value = value_after(text, name.clone());
-            searched_to = value.as_ref().map_or(searched_to, |value| value.end);
-            found.extend(value.filter(|value| !is_plain(&text[value.clone()])));
-        }
         let is_public =
             words_in(before.as_bytes()).last().is_some_and(|word| is_listed(PUBLIC_WORDS, word));
         if !is_public {
@@ -101,6 +93,25 @@ pub fn tokens(text: &str) -> Option<Vec<Range<usize>>> {
     Some(found)
 }
 
+/// The tokens that are known by their name or by the text around them, and not by their own shape.
+pub(super) fn named_tokens(text: &str) -> Vec<Range<usize>> {
+    let by_context = PATTERNS.by_context.captures_iter(text).filter_map(|hit| hit.get_group(1));
+    let mut found: Vec<_> = by_context.map(|span| span.range()).collect();
+    let mut searched_to = 0;
+    for name in PATTERNS.name.find_iter(text.as_bytes()).map(|hit| hit.range()) {
+        if name.start >= searched_to
+            && is_secret_name(&text[name.clone()])
+            && !text[..name.start].ends_with("${")
+            && let Some(value) = value_after(text, name)
+        {
+            searched_to = value.end;
+            found.push(value);
+        }
+    }
+    found.retain(|at| !is_plain(&text[at.clone()]));
+    found
+}
+
 /// The text with a placeholder for each token. `None` where `tokens` gives none.
 pub fn without_tokens(text: &str) -> Option<String> {
     let (mut copy, mut end) = (String::new(), 0);
@@ -114,13 +125,15 @@ pub fn without_tokens(text: &str) -> Option<String> {
     Some(copy + &text[end..])
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub(super) fn is_secret_name(name: &str) -> bool {
     let lower = |word| String::from_utf8_lossy(word).to_lowercase();
     let words: Vec<_> = words_in(name.as_bytes()).map(lower).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     match words[..] {
         [.., "public" | "publishable" | "sort" | "cache" | "project", "key"] => false,
         [.., _, "key" | "pwd"] | [.., "secret", "key", _] | [.., "connection", "string"] => true,
+        // Yarn's `npmAuthIdent`, and kubectl's `client-key-data`.
+        [.., "auth", "ident"] | [.., "key", "data"] => true,
         ["key"] => name.starts_with("--"),
         [.., last] => {
             is_listed(SECRET_WORDS, last)

@@ -1,0 +1,136 @@
+//! What a piece of text looks like, whatever its key.
+
+use super::has_placeholder;
+use super::text::span_of;
+use crate::secrets::detect::{is_listed, known_tokens, token_prefixes};
+use crate::secrets::randomness::{is_placeholder, looks_random, words_in};
+
+/// A value made only of these words, and of at least one from `DUMMY_MARKS`, asks to be replaced.
+const DUMMY_FILLERS: &str = "a the this me it to in with goes api access auth client app db private
+    secret key token password pass user name value id not real be please";
+const DUMMY_MARKS: &str =
+    "change changethis changeit replace replaceme insert enter put add todo tbd
+    fixme your my here some fake test testing dev unset mypass mypassword mysecret yourpassword";
+
+pub fn is_number(text: &str) -> bool {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let mut parts = digits.splitn(2, '.');
+    parts.all(|part| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit()))
+}
+
+/// Whether each run of letters and digits is short, or is words with at most a number or two.
+pub fn is_plain(text: &str) -> bool {
+    let is_plain_run = |run: &str| {
+        let run = run.as_bytes();
+        let count = |test: fn(&u8) -> bool| run.iter().filter(|it| test(it)).count();
+        let (digits, vowels) =
+            (count(u8::is_ascii_digit), count(|it| b"aeiouyAEIOUY".contains(it)));
+        let pieces = words_in(run).count()
+            + run.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).count();
+        match run.len() {
+            0..=7 => true,
+            // A date, as in the name of a model or a release.
+            8 if digits == 8 => true,
+            length => {
+                length <= 48
+                    && digits <= 4
+                    && count(u8::is_ascii_hexdigit) < length
+                    && pieces * 3 <= length + 3
+                    && (length < 12 || vowels * 5 >= length - digits)
+                    && !(length >= 16 && looks_random(run))
+            }
+        }
+    };
+    text.split(|it: char| !it.is_ascii_alphanumeric()).all(is_plain_run)
+        && !long_words(text).any(|word| word.contains('+') && looks_random(word.as_bytes()))
+}
+
+/// The runs that are long enough to be a generated secret.
+pub fn long_words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_+-".contains(it));
+    words.filter(|word| word.len() >= 20)
+}
+
+pub fn is_random(word: &str) -> bool {
+    !is_plain(word) && looks_random(word.as_bytes())
+}
+
+/// A UUID, or a digest as git, Docker and npm write it.
+pub fn is_hash_or_id(word: &str) -> bool {
+    let is_hex = |part: &str| part.bytes().all(|it| it.is_ascii_hexdigit());
+    word.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && word.split('-').all(is_hex)
+        || [40, 64].contains(&word.len()) && is_hex(word)
+        || ["sha1-", "sha256-", "sha384-", "sha512-"].iter().any(|it| word.starts_with(it))
+}
+
+/// Whether a person wrote this to say that a secret belongs here.
+pub fn is_dummy(value: &str) -> bool {
+    let words = || words_in(value.as_bytes());
+    let is_repeat =
+        value.len() >= 3 && ["xX", "*", "."].iter().any(|it| value.chars().all(|c| it.contains(c)));
+    let is_bracketed = value.starts_with('<') && value.ends_with('>') && is_plain(value);
+    let is_request = words().any(|word| is_listed(DUMMY_MARKS, word))
+        && words().all(|word| is_listed(DUMMY_MARKS, word) || is_listed(DUMMY_FILLERS, word))
+        && !value.contains(|it: char| it.is_ascii_digit());
+    // Digits in a row, such as `123456`, are a bad password and not a dummy.
+    let letters: Vec<_> = value.bytes().filter(|it| !it.is_ascii_digit()).collect();
+    let is_marked = is_placeholder(&letters) && !long_words(value).any(is_random);
+    is_repeat || is_bracketed || is_request || is_marked && value.len() <= 100
+}
+
+/// The provider's prefix that a token starts with.
+pub fn token_prefix(value: &str) -> Option<&'static str> {
+    token_prefixes().find(|prefix| value.starts_with(prefix))
+}
+
+/// The prefixes of the providers' tokens in a text.
+pub fn tokens_in(text: &str) -> impl Iterator<Item = &'static str> {
+    let bytes = text.as_bytes();
+    let starts = (0..text.len().saturating_sub(16)).filter(|&at| {
+        bytes[at].is_ascii_alphabetic() && (at == 0 || !bytes[at - 1].is_ascii_alphanumeric())
+    });
+    starts.filter_map(|at| {
+        let prefix = token_prefix(&text[at..])?;
+        let nearby = &text[at..text.floor_char_boundary(at + 300)];
+        let body = nearby[prefix.len()..]
+            .split(|it: char| !it.is_ascii_alphanumeric() && !"_-./+".contains(it))
+            .next()?;
+        let is_token = body.len() >= 12 && is_random(body)
+            || body.len() >= 16 && known_tokens(nearby.as_bytes()).any(|(span, _)| span.start == 0);
+        is_token.then_some(prefix)
+    })
+}
+
+pub fn has_private_key(text: &str) -> bool {
+    text.contains("PRIVATE KEY") && text.contains("-----BEGIN ") || text.contains("PuTTY-User-Key")
+}
+
+/// The user and password in a key that is a URL, with or without its scheme.
+pub fn credentials_in(key: &str) -> Option<&str> {
+    let (_, rest) = key.split_once("//")?;
+    // An `@` after a slash starts an npm scope.
+    let mut ends = rest.rmatch_indices('@').map(|(at, _)| &rest[..at]);
+    ends.find(|user| !user.ends_with('/')).filter(|user| !is_listed("git", user))
+}
+
+/// A key with `cover` for each part that may be a secret, or `None` if it has no such part. A
+/// placeholder counts as one, so that a stand-in's entries have the same names as the real ones.
+pub fn without_secret_parts(key: &str, cover: &str) -> Option<String> {
+    let credentials = credentials_in(key).map(|it| span_of(key, it));
+    let (before, rest) = credentials.map_or(("", key), |it| (&key[..it.start], &key[it.end..]));
+    let is_secret = |word: &str| has_placeholder(word.as_bytes()) || is_random(word);
+    let is_url = key.contains("//");
+    if has_private_key(key)
+        || !is_url
+            && (tokens_in(key).next().is_some()
+                || long_words(&key.replace('/', "+")).any(is_secret))
+    {
+        return Some(cover.to_owned());
+    }
+    let has_secret =
+        |part: &str| long_words(part).any(is_secret) || tokens_in(part).next().is_some();
+    let parts = rest.split('/').map(|part| if has_secret(part) { cover } else { part });
+    let parts = parts.collect::<Vec<_>>().join("/");
+    let covered = if before.is_empty() { parts } else { format!("{before}{cover}{parts}") };
+    (covered != key || has_placeholder(key.as_bytes())).then_some(covered)
+}
