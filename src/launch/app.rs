@@ -18,7 +18,7 @@ use crate::base::host::{BoxWritableDirs, Programs};
 use crate::base::store::Store;
 use crate::gate::{BoxContext, Gate};
 use crate::sandbox::Chooser;
-use crate::workspace::{BoxWritten, self, ViewKind, Viewer, WorkspaceRoots};
+use crate::workspace::{self, BoxWritten, ViewKind, Viewer, WorkspaceRoots};
 
 pub struct App {
     pub directories: Directories,

@@ -10,26 +10,12 @@ const NPM_KEYS: &str = "
     enable-pre-post-scripts resolution-mode dedupe-peer-dependents use-node-version
     manage-package-manager-versions package-manager-strict nodedir";
 
-const YARN_KEYS: &str = "
-    nodeLinker yarnPath npmRegistryServer enableGlobalCache enableTelemetry enableScripts
-    enableImmutableInstalls compressionLevel defaultSemverRangePrefix nmHoistingLimits nmMode
-    pnpMode pnpFallbackMode checksumBehavior cacheFolder
-    registry yarn-path save-prefix ignore-engines network-timeout workspaces-experimental";
-
 pub fn of_npmrc(text: &str) -> String {
     keep_lines(text, |line| {
         let (key, value) = line.split_once('=')?;
         let key = key.trim().trim_end_matches("[]");
         let is_scope_registry = key.starts_with('@') && key.ends_with(":registry");
         (is_scope_registry || is_listed(NPM_KEYS, key)).then_some(value)
-    })
-}
-
-/// Keeps only top-level lines, because tokens live in the nested blocks.
-pub fn of_yarnrc(text: &str) -> String {
-    keep_lines(text, |line| {
-        let (key, value) = line.split_once([':', ' '])?;
-        is_listed(YARN_KEYS, key.trim_matches('"')).then_some(value)
     })
 }
 

@@ -29,9 +29,8 @@ const MARKUP_EXTENSIONS: &str = "html erb haml slim jbuilder hbs ejs jinja twig 
 /// `path` is relative to the work tree, because the folders above that say nothing of the file.
 pub fn role_of(path: &Path) -> Option<Role> {
     let (folders, name) = (path.parent()?, path.file_name()?);
-    let has_word = |name: &OsStr, list| {
-        words_in(name.as_encoded_bytes()).any(|word| is_listed(list, word))
-    };
+    let has_word =
+        |name: &OsStr, list| words_in(name.as_encoded_bytes()).any(|word| is_listed(list, word));
     // `.env.test` holds the settings of a test environment, which often has real keys.
     let is_test_key = has_word(name, FIXTURE_WORDS) && !has_word(name, "env");
     if is_translation(path) {
@@ -72,9 +71,16 @@ fn is_below(path: &Path, folders: &str) -> bool {
 pub fn is_public_pem(text: &str) -> bool {
     let is_public = |block: &str| {
         let label = block.split("-----").next().unwrap_or_default();
-        ["CERTIFICATE", "PUBLIC KEY", "CERTIFICATE REQUEST", "CRL", "PARAMETERS", "PUBLIC KEY BLOCK"]
-            .iter()
-            .any(|end| label.ends_with(end))
+        [
+            "CERTIFICATE",
+            "PUBLIC KEY",
+            "CERTIFICATE REQUEST",
+            "CRL",
+            "PARAMETERS",
+            "PUBLIC KEY BLOCK",
+        ]
+        .iter()
+        .any(|end| label.ends_with(end))
     };
     let mut blocks = text.split("-----BEGIN ").skip(1).peekable();
     blocks.peek().is_some() && blocks.all(is_public)

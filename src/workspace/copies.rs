@@ -1,12 +1,10 @@
 //! The harmless copies that the box reads in place of git's config and of hidden settings files.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use super::git::filters;
-use crate::base::host::files::read_beneath;
 use crate::base::host::git::Config;
-use crate::secrets::copies::{is_listed, of_npmrc, of_yarnrc, without_credentials};
+use crate::secrets::copies::{is_listed, without_credentials};
 
 /// The git settings that are kept, as `section` or `section.variable`, in any subsection.
 const GIT_KEYS: &str = "

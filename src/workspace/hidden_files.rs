@@ -48,7 +48,10 @@ pub fn list(view: &View, git: &Git) -> Vec<Listed> {
     for (path, tracked) in files.iter().take(MAX_LISTED) {
         let (tracked, lineage) = (tracked.as_ref(), &survey.rules.lineage(path, false));
         let blob = &|| stand_in::read_blob((&survey, git), path, tracked);
-        let placeholders = match (HiddenFile { survey: &survey, path, lineage, tracked, blob }).stand_in().0 {
+        let placeholders = match (HiddenFile { survey: &survey, path, lineage, tracked, blob })
+            .stand_in()
+            .0
+        {
             _ if lineage.access() != Access::Hidden || survey.rules.reveals_blob(path) => continue,
             StandIn::Itself(_) => continue,
             StandIn::Masked(masked) => masked.secret_names(),

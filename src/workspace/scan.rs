@@ -10,6 +10,7 @@ use rustix::fs::FileType;
 
 use super::{Access, View};
 use crate::base::host::files::open_regular_without_links;
+use super::Kind;
 use crate::base::host::git::Git;
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::secrets::detect::{self, Language};
@@ -154,6 +155,7 @@ impl Scan {
         // existed.
         let is_hidden = |path: &PathBuf| {
             (path.exists() || !is_source_code(path))
+                && view.kind_of(path).is_none_or(|(kind, _)| *kind != Kind::Ordinary)
                 && view.decide(path, false).is_some_and(|verdict| verdict.access == Access::Hidden)
         };
         match git.paths_in_history(work_tree) {

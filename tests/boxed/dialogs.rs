@@ -188,10 +188,10 @@ fn no_text_from_the_box_forges_or_hides_part_of_a_title() {
 #[test]
 fn files_are_judged_by_their_resolved_path() {
     let world = World::new();
-    [".env", ".zed/tasks.json", "../outside"]
+    ["id_rsa", ".zed/tasks.json", "../outside"]
         .into_iter()
         .for_each(|path| drop(world.write(path, SECRET)));
-    world.host("ln -s .env innocent; ln -s ../outside out");
+    world.host("ln -s id_rsa innocent; ln -s ../outside out");
     let (mut stage, at) = (Stage::new(&world), |path: &str| world.project.join(path));
 
     assert_eq!(

@@ -29,7 +29,7 @@ fn the_project_gains_no_placeholder_even_after_a_kill() {
 fn a_commit_never_records_a_decoy() {
     for world in [World::new(), with_restricted_bubblewrap()] {
         world.write(".npmrc", &format!("save-exact=true\n//corp.example/:_authToken={SECRET}\n"));
-        ["test/a b.pem", "secrets/deep/token"]
+        ["deploy/a b.pem", "secrets/deep/token"]
             .into_iter()
             .for_each(|path| drop(world.write(path, SECRET)));
         world.script("secrets/run.sh", SECRET);

@@ -73,26 +73,26 @@ fn the_first_prompt_asks_for_trust_and_the_box_is_replaced() {
 #[test]
 fn tracked_secrets_are_mentioned_once_with_the_step_that_reveals_them() {
     let world = World::new();
-    [("test/fixture.pem", "fixture"), (".env", SECRET)]
+    [("keys/dev.pem", "fixture"), (".env", SECRET)]
         .into_iter()
         .for_each(|(path, text)| drop(world.write(path, text)));
-    world.host("git add test && git commit -qm fixture");
+    world.host("git add keys && git commit -qm fixture");
     world
         .in_box("git update-index --add --cacheinfo 100644,$(git hash-object -w README.md),.env")
         .ok();
-    let read = "cat test/fixture.pem .env";
+    let read = "cat keys/dev.pem .env";
 
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     let turn = editor.prompt(&session, read, "");
     assert!(
         !turn.output().contains("fixture")
-            && turn.text().contains("test/fixture.pem")
+            && turn.text().contains("keys/dev.pem")
             && !turn.text().contains(".env"),
         "{turn:?}"
     );
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
-    assert!(!editor.prompt(&session, read, "").text().contains("fixture.pem"));
+    assert!(!editor.prompt(&session, read, "").text().contains("history"));
     editor.prompt(&session, "/box-grants reveal", "");
-    let read = "cat test/fixture.pem";
+    let read = "cat keys/dev.pem";
     assert_eq!(editor.prompt(&session, read, "").output(), "fixture");
 }

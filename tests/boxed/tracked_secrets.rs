@@ -48,7 +48,7 @@ fn a_tracked_hidden_file_copies_whole_and_git_takes_it_for_unchanged() {
         tar -C /tmp/tar -xf /tmp/all.tar 2>/dev/null
         for f in .env.test secrets/deep/* edited.key .npmrc .env; do
           [ $(stat -c %s \"$f\") = $(cat \"$f\" | wc -c) ] && cmp \"$f\" \"/tmp/copy/$f\" && cmp \"$f\" \"/tmp/tar/$f\" || exit
-        done; head -qn1 /tmp/copy/{.env.test,README.md}";
+        done; head -qn1 /tmp/copy/{secrets/deep/a*,README.md}";
     let ran = world.in_box(copy);
     assert_eq!(ran.stderr, "");
     assert_eq!(ran.ok(), "# hidden by boxgate\nabout project\n");
@@ -72,18 +72,18 @@ fn an_edit_of_the_same_size_stays_modified_on_the_host() {
 #[test]
 fn a_revealed_file_shows_what_git_has_and_not_what_the_user_adds() {
     let world = World::new();
-    world.write(".env", "PORT=3000\n");
+    world.write(".env", "PASSWORD=hunter2\n");
     world.write("secrets/fixture", "FIXTURE=1\n");
     world.host("git add -A && git commit -qm fixtures");
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     let read = "cat .env secrets/fixture";
-    assert!(!editor.prompt(&session, read, "").output().contains('='));
+    assert!(!editor.prompt(&session, read, "").output().contains("hunter2"));
     editor.prompt(&session, "/box-grants reveal", "");
-    assert_eq!(editor.prompt(&session, read, "").output(), "PORT=3000\nFIXTURE=1\n");
+    assert_eq!(editor.prompt(&session, read, "").output(), "PASSWORD=hunter2\nFIXTURE=1\n");
 
     world.host(&format!("echo TOKEN={SECRET} | tee -a .env secrets/fixture"));
-    assert_eq!(editor.prompt(&session, read, "").output(), "PORT=3000\nFIXTURE=1\n");
-    assert_eq!(world.in_box(read).ok(), "PORT=3000\nFIXTURE=1\n");
+    assert_eq!(editor.prompt(&session, read, "").output(), "PASSWORD=hunter2\nFIXTURE=1\n");
+    assert_eq!(world.in_box(read).ok(), "PASSWORD=hunter2\nFIXTURE=1\n");
 }
 
 #[test]

@@ -224,10 +224,9 @@ fn tools_get_the_harmless_part_of_their_settings() {
         ".yarnrc.yml",
         &format!("nodeLinker: node-modules\nnpmScopes:\n  corp:\n    npmAuthToken: {SECRET}\n"),
     );
-    assert_eq!(
-        world.in_box("grep -h . .npmrc .yarnrc.yml").ok(),
-        "save-exact=true\nnodeLinker: node-modules\n"
-    );
+    let read = world.in_box("cat .npmrc .yarnrc.yml").ok();
+    assert!(read.contains("save-exact=true\n//corp.example/:_authToken="), "{read}");
+    assert!(read.contains("nodeLinker: node-modules\nnpmScopes:") && !read.contains(SECRET), "{read}");
 }
 
 #[test]

@@ -50,7 +50,9 @@ pub async fn answer(session: &SessionContext, name: &str) -> Result<String> {
         session.app.store.add_grant(action, pattern, GrantScope::Workspace(&workspace))
     };
     let revealed = |what: &str| {
-        format!("Revealed from the next prompt on: {what}. `/box-grants` lists what you have revealed.")
+        format!(
+            "Revealed from the next prompt on: {what}. `/box-grants` lists what you have revealed."
+        )
     };
     if name.is_empty() {
         let committed = files.iter().filter(|file| file.is_committed);
@@ -82,7 +84,8 @@ pub async fn answer(session: &SessionContext, name: &str) -> Result<String> {
     for file in &files {
         let Some(path) = file.path.to_str() else { continue };
         let spelled = file.placeholders.iter().map(|value| (value, format!("{path}:{value}")));
-        values.extend(spelled.filter(|(value, full)| *value == name || full == name).map(|it| it.1));
+        values
+            .extend(spelled.filter(|(value, full)| *value == name || full == name).map(|it| it.1));
     }
     values.dedup();
     Ok(match values.as_slice() {

@@ -31,10 +31,10 @@ pub struct Git {
 pub type Config = Vec<(String, String)>;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct IndexEntry {
-    pub path: PathBuf,
-    pub mode: u32,
-    pub object: String,
+struct IndexEntry {
+    path: PathBuf,
+    mode: u32,
+    object: String,
 }
 
 /// A file that the index or the last commit has.
@@ -223,15 +223,6 @@ impl Git {
             Ok(size) if size <= limit => read("blob"),
             _ => Err(io::ErrorKind::FileTooLarge.into()),
         }
-    }
-
-    /// Sorted by path.
-    pub fn index(&self, work_tree: &Path) -> io::Result<Vec<IndexEntry>> {
-        let listed = output(self.in_repository(work_tree)?.args(["ls-files", "--stage", "-z"]))?;
-        let mut entries: Vec<_> = records(&listed).filter_map(index_entry).collect();
-        entries.sort_by(|a, b| a.path.cmp(&b.path));
-        entries.dedup_by(|a, b| a.path == b.path);
-        Ok(entries)
     }
 
     /// Every name that a commit of any branch, tag, stash or reflog has had.

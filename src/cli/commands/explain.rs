@@ -70,7 +70,8 @@ fn explain_path(context: &BoxContext, given: &Path, as_json: bool) -> Result<Exi
     };
     let has_copy = context.view.has_copy(&path) && access != "visible";
     if as_json {
-        let (path, kind, because) = (path.to_string_lossy(), kind.map(|it| it.0), kind.map(|it| &it.1));
+        let (path, kind, because) =
+            (path.to_string_lossy(), kind.map(|it| it.0), kind.map(|it| &it.1));
         return print_json(json!({
             "path": path, "access": access, "rule": rule, "harmless_copy": has_copy,
             "kind": kind, "because": because,

@@ -102,7 +102,8 @@ fn is_contained_in(file: &Path, copy: &[u8]) -> bool {
     if opened.and_then(|it| it.take(MAX_COMPARED_BYTES).read_to_end(&mut real)).is_err() {
         return false;
     }
-    let lines = |text: &[u8]| String::from_utf8_lossy(text).lines().map(bare).collect::<HashSet<_>>();
+    let lines =
+        |text: &[u8]| String::from_utf8_lossy(text).lines().map(bare).collect::<HashSet<_>>();
     let kept = lines(copy);
     !copy.is_empty() && real == copy
         || (real.len() as u64) < MAX_COMPARED_BYTES

@@ -223,7 +223,8 @@ impl Rules {
     /// The lineage of an entry. `parent` is its directory's, after `enter`.
     pub fn step(&self, parent: &Lineage, path: &Path, is_directory: bool) -> Lineage {
         let depth = parent.depth + 1;
-        let mut lineage = Lineage { is_git_directory: false, may_be_venv: false, depth, ..parent.clone() };
+        let mut lineage =
+            Lineage { is_git_directory: false, may_be_venv: false, depth, ..parent.clone() };
         if is_directory && depth > MAX_DEPTH {
             lineage.secret = Some("built in: a folder more than 128 levels deep".into());
         }

@@ -245,7 +245,8 @@ impl Surveyor<'_> {
             match found {
                 _ if lineage.access() != Access::Hidden => {}
                 Found::File { copy, .. } => {
-                    let tracked = (!lineage.in_git_storage).then(|| self.tracked_at(path)).flatten();
+                    let tracked =
+                        (!lineage.in_git_storage).then(|| self.tracked_at(path)).flatten();
                     if tracked.is_some() {
                         self.survey.tracked.insert(path.clone());
                     }
@@ -270,7 +271,8 @@ impl Surveyor<'_> {
     fn stand_in(&mut self, path: &Path, tracked: Option<&Tracked>, room: &mut usize) -> StandIn {
         let (survey, lineage) = (&self.survey, &self.survey.rules.lineage(path, false));
         let blob = &|| stand_in::read_blob((survey, self.git), path, tracked);
-        let (mut stand_in, mut why) = HiddenFile { survey, path, lineage, tracked, blob }.stand_in();
+        let (mut stand_in, mut why) =
+            HiddenFile { survey, path, lineage, tracked, blob }.stand_in();
         match room.checked_sub(stand_in.size()) {
             Some(left) => *room = left,
             None => (stand_in, why) = (StandIn::Unreadable, "the stand-ins exceed 8 MiB".into()),

@@ -227,10 +227,9 @@ for e in os.scandir('.claude'):
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn git_stores_no_copy_of_a_stand_in_and_checks_out_nothing_unfiltered() {
     let world = with_branches();
-    for edit in ["cat", "tr a-z A-Z"] {
-        let copy_back = format!(
-            "{edit} <.env.test >/tmp/x; rm .env.test; cp /tmp/x .env.test; git commit -qam x"
-        );
+    for (edit, file) in [("cat", "old.pem"), ("tr a-z A-Z", "old.pem"), ("rev", ".env.test")] {
+        let copy_back =
+            format!("{edit} <{file} >/tmp/x; rm {file}; cp /tmp/x {file}; git commit -qam x");
         assert!(world.in_box(&copy_back).fails().contains("git cannot store what the box wrote"));
         assert_eq!(world.host("git log -1 --format=%s; git status -s"), "main\n");
     }
@@ -240,7 +239,7 @@ fn git_stores_no_copy_of_a_stand_in_and_checks_out_nothing_unfiltered() {
     {
         assert!(world.in_box(copy).fails().contains("copy of a hidden file's stand-in"), "{copy}");
     }
-    world.in_box("cp README.md copy && mkdir built && cp .env.test built/x").ok();
+    world.in_box("cp README.md copy && mkdir built && cp old.pem built/x").ok();
     assert_eq!(world.host("grep -rl 'hidden by' .; git clean -qfd"), "./built/x\n");
     let in_copy = "cp -a . /tmp/copy && cd /tmp/copy && echo x >>main && git commit -qam x
                    git show --name-only --format=";

@@ -9,7 +9,8 @@ fn filtered(mut world: World) -> World {
 }
 
 fn with_secret_file() -> (World, String) {
-    let (world, real) = (filtered(World::new()), format!("# Ours.\nPORT=3000\nAPI_KEY={SECRET} # live\n"));
+    let (world, real) =
+        (filtered(World::new()), format!("# Ours.\nPORT=3000\nAPI_KEY={SECRET} # live\n"));
     world.write(".env", &real);
     world.host("chmod 600 .env; echo .env >.gitignore");
     (world, real)
@@ -84,11 +85,22 @@ fn an_added_variable_is_held_and_merged_however_it_is_saved() {
         }
         let (mut editor, session) = in_session(&world);
         let turn = editor.prompt(&session, &format!("{save}; grep GREETING .env"), "allow_once");
-        assert_eq!((turn.output().as_str(), turn.dialogs.len()), ("GREETING=hello\n", 1), "{turn:#?}");
+        assert_eq!(
+            (turn.output().as_str(), turn.dialogs.len()),
+            ("GREETING=hello\n", 1),
+            "{turn:#?}"
+        );
         let dialog = turn.dialogs[0].to_string();
-        assert!(dialog.contains("+GREETING=hello") && dialog.contains("stay as they are"), "{dialog}");
+        assert!(
+            dialog.contains("+GREETING=hello") && dialog.contains("stay as they are"),
+            "{dialog}"
+        );
         assert!(!dialog.contains(SECRET));
-        assert_eq!(world.host("cat .env; stat -c %a .env*"), format!("{real}GREETING=hello\n600\n"), "{save}");
+        assert_eq!(
+            world.host("cat .env; stat -c %a .env*"),
+            format!("{real}GREETING=hello\n600\n"),
+            "{save}"
+        );
         // No rule calls this value harmless, but the box wrote it.
         let later = world.in_box("cat .env").ok();
         assert!(value_of(&later, "GREETING") == "hello" && !later.contains(SECRET), "{later}");
@@ -109,11 +121,17 @@ fn no_edit_loses_or_moves_a_secret_unnoticed() {
         "touch .env; rm .env",
     ] {
         let turn = editor.prompt(&session, line, "allow_once");
-        assert!(turn.dialogs.is_empty() && turn.text().contains("not applied"), "{line}: {turn:#?}");
+        assert!(
+            turn.dialogs.is_empty() && turn.text().contains("not applied"),
+            "{line}: {turn:#?}"
+        );
         assert_eq!(world.read(".env"), real, "{line}");
     }
     let unchanged = editor.prompt(&session, "touch .env; sed -i s/none/x/ .env", "allow_once");
-    assert!(unchanged.dialogs.is_empty() && !unchanged.text().contains("not applied"), "{unchanged:#?}");
+    assert!(
+        unchanged.dialogs.is_empty() && !unchanged.text().contains("not applied"),
+        "{unchanged:#?}"
+    );
 
     let rejected = editor.prompt(&session, "echo PORT=1 >.env", "reject_once");
     assert!(rejected.dialogs[0].to_string().contains("You lose the real value of `API_KEY`"));
@@ -140,7 +158,10 @@ fn a_placeholder_reaches_no_commit() {
     world.in_box("mkdir build && cp .env build/bundle").ok();
     let said = world.in_box("echo A=1 >>.env.test; git commit -qam edit").fails();
     assert!(said.contains("commit it on the host"), "{said}");
-    assert_eq!(world.host("git log --format=%s; cat .env.test"), "settings\nfirst\nDB_PASSWORD=hunter2\n");
+    assert_eq!(
+        world.host("git log --format=%s; cat .env.test"),
+        "settings\nfirst\nDB_PASSWORD=hunter2\n"
+    );
 }
 
 #[test]

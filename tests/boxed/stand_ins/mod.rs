@@ -8,14 +8,20 @@ const ORDINARY: [(&str, &str); 13] = [
     ("locales/en/auth.json", "{ \"password\": \"Password\" }\n"),
     (".docker/Dockerfile", "FROM scratch\n"),
     (".docker/nginx.conf", "listen 80;\n"),
-    ("chart/templates/secrets.yaml", "data:\n  password: {{ .Values.password | b64enc }}\n{{- end }}\n"),
+    (
+        "chart/templates/secrets.yaml",
+        "data:\n  password: {{ .Values.password | b64enc }}\n{{- end }}\n",
+    ),
     ("app/views/credentials/edit.html.erb", "<%= form.password_field :password %>\n"),
     (".env.d.ts", "declare const API_KEY: string\n"),
     (".env.dist", "DB_PASSWORD=secret\n"),
     (".env.production", "# For the bundle.\nVITE_TITLE=\"My shop\"\nAPI_PATH=/v2\n"),
     (".envrc", "use flake\n"),
     (".npmrc", "# Ours.\nnode-options=--max-old-space-size=4096\n"),
-    ("config/database.yml", "test:\n  pool: <%= ENV.fetch(\"POOL\") { 5 } %>\n  database: shop_test\n"),
+    (
+        "config/database.yml",
+        "test:\n  pool: <%= ENV.fetch(\"POOL\") { 5 } %>\n  database: shop_test\n",
+    ),
     ("tests/keys/server.key", "not a real key\n"),
     ("tests/secrets/token", "abc\n"),
 ];
@@ -101,7 +107,9 @@ fn a_secret_file_keeps_its_keys_and_harmless_values() {
         world.write(path, &text.replace('@', SECRET));
     }
     for (path, _) in others {
-        let read = world.in_box(&format!("[ $(stat -c %s {path}) = $(cat {path} | wc -c) ] && cat {path}")).ok();
+        let read = world
+            .in_box(&format!("[ $(stat -c %s {path}) = $(cat {path} | wc -c) ] && cat {path}"))
+            .ok();
         assert!(read.contains("3000") && read.contains("password"), "{path}: {read}");
         assert!(!read.contains(SECRET), "{path}: {read}");
     }
@@ -114,7 +122,10 @@ fn a_secret_file_keeps_its_keys_and_harmless_values() {
     assert_eq!(world.in_box("cat .env").ok(), read, "a placeholder tells nothing of its value");
     assert_eq!(world.in_box("git add -A && git status -s").ok(), "A  .env.example\n");
     let (kind, because) = explained(&world, ".env");
-    assert_eq!((&*kind, &*because), ("stand-in", "these values may be secret: API_KEY, DATABASE_URL"));
+    assert_eq!(
+        (&*kind, &*because),
+        ("stand-in", "these values may be secret: API_KEY, DATABASE_URL")
+    );
 }
 
 #[test]
@@ -128,7 +139,10 @@ fn what_is_not_understood_or_is_hidden_by_the_user_shows_nothing() {
     let sizes = world.in_box("grep -c PORT .env .env.private server.key .env.broken").stdout;
     assert_eq!(sizes, ".env:1\n.env.private:0\nserver.key:0\n.env.broken:0\n");
     let (kind, because) = explained(&world, ".env.broken");
-    assert!(kind == "empty" && because.contains("line 2") && !because.contains(SECRET), "{because}");
+    assert!(
+        kind == "empty" && because.contains("line 2") && !because.contains(SECRET),
+        "{because}"
+    );
 }
 
 #[test]
@@ -138,7 +152,8 @@ fn a_committed_file_with_a_short_password_stays_unchanged_to_git() {
     world.host("git add -A && git commit -qm settings");
     let read = world.in_box("cat .env.test").ok();
     assert!(read.starts_with("DB_USER=app\nDB_PASSWORD=") && !read.contains("hunter2"), "{read}");
-    let work = "git status -s; echo x >>README.md; git add -A; git commit -qm one; git rebase -qf HEAD~";
+    let work =
+        "git status -s; echo x >>README.md; git add -A; git commit -qm one; git rebase -qf HEAD~";
     assert_eq!(world.in_box(work).ok(), "");
     assert_eq!(world.host("git status -s; git show --name-only --format="), "README.md\n");
 }
@@ -159,7 +174,10 @@ fn reveal_gives_one_value_of_one_file_or_one_file() {
     assert!(send("/box-grants reveal DB_PASSWORD").text().contains("reveal .env:DB_PASSWORD"));
     assert!(world.grants().is_empty());
     for name in [".env:DB_PASSWORD", "ONLY_HERE", "dev.key"] {
-        assert!(send(&format!("/box-grants reveal {name}")).text().starts_with("Revealed"), "{name}");
+        assert!(
+            send(&format!("/box-grants reveal {name}")).text().starts_with("Revealed"),
+            "{name}"
+        );
     }
     let after = send(read).output();
     assert!(["=hunter2\n", "=local\n", "my key"].iter().all(|it| after.contains(it)), "{after}");
@@ -176,7 +194,9 @@ fn the_next_prompt_has_the_users_edit_and_not_its_secret() {
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     let read = "cat .env .env.production tests/keys/server.key";
     assert_eq!(editor.prompt(&session, read, "").output(), world.host(read));
-    world.host(&format!("printf 'DEBUG=true\\nKEY={SECRET}\\n' | tee -a .env .env.production tests/keys/server.key"));
+    world.host(&format!(
+        "printf 'DEBUG=true\\nKEY={SECRET}\\n' | tee -a .env .env.production tests/keys/server.key"
+    ));
     let after = editor.prompt(&session, read, "").output();
     assert!(after.matches("DEBUG=true\nKEY=").count() == 2 && !after.contains(SECRET), "{after}");
 }

@@ -202,7 +202,8 @@ impl Policy {
             entry.stat.is_link() && entry.is_hidden() && !entry.lineage.is_protected();
         // The kernel removes only an empty folder.
         let is_folder = entry.stat.is_directory()
-            && (self.holds(entry) || entry.lineage.is_only_named() && !entry.lineage.is_protected());
+            && (self.holds(entry)
+                || entry.lineage.is_only_named() && !entry.lineage.is_protected());
         if entry.tree != scope.tree {
             Err(Errno::BUSY.into())
         } else if is_writable && is_hidden_link || self.trees[entry.tree].writable && is_folder {

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::{git_config, held, names, repositories};
 use crate::workspace::filtered::disk::{self, Identity, Stat, Time};
+use crate::workspace::filtered::feed::drafts::is_temporary;
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::{Halt, Outcome};
 use crate::workspace::filtered::policy::git_config::is_config;
@@ -29,6 +30,8 @@ struct Move {
     /// What gets a hidden name and so becomes the box's own, with the contents of each file.
     adopted: Vec<(Identity, Option<Vec<u8>>, Lineage)>,
     adopted_bytes: usize,
+    /// The box's own files that get an ordinary name.
+    released: Vec<Stat>,
     /// The new path of each directory, and when its entries last changed.
     directories: Vec<(PathBuf, Time)>,
     /// Something that moves is held, at either end, and so cannot be renamed on the disk.
@@ -119,6 +122,9 @@ pub fn rename(
         for (identity, contents, lineage) in moving.adopted {
             state.policy.own_mut().add(identity, contents);
             state.policy.note_own_written(identity, &lineage);
+        }
+        for released in &moving.released {
+            state.policy.note_created(released, Admitted::Plainly);
         }
         state.stand_ins.remove_hidden(&new_path);
         let (from, to) = ((parent, &leaving), (new_parent, new_name));
@@ -254,6 +260,12 @@ fn admit_new_name(
     match (state.admit(to, name, new)?, lineage.access()) {
         (Admitted::Held, _) => {
             moving.needs_copy = true;
+            Ok(())
+        }
+        // `sed -i` in a folder named `credentials` writes a draft with a hidden name. Nobody but
+        // the box knows that name.
+        (Admitted::Plainly, Access::Visible) if entry.is_own && is_temporary(entry.name()) => {
+            moving.released.push(entry.stat);
             Ok(())
         }
         // The user may be saving into this file just now.

@@ -109,8 +109,16 @@ impl Project {
         let git = Git::new(&Programs::new(Default::default()), &directories.home);
         let (users_git_config, box_writable, withheld) = Default::default();
         let kind = ViewKind::Filtered;
-        let mut viewer =
-            Viewer { kind, directories, settings, git, users_git_config, box_writable, withheld };
+        let mut viewer = Viewer {
+            kind,
+            directories,
+            settings,
+            git,
+            users_git_config,
+            box_writable,
+            withheld,
+            box_written: Default::default(),
+        };
         let roots = WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() };
         let view = viewer.look(Some(&roots), &[], true).unwrap();
 

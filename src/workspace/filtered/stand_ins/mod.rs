@@ -86,7 +86,9 @@ impl StandIns {
             && entry.lineage.is_only_named()
             && !entry.lineage.is_protected();
         Ok(match may_be.then(|| self.cache.stand_in(policy, entry)).transpose()? {
-            Some((stand_in, _)) if matches!(*stand_in, StandIn::Itself(_)) => Some(stand_in.bytes()),
+            Some((stand_in, _)) if matches!(*stand_in, StandIn::Itself(_)) => {
+                Some(stand_in.bytes())
+            }
             _ => None,
         })
     }
