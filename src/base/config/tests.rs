@@ -25,19 +25,37 @@ fn a_mistake_names_its_line_and_cause() {
 }
 
 #[test]
-fn an_env_file_follows_dockers_rules() {
+fn an_env_file_reads_as_a_clean_one_or_names_the_line() {
     let parse = |text| {
         env_file::parse(text, Path::new("env"), |name| (name == "IMPORTED").then(|| "host".into()))
     };
     let variables =
-        parse("# note\r  A=1\r\nA=\"2\" # kept\r\n\r\nIMPORTED \r\nB=1\nB\nUNSET\n").unwrap();
+        parse("# note\r  A=1\r\nA=\"2\" # note\r\n\r\nIMPORTED \r\nB=1\nB\nUNSET\n").unwrap();
     assert_eq!(
         Vec::from_iter(variables),
-        [("A", "\"2\" # kept"), ("B", "1"), ("IMPORTED", "host")]
+        [("A", "2"), ("B", "1"), ("IMPORTED", "host")]
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
     );
-    let error = parse("A=1\nexport KEY=hunter22").unwrap_err().to_string();
-    assert!(error.contains("env:2") && !error.contains("hunter22"), "{error}");
+    for (line, value) in [
+        ("export K=a b", "a b"),
+        ("K = 'a # \\b\"'", "a # \\b\""),
+        ("K=a\t# note", "a"),
+        ("K= # note", ""),
+        ("K=#a#b$c\\ ", "#a#b$c\\"),
+        ("K={\"a\": 'b'}", "{\"a\": 'b'}"),
+    ] {
+        assert_eq!(parse(line).unwrap()["K"], value, "{line}");
+    }
+    for text in [
+        "A=1\nMY KEY=hunter22",
+        "A=1\nK=\"hunter22\nmore\"",
+        "A=1\nK='hunter22'more",
+        "A=1\nK=\"hunter22\\n\"",
+        "A=1\nK=hunter22 #1",
+    ] {
+        let error = parse(text).unwrap_err().to_string();
+        assert!(error.contains("env:2") && !error.contains("hunter22"), "{error}");
+    }
 }
 
 fn any_file() -> impl Strategy<Value = String> {
