@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{self, FlockOperation, OFlags};
 use rustix::io::Errno;
 
-use super::OpenFiles;
+use super::{MAX_HANDLES, OpenFiles};
 use crate::workspace::filtered::disk::{self, Identity};
 use crate::workspace::filtered::outcome::{Halt, Outcome};
 
@@ -21,7 +21,7 @@ pub const WHOLE_FILE: (u64, u64) = (0, i64::MAX as u64);
 #[derive(Default)]
 pub struct Locks {
     files: HashMap<Identity, FileLocks>,
-    descriptors: usize,
+    pub(super) descriptors: usize,
     /// What each blocked request wants.
     waiting: HashMap<u64, (Identity, Lock)>,
 }
@@ -201,13 +201,14 @@ impl OpenFiles {
         command: i32,
     ) -> rustix::io::Result<Lock> {
         let file = self.get(lock.handle)?.identity;
+        let is_full = self.locks.descriptors >= MAX_HANDLES || self.lacks_descriptors();
         let locks = self.locks.files.entry(file).or_default();
         let is_unlock_of_all = lock.kind == libc::F_UNLCK && lock.bytes() == WHOLE_FILE;
         if locks.records.0.len() >= MAX_RECORDS && !is_unlock_of_all {
             return Err(Errno::NOLCK);
         }
         if let hash_map::Entry::Vacant(vacant) = locks.owners.entry(lock.owner) {
-            if self.locks.descriptors >= self.max_handles {
+            if is_full {
                 return Err(Errno::NOLCK);
             }
             vacant.insert((lock.handle, open_for_locks(opened)?));

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 pub use locks::Lock;
@@ -25,14 +26,20 @@ use crate::base::host::kernel::allow_many_descriptors;
 /// The limit for all handles on stand-ins, each of which has a copy of its own.
 const MAX_STAND_IN_BYTES: usize = 64 << 20;
 
+/// The limit for one box, where boxgate may open enough files.
+const MAX_HANDLES: usize = 16_384;
+
+/// The handles of all boxes in this process, which share its limit on descriptors.
+static HANDLES_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
+
 #[derive(Default)]
 pub struct OpenFiles {
     all: HashMap<u64, Handle>,
     by_file: HashMap<Identity, Vec<u64>>,
     last: u64,
     stand_in_bytes: usize,
-    /// Keeps a box from taking the descriptors that the rest of boxgate needs.
-    max_handles: usize,
+    /// Keeps the boxes from taking the descriptors that the rest of boxgate needs.
+    max_in_process: usize,
     locks: Locks,
     /// The files of shared memory that the box has to itself, each with a lock against the host.
     reserved: HashMap<Identity, OwnedFd>,
@@ -75,15 +82,28 @@ impl Source {
     }
 }
 
+impl Drop for OpenFiles {
+    fn drop(&mut self) {
+        HANDLES_IN_PROCESS.fetch_sub(self.all.len(), Ordering::Relaxed);
+    }
+}
+
 impl OpenFiles {
     pub fn new() -> Self {
-        Self { max_handles: allow_many_descriptors() as usize / 4, ..Self::default() }
+        let mut files = Self::default();
+        files.max_in_process = allow_many_descriptors() as usize / 4 * 3;
+        files
     }
 
     pub fn check_room(&self) -> Result<()> {
-        let is_full =
-            self.all.len() >= self.max_handles || self.stand_in_bytes >= MAX_STAND_IN_BYTES;
+        let is_full = self.all.len() >= MAX_HANDLES
+            || self.lacks_descriptors()
+            || self.stand_in_bytes >= MAX_STAND_IN_BYTES;
         if is_full { Err(Errno::NFILE) } else { Ok(()) }
+    }
+
+    fn lacks_descriptors(&self) -> bool {
+        HANDLES_IN_PROCESS.load(Ordering::Relaxed) + self.locks.descriptors >= self.max_in_process
     }
 
     pub fn add(&mut self, handle: Handle) -> u64 {
@@ -96,6 +116,7 @@ impl OpenFiles {
         self.stand_in_bytes += handle.source.bytes();
         self.by_file.entry(handle.identity).or_default().push(id);
         self.all.insert(id, handle);
+        HANDLES_IN_PROCESS.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Makes a handle lead to a copy of its file. If the copy cannot be opened, the handle is
@@ -141,6 +162,7 @@ impl OpenFiles {
 
     fn remove(&mut self, id: u64) -> Option<Handle> {
         let handle = self.all.remove(&id)?;
+        HANDLES_IN_PROCESS.fetch_sub(1, Ordering::Relaxed);
         self.stand_in_bytes -= handle.source.bytes();
         let others = self.by_file.entry(handle.identity).or_default();
         others.retain(|other| *other != id);

@@ -16,6 +16,9 @@ use crate::workspace::filtered::policy::Entry;
 use crate::workspace::filtered::server::Mutation;
 use crate::workspace::filtered::state::State;
 
+/// The owner's rights to list a directory and to reach its entries.
+const READ_AND_SEARCH: u32 = 0o500;
+
 pub struct NewAttributes {
     pub mode: Option<u32>,
     /// The call names a user or a group other than those that every file has in the box.
@@ -69,7 +72,13 @@ fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcom
     let prepare = |mutation: &mut Mutation| mutation.confirm(path.as_slice());
     let write = || write_attributes(&file, &stat, new);
     let target = (id, stat.identity, &*file);
-    mutation.change_file(target, |path| Action::Attributes(path), prepare, write)
+    mutation.change_file(target, |path| Action::Attributes(path), prepare, write)?;
+    // The kernel checks no modes here, and would go on answering from its caches.
+    if stat.is_directory() && new.mode.is_some_and(|mode| stat.mode & !mode & READ_AND_SEARCH != 0)
+    {
+        mutation.invalidate_subtree(id);
+    }
+    Ok(())
 }
 
 /// For a file that has lost a name, so that reaching it failed with `errno`. If no outdated path

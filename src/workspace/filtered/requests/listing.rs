@@ -24,8 +24,8 @@ pub type Listed = (u64, u64, FileType, OsString);
 
 pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> {
     let directory = state.enter(id)?;
-    let (scope, opened) =
-        (&directory.scope, disk::open(&directory.opened, ".", OFlags::DIRECTORY)?);
+    // Opening `.` in it would also take the right to search it, which a listing does not need.
+    let (scope, opened) = (&directory.scope, disk::reopen(&directory.opened, OFlags::DIRECTORY)?);
     let own = state.inodes.get(id)?.stat.identity;
     if (HELD_OFFSETS..i64::MAX as u64).contains(&offset) {
         return list_held(state, &directory, offset - HELD_OFFSETS);
