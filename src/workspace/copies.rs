@@ -1,25 +1,18 @@
 //! The harmless copies that the box reads in place of git's config and of hidden settings files.
 
-use std::fmt::Write;
 use std::path::Path;
 
+use super::git::config::Key;
 use super::git::filters;
 use crate::base::host::files::read_beneath;
 use crate::base::host::git::Config;
-use crate::secrets::copies::{is_listed, of_npmrc, of_yarnrc, without_credentials};
+use crate::secrets::copies::{of_npmrc, of_yarnrc, without_credentials};
 
-/// The git settings that are kept, as `section` or `section.variable`, in any subsection.
-const GIT_KEYS: &str = "
-    extensions index feature pack status push pull fetch rebase color advice log column rerere
-    core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.worktree
-    core.ignorecase core.precomposeunicode core.symlinks core.autocrlf core.eol core.safecrlf
-    core.whitespace core.sparsecheckout core.sparsecheckoutcone core.sharedrepository core.hookspath
-    core.quotepath core.abbrev core.commentchar core.splitindex core.untrackedcache
-    user.name user.email init.defaultbranch merge.ff merge.conflictstyle diff.algorithm diff.renames
-    remote.url remote.pushurl remote.fetch remote.push remote.mirror remote.promisor remote.tagopt
-    remote.partialclonefilter remote.pushdefault branch.remote branch.merge branch.rebase
-    branch.pushremote submodule.url submodule.active submodule.branch submodule.ignore
-    lfs.repositoryformatversion";
+/// The box reads an included file of the work tree as it is, so these follow the includes.
+const AFTER_INCLUDES: &str = "[commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n";
+/// A repository's config cannot choose a file of the host for the box. Where these name one, the
+/// user's own setting holds.
+const FILES: &str = "core.excludesfile core.attributesfile";
 
 pub fn of_tool_settings(path: &Path) -> Option<Vec<u8>> {
     let copy: fn(&str) -> String = match path.file_name()?.to_str()? {
@@ -31,26 +24,28 @@ pub fn of_tool_settings(path: &Path) -> Option<Vec<u8>> {
     Some(copy(&text).into_bytes())
 }
 
+/// The filters come last, to override those of an included file.
 pub fn of_git_config(config: &Config) -> String {
-    let mut copy = String::new();
-    let is_kept = |(key, _): &&(String, String)| !key.starts_with("filter.");
-    for (key, value) in config.iter().filter(is_kept).chain(&filters::in_box(config)) {
-        let Some(((section, _), (rest, variable))) = key.split_once('.').zip(key.rsplit_once('.'))
-        else {
-            continue;
-        };
-        let subsection = rest.split_once('.').map(|(_, subsection)| subsection);
-        let is_harmless =
-            is_listed(GIT_KEYS, section) || is_listed(GIT_KEYS, &format!("{section}.{variable}"));
-        if (is_harmless || section == "filter")
-            && !matches!(key.as_str(), "push.gpgsign" | "push.pushoption" | "log.showsignature")
+    let (mut copy, mut has_includes) = (String::new(), false);
+    for (key, value) in config {
+        let Some(key) = Key::parse(key).filter(|key| key.section != "filter") else { continue };
+        if let Some(value) = key.value_in_box(value)
+            && !(key.is_in(FILES) && value.starts_with(['/', '~']))
         {
-            let quoted = |text: &str| git_quoted(&without_credentials(text));
-            let subsection = subsection.map_or(String::new(), |name| format!(" {}", quoted(name)));
-            _ = writeln!(copy, "[{section}{subsection}]\n\t{variable} = {}", quoted(value));
+            has_includes |= key.is_include();
+            copy += &git_entry(&key, &value);
         }
     }
-    copy
+    for (key, value) in &filters::in_box(config) {
+        copy.extend(Key::parse(key).map(|key| git_entry(&key, &without_credentials(value))));
+    }
+    copy + if has_includes { AFTER_INCLUDES } else { "" }
+}
+
+fn git_entry(Key { section, subsection, variable }: &Key, value: &str) -> String {
+    let subsection = subsection.map(|name| format!(" {}", git_quoted(&without_credentials(name))));
+    let (subsection, value) = (subsection.unwrap_or_default(), git_quoted(value));
+    format!("[{section}{subsection}]\n\t{variable} = {value}\n")
 }
 
 fn git_quoted(text: &str) -> String {

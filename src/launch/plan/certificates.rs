@@ -26,9 +26,12 @@ pub fn trust<'a>(plan: &mut Plan, wanted: impl Iterator<Item = (&'a str, &'a Box
 
 /// Returns only the certificates in a PEM file, which sometimes holds a private key too.
 pub fn in_bundle(bundle: &Path) -> String {
+    in_text(&std::fs::read_to_string(bundle).unwrap_or_default())
+}
+
+pub fn in_text(text: &str) -> String {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let text = std::fs::read_to_string(bundle).unwrap_or_default();
     text.split(BEGIN)
         .skip(1)
         .filter_map(|rest| Some(format!("{BEGIN}{}{END}\n", rest.split_once(END)?.0)))

@@ -4,7 +4,17 @@
 #   hidden  Stores a hidden file. The box has only a stand-in, so git keeps the blob that it has.
 #   clean   Stores a file whose own filter is on the host. That works only if it is unchanged.
 #   smudge  Checks such a file out, which never works.
+#   lfs     Runs Git LFS in a read-only repository. It takes no file.
 job=$1 file=$2
+
+# LFS stores each file that it is asked about, even by `git status`. So it gets a scratch store, and
+# borrows the repository's objects as it does those of an alternate.
+if [ "$job" = lfs ]; then
+  common=$(git rev-parse --path-format=absolute --git-common-dir) || exit
+  [ -w "$common" ] && exec git-lfs filter-process
+  GIT_ALTERNATE_OBJECT_DIRECTORIES=$common/objects \
+    exec git -c "lfs.storage=${TMPDIR:-/tmp}/git-lfs" lfs filter-process
+fi
 
 stop() {
   printf 'boxgate: %s %s\n' "$file" "$1" >&2

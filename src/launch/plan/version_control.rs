@@ -1,13 +1,20 @@
-//! The box's git and jj settings: who the user is and what they ignore, and nothing that signs or
-//! signs in.
+//! The box's git and jj settings: the user's own, and nothing that signs or signs in.
 
+use std::path::Path;
+
+use super::certificates;
 use super::system::{entries, pass_variables, read_user_config};
+use crate::base::host::git::Config;
 use crate::sandbox::{Mount, Plan};
 use crate::workspace::{FILTER_SCRIPT, KEEP_INDEXED_FILTER, Viewer, copies, users_git_file};
 
 const CONFIG: &str = "/etc/gitconfig";
 const IGNORES: &str = "/etc/gitignore";
 const ATTRIBUTES: &str = "/etc/gitattributes";
+/// Holds a copy of each other file that the user's settings name.
+const FILES: &str = "/etc/git";
+const FILE_KEYS: [&str; 4] =
+    ["commit.template", "blame.ignorerevsfile", "mailmap.file", "diff.orderfile"];
 
 pub fn add_git(plan: &mut Plan, viewer: &Viewer) {
     let Viewer { users_git_config: user_config, directories, box_writable, .. } = viewer;
@@ -29,10 +36,65 @@ pub fn add_git(plan: &mut Plan, viewer: &Viewer) {
          [gc]\n\tworktreePruneExpire = never\n\
          [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
-    plan.add(CONFIG, Mount::File((copies::of_git_config(user_config) + &own).into_bytes()));
+    let users = copies::of_git_config(&with_files_in_box(plan, viewer));
+    let authorities = add_authorities(plan, viewer).unwrap_or_default();
+    plan.add(CONFIG, Mount::File((users + &own + &authorities).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
+    add_read_only_lfs(plan, user_config);
     for role in ["AUTHOR", "COMMITTER"] {
         pass_variables(plan, ["DATE", "NAME", "EMAIL"].map(|part| format!("GIT_{role}_{part}")));
+    }
+}
+
+/// The user's settings, with a copy in the box of each file that they name outside the project.
+fn with_files_in_box(plan: &mut Plan, viewer: &Viewer) -> Config {
+    let Viewer { users_git_config, directories, box_writable, .. } = viewer;
+    let mut config = users_git_config.clone();
+    // The host's git has already followed the includes that apply to the project.
+    config.retain(|(key, _)| !key.starts_with("include.") && !key.starts_with("includeif."));
+    for (index, (key, value)) in config.iter_mut().enumerate() {
+        if !FILE_KEYS.contains(&key.as_str()) || !value.starts_with(['/', '~']) {
+            continue;
+        }
+        let file = directories.expand(Path::new(value), &directories.home);
+        if plan.is_in_tree(&file) {
+            *value = file.to_string_lossy().into_owned();
+        } else if let Some(text) = read_user_config(&file, box_writable) {
+            *value = format!("{FILES}/{index}-{key}");
+            plan.add(&*value, Mount::File(text.into_bytes()));
+        }
+    }
+    config
+}
+
+/// Returns the lines that make git trust the authorities that the user has given it.
+fn add_authorities(plan: &mut Plan, viewer: &Viewer) -> Option<String> {
+    let Viewer { users_git_config, directories, box_writable, .. } = viewer;
+    let (_, file) = users_git_config.iter().rfind(|(key, _)| key == "http.sslcainfo")?;
+    let text =
+        read_user_config(&directories.expand(Path::new(file), &directories.home), box_writable)?;
+    let in_box = format!("{FILES}/authorities.pem");
+    plan.add(&in_box, Mount::File(certificates::in_text(&text).into_bytes()));
+    Some(format!("[http]\n\tsslCAInfo = {in_box}\n"))
+}
+
+/// Git LFS needs a store that it can write, which the filter script gives it. Variables override
+/// every config file, and a repository's own may define the filter.
+fn add_read_only_lfs(plan: &mut Plan, user_config: &Config) {
+    let trees = plan.mounts().filter_map(|(root, mount)| match mount {
+        Mount::Tree { writable } => Some((root, *writable)),
+        _ => None,
+    });
+    let trees: Vec<_> = trees.collect();
+    let has_store = |root: &Path| root.join(".git/lfs").is_dir();
+    let uses_lfs = || {
+        user_config.iter().any(|(key, _)| key == "filter.lfs.process")
+            || trees.iter().any(|(root, _)| has_store(root))
+    };
+    if trees.iter().all(|(_, writable)| !writable) && uses_lfs() {
+        plan.set("GIT_CONFIG_COUNT", "1");
+        plan.set("GIT_CONFIG_KEY_0", "filter.lfs.process");
+        plan.set("GIT_CONFIG_VALUE_0", format!("sh {FILTER_SCRIPT} lfs"));
     }
 }
 

@@ -56,17 +56,19 @@ fn lfs_arguments(command: &str) -> Option<&str> {
     (folder.is_empty() || folder.ends_with('/') && !folder.contains(' ')).then_some(arguments)
 }
 
+/// Whether the name or the command of a filter or a driver suggests that it encrypts.
+pub fn suggests_encryption(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let mut words = text.split(|character: char| !character.is_alphanumeric());
+    ENCRYPTING.split_whitespace().any(|part| text.contains(part))
+        || words.any(|word| ENCRYPTING_WORDS.contains(&word))
+}
+
 /// The names of the filters in `config` that encrypt.
 pub fn encrypting(config: &Config) -> impl Iterator<Item = String> {
-    let suggests_encryption = |text: &str| {
-        let text = text.to_lowercase();
-        let mut words = text.split(|character: char| !character.is_alphanumeric());
-        ENCRYPTING.split_whitespace().any(|part| text.contains(part))
-            || words.any(|word| ENCRYPTING_WORDS.contains(&word))
-    };
     commands(config)
         .into_iter()
-        .filter(move |(name, commands)| {
+        .filter(|(name, commands)| {
             suggests_encryption(name) || commands.values().any(|it| suggests_encryption(it))
         })
         .map(|(name, _)| name.to_owned())

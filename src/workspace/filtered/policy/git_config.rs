@@ -7,6 +7,7 @@ use std::path::Path;
 use super::{Entry, Policy, descend};
 use crate::base::host::git::Config;
 use crate::workspace::Access;
+use crate::workspace::git::config;
 use crate::workspace::survey::Found;
 
 /// The keys that the box may set freely, as `section.variable`. A subsection between them does not
@@ -44,7 +45,9 @@ pub fn classify(key: &str, values: &[&str]) -> Key {
         _ if values.iter().any(|value| value.starts_with('-')) => Key::Refused,
         "remote.url" | "submodule.url" => all(is_plain_address, Key::Address),
         // Git also accepts a URL in place of the remote's name.
-        "branch.remote" => all(|name| !name.contains([':', '/']), Key::Harmless),
+        "branch.remote" | "branch.pushremote" => {
+            all(|name| !name.contains([':', '/']), Key::Harmless)
+        }
         "core.worktree" => Key::WorkTree,
         name if HARMLESS.split_whitespace().any(|known| known == name) => Key::Harmless,
         _ => Key::Refused,
@@ -65,6 +68,35 @@ pub fn by_key(config: &Config) -> BTreeMap<&str, Vec<&str>> {
         keys.entry(key.as_str()).or_default().push(value.as_str());
     }
     keys
+}
+
+/// Whether the real config, `whole`, already has these values. A credential never counts, or the box
+/// could test its guesses.
+pub fn is_already_set(whole: &BTreeMap<&str, Vec<&str>>, key: &str, values: &[&str]) -> bool {
+    whole.get(key).is_some_and(|real| real == values) && !holds_credential(key, values)
+}
+
+/// Git renames or removes the whole section of a branch or a submodule, with whatever keys other
+/// programs have added to it. That gives the host's git nothing new to obey.
+pub fn follows_its_section(shown: &BTreeMap<&str, Vec<&str>>, key: &str, values: &[&str]) -> bool {
+    let Some(key) = config::Key::parse(key).filter(|key| key.subsection.is_some()) else {
+        return false;
+    };
+    let is_of_a_branch = |(other, its_values): (&&str, &Vec<&str>)| {
+        let is_alike = |it: config::Key| (it.section, it.variable) == ("branch", key.variable);
+        its_values == values && config::Key::parse(other).is_some_and(is_alike)
+    };
+    match key.section {
+        "branch" if values.is_empty() => true,
+        // The copy of an address lacks its login, and must not replace the real one.
+        "branch" => !key.variable.ends_with("remote") && shown.iter().any(is_of_a_branch),
+        "submodule" => values.is_empty(),
+        _ => false,
+    }
+}
+
+fn holds_credential(key: &str, values: &[&str]) -> bool {
+    config::Key::parse(key).is_none_or(|key| values.iter().any(|it| key.holds_credential(it)))
 }
 
 pub fn is_harmless_for_new_repository(config: &Config) -> bool {

@@ -11,18 +11,20 @@ use rustix::io::Errno;
 use super::names;
 use crate::base::host::files::memory_file;
 use crate::base::host::git::Git;
+use crate::base::text;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::policy::Entry;
-use crate::workspace::filtered::policy::git_config::by_key;
+use crate::workspace::filtered::policy::git_config::{by_key, follows_its_section, is_already_set};
 use crate::workspace::filtered::server::Mutation;
 use crate::workspace::filtered::state::Directory;
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Each changed value costs a run of git.
 const MAX_CHANGED_VALUES: usize = 200;
+const MAX_KEY_SHOWN: usize = 80;
 /// The rules hide this name, as they do git's own drafts.
 const DRAFT: &str = "config.boxgate.lock";
 
@@ -59,14 +61,25 @@ pub fn commit(
     let (wanted, shown, whole) = (by_key(&wanted), by_key(&shown), by_key(&whole));
     let keys: BTreeSet<_> = wanted.keys().chain(shown.keys()).copied().collect();
     let changed = keys.into_iter().filter(|key| wanted.get(key) != shown.get(key));
+    let changed = changed.map(|key| (key, wanted.get(key).cloned().unwrap_or_default()));
     let changed: Vec<_> =
-        changed.map(|key| (key, wanted.get(key).cloned().unwrap_or_default())).collect();
+        changed.filter(|(key, values)| !is_already_set(&whole, key, values)).collect();
     let is_own = present.as_ref().is_none_or(|entry| entry.is_own);
-    if changed.iter().map(|(_, values)| values.len().max(1)).sum::<usize>() > MAX_CHANGED_VALUES
-        || !changed.iter().all(|(key, values)| {
-            mutation.policy.admit_config_key(&path, key, values, is_own, !whole.contains_key(key))
-        })
-    {
+    if changed.iter().map(|(_, values)| values.len().max(1)).sum::<usize>() > MAX_CHANGED_VALUES {
+        return Err(Errno::ROFS.into());
+    }
+    let refused = changed.iter().find(|(key, values)| {
+        let is_new = !whole.contains_key(key);
+        !follows_its_section(&shown, key, values)
+            && !mutation.policy.admit_config_key(&path, key, values, is_own, is_new)
+    });
+    if let Some((key, _)) = refused {
+        // A program such as husky goes on after the error, and reports success.
+        mutation.notify_user(format!(
+            "{} was not changed in {}, because git on the host would obey it; to change it, run the same command on the host",
+            text::one_line(&text::shortened(key, MAX_KEY_SHOWN)),
+            text::path(&path)
+        ));
         return Err(Errno::ROFS.into());
     }
 
