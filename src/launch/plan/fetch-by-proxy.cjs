@@ -1,4 +1,5 @@
-// Before 22.21, Node's fetch ignores the proxy, and a box has no other way out.
+// Before 22.21, Node's fetch ignores the proxy, and a box has no other way out. From then until
+// Node 24, it uses the proxy and warns of that at each start.
 "use strict";
 
 /**
@@ -24,9 +25,40 @@ function connect({ hostname, port, protocol }, done) {
   request.end();
 }
 
+/**
+ * npm's `node-options` and `cross-env` replace NODE_OPTIONS for the programs that they start. This
+ * puts the preload back. The channel costs a start less than loading `child_process` would.
+ */
+function preloadInChildren() {
+  const prefix = "NODE_OPTIONS=";
+  const keep = (/** @type {string} */ pair) =>
+    pair.startsWith(prefix) && !pair.includes(__filename)
+      ? `${prefix}--require ${JSON.stringify(__filename)} ${pair.slice(prefix.length)}`
+      : pair;
+  require("node:diagnostics_channel").subscribe("child_process", (message) => {
+    const child = Reflect.get(Object(message), "process");
+    const spawn = child.spawn;
+    child.spawn = (/** @type {{ envPairs?: string[] }} */ options) =>
+      spawn.call(child, { ...options, envPairs: options.envPairs?.map(keep) });
+  });
+}
+
+/** Node has queued the warning before any preload runs, so it can only be dropped on arrival. */
+function dropProxyWarning() {
+  const emit = process.emit;
+  Reflect.set(process, "emit", (/** @type {unknown[]} */ ...event) => {
+    const isOfProxy = event[0] === "warning" && Reflect.get(Object(event[1]), "code") === "UNDICI-EHPA";
+    return isOfProxy || Reflect.apply(emit, process, event);
+  });
+}
+
 const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
 const direct = globalThis.fetch;
-if (direct !== undefined && major < 24 && !(major === 22 && minor >= 21)) {
+const isNeeded = direct !== undefined && major < 24;
+if (isNeeded) preloadInChildren();
+if (major === 22 && minor >= 21) {
+  dropProxyWarning();
+} else if (isNeeded) {
   /** @type {RequestInit["dispatcher"]} */
   let dispatcher;
   globalThis.fetch = async function fetch(input, init) {

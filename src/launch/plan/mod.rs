@@ -2,7 +2,9 @@
 
 mod caches;
 mod certificates;
+mod etc;
 mod instructions;
+mod packaged_settings;
 mod program;
 mod system;
 mod toolchains;
@@ -129,6 +131,9 @@ impl PlanInputs {
         let for_login = issuers.iter().map(|it| (trusts_by, &it.certificate));
         certificates::trust(&mut plan, for_npm.chain(for_login));
         self.add_agent_spec(&mut plan, &home, mounted);
+        if self.image.is_none() {
+            packaged_settings::add(&mut plan, &directories)?;
+        }
         Ok(Composition { plan, view, registries, issuers })
     }
 
@@ -179,6 +184,7 @@ impl PlanInputs {
         plan.setup.ports.extend(self.agent_spec.brokered.as_ref().map(|_| BROKER_PORT));
         plan.setup.ports.extend(&self.forwarded_ports);
         plan.setup.agent = mounted.map(|mounted| mounted.argv);
+        system::preload_in_node(plan);
         plan.setup.environment = plan.variables.clone().into_iter().collect();
     }
 }

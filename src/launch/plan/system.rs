@@ -1,5 +1,6 @@
-//! The host's system directories, the little of `/etc` that programs need, and the box's user.
+//! The host's system directories, the box's user, and the way to the proxy.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::Path;
 
@@ -7,23 +8,13 @@ use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
 use crate::base::config::compose::Compose;
 use crate::base::host::files::read_own;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
-use crate::launch::plan::certificates;
+use crate::launch::plan::{certificates, etc};
 use crate::sandbox::{Mount, Plan};
 
 const ROOTS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
 /// Folders below `/usr` that can hold settings or other projects, and so appear empty in the box.
 const PRIVATE_IN_USR: [&str; 4] = ["/usr/etc", "/usr/local/etc", "/usr/src", "/usr/local/src"];
-
-/// The parts of `/etc` to mount. The rest holds keys, which a box that root starts could read.
-const ETC_MOUNTED: &str = "
-    alternatives ssl/certs ssl/cert.pem ssl/ca-bundle.pem pki/tls/certs pki/tls/cert.pem pki/ca-trust pki/java
-    ca-certificates/extracted crypto-policies fonts terminfo";
-/// The parts of `/etc` that are small enough for a copy to cost less than a mount.
-const ETC_COPIED: &str = "
-    ld.so.cache localtime timezone os-release debian_version services protocols mime.types shells inputrc
-    ssl/openssl.cnf pki/tls/openssl.cnf maven/m2.conf";
-const ETC_MOUNTED_PREFIXES: [&str; 3] = ["java", "python3", "ld-musl-"];
 
 /// The address of every service's name in a box. It is not 127.0.0.1, because something else may
 /// listen on the same port of `localhost`.
@@ -57,22 +48,7 @@ pub fn add_directories(plan: &mut Plan, home: &Path) {
         plan.add(private, Mount::Temporary);
     }
     plan.add("/tmp", Mount::Temporary);
-
-    let etc = Path::new("/etc");
-    let by_prefix = entries(etc).map(|entry| entry.file_name()).filter(|name| {
-        ETC_MOUNTED_PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
-    });
-    let names = ETC_MOUNTED.split_whitespace().map(Into::into).chain(by_prefix);
-    for path in names.map(|name| etc.join(name)).filter(|path| path.exists()) {
-        plan.show(&path);
-    }
-    for path in ETC_COPIED.split_whitespace().map(|name| etc.join(name)) {
-        match ResolvedPath::of(&path).filter(|resolved| plan.shows(&resolved.end)) {
-            Some(resolved) if resolved.end != path => plan.add(path, Mount::Link(resolved.end)),
-            _ if let Ok(contents) = fs::read(&path) => plan.add(path, Mount::File(contents)),
-            _ => {}
-        }
-    }
+    etc::add(plan);
 }
 
 /// Call this once the project is in the plan. `/var/tmp` is a link to `/tmp`, unless something is
@@ -143,7 +119,6 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
     }
     plan.set("NODE_USE_ENV_PROXY", "1");
     plan.add(NODE_PRELOAD, Mount::File(include_bytes!("fetch-by-proxy.cjs").into()));
-    plan.set("NODE_OPTIONS", format!("--require {NODE_PRELOAD}"));
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
 
     // A company's proxy has its own certificate authority, and each tool has a variable for that.
@@ -160,6 +135,15 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
             plan.set(name, &resolved.end);
         }
     }
+}
+
+/// Call this once the user's variables are set, so that their `NODE_OPTIONS` adds to the preload.
+pub fn preload_in_node(plan: &mut Plan) {
+    let mut options = OsString::from(format!("--require {NODE_PRELOAD}"));
+    if let Some(users) = plan.variables.get(OsStr::new("NODE_OPTIONS")) {
+        options.extend([OsStr::new(" "), users]);
+    }
+    plan.set("NODE_OPTIONS", options);
 }
 
 /// Lets a box reach each of the project's services by its name and its own port, as in `db:5432`.
