@@ -14,6 +14,7 @@ mod lines;
 mod merge;
 mod placeholder;
 mod references;
+mod rewrite;
 mod shapes;
 mod text;
 mod toml;
@@ -31,6 +32,7 @@ pub use errors::{Unmergeable, Unparsed};
 pub use format::Format;
 use keys::Key;
 pub use placeholder::has_placeholder;
+pub use rewrite::Change;
 use text::Edit;
 use tree::{Kind, Spelling};
 

@@ -158,7 +158,7 @@ fn as_urls(key: &Key, value: &str, maker: &mut Maker) -> Option<String> {
 }
 
 /// A text as the format writes it, in the quotes of `spelling` if they can hold it.
-fn written(format: Format, spelling: &Spelling, text: &str) -> String {
+pub fn written(format: Format, spelling: &Spelling, text: &str) -> String {
     let quote = spelling.quote.map(String::from).unwrap_or_default();
     // Rails expands a tag before YAML sees the quotes in it.
     let has_tag = format == Format::Yaml && text.contains("<%=");
