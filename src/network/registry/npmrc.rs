@@ -28,7 +28,7 @@ pub fn tokens(npmrc: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Vec<Token
         let (key, value) = line.split_once('=')?;
         Some((expanded(key.trim(), lookup)?, expanded(unquoted(value.trim()), lookup)?))
     };
-    let lines = npmrc.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let lines = npmrc.split(['\r', '\n']).filter(|line| !line.trim_start().starts_with(['#', ';']));
     let settings: BTreeMap<_, _> = lines.filter_map(setting).collect();
     let registries: Vec<Url> = settings
         .iter()
