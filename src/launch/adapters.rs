@@ -173,6 +173,7 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
         programs: programs.clone(),
         place: None,
         writable: false,
+        is_untouched: false,
         companions: Vec::new(),
         agent_spec,
         home: home.to_owned(),

@@ -178,12 +178,16 @@ impl Launch<'_> {
     fn plan_inputs(&self, kind: ViewKind, image: Option<Image>) -> Result<PlanInputs> {
         let Self { app, settings, programs, .. } = self;
         let forwarded = settings.allowed_hosts.iter().filter_map(|host| host.rule.loopback_port());
+        let written = app.store.written_directories()?;
         Ok(PlanInputs {
             viewer: Viewer { kind, ..app.viewer(settings.clone(), programs)? },
             programs: programs.clone(),
             image,
             place: self.place.cloned(),
             writable: self.writable,
+            is_untouched: self.workspace.is_some_and(|root| {
+                !written.iter().any(|it| root.starts_with(it) || it.starts_with(root))
+            }),
             companions: self.workspace.map_or(Ok(Vec::new()), |root| app.gate.companions(root))?,
             agent_spec: app.agent.agent_spec(settings, &app.directories)?,
             home: app.directories.box_home(&app.storage_name(), self.workspace),
