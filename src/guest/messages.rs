@@ -41,8 +41,12 @@ pub struct Setup {
     /// Where to mount the filtered view. Its root holds a directory for each, named by index.
     pub filtered: Vec<OsString>,
     pub caches: Vec<Cache>,
+    /// Whether the guest mounts the caches. If not, the back end has done what it can.
+    pub mounts_caches: bool,
     /// Symbolic links to make in the box's own home: where, and to what.
     pub links: Vec<(OsString, OsString)>,
+    /// Links to the user's settings. A file of the box's own in such a place is moved aside.
+    pub settings_links: Vec<(OsString, OsString)>,
     /// Loopback ports whose connections go to the host.
     pub ports: Vec<u16>,
     /// The port whose listener the guest hands to the host, so that its traffic bypasses the link.
@@ -148,13 +152,27 @@ impl Decoy {
     }
 }
 
-/// Makes `directory/merged` a writable cache that starts out like the read-only `seed`.
+/// A writable cache that starts out like the host's, and has the same path.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cache {
-    pub seed: OsString,
+    pub path: OsString,
+    /// The box's own folder for this cache. Its `merged` has the same contents as `path`.
     pub directory: OsString,
-    /// Whether the seed is worth a copy where the kernel offers no overlay.
-    pub worth_copying: bool,
+    /// If set, the box gets only these folders of the host's cache.
+    pub only: Option<Vec<OsString>>,
+    pub without_overlay: WithoutOverlay,
+    /// Where the host's cache is while it is being copied.
+    pub seed: OsString,
+}
+
+/// What a cache is where no overlay can be mounted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WithoutOverlay {
+    #[default]
+    Empty,
+    Copy,
+    ReadOnly,
 }
 
 /// FUSE does not notify watchers in the box of changes on the host. The guest therefore repeats

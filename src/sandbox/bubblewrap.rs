@@ -15,7 +15,7 @@ use crate::base::host::files::memory_file;
 use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::text;
 use crate::guest;
-use crate::guest::messages::{Cover, Covers, Decoy, VIEW_IS_BOUND};
+use crate::guest::messages::{Cache, Cover, Covers, Decoy, VIEW_IS_BOUND};
 
 pub const GUEST: &str = "/run/boxgate/guest";
 /// bubblewrap's own limit.
@@ -108,6 +108,9 @@ pub fn invocation(
                 }
                 None => call.at("--dir", &[target]),
             }
+            continue;
+        }
+        if mounter == CoverMounter::Guest && call.below_overlay(plan, target) {
             continue;
         }
         call.mount(target, mount)?;
@@ -224,8 +227,22 @@ impl Invocation {
             Mount::Directory => self.at("--dir", &[target]),
             Mount::Link(to) => self.at("--symlink", &[to, target]),
             Mount::File(contents) => self.file(target, contents, "--file", false)?,
+            Mount::Script(text) => self.file(target, text.as_bytes(), "--file", true)?,
         }
         Ok(())
+    }
+
+    /// A plan has each cache as it is without an overlay. The guest needs the host's cache in that
+    /// place instead, as the overlay's lower layer. Returns false if `target` is no part of a cache.
+    fn below_overlay(&mut self, plan: &Plan, target: &Path) -> bool {
+        let is_its = |cache: &&Cache| target.starts_with(&cache.path) || cache.seed == target;
+        let Some(cache) = plan.setup.caches.iter().rfind(is_its) else { return false };
+        if cache.path == target && target.is_dir() {
+            self.at("--ro-bind", &[target, target]);
+        } else if cache.path == target || cache.seed == target {
+            self.at("--dir", &[target]);
+        }
+        true
     }
 
     /// Pins as the guest does: the pins are hidden under a second mount of the tree.

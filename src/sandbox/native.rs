@@ -59,7 +59,7 @@ async fn attempt(
 ) -> Result<Option<Started>> {
     let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
     let setup = match mounter {
-        CoverMounter::Guest => plan.setup.clone(),
+        CoverMounter::Guest => Setup { mounts_caches: true, ..plan.setup.clone() },
         CoverMounter::Bubblewrap => setup_without_covers(plan)?,
     };
     let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), None)?;

@@ -46,6 +46,8 @@ pub enum Mount {
     Directory,
     Link(PathBuf),
     File(Vec<u8>),
+    /// An executable file. Only bubblewrap makes it.
+    Script(String),
 }
 
 impl Plan {
@@ -54,6 +56,11 @@ impl Plan {
         if *present == Mount::Directory || matches!(mount, Mount::Tree { .. }) {
             *present = mount;
         }
+    }
+
+    /// Like `add`, but takes the place of a mount that is already there.
+    pub fn replace(&mut self, target: impl Into<PathBuf>, mount: Mount) {
+        self.mounts.insert(target.into(), mount);
     }
 
     /// Shows a path of the host read-only at its real place.
@@ -105,6 +112,8 @@ impl Plan {
         let is_needed = |(target, mount): &(&PathBuf, &Mount)| match mount {
             Mount::Tree { .. } => true,
             Mount::Temporary if !self.is_in_tree(target) => true,
+            // A cache may lie in a toolchain, as pnpm's store does.
+            Mount::Writable(_) if self.setup.caches.iter().any(|it| it.path == **target) => true,
             _ => target.parent().is_some_and(|parent| !self.shows(parent)),
         };
         self.mounts.iter().filter(is_needed).map(|(target, mount)| (target.as_path(), mount))

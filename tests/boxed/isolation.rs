@@ -119,7 +119,10 @@ fn toolchains_come_read_only_and_without_credentials() {
         "cargo works\npython works\nnode works\ntool works\n"
     );
     assert_eq!(world.in_box(&format!("grep -rl {SECRET} {home} /etc")).stdout, "");
-    assert_eq!(world.in_box("cat $CARGO_HOME/config.toml $NPM_CONFIG_GLOBALCONFIG | grep -c https://corp.example/").ok(), "2\n");
+    assert_eq!(
+        world.in_box("cat $CARGO_HOME/config.toml ~/.npmrc | grep -c https://corp.example/").ok(),
+        "2\n"
+    );
     world
         .in_box(&format!("touch {home}/.cargo/bin/planted || touch {home}/.pyenv/shims/planted"))
         .fails();

@@ -1,1 +1,252 @@
-//! The user's own tool settings and caches, in a box.
+//! The user's settings, variables and caches for each tool, with plain files in place of the tools.
+//! `tests/real/package_managers.rs` runs the tools themselves.
+
+use crate::support::*;
+
+/// Too short to be known by its shape, so only its name or its place in a URL gives it away.
+const PASSWORD: &str = "hunter2";
+
+fn assert_password_is_not_in_box(world: &World) {
+    let home = world.home.display();
+    let search = format!("env | grep {PASSWORD}; grep -Rls {PASSWORD} ~ {home} /etc /run/boxgate");
+    assert_eq!(world.in_box(&search).stdout, "");
+}
+
+#[test]
+fn each_tool_gets_the_users_settings_without_credentials_and_without_the_hosts_proxy() {
+    // Each file, its text, and what the box must still read there. `PW` is a password, and `gone`
+    // marks what the box lacks.
+    let files = [
+        (
+            ".npmrc",
+            "; PW\nunheard-of=kept\n//r.example/:_authToken=PW\nproxy=http://gone\nprefix=/gone\n",
+            "unheard-of=kept",
+        ),
+        (
+            ".config/pnpm/rc",
+            "node-linker=hoisted\n//r.example/:_password=PW\n",
+            "node-linker=hoisted",
+        ),
+        (
+            ".yarnrc",
+            "ignore-optional true\n\"//r.example/:_authToken\" PW\nhttps-proxy \"http://gone\"\n",
+            "ignore-optional true",
+        ),
+        (
+            ".yarnrc.yml",
+            "nodeLinker: pnpm\nnpmAuthIdent: me:PW\nhttpsProxy: http://gone\n",
+            "nodeLinker: pnpm",
+        ),
+        (
+            ".bunfig.toml",
+            "[install]\nexact = true\nregistry = { url = \"https://r.example\", token = \"PW\" }\n",
+            "https://r.example",
+        ),
+        (
+            ".config/pip/pip.conf",
+            "[global]\nproxy = http://gone\nextra-index-url =\n  https://me:PW@a.example\n  https://me:PW@b.example\n",
+            "https://b.example",
+        ),
+        (
+            ".config/uv/uv.toml",
+            "index-url = \"https://me:PW@r.example/simple\"\n",
+            "https://r.example/simple",
+        ),
+        (
+            ".config/pypoetry/config.toml",
+            "[virtualenvs]\nin-project = true\n[pypi-token]\npypi = \"PW\"\n",
+            "in-project = true",
+        ),
+        (
+            ".condarc",
+            "channels:\n  - https://me:PW@r.example/c\n  - https://r.example/t/PW/d\nproxy_servers:\n  http: http://gone\n",
+            "https://r.example/c",
+        ),
+        (
+            ".config/go/env",
+            "GOPROXY=https://me:PW@a.example,https://b.example|direct\nGOBIN=/gone\n",
+            "https://a.example,https://b.example|direct",
+        ),
+        (
+            ".m2/settings.xml",
+            "<settings><offline>true</offline><servers><server><password>PW</password></server></servers><proxies><proxy><host>gone</host></proxy></proxies></settings>",
+            "<offline>true</offline>",
+        ),
+        (
+            ".gradle/gradle.properties",
+            "org.gradle.jvmargs=-Xmx3g\nrepoPassword=PW\nsystemProp.https.proxyHost=gone\n",
+            "-Xmx3g",
+        ),
+        (
+            ".gemrc",
+            "---\ngem: --no-document\n:sources:\n- https://PW@r.example/\n",
+            "gem: --no-document",
+        ),
+        (
+            ".bundle/config",
+            "---\nBUNDLE_JOBS: \"4\"\nBUNDLE_GEMS__R__EXAMPLE: \"me:PW\"\n",
+            "BUNDLE_JOBS: \"4\"",
+        ),
+        (".config/mise/config.toml", "[settings]\njobs = 3\n[env]\nANY = \"PW\"\n", "jobs = 3"),
+        (
+            ".cargo/config.toml",
+            "[env]\nA = \"kept\"\n[build]\nrustc-wrapper = \"gone\"\ntarget-dir = \"/gone\"\n[registry]\ntoken = \"PW\"\n",
+            "A = \"kept\"",
+        ),
+    ];
+    let mut world = World::new();
+    world.script("../.cargo/bin/made-up-cargo", "#!/bin/sh");
+    world.put_on_path(&world.home.join(".cargo/bin"));
+    for (path, text, _) in files {
+        world.write(format!("../{path}"), &text.replace("PW", PASSWORD));
+    }
+
+    let mut shell = Shell::in_box(&world);
+    for (path, _, kept) in files {
+        let copy = shell.ok(&format!("cat ~/{path}").replace("~/.cargo", "$CARGO_HOME"));
+        assert!(copy.contains(kept) && !copy.contains("gone"), "{path}: {copy}");
+        // A registry may refuse a placeholder where it would serve someone with no credential.
+        assert!(!copy.to_lowercase().contains("token") && !copy.contains("me:"), "{path}: {copy}");
+    }
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
+fn a_tools_variables_arrive_without_credentials() {
+    let mut world = World::new();
+    let variables = [
+        ("npm_config_save_exact", "true", "true"),
+        ("npm_config_//r.example/:_authToken", "PW", ""),
+        ("npm_config_https_proxy", "http://gone", ""),
+        ("PIP_INDEX_URL", "https://me:PW@r.example/simple", "https://r.example/simple"),
+        ("UV_INDEX_CORP_USERNAME", "me", ""),
+        ("UV_INDEX_CORP_PASSWORD", "PW", ""),
+        ("UV_CACHE_DIR", "/gone", ""),
+        ("POETRY_PYPI_TOKEN_CORP", "PW", ""),
+        ("BUNDLE_GEMS__R__EXAMPLE", "me:PW", ""),
+        ("BUNDLE_BUILD__PG", "--with-pg", "--with-pg"),
+        ("GOFLAGS", "-mod=mod -tags=a,b", "-mod=mod -tags=a,b"),
+        ("MAVEN_OPTS", "-Xmx1g -Ddb.password=PW -Dhttp.proxyHost=gone -ea", "-Xmx1g -ea"),
+        ("GRADLE_OPTS", "-Dsecret='a -PW'", ""),
+        ("CARGO_REGISTRIES_CORP_TOKEN", "PW", ""),
+        ("CORP_REGISTRY", "https://r.example/", "https://r.example/"),
+        ("UNRELATED", "PW", ""),
+    ];
+    for (name, value, _) in variables {
+        world.set(name, value.replace("PW", PASSWORD));
+    }
+    world.set("NODE_OPTIONS", "--require /gone.js --max-old-space-size=99");
+    world.write("../.npmrc", "registry=${CORP_REGISTRY}\n//r.example/:_authToken=${UNRELATED}\n");
+
+    let mut shell = Shell::in_box(&world);
+    for (name, _, expected) in variables {
+        assert_eq!(shell.run(&format!("printenv {name}")).1.trim(), expected, "{name}");
+    }
+    let options = shell.ok("echo $NODE_OPTIONS");
+    assert!(options.contains("--max-old-space-size=99") && !options.contains("gone"), "{options}");
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
+fn a_settings_file_that_does_not_parse_is_left_out_and_named() {
+    let world = World::new();
+    world.write("../.config/uv/uv.toml", &format!("a = 1\nindex-url = \"{PASSWORD}\n"));
+    world.write("../.npmrc", "\u{feff}fund = false \r\n");
+    let ran = world.in_box("cat ~/.npmrc; test ! -e ~/.config/uv/uv.toml");
+    assert!(ran.stderr.contains(".config/uv/uv.toml") && ran.stderr.contains("line 2"), "{ran:?}");
+    assert!(!ran.stderr.contains(PASSWORD));
+    assert!(ran.ok().contains("fund = false"));
+}
+
+#[test]
+fn the_box_follows_the_users_settings_and_cannot_change_them() {
+    let world = World::new();
+    world.in_box("echo fund=own >~/.npmrc").ok();
+    let file = world.write("../.npmrc", "fund=false\n");
+    assert_eq!(world.in_box("cat ~/.npmrc; echo audit=false >>~/.npmrc").stdout, "fund=false\n");
+    assert_eq!(world.read(&file), "fund=false\n");
+    std::fs::remove_file(file).unwrap();
+    world.in_box("test ! -e ~/.npmrc && echo fund=own >~/.npmrc").ok();
+}
+
+#[test]
+fn a_file_of_authorities_arrives_with_only_its_certificates() {
+    let world = World::new();
+    let certificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    let file = world.write("../corp/ca.pem", &format!("{certificate}{PASSWORD}\n"));
+    world.write("../.npmrc", &format!("cafile={}\n", file.display()));
+    assert_eq!(world.in_box(". ~/.npmrc; cat $cafile").ok(), certificate);
+}
+
+#[test]
+fn caches_are_warm_and_writable_at_their_real_paths_and_the_hosts_stay_as_they_are() {
+    let mut world = World::new();
+    // Each cache on the host, and where its tool looks in the box.
+    let caches = [
+        ("moved, here/_cacache", "~/.npm/_cacache"),
+        (".cache/yarn", "~/.cache/yarn"),
+        (".cache/node/corepack", "~/.cache/node/corepack"),
+        (".bun/install/cache", "~/.bun/install/cache"),
+        (".cache/pypoetry/virtualenvs", "$POETRY_CACHE_DIR/virtualenvs"),
+        (".conda/pkgs", "~/.conda/pkgs"),
+        ("gopath/pkg/mod", "$GOMODCACHE"),
+        (".gradle/caches/modules-2", "~/.gradle/caches/modules-2"),
+        (".gem/ruby", "~/.gem/ruby"),
+        (".bundle/cache", "~/.bundle/cache"),
+        (".cache/puppeteer", "$PUPPETEER_CACHE_DIR"),
+        (".cache/pre-commit/repo1", "$PRE_COMMIT_HOME/repo1"),
+    ];
+    world.write("../.npmrc", "cache=~/moved, here\n");
+    world.set("GOPATH", world.home.join("gopath"));
+    let files = caches.map(|(path, _)| world.write(format!("../{path}/file"), "host\n"));
+    for private in ["moved, here/_logs/a", ".gem/credentials", ".cache/pre-commit/patch1"] {
+        world.write(format!("../{private}"), PASSWORD);
+    }
+
+    let mut shell = Shell::in_box(&world);
+    for (file, (_, in_box)) in files.iter().zip(caches) {
+        let line = format!("echo box >>\"$(echo {in_box})/file\"; cat '{}'", file.display());
+        assert_eq!(shell.ok(&line), "host\nbox\n", "{in_box}");
+        assert_eq!(world.read(file), "host\n");
+    }
+    let later = world.write("../.cache/pre-commit/patch2", PASSWORD);
+    shell.fails(&format!("cat {}", later.display()));
+    shell.finish();
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
+fn a_link_that_a_box_leaves_in_its_caches_chooses_no_mount() {
+    let world = World::new();
+    let cached = world.write("../.cache/pip/file", "host\n");
+    let private = world.write("../private/file", PASSWORD).with_file_name("");
+    world.in_box(&format!("ln -s {} /run/boxgate/caches/uv", private.display())).ok();
+    world.write("../.cache/uv/file", "host\n");
+    let line = format!("cat {} $UV_CACHE_DIR/file; touch $UV_CACHE_DIR/new", cached.display());
+    assert_eq!(world.in_box(&line).ok(), "host\nhost\n");
+    assert_eq!(world.host("ls ~/private"), "file\n");
+}
+
+/// A made-up Python in `~/prefix`, and the command that makes a venv of it.
+fn python(world: &World, prefix: &str, venv: &str) -> String {
+    world.write(format!("../{prefix}/lib/python3/os.py"), "");
+    let python = world.script(format!("../{prefix}/bin/python3"), "#!/bin/sh\necho python runs");
+    format!("mkdir -p {venv}/bin && ln -sf {} {venv}/bin/python", python.display())
+}
+
+#[test]
+fn a_venvs_python_is_mounted_only_if_the_host_established_it() {
+    let world = World::new();
+    let poetrys = "~/.cache/pypoetry/virtualenvs/app";
+    world.host(&python(&world, "first", "services/api/.venv"));
+    world.in_box(&python(&world, "chosen", ".venv")).ok();
+    world.in_box(&python(&world, "miniforge3/envs/a", "venv")).ok();
+    world.host(&python(&world, "for-poetry", poetrys));
+
+    let mut shell = Shell::in_box(&world);
+    for venv in ["services/api/.venv", "venv", "$POETRY_CACHE_DIR/virtualenvs/app"] {
+        assert_eq!(shell.ok(&format!("{venv}/bin/python")), "python runs\n");
+    }
+    assert!(shell.fails(".venv/bin/python").contains("chosen/bin on PATH"));
+    shell.fails(&format!("ls {}/chosen/lib", world.home.display()));
+}

@@ -135,6 +135,21 @@ fn a_private_package_installs_over_https() {
 }
 
 #[test]
+#[ignore = "needs Verdaccio, npm and pnpm; run make test-full"]
+fn an_npmrc_with_cr_line_ends_keeps_its_token_for_npm_and_pnpm() {
+    let mut world = crate::package_managers::world_with(&[tools::program("pnpm")]);
+    let registry = Verdaccio::start(&mut world, "https", ELSEWHERE);
+    registry.allow(&world, "");
+    let npmrc = world.read("../.npmrc").replace("\r\n", "\r") + "cafile=~/npm/cert\r";
+    world.write("../.npmrc", &npmrc.replace('~', world.home.to_str().unwrap()));
+
+    world.in_box(&format!("{INSTALL} && node -r @acme/gadget -e ''")).ok();
+    world.host("rm -r node_modules package-lock.json");
+    world.in_box("pnpm install --fetch-retries 0 && node -r @acme/gadget -e ''").ok();
+    assert_eq!(world.host("npm whoami"), "me\n");
+}
+
+#[test]
 #[ignore = "needs Verdaccio and npm; run make test-full"]
 fn a_projects_npmrc_sends_no_token_and_no_variable_elsewhere() {
     let mut world = tools::world();

@@ -97,8 +97,13 @@ impl Directories {
         self.state.join("checkpoints").join(folder_name(Some(workspace)))
     }
 
+    /// Holds a link to each Python that a workspace used before any box could write there.
+    pub fn interpreters(&self, workspace: &Path) -> PathBuf {
+        self.state.join("interpreters").join(folder_name(Some(workspace)))
+    }
+
     /// Every folder that boxgate keeps for one project. The rest is in the store.
-    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 5] {
+    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 6] {
         let project = Some(workspace);
         [
             self.data.join("homes").join(folder_name(project)),
@@ -106,6 +111,7 @@ impl Directories {
             self.plugin_files(project),
             self.held(project),
             self.checkpoints(workspace),
+            self.interpreters(workspace),
         ]
     }
 

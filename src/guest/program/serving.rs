@@ -29,7 +29,12 @@ pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Ca
             eprintln!("cannot fill the cache {:?}: {error}", cache.directory);
         }
     }
-    for (path, target) in &setup.links {
+    for (path, _) in &setup.settings_links {
+        if std::fs::symlink_metadata(path).is_ok_and(|it| it.is_file()) {
+            _ = std::fs::rename(path, Path::new(path).with_added_extension("replaced"));
+        }
+    }
+    for (path, target) in setup.links.iter().chain(&setup.settings_links) {
         if let Err(error) = files::replace_link(Path::new(path), target) {
             eprintln!("cannot link {path:?}: {error}");
         }

@@ -38,7 +38,8 @@ pub async fn serve(link: UnixStream) -> io::Result<i32> {
     // The view comes before the covers, because a later mount hides an earlier one.
     let lacks_view =
         !setup.filtered.is_empty() && view::mount(&socket, &setup.filtered).await.is_err();
-    if lacks_view || !may_mount && !setup.trees.is_empty() {
+    let has_mounts = !setup.trees.is_empty() || setup.mounts_caches && !setup.caches.is_empty();
+    if lacks_view || !may_mount && has_mounts {
         link::send(&mut socket, &SetupOutcome::MayNotMount).await?;
         return Ok(1);
     }
@@ -57,9 +58,16 @@ pub async fn serve(link: UnixStream) -> io::Result<i32> {
 pub fn apply(setup: &Setup) -> Result<Vec<ports::Listener>, SetupError> {
     // A bind mount follows links in its source, and another box may have swapped one in.
     setup.identities.iter().try_for_each(covers::verify)?;
-    // Covers and overlays need CAP_SYS_ADMIN. Without it, the agent cannot unmount them.
+    // Overlays and covers need CAP_SYS_ADMIN. Without it, the agent cannot unmount them. The covers
+    // come second, because a toolchain that has some may lie in a cache.
+    let mut unseeded = Vec::new();
+    for cache in &setup.caches {
+        let failed = |error| io::Error::other(format!("cannot mount {:?}: {error}", cache.path));
+        if !(setup.mounts_caches && caches::mount(cache).map_err(failed)?) {
+            unseeded.push(cache);
+        }
+    }
     covers::apply(&setup.trees)?;
-    let unseeded: Vec<_> = setup.caches.iter().filter(|c| caches::overlay(c).is_err()).collect();
     // A port below 1024 needs CAP_NET_BIND_SERVICE.
     let listeners = ports::listen(setup);
     // Children inherit the hard limit, and cannot raise it.

@@ -1,112 +1,188 @@
 //! Package caches. Each workspace has its own writable set, which starts from the host's contents.
+//! A cache has the path that it has on the host, because tools record that path in the project.
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::toolchains::tool_home;
-use crate::base::box_layout::{BOX_HOME, NPM_PORT};
-use crate::base::config::Directories;
+use super::catalog::{CacheEntry, Names, TOOLS, Tool};
+use super::places::{self, Places};
+use super::system::entries;
+use crate::base::box_layout::BOX_HOME;
 use crate::base::error::{Context, Result};
-use crate::base::host::BoxWritableDirs;
-use crate::base::host::files::{create_private_directory, read_own};
-use crate::guest::messages::Cache;
-use crate::network::Registries;
+use crate::base::host::ResolvedPath;
+use crate::base::host::files::{create_private_directory, open_regular_without_links};
+use crate::base::text;
+use crate::guest::messages::{Cache, WithoutOverlay};
 use crate::sandbox::{Mount, Plan};
-use crate::secrets::copies;
 
 const CACHES: &str = "/run/boxgate/caches";
 const SEEDS: &str = "/run/boxgate/seeds";
+/// Each chosen entry of a cache with `only` is a mount. Past this many, the oldest start cold.
+const MAX_CHOSEN: usize = 128;
 
-/// Each cache's name, and its path below the home, which is the same on the host and in the box.
-const IN_HOME: [(&str, &str); 7] = [
-    ("npm", ".npm/_cacache"),
-    ("corepack", ".cache/node/corepack"),
-    ("yarn", ".yarn/berry/cache"),
-    ("pip", ".cache/pip"),
-    ("uv", ".cache/uv"),
-    ("go", "go/pkg/mod"),
-    ("maven", ".m2/repository"),
-];
+/// A line for one of the box's settings files, and that file's place.
+pub type AddedLine = (&'static str, String);
 
-pub fn add(
-    plan: &mut Plan,
-    directories: &Directories,
-    workspace: Option<&Path>,
-    box_writable: &BoxWritableDirs,
-) -> Result<()> {
-    let (slot, lock) = free_slot(&directories.box_caches(workspace))?;
+/// Call this once the project is in the plan. Returns the lines that tell tools of their caches.
+pub fn add(plan: &mut Plan, places: &Places, warnings: &mut Vec<String>) -> Result<Vec<AddedLine>> {
+    let (slot, lock) = free_slot(&places.directories.box_caches(places.workspace))?;
     plan.locks.push(lock);
-    plan.add(CACHES, Mount::Writable(slot));
+    plan.add(CACHES, Mount::Writable(slot.clone()));
 
-    let seeded = |plan: &mut Plan, name: &str, on_host: &Path, worth_copying| {
-        let (seed, directory) = (Path::new(SEEDS).join(name), Path::new(CACHES).join(name));
-        let on_host = std::fs::canonicalize(on_host).ok().filter(|on_host| {
-            !box_writable.holds(on_host) && !directories.is_shared_folder(on_host)
-        });
-        plan.add(&seed, on_host.map_or(Mount::Directory, Mount::ReadOnly));
-        plan.setup.caches.push(Cache {
-            seed: seed.into(),
-            directory: directory.clone().into(),
-            worth_copying,
-        });
-        directory.join("merged")
-    };
-    for (name, place) in IN_HOME {
-        let (on_host, link) = (directories.home.join(place), Path::new(BOX_HOME).join(place));
-        if on_host.is_dir() {
-            let cache = seeded(plan, name, &on_host, false);
-            plan.setup.links.push((link.into(), cache.into()));
+    let mut lines = Vec::new();
+    for tool in TOOLS.values() {
+        for (name, entry) in &tool.caches {
+            let Some((path, resolved)) = locate(plan, places, tool, entry) else { continue };
+            let is_in_cache = plan.setup.caches.iter().any(|it| resolved.end.starts_with(&it.path));
+            let link_target = if is_in_cache || plan.is_in_tree(&resolved.end) {
+                path.clone()
+            } else if !may_mount(plan, places, &resolved) {
+                continue;
+            } else if let Err(error) = mount(plan, name, entry, &resolved.end, &slot.join(name)) {
+                let (path, slot) = (text::path(&path), text::path(&slot));
+                warnings.push(format!(
+                    "the box does not have the cache {path}: {error}. If that lasts, remove {slot}"
+                ));
+                continue;
+            } else {
+                Path::new(CACHES).join(name).join("merged")
+            };
+            plan.add_trail(&resolved);
+
+            if let Some(variable) = &entry.variable {
+                plan.set(variable, &path);
+            } else if !entry.settings.is_empty() {
+                let quoted = serde_json::Value::from(path.to_string_lossy()).to_string();
+                let settings = entry.settings.iter();
+                lines.extend(settings.map(|(at, line)| (at.as_str(), line.replace("{}", &quoted))));
+            } else if let Some(link) = entry.at.last().and_then(|last| places::in_box(plan, last))
+                && link.starts_with(BOX_HOME)
+            {
+                plan.setup.links.push((link.into(), link_target.into()));
+            }
         }
     }
-    if plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME")) {
-        let cargo = tool_home("CARGO_HOME", ".cargo", directories);
-        for name in ["registry", "git"] {
-            let cache = seeded(plan, &format!("cargo-{name}"), &cargo.join(name), true);
-            plan.add(cargo.join(name), Mount::Link(cache));
+    Ok(lines)
+}
+
+/// The cache's path as its tool spells it on the host, and where that leads.
+fn locate(
+    plan: &Plan,
+    places: &Places,
+    tool: &Tool,
+    entry: &CacheEntry,
+) -> Option<(PathBuf, ResolvedPath)> {
+    let path = entry.at.iter().find_map(|place| places.on_host(place))?;
+    let is_installed = |program: &String| places.programs.all(program).next().is_some();
+    let is_needed =
+        || tool.home.is_some() || path.is_dir() || entry.for_program.iter().any(is_installed);
+    if !tool.is_in(plan) || !path.is_absolute() || !is_needed() {
+        return None;
+    }
+    let resolved = ResolvedPath::of(&path)?;
+    if places.programs.box_writable.link_escape(&resolved).is_some() {
+        return None;
+    }
+    // A link such as `/home` cannot be made in the box, whose own home lies there.
+    if resolved.links.iter().any(|(link, _)| Path::new(BOX_HOME).starts_with(link)) {
+        let end = resolved.end;
+        return Some((end.clone(), ResolvedPath { end, ..ResolvedPath::default() }));
+    }
+    Some((path, resolved))
+}
+
+/// A folder that holds more than a cache stays outside, and so does one that a box could write.
+fn may_mount(plan: &Plan, places: &Places, resolved: &ResolvedPath) -> bool {
+    let (path, directories) = (&resolved.end, places.directories);
+    let projects = places.programs.box_writable.0.iter().map(PathBuf::as_path);
+    let trees = plan.mounts().filter(|(_, mount)| matches!(mount, Mount::Tree { .. }));
+    let caches = plan.setup.caches.iter().map(|cache| Path::new(&cache.path));
+    let mut others =
+        projects.chain(directories.own()).chain(caches).chain(trees.map(|(root, _)| root));
+    !places.programs.box_writable.touches(resolved)
+        && !directories.is_shared_folder(path)
+        && !path.starts_with(BOX_HOME)
+        && !others.any(|other| other.starts_with(path))
+}
+
+/// Plans the cache as a back end without overlays has it. Where the guest may mount, it gets the
+/// host's folder in place of these mounts, and puts an overlay on it.
+fn mount(
+    plan: &mut Plan,
+    name: &str,
+    entry: &CacheEntry,
+    path: &Path,
+    directory: &Path,
+) -> io::Result<()> {
+    let own = directory.join("merged");
+    make_real_folder(directory)?;
+    make_real_folder(&own)?;
+    let is_shown = plan.shows(path);
+    if is_shown {
+        // The box cannot make a mount point in a toolchain, which is read-only there.
+        fs::create_dir_all(path)?;
+    }
+    let only = entry.only.as_ref().map(|names| choose(path, names, &own)).transpose()?;
+    // An empty folder would hide a toolchain that lies in the cache, such as the active venv.
+    let holds_toolchain = plan.shown().iter().any(|shown| shown.starts_with(path));
+    let without_overlay =
+        if holds_toolchain { WithoutOverlay::ReadOnly } else { entry.without_overlay };
+
+    let seed = Path::new(SEEDS).join(name);
+    match (without_overlay, &only) {
+        (WithoutOverlay::ReadOnly, Some(names)) => {
+            plan.add(path, Mount::Directory);
+            names.iter().for_each(|name| plan.show(&path.join(name)));
+        }
+        (WithoutOverlay::ReadOnly, None) => plan.show(path),
+        (WithoutOverlay::Empty | WithoutOverlay::Copy, _) => {
+            plan.replace(path, Mount::Writable(own))
         }
     }
+    if without_overlay == WithoutOverlay::Copy {
+        plan.add(
+            &seed,
+            if path.is_dir() { Mount::ReadOnly(path.into()) } else { Mount::Directory },
+        );
+    }
+    let (path, directory) = (path.into(), Path::new(CACHES).join(name).into());
+    plan.setup.caches.push(Cache { path, directory, only, without_overlay, seed: seed.into() });
     Ok(())
 }
 
-/// Gives the box the user's npm and pip registries, without their tokens. The project's own files
-/// are not read, so they cannot decide where a token is sent.
-pub fn add_registry_settings(
-    plan: &mut Plan,
-    directories: &Directories,
-) -> Result<Option<Registries>> {
-    let files = [PathBuf::from("/etc/npmrc"), directories.home.join(".npmrc")];
-    let mut npmrc: Vec<_> = files.iter().filter_map(|file| read_own(file).ok().flatten()).collect();
-    for name in ["npm_config_registry", "NPM_CONFIG_REGISTRY"] {
-        npmrc.extend(std::env::var(name).map(|url| format!("registry={url}")));
+/// An earlier box could have left a link here, which a mount would follow. None can do so now,
+/// because the slot is locked.
+fn make_real_folder(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => return Ok(()),
+        Ok(_) => fs::remove_file(path)?,
+        Err(_) => {}
     }
-    let npmrc = npmrc.join("\n");
-    let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
-    // The prefix gives `npm install -g` a writable place that is on the box's PATH.
-    let mut copy = format!("prefix={BOX_HOME}/.local\n");
-    if registries.is_some() {
-        plan.setup.ports.push(NPM_PORT);
-        let proxy = format!("http://127.0.0.1:{NPM_PORT}");
-        copy += &format!("proxy={proxy}\nhttps-proxy={proxy}\n");
-    }
-    copy += &copies::of_npmrc(&npmrc);
-    plan.add("/etc/npmrc", Mount::File(copy.into_bytes()));
-    plan.set("NPM_CONFIG_GLOBALCONFIG", "/etc/npmrc");
+    fs::create_dir(path)
+}
 
-    let files = [
-        directories.config_home.join("pip/pip.conf"),
-        directories.home.join(".pip/pip.conf"),
-        "/etc/pip.conf".into(),
-    ];
-    let in_file = |file: &PathBuf| {
-        let text = read_own(file).ok()??;
-        let mut pairs = text.lines().filter_map(|line| line.split_once('='));
-        pairs.find(|(key, _)| key.trim() == "index-url").map(|(_, url)| url.trim().to_owned())
-    };
-    let index = std::env::var("PIP_INDEX_URL").ok().or_else(|| files.iter().find_map(in_file));
-    if let Some(index) = index {
-        plan.set("PIP_INDEX_URL", copies::without_credentials(&index));
+/// Returns the folders of `cache` that have these names. Files with such a name list the folders,
+/// so the box gets a new copy in `own` whenever the host has changed one.
+fn choose(cache: &Path, names: &Names, own: &Path) -> io::Result<Vec<OsString>> {
+    let modified = |path: &Path| path.symlink_metadata().and_then(|it| it.modified()).ok();
+    let mut folders = Vec::new();
+    for entry in entries(cache).filter(|entry| names.has(&entry.file_name().to_string_lossy())) {
+        let (kind, copy) = (entry.file_type()?, own.join(entry.file_name()));
+        if kind.is_dir() {
+            folders.push(entry.file_name());
+        } else if kind.is_file() && modified(&entry.path()) > modified(&copy) {
+            let mut draft = tempfile::NamedTempFile::new_in(own)?;
+            io::copy(&mut open_regular_without_links(&entry.path())?, &mut draft)?;
+            draft.persist(copy)?;
+        }
     }
-    Ok(registries)
+    if folders.len() > MAX_CHOSEN {
+        folders.sort_by_cached_key(|name| std::cmp::Reverse(modified(&cache.join(name))));
+        folders.truncate(MAX_CHOSEN);
+    }
+    Ok(folders)
 }
 
 /// Two overlays must not share an upper directory, so boxes that live at once take different slots.

@@ -1,17 +1,24 @@
 //! Builds a box's `Plan`: its mounts, variables and ports. Each other file here adds one part.
 
 mod caches;
+mod catalog;
 mod certificates;
 mod instructions;
+mod interpreters;
+mod places;
 mod program;
+mod settings;
 mod system;
 mod toolchains;
+mod variables;
 mod version_control;
 
 use std::path::{Path, PathBuf};
 
+use places::Places;
 use program::AgentProgram;
 pub use program::find_trusted_program;
+use settings::UserSettings;
 use toolchains::Toolchains;
 
 use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
@@ -32,6 +39,8 @@ pub struct PlanInputs {
     pub programs: Programs,
     pub place: Option<WorkspaceRoots>,
     pub writable: bool,
+    /// True while no box has been able to write the workspace.
+    pub is_untouched: bool,
     /// Folders that the user has granted, besides those in the settings.
     pub companions: Vec<PathBuf>,
     pub agent_spec: AgentSpec,
@@ -74,12 +83,8 @@ impl PlanInputs {
         system::add_host_names(&mut plan, self.viewer.settings.compose.as_ref());
         let home = self.add_home(&mut plan)?;
 
-        let mut toolchains = Toolchains {
-            plan: &mut plan,
-            directories: &directories,
-            programs: &self.programs,
-            folders: Default::default(),
-        };
+        let mut places = Places::new(&directories, &self.programs, workspace);
+        let mut toolchains = Toolchains::new(&mut plan, &places);
         if self.image.is_none() {
             toolchains.add_path();
         }
@@ -93,12 +98,18 @@ impl PlanInputs {
         let skills = instructions::add(&mut toolchains, &self.agent_spec.instructions);
         let companions: Vec<_> =
             self.companions.iter().chain(packages).chain(&skills).cloned().collect();
-        let view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
+        let mut view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
         for tree in &view.trees {
             toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
             toolchains.plan.verify(tree.root())?;
         }
-        toolchains.cover_credentials();
+        let mut settings = UserSettings::read(toolchains.plan, &mut places)?;
+        if self.image.is_none() {
+            let added = caches::add(toolchains.plan, &places, &mut view.warnings)?;
+            settings.add_lines(added);
+        }
+        interpreters::add(&mut toolchains, &places, self.is_untouched);
+        toolchains.cover_credentials(&mut settings.copier);
         let mut trees = view.mount_plan();
         trees.retain(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty());
         plan.setup.trees.extend(trees);
@@ -115,10 +126,9 @@ impl PlanInputs {
             plan.show(&fetched);
         }
         if self.image.is_none() {
-            caches::add(&mut plan, &directories, workspace, &self.programs.box_writable)?;
             system::add_var_tmp(&mut plan);
         }
-        let registries = caches::add_registry_settings(&mut plan, &directories)?;
+        let registries = settings.add(&mut plan, &places, &mut view.warnings);
         version_control::add_git(&mut plan, &self.viewer);
         version_control::add_jj(&mut plan, &self.viewer);
         let shared = self.agent_spec.login_access.shared();

@@ -6,52 +6,17 @@ use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::catalog::{TOOLS, Tool};
+use super::places::Places;
+use super::settings::Copier;
 use super::system::{entries, pass_variables};
-use crate::base::box_layout::BOX_HOME;
 use crate::base::config::Directories;
-use crate::base::host::files::read_own;
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::host::{Programs, ResolvedPath};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
-use crate::secrets::copies;
 use crate::secrets::names::is_secret_name;
 
-/// Version managers whose shims need their whole folder. Each has the variable that names the
-/// folder, and its default below the home. The box's home differs, so the variable is always set.
-const MANAGERS: [(&str, &str); 12] = [
-    ("PYENV_ROOT", ".pyenv"),
-    ("RBENV_ROOT", ".rbenv"),
-    ("NODENV_ROOT", ".nodenv"),
-    ("GOENV_ROOT", ".goenv"),
-    ("ASDF_DATA_DIR", ".asdf"),
-    ("VOLTA_HOME", ".volta"),
-    ("MISE_DATA_DIR", ".local/share/mise"),
-    ("PNPM_HOME", ".local/share/pnpm"),
-    ("SDKMAN_CANDIDATES_DIR", ".sdkman/candidates"),
-    ("OPAMROOT", ".opam"),
-    ("ELAN_HOME", ".elan"),
-    ("HOMEBREW_PREFIX", "/home/linuxbrew/.linuxbrew"),
-];
-/// A `bin` folder with one of these is part of an installation, and needs the folders beside it.
-const RUNTIMES: [&str; 15] = [
-    "node", "python3", "python", "conda", "ruby", "go", "java", "mvn", "gradle", "rustc", "gcc",
-    "clang", "cmake", "php", "perl",
-];
-/// Variables that select a toolchain's version or location. The box gets them unchanged.
-const SELECTORS: [&str; 9] = [
-    "RUSTUP_TOOLCHAIN",
-    "PYENV_VERSION",
-    "RBENV_VERSION",
-    "NODENV_VERSION",
-    "JAVA_HOME",
-    "GOROOT",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "LOCALE_ARCHIVE",
-];
-const CREDENTIAL_FILES: [&str; 6] =
-    ["npmrc", "pip.conf", ".condarc", "condarc", "settings.xml", "gemrc"];
 /// Folders whose subfolders are separate installations, each with its own credential files.
 const VERSION_FOLDERS: [&str; 4] = ["versions", "installs", "envs", "image"];
 
@@ -59,10 +24,44 @@ pub struct Toolchains<'a> {
     pub plan: &'a mut Plan,
     pub directories: &'a Directories,
     pub programs: &'a Programs,
-    pub folders: BTreeSet<PathBuf>,
+    /// What has been mounted.
+    folders: BTreeSet<PathBuf>,
+    /// The catalog's folders that exist on this host.
+    known: Vec<Known>,
 }
 
-impl Toolchains<'_> {
+#[derive(Clone)]
+struct Known {
+    tool: &'static Tool,
+    folder: PathBuf,
+    /// The variable that names the folder. The box's home differs, so it is always set.
+    variable: Option<&'static str>,
+    is_home: bool,
+}
+
+impl<'a> Toolchains<'a> {
+    pub fn new(plan: &'a mut Plan, places: &Places<'a>) -> Self {
+        let Places { directories, programs, .. } = *places;
+        let mut known = Vec::new();
+        for tool in TOOLS.values() {
+            let home = tool.home.iter().map(|home| home.variable.as_str());
+            let home = home.map(|variable| (format!("${variable}"), Some(variable), true));
+            let installations =
+                tool.installations.iter().map(|it| (it.clone(), it.strip_prefix('$'), false));
+            for (place, variable, is_home) in home.chain(installations) {
+                let folder = places.on_host(&place).filter(|it| it.is_absolute() && it.is_dir());
+                let resolved = folder.and_then(|folder| ResolvedPath::of(&folder));
+                let is_usable = |it: &ResolvedPath| {
+                    !programs.box_writable.touches(it) && !directories.is_shared_folder(&it.end)
+                };
+                if let Some(ResolvedPath { end: folder, .. }) = resolved.filter(is_usable) {
+                    known.push(Known { tool, folder, variable, is_home });
+                }
+            }
+        }
+        Self { plan, directories, programs, folders: BTreeSet::new(), known }
+    }
+
     pub fn add_path(&mut self) {
         for entry in &self.programs.path {
             let is_usable =
@@ -73,27 +72,21 @@ impl Toolchains<'_> {
                 self.plan.add_trail(&resolved);
             }
         }
-        // A distribution may keep rustup's proxies in `/usr/bin`, so that Cargo's is not on PATH.
-        let cargo_home = tool_home("CARGO_HOME", ".cargo", self.directories);
-        let cargo_bin = cargo_home.join("bin");
-        if !self.plan.variables.contains_key(std::ffi::OsStr::new("CARGO_HOME"))
-            && cargo_home.is_dir()
-            && !self.directories.is_shared_folder(&cargo_home)
-            && self.programs.is_trusted(&cargo_bin)
-            && self.programs.find("cargo").is_some()
-        {
-            self.add_rust(&cargo_bin);
+        // A distribution may keep a tool in `/usr/bin`, so that its home's `bin` is not on PATH.
+        for known in self.known.clone().iter().filter(|known| known.is_home) {
+            let is_installed = |program| self.programs.find(program).is_some();
+            if !known.tool.is_in(self.plan)
+                && known.tool.home.as_ref().is_some_and(|home| is_installed(&home.program))
+            {
+                self.add_known(known);
+            }
         }
-        // A project's virtual environment links to uv's Pythons, which no PATH entry names.
-        let pythons =
-            tool_home("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", self.directories);
-        if pythons.is_dir()
-            && self.programs.is_trusted(&pythons)
-            && !self.directories.is_shared_folder(&pythons)
-        {
-            self.add_folder(&pythons);
-        }
-        pass_variables(self.plan, SELECTORS);
+        pass_variables(self.plan, TOOLS.values().flat_map(|tool| &tool.selectors));
+    }
+
+    /// Whether `path` lies in one of the catalog's installations, on PATH or not.
+    pub fn is_in_known_installation(&self, path: &Path) -> bool {
+        self.known.iter().any(|known| !known.is_home && path.starts_with(&known.folder))
     }
 
     fn add_bin(&mut self, bin: &Path) {
@@ -146,22 +139,20 @@ impl Toolchains<'_> {
 
     /// Mounts the installation that `bin` belongs to. Returns false if it belongs to none.
     fn add_installation_of(&mut self, bin: &Path) -> bool {
-        if bin == tool_home("CARGO_HOME", ".cargo", self.directories).join("bin") {
-            self.add_rust(bin);
+        let holds_it = |known: &&Known| match known.is_home {
+            true => bin == known.folder.join("bin"),
+            false => bin.starts_with(&known.folder),
+        };
+        if let Some(known) = self.known.iter().find(holds_it).cloned() {
+            self.add_known(&known);
             return true;
-        }
-        for (variable, default) in MANAGERS {
-            let folder = tool_home(variable, default, self.directories);
-            if bin.starts_with(&folder) && !self.directories.is_shared_folder(&folder) {
-                self.add_manager(variable, &folder);
-                return true;
-            }
         }
         let Some(prefix) = bin.parent().filter(|_| bin.ends_with("bin") && !self.plan.shows(bin))
         else {
             return false;
         };
-        let is_installation = RUNTIMES.iter().any(|runtime| bin.join(runtime).exists())
+        let mut runtimes = TOOLS.values().flat_map(|tool| &tool.runtimes);
+        let is_installation = runtimes.any(|runtime| bin.join(runtime).exists())
             && ["lib", "pyvenv.cfg"].iter().any(|name| prefix.join(name).exists());
         if !is_installation
             || self.directories.is_shared_folder(prefix)
@@ -180,51 +171,24 @@ impl Toolchains<'_> {
         true
     }
 
-    fn add_manager(&mut self, variable: &str, folder: &Path) {
-        if !self.add_folder(folder) {
+    fn add_known(&mut self, known: &Known) {
+        let Known { tool, folder, variable, is_home } = known;
+        if let Some(variable) = variable {
+            self.plan.set(variable, folder);
+        }
+        if !is_home {
+            self.add_folder(folder);
             return;
         }
-        self.plan.set(variable, folder);
-        let versions = self.directories.home.join(".tool-versions");
-        if let Ok(Some(text)) = read_own(&versions) {
-            self.plan.add(&versions, Mount::File(text.into_bytes()));
-            let link = Path::new(BOX_HOME).join(".tool-versions");
-            self.plan.setup.links.push((link.into(), versions.into()));
+        self.plan.add(folder, Mount::Temporary);
+        let bin = folder.join("bin");
+        if bin.is_dir() && self.programs.is_trusted(&bin) {
+            self.add_folder(&bin);
         }
-        if variable == "MISE_DATA_DIR" {
-            // Only `[tools]` is copied, because people keep keys in mise's `[env]` table.
-            let config =
-                read_own(&self.directories.config_home.join("mise/config.toml")).ok().flatten();
-            let mut config: toml::Table =
-                config.and_then(|text| text.parse().ok()).unwrap_or_default();
-            config.retain(|section, _| section == "tools");
-            self.plan.add("/etc/mise/config.toml", Mount::File(config.to_string().into_bytes()));
-            self.plan.set("MISE_TRUSTED_CONFIG_PATHS", "/");
-        }
-    }
-
-    /// Cargo's home keeps its real path, or host and box would rebuild each other's `target`.
-    fn add_rust(&mut self, bin: &Path) {
-        let (cargo, rustup) =
-            (bin.parent().unwrap_or(bin), tool_home("RUSTUP_HOME", ".rustup", self.directories));
-        self.plan.add(cargo, Mount::Temporary);
-        self.plan.set("CARGO_HOME", cargo);
-        self.plan.set("CARGO_INSTALL_ROOT", Path::new(BOX_HOME).join(".local"));
-        if bin.is_dir() {
-            self.add_folder(bin);
-        }
-        if rustup.is_dir()
-            && !self.directories.is_shared_folder(&rustup)
-            && !self.programs.box_writable.holds(&rustup)
-        {
-            self.add_folder(&rustup);
-            self.plan.set("RUSTUP_HOME", &rustup);
-        }
-        let config = ["config.toml", "config"]
-            .iter()
-            .find_map(|name| read_own(&cargo.join(name)).ok().flatten());
-        if let Some(copy) = config.and_then(|text| copies::of_cargo_config(&text)) {
-            self.plan.add(cargo.join("config.toml"), Mount::File(copy.into_bytes()));
+        for other in self.known.clone() {
+            if std::ptr::eq(other.tool, *tool) && !other.is_home {
+                self.add_known(&other);
+            }
         }
     }
 
@@ -240,7 +204,7 @@ impl Toolchains<'_> {
         }
     }
 
-    fn add_folder(&mut self, folder: &Path) -> bool {
+    pub fn add_folder(&mut self, folder: &Path) -> bool {
         let is_new = !self.plan.shows(folder) && self.folders.insert(folder.to_owned());
         if is_new {
             self.plan.show(folder);
@@ -250,15 +214,22 @@ impl Toolchains<'_> {
 
     /// Covers the credential files in the mounted toolchains. Call this once the project and its
     /// companions are in the plan, because their own path rules deal with toolchains inside them.
-    pub fn cover_credentials(self) {
+    pub fn cover_credentials(self, copier: &mut Copier) {
         for folder in &self.folders {
             if self.plan.is_in_tree(folder) || folder.ends_with("node_modules") {
                 continue;
             }
             let root = folder.canonicalize().unwrap_or_else(|_| folder.clone());
-            let mut search = CredentialSearch { root: root.clone(), covers: Vec::new() };
+            let mut search = CredentialSearch { root: root.clone(), found: Vec::new() };
             let Ok(()) = walk::depth_first(&mut search, &root, 0);
-            let mut covers = search.covers;
+            let cover = |(path, is_folder): (PathBuf, bool)| {
+                if is_folder {
+                    return (path.into(), Cover::Directory(Vec::new()));
+                }
+                let contents = copier.of_installed(self.plan, &root.join(&path)).into_bytes();
+                (path.into(), Cover::File(Decoy::File { contents, executable: false }))
+            };
+            let mut covers: Vec<_> = search.found.into_iter().map(cover).collect();
             let own = self.directories.own().into_iter().filter(|own| own.is_dir());
             let own = own.filter_map(|own| own.strip_prefix(folder).ok());
             covers.extend(own.map(|own| (own.into(), Cover::Directory(Vec::new()))));
@@ -274,7 +245,8 @@ impl Toolchains<'_> {
 struct CredentialSearch {
     /// A toolchain's real path.
     root: PathBuf,
-    covers: Vec<(std::ffi::OsString, Cover)>,
+    /// Paths below the root, and whether each is a folder.
+    found: Vec<(PathBuf, bool)>,
 }
 
 impl Visitor for CredentialSearch {
@@ -294,15 +266,10 @@ impl Visitor for CredentialSearch {
     ) -> Result<Option<u8>, Infallible> {
         let is_named = |names: &[&str]| names.iter().any(|known| name == *known);
         let is_secret = !kind.is_symlink()
-            && (is_named(&CREDENTIAL_FILES) || is_secret_name(name))
+            && (Tool::of_installed(name).is_some() || is_secret_name(name))
             && !is_executable(path);
         Ok(if is_secret {
-            let cover = if kind.is_dir() {
-                Cover::Directory(Vec::new())
-            } else {
-                Cover::File(Decoy::File { contents: Vec::new(), executable: false })
-            };
-            self.covers.push((path.strip_prefix(&self.root).unwrap_or(path).into(), cover));
+            self.found.push((path.strip_prefix(&self.root).unwrap_or(path).into(), kind.is_dir()));
             None
         } else if kind.is_dir() && is_named(&VERSION_FOLDERS) {
             Some(if name == "versions" || name == "envs" { 1 } else { 2 })
@@ -312,13 +279,6 @@ impl Visitor for CredentialSearch {
             None
         })
     }
-}
-
-pub fn tool_home(variable: &str, default: &str, directories: &Directories) -> PathBuf {
-    let folder =
-        std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let folder = folder.unwrap_or_else(|| directories.home.join(default));
-    fs::canonicalize(&folder).unwrap_or(folder)
 }
 
 pub fn is_executable(path: &Path) -> bool {

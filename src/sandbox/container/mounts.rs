@@ -58,6 +58,7 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
                 let source = builder.stage(|path| file.create(path))?;
                 builder.bind(target, source, false);
             }
+            Mount::Script(_) => {}
             Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
         }
     }

@@ -46,6 +46,7 @@ impl Stage {
             let is_in_cargo_home = cargo.is_some_and(|cargo| target.starts_with(cargo));
             let place = below(if is_in_cargo_home { &temporary } else { &stage }, target);
             match mount {
+                Mount::Writable(_) if is_in_cargo_home => generated.push((target, place, mount)),
                 Mount::ReadOnly(source) | Mount::Writable(source) if source != target => {
                     relocation.add(target, source)
                 }
@@ -73,8 +74,10 @@ impl Stage {
         for (target, place, mount) in generated {
             let made = match mount {
                 Mount::File(contents) => write(&place, &relocation.of_bytes(contents)),
-                Mount::Link(to) => fs::create_dir_all(place.with_file_name(""))
-                    .and_then(|()| symlink(relocation.of(to), &place)),
+                Mount::Link(to) | Mount::Writable(to) => {
+                    fs::create_dir_all(place.with_file_name(""))
+                        .and_then(|()| symlink(relocation.of(to), &place))
+                }
                 _ => fs::create_dir_all(&place),
             };
             made.with_context(|| format!("cannot stand in for {}", target.display()))?;
@@ -109,6 +112,7 @@ fn move_ports(setup: &mut Setup, relocation: &mut Relocation) -> std::io::Result
 fn relocated(mut setup: Setup, relocation: &Relocation) -> Setup {
     let texts = (setup.environment.iter_mut().map(|(_, value)| value))
         .chain(setup.links.iter_mut().flat_map(|(path, target)| [path, target]))
+        .chain(setup.settings_links.iter_mut().flat_map(|(path, target)| [path, target]))
         .chain(setup.caches.iter_mut().flat_map(|cache| [&mut cache.seed, &mut cache.directory]))
         .chain(setup.agent.iter_mut().flatten())
         .chain([&mut setup.directory]);
