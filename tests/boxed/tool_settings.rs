@@ -197,6 +197,10 @@ fn caches_are_warm_and_writable_at_their_real_paths_and_the_hosts_stay_as_they_a
         (".cache/pre-commit/repo1", "$PRE_COMMIT_HOME/repo1"),
     ];
     world.write("../.npmrc", "cache=~/moved, here\n");
+    world.host(
+        "mkdir -p apps/web && touch apps/web/{yarn.lock,bun.lock,package.json} pyproject.toml \
+         environment.yml go.mod build.gradle Gemfile .pre-commit-config.yaml",
+    );
     world.set("GOPATH", world.home.join("gopath"));
     let files = caches.map(|(path, _)| world.write(format!("../{path}/file"), "host\n"));
     for private in ["moved, here/_logs/a", ".gem/credentials", ".cache/pre-commit/patch1"] {
@@ -212,6 +216,37 @@ fn caches_are_warm_and_writable_at_their_real_paths_and_the_hosts_stay_as_they_a
     let later = world.write("../.cache/pre-commit/patch2", PASSWORD);
     shell.fails(&format!("cat {}", later.display()));
     shell.finish();
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
+fn a_cache_is_mounted_once_the_project_uses_its_tool() {
+    let world = World::new();
+    let read = format!("cat {}", world.write("../.cache/go-build/file", "host\n").display());
+    world.in_box(&read).fails();
+    world.write("server/go.mod", "");
+    assert_eq!(world.in_box(&read).ok(), "host\n");
+}
+
+#[test]
+fn without_overlays_caches_are_still_writable_and_show_nothing_private() {
+    let mut world = crate::workspace::with_restricted_bubblewrap();
+    world.write(".pre-commit-config.yaml", "");
+    world.write("pnpm-lock.yaml", "");
+    let store = world.write("../.local/share/pnpm/store/file", "host\n");
+    world.put_on_path(&world.home.join(".local/share/pnpm"));
+    world.write("../.cache/ms-playwright/chromium-1/chrome", "browser\n");
+    for private in [".cache/ms-playwright/mcp-chrome/Cookies", ".cache/pre-commit/patch1"] {
+        world.write(format!("../{private}"), PASSWORD);
+    }
+
+    let line = format!(
+        "test ! -e {0} && echo box >{0} && touch $PRE_COMMIT_HOME/new \
+         && cat $PLAYWRIGHT_BROWSERS_PATH/*/*",
+        store.display()
+    );
+    assert_eq!(world.in_box(&line).ok(), "browser\n");
+    assert_eq!(world.read(store), "host\n");
     assert_password_is_not_in_box(&world);
 }
 
@@ -237,6 +272,7 @@ fn python(world: &World, prefix: &str, venv: &str) -> String {
 #[test]
 fn a_venvs_python_is_mounted_only_if_the_host_established_it() {
     let world = World::new();
+    world.write("pyproject.toml", "");
     let poetrys = "~/.cache/pypoetry/virtualenvs/app";
     world.host(&python(&world, "first", "services/api/.venv"));
     world.in_box(&python(&world, "chosen", ".venv")).ok();

@@ -253,7 +253,9 @@ fn apaches_maven_uses_the_mirror_in_the_users_settings() {
     assert!(built.contains("Downloaded from own") && !built.contains("settings"), "{built}");
     assert_secret_is_not_in_box(&world);
     // Java takes the home from the user database, and not from HOME.
-    assert!(world.host("MAVEN_OPTS=-Duser.home=$HOME mvn -B validate").contains("Downloaded from own"));
+    assert!(
+        world.host("MAVEN_OPTS=-Duser.home=$HOME mvn -B validate").contains("Downloaded from own")
+    );
 }
 
 #[test]

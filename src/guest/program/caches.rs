@@ -5,14 +5,16 @@ use std::{fs, io};
 
 use crate::messages::{Cache, WithoutOverlay};
 
-/// Mounts a writable cache on the host's read-only one. Returns false if the kernel refused the
+/// Mounts a writable cache on the host's read-only one. Returns false if it has no
 /// overlay. An error must stop the box, which would otherwise see more than `Cache::only` allows.
 #[cfg(target_os = "linux")]
 pub fn mount(cache: &Cache) -> io::Result<bool> {
     use crate::covers::{attach, detached_copy};
 
     let (path, own) = (Path::new(&cache.path), Path::new(&cache.directory).join("merged"));
-    let has_overlay = overlay(cache).is_ok();
+    // Nothing writes in a browser's folder, and a new browser goes to the box's own.
+    let is_read_only = cache.only.is_some() && cache.without_overlay == WithoutOverlay::ReadOnly;
+    let has_overlay = !is_read_only && overlay(cache).is_ok();
     if let Some(names) = &cache.only {
         // The box's own folder hides the host's, and the chosen entries go back on top of it. An
         // entry that has gone, or whose place an earlier box has taken, is only a loss of time.

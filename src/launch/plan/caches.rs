@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::catalog::{CacheEntry, Names, TOOLS, Tool};
 use super::places::{self, Places};
+use super::project::Project;
 use super::system::entries;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::error::{Context, Result};
@@ -26,7 +27,12 @@ const MAX_CHOSEN: usize = 128;
 pub type AddedLine = (&'static str, String);
 
 /// Call this once the project is in the plan. Returns the lines that tell tools of their caches.
-pub fn add(plan: &mut Plan, places: &Places, warnings: &mut Vec<String>) -> Result<Vec<AddedLine>> {
+pub fn add(
+    plan: &mut Plan,
+    places: &Places,
+    project: &Project,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<AddedLine>> {
     let (slot, lock) = free_slot(&places.directories.box_caches(places.workspace))?;
     plan.locks.push(lock);
     plan.add(CACHES, Mount::Writable(slot.clone()));
@@ -34,7 +40,9 @@ pub fn add(plan: &mut Plan, places: &Places, warnings: &mut Vec<String>) -> Resu
     let mut lines = Vec::new();
     for tool in TOOLS.values() {
         for (name, entry) in &tool.caches {
-            let Some((path, resolved)) = locate(plan, places, tool, entry) else { continue };
+            let Some((path, resolved)) = locate(plan, places, project, tool, entry) else {
+                continue;
+            };
             let is_in_cache = plan.setup.caches.iter().any(|it| resolved.end.starts_with(&it.path));
             let link_target = if is_in_cache || plan.is_in_tree(&resolved.end) {
                 path.clone()
@@ -71,13 +79,17 @@ pub fn add(plan: &mut Plan, places: &Places, warnings: &mut Vec<String>) -> Resu
 fn locate(
     plan: &Plan,
     places: &Places,
+    project: &Project,
     tool: &Tool,
     entry: &CacheEntry,
 ) -> Option<(PathBuf, ResolvedPath)> {
     let path = entry.at.iter().find_map(|place| places.on_host(place))?;
     let is_installed = |program: &String| places.programs.all(program).next().is_some();
-    let is_needed =
-        || tool.home.is_some() || path.is_dir() || entry.for_program.iter().any(is_installed);
+    let is_needed = || {
+        tool.home.is_some()
+            || path.is_dir() && tool.is_used_by(project)
+            || entry.for_program.iter().any(is_installed)
+    };
     if !tool.is_in(plan) || !path.is_absolute() || !is_needed() {
         return None;
     }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::project::Project;
 use crate::guest::messages::WithoutOverlay;
 use crate::sandbox::Plan;
 use crate::secrets::formats::Format;
@@ -46,6 +47,9 @@ pub struct Tool {
     pub outputs: Names,
     /// In a URL's path, a token follows this text.
     pub url_token: Option<String>,
+    /// A project that uses the tool has one of these files. An overlay takes about half a
+    /// millisecond of each start, so other projects do without the tool's caches.
+    pub project_files: Option<Names>,
     /// By name. A workspace's own files are stored under that name, so it must not change.
     pub caches: BTreeMap<String, CacheEntry>,
 }
@@ -81,7 +85,7 @@ pub struct CacheEntry {
     #[serde(default)]
     pub settings: BTreeMap<String, String>,
     /// Projects record this cache's path. So if the program is installed, the box has the cache
-    /// before the host does.
+    /// before the host or the project does.
     pub for_program: Option<String>,
     /// The entries that the box may see, of a folder that holds private ones too.
     pub only: Option<Names>,
@@ -156,6 +160,10 @@ impl Tool {
     pub fn is_in(&self, plan: &Plan) -> bool {
         let is_set = |home: &Home| plan.variables.contains_key(OsStr::new(&home.variable));
         self.home.as_ref().is_none_or(is_set)
+    }
+
+    pub fn is_used_by(&self, project: &Project) -> bool {
+        self.project_files.as_ref().is_none_or(|names| project.has_file(names))
     }
 
     /// The tool whose installations have a settings file of this name.

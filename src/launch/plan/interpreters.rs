@@ -3,12 +3,13 @@
 //! A box can write a venv and its links. So a link only picks among installations that the host has
 //! established, and never decides by itself that a folder is mounted.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::catalog::TOOLS;
 use super::places::Places;
+use super::project::Project;
 use super::system::entries;
 use super::toolchains::{Toolchains, is_executable};
 use crate::base::config::digest;
@@ -18,16 +19,12 @@ use crate::base::text;
 use crate::guest::container_messages::CACHE_VOLUME;
 use crate::sandbox::{Mount, Plan};
 
-/// The search for venvs runs before each start, so it stops at these numbers of folders.
-const MAX_LISTED: usize = 24;
-const MAX_TRIED: usize = 256;
-const MAX_ENTRIES_EACH: usize = 512;
-const NOT_SEARCHED: [&str; 3] = ["node_modules", "target", "vendor"];
+const MAX_OUTSIDE_VENVS: usize = 256;
 /// A venv's `python` leads to its interpreter by way of `python3` and `python3.N` at most.
 const MAX_LINKS_IN_VENV: usize = 4;
 
 /// Call this once the project and the caches are in the plan.
-pub fn add(toolchains: &mut Toolchains, places: &Places, is_untouched: bool) {
+pub fn add(toolchains: &mut Toolchains, places: &Places, project: &Project, is_untouched: bool) {
     let Some(workspace) = places.workspace else { return };
     if toolchains.plan.image.is_some() {
         // An image seldom has the host's Python, and uv would replace a venv that it cannot run.
@@ -37,8 +34,9 @@ pub fn add(toolchains: &mut Toolchains, places: &Places, is_untouched: bool) {
         return;
     }
     let record = places.directories.interpreters(workspace);
-    let in_project = in_project(workspace);
-    let outside = outside_projects(places);
+    let in_project: BTreeSet<_> =
+        project.venvs.iter().filter_map(|it| interpreter_of(it)).collect();
+    let outside = outside_projects(places, project);
     for python in in_project.union(&outside) {
         let is_usable = |it: &ResolvedPath| {
             // The links in `/proc` say what boxgate has open, and the box has its own `/proc`.
@@ -69,43 +67,15 @@ pub fn add(toolchains: &mut Toolchains, places: &Places, is_untouched: bool) {
     }
 }
 
-/// The interpreters of the venvs that lie at most three levels below the workspace.
-fn in_project(workspace: &Path) -> BTreeSet<PathBuf> {
-    let mut found = BTreeSet::from_iter(interpreter_of(&workspace.join(".venv")));
-    let mut unlisted = VecDeque::from([(workspace.to_owned(), 1)]);
-    let (mut listed, mut tried) = (0, 0);
-    while let Some((folder, depth)) = unlisted.pop_front().filter(|_| listed < MAX_LISTED) {
-        listed += 1;
-        for entry in entries(&folder).take(MAX_ENTRIES_EACH) {
-            let (name, path) = (entry.file_name(), entry.path());
-            if !entry.file_type().is_ok_and(|kind| kind.is_dir())
-                || NOT_SEARCHED.iter().any(|skipped| name == *skipped)
-            {
-                continue;
-            }
-            if tried == MAX_TRIED {
-                return found;
-            }
-            tried += 1;
-            if let Some(python) = interpreter_of(&path) {
-                found.insert(python);
-            } else if depth == 2 {
-                found.extend(interpreter_of(&path.join(".venv")));
-            } else if !name.as_encoded_bytes().starts_with(b".") {
-                unlisted.push_back((path, depth + 1));
-            }
-        }
-    }
-    found
-}
-
 /// The interpreters of the venvs in tools' own folders, which only the host can write.
-fn outside_projects(places: &Places) -> BTreeSet<PathBuf> {
+fn outside_projects(places: &Places, project: &Project) -> BTreeSet<PathBuf> {
     let first = |all: &Vec<String>| all.iter().find_map(|place| places.on_host(place));
-    let folders = TOOLS.values().filter_map(|tool| first(&tool.environments));
+    let folders = TOOLS
+        .values()
+        .filter_map(|tool| first(&tool.environments).filter(|_| tool.is_used_by(project)));
     let folders = folders.filter(|it| it.is_absolute() && it.is_dir());
     let venvs = folders.filter(|it| places.programs.is_trusted(it)).flat_map(|it| entries(&it));
-    venvs.take(MAX_TRIED).filter_map(|venv| interpreter_of(&venv.path())).collect()
+    venvs.take(MAX_OUTSIDE_VENVS).filter_map(|venv| interpreter_of(&venv.path())).collect()
 }
 
 /// The first absolute path to which a venv's `python` leads.

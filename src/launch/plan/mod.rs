@@ -7,6 +7,7 @@ mod instructions;
 mod interpreters;
 mod places;
 mod program;
+mod project;
 mod settings;
 mod system;
 mod toolchains;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use places::Places;
 use program::AgentProgram;
 pub use program::find_trusted_program;
+use project::Project;
 use settings::UserSettings;
 use toolchains::Toolchains;
 
@@ -103,12 +105,13 @@ impl PlanInputs {
             toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
             toolchains.plan.verify(tree.root())?;
         }
+        let project = workspace.map(Project::at).unwrap_or_default();
         let mut settings = UserSettings::read(toolchains.plan, &mut places)?;
         if self.image.is_none() {
-            let added = caches::add(toolchains.plan, &places, &mut view.warnings)?;
+            let added = caches::add(toolchains.plan, &places, &project, &mut view.warnings)?;
             settings.add_lines(added);
         }
-        interpreters::add(&mut toolchains, &places, self.is_untouched);
+        interpreters::add(&mut toolchains, &places, &project, self.is_untouched);
         toolchains.cover_credentials(&mut settings.copier);
         let mut trees = view.mount_plan();
         trees.retain(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty());
