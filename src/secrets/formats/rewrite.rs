@@ -44,6 +44,12 @@ impl Document {
             match change {
                 Change::Replace(value) => replaced(value),
                 _ => match plain.extent(entry) {
+                    // YAML needs the line's indentation, to know whose member it was.
+                    Some(span) if format == Format::Yaml => {
+                        let first =
+                            &plain.text[span.start..text::line_end(&plain.text, span.start)];
+                        Edit { text: format!("{first}{GAP}\n"), span }
+                    }
                     Some(span) => Edit { span, text: GAP.into() },
                     None => replaced(""),
                 },
@@ -98,19 +104,25 @@ const GAP: &str = "\0";
 /// A key that has lost all its members goes too, because tools refuse a null in a map's place.
 fn close_yaml_gaps(text: &str) -> String {
     let indent = |line: &str| line.len() - line.trim_start_matches(BLANKS).len();
-    // From the end, so that it is known what follows each key.
-    let (mut kept, mut next, mut precedes_gap) = (Vec::new(), "", false);
-    for marked in text.split_inclusive(BREAKS).rev() {
-        let line = marked.trim_start_matches(GAP);
-        let has_members = indent(next) > indent(line)
-            || indent(next) == indent(line) && next.trim_start().starts_with("- ");
+    let is_member = |line: &str, key: &str| {
+        indent(line) > indent(key)
+            || indent(line) == indent(key) && line.trim_start().starts_with("- ")
+    };
+    // From the end, so that it is known what followed each key, and what still does.
+    let (mut kept, mut followed, mut follows) = (Vec::new(), "", "");
+    for line in text.split_inclusive(BREAKS).rev() {
         if line.trim().is_empty() {
             kept.push(line);
-        } else if !(precedes_gap && line.trim_end().ends_with(':') && !has_members) {
-            kept.push(line);
-            (next, precedes_gap) = (line, false);
+            continue;
         }
-        precedes_gap |= marked.starts_with(GAP);
+        let is_emptied = line.trim_end().ends_with(':')
+            && is_member(followed, line)
+            && !is_member(follows, line);
+        if !is_emptied && !line.contains(GAP) {
+            kept.push(line);
+            follows = line;
+        }
+        followed = line;
     }
     kept.into_iter().rev().collect()
 }
