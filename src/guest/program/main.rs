@@ -19,6 +19,7 @@ mod link;
 mod messages;
 mod mount_check;
 mod mounter;
+mod overlays;
 mod ports;
 mod privileges;
 mod runs;

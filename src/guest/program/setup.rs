@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use tokio::io::Interest;
 
 use crate::messages::{Setup, SetupError, SetupOutcome};
-use crate::{caches, covers, descriptors, link, ports, privileges, serving, view};
+use crate::{covers, descriptors, link, overlays, ports, privileges, serving, view};
 
 /// Takes the link's descriptor, and closes every other one above stderr. A descriptor gives access
 /// whatever the mounts hide, and the editor may have left some open for boxgate.
@@ -63,7 +63,7 @@ pub fn apply(setup: &Setup) -> Result<Vec<ports::Listener>, SetupError> {
     let mut unseeded = Vec::new();
     for cache in &setup.caches {
         let failed = |error| io::Error::other(format!("cannot mount {:?}: {error}", cache.path));
-        if !(setup.mounts_caches && caches::mount(cache).map_err(failed)?) {
+        if !(setup.mounts_caches && overlays::mount(cache).map_err(failed)?) {
             unseeded.push(cache);
         }
     }
