@@ -1,37 +1,17 @@
-//! Writable package caches that start from the host's.
+//! Fills a package cache that has no overlay.
 
 use std::path::Path;
 use std::{fs, io};
 
-use crate::messages::Cache;
+use crate::messages::{Cache, WithoutOverlay};
 
-#[cfg(target_os = "linux")]
-pub fn overlay(cache: &Cache) -> io::Result<()> {
-    use std::ffi::CString;
-
-    use rustix::mount::{MountFlags, mount};
-
-    let directory = Path::new(&cache.directory);
-    let [upper, work, merged] = ["upper", "work", "merged"].map(|name| directory.join(name));
-    for path in [&upper, &work, &merged] {
-        fs::create_dir_all(path)?;
-        // An earlier box could have left a link here, and this privileged mount would follow it.
-        if fs::canonicalize(path)? != *path {
-            return Err(io::Error::other("a link stands in the cache's place"));
-        }
-    }
-    let (seed, upper, work) = (cache.seed.display(), upper.display(), work.display());
-    let options =
-        CString::new(format!("lowerdir={seed},upperdir={upper},workdir={work},userxattr"))?;
-    Ok(mount("overlay", &merged, "overlay", MountFlags::NOSUID | MountFlags::NODEV, &*options)?)
-}
-
-/// The fallback for a kernel without overlays. It copies only newer files, so a later box cheaply
+/// This copies only newer files, so a later box cheaply
 /// gains what the host has fetched since.
 pub fn copy(cache: &Cache) -> io::Result<()> {
-    let merged = Path::new(&cache.directory).join("merged");
-    fs::create_dir_all(&merged)?;
-    if cache.worth_copying { copy_newer(Path::new(&cache.seed), &merged, 0) } else { Ok(()) }
+    if cache.without_overlay != WithoutOverlay::Copy {
+        return Ok(());
+    }
+    copy_newer(Path::new(&cache.seed), &Path::new(&cache.directory).join("merged"), 0)
 }
 
 fn copy_newer(from: &Path, to: &Path, depth: usize) -> io::Result<()> {
