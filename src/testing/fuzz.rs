@@ -11,6 +11,7 @@ pub use crate::testing::oracles::link::check as link;
 pub use crate::testing::oracles::proxy::check as proxy;
 pub use crate::testing::oracles::relay::check as relay;
 pub use crate::testing::oracles::shell::check as shell;
+pub use crate::testing::oracles::stand_ins::check as stand_ins;
 pub use crate::testing::oracles::wire::check as wire;
 
 /// Splits an input at 0xff, a byte that UTF-8 text never holds.
@@ -39,7 +40,7 @@ mod tests {
             })*
         };
     }
-    targets!(compose, ignore, images, link, proxy, relay, shell, wire);
+    targets!(compose, ignore, images, link, proxy, relay, shell, stand_ins, wire);
 
     /// Checks each seed whole, cut short, and with a byte missing.
     fn holds_on_its_seeds(name: &str, check: fn(&[u8])) {

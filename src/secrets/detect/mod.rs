@@ -91,7 +91,8 @@ pub(super) fn compile(patterns: &[&str]) -> Regex {
 
 /// Whether `word` is one of the words in `list`, in any letter case.
 pub(super) fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
-    list.split_whitespace().any(|listed| word.as_ref().eq_ignore_ascii_case(listed.as_bytes()))
+    list.split_ascii_whitespace()
+        .any(|listed| word.as_ref().eq_ignore_ascii_case(listed.as_bytes()))
 }
 
 /// The most specific kind of secret on each line that has one. Lines count from 1.

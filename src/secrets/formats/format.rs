@@ -22,7 +22,7 @@ pub enum Format {
 
 /// Each format's whole names, and its extensions.
 const NAMES: [(Format, &str, &str); 9] = [
-    (Format::Dotenv, ".flaskenv .renviron", "env"),
+    (Format::Dotenv, ".flaskenv .renviron .secrets", "env"),
     (Format::Json, ".dockercfg", "json jsonc json5 tfstate"),
     (Format::Yaml, "kubeconfig .condarc condarc .mambarc .gemrc gemrc", "yml yaml kubeconfig"),
     (Format::Toml, "", "toml"),
@@ -38,18 +38,6 @@ const NAMES: [(Format, &str, &str); 9] = [
 ];
 
 impl Format {
-    pub const ALL: [Self; 9] = [
-        Self::Dotenv,
-        Self::Json,
-        Self::Yaml,
-        Self::Toml,
-        Self::Ini,
-        Self::Properties,
-        Self::Npmrc,
-        Self::Yarnrc,
-        Self::Xml,
-    ];
-
     /// Goes by the name alone, in any letter case.
     pub fn of(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_str()?.to_ascii_lowercase();

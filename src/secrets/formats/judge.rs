@@ -1,8 +1,9 @@
 //! Whether a value is plainly harmless, and whether it looks secret. Most values are neither.
 
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-use super::keys::Key;
+use super::keys::{Key, is_flag};
 use super::references::{Reference, references};
 use super::shapes::{self, is_dummy, is_number, is_plain, is_random, long_words, tokens_in};
 use super::text::span_of;
@@ -22,11 +23,17 @@ const MAX_SEARCHED_BYTES: usize = 8 << 10;
 
 pub fn is_harmless(key: &Key, value: &str) -> bool {
     let value = value.trim();
+    // People write quotes in Java's properties too, where they are a part of the value.
+    let value = value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value);
     if value.is_empty() || is_listed(FLAGS, value) {
         return true;
     }
     if value.contains(REFERENCE) || shapes::has_private_key(value) {
         return false;
+    }
+    if key.is_package() && shapes::is_version(value) || is_options(value) && !key.mentions_secret()
+    {
+        return true;
     }
     if key.is_public() {
         return is_for_browsers(key, value);
@@ -57,11 +64,33 @@ pub fn items(value: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Options with at most a number for a value, such as `--max-old-space-size=4096`.
+fn is_options(value: &str) -> bool {
+    value.split_whitespace().all(|option| match option.split_once('=') {
+        Some((flag, number)) => {
+            is_flag(flag)
+                && is_number(number)
+                && is_harmless_number(&Key::default().member(flag), number)
+        }
+        None => is_flag(option) || option == "-y",
+    })
+}
+
 fn is_for_browsers(key: &Key, value: &str) -> bool {
     let has_password = shapes::credentials_in(value).is_some_and(|it| it.contains(':'));
     let is_for_clients =
         |prefix| is_listed(CLIENT_TOKENS, prefix) && !key.has_word("service secret");
-    !has_password && !value.contains('\n') && tokens_in(value).all(is_for_clients)
+    let own_prefix = shapes::token_prefix(value).filter(|it| value.len() >= it.len() + 8);
+    // A shell takes several assignments on one line, and only the first has the public prefix.
+    let has_assignment = value.split([' ', '\t', ';']).skip(1).any(|word| {
+        word.split_once('=').is_some_and(|(name, _)| {
+            !name.contains(char::is_lowercase) || tokens::is_secret_name(name)
+        })
+    });
+    !has_password
+        && !has_assignment
+        && !value.contains('\n')
+        && tokens_in(value).chain(own_prefix).all(is_for_clients)
 }
 
 fn is_only_references(masked: &str) -> bool {
@@ -81,24 +110,18 @@ fn is_harmless_number(key: &Key, number: &str) -> bool {
 
 fn is_harmless_setting(key: &Key, value: &str) -> bool {
     let has_only = |signs: &str| {
-        value.chars().all(|it| it.is_alphanumeric() || it == REFERENCE || signs.contains(it))
+        value.chars().all(|it| {
+            it.is_alphanumeric() || !it.is_ascii() || it == REFERENCE || signs.contains(it)
+        })
     };
     let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
     // Such as `15m` or `10 MB`.
     let unit = value.trim_start_matches(|it: char| it.is_ascii_digit());
     let is_amount =
         unit.len() < value.len() && is_listed("ms s m h d w y k kb mb g gb days", unit.trim());
-    let is_address = value.strip_suffix(|it: char| it.is_ascii_digit()).is_some()
-        && value.parse::<std::net::SocketAddr>().is_ok()
-        || value.parse::<std::net::IpAddr>().is_ok()
-        || value == "localhost";
-    // With a colon it may be `user:password`, but for a port, an image's tag or a path.
-    let is_pair = value.rsplit_once(':').is_some_and(|(_, last)| {
-        last.parse::<u16>().is_err()
-            && !last.starts_with(REFERENCE)
-            && key.ends_in("user username proxy server host connection database db")
-            || value.contains('@')
-    });
+    let is_address = value == "localhost"
+        || value.parse::<SocketAddr>().is_ok()
+        || value.parse::<IpAddr>().is_ok();
     let fits_key = if key.is_secret() {
         key.is_path() && is_path
     } else if key.mentions_secret() {
@@ -112,9 +135,19 @@ fn is_harmless_setting(key: &Key, value: &str) -> bool {
     fits_key
         && value.len() <= MAX_SETTING_BYTES
         && has_only(" _.-/,:@*~^+[]()'\\<>")
-        && !is_pair
+        && !may_be_login(key, value)
         && is_plain(value)
-        && !has_named_token(value)
+        && !has_named_token(value, is_dummy)
+}
+
+/// Whether a value may be `user:password`, `user:password@host` or Oracle's `user/password@host`.
+fn may_be_login(key: &Key, value: &str) -> bool {
+    let is_port = |text: &str| text.parse::<u16>().is_ok() || text.starts_with(REFERENCE);
+    value.rsplit_once('@').is_some_and(|(before, _)| before.contains([':', '/']))
+        || value.rsplit_once(':').is_some_and(|(_, last)| {
+            key.ends_in("user username")
+                || key.ends_in("proxy server host connection database db") && !is_port(last)
+        })
 }
 
 /// The value with `REFERENCE` for each byte of each reference that has no secret default.
@@ -129,7 +162,8 @@ pub fn masked(key: &Key, value: &str) -> String {
     masked
 }
 
-/// A default is harmless only if it would be so in the reference's place, and in its variable.
+/// A default is shown if it is harmless under its variable, or under the key whose whole value it
+/// is. If one of the two speaks of a secret, then that one decides.
 pub fn hidden_literals(
     key: &Key,
     value: &str,
@@ -138,10 +172,14 @@ pub fn hidden_literals(
     let variable = Key::default().member(reference.name);
     let is_whole = reference.span.len() == value.len();
     reference.literals.iter().cloned().filter(move |at| {
-        let literal = &value[at.clone()];
-        let judge = if is_whole && !variable.mentions_secret() { key } else { &variable };
-        !is_harmless(judge, literal) && (key.mentions_secret() || !is_harmless(&variable, literal))
-            || key.is_secret() && !is_whole && !literal.is_empty() && !key.ends_in("dsn string")
+        let is_open = |key| is_harmless(key, &value[at.clone()]);
+        let is_shown = match (key.mentions_secret(), variable.mentions_secret()) {
+            (true, true) => is_open(key) && is_open(&variable),
+            (true, false) => is_open(key),
+            (false, true) => is_open(&variable),
+            (false, false) => is_open(&variable) || is_whole && is_open(key),
+        };
+        !is_shown
     })
 }
 
@@ -150,7 +188,8 @@ pub fn looks_secret(key: &Key, value: &str) -> bool {
     if is_harmless(key, value) {
         return false;
     }
-    if shapes::has_private_key(value) && value.len() > 100 || tokens_in(value).next().is_some() {
+    if shapes::has_private_key(value) && !value.contains("...") || tokens_in(value).next().is_some()
+    {
         return true;
     }
     // From here on, each reference is judged by its defaults alone.
@@ -172,16 +211,12 @@ pub fn looks_secret(key: &Key, value: &str) -> bool {
     }
     let urls = items(&masked).map(|url| Some((url, urls::hidden_parts(key, url)?)));
     if let Some(urls) = urls.collect::<Option<Vec<_>>>() {
-        let is_secret = |url: &str, (at, part): &(Range<usize>, Part)| match part {
-            Part::Credential => !is_dummy_credential(&url[at.clone()]),
-            // An id in a path is as good as a token, except in Azure's feeds, which all have one.
-            _ => {
-                long_words(&url[at.clone()]).any(is_random) && !url.contains("/_packaging/")
-                    || has_named_token(&url[at.clone()])
-            }
-        };
         return key.is_secret() && !key.ends_in("dsn string") && !is_dummy(value)
-            || urls.iter().any(|(url, parts)| parts.iter().any(|part| is_secret(url, part)));
+            || urls.iter().any(|(url, parts)| parts.iter().any(|it| part_looks_secret(url, it)));
+    }
+    // Compose lists the names of the secrets that a service gets.
+    if key.is_named("secrets") && is_plain(value) && tokens::is_secret_name(value) {
+        return false;
     }
     if key.suggests_secret() || key.is_bundler_host() {
         let token = value.strip_prefix("Bearer ").unwrap_or(value);
@@ -190,12 +225,27 @@ pub fn looks_secret(key: &Key, value: &str) -> bool {
     let is_public = key.ends_in(PUBLIC_WORDS)
         || key.has_word("public publishable fingerprint")
         || value.starts_with("-----BEGIN ");
-    has_named_token(&masked) || !is_public && has_random_word(&masked)
+    has_named_token(&masked, is_dummy)
+        || shapes::has_login(&masked)
+        || !is_public && has_random_word(&masked)
 }
 
-/// Manuals write `user:password@host`.
-fn is_dummy_credential(text: &str) -> bool {
-    is_dummy(text) || is_listed("password pass token", text)
+fn part_looks_secret(url: &str, (at, part): &(Range<usize>, Part)) -> bool {
+    let text = &url[at.clone()];
+    // An id in a path is as good as a token, but for a commit's, and that of an Azure feed.
+    let is_public =
+        |word: &str| url.contains("/_packaging/") || url.contains("git") && word.len() == 40;
+    match part {
+        Part::Credential | Part::Surplus { is_credential: true } => !is_dummy(text),
+        _ => long_words(text)
+            .any(|it| is_random(it) && !(shapes::is_hash_or_id(it) && is_public(it))),
+    }
+}
+
+/// Manuals write `user:password@host`, or make up a name such as `proxypass`.
+fn is_from_manual(text: &str) -> bool {
+    let is_made_up = ["pass", "password", "pwd", "token"].iter().any(|it| text.ends_with(it));
+    is_dummy(text) || is_made_up && text.bytes().all(|it| it.is_ascii_lowercase())
 }
 
 pub fn key_looks_secret(key: &str) -> bool {
@@ -211,8 +261,9 @@ pub fn comment_looks_secret(comment: &str) -> bool {
     let is_link =
         |word: &&str| word.contains("://") && !word.contains("hook") && !word.contains('@');
     tokens_in(comment).next().is_some()
-        || shapes::has_private_key(comment) && comment.len() > 100
-        || has_named_token(comment)
+        || shapes::has_private_key(comment) && !comment.contains("...")
+        || has_named_token(&masked(&Key::default(), comment), is_from_manual)
+        || has_secret_element(comment)
         || comment.split_whitespace().filter(|word| !is_link(word)).any(has_random_word)
 }
 
@@ -237,10 +288,10 @@ fn has_random_word(text: &str) -> bool {
 }
 
 /// Whether a text such as a command line or a comment gives a secret's name a value.
-fn has_named_token(text: &str) -> bool {
+fn has_named_token(text: &str, is_dummy: fn(&str) -> bool) -> bool {
     // Compiling the patterns takes time, which most files need not spend.
     let mut names = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_.-".contains(it));
-    let may_have = text.contains([' ', '=', ':', '>'])
+    let may_have = text.contains([' ', '=', ':'])
         && (text.contains("://") && text.contains(['@', '?'])
             || text.contains("Basic ")
             || names.any(tokens::is_secret_name));
@@ -253,13 +304,10 @@ fn has_named_token(text: &str) -> bool {
         let is_prose = text[..at.start].trim_end().ends_with(':')
             && token.split_whitespace().count() > 2
             && words_in(token.as_bytes()).count() > 2;
-        let secret = Key::default().member("password");
-        !is_prose
-            && !is_dummy_credential(token)
-            && !token.contains(REFERENCE)
-            && !is_only_references(&masked(&secret, token))
+
+        !is_prose && !is_dummy(token) && !token.contains(REFERENCE)
     };
-    tokens::named_tokens(text).into_iter().any(is_secret) || has_secret_element(text)
+    tokens::named_tokens(text).into_iter().any(is_secret)
 }
 
 /// Whether a comment holds XML such as `<password>x</password>`.
@@ -270,6 +318,7 @@ fn has_secret_element(text: &str) -> bool {
         name.chars().all(char::is_alphanumeric)
             && key.is_secret()
             && !is_sentence
+            && !is_from_manual(value)
             && looks_secret(&key, value)
     })
 }

@@ -17,18 +17,21 @@ const SETTINGS: &str = "env environment stage profile debug log logger logging c
     host hostname server domain address addr bind origin endpoint url uri proxy registry mirror
     database db dbname schema table collection index bucket queue topic namespace cluster context
     region zone location locale language lang timezone tz currency country theme
-    name title label description app project service image tag branch version model platform arch
+    name title label app project service image tag branch version model platform arch
     user username role group owner org organization scope audience issuer
     connection mailer disk cache broadcaster transport encryption ssl tls sslmode sslaccept dialect
-    prefix suffix base root home source target output pattern extension include exclude
-    loglevel linker access authsource appname w plugin preset packaging layout sign";
+    prefix suffix base home source target output pattern extension include exclude
+    loglevel linker authsource appname w plugin preset packaging layout client
+    pghost pguser pgdatabase pgsslmode";
 /// A key that ends in one of these holds a path.
-const PATHS: &str = "path file filename dir directory folder socket helper cafile certfile keyfile";
+const PATHS: &str = "path file filename dir directory folder socket helper cafile certfile keyfile
+    pythonpath gopath classpath";
 /// A number under a key with one of these words is an amount.
 const AMOUNTS: &str = "port timeout ttl interval delay duration age lifetime expire expires expiry
     expiration retention period window ms millis seconds secs sec minutes hours days
     size length limit max min maximum minimum count pool workers threads concurrency connections
-    retries attempts rounds cost rate ratio percent bytes kb mb gb memory width height depth";
+    retries attempts rounds cost rate ratio percent bytes kb mb gb memory width height depth
+    pgport uid gid";
 
 /// A value's own key, and what the keys above it say.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -42,17 +45,14 @@ pub struct Key {
 
 impl Key {
     pub fn member(&self, name: &str) -> Self {
-        let own = self.text.strip_suffix('s').unwrap_or(&self.text);
-        // `auth` also heads all the settings of signing in.
-        let heads_secrets =
-            !self.is_package && tokens::is_secret_name(own) && !self.ends_in("auth cookie")
-                || self.ends_in("password pass key") && !self.is_package && self.is_secret();
+        // `auth` and `cookie` also head all the settings of those subjects.
+        let heads_secrets = !self.is_package && self.names_secret() && !self.ends_in("auth cookie");
         Self {
             // Words that mean something come last, and the bound keeps each question cheap.
             text: name[name.ceil_char_boundary(name.len().saturating_sub(200))..].to_owned(),
             is_below_secret: self.is_below_secret || heads_secrets,
-            is_package: self.ends_in("dependencies resolutions overrides catalog")
-                || self.text == "packageExtensions",
+            is_package: self.ends_in("dependencies resolutions")
+                || self.is_named("packageExtensions"),
         }
     }
 
@@ -66,6 +66,10 @@ impl Key {
         words_in(own.as_bytes())
     }
 
+    pub fn is_named(&self, name: &str) -> bool {
+        self.text == name
+    }
+
     pub fn has_word(&self, list: &str) -> bool {
         self.words().any(|word| is_listed_or_plural(list, word))
     }
@@ -74,20 +78,20 @@ impl Key {
         self.words().last().is_some_and(|word| is_listed_or_plural(list, word))
     }
 
-    /// Whether the key names a secret.
+    /// Whether the key ends in a secret's name, or in its plural.
+    fn names_secret(&self) -> bool {
+        let singular = self.text.strip_suffix(['s', 'S']);
+        tokens::is_secret_name(&self.text)
+            || singular.is_some_and(tokens::is_secret_name) && !self.is_amount()
+            || self.ends_in("pwd pin passcode")
+    }
+
+    /// Whether the key is a secret's, as `DB_PASSWORD` and `PASSWORD_PROD` are.
     pub fn is_secret(&self) -> bool {
-        let is_plural = || {
-            self.text.strip_suffix(['s', 'S']).is_some_and(tokens::is_secret_name)
-                && !self.has_word(AMOUNTS)
-        };
-        let is_by_any_word =
-            || self.has_secret_word() && detect::is_secret_name(self.text.as_bytes());
-        !self.is_package
-            && (tokens::is_secret_name(&self.text)
-                || is_plural()
-                || self.text.eq_ignore_ascii_case("pwd")
-                || self.ends_in("pin passcode")
-                || is_by_any_word() && !self.is_choice() && !self.is_path() && !self.is_amount())
+        self.names_secret()
+            || self.has_secret_word()
+                && !(self.ends_in("key") || self.is_choice() || self.is_path() || self.is_amount())
+                && detect::is_secret_name(self.text.as_bytes())
     }
 
     /// Whether a value that is not plainly harmless is likely a secret.
@@ -97,16 +101,20 @@ impl Key {
 
     /// Whether the key, or one above it, has anything to do with a secret.
     pub fn mentions_secret(&self) -> bool {
-        self.is_below_secret || self.is_secret() || !self.is_package && self.has_secret_word()
+        self.is_below_secret || self.names_secret() || self.has_secret_word()
     }
 
     fn has_secret_word(&self) -> bool {
         let is_secret = |word| is_listed_or_plural(SECRET_WORDS, word) && !is_listed("auth", word);
-        self.words().any(is_secret)
+        self.words().any(is_secret) || self.has_word("key")
     }
 
     pub fn is_public(&self) -> bool {
         PUBLIC_PREFIXES.split_whitespace().any(|prefix| self.text.starts_with(prefix))
+    }
+
+    pub fn is_package(&self) -> bool {
+        self.is_package
     }
 
     pub fn is_choice(&self) -> bool {
@@ -122,7 +130,7 @@ impl Key {
     }
 
     pub fn is_setting(&self) -> bool {
-        self.is_package || self.ends_in(SETTINGS) || self.is_choice() || self.is_path()
+        self.ends_in(SETTINGS) || self.is_choice() || self.is_path()
     }
 
     /// Bundler keeps `user:password` under a host's name, as in `BUNDLE_GEMS__EXAMPLE__COM`.

@@ -5,15 +5,16 @@
 
 use std::ops::Range;
 
-use super::Format;
 use super::errors::{Cause, Fault};
 use super::keys::{self, Key};
 use super::shapes::is_plain;
 use super::text::{BLANKS, BREAKS, line_end, next_line, skip_blanks, span_of};
 use super::tree::{Id, Kind, Name, Node, Spelling, Tree};
+use super::{Format, has_placeholder};
 
 /// Tools wrap base64 at 60, 64 or 76 columns, and a name may take some of the first line.
-const MIN_WRAPPED_LINE: usize = 16;
+const MIN_WRAPPED_LINE: usize = 32;
+const MAX_WRAPPED_LINE: usize = 76;
 
 struct Reader<'a> {
     format: Format,
@@ -71,6 +72,9 @@ impl<'a> Reader<'a> {
         let (name, value_start) = self.name(line).ok_or(Cause::NoAssignment.at(start))?;
         let (value, spelling) = self.value(&name.text, value_start)?;
         let end = spelling.span.end;
+        if spelling.span.is_empty() && (self.format == Format::Yarnrc || is_padded(&name.text)) {
+            return Err(Cause::NoAssignment.at(start));
+        }
         let id = self.tree.add(Node::Scalar(value, spelling));
         self.last = Some((id, start - at));
         self.sections.last_mut().expect("there is a first section").1.push((name, id));
@@ -93,17 +97,8 @@ impl<'a> Reader<'a> {
         let Some((id, key_indent)) = self.last else { return false };
         let Node::Scalar(value, spelling) = &mut self.tree.nodes[id] else { return false };
         let span = span_of(self.text, line);
-        let is_base64 = |it: &u8| it.is_ascii_alphanumeric() || b"+/".contains(it);
-        let digits = line.trim_end_matches('=');
-        let is_wrapped = || {
-            spelling.quote.is_none()
-                && next_line(self.text, spelling.span.end) + indent == span.start
-                && digits.as_bytes().iter().all(is_base64)
-                && value.bytes().rev().take(MIN_WRAPPED_LINE).filter(is_base64).count()
-                    == MIN_WRAPPED_LINE
-                && !keys::is_known(digits)
-        };
-        let continues = self.format == Format::Ini && indent > key_indent || is_wrapped();
+        let continues = self.format == Format::Ini && indent > key_indent
+            || spelling.quote.is_none() && is_wrapped_base64(value, line);
         if continues {
             if value.is_empty() {
                 spelling.span.start = span.start;
@@ -289,6 +284,31 @@ impl<'a> Reader<'a> {
         }
         Ok(open.is_some() || is_in_brackets || spelled.contains("<<"))
     }
+}
+
+/// Whether `line` goes on with the base64 that `value` ends in, and is no empty variable.
+fn is_wrapped_base64(value: &str, line: &str) -> bool {
+    let is_digit = |it: &u8| it.is_ascii_alphanumeric() || b"+/".contains(it);
+    let digits = line.trim_end_matches('=');
+    let tail = &value.as_bytes()[value.len().saturating_sub(MAX_WRAPPED_LINE)..];
+    let tail = tail.rsplit(|it| !is_digit(it) && *it != b'\n').next().unwrap_or_default();
+    let is_name = || {
+        let is_variable = digits.len() > 3 && digits.bytes().all(|it| it.is_ascii_uppercase());
+        is_variable || keys::is_known(digits)
+    };
+    digits.as_bytes().iter().all(is_digit)
+        && tail.len() >= MIN_WRAPPED_LINE
+        && tail.iter().any(u8::is_ascii_uppercase)
+        && tail.iter().any(u8::is_ascii_lowercase)
+        && !has_placeholder(tail)
+        && (line == digits || !is_name())
+}
+
+/// Whether a name that has no value may be base64, with the `=` after it as its padding.
+fn is_padded(name: &str) -> bool {
+    name.len() % 4 == 3
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'/')
+        && !is_plain(name)
 }
 
 /// Decodes backslash escapes, as Java does or as is usual in double quotes. `None` for a bad `\u`.

@@ -5,9 +5,11 @@
 //! again, and is used only if it has exactly the entries that it should.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::Path;
 
-use super::text::{self, BREAKS, Edit};
+use super::text::{self, BLANKS, BREAKS, Edit};
+use super::tree::Kind;
 use super::{Document, Entry, Format, Unmergeable, has_placeholder, placeholder};
 
 /// A comment that the stand-in lacks, with the blanks or the line break that went with it.
@@ -67,45 +69,35 @@ impl Document {
     fn sources(&self, stand_in: &Self, edited: &Self) -> Result<Vec<Option<&Entry>>, Unmergeable> {
         let identity = |it: &'_ Entry| (it.place.clone(), it.key.clone(), it.value.clone());
         let (mut hidden, mut shown) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
-        let mut hidden_names = HashSet::new();
         for (real, entry) in self.entries.iter().zip(&stand_in.entries).rev() {
-            if real.value == entry.value {
-                shown.insert(identity(entry));
+            if real.value == entry.value || !has_placeholder(entry.value.as_bytes()) {
+                shown.insert((identity(entry), entry.spelling.may_run_on));
             } else {
                 hidden.entry(identity(entry)).or_default().push(real);
-                hidden_names.extend([&*real.name, real.place.rsplit('\0').next().unwrap_or("")]);
             }
         }
-        // A shown value that refers to a hidden one is a way to it too.
-        for entry in &stand_in.entries {
-            if variables_in(&entry.value).any(|name| hidden_names.contains(name)) {
-                hidden_names.insert(&entry.name);
-            }
-        }
+        let sources = edited.entries.iter().map(|it| hidden.get_mut(&identity(it))?.pop());
+        let sources: Vec<_> = sources.collect();
+
         let line = |at| text::line_number(&edited.text, at);
-        for comment in &edited.comments {
-            if has_placeholder(edited.text[comment.clone()].as_bytes()) {
-                return Err(Unmergeable::MovedPlaceholder { line: line(comment.start) });
+        let has_one = |at: &&Range<usize>| has_placeholder(edited.text[(*at).clone()].as_bytes());
+        if let Some(comment) = edited.comments.iter().find(has_one) {
+            return Err(Unmergeable::MovedPlaceholder { line: line(comment.start) });
+        }
+        let hidden_names = names_of_hidden(&edited.entries, &sources);
+        for (entry, _) in edited.entries.iter().zip(&sources).filter(|(_, real)| real.is_none()) {
+            let line = || line(entry.spelling.span.start);
+            if has_placeholder(entry.value.as_bytes()) {
+                return Err(Unmergeable::MovedPlaceholder { line: line() });
+            } else if shown.contains(&(identity(entry), entry.spelling.may_run_on)) {
+                continue;
+            } else if entry.spelling.may_run_on {
+                return Err(Unmergeable::UnclearEnd { line: line() });
+            } else if variables_in(&entry.value).any(|name| hidden_names.contains(name)) {
+                return Err(Unmergeable::NewReference { line: line() });
             }
         }
-        let source = |entry: &Entry| {
-            let (identity, at) = (identity(entry), entry.spelling.span.start);
-            match hidden.get_mut(&identity).and_then(Vec::pop) {
-                Some(real) => Ok(Some(real)),
-                None if has_placeholder(entry.value.as_bytes()) => {
-                    Err(Unmergeable::MovedPlaceholder { line: line(at) })
-                }
-                None if shown.contains(&identity) => Ok(None),
-                None if entry.spelling.may_run_on => {
-                    Err(Unmergeable::UnclearEnd { line: line(at) })
-                }
-                None if variables_in(&entry.value).any(|name| hidden_names.contains(name)) => {
-                    Err(Unmergeable::NewReference { line: line(at) })
-                }
-                None => Ok(None),
-            }
-        };
-        edited.entries.iter().map(source).collect()
+        Ok(sources)
     }
 
     fn removed_comments(&self, edits: &[Edit]) -> Vec<Comment<'_>> {
@@ -137,7 +129,7 @@ impl Document {
             // The entries of an alias have the span of its anchor.
             if let Some(real) = real.filter(|_| done.insert(entry.spelling.span.start)) {
                 let text = match real.spelling.kind {
-                    super::Kind::Text if requotes && !real.value.contains("<%") => {
+                    Kind::Text if requotes && !real.value.contains("<%") => {
                         placeholder::in_double_quotes(&real.value)
                     }
                     _ => self.text[real.spelling.span.clone()].to_owned(),
@@ -158,6 +150,25 @@ impl Document {
         !has_placeholder(merged.as_bytes())
             && result.entries.iter().map(|it| (&it.name, &it.value)).eq(expected)
     }
+}
+
+/// The names by which a reference would reach a hidden value, directly or through other values.
+fn names_of_hidden<'a>(entries: &'a [Entry], sources: &[Option<&Entry>]) -> HashSet<&'a str> {
+    let (mut pending, mut users) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for (entry, real) in entries.iter().zip(sources) {
+        pending.extend(real.map(|_| entry));
+        for name in variables_in(&entry.value) {
+            users.entry(name).or_default().push(entry);
+        }
+    }
+    let mut names = HashSet::new();
+    while let Some(entry) = pending.pop() {
+        for name in [&*entry.name, entry.place.rsplit('\0').next().unwrap_or_default()] {
+            names.insert(name);
+            pending.extend(users.remove(name).unwrap_or_default());
+        }
+    }
+    names
 }
 
 /// Every name that some dialect would expand in a value: `$A`, `${A}`, `${section:a}`, `%(a)s`.
@@ -189,7 +200,9 @@ fn comments_in_place(comments: &[Comment], stand_in: &Document, edited: &Documen
                 inline(new.start(to) + comment.at - old.start(line))
             }
             Fate::Changed(to) if !comment.has_own_line && is_trailing => {
-                inline(text::line_end(&edited.text, new.start(to)))
+                let at = text::line_end(&edited.text, new.start(to));
+                let gap = if comment.text.starts_with(BLANKS) { "" } else { " " };
+                Edit { span: at..at, text: format!("{gap}{}", comment.text) }
             }
             Fate::Same(to) | Fate::Changed(to) | Fate::Gone(to) => {
                 on_own_line(comment, &edited.text, new.start(to))

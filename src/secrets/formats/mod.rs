@@ -15,6 +15,8 @@ mod merge;
 mod placeholder;
 mod references;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod text;
 mod toml;
 mod tree;

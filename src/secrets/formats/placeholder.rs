@@ -22,21 +22,16 @@ const NUMBER_DIGITS: usize = 7;
 
 /// Whether the text holds one of our placeholders.
 pub fn has_placeholder(bytes: &[u8]) -> bool {
-    find(bytes).is_some()
-}
-
-/// The offset of a placeholder.
-pub fn find(bytes: &[u8]) -> Option<usize> {
     let count = |from: usize, test: fn(&u8) -> bool| {
         bytes[from..].iter().take(HEX_DIGITS).take_while(|it| test(it)).count()
     };
-    let is_word = |at: &usize| count(at + MARK.len(), u8::is_ascii_hexdigit) == HEX_DIGITS;
-    let is_number = |&at: &usize| {
+    let is_word = |at: usize| count(at + MARK.len(), u8::is_ascii_hexdigit) == HEX_DIGITS;
+    let is_number = |at: usize| {
         !bytes[..at].last().is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'.')
             && count(at + NUMBER_MARK.len(), u8::is_ascii_digit) == NUMBER_DIGITS
     };
-    let word = memmem::find_iter(bytes, MARK).find(is_word);
-    word.or_else(|| memmem::find_iter(bytes, NUMBER_MARK).find(is_number))
+    memmem::find_iter(bytes, MARK).any(is_word)
+        || memmem::find_iter(bytes, NUMBER_MARK).any(is_number)
 }
 
 /// Makes the placeholders of one entry. It knows nothing of the value.
@@ -100,7 +95,7 @@ fn shaped(key: &Key, value: &str, maker: &mut Maker) -> String {
         Some(prefix) => format!("{scheme}{prefix}{word}"),
         // Laravel's key must decode to 32 bytes.
         None if value.starts_with("base64:") => format!("base64:{word}AAA="),
-        None if is_email(value) && !key.is_secret() => format!("{word}@example.com"),
+        None if is_email(value) && !key.mentions_secret() => format!("{word}@example.com"),
         None => format!("{scheme}{word}"),
     }
 }
@@ -145,7 +140,8 @@ fn as_urls(key: &Key, value: &str, maker: &mut Maker) -> Option<String> {
     for url in items {
         let start = span_of(&masked, url).start;
         for (at, part) in urls::hidden_parts(key, url)? {
-            let text = if part == Part::Surplus { String::new() } else { maker.word() };
+            let text =
+                if matches!(part, Part::Surplus { .. }) { String::new() } else { maker.word() };
             edits.push(Edit { span: start + at.start..start + at.end, text });
         }
     }

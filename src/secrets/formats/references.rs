@@ -9,6 +9,8 @@ use crate::secrets::detect::is_listed;
 
 /// A longer one counts as ordinary text, which keeps the search for its end linear.
 const MAX_LENGTH: usize = 300;
+/// Each default is judged under two keys, so the time doubles with each level.
+const MAX_NESTING: i32 = 3;
 /// In `${env:TOKEN}`, what follows these is a name. After any other word, it is Spring's default.
 const SOURCES: &str = "env localEnv containerEnv input config command workspaceFolder file";
 
@@ -66,11 +68,13 @@ fn reference(text: &str) -> Option<(&str, &str, Vec<&str>)> {
 }
 
 fn braced(text: &str) -> Option<(&str, &str, Vec<&str>)> {
-    let mut depth = 0;
+    let (mut depth, mut deepest) = (0, 0);
     let end = text.find(|it| {
         depth += i32::from(it == '{') - i32::from(it == '}');
+        deepest = deepest.max(depth);
         it == '}' && depth == 0
-    })?;
+    });
+    let end = end.filter(|_| deepest <= MAX_NESTING)?;
     let inside = &text[2..end];
     let (inside, signs) = match inside.split_once(':') {
         Some((source, rest)) if is_listed(SOURCES, source) && !rest.starts_with('-') => {

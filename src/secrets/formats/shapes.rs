@@ -7,10 +7,9 @@ use crate::secrets::randomness::{is_placeholder, looks_random, words_in};
 
 /// A value made only of these words, and of at least one from `DUMMY_MARKS`, asks to be replaced.
 const DUMMY_FILLERS: &str = "a the this me it to in with goes api access auth client app db private
-    secret key token password pass user name value id not real be please";
-const DUMMY_MARKS: &str =
-    "change changethis changeit replace replaceme insert enter put add todo tbd
-    fixme your my here some fake test testing dev unset mypass mypassword mysecret yourpassword";
+    secret key token password pass user name value id not real be please put my";
+const DUMMY_MARKS: &str = "change changethis changeit replace replaceme insert enter todo tbd fixme
+    your here fake test testing unset yourpassword";
 
 pub fn is_number(text: &str) -> bool {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -74,8 +73,28 @@ pub fn is_dummy(value: &str) -> bool {
         && !value.contains(|it: char| it.is_ascii_digit());
     // Digits in a row, such as `123456`, are a bad password and not a dummy.
     let letters: Vec<_> = value.bytes().filter(|it| !it.is_ascii_digit()).collect();
-    let is_marked = is_placeholder(&letters) && !long_words(value).any(is_random);
+    let is_marked = is_placeholder(&letters)
+        && value.chars().all(|it| it.is_ascii_alphanumeric() || " _-.".contains(it))
+        && !long_words(value).any(is_random);
     is_repeat || is_bracketed || is_request || is_marked && value.len() <= 100
+}
+
+/// A package's version or a range of them, such as `^9.0.0`.
+pub fn is_version(value: &str) -> bool {
+    let range = value.strip_prefix("npm:").or(value.strip_prefix("workspace:")).unwrap_or(value);
+    let number = range.trim_start_matches(['^', '~', '>', '<', '=', ' ']);
+    let has_sign = number.len() < range.len() || number.contains('.');
+    is_listed("* ^ ~ latest next", range)
+        || has_sign && number.starts_with(|it: char| it.is_ascii_digit()) && is_plain(number)
+}
+
+/// Whether the text has `user:password@host` with no scheme, as a proxy or Go's MySQL driver takes.
+pub fn has_login(text: &str) -> bool {
+    let password = |word| Some(str::split_once(word, ':')?.1.rsplit_once('@')?.0);
+    let is_real = |it: &str| !it.is_empty() && !it.contains(['/', '\0']) && !is_dummy(it);
+    let words =
+        text.split_whitespace().filter(|it| !it.starts_with("mailto:") && !it.contains("npm:"));
+    words.filter(|it| !it.contains("@sha256:")).filter_map(password).any(is_real)
 }
 
 /// The provider's prefix that a token starts with.
@@ -107,10 +126,11 @@ pub fn has_private_key(text: &str) -> bool {
 
 /// The user and password in a key that is a URL, with or without its scheme.
 pub fn credentials_in(key: &str) -> Option<&str> {
-    let (_, rest) = key.split_once("//")?;
+    let (scheme, rest) = key.split_once("//")?;
     // An `@` after a slash starts an npm scope.
     let mut ends = rest.rmatch_indices('@').map(|(at, _)| &rest[..at]);
-    ends.find(|user| !user.ends_with('/')).filter(|user| !is_listed("git", user))
+    let is_login = |user: &str| scheme.ends_with("ssh:") && !user.contains(':') && is_plain(user);
+    ends.find(|user| !user.ends_with('/')).filter(|user| !is_login(user))
 }
 
 /// A key with `cover` for each part that may be a secret, or `None` if it has no such part. A

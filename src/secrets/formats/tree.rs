@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::errors::{Cause, Fault};
 use super::keys::{self, Key};
-use super::{Entry, shapes};
+use super::{Entry, judge, shapes};
 
 pub const MAX_DEPTH: usize = 64;
 /// YAML aliases and long keys multiply a file's size, so these count what it expands to.
 const MAX_NODES: usize = 100_000;
-const MAX_EXPANDED_BYTES: usize = 32 << 20;
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
 /// Stands in an entry's name for the part of a key that may be a secret.
 const HIDDEN_PART: &str = "<hidden>";
 
@@ -177,7 +177,10 @@ impl Walk<'_> {
         let pair = find("value").zip(find("name").or_else(|| find("key")));
         for (name, id) in members {
             self.offset = name.span.start;
+            // Cargo names a table after a repository's URL and commit, which is no reason to refuse.
+            let is_link = || name.text.contains("://") && !judge::key_looks_secret(&name.text);
             let hidden = shapes::without_secret_parts(&name.text, HIDDEN_PART);
+            let hidden = hidden.filter(|_| name.is_replaceable || !is_link());
             let mut member = path.member(hidden.as_deref().unwrap_or(&name.text));
             if hidden.is_some() {
                 if !name.is_replaceable {

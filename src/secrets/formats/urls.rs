@@ -16,7 +16,7 @@ pub enum Part {
     /// Something that is not plainly harmless.
     Unknown,
     /// A further such parameter, with its name. It may be the rest of a password with `&` in it.
-    Surplus,
+    Surplus { is_credential: bool },
 }
 
 /// The parts that must not be shown, in order. `None` if the text is no URL. Each harmless
@@ -65,8 +65,8 @@ fn parts_after_scheme<'a>(key: &Key, scheme: &str, url: &'a str) -> Option<Vec<(
 fn credentials_end(scheme: &str, rest: &str) -> Option<usize> {
     let host = rest.split('/').next().unwrap_or(rest);
     let has_scopes = scheme.ends_with("http") || scheme.ends_with("https") || scheme == "file";
-    let is_clear =
-        host.contains(['.', '@']) || !host.contains(':') || host.starts_with("localhost");
+    let is_clear = host.rsplit('@').next().is_some_and(is_host)
+        && (host.contains('.') || !host.contains(':') || host.contains("localhost:"));
     let mut ends = rest.rmatch_indices('@').map(|(at, _)| at);
     ends.find(|&at| !(has_scopes && is_clear && rest[..at].ends_with('/')))
 }
@@ -79,7 +79,7 @@ fn hidden_credentials<'a>(scheme: &str, both: &'a str) -> Option<Option<(&'a str
     {
         return None;
     }
-    let is_reference = |text: &str| !text.is_empty() && text.chars().all(|it| it == REFERENCE);
+
     let is_name = |user: &str| is_plain_part(user, "._-@%+");
     Some(match both.split_once(':') {
         // Over HTTP, a user with no password is a token.
@@ -106,7 +106,7 @@ fn hidden_parameters(query: &str) -> Vec<(&str, Part)> {
         let named = parameter.split_once('=').filter(|(name, _)| is_plain_part(name, "._-"));
         let (name, value) = named.unwrap_or(("", parameter));
         let key = Key::default().member(name);
-        let is_secret = key.mentions_secret() || key.ends_in("key sig signature code");
+        let is_secret = key.mentions_secret() || key.ends_in("sig signature code");
         let is_harmless = named.is_some() && value.chars().all(|it| it == REFERENCE)
             || !is_secret
                 && named.is_some()
@@ -120,7 +120,9 @@ fn hidden_parameters(query: &str) -> Vec<(&str, Part)> {
         parts.push(match (parts.is_empty(), is_secret) {
             (true, true) => (value, Part::Credential),
             (true, false) => (value, Part::Unknown),
-            (false, _) => (&query[span.start - 1..span.end], Part::Surplus),
+            (false, is_credential) => {
+                (&query[span.start - 1..span.end], Part::Surplus { is_credential })
+            }
         });
     }
     parts
@@ -134,10 +136,14 @@ fn is_host(text: &str) -> bool {
     };
     let is_address = |it: &str| it.bytes().all(|it| it.is_ascii_hexdigit() || b":.".contains(&it));
     let address = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-    (port.parse::<u16>().is_ok() || port.chars().all(|it| it == REFERENCE))
+    (port.parse::<u16>().is_ok() || is_reference(port))
         && address.map_or(has_only(host, "._-*"), is_address)
         && tokens_in(host).next().is_none()
         && (host.contains('.') || is_plain(host))
+}
+
+fn is_reference(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|it| it == REFERENCE)
 }
 
 fn is_plain_part(text: &str, signs: &str) -> bool {

@@ -75,7 +75,9 @@ impl Reader<'_> {
         }
         match event {
             Event::Comment { .. } => self.tree.comments.push(span),
-            Event::Anchor { name, .. } if !is_plain(&name) => return Err(Cause::SecretName.at(at)),
+            Event::Anchor { name, .. } if !is_plain(&name) || name.contains(['|', '>', '#']) => {
+                return Err(Cause::SecretName.at(at));
+            }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let (value, spelling) = self.scalar(&value, style, span, tag.is_some())?;
                 self.add_scalar(value, spelling, anchor_id)?;

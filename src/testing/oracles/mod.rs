@@ -7,4 +7,5 @@ pub mod link;
 pub mod proxy;
 pub mod relay;
 pub mod shell;
+pub mod stand_ins;
 pub mod wire;
