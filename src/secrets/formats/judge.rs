@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::keys::{Key, is_flag};
 use super::references::{Reference, references};
 use super::shapes::{self, is_dummy, is_number, is_plain, is_random, long_words, tokens_in};
-use super::text::span_of;
+use super::text::{BREAKS, span_of};
 use super::urls::{self, Part};
 use crate::secrets::detect::is_listed;
 use crate::secrets::randomness::{looks_random, words_in};
@@ -18,8 +18,10 @@ const FLAGS: &str = "true false yes no on off null nil none undefined enabled di
 /// Google's API keys and JSON web tokens are also made to be given to browsers.
 const CLIENT_TOKENS: &str = "AIza eyJ";
 const MAX_SETTING_BYTES: usize = 500;
-/// A longer text that speaks of a secret counts as holding one, since the search is not linear.
-const MAX_SEARCHED_BYTES: usize = 8 << 10;
+/// A longer line that speaks of a secret counts as holding one, since the search is not linear.
+const MAX_SEARCHED_BYTES: usize = 1000;
+/// A longer value counts as a secret, unread.
+pub const MAX_JUDGED_BYTES: usize = 16 << 10;
 
 pub fn is_harmless(key: &Key, value: &str) -> bool {
     let value = value.trim();
@@ -28,7 +30,8 @@ pub fn is_harmless(key: &Key, value: &str) -> bool {
     if value.is_empty() || is_listed(FLAGS, value) {
         return true;
     }
-    if value.contains(REFERENCE) || shapes::has_private_key(value) {
+    if value.len() > MAX_JUDGED_BYTES || value.contains(REFERENCE) || shapes::has_private_key(value)
+    {
         return false;
     }
     if key.is_package() && shapes::is_version(value) || is_options(value) && !key.mentions_secret()
@@ -171,7 +174,7 @@ pub fn hidden_literals(
 ) -> impl Iterator<Item = Range<usize>> {
     let variable = Key::default().member(reference.name);
     let is_whole = reference.span.len() == value.len();
-    reference.literals.iter().cloned().filter(move |at| {
+    let hidden = reference.literals.iter().filter(move |&at| {
         let is_open = |key| is_harmless(key, &value[at.clone()]);
         let is_shown = match (key.mentions_secret(), variable.mentions_secret()) {
             (true, true) => is_open(key) && is_open(&variable),
@@ -180,7 +183,8 @@ pub fn hidden_literals(
             (false, false) => is_open(&variable) || is_whole && is_open(key),
         };
         !is_shown
-    })
+    });
+    hidden.cloned()
 }
 
 pub fn looks_secret(key: &Key, value: &str) -> bool {
@@ -188,7 +192,9 @@ pub fn looks_secret(key: &Key, value: &str) -> bool {
     if is_harmless(key, value) {
         return false;
     }
-    if shapes::has_private_key(value) && !value.contains("...") || tokens_in(value).next().is_some()
+    if value.len() > MAX_JUDGED_BYTES
+        || shapes::has_private_key(value) && !value.contains("...")
+        || tokens_in(value).next().is_some()
     {
         return true;
     }
@@ -210,7 +216,12 @@ pub fn looks_secret(key: &Key, value: &str) -> bool {
         return false;
     }
     let urls = items(&masked).map(|url| Some((url, urls::hidden_parts(key, url)?)));
-    if let Some(urls) = urls.collect::<Option<Vec<_>>>() {
+    // If this is no list of URLs, then it may be one URL with a space in its password.
+    let whole = || {
+        let parts = urls::hidden_parts(key, &masked)?;
+        parts.iter().any(|it| it.1 == Part::Credential).then(|| vec![(masked.as_str(), parts)])
+    };
+    if let Some(urls) = urls.collect::<Option<Vec<_>>>().or_else(whole) {
         return key.is_secret() && !key.ends_in("dsn string") && !is_dummy(value)
             || urls.iter().any(|(url, parts)| parts.iter().any(|it| part_looks_secret(url, it)));
     }
@@ -235,10 +246,10 @@ fn part_looks_secret(url: &str, (at, part): &(Range<usize>, Part)) -> bool {
     // An id in a path is as good as a token, but for a commit's, and that of an Azure feed.
     let is_public =
         |word: &str| url.contains("/_packaging/") || url.contains("git") && word.len() == 40;
+    let is_token = |word| is_random(word) && !(shapes::is_hash_or_id(word) && is_public(word));
     match part {
         Part::Credential | Part::Surplus { is_credential: true } => !is_dummy(text),
-        _ => long_words(text)
-            .any(|it| is_random(it) && !(shapes::is_hash_or_id(it) && is_public(it))),
+        _ => long_words(text).any(is_token) || has_named_token(text, is_dummy),
     }
 }
 
@@ -289,6 +300,10 @@ fn has_random_word(text: &str) -> bool {
 
 /// Whether a text such as a command line or a comment gives a secret's name a value.
 fn has_named_token(text: &str, is_dummy: fn(&str) -> bool) -> bool {
+    text.split(BREAKS).any(|line| has_named_token_on_line(line, is_dummy))
+}
+
+fn has_named_token_on_line(text: &str, is_dummy: fn(&str) -> bool) -> bool {
     // Compiling the patterns takes time, which most files need not spend.
     let mut names = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_.-".contains(it));
     let may_have = text.contains([' ', '=', ':'])
@@ -304,7 +319,6 @@ fn has_named_token(text: &str, is_dummy: fn(&str) -> bool) -> bool {
         let is_prose = text[..at.start].trim_end().ends_with(':')
             && token.split_whitespace().count() > 2
             && words_in(token.as_bytes()).count() > 2;
-
         !is_prose && !is_dummy(token) && !token.contains(REFERENCE)
     };
     tokens::named_tokens(text).into_iter().any(is_secret)

@@ -86,7 +86,10 @@ fn shaped(key: &Key, value: &str, maker: &mut Maker) -> String {
     if let Some(label) = pem_label(value) {
         return format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", maker.word());
     }
-    if let Some(shaped) = with_defaults(key, value, maker).or_else(|| as_urls(key, value, maker)) {
+    if value.len() <= judge::MAX_JUDGED_BYTES
+        && let Some(shaped) =
+            with_defaults(key, value, maker).or_else(|| as_urls(key, value, maker))
+    {
         return shaped;
     }
     let word = maker.word();

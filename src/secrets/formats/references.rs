@@ -68,13 +68,12 @@ fn reference(text: &str) -> Option<(&str, &str, Vec<&str>)> {
 }
 
 fn braced(text: &str) -> Option<(&str, &str, Vec<&str>)> {
-    let (mut depth, mut deepest) = (0, 0);
+    let mut depth = 0;
     let end = text.find(|it| {
         depth += i32::from(it == '{') - i32::from(it == '}');
-        deepest = deepest.max(depth);
-        it == '}' && depth == 0
+        it == '}' && depth == 0 || depth > MAX_NESTING
     });
-    let end = end.filter(|_| deepest <= MAX_NESTING)?;
+    let end = end.filter(|_| depth == 0)?;
     let inside = &text[2..end];
     let (inside, signs) = match inside.split_once(':') {
         Some((source, rest)) if is_listed(SOURCES, source) && !rest.starts_with('-') => {

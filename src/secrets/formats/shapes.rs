@@ -11,6 +11,11 @@ const DUMMY_FILLERS: &str = "a the this me it to in with goes api access auth cl
 const DUMMY_MARKS: &str = "change changethis changeit replace replaceme insert enter todo tbd fixme
     your here fake test testing unset yourpassword";
 
+/// This much of a token is enough to know it by.
+const MAX_TOKEN_BYTES: usize = 300;
+/// A text with more words that start like a token counts as holding one, which bounds the time.
+const MAX_CANDIDATES: usize = 8;
+
 pub fn is_number(text: &str) -> bool {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     let mut parts = digits.splitn(2, '.');
@@ -67,16 +72,18 @@ pub fn is_dummy(value: &str) -> bool {
     let words = || words_in(value.as_bytes());
     let is_repeat =
         value.len() >= 3 && ["xX", "*", "."].iter().any(|it| value.chars().all(|c| it.contains(c)));
-    let is_bracketed = value.starts_with('<') && value.ends_with('>') && is_plain(value);
+    let inside = value.strip_prefix('<').and_then(|it| it.strip_suffix('>'));
+    let is_typed = |it: char| it.is_ascii_alphanumeric() || " _-.".contains(it);
+    if is_repeat || value.len() > 100 || !inside.unwrap_or(value).chars().all(is_typed) {
+        return is_repeat;
+    }
     let is_request = words().any(|word| is_listed(DUMMY_MARKS, word))
         && words().all(|word| is_listed(DUMMY_MARKS, word) || is_listed(DUMMY_FILLERS, word))
         && !value.contains(|it: char| it.is_ascii_digit());
     // Digits in a row, such as `123456`, are a bad password and not a dummy.
     let letters: Vec<_> = value.bytes().filter(|it| !it.is_ascii_digit()).collect();
-    let is_marked = is_placeholder(&letters)
-        && value.chars().all(|it| it.is_ascii_alphanumeric() || " _-.".contains(it))
-        && !long_words(value).any(is_random);
-    is_repeat || is_bracketed || is_request || is_marked && value.len() <= 100
+    let is_marked = is_placeholder(&letters) && !long_words(value).any(is_random);
+    inside.is_some_and(is_plain) || is_request || is_marked
 }
 
 /// A package's version or a range of them, such as `^9.0.0`.
@@ -108,14 +115,16 @@ pub fn tokens_in(text: &str) -> impl Iterator<Item = &'static str> {
     let starts = (0..text.len().saturating_sub(16)).filter(|&at| {
         bytes[at].is_ascii_alphabetic() && (at == 0 || !bytes[at - 1].is_ascii_alphanumeric())
     });
-    starts.filter_map(|at| {
+    let candidates = starts.filter_map(|at| {
         let prefix = token_prefix(&text[at..])?;
-        let nearby = &text[at..text.floor_char_boundary(at + 300)];
-        let body = nearby[prefix.len()..]
-            .split(|it: char| !it.is_ascii_alphanumeric() && !"_-./+".contains(it))
-            .next()?;
-        let is_token = body.len() >= 12 && is_random(body)
-            || body.len() >= 16 && known_tokens(nearby.as_bytes()).any(|(span, _)| span.start == 0);
+        let nearby = &text[at..text.floor_char_boundary(at + MAX_TOKEN_BYTES)];
+        let is_end = |it: char| !it.is_ascii_alphanumeric() && !"_-./+".contains(it);
+        let body = nearby[prefix.len()..].split(is_end).next()?;
+        (body.len() >= 12).then_some((prefix, body, nearby))
+    });
+    candidates.enumerate().filter_map(|(index, (prefix, body, nearby))| {
+        let is_known = || known_tokens(nearby.as_bytes()).any(|(span, _)| span.start == 0);
+        let is_token = index >= MAX_CANDIDATES || is_random(body) || body.len() >= 16 && is_known();
         is_token.then_some(prefix)
     })
 }

@@ -60,7 +60,8 @@ fn a_secret_is_known_by_its_key_or_its_shape() {
         A=https://u:pass@h | A=https://abc@h | A=https://h/?a=b&key=c | A=https://u:abc/@h.example
         SLACK_WEBHOOK_URL=https://h.example/a/b | SENTRY_DSN=https://abc@h/1 | PROXY=u:hunter2@h:80
         A=Server=h;Password=hunter2 | A=deploy --token hunter2 | VITE_URL=mysql://u:hunter2@h
-        NODE_OPTIONS=--password=1234 | VITE_A=1 TOKEN=hunter2";
+        NODE_OPTIONS=--password=1234 | VITE_A=1 TOKEN=hunter2 | PASSWORD=test!@ | A=mysql://u:a b@h
+        PASSWORD=<%= %q(a) %> | A=jdbc:sqlserver://h\\a;password=b";
     assert_verdicts(lines, false, true);
     for start in ["A=", "NAME=", "HOST=ghp_", "VITE_A=sk_live_", "VITE_A=ghp_", "URL=https://h/"] {
         assert_verdicts(&token(start), false, true);

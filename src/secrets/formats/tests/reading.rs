@@ -244,4 +244,5 @@ fn size_depth_and_aliases_are_bounded() {
     }
     let nested = format!("A={}x{}", "${A:-".repeat(45), "}".repeat(45));
     assert_eq!(outline(Dotenv, &nested), "A=§");
+    assert_eq!(outline(Dotenv, &format!("VITE_A={}", "a://h,".repeat(3000))), "VITE_A=§");
 }
