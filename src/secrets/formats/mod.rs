@@ -16,6 +16,8 @@ mod placeholder;
 mod references;
 mod rewrite;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod text;
 mod toml;
 mod tree;
