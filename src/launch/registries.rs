@@ -13,7 +13,7 @@ use crate::base::host::Programs;
 use crate::base::host::process::{self, Options};
 use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
 use crate::network::Admit;
-use crate::secrets::copies::without_credentials;
+use crate::secrets::addresses::without_credentials;
 
 pub struct Registries {
     /// By npm's key: `registry`, or `@SCOPE:registry`.

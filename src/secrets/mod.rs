@@ -1,7 +1,7 @@
 //! Recognises secrets by a file's name or in a text, and takes them out of a text. Nothing here
 //! reads a file or knows a project's rules.
 
-pub mod copies;
+pub mod addresses;
 pub mod detect;
 pub mod formats;
 pub mod names;

@@ -3,7 +3,7 @@
 use super::git::config::Key;
 use super::git::filters;
 use crate::base::host::git::Config;
-use crate::secrets::copies::without_credentials;
+use crate::secrets::addresses::without_credentials;
 
 /// The box reads an included file of the work tree as it is, so these follow the includes.
 const AFTER_INCLUDES: &str = "[commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n";

@@ -8,9 +8,9 @@ use std::thread;
 
 use rustix::fs::FileType;
 
+use super::Kind;
 use super::{Access, View};
 use crate::base::host::files::open_regular_without_links;
-use super::Kind;
 use crate::base::host::git::Git;
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::secrets::detect::{self, Language};

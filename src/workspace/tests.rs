@@ -11,7 +11,7 @@ use super::survey::{Found, Survey};
 use super::view::{Role, Tree};
 use crate::base::config::PathRules;
 use crate::guest::messages::Cover;
-use crate::secrets::copies::{of_npmrc, without_credentials};
+use crate::secrets::addresses::without_credentials;
 use crate::testing::oracles::ignore as oracle;
 use crate::testing::oracles::ignore::{ROOT, rules_of};
 use crate::testing::seeded;
@@ -87,7 +87,7 @@ fn a_path_hides_its_file_however_it_is_spelled() {
 }
 
 #[test]
-fn credentials_leave_urls_and_npm_settings() {
+fn credentials_leave_urls() {
     for (url, clean) in [
         ("https://me:p/w@host/a?token=t", "https://host/a"),
         ("https://token@host/@scope/", "https://host/@scope/"),
@@ -96,10 +96,6 @@ fn credentials_leave_urls_and_npm_settings() {
     ] {
         assert_eq!(without_credentials(url), clean);
     }
-    assert_eq!(
-        of_npmrc("_auth=t\r\nfund = false\r\n@a:registry=https://u:t@h/ # t\r\n"),
-        "fund = false\r\n@a:registry=https://h/\n"
-    );
 }
 
 fn paths() -> impl Strategy<Value = Vec<PathBuf>> {

@@ -226,7 +226,10 @@ fn tools_get_the_harmless_part_of_their_settings() {
     );
     let read = world.in_box("cat .npmrc .yarnrc.yml").ok();
     assert!(read.contains("save-exact=true\n//corp.example/:_authToken="), "{read}");
-    assert!(read.contains("nodeLinker: node-modules\nnpmScopes:") && !read.contains(SECRET), "{read}");
+    assert!(
+        read.contains("nodeLinker: node-modules\nnpmScopes:") && !read.contains(SECRET),
+        "{read}"
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::base::host::files::read_unless_link;
 use crate::base::text;
 use crate::network::Registries;
 use crate::sandbox::{Mount, Plan};
-use crate::secrets::copies::without_credentials;
+use crate::secrets::addresses::without_credentials;
 use crate::secrets::formats::{Change, Document, Entry, Format};
 
 /// Holds the copies, to which the box's home has links. It is writable, and gone with the box.

@@ -84,6 +84,7 @@ impl Key {
         tokens::is_secret_name(&self.text)
             || singular.is_some_and(tokens::is_secret_name) && !self.is_amount()
             || self.ends_in("pwd pin passcode")
+            || self.is_named("KEY")
     }
 
     /// Whether the key is a secret's, as `DB_PASSWORD` and `PASSWORD_PROD` are.

@@ -47,7 +47,7 @@ impl Document {
         let stand_in = Self::parse(self.format, &stand_in).ok();
         let stand_in = stand_in.filter(|it| it.entries.len() == self.entries.len());
         let stand_in = stand_in.ok_or(Unmergeable::DoesNotFit)?;
-        let sources = self.sources(&stand_in, &edited)?;
+        let sources = self.sources(&stand_in, &edited, is_shown)?;
 
         let comments = self.removed_comments(&edits);
         let in_place = comments_in_place(&comments, &stand_in, &edited);
@@ -66,11 +66,18 @@ impl Document {
     }
 
     /// For each entry of `edited`, the real entry that its placeholder stands for, if it has one.
-    fn sources(&self, stand_in: &Self, edited: &Self) -> Result<Vec<Option<&Entry>>, Unmergeable> {
+    fn sources(
+        &self,
+        stand_in: &Self,
+        edited: &Self,
+        is_shown: &dyn Fn(&Entry) -> bool,
+    ) -> Result<Vec<Option<&Entry>>, Unmergeable> {
         let identity = |it: &'_ Entry| (it.place.clone(), it.key.clone(), it.value.clone());
         let (mut hidden, mut shown) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
         for (real, entry) in self.entries.iter().zip(&stand_in.entries).rev() {
-            if real.value == entry.value || !has_placeholder(entry.value.as_bytes()) {
+            let is_placeholder = has_placeholder(entry.value.as_bytes())
+                || self.has_short_placeholders && !is_shown(real);
+            if real.value == entry.value || !is_placeholder {
                 shown.insert((identity(entry), entry.spelling.may_run_on));
             } else {
                 hidden.entry(identity(entry)).or_default().push(real);

@@ -89,6 +89,7 @@ pub struct Document {
     text: String,
     entries: Vec<Entry>,
     comments: Vec<Range<usize>>,
+    has_short_placeholders: bool,
 }
 
 impl Document {
@@ -113,7 +114,20 @@ impl Document {
             Ok((tree.entries()?, tree.comments))
         };
         let (entries, comments) = read().map_err(|fault| Unparsed::new(format, text, fault))?;
-        Ok(Self { format, mark, text: text.to_owned(), entries, comments })
+        Ok(Self {
+            format,
+            mark,
+            text: text.to_owned(),
+            entries,
+            comments,
+            has_short_placeholders: false,
+        })
+    }
+
+    /// Cuts each placeholder to the length of its value. That tells the length, and `has_placeholder`
+    /// no longer knows it, so this is only for values that are in git's history anyway.
+    pub fn shorten_placeholders(&mut self) {
+        self.has_short_placeholders = true;
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -147,7 +161,11 @@ impl Document {
             let repeat = repeats.entry(&entry.name).and_modify(|count| *count += 1).or_insert(0);
             let span = entry.spelling.span.clone();
             if has_content(&entry) && hidden.remove(&span.start) {
-                let text = placeholder::spelled(self.format, entry, seed, *repeat);
+                let spelled = |cut| placeholder::spelled(self.format, entry, seed, *repeat, cut);
+                let mut text = spelled(0);
+                if self.has_short_placeholders && text.len() > span.len() {
+                    text = spelled(text.len() - span.len());
+                }
                 edits.push(Edit { span, text });
             }
         }

@@ -38,6 +38,8 @@ pub fn has_placeholder(bytes: &[u8]) -> bool {
 struct Maker {
     named: Context,
     made: u32,
+    /// How many characters to leave off each placeholder's end. One always stays.
+    cut: usize,
 }
 
 impl Maker {
@@ -49,23 +51,30 @@ impl Maker {
     }
 
     fn word(&mut self) -> String {
-        format!("{MARK}{:0HEX_DIGITS$x}", self.next() >> (128 - 4 * HEX_DIGITS))
+        let word = format!("{MARK}{:0HEX_DIGITS$x}", self.next() >> (128 - 4 * HEX_DIGITS));
+        self.shortened(word)
     }
 
     fn number(&mut self) -> String {
-        format!("{NUMBER_MARK}{:0NUMBER_DIGITS$}", self.next() % 10u128.pow(NUMBER_DIGITS as u32))
+        let digits = self.next() % 10u128.pow(NUMBER_DIGITS as u32);
+        self.shortened(format!("{NUMBER_MARK}{digits:0NUMBER_DIGITS$}"))
+    }
+
+    fn shortened(&self, mut placeholder: String) -> String {
+        placeholder.truncate(placeholder.len().saturating_sub(self.cut).max(1));
+        placeholder
     }
 }
 
 /// What is written in the entry's place. `repeat` counts the entries of the same name before it.
-pub fn spelled(format: Format, entry: &Entry, seed: &Path, repeat: u32) -> String {
+pub fn spelled(format: Format, entry: &Entry, seed: &Path, repeat: u32, cut: usize) -> String {
     let mut named = Context::new(&SHA256);
     for part in [seed.as_os_str().as_encoded_bytes(), entry.name.as_bytes(), &repeat.to_be_bytes()]
     {
         named.update(&(part.len() as u64).to_be_bytes());
         named.update(part);
     }
-    let mut maker = Maker { named, made: 0 };
+    let mut maker = Maker { named, made: 0, cut };
     let (key, value) = (&entry.key, entry.own_value());
     let placeholder = match entry.spelling.kind {
         Kind::Integer => return maker.number(),

@@ -2,7 +2,7 @@
 //! credential or needs something that only the host has.
 
 use super::filters::suggests_encryption;
-use crate::secrets::copies::without_credentials;
+use crate::secrets::addresses::without_credentials;
 use crate::secrets::randomness::words_in;
 use crate::secrets::tokens::tokens;
 

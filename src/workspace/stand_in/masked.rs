@@ -64,6 +64,11 @@ impl Masked {
         let (path, text) = (path.to_owned(), String::new());
         let mut masked = Self { path, real, document, known, text, padding: 0 };
         masked.text = masked.document.stand_in(&masked.path, &|entry| masked.shows(entry));
+        // With any other size than the indexed one, git would call the file modified.
+        if is_committed && masked.text.len() > file.indexed_size() {
+            masked.document.shorten_placeholders();
+            masked.text = masked.document.stand_in(&masked.path, &|entry| masked.shows(entry));
+        }
         masked.padding = file.indexed_size().saturating_sub(masked.text.len());
         masked
     }
@@ -74,6 +79,10 @@ impl Masked {
 
     fn secrets(&self) -> impl Iterator<Item = &Entry> {
         self.document.entries().iter().filter(|entry| !self.shows(entry))
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.secrets().next().is_some()
     }
 
     /// The names that have a placeholder.

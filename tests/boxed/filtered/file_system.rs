@@ -178,3 +178,18 @@ fn the_box_cannot_fill_boxgates_memory() {
     assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 300_000, "{peak}");
     shell.eventually_prints("cat README.md", "about project\n");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn an_edit_of_an_installed_package_spares_the_store_that_it_is_linked_from() {
+    let world = world();
+    world.host(
+        "mkdir -p ../store node_modules/p; cd ../store; echo old | tee a b c d
+         chmod 755 *; ln * ../project/node_modules/p",
+    );
+    let edit = "cd node_modules/p; echo new >>a; echo new >b; truncate -s 1 c; chmod 600 d
+                cat a b c; stat -c %a *";
+    assert_eq!(world.in_box(edit).ok(), "old\nnew\nnew\no755\n755\n755\n600\n");
+    assert_eq!(world.host("cat node_modules/p/a; ls -A node_modules/p"), "old\nnew\na\nb\nc\nd\n");
+    assert_eq!(world.host("cd ../store; cat * | uniq; stat -c %a * | uniq"), "old\n755\n");
+}

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::lookup::{self, EntryReply};
-use super::{held, io};
+use super::{held, io, shared_inodes};
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::inodes::NodeId;
@@ -47,6 +47,10 @@ pub fn set(
 fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcome<()> {
     let (entry, file) = match catch_refusal(mutation.reach_vetted(id))? {
         Ok(reached) => {
+            let mode = reached.0.stat.mode;
+            if new.size.is_some() || new.mode.is_some_and(|new| (new ^ mode) & 0o777 != 0) {
+                shared_inodes::unshare(mutation, id, &reached)?;
+            }
             let (entry, file) = held::copy_up(mutation, id, reached)?;
             // `cp -a` and `tar` set a folder's times, and the mode that it already has.
             let is_same = |mode: u32| (mode ^ entry.stat.mode) & 0o7777 == 0;

@@ -15,3 +15,4 @@ pub mod rename;
 pub mod replay;
 mod repositories;
 pub mod review;
+mod shared_inodes;

@@ -9,7 +9,7 @@ use rustix::fs::{self, OFlags};
 use rustix::io::Errno;
 
 use super::lookup::{self, EntryReply};
-use super::{held, io, names};
+use super::{held, io, names, shared_inodes};
 use crate::workspace::Coverage;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::inodes::NodeId;
@@ -67,7 +67,6 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened>
     } else if state.stand_ins.is_unreadable(&state.policy, &entry)? {
         return Err(Errno::ACCESS.into());
     }
-    state.stand_ins.note_served(&bytes);
     open_stand_in(state, id, bytes, Some(reached))
 }
 
@@ -87,6 +86,7 @@ fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<
     }
     let reach_writable = |mutation: &mut Mutation| {
         let reached = reach_file(mutation, id)?;
+        shared_inodes::unshare(mutation, id, &reached)?;
         let reached = held::copy_up(mutation, id, reached)?;
         mutation.policy.may_write(&reached.0).map(|()| reached)
     };

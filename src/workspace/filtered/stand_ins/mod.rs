@@ -4,6 +4,7 @@
 mod git;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -30,8 +31,9 @@ pub struct StandIns {
     /// The hidden paths that were found since git last read its notes. Git would add them as empty
     /// files, so opening them fails.
     unannounced: HashSet<PathBuf>,
-    /// The start of each notice that the box has opened.
-    served: HashSet<&'static [u8]>,
+    /// The hash of the start of each notice that the box has opened, and of each stand-in with
+    /// placeholders. Short placeholders cannot be recognised in any other way.
+    served: HashSet<u64>,
     has_served_placeholder: bool,
     /// When the view last tried to create each `info` folder.
     info_attempts: HashMap<PathBuf, Instant>,
@@ -63,17 +65,26 @@ impl StandIns {
         self.unannounced.clear();
     }
 
-    pub fn note_served(&mut self, stand_in: &[u8]) {
-        let start = &NOTICE[..stand_in.len().min(NOTICE.len())];
-        if !start.is_empty() && stand_in.starts_with(start) {
-            self.served.insert(start);
+    fn note_served(&mut self, stand_in: &StandIn, bytes: &[u8]) {
+        let is_false = match stand_in {
+            StandIn::Masked(masked) => masked.has_secrets(),
+            other => matches!(other, StandIn::Notice(1..)),
+        };
+        if is_false {
+            self.served.insert(self.hash_of_start(bytes));
+            self.has_served_placeholder = self.has_served_placeholder || has_placeholder(bytes);
         }
-        self.has_served_placeholder = self.has_served_placeholder || has_placeholder(stand_in);
+    }
+
+    /// A copy's first write has at least this much of the file.
+    fn hash_of_start(&self, bytes: &[u8]) -> u64 {
+        let length = if bytes.starts_with(NOTICE) { NOTICE.len() } else { 4096 };
+        self.served.hasher().hash_one(&bytes[..bytes.len().min(length)])
     }
 
     /// Whether the box must have got these bytes, which it writes at `offset`, from a stand-in.
     pub fn is_from_stand_in(&self, offset: u64, data: &[u8]) -> bool {
-        offset == 0 && self.served.contains(&data[..data.len().min(NOTICE.len())])
+        offset == 0 && !self.served.is_empty() && self.served.contains(&self.hash_of_start(data))
             || self.has_served_placeholder && has_placeholder(data)
     }
 
@@ -109,7 +120,10 @@ impl StandIns {
         if !entry.stat.is_file() {
             Ok(None)
         } else if entry.is_hidden() {
-            Ok(Some(self.cache.stand_in(policy, entry)?.0.bytes()))
+            let stand_in = self.cache.stand_in(policy, entry)?.0;
+            let bytes = stand_in.bytes();
+            self.note_served(&stand_in, &bytes);
+            Ok(Some(bytes))
         } else if policy.is_git_config(entry) {
             let config = self.cache.config(policy, entry)?;
             Ok(Some(policy.trees()[entry.tree].survey.copy_of_config(&entry.path, config)))

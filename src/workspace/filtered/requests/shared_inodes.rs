@@ -1,0 +1,56 @@
+//! pnpm, bun and uv install a package by hard-linking its files from a store, which all of the
+//! user's projects share. The box must change only this project's file, so that gets a copy first.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{self, AtFlags, OFlags};
+use rustix::io::Errno;
+
+use crate::workspace::filtered::disk;
+use crate::workspace::filtered::feed::OwnWrite;
+use crate::workspace::filtered::inodes::NodeId;
+use crate::workspace::filtered::outcome::Outcome;
+use crate::workspace::filtered::policy::Entry;
+use crate::workspace::filtered::server::Mutation;
+use crate::workspace::{Access, Action};
+
+/// Comes before a change to the file. If it has put a copy in the file's place, it fails with
+/// `STALE`, and the kernel repeats the call on that copy.
+pub fn unshare(
+    mutation: &mut Mutation,
+    id: NodeId,
+    (entry, file): &(Entry, OwnedFd),
+) -> Outcome<()> {
+    let names = &mutation.inodes.get(id)?.names;
+    // With several known names, the view cannot tell which the box means. pnpm links the files of
+    // a workspace's own packages in order to share their changes.
+    let [(parent, _)] = names[..] else { return Ok(()) };
+    if !(entry.lineage.in_dependencies && entry.stat.is_file() && entry.stat.links > 1)
+        || entry.access() != Access::Visible
+        || !mutation.policy.trees()[entry.tree].writable
+    {
+        return Ok(());
+    }
+    let folder =
+        mutation.policy.open_path(entry.path.parent().ok_or(Errno::INVAL)?, OFlags::PATH)?;
+    let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
+    let copy = || {
+        let mut original = File::open(disk::proc_path(file))?;
+        let mut copy = disk::create(&folder, &draft, disk::permissions(entry.stat.mode, false))?;
+        std::io::copy(&mut original, &mut copy)?;
+        copy.set_permissions(original.metadata()?.permissions())?;
+        Ok(copy.set_modified(original.metadata()?.modified()?)?)
+    };
+    let copied = mutation.write_unlocked(OwnWrite::Draft((parent, draft.clone().into())), copy);
+    // The view takes the rename for the host's, and so forgets the old file under this name.
+    let replaced = copied.and_then(|()| {
+        mutation.change_name(Action::Replace(&entry.path), |state| {
+            fs::renameat(&folder, &draft, &folder, entry.name())?;
+            state.apply_host_changes();
+            Ok(())
+        })
+    });
+    replaced.inspect_err(|_| _ = fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
+    Err(Errno::STALE.into())
+}
