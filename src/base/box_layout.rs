@@ -10,6 +10,8 @@ pub const MCP_PORT: u16 = 29180;
 pub const BRIDGE_PORT: u16 = 29181;
 /// A proxy for npm alone, which exists only if the user has a token for a registry.
 pub const NPM_PORT: u16 = 29182;
+/// Answers in place of Docker's engine.
+pub const ENGINE_PORT: u16 = 29183;
 /// This differs from the user's home path, so that no mount point ever lies in a directory that a
 /// box can write.
 pub const BOX_HOME: &str = "/home/boxgate";

@@ -10,5 +10,6 @@ pub mod log;
 pub mod net;
 pub mod quote;
 pub mod shell;
+pub mod stops;
 pub mod store;
 pub mod text;
