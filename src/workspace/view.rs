@@ -17,6 +17,7 @@ use super::view_kind::ViewKind;
 use crate::base::error::Error;
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::has_changed;
+use crate::base::stops::Stops;
 use crate::base::text;
 use crate::guest::messages::Covers;
 use crate::secrets::names::{self, IGNORE_FILES, Named};
@@ -46,6 +47,8 @@ pub struct View {
     /// Parents first.
     pub trees: Vec<Tree>,
     pub warnings: Vec<String>,
+    /// What the box has been refused, by this view or by the gate.
+    pub stops: Arc<Stops>,
     pub(super) roots: Roots,
     /// Set for the filtered view, whose box starts before the trees are surveyed.
     pub(super) published: Option<Arc<PublishedRules>>,

@@ -29,7 +29,8 @@ is_notice() {
 
 # Only the box's own version of a hidden file opens for writing. It may be a copy of the stand-in,
 # so git stores it only if it is a blob that git already has, as after a checkout.
-if [ "$job" = hidden ] && [ -f "./$file" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
+# The view records a refused open as a stop, so `-w` asks first.
+if [ "$job" = hidden ] && [ -f "./$file" ] && [ -w "./$file" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
   given=$(git hash-object --no-filters --stdin)
   if [ -s "./$file" ] || [ "$given" = "$(git rev-parse --quiet --verify ":0:$file")" ]; then
     git cat-file blob "$given" 2>/dev/null && exit

@@ -2,24 +2,30 @@
 //! here.
 
 mod replies;
+mod witness;
 
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use fuser::*;
 pub use replies::UserAndGroup;
 use replies::{empty, error};
 use rustix::fs::{self, AtFlags, OFlags};
+use witness::{Target, Witness};
 
 use super::open_files::Lock;
 use super::outcome::Halt;
 use super::requests::attributes::{self, NewAttributes};
 use super::requests::{io, listing, locking, lookup, names, open, rename, replay};
 use super::server::Runner;
+use crate::base::stops::Operation::{Change, Create, Move, Remove};
+use crate::base::stops::Stops;
 
 pub struct Dispatcher {
     runner: Runner,
+    witness: Witness,
     /// The guest's thread that replays the host's changes.
     replay_thread: u32,
     owner: UserAndGroup,
@@ -27,8 +33,9 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(runner: Runner, replay_thread: u32, owner: UserAndGroup) -> Self {
-        Self { runner, replay_thread, owner, can_skip_opendir: false }
+    pub fn new(runner: Runner, stops: Arc<Stops>, replay_thread: u32, owner: UserAndGroup) -> Self {
+        let witness = Witness::new(runner.clone(), stops);
+        Self { runner, witness, replay_thread, owner, can_skip_opendir: false }
     }
 
     fn is_replay(&self, request: &Request) -> bool {
@@ -49,6 +56,7 @@ impl Dispatcher {
             let kind = fs::FileType::from_raw_mode(mode);
             return self.runner.query(id, reply, move |it| replay::make(it, parent.0, &name, kind));
         }
+        let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
         self.runner
             .mutate(id, reply, move |it| names::make_node(it, parent.0, &name, mode, &target));
     }
@@ -61,11 +69,12 @@ impl Dispatcher {
         flags: AtFlags,
         reply: ReplyEmpty,
     ) {
-        let (name, is_replay) = (name.to_owned(), self.is_replay(request));
-        self.runner.run(request.request_id(), empty(reply), move |attempt| match is_replay {
-            true => attempt.query(|state| replay::remove(state, parent.0, &name)),
-            false => attempt.mutate(|it| names::remove(it, parent.0, &name, flags)),
-        });
+        let (id, name, reply) = (request.request_id(), name.to_owned(), empty(reply));
+        if self.is_replay(request) {
+            return self.runner.query(id, reply, move |it| replay::remove(it, parent.0, &name));
+        }
+        let reply = self.witness.of([(Remove, Target::name(parent, &name))], reply);
+        self.runner.mutate(id, reply, move |it| names::remove(it, parent.0, &name, flags));
     }
 
     fn lock(&self, request: &Request, lock: Lock, waits: bool, reply: ReplyEmpty) {
@@ -116,10 +125,18 @@ impl Filesystem for Dispatcher {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let look_up = if self.is_replay(request) { replay::look_up } else { lookup::look_up };
         let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
-        self.runner
-            .query(request.request_id(), reply, move |state| look_up(state, parent.0, &name));
+        let (id, witness) = (request.request_id(), self.witness.clone());
+        if self.is_replay(request) {
+            return self.runner.query(id, reply, move |it| replay::look_up(it, parent.0, &name));
+        }
+        self.runner.query(id, reply, move |state| {
+            let entry = lookup::look_up(state, parent.0, &name)?;
+            if entry.id == 0 {
+                witness.note_missing(state, parent, &name);
+            }
+            Ok(entry)
+        });
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
@@ -160,6 +177,7 @@ impl Filesystem for Dispatcher {
             user.is_some_and(|it| it != self.owner.0) || group.is_some_and(|it| it != self.owner.1);
         let new = NewAttributes { mode, changes_owner, size, accessed, modified };
         let handle = handle.map(|it| it.0);
+        let reply = self.witness.of([(Change, Target::file(node))], reply);
         self.runner.mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
     }
 
@@ -229,7 +247,9 @@ impl Filesystem for Dispatcher {
     ) {
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
         let flags = fs::RenameFlags::from_bits_retain(flags.bits());
-        self.runner.mutate(request.request_id(), empty(reply), move |it| {
+        let (from, to) = (Target::name(parent, &name), Target::name(new_parent, &new_name));
+        let reply = self.witness.of([(Move, from), (Change, to)], empty(reply));
+        self.runner.mutate(request.request_id(), reply, move |it| {
             rename::rename(it, (parent.0, &name), (new_parent.0, &new_name), flags)
         });
     }
@@ -243,6 +263,8 @@ impl Filesystem for Dispatcher {
         reply: ReplyEntry,
     ) {
         let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
+        let targets = [(Create, Target::name(parent, &name)), (Change, Target::file(node))];
+        let reply = self.witness.of(targets, reply);
         self.runner.mutate(request.request_id(), reply, move |it| {
             names::link(it, node.0, parent.0, &name)
         });
@@ -255,7 +277,14 @@ impl Filesystem for Dispatcher {
             return reply.opened(FileHandle(0), FopenFlags::FOPEN_NOFLUSH);
         }
         let (flags, reply) = (open_flags(flags.0), replies::opened(reply));
-        self.runner.run(request.request_id(), reply, move |it| open::open(it, node.0, flags));
+        let id = request.request_id();
+        if flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC) {
+            let reply = self.witness.of([(Change, Target::file(node))], reply);
+            self.runner.run(id, reply, move |it| open::open(it, node.0, flags));
+        } else {
+            let reply = self.witness.of_read(node, request.pid(), reply);
+            self.runner.run(id, reply, move |it| open::open(it, node.0, flags));
+        }
     }
 
     fn create(
@@ -271,6 +300,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyCreate,
     ) {
         let (name, reply) = (name.to_owned(), replies::created(reply, self.owner));
+        let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
         self.runner.mutate(request.request_id(), reply, move |it| {
             open::create(it, (parent.0, &name), mode, open_flags(flags))
         });
@@ -294,7 +324,7 @@ impl Filesystem for Dispatcher {
     fn write(
         &self,
         request: &Request,
-        _: INodeNo,
+        node: INodeNo,
         handle: FileHandle,
         offset: u64,
         data: &[u8],
@@ -309,6 +339,7 @@ impl Filesystem for Dispatcher {
             Ok(written) => reply.written(written as u32),
             Err(errno) => reply.error(error(errno)),
         };
+        let reply = self.witness.of([(Change, Target::file(node))], reply);
         self.runner.mutate(request.request_id(), reply, move |it| {
             io::write(it, (handle.0, offset, &data), open_flags(flags.0), is_from_mapping)
         });

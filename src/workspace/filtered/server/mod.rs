@@ -33,6 +33,7 @@ use super::feed::{ChangeFeed, Ticket};
 use super::policy::Policy;
 use super::state::State;
 use crate::base::host::git::Git;
+use crate::base::stops::Stops;
 use crate::workspace::view::PublishedRules;
 use crate::workspace::{Observer, View, Viewer};
 
@@ -53,6 +54,7 @@ pub struct Shared {
     has_read_events: AtomicBool,
     observer: Option<Arc<dyn Observer>>,
     git: Git,
+    stops: Arc<Stops>,
     first_survey: Arc<PublishedRules>,
     /// The box ends when this closes.
     guest: UnixStream,
@@ -99,6 +101,7 @@ impl Shared {
             has_read_events: AtomicBool::new(false),
             observer,
             git,
+            stops: view.stops.clone(),
             first_survey,
             guest,
         }))

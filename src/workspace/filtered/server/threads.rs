@@ -114,7 +114,8 @@ fn serve(shared: &Arc<Shared>, owner: UserAndGroup) -> io::Result<()> {
     let mut config = fuser::Config::default();
     // Each request wakes a sleeping thread, so threads beyond the cores only interrupt each other.
     config.n_threads = Some(walk::threads().clamp(SERVERS.0, SERVERS.1));
-    let dispatcher = Dispatcher::new(Runner::new(shared.clone()), replay_thread, owner);
+    let runner = Runner::new(shared.clone());
+    let dispatcher = Dispatcher::new(runner, shared.stops.clone(), replay_thread, owner);
     let session = fuser::Session::from_fd(dispatcher, device, fuser::SessionACL::All, config)?;
     lock(shared)?.feed.set_notifier(Some(session.notifier()));
     shared.start_workers()?;
