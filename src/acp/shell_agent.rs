@@ -23,6 +23,7 @@ use crate::acp::messages::{
 };
 use crate::base::jsonrpc::{Id, Kind, Lines, Message, NOTE_START, Outgoing, RpcError};
 use crate::base::quote::code_block;
+use crate::base::stops::Audience;
 use crate::gate::{DialogOption, OptionId, OptionKind, Reply};
 use crate::sandbox::{Command, Outcome, Runner};
 
@@ -199,8 +200,9 @@ impl Shell {
         if self.is_for_zed.get() && self.shows_terminals.get() {
             tokio::time::sleep(ZED_TERMINAL_DELAY).await;
         }
-        let command =
+        let mut command =
             Command::shell_line(text).in_directory(&session.cwd).stopped_by(session.cancel.clone());
+        command.audience = Audience::User;
         let outcome = live.follow(&self.runner, command, |_| {}, &update).await;
         if session.cancel.is_cancelled() {
             return PromptResponse::Cancelled;

@@ -162,7 +162,8 @@ impl Gate {
             (&settled.0, request.mode)
             && denial.rule != USER
             // For held changes, the report of what was not applied gives the reason.
-            && !matches!(request.subjects[0], Subject::Held(_))
+            // A connection is told of as one of the box's stops.
+            && !matches!(request.subjects[0], Subject::Held(_) | Subject::Connect(_))
         {
             asker.tell(denial.notice());
         }
@@ -344,7 +345,8 @@ impl Gate {
     }
 }
 
-const USER: &str = "the user";
+/// The rule of a decision that the user made in a dialog.
+pub const USER: &str = "the user";
 
 fn denied(denial: Denial) -> Settled {
     let rule = denial.rule.clone();
@@ -364,6 +366,11 @@ fn hint_for(subject: &Subject) -> String {
             let pattern = text::one_line(&subject.always_pattern().unwrap_or_default());
             let pattern = shlex::try_quote(&pattern).unwrap_or_default();
             format!("allow it beforehand with `boxgate grants add {} {pattern}`", it.action)
+        }
+        Subject::Companion(folder) => {
+            let folder = text::path(folder);
+            let folder = shlex::try_quote(&folder).unwrap_or_default();
+            format!("allow it beforehand with `boxgate grants add fs.read {folder}`")
         }
         Subject::McpCall(_) => "allow it beforehand with `boxgate grants add`".into(),
         Subject::Connect(to) | Subject::McpServer(to) => format!(

@@ -10,10 +10,10 @@ mod rules;
 mod subject;
 
 pub use answers::AnswerOwner;
-pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope};
+pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope, USER};
 pub use dialog::{Dialog, DialogOption, OptionId, OptionKind, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
-pub use question::{Question, quoted};
+pub use question::{MAX_LISTED, Question, quoted};
 pub use requests::{Request, RequestMode};
 pub use rules::{BoxContext, RuleOutcome};
 pub use subject::{IN_PROJECT, IN_SCRATCH, PeerTask, Subject};

@@ -1,14 +1,14 @@
 //! Words a request for the user. The title alone must be enough to decide, so it holds the subject
 //! and what "always" would cover, and all that comes from the box stands in code spans.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{ANY_TARGET, BoxContext, IN_PROJECT, Request, RequestMode, Subject};
 use crate::base::quote::code_span;
 use crate::base::text;
 
 pub(super) const MAX_SHOWN: usize = 2000;
-pub(super) const MAX_LISTED: usize = 12;
+pub const MAX_LISTED: usize = 12;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Question {
@@ -39,8 +39,9 @@ impl Question {
             grants.clear();
         }
         let (asked, kind) = headline(context, request, open);
-        let described: Vec<_> =
+        let mut described: Vec<_> =
             grants.iter().map(|(action, pattern)| describe_grant(action, pattern)).collect();
+        dedup(&mut described);
         let title = match (described.is_empty(), open.first()) {
             (false, _) => format!("{asked} Always allows {}.", described.join("; ")),
             (true, Some(Subject::Opaque { why, .. } | Subject::Unparsable { why, .. })) => {
@@ -73,8 +74,18 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
     let companions = open.iter().copied().filter(|it| matches!(it, Subject::Companion(_)));
     let folders = paths_of(companions.collect());
     if !folders.is_empty() {
-        let asked =
-            format!("Let the agent read {folders}, outside the project, from the next prompt on?");
+        let name = |file: &Option<_>| {
+            file.as_ref().map_or("the command".into(), |it: &PathBuf| relative_name(it))
+        };
+        let mut sources = request.named_in.iter().map(name).collect();
+        dedup(&mut sources);
+        let why = match sources.is_empty() {
+            true => String::new(),
+            false => format!(" Named in {}.", sources.join(", ")),
+        };
+        let asked = format!(
+            "Let the box read {folders}, outside the project?{why} The box restarts for this."
+        );
         return (asked, "read");
     }
     match &request.subjects[0] {
@@ -145,9 +156,7 @@ fn describe_grant(action: &str, pattern: &str) -> String {
         ("fs.read", _) if pattern == IN_PROJECT => {
             "reading any file of the project that is not hidden".into()
         }
-        ("fs.read", _) if pattern.starts_with('/') => {
-            "reading that folder, its secrets hidden".into()
-        }
+        ("fs.read", _) if pattern.starts_with('/') => "reading there, with secrets hidden".into(),
         ("fs.read", _) => "reading the box's own files and toolchains".into(),
         ("tool.use" | "mcp.call", _) => format!("any use of {}", quoted(pattern)),
         _ if action.contains(':') && pattern == ANY_TARGET => {

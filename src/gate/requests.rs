@@ -37,6 +37,10 @@ pub struct Request {
     /// What the user is shown: a command's whole source, a tool's arguments.
     pub source: String,
     pub mode: RequestMode,
+    /// Where a command would run.
+    pub directory: Option<PathBuf>,
+    /// For each folder that the project needs, the file that names it, or `None` for a command.
+    pub(super) named_in: Vec<Option<PathBuf>>,
     /// A hash that is equal for requests that count as the same, so that one answer settles them
     /// all.
     pub(super) identity: [u8; 32],
@@ -62,7 +66,8 @@ impl Request {
     fn new(subjects: Vec<Subject>, source: String, detail: &str) -> Self {
         let actions: Vec<_> = subjects.iter().map(Subject::action).collect();
         let identity = crate::base::config::sha256(format!("{actions:?}{detail}").as_bytes());
-        Self { subjects, source, mode: RequestMode::Permission, identity, record: None }
+        let (mode, named_in) = (RequestMode::Permission, Vec::new());
+        Self { subjects, source, mode, directory: None, named_in, identity, record: None }
     }
 
     pub fn of(subject: Subject) -> Self {
@@ -86,6 +91,14 @@ impl Request {
     /// `diff` is Markdown, and shows the changes to all these files.
     pub fn held(paths: Vec<PathBuf>, diff: String) -> Self {
         Self::new(paths.into_iter().map(Subject::Held).collect(), diff.clone(), &diff)
+    }
+
+    /// Each folder comes with the file that names it, or with `None` if a command does.
+    pub fn folders(folders: Vec<(PathBuf, Option<PathBuf>)>) -> Self {
+        let (folders, named_in): (Vec<_>, _) = folders.into_iter().unzip();
+        let detail = format!("{folders:?}");
+        let subjects = folders.into_iter().map(Subject::Companion).collect();
+        Self { named_in, ..Self::new(subjects, String::new(), &detail) }
     }
 
     pub fn mcp_call(name: String, arguments: String) -> Self {
@@ -122,7 +135,8 @@ impl Request {
         };
         let assign = |it: &String| format!("{} ", shlex::try_quote(it).unwrap_or_default());
         let source = variables.iter().map(assign).collect::<String>() + text;
-        Self::new(subjects, source, &format!("{:?}{canonical}", context.view.resolve(directory)))
+        let detail = format!("{:?}{canonical}", context.view.resolve(directory));
+        Self { directory: Some(directory.into()), ..Self::new(subjects, source, &detail) }
     }
 
     /// `tool_call` is an ACP tool call, merged with the earlier updates about it.
@@ -189,24 +203,28 @@ impl BoxContext {
         Subject::Read { in_project: self.view.tree_of(&path).is_some(), path }
     }
 
-    /// A read outside the project becomes a request to mount its folder, where that is safe. A dot
-    /// folder of the home or a secret is never offered, because the agent picks the path and the
-    /// user may not look closely.
+    /// A read outside the project becomes a request to mount its folder, where that is safe.
     fn read_or_mount(&self, path: &Path) -> Subject {
         let read = self.read(path);
         let Subject::Read { path, in_project: false } = &read else { return read };
         let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        if self.may_offer(folder, path) { Subject::Companion(folder.to_owned()) } else { read }
+    }
+
+    /// Whether the user may be asked to give the box `folder`, for the sake of `path` in it. A dot
+    /// folder of the home or a secret is never offered, because the box picks the path and the user
+    /// may not look closely.
+    pub fn may_offer(&self, folder: &Path, path: &Path) -> bool {
         let in_home = path.strip_prefix(&self.directories.home).ok();
         let is_private = path.iter().any(is_secret_name)
             || in_home.is_some_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."));
         let system = ["/run", "/var/run", "/var/lib", "/var/log", "/root"];
         let is_system = in_home.is_none() && system.iter().any(|it| path.starts_with(it));
-        let can_mount = path.exists()
+        path.exists()
             && !self.shows(path)
             && !is_private
             && !is_system
-            && mountable(folder, &self.directories, &self.box_writable).is_ok();
-        if can_mount { Subject::Companion(folder.to_owned()) } else { read }
+            && mountable(folder, &self.directories, &self.box_writable).is_ok()
     }
 }
 

@@ -9,6 +9,7 @@ use crate::base::config::{Boundary, Directories, Opaque, Policy, Settings, Sourc
 use crate::base::denial::Denial;
 use crate::base::host::BoxWritableDirs;
 use crate::base::net::{AddressClass, Destination, HostPattern, Reach};
+use crate::base::stops::Stops;
 use crate::base::text;
 use crate::workspace::{Access, View};
 
@@ -45,6 +46,10 @@ pub enum RuleOutcome {
 type Refusal = (String, String, String);
 
 impl BoxContext {
+    pub fn stops(&self) -> &Arc<Stops> {
+        &self.view.stops
+    }
+
     /// The order is capabilities, containment, deny rules, policy, then the settings' allow lists.
     pub fn evaluate(&self, subject: &Subject, policy: Policy) -> RuleOutcome {
         let refusal = self
@@ -81,7 +86,7 @@ impl BoxContext {
 
     pub fn denied_host(&self, to: &Destination) -> Option<Refusal> {
         let host = self.settings.denied_hosts.iter().find(|host| host.rule.matches(to))?;
-        let hint = "do without it, or ask the user to change network.deny";
+        let hint = "do without it, or have network.deny changed";
         refuse(&cite("network.deny", host), "the settings deny this host", hint)
     }
 
@@ -243,7 +248,7 @@ fn refuse(rule: &str, reason: &str, hint: &str) -> Option<Refusal> {
 }
 
 fn allow_hint(to: &Destination) -> String {
-    format!("ask the user to add \"{to}\" to network.allow")
+    format!("add \"{to}\" to network.allow")
 }
 
 fn cite<T: std::fmt::Display>(key: &str, rule: &Sourced<T>) -> String {

@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::agents::AgentChoice;
 use super::dev_servers::DevServers;
+use super::folders::NeededFolders;
 use super::tools::Toolboxes;
 use super::undo::Trackers;
 use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings};
@@ -30,6 +31,7 @@ pub struct App {
     /// Tasks that must finish before boxgate exits.
     pub background_tasks: TaskTracker,
     pub trackers: Trackers,
+    pub folders: NeededFolders,
     pub(super) dev_servers: DevServers,
     /// Set once the system has refused a guest the mount of the filtered view, which only a launch
     /// can find out. From then on the host mounts the view.
@@ -76,6 +78,7 @@ impl App {
             flags,
             agent,
             tools: Toolboxes::default(),
+            folders: NeededFolders::default(),
             background_tasks: TaskTracker::new(),
             dev_servers: DevServers::default(),
             host_mounts_view: Cell::new(false),

@@ -14,8 +14,9 @@ use crate::base::denial::Denial;
 use crate::base::error::Result;
 use crate::base::host::git::Git;
 use crate::base::net::{AddressClass, Destination, Reach};
+use crate::base::stops::{Stop, as_sentence};
 use crate::gate::{
-    Actor, AnswerOwner, Asker, BoxContext, Decision, Dialog, Reply, Request, Subject,
+    Actor, AnswerOwner, Asker, BoxContext, Decision, Dialog, Reply, Request, Subject, USER,
 };
 use crate::network::{Admit, Dialer};
 use crate::sandbox::{self, BoxConnection};
@@ -139,13 +140,22 @@ impl BoxGate {
         self.pass(&Request::of(subject)).await
     }
 
+    /// The user learns of a refused connection at once, since the box has tried to leave. For the
+    /// agent it matters only if a command fails.
+    fn record_refusal(&self, denial: &Denial) {
+        let unheard = self.context.stops().record_for_user(Stop::Connection(denial.clone()));
+        if let Some(clause) = unheard.filter(|_| denial.rule != USER) {
+            self.prompter.tell(as_sentence(&clause));
+        }
+    }
+
     pub async fn pass(&self, request: &Request) -> Result<(), Denial> {
         match self.app.gate.decide(&self.actor(), request, &*self.prompter).await {
             Decision::Allowed => Ok(()),
             Decision::Denied(denial) => Err(denial),
             Decision::Cancelled => {
                 let (reason, hint) = ("the dialog was cancelled", "ask the user how to go on");
-                Err(request.subjects[0].denial("the user", reason, hint))
+                Err(request.subjects[0].denial(USER, reason, hint))
             }
         }
     }
@@ -154,7 +164,10 @@ impl BoxGate {
 impl Admit for BoxGate {
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
         let reach = if self.context.names(&to) { Reach::Named } else { Reach::PublicOnly };
-        Box::pin(async move { self.decide(Subject::Connect(to)).await.map(|()| reach) })
+        Box::pin(async move {
+            let decision = self.decide(Subject::Connect(to)).await;
+            decision.map(|()| reach).inspect_err(|denial| self.record_refusal(denial))
+        })
     }
 
     fn admit_address(
@@ -171,7 +184,7 @@ impl Admit for BoxGate {
         let request = Request::of(Subject::Connect(to.clone()));
         let denial = request.subjects[0].denial(&rule, &reason, &hint);
         self.app.gate.audit_denial(&self.actor(), &request, &denial);
-        self.prompter.tell(denial.notice());
+        self.record_refusal(&denial);
         Err(denial)
     }
 }

@@ -46,7 +46,7 @@ impl StampedFile {
         Self { stamp: stamp(&path), path }
     }
 
-    fn has_changed(&self) -> bool {
+    pub(super) fn has_changed(&self) -> bool {
         stamp(&self.path) != self.stamp
     }
 

@@ -8,10 +8,12 @@ use futures_util::future::LocalBoxFuture;
 use hyper::header::{HeaderName, HeaderValue};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::BoxGate;
 use super::agents::accounts::Refreshes;
 use super::agents::{AgentSpec, Brokered, Secret};
-use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, MCP_PORT, NPM_PORT, PROXY_PORT};
+use super::{BoxGate, no_engine};
+use crate::base::box_layout::{
+    BRIDGE_PORT, BROKER_PORT, ENGINE_PORT, MCP_PORT, NPM_PORT, PROXY_PORT,
+};
 use crate::base::denial::Denial;
 use crate::base::net::{Destination, Host};
 use crate::gate::Subject;
@@ -94,6 +96,7 @@ impl PortRouter {
             NPM_PORT if let Some(registries) = self.registries.clone() => {
                 network::serve_npm_proxy(stream, proxy(None), registries).boxed_local()
             }
+            ENGINE_PORT => no_engine::serve(stream, gate.context.stops().clone()).boxed_local(),
             MCP_PORT | BRIDGE_PORT => self.box_gate.prompter.serve_mcp(port, stream, gate, dialer),
             _ if let Some(registries) = registry_here => {
                 network::serve_registry_port(stream, port, proxy(None), registries).boxed_local()

@@ -17,7 +17,7 @@ use super::port_router::PortRouter;
 use super::view_driver::ViewDriver;
 use super::{
     App, BoxGate, BoxUndo, Freshness, Prompter, TurnMonitor, adapters, backends, box_gate, images,
-    services, undo,
+    no_engine, services, undo,
 };
 use crate::base::config::Settings;
 use crate::base::error::{Error, Result};
@@ -115,6 +115,7 @@ impl Launch<'_> {
             agent_spec.argv = plan.setup.agent.take();
         }
         plan.locks.extend(adapter.installed.map(|installed| installed.hold));
+        no_engine::add_to(&mut plan);
         warnings.append(&mut view.warnings);
 
         // Start what serves it on the host: the view, undo's recording, services and ports.
@@ -142,8 +143,10 @@ impl Launch<'_> {
         // Start the box. If the view has broken down, that explains a failure best.
         let accept = move |port, stream| router.accept(port, stream);
         let started = backends::start(app, chosen.backend, plan, self.workspace, accept).await;
-        let running =
+        let mut running =
             started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
+        running.runner.stops = context.stops().clone();
+        running.runner.view_kind = driver.kind();
 
         // Watch it. A box with no agent runs one command, whose whole life counts as a turn.
         let phase =

@@ -1,38 +1,49 @@
-//! Recognizes a failure that the box probably caused, and names the setting that would help.
+//! Guesses from a failed command's output that the box was the cause. This is only for what the
+//! kernel refuses by itself. What the view or the gate refuses is in the box's record of stops.
+
+use crate::workspace::ViewKind;
 
 /// Words in the output, and the hint that they call for. The first match wins.
-const HINTS: [(&[&str], &str); 9] = [
-    (
-        &["could not create leading directories", "could not create work tree dir"],
-        "the box cannot write beside the project, where files would vanish with it; use a folder in the project, such as .worktrees/NAME",
-    ),
-    (
-        &["Stale file handle"],
-        "a folder that the command was working in has been moved or replaced outside the box; enter it again by its path",
-    ),
+type Hints = &'static [(&'static [&'static str], &'static str)];
+
+/// Under mounts the kernel enforces the path rules, and tells boxgate nothing.
+const UNDER_MOUNTS: Hints = &[
     (
         &[
             "could not write config file",
             "could not lock config file",
             "unable to write upstream branch configuration",
         ],
-        "git's config is read-only in the box, but for harmless keys under the filtered view, because git obeys it on the host; change it there, or use `git -c`",
+        "git's config is read-only in the box, because git obeys it on the host; change it there, or use `git -c`",
     ),
     (
-        &["boxgate-hidden", "unable to unlink old"],
+        &["unable to unlink old"],
         "git has to rewrite a file that is hidden or protected in the box; do this on the host, or add the file to workspace.reveal or workspace.unprotect",
     ),
     (
-        &[
-            "CONNECT tunnel failed",
-            "403 from proxy",
-            "Tunnel connection failed: 403",
-            "\"denied\":true",
-            "E403",
-            "returned error: 403",
-            "403 Forbidden",
-        ],
-        "the box reaches only the hosts that you allow; add this one to network.allow",
+        READ_ONLY,
+        "the box can write only the project and /tmp, not their hidden or protected files, and nothing under the plan policy or --read-only; `boxgate explain PATH` names the rule, and workspace.unprotect or workspace.reveal lifts it",
+    ),
+    (
+        &["Device or resource busy", "EBUSY"],
+        "hidden and protected files, and the folders above them, cannot be moved or removed in the box; `boxgate explain PATH` names the rule, and workspace.reveal or workspace.unprotect lifts it",
+    ),
+];
+
+const UNDER_FILTERED_VIEW: Hints = &[
+    // The view often answers `ESTALE`, and does not learn whether the kernel's retry succeeds.
+    (
+        &["Stale file handle"],
+        "a folder that the command was working in has been moved or replaced outside the box; enter it again by its path",
+    ),
+    (READ_ONLY, "the box can write only the project, /tmp and its own home; use a folder there"),
+];
+
+/// None of these attempts reaches the view or the proxy.
+const UNDER_ANY_VIEW: Hints = &[
+    (
+        &["could not create leading directories", "could not create work tree dir"],
+        "the box cannot write beside the project, where files would vanish with it; use a folder in the project, such as .worktrees/NAME",
     ),
     (
         &[
@@ -55,23 +66,15 @@ const HINTS: [(&[&str], &str); 9] = [
         ],
         "the box has a loopback of its own; for a server on the host, add \"localhost:PORT\" to network.allow",
     ),
-    (
-        &["Read-only file system", "EROFS"],
-        "the box can write only the project and /tmp, not their hidden or protected files, and nothing under the plan policy or --read-only; `boxgate explain PATH` names the rule, and workspace.unprotect or workspace.reveal lifts it",
-    ),
-    (
-        &["Device or resource busy", "EBUSY"],
-        "hidden and protected files, and the folders above them, cannot be moved or removed in the box; `boxgate explain PATH` names the rule, and workspace.reveal or workspace.unprotect lifts it",
-    ),
 ];
+
+const READ_ONLY: &[&str] = &["Read-only file system", "EROFS"];
 
 const NOT_FOUND: &str = "the box has the system's programs and the toolchains on your PATH; put the program's folder on PATH, or in workspace.companions. A container has only its image's; add the program in .boxgate/Dockerfile";
 
-pub fn for_failure(exit_code: i32, output: &str) -> Option<&'static str> {
-    let matching = HINTS.iter().find(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
-    match (exit_code, matching) {
-        (0, _) => None,
-        (_, Some((_, hint))) => Some(*hint),
-        (_, None) => (exit_code == 127).then_some(NOT_FOUND),
-    }
+pub fn for_failure(view: ViewKind, exit_code: i32, output: &str) -> Option<&'static str> {
+    let of_view = if view == ViewKind::Mounts { UNDER_MOUNTS } else { UNDER_FILTERED_VIEW };
+    let mut hints = UNDER_ANY_VIEW.iter().chain(of_view);
+    let matching = hints.find(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
+    matching.map(|(_, hint)| *hint).or((exit_code == 127).then_some(NOT_FOUND))
 }

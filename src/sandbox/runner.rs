@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
@@ -19,12 +20,13 @@ use tokio_util::sync::CancellationToken;
 use super::hints;
 use super::limits::{LimitHits, Limits};
 use super::relocation::Relocation;
+use crate::base::stops::{Audience, Mark, Stop, Stops, as_hint};
 use crate::base::text;
 use crate::guest::link::{self, Link, MAX_FRAME, MAX_STREAMS};
 use crate::guest::messages::{
     Channel, Control, Exit, FileOutcome, Request, RunFrame, RunSpec, Streams,
 };
-use crate::workspace::ViewFailure;
+use crate::workspace::{ViewFailure, ViewKind};
 
 /// How long to wait, once the command has ended, for whatever else still holds its pipe.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,6 +43,8 @@ pub struct Runner {
     pub backend: &'static str,
     pub relocation: Rc<Relocation>,
     pub view_failure: ViewFailure,
+    pub view_kind: ViewKind,
+    pub stops: Arc<Stops>,
 }
 
 #[derive(Default)]
@@ -54,6 +58,8 @@ pub struct Command {
     /// Past this, output is read and dropped.
     pub max_output: Option<usize>,
     pub controls: Option<mpsc::UnboundedReceiver<Control>>,
+    /// Who reads the outcome's hint.
+    pub audience: Audience,
     stop: CancellationToken,
 }
 
@@ -124,6 +130,8 @@ impl Runner {
     ) -> Self {
         Self {
             view_failure,
+            view_kind: ViewKind::Mounts,
+            stops: Arc::default(),
             relocation: relocation.into(),
             backend,
             link,
@@ -138,7 +146,7 @@ impl Runner {
         let (runner, run) = (self.clone(), self.last_run.replace(self.last_run.get() + 1));
         async_stream::stream! {
             let mut progress = Progress::new(&command, runner.backend);
-            let limit_hits = runner.limits.limit_hits();
+            let (limit_hits, start) = (runner.limits.limit_hits(), runner.stops.mark());
             let argv = command.argv.iter().map(|word| runner.relocation.of(word)).collect();
             let spec = RunSpec { run, argv, directory: command.directory.take(), environment: command.environment, streams: command.streams };
             let _permit = runner.stream_slots.acquire().await;
@@ -179,13 +187,28 @@ impl Runner {
             if progress.exit.as_ref().is_some_and(|exit| exit.status() != 0) {
                 runner.count_limit_hits().await;
             }
-            let mut outcome = progress.finish(&command.argv, &runner.limits, limit_hits);
+            let (mut outcome, tail) = progress.finish(&command.argv);
+            let limit = (outcome.exit_code != Some(0)).then(|| runner.limits.blame(limit_hits, &tail)).flatten();
+            if let Some(code) = outcome.exit_code.filter(|code| *code != 0 && limit.is_none()) {
+                runner.blame(start, code, &tail);
+            }
+            outcome.hint = as_hint(limit.into_iter().chain(runner.stops.take(command.audience)));
             if let Some(cause) = runner.view_failure.get() {
                 outcome.exit_code = None;
                 outcome.error = Some(text::one_line(&cause.what));
                 outcome.hint.clone_from(&cause.fix);
             }
             yield Event::Done(outcome);
+        }
+    }
+
+    /// Puts a command's failure down to the stops since it began. Only if nothing was refused is the
+    /// cause guessed from its output.
+    pub fn blame(&self, start: Mark, exit_code: i32, output: &str) {
+        if !self.stops.blame(start, output)
+            && let Some(hint) = hints::for_failure(self.view_kind, exit_code, output)
+        {
+            self.stops.record_as_cause([Stop::Guess(hint)]);
         }
     }
 
@@ -303,7 +326,8 @@ impl Progress {
         (!frame.is_empty()).then(|| event(frame))
     }
 
-    fn finish(self, argv: &[OsString], limits: &Limits, before: LimitHits) -> Outcome {
+    /// Also returns the end of the output.
+    fn finish(self, argv: &[OsString]) -> (Outcome, String) {
         let Self { mut outcome, exit, tail, .. } = self;
         outcome.exit_code = exit.as_ref().filter(|_| !outcome.timed_out).map(Exit::status);
         match exit {
@@ -318,12 +342,6 @@ impl Progress {
             }
             _ => {}
         }
-        let tail = String::from_utf8_lossy(&tail);
-        let hint = outcome.exit_code.and_then(|code| hints::for_failure(code, &tail));
-        outcome.hint = hint.map(str::to_owned);
-        if outcome.exit_code != Some(0) {
-            outcome.hint = limits.blame(before, &tail).or(outcome.hint);
-        }
-        outcome
+        (outcome, String::from_utf8_lossy(&tail).into_owned())
     }
 }

@@ -94,6 +94,7 @@ impl<H: Host> Relay<H> {
                 Purpose::Reauthenticate => self.release_after_handshake(from),
                 Purpose::Restore(key, opening) => self.handle_restored(key, opening, outcome()),
                 Purpose::Reconfigure(key, rest) => self.handle_reconfigured(key, rest, outcome()),
+                Purpose::Steer(key, notes) => self.handle_steered(key, notes, outcome()),
                 _ => {}
             };
         };

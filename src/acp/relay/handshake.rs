@@ -35,6 +35,8 @@ pub(super) struct AgentCapabilities {
     pub load: bool,
     pub resume: bool,
     pub close: bool,
+    /// It takes further input in the middle of a turn.
+    pub steering: bool,
 }
 
 #[derive(Debug, Default)]
@@ -156,11 +158,12 @@ impl<H: Host> Relay<H> {
                 return self.handle_box_ended(id, &Error::new(what));
             }
         };
+        let steering = result["_meta"]["steering"]["supported"] == true;
         let capabilities = object_at(&mut result, "agentCapabilities");
         let can = |name: &str| capabilities["sessionCapabilities"][name].is_object();
         let load = capabilities["loadSession"] == true;
         self.handshake.agent =
-            AgentCapabilities { load, resume: can("resume"), close: can("close") };
+            AgentCapabilities { load, resume: can("resume"), close: can("close"), steering };
 
         match self.handshake.authentication.clone() {
             Some(params) => {

@@ -19,6 +19,7 @@ mod pending;
 mod screen;
 mod session_table;
 mod sessions;
+mod stops;
 mod to_box;
 mod turns;
 mod updates;
@@ -32,6 +33,7 @@ pub use dialogs::DialogOwner;
 pub use handshake::EditorCapabilities;
 use pending::Purpose;
 use serde_json::Value;
+pub use stops::{Explanation, ToolEnd};
 pub use turns::{OwnCommand, Preparation};
 
 use crate::base::config::Policy;
@@ -80,6 +82,10 @@ pub trait Host {
     /// Whether the server may have something to ask or to say before a turn in this box ends.
     fn needs_review(&self, of: BoxId) -> bool {
         self.holds_changes(of)
+    }
+    /// What is new to say about the things that this box has been refused.
+    fn explain(&self, _of: BoxId, _end: &ToolEnd) -> Explanation {
+        Explanation::default()
     }
     /// The stored record of a session, which need not be open.
     fn stored_session(&self, session: &str) -> Option<SessionRecord>;
@@ -141,6 +147,8 @@ pub enum Timer {
     Handshake(BoxId),
     Idle(BoxId),
     Cancellation(SessionKey, TurnId),
+    /// The number names a pause between tool calls.
+    Steering(SessionKey, u64),
 }
 
 /// What the server needs to know to act for a session.
@@ -203,6 +211,7 @@ impl<H: Host> Relay<H> {
             Timer::Handshake(id) => self.give_up_on_handshake(id),
             Timer::Idle(id) => self.stop_if_unused(id),
             Timer::Cancellation(session, turn) => self.give_up_on_turn(session, turn),
+            Timer::Steering(session, pause) => self.steer(session, pause),
         }
     }
 

@@ -40,6 +40,8 @@ pub(super) enum Purpose {
     Prompt(SessionKey),
     /// If the agent accepts the setting, it is sent again in each later box of the session.
     Configure(SessionKey, Setting),
+    /// Adds these notes to the running turn.
+    Steer(SessionKey, Vec<String>),
     Authenticate(Value),
     Reauthenticate,
     Close(SessionKey),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{BoxId, Effect, Host, Purpose, Relay, SessionKey, Timer, TurnId, box_failure};
+use super::{BoxId, Effect, Host, Purpose, Relay, SessionKey, Timer, ToolEnd, TurnId, box_failure};
 use crate::acp::messages::{
     AvailableCommand, CommandInput, ContentBlock, PromptResponse, SessionRef, to_json,
 };
@@ -16,7 +16,7 @@ use crate::workspace::WorkspaceRoots;
 
 /// How long an agent may ignore a cancellation before the editor gets its thread back.
 const CANCELLATION_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_NOTES: usize = 8;
+pub(super) const MAX_NOTES: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Turn {
@@ -24,6 +24,10 @@ pub(super) struct Turn {
     pub editors_id: Id,
     /// The prompt, for as long as the agent has not been sent it.
     unsent: Option<String>,
+    /// The prompt from then on, in case the turn restarts.
+    sent: Option<String>,
+    /// The agent has been told to stop, and will get the prompt again in a new box.
+    restarts: bool,
     /// The agent's answer, while the server goes over what the turn has changed.
     answer: Option<String>,
     pub is_cancelled: bool,
@@ -86,6 +90,8 @@ impl<H: Host> Relay<H> {
             id,
             editors_id: editors_id.clone(),
             unsent: Some(message.text.to_owned()),
+            sent: None,
+            restarts: false,
             answer: None,
             is_cancelled: false,
         });
@@ -106,7 +112,13 @@ impl<H: Host> Relay<H> {
         let Some(line) = turn.and_then(|turn| turn.unsent.take()) else { return };
         let is_outdated = self.boxes.get(&to).is_some_and(|agent| agent.is_outdated);
         match prepared {
-            Ok(Preparation::Proceed) if !is_outdated => return self.send_prompt(key, to, &line),
+            Ok(Preparation::Proceed) if !is_outdated => {
+                self.send_prompt(key, to, &line);
+                if let Some(turn) = self.sessions.get_mut(key).and_then(|it| it.turn.as_mut()) {
+                    turn.sent = Some(line);
+                }
+                return;
+            }
             Ok(Preparation::Proceed | Preparation::ReplaceBox) => {
                 session.turn = None;
                 session.deferred.put_back(line);
@@ -130,7 +142,8 @@ impl<H: Host> Relay<H> {
             session.title = message.params()["prompt"][0]["text"].as_str().map(title_from);
         }
         self.effects.push_back(Effect::SaveSession(session.record()));
-        let mut briefings = session.notes.clone();
+        self.explain_stops(key, &ToolEnd::default());
+        let mut briefings = self.sessions.get(key).map(|it| it.notes.clone()).unwrap_or_default();
         // If an agent gives every session the same id, its updates go to the one prompted last.
         self.bind(key);
 
@@ -147,6 +160,7 @@ impl<H: Host> Relay<H> {
     }
 
     pub(super) fn finish_prompt(&mut self, key: SessionKey, response: Result<&Message, RpcError>) {
+        self.explain_stops(key, &ToolEnd::default());
         let Some(session) = self.sessions.get(key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
         // Another turn may be in the middle of a checkout, so only the last turn to end is
@@ -167,6 +181,29 @@ impl<H: Host> Relay<H> {
             |turn: &Turn| !turn.is_cancelled && turn.unsent.is_none() && turn.answer.is_none();
         let mut others = self.sessions.in_box(id).filter(|(other, _)| *other != key);
         others.any(|(_, session)| session.turn.as_ref().is_some_and(is_working))
+    }
+
+    /// Whether the agent has this session's prompt, and is meant to be working on it.
+    pub(super) fn is_working(&self, key: SessionKey) -> bool {
+        let turn = self.sessions.get(key).and_then(|session| session.active_turn());
+        turn.is_some_and(|turn| turn.sent.is_some() && turn.answer.is_none() && !turn.restarts)
+    }
+
+    /// Stops the agent, and sends it the same prompt again with this note, in a box that fits the
+    /// settings by then. The editor sees one turn. Returns whether the turn restarts.
+    pub fn restart_turn(&mut self, key: SessionKey, note: &str) -> bool {
+        let is_working = self.is_working(key);
+        let Some((to, session)) = self.sessions.attached(key).filter(|_| is_working) else {
+            return false;
+        };
+        let Some(turn) = &mut session.turn else { return false };
+        turn.restarts = true;
+        let (timer, name) = (Timer::Cancellation(key, turn.id), session.agents_name.clone());
+        self.effects.push_back(Effect::Wake(timer, CANCELLATION_TIMEOUT));
+        self.tell_agent(key, note);
+        self.write_to(to, |it| it.notify("session/cancel", &SessionRef { session_id: &name }));
+        self.cancel_calls(key);
+        true
     }
 
     /// Tells every agent that has worked in this session's project, along with its next prompt.
@@ -203,12 +240,20 @@ impl<H: Host> Relay<H> {
     }
 
     fn answer_prompt(&mut self, key: SessionKey, response: Result<&Message, RpcError>) {
+        let turn = self.sessions.get(key).and_then(|session| session.turn.as_ref());
+        let restarts = turn.is_some_and(|turn| turn.restarts);
         match response {
             _ if self.is_cancelled(key) => {
                 let result = response.and_then(Message::outcome).ok().filter(Value::is_object);
                 let mut result = result.unwrap_or_else(|| json!({}));
                 result["stopReason"] = json!("cancelled");
                 self.end_turn(key, Ok(result));
+            }
+            _ if restarts => {
+                let prompt = self.close_turn(key).and_then(|turn| turn.sent);
+                if let Some((session, prompt)) = self.sessions.get_mut(key).zip(prompt) {
+                    session.deferred.put_back(prompt);
+                }
             }
             Ok(message) => {
                 if let Some(turn) = self.close_turn(key) {
@@ -260,7 +305,9 @@ impl<H: Host> Relay<H> {
     }
 
     pub(super) fn give_up_on_turn(&mut self, key: SessionKey, id: TurnId) {
-        if self.open_turn(key) == Some(id) {
+        let turn = self.sessions.get(key).and_then(|session| session.turn.as_ref());
+        // A turn whose answer is under review may wait for the user, and the agent has done its part.
+        if turn.is_some_and(|turn| turn.id == id && !(turn.restarts && turn.answer.is_some())) {
             let notice = "The agent has not confirmed the cancellation, and may still be at work.";
             self.tell(key, notice);
             self.end_turn(key, Ok(to_json(PromptResponse::Cancelled)));

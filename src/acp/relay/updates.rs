@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::options::Setting;
 use super::sessions::{Attachment, Session};
 use super::{
-    BoxId, Effect, Host, NOTICE_START, OwnCommand, Purpose, Relay, SessionKey, Visibility,
+    BoxId, Effect, Host, NOTICE_START, OwnCommand, Purpose, Relay, SessionKey, ToolEnd, Visibility,
     is_own_id, screen,
 };
 use crate::acp::markdown::ImageScreen;
@@ -36,6 +36,8 @@ pub(super) struct Thread {
     streaming: Option<(usize, Option<String>)>,
     /// The open tool calls, kept because a permission request may omit what earlier updates said.
     tool_calls: BTreeMap<String, Map<String, Value>>,
+    /// Names the time since a tool call last ended with notes waiting for the agent.
+    pub latest_pause: u64,
     notices: Vec<String>,
     pub agents_options: Vec<Value>,
     has_commands: bool,
@@ -84,6 +86,10 @@ impl Thread {
         }
     }
 
+    pub fn is_in_pause(&self, pause: u64) -> bool {
+        self.latest_pause == pause && self.tool_calls.is_empty()
+    }
+
     pub fn forget_tool_calls(&mut self) {
         self.tool_calls.clear();
     }
@@ -96,6 +102,15 @@ impl Thread {
                 tool_call[key] = value.clone();
             }
         }
+    }
+
+    /// `None` unless the update ends a tool call. `line` is the whole message.
+    fn end_of_tool_call<'a>(&self, update: &Value, line: &'a str) -> Option<ToolEnd<'a>> {
+        let id = update["toolCallId"].as_str()?;
+        let known = self.tool_calls.get(id).and_then(|call| call.get("kind"));
+        let is_command = update.get("kind").or(known).is_some_and(|kind| kind == "execute");
+        let has_company = self.tool_calls.keys().any(|other| other != id);
+        Some(ToolEnd { has_company, ..ToolEnd::of(update, is_command, line)? })
     }
 
     fn note_tool_call(&mut self, update: &Value, size: usize) {
@@ -191,6 +206,7 @@ impl<H: Host> Relay<H> {
         }
 
         let kind = CHUNK_KINDS.iter().position(|known| chunk.kind.as_deref() == Some(known));
+        let mut ended = None;
         let mut value = if let (Some(kind), Some("text"), Some(text)) =
             (kind, chunk.content_type.as_deref(), &chunk.text)
         {
@@ -213,6 +229,9 @@ impl<H: Host> Relay<H> {
             {
                 return;
             }
+            if matches!(session.attachment, Attachment::Live(_)) {
+                ended = key.zip(session.thread.end_of_tool_call(update, message.text));
+            }
             let is_changed = session
                 .screen_update(update, message.weight, &|path| self.host.visibility(from, path));
             if update["sessionUpdate"] == "session_info_update"
@@ -222,12 +241,14 @@ impl<H: Host> Relay<H> {
                 self.effects.push_back(Effect::SaveSession(session.record()));
             }
             if !is_changed {
-                return self.to_editor.forward(message, None, Some(&session.name));
+                self.to_editor.forward(message, None, Some(&session.name));
+                return self.after_tool_call(ended);
             }
             value
         };
         value["params"]["sessionId"] = json!(session.name);
         self.to_editor.value(&value);
+        self.after_tool_call(ended);
     }
 
     /// Keeps an update for a session that is still opening, since an editor drops updates for a

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::prompters::BoxPrompter;
+use super::stops::ThreadStops;
 use super::{HostLookups, McpServers, RelayHandle, SessionContext, Terminals, pipes};
 use crate::acp::relay::{BoxId, BoxSpec, SessionKey};
 use crate::acp::shell_agent;
@@ -67,6 +68,7 @@ pub struct LiveBox {
     /// Notices in Markdown that wait for the next turn in this box.
     pub notices: RefCell<Vec<String>>,
     pub told_this_turn: RefCell<Vec<String>>,
+    pub stops: ThreadStops,
     /// Cancelled, and replaced, when the last open turn ends.
     pub turns_ended: RefCell<CancellationToken>,
     pub large_answers: Semaphore,
@@ -192,6 +194,7 @@ impl Boxes {
             tracing::warn!("{warning}");
         }
         let notices = warnings.iter().map(|warning| code_span(warning)).chain(addresses.clone());
+        launched.context.stops().set_in_thread();
         let live = Rc::new(LiveBox {
             context: launched.context,
             runner: running.runner.clone(),
@@ -206,6 +209,7 @@ impl Boxes {
             notices: RefCell::new(notices.collect()),
             addresses,
             told_this_turn: RefCell::default(),
+            stops: ThreadStops::default(),
             turns_ended: RefCell::default(),
             large_answers: Semaphore::new(4),
             has_had_turn: false.into(),

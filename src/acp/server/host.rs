@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::boxes::{LiveBox, LiveBoxes};
-use crate::acp::relay::{BoxId, Host, Visibility};
+use crate::acp::relay::{BoxId, Explanation, Host, ToolEnd, Visibility};
 use crate::base::config::Policy;
 use crate::base::error::Result;
 use crate::base::store::SessionRecord;
@@ -73,6 +73,10 @@ impl Host for HostLookups {
 
     fn briefings(&self, of: BoxId) -> Vec<String> {
         self.live.get(of).map_or(Vec::new(), |it| self.app.tools.briefings(&it.context.settings))
+    }
+
+    fn explain(&self, of: BoxId, end: &ToolEnd) -> Explanation {
+        self.live.get(of).map(|live| live.explain(&self.app, end)).unwrap_or_default()
     }
 
     fn stored_session(&self, session: &str) -> Option<SessionRecord> {

@@ -19,6 +19,7 @@ mod relay_handle;
 mod session_context;
 mod session_index;
 mod stdio;
+mod stops;
 mod terminals;
 mod trace;
 mod tracked_secrets;

@@ -53,6 +53,10 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
         gate.audit_denial(&actor, &request, &denial);
         return Err(RpcError::not_found(&denial.reason).with_data(denial.envelope()));
     }
+    if session.restart_for_command(DialogOwner::Call(call.id), &request).await {
+        return Ok(permission_response(None));
+    }
+    let needs_folder = request.subjects.iter().any(|it| matches!(it, Subject::Companion(_)));
     // Some requests are no yes-or-no question, so the user has to see the agent's own options.
     let is_choice = match (&request.subjects[0], of_kind(OptionKind::AllowOnce).count()) {
         (Subject::Tool { .. }, ways) => ways != 1 || tool_call["kind"] == "switch_mode",
@@ -64,6 +68,9 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
         true => gate.decide(&actor, &request.with_mode(RequestMode::UserChoice), &choice).await,
         false => gate.decide(&actor, &request, &prompter).await,
     };
+    if needs_folder && decision == Decision::Allowed && session.restart_turn() {
+        return Ok(permission_response(None));
+    }
 
     // The gate never picks the agent's "always", which the agent would remember inside the box.
     let fallback = match decision {

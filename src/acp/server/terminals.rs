@@ -16,9 +16,10 @@ use crate::acp::messages::{
     CreateTerminalResponse, SessionUpdate, TerminalExitStatus, TerminalOutputResponse,
     ToolCallStatus, to_json,
 };
-use crate::acp::relay::{BoxId, Call, OWN_ID_PREFIX, Service, SessionKey};
+use crate::acp::relay::{BoxId, Call, DialogOwner, OWN_ID_PREFIX, Service, SessionKey};
 use crate::base::jsonrpc::RpcError;
 use crate::base::shell;
+use crate::base::stops::{Audience, as_sentence};
 use crate::gate::{Request, RequestMode};
 use crate::sandbox::{Command, Outcome};
 
@@ -76,6 +77,10 @@ impl Terminals {
         let assignments: Vec<_> =
             variables.iter().map(|it| format!("{}={}", it.name, it.value)).collect();
         let request = Request::command(&session.live.context, &line, &directory, &assignments);
+        if session.restart_for_command(DialogOwner::Call(call.id), &request).await {
+            return Err(RpcError::cancelled());
+        }
+        let missing = session.missing_folders(&directory, &line);
         session.pass_gate(call, request.with_mode(RequestMode::Terminal)).await?;
         if !session.relay.read().is_open(call.id) {
             return Err(RpcError::cancelled());
@@ -101,6 +106,15 @@ impl Terminals {
             let outcome = live.follow(&runner, command, |bytes| terminal.keep(bytes), &send).await;
             for note in outcome.error.iter().chain(&outcome.hint) {
                 terminal.keep(format!("\nboxgate: {note}\n").as_bytes());
+            }
+            if outcome.exit_code != Some(0) {
+                runner.stops.record_as_cause(missing.into_iter().map(Into::into));
+                for clause in runner.stops.take(Audience::Agent) {
+                    terminal.keep(format!("\nboxgate: {clause}\n").as_bytes());
+                }
+            }
+            for clause in runner.stops.take(Audience::User) {
+                relay.with(|relay| relay.tell(terminal.session, &as_sentence(&clause)));
             }
             _ = terminal.outcome.set(outcome);
         });

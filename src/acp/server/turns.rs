@@ -57,6 +57,11 @@ impl Turns {
         if command.is_none() && self.boxes.mcp.approve_host_servers(session, turn).await {
             is_stale = true;
         }
+        if command.is_none() && !is_stale {
+            let needed = session.missing_folders(&session.info.cwd, "");
+            is_stale = !needed.is_empty()
+                && Box::pin(session.offer_folders(DialogOwner::Turn(key, turn), &needed)).await;
+        }
         let tree = live.monitor.catch_up().await;
         for notice in live.notices.take().into_iter().chain(tree.notices) {
             session.tell(&notice);
@@ -78,6 +83,7 @@ impl Turns {
         if !live.has_had_turn.replace(true) && is_users {
             Box::pin(tracked_secrets::mention(session)).await?;
         }
+        live.admit_to_stops(key);
         self.boxes.mcp.mention_missing_programs(session).await;
         self.undo.begin_turn(session, turn, first_words).await;
         if self.relay.read().open_turn(key) == Some(turn) {

@@ -10,6 +10,7 @@ pub mod log;
 pub mod plugin;
 pub mod prompt;
 pub mod run;
+mod run_stops;
 pub mod scan;
 pub mod services;
 pub mod trust;

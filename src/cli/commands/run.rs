@@ -12,15 +12,17 @@ use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::run_stops;
 use crate::acp::live_output::whole_characters;
 use crate::base::config::{BackendSetting, Overrides, Policy};
 use crate::base::error::{Blame, Context, Result};
+use crate::base::stops::Audience;
 use crate::base::{log, text};
 use crate::cli::{print_json, terminal};
 use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question, Scope};
 use crate::guest::messages::Streams;
 use crate::launch::agents::AgentChoice;
-use crate::launch::{App, Prompter, current_directory, launch, review_held};
+use crate::launch::{App, Prompter, Scan, current_directory, launch, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::undo::{Label, Style};
 use crate::workspace::mount_watcher::Phase;
@@ -58,6 +60,13 @@ pub struct ShellArgs {
 /// A prompter that cannot ask, as when the command has the terminal. It holds the reason to give.
 pub(super) struct Unattended(pub &'static str);
 
+/// What is to run, besides the command itself.
+struct Job {
+    label: Label,
+    /// The command as a shell line. `None` for `boxgate shell`.
+    line: Option<String>,
+}
+
 /// Asks on the terminal, once the command has ended.
 struct TerminalAsker;
 
@@ -71,19 +80,21 @@ struct JsonReport<'a> {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let line = args.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let label = Label::new("run".into(), &line, None);
-    let mut command = match args.command.as_slice() {
-        [line] if let Some(line) = line.to_str().filter(|line| is_shell_line(line)) => {
-            Command::shell_line(line)
+    let (mut command, line) = match args.command.as_slice() {
+        [only] if only.to_str().is_some_and(is_shell_line) => (Command::shell_line(&line), line),
+        words => {
+            let line = shlex::try_join(words.iter().filter_map(|word| word.to_str()));
+            (Command::new(args.command), line.unwrap_or_default())
         }
-        _ => Command::new(args.command),
     };
+    let job = Job { label, line: Some(line) };
     command.timeout = args.timeout.or(args.json.then_some(Command::CAPTURE_TIMEOUT));
     command.max_output = args.max_output.or(args.json.then_some(Command::CAPTURE_BYTES));
     if !args.json {
-        return run_interactively(&args.shared, command, label).await;
+        return run_interactively(&args.shared, command, job).await;
     }
     let mut output = Vec::new();
-    let ran = execute(&args.shared, command, label, Some(&mut output)).await;
+    let ran = execute(&args.shared, command, job, Some(&mut output)).await;
     let is_misuse = ran.as_ref().is_err_and(|error| error.blame == Blame::Usage);
     let backend = args.shared.flags.backend.filter(|it| *it != BackendSetting::Auto);
     let outcome = ran.unwrap_or_else(|error| Outcome {
@@ -102,7 +113,8 @@ pub async fn shell(args: ShellArgs) -> Result<ExitCode> {
     let command = Command::shell_line(
         r#"PS1='(box) \w \$ ' PROMPT_COMMAND='PS1="(box) \w \\$ "; unset PROMPT_COMMAND' exec "$SHELL""#,
     );
-    run_interactively(&args, command, Label::new("shell".into(), "boxgate shell", None)).await
+    let label = Label::new("shell".into(), "boxgate shell", None);
+    run_interactively(&args, command, Job { label, line: None }).await
 }
 
 fn is_shell_line(text: &str) -> bool {
@@ -115,13 +127,10 @@ pub(super) fn own_streams() -> Streams {
     if has_terminal { Streams::Terminal(terminal::size()) } else { Streams::Separate }
 }
 
-async fn run_interactively(
-    args: &ShellArgs,
-    mut command: Command,
-    label: Label,
-) -> Result<ExitCode> {
+async fn run_interactively(args: &ShellArgs, mut command: Command, job: Job) -> Result<ExitCode> {
     command.streams = own_streams();
-    let outcome = execute(args, command, label, None).await?;
+    command.audience = Audience::User;
+    let outcome = execute(args, command, job, None).await?;
     if outcome.truncated && std::io::stderr().is_terminal() {
         // The output was cut in the middle of a line.
         _ = writeln!(log::Stderr);
@@ -140,7 +149,7 @@ async fn run_interactively(
 async fn execute(
     args: &ShellArgs,
     mut command: Command,
-    label: Label,
+    Job { label, line }: Job,
     captured: Option<&mut Vec<u8>>,
 ) -> Result<Outcome> {
     let app = App::open(args.flags, AgentChoice::NoAgent)?;
@@ -148,23 +157,49 @@ async fn execute(
     let settings = app.settings(Some(&place.root))?;
     let writable = !args.read_only && settings.policy != Policy::Plan;
     let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
-    let launched =
-        launch(&app, Some(&place), writable, AnswerOwner::Box(0), prompter.clone()).await?;
+    let may_ask =
+        matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
+    let (is_shell, line, directory) =
+        (line.is_none(), line.unwrap_or_default(), current_directory()?);
+    // The manifests are read while the box starts, so that a start does not wait for them.
+    let root = may_ask.then(|| place.root.clone());
+    let scan = root.map(|root| tokio::task::spawn_blocking(|| Scan::of(root)));
+    let start = || launch(&app, Some(&place), writable, AnswerOwner::Box(0), prompter.clone());
+    let mut launched = start().await?;
     launched.warnings.iter().for_each(log::note);
+    if let Some(scan) = scan {
+        app.folders.keep(scan.await.context("the scan failed")?);
+        if run_stops::offer_folders(&app, &launched.context, &directory, &line).await? {
+            launched.running.stop().await;
+            drop((launched.connections, launched.monitor));
+            let told = launched.warnings;
+            launched = start().await?;
+            launched.warnings.iter().filter(|it| !told.contains(it)).for_each(log::note);
+        }
+    }
     if settings.untrusted.is_some() {
         log::note("the project's settings only narrow until `boxgate trust` accepts them");
     }
     launched.addresses.iter().for_each(log::note);
-    let may_ask =
-        matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
-    command.directory = Some(current_directory()?.into());
+    command.directory = Some(directory.clone().into());
     let is_for_script = captured.is_some();
     let undo = launched.undo.as_ref().filter(|_| writable);
     if let Some(undo) = undo {
         undo.begin_turn(label, Style::Plain, &|notice| prompter.tell(notice)).await;
     }
-    let mut outcome = run_attached(&launched.running.runner, command, captured).await?;
+    let (audience, stops) = (command.audience, launched.context.stops());
+    let mut outcome = tokio::select! {
+        outcome = run_attached(&launched.running.runner, command, captured) => outcome?,
+        never = run_stops::tell_meanwhile(stops, is_shell), if !is_for_script => never,
+    };
     launched.running.stop().await;
+    run_stops::add_missing_folders(
+        &app,
+        &launched.context,
+        (&directory, &line),
+        audience,
+        &mut outcome,
+    );
     if launched.context.view.holds_changes() {
         let (context, policy) = (&*launched.context, Policy::Ask);
         let actor = Actor { context, policy, owner: AnswerOwner::Box(0), session: None };
