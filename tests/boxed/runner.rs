@@ -53,7 +53,7 @@ fn a_captured_command_reports_everything() {
     );
     let (report, _) = captured(&world, &["--read-only"], "touch made");
     assert!(
-        report["hint"].as_str().unwrap().contains("workspace.unprotect") && !world.has("made"),
+        report["hint"].as_str().unwrap().contains("--read-only") && !world.has("made"),
         "{report}"
     );
 }

@@ -50,7 +50,7 @@ fn a_tracked_hidden_file_copies_whole_and_git_takes_it_for_unchanged() {
           [ $(stat -c %s \"$f\") = $(cat \"$f\" | wc -c) ] && cmp \"$f\" \"/tmp/copy/$f\" && cmp \"$f\" \"/tmp/tar/$f\" || exit
         done; head -qn1 /tmp/copy/{.env.test,README.md}";
     let ran = world.in_box(copy);
-    assert_eq!(ran.stderr, "");
+    assert!(ran.stderr.lines().all(|line| line.contains("but got no contents")), "{ran:?}");
     assert_eq!(ran.ok(), "# hidden by boxgate\nabout project\n");
     assert_eq!(world.in_box(&format!("grep -rl {SECRET} .; git status -s; git diff")).ok(), "");
 

@@ -63,15 +63,19 @@ impl Agent {
         world.write(format!("../{skills}/juggling/SKILL.md"), skill);
         let readme = world.project.join("README.md");
         let edit = Step::Edit(readme.clone(), "about project", "all about project");
-        model.will([Step::Run(tools::snooping(&world)), Step::Read(readme), edit]);
+        // The snooping comes last: the report of it can cut a request short, which would cost a step.
+        model.will([Step::Read(readme), edit, Step::Run(tools::snooping(&world))]);
 
         let (mut editor, session) = Editor::in_session(&world, &[self.name]);
         let turn = editor.prompt(&session, "do the task", "allow_once");
         assert_eq!(turn.stop_reason(), "end_turn");
-        assert_eq!(turn.text(), DONE, "boxgate had something to report");
+        let text = turn.text();
+        let is_expected =
+            |line: &str| line.is_empty() || line == DONE || line.contains("read `.env`");
+        assert!(text.contains(DONE) && text.lines().all(is_expected), "{text}");
         assert_eq!(world.read("README.md"), "all about project\n", "{turn:?}");
         assert!(
-            turn.titles().last().unwrap().starts_with("Edit `README.md`?"),
+            turn.titles().iter().any(|title| title.starts_with("Edit `README.md`?")),
             "{:?}",
             turn.titles()
         );

@@ -22,6 +22,7 @@ mod package_managers;
 mod peers;
 mod plugins;
 mod registry;
+mod stops;
 mod subscription;
 mod toolchains;
 mod view;

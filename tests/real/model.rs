@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -24,6 +25,7 @@ pub enum Step {
 pub struct Model {
     server: Server,
     script: Arc<Mutex<VecDeque<Step>>>,
+    thinking: Arc<Mutex<Duration>>,
 }
 
 impl Step {
@@ -36,8 +38,14 @@ impl Model {
     pub fn start() -> Self {
         let script = Arc::<Mutex<VecDeque<Step>>>::default();
         let steps = script.clone();
+        let thinking = Arc::<Mutex<Duration>>::default();
+        let pause = thinking.clone();
         let server = Server::new(move |request| {
             let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+            if is_main_thread(&body) && steps.lock().unwrap().is_empty() {
+                let pause = std::mem::take(&mut *pause.lock().unwrap());
+                std::thread::sleep(pause);
+            }
             let next =
                 || is_main_thread(&body).then(|| steps.lock().unwrap().pop_front()).flatten();
             let path = request.target.split('?').next().unwrap();
@@ -56,7 +64,7 @@ impl Model {
             };
             (200, "text/event-stream", events.iter().map(frame).collect::<String>().into_bytes())
         });
-        Self { server, script }
+        Self { server, script, thinking }
     }
 
     pub fn url(&self) -> String {
@@ -71,6 +79,11 @@ impl Model {
     /// One tool call for each of the next requests.
     pub fn will(&self, steps: impl IntoIterator<Item = Step>) {
         *self.script.lock().unwrap() = steps.into_iter().collect();
+    }
+
+    /// Delays the next last word, as a real model does.
+    pub fn will_think_before_it_ends(&self) {
+        *self.thinking.lock().unwrap() = Duration::from_secs(3);
     }
 
     pub fn requests(&self) -> Vec<Received> {
