@@ -104,13 +104,15 @@ impl Terminals {
                 }
             };
             let outcome = live.follow(&runner, command, |bytes| terminal.keep(bytes), &send).await;
-            for note in outcome.error.iter().chain(&outcome.hint) {
-                terminal.keep(format!("\nboxgate: {note}\n").as_bytes());
-            }
             if outcome.exit_code != Some(0) {
                 runner.stops.record_as_cause(missing.into_iter().map(Into::into));
-                for clause in runner.stops.take(Audience::Agent) {
-                    terminal.keep(format!("\nboxgate: {clause}\n").as_bytes());
+            }
+            let notes = outcome.error.iter().chain(&outcome.hint).cloned();
+            for note in notes.chain(runner.stops.take(Audience::Agent)) {
+                // The agent's limit keeps the end of the output, which a note must not crowd out.
+                match 2 * note.len() <= terminal.limit {
+                    true => terminal.keep(format!("\nboxgate: {note}\n").as_bytes()),
+                    false => relay.with(|relay| relay.tell_agent(terminal.session, &note)),
                 }
             }
             for clause in runner.stops.take(Audience::User) {
