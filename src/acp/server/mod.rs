@@ -20,6 +20,7 @@ mod reveal;
 mod session_context;
 mod session_index;
 mod stdio;
+mod stops;
 mod terminals;
 mod trace;
 mod trust;

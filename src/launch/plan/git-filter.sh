@@ -44,8 +44,8 @@ attribute() {
 
 # A stand-in that can be edited is known by its hash. Any other file that opens for writing is the
 # box's own version. That may derive from the stand-in, so git stores it only if it is a blob that
-# git already has, as after a checkout.
-if [ "$job" = hidden ] && [ -f "./$file" ] && given=$(git hash-object --no-filters --stdin) &&
+# git already has, as after a checkout. The view reports a refused open, so `-w` asks first.
+if [ "$job" = hidden ] && [ -f "./$file" ] && [ -w "./$file" ] && given=$(git hash-object --no-filters --stdin) &&
   [ "$given" != "$(attribute boxgate-stand-in)" ] && (: >>"./$file") 2>/dev/null && ! is_notice; then
   if [ -s "./$file" ] || [ "$given" = "$(git rev-parse --quiet --verify ":0:$file")" ]; then
     git cat-file blob "$given" 2>/dev/null && exit

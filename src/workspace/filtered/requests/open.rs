@@ -39,17 +39,17 @@ fn writes(flags: OFlags) -> bool {
     flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
 }
 
-pub fn open(attempt: &Attempt, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+pub fn open(attempt: &Attempt, id: NodeId, flags: OFlags, thread: u32) -> Outcome<Opened> {
     match writes(flags) {
         true => attempt.mutate(|mutation| open_to_write(mutation, id, flags)),
-        false => attempt.query(|state| open_to_read(state, id, flags)),
+        false => attempt.query(|state| open_to_read(state, id, flags, thread)),
     }
 }
 
-fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+fn open_to_read(state: &mut State, id: NodeId, flags: OFlags, thread: u32) -> Outcome<Opened> {
     if let Some(bytes) = lookup::synthetic_contents(state, id)? {
         if state.inodes.path(id).is_some_and(|path| is_git_notes(&path)) {
-            state.stand_ins.mark_announced();
+            state.stand_ins.note_reader(thread);
         }
         return open_stand_in(state, id, bytes, None);
     }
@@ -63,8 +63,8 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<Opened>
         return open_on_disk(state, id, (&entry, &reached), flags, true);
     };
     if is_git_notes(&entry.path) {
-        state.stand_ins.mark_announced();
-    } else if state.stand_ins.is_unreadable(&state.policy, &entry)? {
+        state.stand_ins.note_reader(thread);
+    } else if state.stand_ins.is_unreadable(&state.policy, &entry, thread)? {
         return Err(Errno::ACCESS.into());
     }
     open_stand_in(state, id, bytes, Some(reached))

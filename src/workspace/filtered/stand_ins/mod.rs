@@ -3,7 +3,7 @@
 
 mod git;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,13 +24,17 @@ use crate::workspace::stand_in::{Masked, NOTICE, StandIn};
 /// The times of a tracked file whose real times git must not record.
 const FALSE_TIME: disk::Time = (1, 0);
 
+const MAX_READERS: usize = 64;
+
 #[derive(Default)]
 pub struct StandIns {
     /// Every hidden path that git must be told of, and whether it is a directory.
     hidden: BTreeMap<PathBuf, bool>,
-    /// The hidden paths that were found since git last read its notes. Git would add them as empty
-    /// files, so opening them fails.
+    /// The hidden paths that were found since git last read its notes. Git would add their
+    /// stand-ins, so opening them fails.
     unannounced: HashSet<PathBuf>,
+    /// The threads that last read the notes.
+    readers: VecDeque<u32>,
     /// The hash of the start of each notice that the box has opened, and of each stand-in with
     /// placeholders. Short placeholders cannot be recognised in any other way.
     served: HashSet<u64>,
@@ -63,6 +67,14 @@ impl StandIns {
 
     pub fn mark_announced(&mut self) {
         self.unannounced.clear();
+    }
+
+    /// This thread has opened git's notes.
+    pub fn note_reader(&mut self, thread: u32) {
+        self.readers.retain(|known| *known != thread);
+        self.readers.truncate(MAX_READERS - 1);
+        self.readers.push_front(thread);
+        self.mark_announced();
     }
 
     fn note_served(&mut self, stand_in: &StandIn, bytes: &[u8]) {
@@ -133,11 +145,15 @@ impl StandIns {
     }
 
     /// Whether opening the entry must fail, because its stand-in could end up in a commit.
-    pub fn is_unreadable(&mut self, policy: &Policy, entry: &Entry) -> Outcome<bool> {
+    pub fn is_unreadable(&mut self, policy: &Policy, entry: &Entry, thread: u32) -> Outcome<bool> {
         Ok(entry.is_hidden()
             && match *self.cache.stand_in(policy, entry)?.0 {
                 StandIn::Unreadable => true,
                 StandIn::Notice(_) => self.unannounced.contains(&entry.path),
+                // Any other program must be able to start with a `.env` that the user has just made.
+                StandIn::Masked(_) => {
+                    self.unannounced.contains(&entry.path) && self.readers.contains(&thread)
+                }
                 _ => false,
             })
     }
