@@ -24,14 +24,14 @@ fn editors_inbox(stage: &mut Stage) -> Vec<Value> {
 #[test]
 fn file_requests_follow_the_boxs_rules_and_never_reach_the_editor() {
     let world = World::new();
-    [".env", "../outside", ".zed/tasks.json"]
+    ["id_rsa", "../outside", ".zed/tasks.json"]
         .into_iter()
         .for_each(|path| drop(world.write(path, SECRET)));
-    world.host("ln -s .env innocent; ln -s .. up; ln -s README.md alias");
+    world.host("ln -s id_rsa innocent; ln -s .. up; ln -s README.md alias");
     let mut stage = with_capable_editor(&world);
-    world.write(".env.later", SECRET);
+    world.write("later.key", SECRET);
 
-    for path in [".env", ".env.later", "innocent", "../outside", "up/outside"]
+    for path in ["id_rsa", "later.key", "innocent", "../outside", "up/outside"]
         .map(|path| world.project.join(path))
     {
         assert_eq!(
@@ -257,14 +257,25 @@ fn a_hidden_file_that_the_editor_embeds_stays_out_of_the_box() {
 }
 
 #[test]
+fn a_file_request_gets_the_stand_in_and_never_the_editors_text() {
+    let world = World::new();
+    let path = world.write(".env", &format!("PORT=3000\nKEY={SECRET}\n"));
+    let mut stage = with_capable_editor(&world);
+    let read = stage.agent_calls("fs/read_text_file", json!({ "path": path }));
+    assert_eq!(read["result"]["content"], world.in_box("cat .env").ok(), "{read}");
+    assert!(stage.agent.has_received("PORT=3000") && !stage.agent.has_received(SECRET));
+    assert!(editors_inbox(&mut stage).iter().all(|it| it["method"] != "fs/read_text_file"));
+}
+
+#[test]
 fn unknown_and_ambiguous_requests_do_not_reach_the_editor() {
     let world = World::new();
-    world.write(".env", SECRET);
+    world.write("id_rsa", SECRET);
     let mut stage = with_capable_editor(&world);
     for method in ["mcp/message", "_editor/run", "fs/delete"] {
         assert_eq!(stage.agent_calls(method, json!({}))["error"]["code"], -32601);
     }
-    let params = json!({ "sessionId": "s1", "path": world.project.join(".env") });
+    let params = json!({ "sessionId": "s1", "path": world.project.join("id_rsa") });
     stage.agent.notify("fs/write_text_file", params.clone());
     stage.agent.write(format!("{{\"jsonrpc\":\"2.0\",\"id\":\"a\",\"method\":\"fs\\/read\\u005ftext_file\",\"params\":{params}}}\n"));
     assert_eq!(stage.agent.response(&json!("a"))["error"]["data"]["denied"], true);

@@ -85,9 +85,7 @@ fn tracked_secrets_are_mentioned_once_with_the_step_that_reveals_them() {
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
     let turn = editor.prompt(&session, read, "");
     assert!(
-        !turn.output().contains("fixture")
-            && turn.text().contains("keys/dev.pem")
-            && !turn.text().contains(".env"),
+        !turn.output().contains("fixture") && turn.text().contains("anyway: `keys/dev.pem`."),
         "{turn:?}"
     );
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);

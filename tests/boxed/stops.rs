@@ -69,19 +69,21 @@ fn a_refusal_by_the_view_is_named_whatever_the_command_prints() {
     let world = World::with_view("filtered");
     world.write("conf/server.key", SECRET);
     world.write("secrets/token", SECRET);
+    world.write(".env", "DB_PASSWORD=hunter2\n");
     world.write("../lib/file", "");
     world.settings("[workspace]\ncompanions.lib = \"~/lib\"");
     for (line, cause, remedy) in [
         ("touch .git/hooks/x", "create `.git/hooks/x`: it is protected", "workspace.unprotect"),
         ("chmod 777 conf/server.key", "change `conf/server.key`: it is hidden", "workspace.reveal"),
         ("mv conf moved", "move `conf`: a folder with hidden", "on the host"),
-        ("git config core.pager x", "`.git/config", "git -c"),
+        ("echo >>.git/config", "change `.git/config`", "git -c"),
+        ("grep -q hunter2 .env", "read `.env`, and got placeholders", "workspace.reveal"),
         ("cat secrets/token", "read `secrets`: it is hidden", "workspace.reveal"),
     ] {
-        let said = world.in_box(&format!("{line} 2>/dev/null")).fails();
+        let said = world.in_box(&format!("exec 2>/dev/null; {line}")).fails();
         assert!(said.contains(cause) && said.contains(remedy), "{line}: {said}");
         assert_eq!(said.lines().count(), 1, "{said}");
-        assert_eq!(world.in_box(&format!("{line} 2>/dev/null; true")).stderr, "", "{line}");
+        assert_eq!(world.in_box(&format!("exec 2>/dev/null; {line}; true")).stderr, "", "{line}");
     }
     let said = world.in_box("touch ../lib/new").fails();
     assert!(said.contains("/lib` is outside the project, and read-only"), "{said}");

@@ -109,7 +109,7 @@ fn a_write_to_gits_config_that_changes_nothing_succeeds() {
     // A right guess at a credential must look like a wrong one.
     world.in_box(&format!("git config github.token {SECRET}")).fails();
     let said = world.in_box("git config core.hooksPath other").fails();
-    assert!(said.contains("core.hookspath was not changed"), "{said}");
+    assert!(said.contains("`core.hookspath` was not changed"), "{said}");
     assert_eq!(world.read(".git/config"), before);
 }
 

@@ -65,7 +65,7 @@ fn a_tracked_hidden_file_copies_whole_and_git_takes_it_for_unchanged() {
 fn an_edit_of_the_same_size_stays_modified_on_the_host() {
     let world = with_tracked_secrets();
     world.write(".env.test", &format!("OTHER={SECRET}\n"));
-    assert_eq!(world.in_box("git update-index --refresh; git add -u; git status -s").ok(), "");
+    assert_eq!(world.in_box("git update-index -q --refresh; git add -u; git status -s").ok(), "");
     assert_eq!(world.host("git diff --name-only"), ".env.test\nedited.key\n");
 }
 
@@ -73,15 +73,15 @@ fn an_edit_of_the_same_size_stays_modified_on_the_host() {
 fn a_revealed_file_shows_what_git_has_and_not_what_the_user_adds() {
     let world = World::new();
     world.write(".env", "PASSWORD=hunter2\n");
-    world.write("secrets/fixture", "FIXTURE=1\n");
+    world.write("secrets/plain", "FIXTURE=1\n");
     world.host("git add -A && git commit -qm fixtures");
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
-    let read = "cat .env secrets/fixture";
+    let read = "cat .env secrets/plain";
     assert!(!editor.prompt(&session, read, "").output().contains("hunter2"));
     editor.prompt(&session, "/box-grants reveal", "");
     assert_eq!(editor.prompt(&session, read, "").output(), "PASSWORD=hunter2\nFIXTURE=1\n");
 
-    world.host(&format!("echo TOKEN={SECRET} | tee -a .env secrets/fixture"));
+    world.host(&format!("echo TOKEN={SECRET} | tee -a .env secrets/plain"));
     assert_eq!(editor.prompt(&session, read, "").output(), "PASSWORD=hunter2\nFIXTURE=1\n");
     assert_eq!(world.in_box(read).ok(), "PASSWORD=hunter2\nFIXTURE=1\n");
 }

@@ -65,7 +65,7 @@ fn with_husky() -> World {
 fn npm_ci_with_husky_asks_nothing_once_the_host_has_set_it_up() {
     let world = with_husky();
     let fresh = world.in_box("npm ci");
-    assert!(fresh.stderr.contains("core.hookspath was not changed"), "{fresh:?}");
+    assert!(fresh.stderr.contains("`core.hookspath` was not changed"), "{fresh:?}");
     assert_eq!(world.host("git config core.hooksPath; ls .husky"), "commit-msg\n");
 
     let line = "set -o pipefail; npm ci | grep -v '^added' && git commit -q --allow-empty -m a && git log -1 --format=%B";

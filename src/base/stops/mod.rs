@@ -28,6 +28,10 @@ pub enum Stop {
     },
     /// A program has read a hidden file, and got nothing or a notice in place of its contents.
     HiddenRead(PathBuf),
+    /// A program has read a stand-in that has placeholders. Most programs do well with those.
+    PlaceholderRead(PathBuf),
+    /// The view has refused to change this key of git's config.
+    GitKey(String),
     Connection(Denial),
     /// A program has called for Docker's engine.
     Engine,
@@ -55,6 +59,8 @@ pub enum Cause {
     Hidden(String),
     Protected(String),
     GitConfig,
+    /// The box wrote a stand-in's notice or placeholder where git could commit it.
+    CopyOfStandIn,
     /// A folder has to stay in place for the sake of the rules below it.
     HoldsGuardedFiles,
     /// The path is an ordinary one, but this change would have led around the rules for another.
@@ -206,8 +212,10 @@ impl Stops {
         for entry in &mut self.lock().entries {
             if entry.last_seen > since && is_meant(&entry.stop) {
                 entry.matters = true;
-                has_refused |=
-                    matches!(entry.stop, Stop::Path { .. } | Stop::Connection(_) | Stop::Engine);
+                has_refused |= matches!(
+                    entry.stop,
+                    Stop::Path { .. } | Stop::GitKey(_) | Stop::Connection(_) | Stop::Engine
+                );
             }
         }
         has_refused

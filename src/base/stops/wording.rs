@@ -46,6 +46,7 @@ pub fn as_sentence(clause: &str) -> String {
 fn share_a_clause(one: &Stop, other: &Stop) -> bool {
     match (one, other) {
         (Stop::HiddenRead(_), Stop::HiddenRead(_)) => true,
+        (Stop::PlaceholderRead(_), Stop::PlaceholderRead(_)) => true,
         (Stop::Path { operation, cause, .. }, Stop::Path { operation: same, cause: also, .. }) => {
             (operation, cause) == (same, also)
         }
@@ -55,7 +56,9 @@ fn share_a_clause(one: &Stop, other: &Stop) -> bool {
 
 fn clause(group: &[&Stop], is_in_thread: bool) -> String {
     let paths = group.iter().filter_map(|stop| match stop {
-        Stop::Path { path, .. } | Stop::HiddenRead(path) => Some(name(path)),
+        Stop::Path { path, .. } | Stop::HiddenRead(path) | Stop::PlaceholderRead(path) => {
+            Some(name(path))
+        }
         _ => None,
     });
     let names = text::some_of(&paths.collect::<Vec<_>>(), MAX_NAMED);
@@ -73,6 +76,19 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
         Stop::HiddenRead(path) => {
             format!("a program read {names}, but got no contents: {it_is} hidden; {}", reveal(path))
         }
+        Stop::PlaceholderRead(_) => {
+            let remedy = match is_in_thread {
+                true => "send `/box-grants reveal NAME`",
+                false => "add its file to workspace.reveal",
+            };
+            format!(
+                "a program read {names}, and got placeholders for the secret values; if it needs a real one, {remedy}"
+            )
+        }
+        Stop::GitKey(key) => format!(
+            "{} was not changed in git's config, because git on the host would obey it; run the same command on the host, or use `git -c`",
+            code_span(&text::shortened(key, MAX_NAME_CHARACTERS))
+        ),
         Stop::Path { operation, path, cause } => {
             let explanation = match cause {
                 Cause::Hidden(rule) if *operation == Operation::Read => {
@@ -87,6 +103,7 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
                     cite(rule)
                 ),
                 Cause::GitConfig => "git obeys its config on the host, so the box can set only harmless keys; set this one on the host, or use `git -c`".into(),
+                Cause::CopyOfStandIn => "it would be a copy of a hidden file's stand-in, which git could commit; leave the placeholders out, or copy the real file on the host".into(),
                 Cause::HoldsGuardedFiles => "a folder with hidden or protected paths below it must stay in place; do this on the host".into(),
                 Cause::EscapesRules => "that would lead around the rules for hidden and protected files; do this on the host".into(),
                 Cause::ReadOnlyProject => "the project is read-only; switch from the plan policy to another, or leave out --read-only".into(),

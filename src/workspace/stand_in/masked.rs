@@ -64,12 +64,14 @@ impl Masked {
         let (path, text) = (path.to_owned(), String::new());
         let mut masked = Self { path, real, document, known, text, padding: 0 };
         masked.text = masked.document.stand_in(&masked.path, &|entry| masked.shows(entry));
-        // With any other size than the indexed one, git would call the file modified.
-        if is_committed && masked.text.len() > file.indexed_size() {
+        // With any other size, git would call the file modified: in the box at once, and on the host
+        // once the box's git has recorded that size.
+        let size = if is_committed { masked.real.len() } else { file.indexed_size() };
+        if is_committed && masked.text.len() > size {
             masked.document.shorten_placeholders();
             masked.text = masked.document.stand_in(&masked.path, &|entry| masked.shows(entry));
         }
-        masked.padding = file.indexed_size().saturating_sub(masked.text.len());
+        masked.padding = size.saturating_sub(masked.text.len());
         masked
     }
 

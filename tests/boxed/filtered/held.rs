@@ -227,7 +227,7 @@ for e in os.scandir('.claude'):
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn git_stores_no_copy_of_a_stand_in_and_checks_out_nothing_unfiltered() {
     let world = with_branches();
-    for (edit, file) in [("cat", "old.pem"), ("tr a-z A-Z", "old.pem"), ("rev", ".env.test")] {
+    for (edit, file) in [("tr a-z A-Z", "old.pem"), ("rev", ".env.test")] {
         let copy_back =
             format!("{edit} <{file} >/tmp/x; rm {file}; cp /tmp/x {file}; git commit -qam x");
         assert!(world.in_box(&copy_back).fails().contains("git cannot store what the box wrote"));

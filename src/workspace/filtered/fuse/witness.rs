@@ -48,6 +48,7 @@ enum StandIn {
     GitConfig,
     /// A hidden file that reads as empty, or as a notice.
     Blank(PathBuf),
+    WithPlaceholders(PathBuf),
 }
 
 impl Target {
@@ -118,7 +119,7 @@ impl Witness {
             && !is_probe
         {
             let cause = Cause::Hidden(scope.lineage.verdict().rule.to_string());
-            let path = in_project(state, &scope.path);
+            let path = state.policy.in_project(&scope.path);
             self.0.stops.record(Stop::Path { operation: Operation::Read, path, cause });
         }
     }
@@ -133,6 +134,9 @@ impl Parts {
             (Some(Reader::HasReadConfig(same)), StandIn::GitConfig) if same == node => Reader::Git,
             (_, StandIn::GitConfig) => Reader::HasReadConfig(node),
             (_, StandIn::Blank(path)) => return self.stops.record(Stop::HiddenRead(path)),
+            (_, StandIn::WithPlaceholders(path)) => {
+                return self.stops.record(Stop::PlaceholderRead(path));
+            }
         };
         readers.truncate(MAX_READERS - 1);
         readers.push_front((thread, reader));
@@ -147,7 +151,10 @@ fn stand_in(state: &State, node: INodeNo, handle: u64) -> Option<StandIn> {
         Cause::GitConfig => Some(StandIn::GitConfig),
         // A file that is empty on the host too reads as it does there.
         Cause::Hidden(_) if is_blank && state.policy.stat_path(&path)?.size > 0 => {
-            Some(StandIn::Blank(in_project(state, &path)))
+            Some(StandIn::Blank(state.policy.in_project(&path)))
+        }
+        Cause::Hidden(_) if state.stand_ins.is_from_stand_in(0, bytes) => {
+            Some(StandIn::WithPlaceholders(state.policy.in_project(&path)))
         }
         _ => None,
     }
@@ -166,6 +173,8 @@ fn refusal(state: &State, targets: &[(Operation, Target)], errno: Errno) -> Opti
         (Some(found @ (Operation::Read, _, Cause::Hidden(_))), Errno::ACCESS) => found,
         // The file's own mode refuses this, as it does outside.
         (_, Errno::ACCESS) => return None,
+        // The handler knows which key it has refused, and records that.
+        (Some((Operation::Move, _, Cause::GitConfig)), Errno::ROFS) => return None,
         (Some(found), _) => found,
         (None, _) => {
             let (operation, path) = located().next()?;
@@ -173,7 +182,7 @@ fn refusal(state: &State, targets: &[(Operation, Target)], errno: Errno) -> Opti
             (operation, path, if is_busy { Cause::HoldsGuardedFiles } else { Cause::EscapesRules })
         }
     };
-    Some(Stop::Path { operation, path: in_project(state, &path), cause })
+    Some(Stop::Path { operation, path: state.policy.in_project(&path), cause })
 }
 
 fn read_only_tree(state: &State, path: &Path) -> Option<Cause> {
@@ -199,10 +208,4 @@ fn cause(state: &State, path: &Path) -> Option<Cause> {
         Access::Hidden => verdict.rule,
     };
     Some(Cause::Hidden(rule.to_string()))
-}
-
-fn in_project(state: &State, path: &Path) -> PathBuf {
-    let project = state.policy.trees().iter().find(|tree| tree.role == Role::Workspace);
-    let relative = project.and_then(|project| path.strip_prefix(project.root()).ok());
-    relative.filter(|it| !it.as_os_str().is_empty()).unwrap_or(path).to_owned()
 }

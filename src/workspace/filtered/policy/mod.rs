@@ -29,7 +29,7 @@ use crate::base::text;
 use crate::workspace::View;
 use crate::workspace::rules::{Access, Fact, Lineage, Why};
 use crate::workspace::survey::{Found, Survey};
-use crate::workspace::view::{PublishedRules, Tree, may_hide_by_evidence};
+use crate::workspace::view::{PublishedRules, Role, Tree, may_hide_by_evidence};
 
 pub struct Policy {
     /// Parents come first. Shared with the git queries that run outside the state lock.
@@ -177,6 +177,13 @@ impl Policy {
 
     pub fn tree_at(&self, path: &Path) -> Result<usize> {
         self.trees.iter().rposition(|tree| path.starts_with(tree.root())).ok_or(Errno::STALE)
+    }
+
+    /// The path as messages give it: relative to the project, if it lies below that.
+    pub fn in_project(&self, path: &Path) -> PathBuf {
+        let project = self.trees.iter().find(|tree| tree.role == Role::Workspace);
+        let relative = project.and_then(|project| path.strip_prefix(project.root()).ok());
+        relative.filter(|it| !it.as_os_str().is_empty()).unwrap_or(path).to_owned()
     }
 
     /// The work tree that contains `path`, and the git directory that holds its config.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::names;
 use crate::base::host::files::memory_file;
 use crate::base::host::git::Git;
-use crate::base::text;
+use crate::base::stops::Stop;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
@@ -24,7 +24,6 @@ use crate::workspace::filtered::state::Directory;
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Each changed value costs a run of git.
 const MAX_CHANGED_VALUES: usize = 200;
-const MAX_KEY_SHOWN: usize = 80;
 /// The rules hide this name, as they do git's own drafts.
 const DRAFT: &str = "config.boxgate.lock";
 
@@ -65,21 +64,16 @@ pub fn commit(
     let changed: Vec<_> =
         changed.filter(|(key, values)| !is_already_set(&whole, key, values)).collect();
     let is_own = present.as_ref().is_none_or(|entry| entry.is_own);
-    if changed.iter().map(|(_, values)| values.len().max(1)).sum::<usize>() > MAX_CHANGED_VALUES {
-        return Err(Errno::ROFS.into());
-    }
+    let count: usize = changed.iter().map(|(_, values)| values.len().max(1)).sum();
     let refused = changed.iter().find(|(key, values)| {
         let is_new = !whole.contains_key(key);
-        !follows_its_section(&shown, key, values)
-            && !mutation.policy.admit_config_key(&path, key, values, is_own, is_new)
+        count > MAX_CHANGED_VALUES
+            || !follows_its_section(&shown, key, values)
+                && !mutation.policy.admit_config_key(&path, key, values, is_own, is_new)
     });
     if let Some((key, _)) = refused {
         // A program such as husky goes on after the error, and reports success.
-        mutation.notify_user(format!(
-            "{} was not changed in {}, because git on the host would obey it; to change it, run the same command on the host",
-            text::one_line(&text::shortened(key, MAX_KEY_SHOWN)),
-            text::path(&path)
-        ));
+        mutation.record_stop(Stop::GitKey((*key).into()));
         return Err(Errno::ROFS.into());
     }
 

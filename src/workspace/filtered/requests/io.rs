@@ -12,6 +12,7 @@ use std::time::Instant;
 use rustix::fs::{self, FallocateFlags, OFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
+use crate::base::stops::{Cause, Operation, Stop};
 use crate::base::text;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
@@ -137,10 +138,8 @@ fn admit_copy_of_stand_in(mutation: &mut Mutation, id: NodeId) -> Outcome<()> {
         }
         return Ok(());
     }
-    mutation.notify_user(format!(
-        "{} would be a copy of a hidden file's stand-in, which git could commit, so the write was refused; copy the real file on the host, or use workspace.reveal",
-        text::path(&path)
-    ));
+    let (operation, path) = (Operation::Change, mutation.policy.in_project(&path));
+    mutation.record_stop(Stop::Path { operation, path, cause: Cause::CopyOfStandIn });
     Err(Errno::ACCESS.into())
 }
 

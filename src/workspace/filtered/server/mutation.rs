@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use super::Shared;
 use super::surveyor::Surveyor;
 use crate::base::host::git::Git;
+use crate::base::stops::Stop;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
 use crate::workspace::filtered::feed::{EventFlags, OwnWrite};
 use crate::workspace::filtered::inodes::NodeId;
@@ -67,6 +68,11 @@ impl<'a> Mutation<'a> {
     /// Run git only inside `unlocked`.
     pub fn git(&self) -> &'a Git {
         &self.shared.git
+    }
+
+    /// For a refusal that is to be told even if the command goes on and succeeds.
+    pub fn record_stop(&self, stop: Stop) {
+        self.shared.stops.record_as_cause([stop]);
     }
 
     fn release(&mut self) {

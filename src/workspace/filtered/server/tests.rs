@@ -287,12 +287,12 @@ fn reads_go_on_while_git_runs() {
             git.env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it))).env("HOME", root);
             assert!(git.args(arguments).current_dir(root).status().unwrap().success());
         }
-        fs::write(root.join(".env"), "KEY=made-up").unwrap();
+        fs::write(root.join("id_rsa"), "made-up").unwrap();
     });
     let (root, included) = (project.look_up(""), project.root.with_file_name("included"));
     rustix::fs::mknodat(rustix::fs::CWD, &included, FileType::Fifo, Mode::RWXU, 0).unwrap();
     // The size of a hidden file's stand-in depends on the index.
-    let hidden = project.send_look_up(root, ".env");
+    let hidden = project.send_look_up(root, "id_rsa");
     // This returns once git has opened the FIFO, and git then waits until it is closed.
     let stuck = fs::File::create(&included).unwrap();
     assert_eq!(project.read("dir/c"), Ok("dir/c".into()));

@@ -179,9 +179,15 @@ impl GitCache {
         entry: &Entry,
     ) -> Outcome<(Arc<StandIn>, Option<Tracked>)> {
         let Entry { path, tree, lineage, stat, .. } = entry;
-        let tracked = self.tracked(policy, path)?;
-        if tracked.is_some() {
+        let mut tracked = self.tracked(policy, path)?;
+        if let Some(tracked) = &mut tracked {
             self.seen_tracked.insert(path.clone(), *stat);
+            // After `git reset`, the file holds another blob than the index names.
+            let known =
+                self.known_blobs.get(path).filter(|(then, _)| stat.is_unchanged_since(then));
+            if let Some((_, blob)) = known {
+                tracked.object.clone_from(blob);
+            }
         }
         if let Some(Cached { key, value, asked }) = self.stand_ins.get(path) {
             let is_current = key.file.is_some_and(|file| stat.is_unchanged_since(&file))
