@@ -198,6 +198,7 @@ impl App {
             settings,
             git: Git::new(programs, &self.directories.home),
             users_git_config: Vec::new(),
+            reading_git_config: Arc::default(),
             box_writable: programs.box_writable.clone(),
             withheld: self.store.withheld()?,
         })

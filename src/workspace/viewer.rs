@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use super::box_written::BoxWritten;
@@ -31,6 +31,7 @@ pub struct Viewer {
     pub git: Git,
     /// `look` fills this in.
     pub users_git_config: Config,
+    pub reading_git_config: Arc<OnceLock<Config>>,
     pub box_writable: BoxWritableDirs,
     /// The paths that stay hidden on earlier evidence. Each survey updates them.
     pub withheld: BTreeMap<PathBuf, Withheld>,
@@ -38,15 +39,24 @@ pub struct Viewer {
 }
 
 impl Viewer {
+    /// Starts the git that `look` waits for, so that the caller can do other work meanwhile.
+    pub fn prepare(&self, place: Option<&WorkspaceRoots>) {
+        let (git, config) = (self.git.clone(), self.reading_git_config.clone());
+        let folder = folder_of(place).to_owned();
+        // If there is no thread to be had, `look` runs git itself.
+        _ = std::thread::Builder::new()
+            .spawn(move || _ = config.get_or_init(|| git.users_config(&folder)));
+    }
+
     pub fn look(
         &mut self,
         place: Option<&WorkspaceRoots>,
         companions: &[PathBuf],
         writable: bool,
     ) -> Result<View> {
-        let mut view = View::default();
+        let (mut view, reading) = (View::default(), std::mem::take(&mut self.reading_git_config));
         self.users_git_config =
-            self.git.users_config(place.map_or(Path::new("/"), |place| &place.root));
+            reading.get_or_init(|| self.git.users_config(folder_of(place))).clone();
         for companion in self.settings.companions.iter().chain(companions) {
             match mountable(companion, &self.directories, &self.box_writable) {
                 Ok(resolved) => _ = view.roots.insert(resolved.end, (Role::Companion, None)),
@@ -171,6 +181,10 @@ pub fn users_git_file(users: &Config, directories: &Directories, key: &str, name
         Some((_, path)) => directories.expand(Path::new(path), &directories.home),
         None => directories.config_home.join("git").join(name),
     }
+}
+
+fn folder_of(place: Option<&WorkspaceRoots>) -> &Path {
+    place.map_or(Path::new("/"), |place| &place.root)
 }
 
 fn narrowing(rules: &PathRules) -> PathRules {

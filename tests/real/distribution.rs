@@ -91,7 +91,12 @@ fn node_is_silent_and_fetches_through_the_proxy_whatever_its_options() {
             "fetch(`https://${process.title}.example/`).catch(() => process.emitWarning('kept'))";
         world.write("get.js", get);
 
-        let ran = world.in_box("node -e 1 && node --version");
+        world.write(
+            "hooks.mjs",
+            "import { register } from 'module'; register('data:text/javascript,')",
+        );
+        let hooked = "node --import ./hooks.mjs -e 'setTimeout(() => {}, 300)'";
+        let ran = world.in_box(&format!("node -e 1 && {hooked} && node --version"));
         assert_eq!(ran.stderr, "");
         assert!(ran.ok().starts_with(version));
         let npm = "npm run --silent --no-update-notifier --node-options=--title=of-npm get";

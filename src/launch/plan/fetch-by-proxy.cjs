@@ -50,6 +50,18 @@ function dropProxyWarning() {
     const isOfProxy = event[0] === "warning" && Reflect.get(Object(event[1]), "code") === "UNDICI-EHPA";
     return isOfProxy || Reflect.apply(emit, process, event);
   });
+  // The thread of the module hooks, which tsx and tap register, warns before its preloads run.
+  const Module = require("node:module");
+  const register = Module.register;
+  Reflect.set(Module, "register", (/** @type {unknown[]} */ ...options) => {
+    const usesProxy = process.env.NODE_USE_ENV_PROXY;
+    delete process.env.NODE_USE_ENV_PROXY;
+    try {
+      return Reflect.apply(register, Module, options);
+    } finally {
+      if (usesProxy) process.env.NODE_USE_ENV_PROXY = usesProxy;
+    }
+  });
 }
 
 const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);

@@ -71,6 +71,7 @@ impl PlanInputs {
     }
 
     fn compose_blocking(&mut self) -> Result<Composition> {
+        self.viewer.prepare(self.place.as_ref());
         let directories = self.viewer.directories.clone();
         let workspace = self.place.as_ref().map(|place| place.root.as_path());
         let mut plan = Plan::default();

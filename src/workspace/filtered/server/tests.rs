@@ -118,6 +118,7 @@ impl Project {
             box_writable,
             withheld,
             box_written: Default::default(),
+            reading_git_config: Default::default(),
         };
         let roots = WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() };
         let view = viewer.look(Some(&roots), &[], true).unwrap();
