@@ -233,3 +233,13 @@ fn a_low_limit_on_descriptors_leaves_most_of_them_to_the_box() {
     let limited = |line: &str| world.host(&format!("ulimit -n 1024; {line}"));
     assert_eq!(limited(&in_box), limited(open));
 }
+
+#[test]
+fn switches_that_every_program_obeys_come_along() {
+    let mut world = World::new();
+    for name in ["NO_COLOR", "CI", "LC_COLLATE", "SOURCE_DATE_EPOCH", "UNKNOWN"] {
+        world.set(name, if name == "LC_COLLATE" { "C" } else { "1" });
+    }
+    let line = "echo $NO_COLOR $CI $LC_COLLATE $SOURCE_DATE_EPOCH";
+    assert_eq!(world.in_box(&format!("{line} $UNKNOWN")).ok(), world.host(line));
+}

@@ -51,15 +51,16 @@ function dropProxyWarning() {
     return isOfProxy || Reflect.apply(emit, process, event);
   });
   // The thread of the module hooks, which tsx and tap register, warns before its preloads run.
+  // It gets a copy of the environment, and does not warn if that has no proxy.
   const Module = require("node:module");
   const register = Module.register;
   Reflect.set(Module, "register", (/** @type {unknown[]} */ ...options) => {
-    const usesProxy = process.env.NODE_USE_ENV_PROXY;
-    delete process.env.NODE_USE_ENV_PROXY;
+    const proxies = Object.entries(process.env).filter(([name]) => /^https?_proxy$/i.test(name));
+    for (const [name] of proxies) delete process.env[name];
     try {
       return Reflect.apply(register, Module, options);
     } finally {
-      if (usesProxy) process.env.NODE_USE_ENV_PROXY = usesProxy;
+      Object.assign(process.env, Object.fromEntries(proxies));
     }
   });
 }

@@ -21,7 +21,10 @@ const PRIVATE_IN_USR: [&str; 4] = ["/usr/etc", "/usr/local/etc", "/usr/src", "/u
 const SERVICES_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 2);
 
 const NODE_PRELOAD: &str = "/run/boxgate/fetch-by-proxy.cjs";
-const PASSED: [&str; 7] = ["LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "TERM", "COLORTERM"];
+/// Variables that programs of all kinds obey, so that results would differ without them.
+const PASSED: &str = "
+    LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME TZ
+    TERM COLORTERM NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE CI SOURCE_DATE_EPOCH";
 const CA_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -83,7 +86,7 @@ pub fn add_user(plan: &mut Plan) {
     plan.set("LOGNAME", "boxgate");
     plan.set("SHELL", shell);
     plan.set("BOXGATE", "1");
-    pass_variables(plan, PASSED);
+    pass_variables(plan, PASSED.split_whitespace());
 }
 
 /// Gives the box those of these variables that are set on the host.
