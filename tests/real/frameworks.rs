@@ -22,6 +22,8 @@ fn vite_builds_the_same_bundle_from_a_committed_env_file() {
     world.write("main.js", "console.log(import.meta.env.VITE_API, import.meta.env.VITE_TITLE, import.meta.env.VITE_FLAG)");
     world.host("git add . ':!.env' && git commit -qm app");
     world.write(".env.local", &format!("VITE_FLAG=only-here\nSERVER_KEY={SECRET}\n"));
+    let tools = tools::modules().with_file_name("");
+    world.settings(&format!("[workspace]\ncompanions.tools = {tools:?}"));
     let bundle = assert_as_outside(
         &world,
         "vite build --logLevel error && ls dist/assets && cat dist/assets/*",

@@ -61,7 +61,7 @@ fn an_agents_terminal_and_files_are_valid_on_both_sides() {
         let response = stage.agent_calls(&format!("terminal/{method}"), terminal.clone());
         assert!(response.get("result").is_some(), "{response}");
     }
-    for (file, part) in [("README.md", "result"), (".env", "error")] {
+    for (file, part) in [("README.md", "result"), ("id_rsa", "error")] {
         let response =
             stage.agent_calls("fs/read_text_file", json!({ "path": world.project.join(file) }));
         assert!(response.get(part).is_some(), "{response}");

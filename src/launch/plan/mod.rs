@@ -135,6 +135,9 @@ impl PlanInputs {
             system::add_var_tmp(&mut plan);
         }
         let registries = settings.add(&mut plan, &places, &mut view.warnings);
+        if let Some(workspace) = workspace {
+            variables::add_empty_tokens(&mut plan, workspace);
+        }
         version_control::add_git(&mut plan, &self.viewer);
         version_control::add_jj(&mut plan, &self.viewer);
         let shared = self.agent_spec.login_access.shared();

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::catalog::{TOOLS, Tool};
 use super::places;
 use super::settings::Copier;
+use crate::base::host::files::read_beneath;
 use crate::sandbox::Plan;
 use crate::secrets::formats::{Change, Document, Entry, Format};
 
@@ -29,6 +30,21 @@ pub fn add(plan: &mut Plan, copier: &mut Copier, referred_to: &BTreeSet<String>)
     }
     for (name, value) in tools.iter().flat_map(|tool| &tool.set) {
         plan.set(name, value);
+    }
+}
+
+/// Projects commit `_authToken=${NPM_TOKEN}`. Without that variable, npm would send those very
+/// characters as a token, and Yarn would not start. With an empty one, public downloads work.
+pub fn add_empty_tokens(plan: &mut Plan, workspace: &Path) {
+    for file in [".npmrc", ".yarnrc.yml"] {
+        let text = read_beneath(workspace, file.as_ref()).ok().flatten().unwrap_or_default();
+        let is_login =
+            |line: &&str| ["_auth", "_password", "npmAuth"].iter().any(|it| line.contains(it));
+        for name in text.lines().filter(is_login).flat_map(referred_to) {
+            if !name.is_empty() && std::env::var_os(&name).is_some() {
+                plan.variables.entry(name.into()).or_default();
+            }
+        }
     }
 }
 
