@@ -122,3 +122,23 @@ fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
         }
     }
 }
+
+#[cfg(test)]
+#[test]
+fn a_store_of_format_3_keeps_its_rows_and_gains_what_boxes_wrote() {
+    let (directory, project) = (tempfile::tempdir().unwrap(), std::path::Path::new("/p"));
+    let rows = "PRAGMA user_version = 3;
+        INSERT INTO grants VALUES (7, 'fs.reveal', '/.env', CAST('/p' AS BLOB), 0);
+        INSERT INTO workspaces VALUES (CAST('/p' AS BLOB));";
+    let released = Connection::open(directory.path().join("boxgate.db")).unwrap();
+    released.execute_batch(&(STEPS[..3].concat() + rows)).unwrap();
+    drop(released);
+
+    let store = Store::open(directory.path()).unwrap();
+    assert_eq!(store.grants_for(super::REVEAL_BLOB, project).unwrap()[0].id, 7);
+    assert_eq!(store.written_directories().unwrap(), [project]);
+    let digests: Vec<_> = (0..2001_u32).map(u32::to_be_bytes).collect();
+    store.add_box_written(project, &digests.iter().map(|it| &it[..]).collect::<Vec<_>>()).unwrap();
+    let kept = store.box_written(project).unwrap();
+    assert!(kept.len() == 2000 && !kept.contains(&digests[0].to_vec()));
+}

@@ -28,6 +28,7 @@ fn ordinary_files_are_edited_moved_and_committed_as_outside() {
         format!("for f in {all}; do echo >>$f; done; git commit -qam appended"),
         format!("sed -i '1s/^/ /' {all}; git stash -q; git stash pop -q"),
         format!("cat {all}; git commit -qam edited; git switch -q --detach HEAD~2; git switch -q main"),
+        "tar -cf .git/t tests; tar -xf .git/t; git status -s".to_owned(),
         "git mv tests/keys tests/moved; git rm -qr tests/secrets chart".to_owned(),
         "cat tests/moved/*; git commit -qm moved; git status -s; git rev-parse HEAD^{tree}; ls tests".to_owned(),
     ];
@@ -104,6 +105,8 @@ fn an_added_variable_is_held_and_merged_however_it_is_saved() {
         // No rule calls this value harmless, but the box wrote it.
         let later = world.in_box("cat .env").ok();
         assert!(value_of(&later, "GREETING") == "hello" && !later.contains(SECRET), "{later}");
+        editor.prompt(&session, "/box-undo", "allow_once");
+        assert_eq!(world.read(".env"), real, "{save}");
     }
 }
 

@@ -55,7 +55,9 @@ fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcom
             // `cp -a` and `tar` set a folder's times, and the mode that it already has.
             let is_same = |mode: u32| (mode ^ entry.stat.mode) & 0o7777 == 0;
             if !(entry.stat.is_directory()
-                && mutation.policy.holds(&entry)
+                && (mutation.policy.holds(&entry)
+                    || entry.lineage.is_only_named()
+                        && mutation.policy.trees()[entry.tree].writable)
                 && new.mode.is_none_or(is_same))
             {
                 mutation.policy.may_change(&entry)?;
