@@ -55,8 +55,14 @@ pub fn is_source(path: &Path) -> bool {
         || name.split(|byte| *byte == b'.').any(|part| is_listed("dockerfile containerfile", part))
 }
 
+/// The language must be named too, since `i18n/credentials.json` is a translation service's key.
 pub fn is_translation(path: &Path) -> bool {
-    has_extension(path, TRANSLATION_EXTENSIONS) && is_below(path, LOCALE_FOLDERS)
+    let is_language = |name: &OsStr| {
+        let code = name.as_encoded_bytes().split(|byte| b"-_.".contains(byte)).next();
+        code.is_some_and(|code| code.len() == 2 && code.iter().all(u8::is_ascii_lowercase))
+    };
+    let mut below = path.iter().skip_while(|it| !is_listed(LOCALE_FOLDERS, it.as_encoded_bytes()));
+    has_extension(path, TRANSLATION_EXTENSIONS) && below.any(is_language)
 }
 
 fn has_extension(path: &Path, list: &str) -> bool {
@@ -105,7 +111,9 @@ fn a_path_gives_a_role_only_where_it_says_so() {
         ("latest/contest.key", None),
         (".docker/config.json", None),
         (".docker/server.key", None),
-        ("locales/.env", None),
+        ("locales/en/.env", None),
+        ("config/locales/credentials/pt-BR.yml", Some(Translation)),
+        ("tools/i18n/credentials.json", None),
     ];
     for (path, role) in cases {
         assert_eq!(role_of(Path::new(path)), role, "{path}");

@@ -280,6 +280,7 @@ fn a_shared_clone_works_after_one_dialog() {
 }
 
 #[test]
+#[ignore = "needs the cargo that built it; run scripts/test-filtered"]
 fn a_cargo_path_dependency_works_after_one_dialog() {
     let mut world = World::new();
     let toolchain = Path::new(env!("CARGO")).parent().unwrap();
