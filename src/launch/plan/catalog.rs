@@ -28,7 +28,7 @@ pub struct Tool {
     pub environments: Vec<String>,
     pub settings: Vec<SettingsFile>,
     /// Settings files that an installation may hold, by name.
-    pub installed_settings: BTreeMap<String, Syntax>,
+    pub installed_settings: BTreeMap<String, Format>,
     /// Files in the home that never hold a credential.
     pub plain_files: Vec<String>,
     /// Variables that select one of the host's toolchains. A container does not get them.
@@ -68,7 +68,7 @@ pub struct Home {
 pub struct SettingsFile {
     /// The first that exists is copied. The last is where the box gets the copy.
     pub at: Vec<String>,
-    pub format: Syntax,
+    pub format: Format,
     /// A line that the box's file has even if the user has no such file.
     pub add: Option<String>,
 }
@@ -92,23 +92,6 @@ pub struct CacheEntry {
     #[serde(default)]
     pub without_overlay: WithoutOverlay,
 }
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(remote = "Format", rename_all = "lowercase")]
-enum FormatName {
-    Dotenv,
-    Json,
-    Yaml,
-    Toml,
-    Ini,
-    Properties,
-    Npmrc,
-    Yarnrc,
-    Xml,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-pub struct Syntax(#[serde(with = "FormatName")] pub Format);
 
 /// Patterns in which `*` is any text, and a leading `!` makes an exception. Letter case does not
 /// count, and `-`, `.` and `_` are alike, so one pattern covers a setting and its variable.
@@ -170,7 +153,7 @@ impl Tool {
     pub fn of_installed(name: &OsStr) -> Option<((&'static str, &'static Self), Format)> {
         let file = name.to_str()?;
         let mut tools = TOOLS.iter().map(|(name, tool)| (name.as_str(), tool));
-        tools.find_map(|named| Some((named, named.1.installed_settings.get(file)?.0)))
+        tools.find_map(|named| Some((named, *named.1.installed_settings.get(file)?)))
     }
 }
 

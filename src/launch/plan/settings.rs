@@ -65,7 +65,7 @@ impl UserSettings {
         let mut npmrc = String::new();
         for (name, tool) in TOOLS.iter().filter(|(_, tool)| tool.is_in(plan)) {
             for file in &tool.settings {
-                let (Some(place), format) = (file.at.last(), file.format.0) else { continue };
+                let (Some(place), format) = (file.at.last(), file.format) else { continue };
                 added.extend(file.add.clone().map(|line| (place.as_str(), line)));
                 let mut paths = file.at.iter().filter_map(|place| places.on_host(place));
                 let path = paths.find(|path| path.is_absolute() && path.exists());

@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::secrets::detect::is_listed;
 use crate::secrets::names::is_source_code;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     Dotenv,
     Json,
