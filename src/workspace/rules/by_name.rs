@@ -9,6 +9,7 @@ use super::patterns::Patterns;
 use super::protected::{PROTECTED, PROTECTED_IN_GIT, PROTECTED_PATHS};
 use super::{Fact, Rules, SettingsPatterns};
 use crate::secrets::names::{self, BACKUP_ENDS};
+use crate::secrets::roles::role_of;
 
 #[derive(Debug, Clone)]
 pub enum Filter {
@@ -86,6 +87,12 @@ impl Rules {
             Any(ignored.collect()),
             facts(|it| matches!(it, Fact::Hidden(_)), Within),
         ]);
+        // Seatbelt lets the box read the real file, and so whatever the user adds to it. People do
+        // add tokens to a plain settings file, so that stays closed unless they have revealed it.
+        let opened = self.with_copies.iter().filter(|file| {
+            self.reveals_blob(file)
+                || file.strip_prefix(&self.root).ok().and_then(role_of).is_some()
+        });
         let hidden = Any(vec![
             facts(|it| matches!(it, Fact::Secret(_)), Within),
             in_git(&one_of(names::HIDDEN_IN_GIT)),
@@ -97,7 +104,7 @@ impl Rules {
             // than that copy.
             revealable.unless(Any(vec![
                 of_settings(|file| &file.reveal, Effect::Widens),
-                Any(self.with_copies.iter().cloned().map(Exactly).collect()),
+                Any(opened.cloned().map(Exactly).collect()),
             ])),
         ]);
 
@@ -236,4 +243,13 @@ fn split_class(text: &str) -> Option<(&str, &str)> {
 pub fn literal(text: &str) -> String {
     let escape = |character| r"\.+*?()|[]{}^$".contains(character).then_some('\\');
     text.chars().flat_map(|character| escape(character).into_iter().chain([character])).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn a_committed_fixture_is_opened_and_a_committed_settings_file_is_not() {
+    let mut rules = Rules::new(Path::new("/p"));
+    rules.with_copies.extend(["/p/tests/a.key", "/p/.env.production"].map(PathBuf::from));
+    let filter = format!("{:?}", rules.by_name().hidden);
+    assert!(filter.contains("/p/tests/a.key") && !filter.contains("/p/.env.production"));
 }
