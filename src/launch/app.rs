@@ -197,8 +197,7 @@ impl App {
             directories: self.directories.clone(),
             settings,
             git: Git::new(programs, &self.directories.home),
-            users_git_config: Vec::new(),
-            reading_git_config: Arc::default(),
+            git_settings: Arc::default(),
             box_writable: programs.box_writable.clone(),
             withheld: self.store.withheld()?,
         })

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::open_without_links;
+use crate::base::stops::Stop;
 use crate::base::text;
 use crate::guest::messages::{Covers, Identity, Setup};
 
@@ -46,7 +47,7 @@ pub enum Mount {
     Directory,
     Link(PathBuf),
     File(Vec<u8>),
-    /// An executable file. Only bubblewrap makes it.
+    /// An executable file. Seatbelt cannot make it.
     Script(String),
 }
 
@@ -61,6 +62,18 @@ impl Plan {
     /// Like `add`, but takes the place of a mount that is already there.
     pub fn replace(&mut self, target: impl Into<PathBuf>, mount: Mount) {
         self.mounts.insert(target.into(), mount);
+    }
+
+    /// Puts a script that reports the stop in the place of a program that the box lacks.
+    pub fn add_stop(&mut self, program: &Path, stop: &Stop) {
+        let is_in_the_way = |(target, mount): (&Path, &Mount)| {
+            target.starts_with(program)
+                || program.starts_with(target)
+                    && !matches!(mount, Mount::Directory | Mount::Temporary)
+        };
+        if !self.mounts().any(is_in_the_way) {
+            self.add(program, Mount::Script(stop.as_script()));
+        }
     }
 
     /// Shows a path of the host read-only at its real place.

@@ -22,6 +22,7 @@ mod view_kind;
 mod viewer;
 
 pub use box_written::BoxWritten;
+pub use git::config::Key as GitKey;
 pub use git::directories::common_of_worktree;
 pub use git::filters::FILTER_SCRIPT;
 pub use git::planted::remove_planted;
@@ -34,7 +35,7 @@ pub use rules::by_name::{Filter, PathFilters, literal};
 #[cfg(any(test, fuzzing))]
 pub use rules::{Rules, patterns::Patterns};
 pub use stand_in::Kind;
-pub use view::{View, ViewFailure};
+pub use view::{LinkCheck, View, ViewFailure};
 pub use view_kind::ViewKind;
 pub use viewer::{Viewer, users_git_file};
 

@@ -18,7 +18,7 @@ use super::view_kind::ViewKind;
 use crate::base::error::Error;
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::has_changed;
-use crate::base::stops::Stops;
+use crate::base::stops::{Stop, Stops};
 use crate::base::text;
 use crate::guest::messages::Covers;
 use crate::secrets::names::{self, IGNORE_FILES, Named};
@@ -50,10 +50,17 @@ pub struct View {
     pub warnings: Vec<String>,
     /// What the box has been refused, by this view or by the gate.
     pub stops: Arc<Stops>,
+    /// Only the filtered view can ask this.
+    pub link_check: Option<Arc<dyn LinkCheck>>,
     pub(super) roots: Roots,
     /// Set for the filtered view, whose box starts before the trees are surveyed.
     pub(super) published: Option<Arc<PublishedRules>>,
     pub(super) server: Arc<OnceLock<Box<dyn Server>>>,
+}
+
+/// Knows the links that must fail in the box, because they would dangle there and not on the host.
+pub trait LinkCheck: std::fmt::Debug + Send + Sync {
+    fn stop_at(&self, link: &Path, target: &Path) -> Option<Stop>;
 }
 
 pub(super) type Roots = BTreeMap<PathBuf, (Role, Option<Outside>)>;

@@ -17,7 +17,7 @@ use super::view_kind::ViewKind;
 use crate::base::config::{Directories, PROJECT_FILE, PathRules, Project, Settings};
 use crate::base::error::Result;
 use crate::base::host::files::read_own;
-use crate::base::host::git::{Config, Git};
+use crate::base::host::git::{Config, Git, GitSettings};
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::store::Withheld;
 use crate::secrets::names::IGNORE_FILES;
@@ -29,9 +29,8 @@ pub struct Viewer {
     pub directories: Directories,
     pub settings: Arc<Settings>,
     pub git: Git,
-    /// `look` fills this in.
-    pub users_git_config: Config,
-    pub reading_git_config: Arc<OnceLock<Config>>,
+    /// Read once, for the first workspace that is looked at.
+    pub git_settings: Arc<OnceLock<GitSettings>>,
     pub box_writable: BoxWritableDirs,
     /// The paths that stay hidden on earlier evidence. Each survey updates them.
     pub withheld: BTreeMap<PathBuf, Withheld>,
@@ -41,11 +40,15 @@ pub struct Viewer {
 impl Viewer {
     /// Starts the git that `look` waits for, so that the caller can do other work meanwhile.
     pub fn prepare(&self, place: Option<&WorkspaceRoots>) {
-        let (git, config) = (self.git.clone(), self.reading_git_config.clone());
+        let (git, config) = (self.git.clone(), self.git_settings.clone());
         let folder = folder_of(place).to_owned();
         // If there is no thread to be had, `look` runs git itself.
         _ = std::thread::Builder::new()
-            .spawn(move || _ = config.get_or_init(|| git.users_config(&folder)));
+            .spawn(move || _ = config.get_or_init(|| git.settings(&folder)));
+    }
+
+    pub fn git_settings(&self, place: Option<&WorkspaceRoots>) -> &GitSettings {
+        self.git_settings.get_or_init(|| self.git.settings(folder_of(place)))
     }
 
     pub fn look(
@@ -54,9 +57,8 @@ impl Viewer {
         companions: &[PathBuf],
         writable: bool,
     ) -> Result<View> {
-        let (mut view, reading) = (View::default(), std::mem::take(&mut self.reading_git_config));
-        self.users_git_config =
-            reading.get_or_init(|| self.git.users_config(folder_of(place))).clone();
+        let mut view = View::default();
+        self.git_settings(place);
         for companion in self.settings.companions.iter().chain(companions) {
             match mountable(companion, &self.directories, &self.box_writable) {
                 Ok(resolved) => _ = view.roots.insert(resolved.end, (Role::Companion, None)),
@@ -98,12 +100,13 @@ impl Viewer {
     /// Fills in the trees of a view that has only its roots.
     pub(super) fn survey(&mut self, mut view: View, writable: bool) -> Result<View> {
         let (roots, read_at) = (view.roots.clone(), SystemTime::now());
+        let users = &self.git_settings(None).users.clone();
         for (root, (role, outside)) in &roots {
             let is_nested = |other: &&PathBuf| other.starts_with(root) && *other != root;
             let nested: Vec<_> = roots.keys().filter(is_nested).cloned().collect();
             let writable = writable && *role != Role::Companion;
             let rules = self.rules(root, *role)?;
-            let (users, key) = (&self.users_git_config, "core.attributesfile");
+            let key = "core.attributesfile";
             let users_attributes = users_git_file(users, &self.directories, key, "attributes");
             let surveyor = Surveyor {
                 survey: Survey { box_written: self.box_written.clone(), ..Survey::new(rules) },

@@ -44,6 +44,66 @@ fn git_obeys_the_users_own_settings() {
     world.in_box("git commit -q --allow-empty -m unsigned").ok();
 }
 
+/// Hooks in `~/folder`: one refuses a commit by a list beside it, and one is a link to a program.
+fn write_hooks(world: &World, folder: &str) {
+    let check = "#!/bin/sh\n! git diff --cached | grep -f \"$(dirname $0)/words\"";
+    world.script(format!("../{folder}/pre-commit"), check);
+    world.write(format!("../{folder}/words"), "forbidden\n");
+    world.write(format!("../{folder}/.env"), &format!("TOKEN={SECRET}\n"));
+    world.script("../tools/sign-off", "#!/bin/sh\necho checked >>$1");
+    world.host(&format!("ln -s ~/tools/sign-off ~/{folder}/commit-msg"));
+}
+
+const COMMIT_TWICE: &str = "echo forbidden >a; git add a; git commit -qm one 2>&1 || echo refused
+    echo fine >a; git commit -qam two; git log -1 --format=%B; git reset -q --hard HEAD~";
+
+#[test]
+fn hooks_outside_the_project_run() {
+    for (scope, path) in [("--global", "'~/hooks/'"), ("--local", "~/hooks")] {
+        let world = World::new();
+        write_hooks(&world, "hooks");
+        world.host(&format!("git config {scope} core.hooksPath {path}"));
+        let seen = assert_as_outside(&world, COMMIT_TWICE);
+        assert_eq!(seen, "+forbidden\nrefused\ntwo\nchecked\n\n");
+        let line =
+            format!("cd {}; cat words .env; ! touch words", world.home.join("hooks").display());
+        let seen = world.in_box(&line).ok();
+        assert!(seen.starts_with("forbidden") && !seen.contains(SECRET), "{seen}");
+    }
+}
+
+#[test]
+fn a_hook_that_a_box_could_have_chosen_stops_git() {
+    let world = World::new();
+    write_hooks(&world, "dotfiles/hooks");
+    let mut in_dotfiles = world.command(World::binary());
+    Ran::of(in_dotfiles.current_dir(world.home.join("dotfiles")).args(["run", "true"])).ok();
+    world.host("git config --global core.hooksPath ~/dotfiles/hooks");
+    let refusal = world.in_box("echo forbidden >a; git add a; git commit -m one").fails();
+    assert!(refusal.contains("+forbidden"), "{refusal}");
+    let refusal = world.in_box("echo fine >a; git commit -am two").fails();
+    assert!(refusal.contains("tools` to workspace.companions"), "{refusal}");
+}
+
+#[test]
+fn git_reads_what_the_repository_includes_from_outside() {
+    let world = World::new();
+    let work = format!(
+        "[user]\nemail = me@work.example\npassword = {SECRET}\n[include]\npath = more/aliases\n\
+         [vault]\nunseal = hunter22\n"
+    );
+    world.write("../.gitconfig-work", &work);
+    world.write("../more/aliases", "[alias]\nwork = !echo at work\n");
+    world.write("../beside", "[user]\nname = At Work\n");
+    world.host(
+        "git config include.path '~/.gitconfig-work'; git config --add include.path ../../beside",
+    );
+    let line = "git work; git commit -q --allow-empty -m x; git log -1 --format='%an %ae'";
+    assert_eq!(assert_as_outside(&world, line), "at work\nAt Work me@work.example\n");
+    let seen = world.in_box("git config --list; cat ~/.gitconfig-work").ok();
+    assert!(!seen.contains(SECRET) && !seen.contains("hunter22"), "{seen}");
+}
+
 #[test]
 fn no_credential_of_git_enters_the_box() {
     let world = World::new();
@@ -209,6 +269,7 @@ fn a_folders_mode_holds_as_outside() {
     let line = "mkdir 000 600 300; touch {000,600,300}/f; sleep 1.1
         for d in 000 600 300; do
           ls -l $d >/dev/null; chmod $d $d
+          (: <$d) 2>/dev/null || echo unopened
           ls $d 2>/dev/null || echo unlisted; stat -c %s $d/f 2>/dev/null || echo unreached
           chmod 700 $d; rm -r $d
         done";
@@ -221,7 +282,7 @@ fn a_folders_mode_holds_as_outside() {
         Ran::of(command.args(arguments).args(["bash", "-c", line])).ok()
     };
     let outside = run(&[]);
-    assert_eq!(outside, "unlisted\nunreached\nf\nunreached\nunlisted\n0\n");
+    assert_eq!(outside, "unopened\nunlisted\nunreached\nf\nunreached\nunopened\nunlisted\n0\n");
     assert_eq!(run(&[World::binary().to_str().unwrap(), "run", "--"]), outside);
 }
 

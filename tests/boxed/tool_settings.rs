@@ -283,6 +283,6 @@ fn a_venvs_python_is_mounted_only_if_the_host_established_it() {
     for venv in ["services/api/.venv", "venv", "$POETRY_CACHE_DIR/virtualenvs/app"] {
         assert_eq!(shell.ok(&format!("{venv}/bin/python")), "python runs\n");
     }
-    assert!(shell.fails(".venv/bin/python").contains("chosen/bin on PATH"));
+    assert!(shell.fails(".venv/bin/python").contains("chosen/bin` on PATH"));
     shell.fails(&format!("ls {}/chosen/lib", world.home.display()));
 }

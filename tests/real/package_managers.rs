@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::support::{SECRET, Server, World};
+use crate::support::{SECRET, Server, Shell, World};
 use crate::tools;
 
 /// A world with Node, and with a link to each of these programs in `~/.local/bin`.
@@ -196,8 +196,20 @@ fn uv_keeps_a_venv_whose_python_the_box_may_not_have() {
     world.in_box("true").ok();
     make_venv(&world, "~/later");
     let refusal = world.in_box(SHOW_PYTHON).fails();
-    assert!(refusal.contains("later/bin on PATH"), "{refusal}");
+    assert!(refusal.contains("later/bin` on PATH"), "{refusal}");
     assert!(world.has(".venv/made-on-the-host"));
+
+    // A running box has looked for venvs already, and no box looks this deep.
+    let mut running = Shell::in_box(&world);
+    make_venv(&world, "~/latest");
+    assert!(running.fails(SHOW_PYTHON).contains("Permission denied"));
+    assert!(world.has(".venv/made-on-the-host"));
+    world.host("mkdir -p a/b/c/d; mv .venv pyproject.toml a/b/c/d");
+    let refusal = world.in_box(&format!("cd a/b/c/d; {SHOW_PYTHON}")).fails();
+    assert!(refusal.contains("latest/bin` on PATH"), "{refusal}");
+    assert!(world.has("a/b/c/d/.venv/made-on-the-host"));
+    world.in_box("rm -r a").ok();
+    make_venv(&world, "~/later");
 
     world.put_on_path(&world.home.join("later/bin"));
     assert_eq!(world.in_box(SHOW_PYTHON).ok(), world.host(SHOW_PYTHON));

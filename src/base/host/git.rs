@@ -30,6 +30,14 @@ pub struct Git {
 /// Keys have section and variable in lower case. A key that stands alone has the value `true`.
 pub type Config = Vec<(String, String)>;
 
+#[derive(Debug, Clone, Default)]
+pub struct GitSettings {
+    /// From the system's and the user's files.
+    pub users: Config,
+    /// From the repository's config and what that includes, each with its file.
+    pub local: Vec<(PathBuf, (String, String))>,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 struct IndexEntry {
     path: PathBuf,
@@ -65,8 +73,8 @@ impl Git {
         Self { program: programs.find("git"), home: home.to_owned() }
     }
 
-    /// The system's and the user's config, with the includes that apply in `directory`.
-    pub fn users_config(&self, directory: &Path) -> Config {
+    /// All settings that hold in `directory`, with the includes that apply there.
+    pub fn settings(&self, directory: &Path) -> GitSettings {
         let list = |directory| {
             let mut command = self.command(directory)?;
             for name in
@@ -74,12 +82,20 @@ impl Git {
             {
                 command.envs(std::env::var_os(name).map(|value| (name, value)));
             }
-            output(command.args(["config", "--list", "--null", "--show-scope"]))
+            output(command.args(["config", "--list", "--null", "--show-scope", "--show-origin"]))
         };
         let listed = list(directory).or_else(|_| list(Path::new("/"))).unwrap_or_default();
         let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
-        let is_users = |pair: &&[&[u8]]| matches!(pair[0], b"system" | b"global");
-        fields.chunks_exact(2).filter(is_users).map(|pair| config_entry(pair[1])).collect()
+        let mut settings = GitSettings::default();
+        for [scope, origin, entry] in fields.as_chunks().0 {
+            if matches!(*scope, b"system" | b"global") {
+                settings.users.push(config_entry(entry));
+            } else if let Some(file) = origin.strip_prefix(b"file:") {
+                let file = directory.join(OsStr::from_bytes(file));
+                settings.local.push((file, config_entry(entry)));
+            }
+        }
+        settings
     }
 
     /// The file's own entries, with no include followed. `path` is free of links.

@@ -40,6 +40,10 @@ pub enum Stop {
         folder: PathBuf,
         named_in: Option<PathBuf>,
     },
+    /// A venv links to this Python, which the box lacks.
+    MissingPython(PathBuf),
+    /// Git would run this hook, which the box lacks.
+    MissingHook(PathBuf),
     /// The kernel refused something, so that only the command's output tells of it.
     Guess(&'static str),
 }
@@ -106,6 +110,13 @@ struct Entry {
 }
 
 impl Stop {
+    /// A program that only fails, and says why.
+    pub fn as_script(&self) -> String {
+        let message = format!("boxgate: {}", wording::of(&[self], false).concat());
+        let message = shlex::try_quote(&message).unwrap_or_default();
+        format!("#!/bin/sh\nprintf '%s\\n' {message} >&2\nexit 126\n")
+    }
+
     fn is_hidden_read(&self) -> bool {
         matches!(self, Self::HiddenRead(_))
     }
@@ -125,7 +136,7 @@ impl Stop {
     /// Whether the output has the error that a program gets for this stop.
     fn is_printed_in(&self, output: &str) -> bool {
         let errors: &[&str] = match self {
-            Self::Path { operation: Operation::Read, .. } => {
+            Self::Path { operation: Operation::Read, .. } | Self::MissingPython(_) => {
                 &["No such file", "ENOENT", "Permission denied", "EACCES"]
             }
             Self::Path { .. } => &["ead-only file system", "EROFS", "resource busy", "EBUSY"],

@@ -135,6 +135,16 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
                 code_span(&grant)
             )
         }
+        Stop::MissingPython(python) => format!(
+            "a venv's Python, {}, is not in the box, because a box could have made the venv point to it; on the host, put {} on PATH, and start a new box",
+            name(python),
+            name(python.parent().unwrap_or(python))
+        ),
+        Stop::MissingHook(hook) => format!(
+            "git's hook {} is not in the box, because a box could have chosen it; run git on the host, or add {} to workspace.companions",
+            name(hook),
+            name(hook.parent().unwrap_or(hook))
+        ),
         Stop::Guess(hint) => (*hint).into(),
     }
 }

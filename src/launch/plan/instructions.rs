@@ -61,7 +61,7 @@ fn follow_entries(
 
 /// Resolves a path, unless it has a secret's name or passes a link that a box could have made. Such
 /// a link may lead to a file that is hidden from the box.
-fn harmless_trail(
+pub fn harmless_trail(
     path: &Path,
     home: &Path,
     box_writable: &BoxWritableDirs,

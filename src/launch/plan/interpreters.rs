@@ -1,23 +1,26 @@
 //! Brings in the Python that a project's venv links to, which need not be on PATH.
 //!
 //! A box can write a venv and its links. So a link only picks among installations that the host has
-//! established, and never decides by itself that a folder is mounted.
+//! established, and never decides by itself that a folder is mounted. uv deletes a venv whose
+//! interpreter is missing, but stops at one that fails. So any other interpreter is made to fail.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::catalog::TOOLS;
 use super::places::Places;
-use super::project::Project;
+use super::project::{Project, VENV_MARK};
 use super::system::entries;
 use super::toolchains::{Toolchains, is_executable};
 use crate::base::config::digest;
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::{create_private_directory, is_plain_relative};
-use crate::base::text;
+use crate::base::stops::Stop;
 use crate::guest::container_messages::CACHE_VOLUME;
 use crate::sandbox::{Mount, Plan};
+use crate::workspace::LinkCheck;
 
 const MAX_OUTSIDE_VENVS: usize = 256;
 /// A venv's `python` leads to its interpreter by way of `python3` and `python3.N` at most.
@@ -28,7 +31,9 @@ pub fn add(toolchains: &mut Toolchains, places: &Places, project: &Project, is_u
     let Some(workspace) = places.workspace else { return };
     if toolchains.plan.image.is_some() {
         // An image seldom has the host's Python, and uv would replace a venv that it cannot run.
-        if workspace.join(".venv").symlink_metadata().is_ok() {
+        if project.venvs.iter().any(|it| it.ends_with(".venv") && it.exists())
+            || workspace.join(".venv").is_symlink()
+        {
             toolchains.plan.set("UV_PROJECT_ENVIRONMENT", Path::new(CACHE_VOLUME).join("venv"));
         }
         return;
@@ -38,13 +43,8 @@ pub fn add(toolchains: &mut Toolchains, places: &Places, project: &Project, is_u
         project.venvs.iter().filter_map(|it| interpreter_of(it)).collect();
     let outside = outside_projects(places, project);
     for python in in_project.union(&outside) {
-        let is_usable = |it: &ResolvedPath| {
-            // The links in `/proc` say what boxgate has open, and the box has its own `/proc`.
-            !places.programs.box_writable.touches(it)
-                && !it.links.iter().any(|(link, _)| is_virtual(link))
-                && !is_virtual(&it.end)
-                && is_executable(&it.end)
-        };
+        let is_usable =
+            |it: &ResolvedPath| !places.programs.box_writable.touches(it) && is_program(it);
         let Some(resolved) = ResolvedPath::of(python).filter(is_usable) else { continue };
         if toolchains.plan.shows(&resolved.end) {
             toolchains.plan.add_trail(&resolved);
@@ -62,7 +62,7 @@ pub fn add(toolchains: &mut Toolchains, places: &Places, project: &Project, is_u
                 toolchains.add_folder(prefix);
                 toolchains.plan.add_trail(&resolved);
             }
-            None => explain_absence(toolchains.plan, python),
+            None => toolchains.plan.add_stop(python, &Stop::MissingPython(python.clone())),
         }
     }
 }
@@ -83,17 +83,24 @@ fn interpreter_of(venv: &Path) -> Option<PathBuf> {
     let mut name = PathBuf::from("python");
     for _ in 0..MAX_LINKS_IN_VENV {
         name = fs::read_link(venv.join("bin").join(name)).ok()?;
-        if let Ok(below_root) = name.strip_prefix("/") {
-            let is_python = |name: &str| ["python", "pypy"].iter().any(|it| name.starts_with(it));
-            let is_plain = is_plain_relative(below_root) && is_python(name.file_name()?.to_str()?);
-            return is_plain.then_some(name);
+        if name.is_absolute() {
+            return Some(name).filter(|it| names_python(it));
         }
     }
     None
 }
 
-fn is_virtual(path: &Path) -> bool {
-    path.starts_with("/proc") || path.starts_with("/dev")
+fn names_python(target: &Path) -> bool {
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    target.strip_prefix("/").is_ok_and(is_plain_relative)
+        && ["python", "pypy"].iter().any(|it| name.starts_with(it))
+}
+
+/// The links in `/proc` say what boxgate has open, and the box has its own `/proc`.
+fn is_program(resolved: &ResolvedPath) -> bool {
+    let mut trail = resolved.links.iter().map(|(link, _)| link).chain([&resolved.end]);
+    !trail.any(|path| path.starts_with("/proc") || path.starts_with("/dev"))
+        && is_executable(&resolved.end)
 }
 
 /// The installation around an interpreter, which is known by its standard library.
@@ -113,24 +120,34 @@ fn was_there_first(record: &Path, prefix: &Path, is_untouched: bool) -> bool {
     entry.is_symlink()
 }
 
-/// uv deletes a venv whose interpreter is missing, but stops at one that fails. So the interpreter's
-/// place gets a script that fails, and says why.
-fn explain_absence(plan: &mut Plan, python: &Path) {
-    let is_in_the_way = |(target, mount): (&Path, &Mount)| {
-        target.starts_with(python)
-            || python.starts_with(target) && !matches!(mount, Mount::Directory | Mount::Temporary)
+/// For the venvs that `add` has not seen: those deep in the tree, and those that the host makes later.
+#[derive(Debug)]
+struct UnseenVenvs {
+    /// Each path at or below which the box has something.
+    mounted: Vec<PathBuf>,
+    /// The interpreters in whose place the box has a script.
+    replaced: Vec<PathBuf>,
+}
+
+/// Call this once the plan is complete. What an image holds is not known, so it gets no check.
+pub fn link_check(plan: &Plan) -> Option<Arc<dyn LinkCheck>> {
+    let paths = |is_meant: fn(&Mount) -> bool| {
+        plan.mounts().filter(|(_, mount)| is_meant(mount)).map(|(at, _)| at.to_owned()).collect()
     };
-    if plan.mounts().any(is_in_the_way) {
-        return;
-    }
-    let message = format!(
-        "boxgate: this venv's Python, {}, is not in the box, because a box could have made the \
-         venv point to it\n  fix: on the host, put {} on PATH, and start a new box",
-        text::path(python),
-        text::path(python.parent().unwrap_or(python)),
-    );
-    if let Ok(message) = shlex::try_quote(&message) {
-        let script = format!("#!/bin/sh\nprintf '%s\\n' {message} >&2\nexit 126\n");
-        plan.add(python, Mount::Script(script));
+    let mounted = paths(|mount| !matches!(mount, Mount::Directory | Mount::Temporary));
+    let replaced = paths(|mount| matches!(mount, Mount::Script(_)));
+    plan.image.is_none().then(|| Arc::new(UnseenVenvs { mounted, replaced }) as _)
+}
+
+impl LinkCheck for UnseenVenvs {
+    fn stop_at(&self, link: &Path, target: &Path) -> Option<Stop> {
+        let bin = link.parent().filter(|bin| bin.ends_with("bin") && names_python(target))?;
+        if self.replaced.iter().any(|it| it == target) || !bin.with_file_name(VENV_MARK).exists() {
+            return None;
+        }
+        let resolved = ResolvedPath::of(target).filter(is_program)?;
+        let is_in_box = |path: &Path| self.mounted.iter().any(|it| path.starts_with(it));
+        (!is_in_box(target) || !is_in_box(&resolved.end))
+            .then(|| Stop::MissingPython(target.to_owned()))
     }
 }

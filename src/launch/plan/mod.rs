@@ -4,6 +4,7 @@ mod caches;
 mod catalog;
 mod certificates;
 mod etc;
+mod git_outside;
 mod instructions;
 mod interpreters;
 mod packaged_settings;
@@ -101,8 +102,11 @@ impl PlanInputs {
 
         let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
         let skills = instructions::add(&mut toolchains, &self.agent_spec.instructions);
-        let companions: Vec<_> =
-            self.companions.iter().chain(packages).chain(&skills).cloned().collect();
+        let git = self.viewer.git_settings(self.place.as_ref()).clone();
+        let hooks = git_outside::Hooks::of(&git, &directories.home);
+        let hooks_folder = hooks.as_ref().and_then(|it| it.mount(&mut toolchains));
+        let companions = self.companions.iter().chain(packages).chain(&skills).chain(&hooks_folder);
+        let companions: Vec<_> = companions.cloned().collect();
         let mut view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
         for tree in &view.trees {
             toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
@@ -115,6 +119,8 @@ impl PlanInputs {
             settings.add_lines(added);
         }
         interpreters::add(&mut toolchains, &places, &project, self.is_untouched);
+        hooks.iter().for_each(|it| it.add_programs(&mut toolchains));
+        git_outside::add_includes(&mut toolchains, &git);
         toolchains.cover_credentials(&mut settings.copier);
         let mut trees = view.mount_plan();
         trees.retain(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty());
@@ -138,8 +144,8 @@ impl PlanInputs {
         if let Some(workspace) = workspace {
             variables::add_empty_tokens(&mut plan, workspace);
         }
-        version_control::add_git(&mut plan, &self.viewer);
-        version_control::add_jj(&mut plan, &self.viewer);
+        version_control::add_git(&mut plan, &self.viewer, &git.users);
+        version_control::add_jj(&mut plan, &self.viewer, &git.users);
         let shared = self.agent_spec.login_access.shared();
         let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
         let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());
@@ -151,6 +157,7 @@ impl PlanInputs {
         if self.image.is_none() {
             packaged_settings::add(&mut plan, &directories)?;
         }
+        view.link_check = interpreters::link_check(&plan);
         Ok(Composition { plan, view, registries, issuers })
     }
 

@@ -16,6 +16,7 @@ const MAX_LEVELS: usize = 3;
 /// The workspace's own folder is listed further than the others.
 const MAX_ENTRIES: [usize; 2] = [4096, 256];
 const NOT_LISTED: [&str; 3] = ["node_modules", "target", "vendor"];
+pub const VENV_MARK: &str = "pyvenv.cfg";
 
 #[derive(Default)]
 pub struct Project {
@@ -38,7 +39,7 @@ impl Project {
             for entry in entries(&folder).take(MAX_ENTRIES[level.min(1)]) {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    project.venvs.extend((name == "pyvenv.cfg").then(|| folder.clone()));
+                    project.venvs.extend((name == VENV_MARK).then(|| folder.clone()));
                     project.file_names.insert(name);
                 } else if name.starts_with('.') && name.contains("env") || name.contains("venv") {
                     project.venvs.push(entry.path());

@@ -16,8 +16,8 @@ const FILES: &str = "/etc/git";
 const FILE_KEYS: [&str; 4] =
     ["commit.template", "blame.ignorerevsfile", "mailmap.file", "diff.orderfile"];
 
-pub fn add_git(plan: &mut Plan, viewer: &Viewer) {
-    let Viewer { users_git_config: user_config, directories, box_writable, .. } = viewer;
+pub fn add_git(plan: &mut Plan, viewer: &Viewer, user_config: &Config) {
+    let Viewer { directories, box_writable, .. } = viewer;
     for (in_box, key, name) in [
         (IGNORES, "core.excludesfile", "ignore"),
         (ATTRIBUTES, "core.attributesfile", "attributes"),
@@ -36,8 +36,8 @@ pub fn add_git(plan: &mut Plan, viewer: &Viewer) {
          [gc]\n\tworktreePruneExpire = never\n\
          [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
-    let users = copies::of_git_config(&with_files_in_box(plan, viewer));
-    let authorities = add_authorities(plan, viewer).unwrap_or_default();
+    let users = copies::of_git_config(&with_files_in_box(plan, viewer, user_config));
+    let authorities = add_authorities(plan, viewer, user_config).unwrap_or_default();
     plan.add(CONFIG, Mount::File((users + &own + &authorities).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
     add_read_only_lfs(plan, user_config);
@@ -47,9 +47,9 @@ pub fn add_git(plan: &mut Plan, viewer: &Viewer) {
 }
 
 /// The user's settings, with a copy in the box of each file that they name outside the project.
-fn with_files_in_box(plan: &mut Plan, viewer: &Viewer) -> Config {
-    let Viewer { users_git_config, directories, box_writable, .. } = viewer;
-    let mut config = users_git_config.clone();
+fn with_files_in_box(plan: &mut Plan, viewer: &Viewer, user_config: &Config) -> Config {
+    let Viewer { directories, box_writable, .. } = viewer;
+    let mut config = user_config.clone();
     // The host's git has already followed the includes that apply to the project.
     config.retain(|(key, _)| !key.starts_with("include.") && !key.starts_with("includeif."));
     for (index, (key, value)) in config.iter_mut().enumerate() {
@@ -68,9 +68,9 @@ fn with_files_in_box(plan: &mut Plan, viewer: &Viewer) -> Config {
 }
 
 /// Returns the lines that make git trust the authorities that the user has given it.
-fn add_authorities(plan: &mut Plan, viewer: &Viewer) -> Option<String> {
-    let Viewer { users_git_config, directories, box_writable, .. } = viewer;
-    let (_, file) = users_git_config.iter().rfind(|(key, _)| key == "http.sslcainfo")?;
+fn add_authorities(plan: &mut Plan, viewer: &Viewer, user_config: &Config) -> Option<String> {
+    let Viewer { directories, box_writable, .. } = viewer;
+    let (_, file) = user_config.iter().rfind(|(key, _)| key == "http.sslcainfo")?;
     let text =
         read_user_config(&directories.expand(Path::new(file), &directories.home), box_writable)?;
     let in_box = format!("{FILES}/authorities.pem");
@@ -100,8 +100,8 @@ fn add_read_only_lfs(plan: &mut Plan, user_config: &Config) {
 
 /// Passes only the user's name and email, because the rest of jj's config can run programs and hold
 /// tokens.
-pub fn add_jj(plan: &mut Plan, viewer: &Viewer) {
-    let Viewer { users_git_config: git, directories, box_writable, .. } = viewer;
+pub fn add_jj(plan: &mut Plan, viewer: &Viewer, git: &Config) {
+    let Viewer { directories, box_writable, .. } = viewer;
     let folder = directories.config_home.join("jj");
     let mut parts: Vec<_> = entries(&folder.join("conf.d")).map(|entry| entry.path()).collect();
     parts.retain(|part| part.extension().is_some_and(|end| end == "toml"));

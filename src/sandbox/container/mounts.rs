@@ -41,9 +41,7 @@ struct MountsBuilder<'a> {
 pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path) -> Result<Mounts> {
     let mut builder =
         MountsBuilder { mounts: Mounts::default(), folder, staged: 0, files: HashMap::new() };
-    let guest = Decoy::File { contents: guest.into(), executable: true };
-    let guest = builder.stage(|path| guest.create(path))?;
-    builder.bind(GUEST.as_ref(), guest, false);
+    builder.bind_new_file(GUEST.as_ref(), guest, true)?;
 
     let mut path_only = Vec::new();
     for (target, mount) in plan.mounts() {
@@ -53,12 +51,8 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
             Mount::Tree { .. } if !plan.setup.filtered.is_empty() => {}
             Mount::Tree { writable } => builder.checked_bind(target, target.to_owned(), *writable),
             Mount::Temporary => _ = builder.mounts.temporary.insert(target.to_owned()),
-            Mount::File(contents) => {
-                let file = Decoy::File { contents: contents.clone(), executable: false };
-                let source = builder.stage(|path| file.create(path))?;
-                builder.bind(target, source, false);
-            }
-            Mount::Script(_) => {}
+            Mount::File(contents) => builder.bind_new_file(target, contents, false)?,
+            Mount::Script(text) => builder.bind_new_file(target, text.as_bytes(), true)?,
             Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
         }
     }
@@ -115,6 +109,13 @@ impl Mounts {
 }
 
 impl MountsBuilder<'_> {
+    fn bind_new_file(&mut self, target: &Path, contents: &[u8], executable: bool) -> Result<()> {
+        let file = Decoy::File { contents: contents.into(), executable };
+        let source = self.stage(|path| file.create(path))?;
+        self.bind(target, source, false);
+        Ok(())
+    }
+
     fn bind(&mut self, target: &Path, source: PathBuf, writable: bool) {
         self.mounts.binds.insert(target.to_owned(), Bind { source, writable });
     }

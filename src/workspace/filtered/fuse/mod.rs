@@ -29,13 +29,12 @@ pub struct Dispatcher {
     /// The guest's thread that replays the host's changes.
     replay_thread: u32,
     owner: UserAndGroup,
-    can_skip_opendir: bool,
 }
 
 impl Dispatcher {
     pub fn new(runner: Runner, stops: Arc<Stops>, replay_thread: u32, owner: UserAndGroup) -> Self {
         let witness = Witness::new(runner.clone(), stops);
-        Self { runner, witness, replay_thread, owner, can_skip_opendir: false }
+        Self { runner, witness, replay_thread, owner }
     }
 
     fn is_replay(&self, request: &Request) -> bool {
@@ -115,7 +114,6 @@ impl Filesystem for Dispatcher {
             | InitFlags::FUSE_PARALLEL_DIROPS;
         _ = config.add_capabilities(wanted & config.capabilities());
         _ = config.set_max_write(1 << 20);
-        self.can_skip_opendir = config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT);
         Ok(())
     }
 
@@ -182,9 +180,11 @@ impl Filesystem for Dispatcher {
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        let reply = replies::data(reply);
-        self.runner
-            .query(request.request_id(), reply, move |state| lookup::read_link(state, node.0));
+        self.runner.run(request.request_id(), replies::data(reply), move |attempt| {
+            let (link, target) = attempt.query(|state| lookup::read_link(state, node.0))?;
+            attempt.check_link(&link, &target)?;
+            Ok(target.into_os_string().into_encoded_bytes())
+        });
     }
 
     fn mknod(
@@ -412,12 +412,9 @@ impl Filesystem for Dispatcher {
         });
     }
 
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        // After `ENOSYS`, the kernel never sends this request again, and caches each listing.
-        match self.can_skip_opendir {
-            true => reply.error(Errno::ENOSYS),
-            false => reply.opened(FileHandle(0), FopenFlags::empty()),
-        }
+    fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let (id, reply) = (request.request_id(), replies::opened(reply));
+        self.runner.query(id, reply, move |state| listing::open(state, node.0));
     }
 
     fn readdir(

@@ -4,8 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 
+use fuser::FopenFlags;
 use rustix::fs::{self, FileType, OFlags, RawDir, SeekFrom};
+use rustix::io::Errno;
 
+use super::open::Opened;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::Outcome;
@@ -21,6 +24,19 @@ const MAX_ENTRIES: usize = 128;
 
 /// An inode, the offset of the next entry, a kind and a name.
 pub type Listed = (u64, u64, FileType, OsString);
+
+/// The kernel could do without this request, but checks no modes itself. Programs that skip a
+/// folder which they cannot open would then fail at its first entry, or take it for empty.
+pub fn open(state: &mut State, id: NodeId) -> Outcome<Opened> {
+    match state.open_directory(id).and_then(|it| disk::reopen(&it, OFlags::DIRECTORY)) {
+        Err(Errno::ACCESS) => Err(Errno::ACCESS.into()),
+        // A folder that has been removed can still be opened.
+        _ => Ok(Opened {
+            handle: 0,
+            caching: FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE,
+        }),
+    }
+}
 
 pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> {
     let directory = state.enter(id)?;

@@ -1,8 +1,9 @@
 //! Requests that read a name or its metadata.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, OFlags};
 use rustix::io::Errno;
@@ -177,9 +178,11 @@ pub fn attributes(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
     }
 }
 
-pub fn read_link(state: &mut State, id: NodeId) -> Outcome<Vec<u8>> {
-    let (_, opened) = state.reach(id, OFlags::PATH)?;
-    Ok(fs::readlinkat(opened, "", Vec::new())?.into_bytes())
+/// The link's path, and its target.
+pub fn read_link(state: &mut State, id: NodeId) -> Outcome<(PathBuf, PathBuf)> {
+    let (entry, opened) = state.reach(id, OFlags::PATH)?;
+    let target = fs::readlinkat(opened, "", Vec::new())?.into_bytes();
+    Ok((entry.path, OsString::from_vec(target).into()))
 }
 
 pub fn check_access(state: &mut State, id: NodeId, wanted: fs::Access) -> Outcome<()> {

@@ -35,7 +35,7 @@ use super::state::State;
 use crate::base::host::git::Git;
 use crate::base::stops::Stops;
 use crate::workspace::view::PublishedRules;
-use crate::workspace::{Observer, View, Viewer};
+use crate::workspace::{LinkCheck, Observer, View, Viewer};
 
 /// The guest replays some thousands of changes in a second.
 const REPLAY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -55,6 +55,7 @@ pub struct Shared {
     observer: Option<Arc<dyn Observer>>,
     git: Git,
     stops: Arc<Stops>,
+    link_check: Option<Arc<dyn LinkCheck>>,
     first_survey: Arc<PublishedRules>,
     /// The box ends when this closes.
     guest: UnixStream,
@@ -102,6 +103,7 @@ impl Shared {
             observer,
             git,
             stops: view.stops.clone(),
+            link_check: view.link_check.clone(),
             first_survey,
             guest,
         }))

@@ -2,6 +2,7 @@
 //! that the FUSE threads stay free for the requests that do not.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -39,6 +40,14 @@ impl<'a> Attempt<'a> {
 
     pub fn mutate<T>(&self, work: impl FnOnce(&mut Mutation) -> Outcome<T>) -> Outcome<T> {
         work(&mut Mutation::begin(self.shared, self.waiting_since, self.may_wait)?)
+    }
+
+    /// Refuses a link that the box must not read. This looks at the host's disk, so it takes no lock.
+    pub fn check_link(&self, link: &Path, target: &Path) -> Result<()> {
+        let stop = self.shared.link_check.as_ref().and_then(|it| it.stop_at(link, target));
+        let Some(stop) = stop else { return Ok(()) };
+        self.shared.stops.record(stop);
+        Err(Errno::ACCESS)
     }
 
     pub fn note_ignored_file_closed(&self) {

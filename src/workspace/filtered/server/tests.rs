@@ -107,18 +107,17 @@ impl Project {
         let settings =
             Settings::load(&directories, &store, Default::default(), None).unwrap().into();
         let git = Git::new(&Programs::new(Default::default()), &directories.home);
-        let (users_git_config, box_writable, withheld) = Default::default();
+        let (git_settings, box_writable, withheld) = Default::default();
         let kind = ViewKind::Filtered;
         let mut viewer = Viewer {
             kind,
             directories,
             settings,
             git,
-            users_git_config,
+            git_settings,
             box_writable,
             withheld,
             box_written: Default::default(),
-            reading_git_config: Default::default(),
         };
         let roots = WorkspaceRoots { root: root.clone(), ..WorkspaceRoots::default() };
         let view = viewer.look(Some(&roots), &[], true).unwrap();
