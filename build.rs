@@ -3,6 +3,7 @@
 //! Cargo links every target of a package the same way, so the guest gets a cargo run of its own.
 //! It takes this package's lock file, and with it the same crates.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -31,6 +32,9 @@ fn main() {
         None => build(&out, &target, is_linux),
     };
     println!("cargo::rustc-env=BOXGATE_GUEST={}", guest.display());
+    let mut digest = DefaultHasher::new();
+    digest.write(&fs::read(&guest).expect("the guest has been built"));
+    println!("cargo::rustc-env=BOXGATE_GUEST_DIGEST={:016x}", digest.finish());
     list_sources(&out, with_main("src/guest/program/main.rs".as_ref()));
 }
 

@@ -27,7 +27,7 @@ use crate::base::quote::code_span;
 use crate::gate::{AnswerOwner, BoxContext};
 use crate::network::Dialer;
 use crate::sandbox::images::Image;
-use crate::sandbox::{Chosen, Running};
+use crate::sandbox::{Backend, Chosen, Running, mount_cached_guest};
 use crate::workspace::mount_watcher::{MountWatcher, Phase};
 use crate::workspace::{self, View, ViewKind, Viewer, WorkspaceRoots};
 
@@ -116,6 +116,9 @@ impl Launch<'_> {
         }
         plan.locks.extend(adapter.installed.map(|installed| installed.hold));
         no_engine::add_to(&mut plan);
+        if matches!(chosen.backend, Backend::Bubblewrap(_)) {
+            mount_cached_guest(&mut plan, &app.directories.cache)?;
+        }
         warnings.append(&mut view.warnings);
 
         // Start what serves it on the host: the view, undo's recording, services and ports.

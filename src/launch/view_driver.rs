@@ -81,6 +81,10 @@ impl ViewDriver {
                 plan.view_descriptors =
                     filtered::serve(view, viewer.clone(), user, notices, observer, record)?;
                 plan.view_failure = view.failure();
+                // A command waits for the survey at its first file, whereas an agent is slow to start.
+                if plan.setup.agent.is_none() {
+                    view.begin_survey();
+                }
             }
         }
         Ok(())

@@ -1,7 +1,10 @@
 //! Translates a plan into bubblewrap's arguments, and explains bubblewrap's failures.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use tokio::io::AsyncReadExt;
@@ -10,9 +13,9 @@ use tokio::net::unix::pipe;
 use super::plan::refuse_pinned_links;
 use super::{Mount, Plan};
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::Programs;
-use crate::base::host::files::memory_file;
+use crate::base::host::files::{create_private_directory, memory_file};
 use crate::base::host::process::{self, Lifetime, Options};
+use crate::base::host::{Programs, cached_folder};
 use crate::base::text;
 use crate::guest;
 use crate::guest::messages::{Cache, Cover, Covers, Decoy, VIEW_IS_BOUND};
@@ -53,6 +56,27 @@ pub fn program(programs: &Programs) -> Result<PathBuf> {
     })
 }
 
+/// Plans to mount the guest from a copy in `cache`. That saves each start from copying it twice, once
+/// to bubblewrap and once into the box. Where `cache` allows no programs, the plan stays as it is.
+pub fn mount_cached_guest(plan: &mut Plan, cache: &Path) -> Result<()> {
+    let (all, name) = (cache.join("guest"), "guest");
+    create_private_directory(&all)?;
+    let fill = |draft: &Path| {
+        let mut file =
+            File::options().write(true).create_new(true).mode(0o700).open(draft.join(name))?;
+        file.write_all(guest::EXECUTABLE)?;
+        file.sync_all()
+    };
+    let folder = all.join(guest::DIGEST);
+    let lock = cached_folder::lock(&folder, fill)
+        .with_context(|| format!("cannot write to {}", text::path(&all)))?;
+    if rustix::fs::access(folder.join(name), rustix::fs::Access::EXEC_OK).is_ok() {
+        plan.add(GUEST, Mount::ReadOnly(folder.join(name)));
+        plan.locks.push(lock);
+    }
+    Ok(())
+}
+
 pub fn invocation(
     plan: &Plan,
     mounter: CoverMounter,
@@ -74,7 +98,9 @@ pub fn invocation(
         call.add(["--ro-bind", "/proc/sys", "/proc/sys"]);
         call.add(["--ro-bind-try", "/proc/sysrq-trigger", "/proc/sysrq-trigger"]);
     }
-    call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    if !plan.shows(Path::new(GUEST)) {
+        call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    }
     unload_guest();
 
     let covers =

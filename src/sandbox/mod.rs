@@ -21,7 +21,7 @@ mod seatbelt;
 mod stderr;
 
 pub use backend::{Backend, CANDIDATES, Chooser, Chosen, ProbeDepth, boundary};
-pub use bubblewrap::GUEST;
+pub use bubblewrap::{GUEST, mount_cached_guest};
 pub use connections::BoxConnection;
 pub use container::Containers;
 pub use host_mount::fusermount;

@@ -23,7 +23,7 @@ pub const HIDDEN: &str = "
     local.settings.json *.secret.exs secrets.toml .secrets.toml .secrets.y*ml .sentryclirc
     serviceaccountkey.json service-account-key.json *-firebase-adminsdk-*.json .runtimeconfig.json
     application_default_credentials.json *.private.env.json
-    key.properties keystore.properties secrets.properties *.keytab
+    key.properties keystore.properties secrets.properties secrets.xml *.keytab
     .terraformrc credentials.tfrc.json .vault_pass* .vault-pass* .authinfo .databrickscfg";
 
 /// Templates and public certificates. They stay visible even if they match `HIDDEN`.

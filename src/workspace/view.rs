@@ -167,6 +167,11 @@ impl View {
         self.published.as_ref().map(|published| published.failure.clone()).unwrap_or_default()
     }
 
+    /// Has the filtered view's first survey begin now, and not once the box has started.
+    pub fn begin_survey(&self) {
+        self.published.iter().for_each(|published| published.begin_survey());
+    }
+
     /// Waits for the filtered view's first survey.
     fn surveyed(&self) -> &Self {
         self.published.as_ref().map_or(self, |published| {

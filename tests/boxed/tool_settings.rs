@@ -112,6 +112,44 @@ fn each_tool_gets_the_users_settings_without_credentials_and_without_the_hosts_p
 }
 
 #[test]
+fn gradles_init_scripts_come_along_unless_they_may_hold_a_credential() {
+    let world = World::new();
+    world.write("build.gradle", "");
+    let mirror = "allprojects { repositories { maven { url 'https://r.example/maven' } } }\n";
+    world.write("../.gradle/init.gradle", mirror);
+    world.write("../.gradle/init.d/mirror.gradle", mirror);
+    let logins = [
+        "credentials { username 'me'; password 'PW' }",
+        "val repoToken =\n  \"PW\"",
+        "maven { url 'https://me:PW@r.example/' }",
+    ];
+    for (number, login) in logins.iter().enumerate() {
+        world.write(format!("../.gradle/init.d/{number}.gradle"), &login.replace("PW", PASSWORD));
+    }
+    let ran = world.in_box("cat ~/.gradle/init.gradle ~/.gradle/init.d/*");
+    assert_eq!(ran.stderr.matches("may hold a credential").count(), logins.len(), "{}", ran.stderr);
+    assert_eq!(ran.ok(), mirror.repeat(2));
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
+fn micromambas_environments_are_there_without_their_keys() {
+    let mut world = World::new();
+    world.script("../bin/micromamba", "#!/bin/sh");
+    world.put_on_path(&world.home.join("bin"));
+    let app = "../.local/share/mamba/envs/app";
+    world.script(format!("{app}/bin/tool"), "#!/bin/sh\necho runs");
+    let state = format!(r#"{{"env_vars": {{"MODE": "fast", "MY_KEY": "{PASSWORD}"}}}}"#);
+    world.write(format!("{app}/conda-meta/state"), &state);
+    let variables = format!("#!/bin/sh\n\nexport LEVEL=high\nexport MY_KEY='{PASSWORD}'\n");
+    world.write(format!("{app}/etc/conda/activate.d/env_vars.sh"), &variables);
+    let line = "cd $MAMBA_ROOT_PREFIX/envs/app; bin/tool; grep -o fast conda-meta/state
+        . etc/conda/activate.d/env_vars.sh; echo $LEVEL";
+    assert_eq!(world.in_box(line).ok(), "runs\nfast\nhigh\n");
+    assert_password_is_not_in_box(&world);
+}
+
+#[test]
 fn a_tools_variables_arrive_without_credentials() {
     let mut world = World::new();
     let variables = [
@@ -129,6 +167,7 @@ fn a_tools_variables_arrive_without_credentials() {
         ("MAVEN_OPTS", "-Xmx1g -Ddb.password=PW -Dhttp.proxyHost=gone -ea", "-Xmx1g -ea"),
         ("GRADLE_OPTS", "-Dsecret='a -PW'", ""),
         ("CARGO_REGISTRIES_CORP_TOKEN", "PW", ""),
+        ("CHROME_BIN", "/usr/bin/chromium", "/usr/bin/chromium"),
         ("CORP_REGISTRY", "https://r.example/", "https://r.example/"),
         ("UNRELATED", "PW", ""),
     ];

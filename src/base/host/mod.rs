@@ -1,5 +1,6 @@
 //! Careful use of the host's files and programs, some of which a box may have touched.
 
+pub mod cached_folder;
 pub mod files;
 pub mod git;
 pub mod inotify;

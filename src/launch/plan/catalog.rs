@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -21,16 +22,22 @@ pub struct Tool {
     pub runtimes: Vec<String>,
     /// Folders that are mounted whole, once PATH or a project's venv leads into them.
     pub installations: Vec<String>,
-    pub home: Option<Home>,
-    /// The defaults of the variables that places name.
-    pub folders: BTreeMap<String, String>,
+    /// A program that lies elsewhere and uses the installations. They are mounted if it is on PATH.
+    pub program: Option<String>,
+    /// The variable for a folder that keeps its real path, but holds only its `bin`, settings and caches.
+    /// The rest of the tool's entry applies only if that `bin` or the program is on PATH.
+    pub home: Option<String>,
+    /// The defaults of the variables that places name: the first that exists, or else the last.
+    pub folders: BTreeMap<String, Vec<String>>,
     /// Folders of Python venvs that lie outside their projects.
     pub environments: Vec<String>,
     pub settings: Vec<SettingsFile>,
-    /// Settings files that an installation may hold, by name.
+    /// Settings files that an installation may hold, by their name or their path below its top.
     pub installed_settings: BTreeMap<String, Format>,
     /// Files in the home that never hold a credential.
     pub plain_files: Vec<String>,
+    /// Settings that are programs, or folders of such. One that may hold a credential is left out.
+    pub scripts: Vec<String>,
     /// Variables that select one of the host's toolchains. A container does not get them.
     pub selectors: Vec<String>,
     /// Variables that configure the tool.
@@ -52,15 +59,6 @@ pub struct Tool {
     pub project_files: Option<Names>,
     /// By name. A workspace's own files are stored under that name, so it must not change.
     pub caches: BTreeMap<String, CacheEntry>,
-}
-
-/// A folder that keeps its real path, but holds only its `bin`, settings and caches. The rest of the
-/// tool's entry applies only if that `bin` or the program is on PATH.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Home {
-    pub variable: String,
-    pub program: String,
 }
 
 #[derive(Deserialize)]
@@ -141,19 +139,20 @@ fn matches(pattern: &[u8], name: &[u8]) -> bool {
 impl Tool {
     /// False for a tool whose home the box does not have.
     pub fn is_in(&self, plan: &Plan) -> bool {
-        let is_set = |home: &Home| plan.variables.contains_key(OsStr::new(&home.variable));
-        self.home.as_ref().is_none_or(is_set)
+        self.home.as_ref().is_none_or(|home| plan.variables.contains_key(OsStr::new(home)))
     }
 
     pub fn is_used_by(&self, project: &Project) -> bool {
         self.project_files.as_ref().is_none_or(|names| project.has_file(names))
     }
 
-    /// The tool whose installations have a settings file of this name.
-    pub fn of_installed(name: &OsStr) -> Option<((&'static str, &'static Self), Format)> {
-        let file = name.to_str()?;
-        let mut tools = TOOLS.iter().map(|(name, tool)| (name.as_str(), tool));
-        tools.find_map(|named| Some((named, *named.1.installed_settings.get(file)?)))
+    /// The tool whose installations have this settings file.
+    pub fn of_installed(path: &Path) -> Option<((&'static str, &'static Self), Format)> {
+        TOOLS.iter().find_map(|(name, tool)| {
+            let (_, format) =
+                tool.installed_settings.iter().find(|(end, _)| path.ends_with(end))?;
+            Some(((name.as_str(), tool), *format))
+        })
     }
 }
 

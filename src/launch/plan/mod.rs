@@ -141,6 +141,7 @@ impl PlanInputs {
             system::add_var_tmp(&mut plan);
         }
         let registries = settings.add(&mut plan, &places, &mut view.warnings);
+        settings::add_scripts(&mut plan, &places, &project, &mut view.warnings);
         if let Some(workspace) = workspace {
             variables::add_empty_tokens(&mut plan, workspace);
         }

@@ -5,7 +5,7 @@
 //! copied to boxgate's cache, once after each change to the installed packages.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use super::etc::is_public;
 use super::system::entries;
 use crate::base::config::Directories;
 use crate::base::error::{Context, Result};
+use crate::base::host::cached_folder;
 use crate::base::host::files::{
     create_beneath, create_private_directory, is_plain_relative, open_regular_without_links,
 };
@@ -45,7 +46,9 @@ pub fn add(plan: &mut Plan, directories: &Directories) -> Result<()> {
     let all = directories.cache.join("etc");
     create_private_directory(&all)?;
     let copy = all.join(format!("{}-{}.{}", status.ino(), status.ctime(), status.ctime_nsec()));
-    let lock = lock_copy(&all, &copy)
+    let fill =
+        |draft: &Path| copy_unchanged(&String::from_utf8_lossy(&fs::read(DPKG_STATUS)?), draft);
+    let lock = cached_folder::lock(&copy, fill)
         .with_context(|| format!("cannot copy the packages' settings to {}", text::path(&all)))?;
     plan.locks.push(lock);
 
@@ -71,28 +74,6 @@ fn link_entries(plan: &mut Plan, copy: &Path, folder: &Path, planned: &BTreeMap<
             }
         }
     }
-}
-
-/// Makes the copy if it is missing, and removes those in `all` that no running box has locked.
-fn lock_copy(all: &Path, copy: &Path) -> io::Result<File> {
-    let one_at_a_time = File::open(all)?;
-    one_at_a_time.lock()?;
-    if !copy.exists() {
-        for old in entries(all).map(|entry| entry.path()) {
-            if File::open(&old)?.try_lock().is_ok() {
-                fs::remove_dir_all(old)?;
-            }
-        }
-        let draft = all.join("draft");
-        fs::create_dir(&draft)?;
-        copy_unchanged(&String::from_utf8_lossy(&fs::read(DPKG_STATUS)?), &draft)?;
-        fs::rename(draft, copy)?;
-    }
-    let lock = File::open(copy)?;
-    lock.lock_shared()?;
-    // A child that another thread is starting may still share the descriptor.
-    one_at_a_time.unlock()?;
-    Ok(lock)
 }
 
 /// The copies are checked, and not the originals, which could change after a check.

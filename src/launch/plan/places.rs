@@ -67,7 +67,11 @@ impl<'a> Places<'a> {
             }
             Some(("$", name)) => match variable_path(name) {
                 Some(path) => expand(&self.directories.home, &path),
-                None => self.on_host(default_of(name)?)?,
+                None => {
+                    let (last, others) = defaults_of(name)?.split_last()?;
+                    let others = others.iter().filter_map(|place| self.on_host(place));
+                    others.filter(|path| path.exists()).chain(self.on_host(last)).next()?
+                }
             },
             Some(("<", name)) => {
                 let program = self.programs.find(name.trim_end_matches('>'))?;
@@ -108,7 +112,7 @@ pub fn in_box(plan: &Plan, place: &str) -> Option<PathBuf> {
         Some(("%", name)) => Path::new(BOX_HOME).join(xdg(name)?.1),
         Some(("$", name)) => match plan.variables.get(OsStr::new(name)) {
             Some(value) => value.into(),
-            None => in_box(plan, default_of(name)?)?,
+            None => in_box(plan, defaults_of(name)?.last()?)?,
         },
         Some(_) => return None,
     };
@@ -154,6 +158,6 @@ fn variable_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os(name)?).find(|path| !path.as_os_str().is_empty())
 }
 
-fn default_of(variable: &str) -> Option<&'static str> {
-    TOOLS.values().find_map(|tool| tool.folders.get(variable)).map(String::as_str)
+fn defaults_of(variable: &str) -> Option<&'static [String]> {
+    TOOLS.values().find_map(|tool| tool.folders.get(variable)).map(Vec::as_slice)
 }

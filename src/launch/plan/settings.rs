@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::caches::AddedLine;
 use super::catalog::{TOOLS, Tool};
 use super::places::{self, Places};
-use super::system::read_user_config;
+use super::project::Project;
+use super::system::{entries, read_user_config};
 use super::{certificates, variables};
 use crate::base::box_layout::{BOX_HOME, NPM_PORT};
 use crate::base::error::Result;
@@ -19,6 +20,7 @@ use crate::network::Registries;
 use crate::sandbox::{Mount, Plan};
 use crate::secrets::addresses::without_credentials;
 use crate::secrets::formats::{Change, Document, Entry, Format};
+use crate::secrets::tokens;
 
 /// Holds the copies, to which the box's home has links. It is writable, and gone with the box.
 const COPIES: &str = "/run/boxgate/settings";
@@ -151,6 +153,33 @@ impl UserSettings {
     }
 }
 
+/// No parser can take a credential out of a program, so a script comes along whole or not at all.
+pub fn add_scripts(
+    plan: &mut Plan,
+    places: &Places,
+    project: &Project,
+    warnings: &mut Vec<String>,
+) {
+    let tools = TOOLS.values().filter(|tool| !tool.scripts.is_empty() && tool.is_used_by(project));
+    for place in tools.flat_map(|tool| &tool.scripts) {
+        let Some(path) = places.on_host(place) else { continue };
+        let in_folder = entries(&path).map(|entry| {
+            (entry.path(), format!("{place}/{}", entry.file_name().to_string_lossy()))
+        });
+        let files = in_folder.chain([(path.clone(), place.clone())]);
+        for (path, place) in files.filter(|(path, _)| path.is_file()) {
+            match read(&path, places) {
+                Ok((text, _)) if !tokens::may_hold_credential(&text) => put(plan, &place, text),
+                Ok(_) => warnings.push(left_out(
+                    &path,
+                    "it may hold a credential; move the lines that sign in to a script of their own",
+                )),
+                Err(why) => warnings.push(left_out(&path, why)),
+            }
+        }
+    }
+}
+
 /// Returns the file's text, and whether only the user could have written it.
 fn read(path: &Path, places: &Places) -> Result<(String, bool), String> {
     let box_writable = &places.programs.box_writable;
@@ -181,7 +210,7 @@ fn put(plan: &mut Plan, place: &str, text: String) {
 impl Copier {
     /// What covers a file in a toolchain: a copy if it holds a tool's settings, or else nothing.
     pub fn of_installed(&mut self, plan: &mut Plan, path: &Path) -> String {
-        let Some((tool, format)) = path.file_name().and_then(Tool::of_installed) else {
+        let Some((tool, format)) = Tool::of_installed(path) else {
             return String::new();
         };
         let text = read_unless_link(path).map_err(|error| error.to_string());

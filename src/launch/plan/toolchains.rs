@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::catalog::{TOOLS, Tool};
 use super::places::Places;
@@ -19,6 +20,11 @@ use crate::secrets::names::is_secret_name;
 
 /// Folders whose subfolders are separate installations, each with its own credential files.
 const VERSION_FOLDERS: [&str; 4] = ["versions", "installs", "envs", "image"];
+
+static DEEP_SETTINGS: LazyLock<Vec<&Path>> = LazyLock::new(|| {
+    let all = TOOLS.values().flat_map(|tool| tool.installed_settings.keys());
+    all.filter(|path| path.contains('/')).map(Path::new).collect()
+});
 
 pub struct Toolchains<'a> {
     pub plan: &'a mut Plan,
@@ -44,7 +50,7 @@ impl<'a> Toolchains<'a> {
         let Places { directories, programs, .. } = *places;
         let mut known = Vec::new();
         for tool in TOOLS.values() {
-            let home = tool.home.iter().map(|home| home.variable.as_str());
+            let home = tool.home.as_deref().into_iter();
             let home = home.map(|variable| (format!("${variable}"), Some(variable), true));
             let installations =
                 tool.installations.iter().map(|it| (it.clone(), it.strip_prefix('$'), false));
@@ -72,13 +78,10 @@ impl<'a> Toolchains<'a> {
                 self.plan.add_trail(&resolved);
             }
         }
-        // A distribution may keep a tool in `/usr/bin`, so that its home's `bin` is not on PATH.
-        for known in self.known.clone().iter().filter(|known| known.is_home) {
-            let is_installed = |program| self.programs.find(program).is_some();
-            if !known.tool.is_in(self.plan)
-                && known.tool.home.as_ref().is_some_and(|home| is_installed(&home.program))
-            {
-                self.add_known(known);
+        // A distribution may keep a tool in `/usr/bin`, so that nothing on PATH leads into its folders.
+        for known in self.known.clone() {
+            if known.tool.program.as_ref().is_some_and(|it| self.programs.find(it).is_some()) {
+                self.add_known(&known);
             }
         }
         pass_variables(self.plan, TOOLS.values().flat_map(|tool| &tool.selectors));
@@ -266,8 +269,13 @@ impl Visitor for CredentialSearch {
     ) -> Result<Option<u8>, Infallible> {
         let is_named = |names: &[&str]| names.iter().any(|known| name == *known);
         let is_secret = !kind.is_symlink()
-            && (Tool::of_installed(name).is_some() || is_secret_name(name))
+            && (Tool::of_installed(name.as_ref()).is_some() || is_secret_name(name))
             && !is_executable(path);
+        // These lie in folders that are too large to list, such as `conda-meta`.
+        let deep = DEEP_SETTINGS.iter().filter(|it| kind.is_dir() && it.starts_with(name));
+        for file in deep.map(|it| path.with_file_name(it)).filter(|it| is_plain_file(it)) {
+            self.found.push((file.strip_prefix(&self.root).unwrap_or(&file).into(), false));
+        }
         Ok(if is_secret {
             self.found.push((path.strip_prefix(&self.root).unwrap_or(path).into(), kind.is_dir()));
             None
@@ -279,6 +287,11 @@ impl Visitor for CredentialSearch {
             None
         })
     }
+}
+
+/// No cover can be mounted through a link.
+fn is_plain_file(path: &Path) -> bool {
+    path.is_file() && path.canonicalize().is_ok_and(|real| real == path)
 }
 
 pub fn is_executable(path: &Path) -> bool {

@@ -125,6 +125,13 @@ pub fn without_tokens(text: &str) -> Option<String> {
     Some(copy + &text[end..])
 }
 
+/// For a program's text, in which a value can stand anywhere after its name.
+pub fn may_hold_credential(script: &str) -> bool {
+    let mut words = script.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    words.any(|word| is_secret_name(word) || word.to_lowercase().contains("credential"))
+        || tokens(script).is_none_or(|found| !found.is_empty())
+}
+
 pub(super) fn is_secret_name(name: &str) -> bool {
     let lower = |word| String::from_utf8_lossy(word).to_lowercase();
     let words: Vec<_> = words_in(name.as_bytes()).map(lower).collect();
