@@ -144,8 +144,12 @@ fn micromambas_environments_are_there_without_their_keys() {
     let variables = format!("#!/bin/sh\n\nexport LEVEL=high\nexport MY_KEY='{PASSWORD}'\n");
     world.write(format!("{app}/etc/conda/activate.d/env_vars.sh"), &variables);
     let line = "cd $MAMBA_ROOT_PREFIX/envs/app; bin/tool; grep -o fast conda-meta/state
-        . etc/conda/activate.d/env_vars.sh; echo $LEVEL";
+        . etc/conda/activate.d/env_vars.sh; echo $LEVEL; mkdir ../new";
     assert_eq!(world.in_box(line).ok(), "runs\nfast\nhigh\n");
+    assert_eq!(world.host("ls ~/.local/share/mamba/envs"), "app\n");
+    world
+        .in_box("cd /run/boxgate/caches/micromamba; test -d merged/envs/new -a ! -e upper/envs")
+        .ok();
     assert_password_is_not_in_box(&world);
 }
 

@@ -28,16 +28,27 @@ pub fn mount(cache: &Cache) -> io::Result<bool> {
             _ = fs::create_dir(&entry);
             _ = attach(&copy, &entry);
         }
-    } else if has_overlay {
-        // A link in the box's home leads here, so that it never dangles when the host's cache goes.
-        attach(&detached_copy(path)?, &own)?;
-    } else if cache.without_overlay != WithoutOverlay::ReadOnly {
+    } else if !has_overlay && cache.without_overlay != WithoutOverlay::ReadOnly {
         if cache.without_overlay == WithoutOverlay::Copy {
             attach(&detached_copy(path)?, Path::new(&cache.seed))?;
         }
         attach(&detached_copy(&own)?, path)?;
     }
     Ok(has_overlay)
+}
+
+/// Call this for a cache that has an overlay, once the covers are mounted, so that no second path
+/// leads around them.
+pub fn finish(cache: &Cache) -> io::Result<()> {
+    let [own, upper] = ["merged", "upper"].map(|name| Path::new(&cache.directory).join(name));
+    // By changing the upper layer directly, the box could bring back a file that it had removed
+    // earlier, and that therefore has no cover.
+    attach(&detached_copy(&own)?, &upper)?;
+    if cache.only.is_none() {
+        // A link in the box's home leads here, so that it never dangles when the host's cache goes.
+        attach(&detached_copy(cache.path.as_ref())?, &own)?;
+    }
+    Ok(())
 }
 
 fn overlay(cache: &Cache) -> io::Result<()> {

@@ -60,14 +60,16 @@ pub fn apply(setup: &Setup) -> Result<Vec<ports::Listener>, SetupError> {
     setup.identities.iter().try_for_each(covers::verify)?;
     // Overlays and covers need CAP_SYS_ADMIN. Without it, the agent cannot unmount them. The covers
     // come second, because a toolchain that has some may lie in a cache.
-    let mut unseeded = Vec::new();
+    let (mut overlaid, mut unseeded) = (Vec::new(), Vec::new());
     for cache in &setup.caches {
         let failed = |error| io::Error::other(format!("cannot mount {:?}: {error}", cache.path));
-        if !(setup.mounts_caches && overlays::mount(cache).map_err(failed)?) {
-            unseeded.push(cache);
+        match setup.mounts_caches && overlays::mount(cache).map_err(failed)? {
+            true => overlaid.push(cache),
+            false => unseeded.push(cache),
         }
     }
     covers::apply(&setup.trees)?;
+    overlaid.into_iter().try_for_each(overlays::finish)?;
     // A port below 1024 needs CAP_NET_BIND_SERVICE.
     let listeners = ports::listen(setup);
     // Children inherit the hard limit, and cannot raise it.

@@ -87,7 +87,7 @@ fn locate(
     let is_installed = |program: &String| places.programs.all(program).next().is_some();
     let is_needed = || {
         tool.home.is_some()
-            || path.is_dir() && tool.is_used_by(project)
+            || path.is_dir() && tool.is_used_by(project) && tool.program.iter().all(is_installed)
             || entry.for_program.iter().any(is_installed)
     };
     if !tool.is_in(plan) || !path.is_absolute() || !is_needed() {

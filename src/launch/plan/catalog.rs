@@ -22,7 +22,8 @@ pub struct Tool {
     pub runtimes: Vec<String>,
     /// Folders that are mounted whole, once PATH or a project's venv leads into them.
     pub installations: Vec<String>,
-    /// A program that lies elsewhere and uses the installations. They are mounted if it is on PATH.
+    /// A program that lies elsewhere and uses the installations. They are mounted if it is on PATH,
+    /// and the caches only then.
     pub program: Option<String>,
     /// The variable for a folder that keeps its real path, but holds only its `bin`, settings and caches.
     /// The rest of the tool's entry applies only if that `bin` or the program is on PATH.

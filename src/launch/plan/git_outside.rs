@@ -92,8 +92,8 @@ pub fn add_includes(toolchains: &mut Toolchains, git: &GitSettings) {
     let (plan, home) = (&mut *toolchains.plan, &toolchains.directories.home);
     let resolve = |file: &Path| harmless_trail(file, home, &toolchains.programs.box_writable);
     // A box can write a `.git` file that names any repository.
-    let own = git.local.first().and_then(|(file, _)| ResolvedPath::of(file));
-    if !own.is_some_and(|own| plan.is_in_tree(&own.end)) {
+    let Some((own, _)) = git.local.first() else { return };
+    if !ResolvedPath::of(own).is_some_and(|own| plan.is_in_tree(&own.end)) {
         return;
     }
     let mut files: BTreeMap<&Path, Config> = BTreeMap::new();
@@ -108,6 +108,7 @@ pub fn add_includes(toolchains: &mut Toolchains, git: &GitSettings) {
         }
         files.entry(file).or_default().push((name.clone(), value));
     }
+    files.remove(own.as_path());
     for (file, config) in files {
         if let Some(resolved) = resolve(file).filter(|it| !plan.shows(&it.end)) {
             plan.add_trail(&resolved);

@@ -1,5 +1,6 @@
 //! The host's system directories, the box's user, and the way to the proxy.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::Path;
@@ -125,13 +126,14 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
 
     // A company's proxy has its own certificate authority, and each tool has a variable for that.
+    let mut copied = BTreeSet::new();
     for name in CA_VARIABLES {
         let file = std::env::var_os(name).or_else(|| std::env::var_os(CA_VARIABLES[0]));
         if let Some(resolved) = file
             .and_then(|file| ResolvedPath::of(file.as_ref()))
             .filter(|resolved| resolved.end.is_file() && !box_writable.touches(resolved))
         {
-            if !plan.shows(&resolved.end) {
+            if !plan.shows(&resolved.end) && copied.insert(resolved.end.clone()) {
                 let only_certificates = certificates::in_bundle(&resolved.end);
                 plan.add(&resolved.end, Mount::File(only_certificates.into_bytes()));
             }

@@ -21,9 +21,8 @@ use crate::secrets::names::is_secret_name;
 /// Folders whose subfolders are separate installations, each with its own credential files.
 const VERSION_FOLDERS: [&str; 4] = ["versions", "installs", "envs", "image"];
 
-static DEEP_SETTINGS: LazyLock<Vec<&Path>> = LazyLock::new(|| {
-    let all = TOOLS.values().flat_map(|tool| tool.installed_settings.keys());
-    all.filter(|path| path.contains('/')).map(Path::new).collect()
+static INSTALLED_SETTINGS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    TOOLS.values().flat_map(|tool| tool.installed_settings.keys()).map(String::as_str).collect()
 });
 
 pub struct Toolchains<'a> {
@@ -80,7 +79,8 @@ impl<'a> Toolchains<'a> {
         }
         // A distribution may keep a tool in `/usr/bin`, so that nothing on PATH leads into its folders.
         for known in self.known.clone() {
-            if known.tool.program.as_ref().is_some_and(|it| self.programs.find(it).is_some()) {
+            if known.tool.program.as_ref().is_some_and(|it| self.programs.all(it).next().is_some())
+            {
                 self.add_known(&known);
             }
         }
@@ -269,10 +269,11 @@ impl Visitor for CredentialSearch {
     ) -> Result<Option<u8>, Infallible> {
         let is_named = |names: &[&str]| names.iter().any(|known| name == *known);
         let is_secret = !kind.is_symlink()
-            && (Tool::of_installed(name.as_ref()).is_some() || is_secret_name(name))
+            && (INSTALLED_SETTINGS.iter().any(|it| name == *it) || is_secret_name(name))
             && !is_executable(path);
         // These lie in folders that are too large to list, such as `conda-meta`.
-        let deep = DEEP_SETTINGS.iter().filter(|it| kind.is_dir() && it.starts_with(name));
+        let is_below = |file: &&&str| file.split_once('/').is_some_and(|(first, _)| name == first);
+        let deep = INSTALLED_SETTINGS.iter().filter(is_below);
         for file in deep.map(|it| path.with_file_name(it)).filter(|it| is_plain_file(it)) {
             self.found.push((file.strip_prefix(&self.root).unwrap_or(&file).into(), false));
         }
