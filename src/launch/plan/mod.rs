@@ -63,6 +63,16 @@ pub struct Composition {
     pub issuers: Option<Issuers>,
 }
 
+/// Builds the tables that every plan needs, on another core while the launch reads its settings.
+pub fn warm_up() {
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    let build = || {
+        std::sync::LazyLock::force(&catalog::TOOLS);
+        crate::secrets::names::is_secret_name("".as_ref());
+    };
+    STARTED.call_once(|| _ = std::thread::Builder::new().spawn(build));
+}
+
 impl PlanInputs {
     /// Builds the plan on another thread, because that reads the disk. The inputs come back with
     /// what the survey has learnt.
