@@ -63,6 +63,12 @@ fn hooks_outside_the_project_run() {
         let world = World::new();
         write_hooks(&world, "hooks");
         world.host(&format!("git config {scope} core.hooksPath {path}"));
+        if scope == "--local" {
+            let refusal = world.in_box("git commit --allow-empty -m one").fails();
+            assert!(refusal.contains("hooks` to workspace.companions"), "{refusal}");
+            world.in_box(&format!("cat {}", world.home.join("hooks/words").display())).fails();
+            world.settings("workspace.companions.hooks = '~/hooks'");
+        }
         let seen = assert_as_outside(&world, COMMIT_TWICE);
         assert_eq!(seen, "+forbidden\nrefused\ntwo\nchecked\n\n");
         let line =

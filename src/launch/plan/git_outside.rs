@@ -30,7 +30,8 @@ const SECTIONS: &str = "
 pub struct Hooks {
     as_written: PathBuf,
     folder: PathBuf,
-    /// False if the repository's config names it, which may have come with the project.
+    /// False if the repository's config names it. That may have come with the project, and so
+    /// chooses no mount.
     is_users: bool,
 }
 
@@ -53,14 +54,13 @@ impl Hooks {
     pub fn mount(&self, toolchains: &mut Toolchains) -> Option<PathBuf> {
         let Toolchains { directories, programs, .. } = *toolchains;
         let resolved = harmless_trail(&self.folder, &directories.home, &programs.box_writable)?;
-        let is_trusted = programs.is_trusted(&self.folder);
-        if toolchains.plan.shows(&resolved.end) || !is_trusted && !self.is_users {
+        if !self.is_users || toolchains.plan.shows(&resolved.end) {
             return None;
         }
         if mountable(&self.folder, directories, &programs.box_writable).is_ok() {
             return Some(resolved.end);
         }
-        if is_trusted && !directories.is_shared_folder(&resolved.end) {
+        if programs.is_trusted(&self.folder) && !directories.is_shared_folder(&resolved.end) {
             toolchains.add_folder(&resolved.end);
         }
         None
@@ -69,13 +69,15 @@ impl Hooks {
     /// Call this once the trees are in the plan. A hook may be a link to a program elsewhere.
     pub fn add_programs(&self, toolchains: &mut Toolchains) {
         link_in_home(toolchains.plan, &self.as_written, &toolchains.directories.home);
+        let is_chosen_by_user = self.is_users
+            || ResolvedPath::of(&self.folder).is_some_and(|it| toolchains.plan.shows(&it.end));
         for hook in self.programs() {
             let Some(resolved) = ResolvedPath::of(&hook) else { continue };
             toolchains.plan.add_trail(&resolved);
             if toolchains.plan.shows(&resolved.end) {
                 continue;
             }
-            match toolchains.programs.is_trusted(&hook) {
+            match is_chosen_by_user && toolchains.programs.is_trusted(&hook) {
                 true => toolchains.add_program(&resolved),
                 false => {
                     let stop = Stop::MissingHook(resolved.end.clone());
