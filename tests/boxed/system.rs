@@ -67,7 +67,7 @@ fn hooks_outside_the_project_run() {
             let refusal = world.in_box("git commit --allow-empty -m one").fails();
             assert!(refusal.contains("hooks` to workspace.companions"), "{refusal}");
             world.in_box(&format!("cat {}", world.home.join("hooks/words").display())).fails();
-            world.settings("workspace.companions.hooks = '~/hooks'");
+            world.settings("[workspace]\ncompanions = { hooks = '~/hooks' }");
         }
         let seen = assert_as_outside(&world, COMMIT_TWICE);
         assert_eq!(seen, "+forbidden\nrefused\ntwo\nchecked\n\n");
