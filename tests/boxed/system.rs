@@ -79,6 +79,20 @@ fn hooks_outside_the_project_run() {
 }
 
 #[test]
+fn a_token_in_a_hook_stays_outside_and_git_stops() {
+    for file in ["hooks/pre-commit", "hooks/lib/notify.sh", "tools/sign-off"] {
+        let world = World::new();
+        write_hooks(&world, "hooks");
+        world.script(format!("../{file}"), &format!("#!/bin/sh\nAPI_TOKEN={SECRET}"));
+        world.host("git config --global core.hooksPath ~/hooks");
+        let refusal = world.in_box("git commit --allow-empty -m one").fails();
+        assert!(refusal.contains("may come with a token"), "{file}: {refusal}");
+        let search = format!("grep -Rs {SECRET} {}; cat README.md", world.home.display());
+        assert_eq!(world.in_box(&search).ok(), world.read("README.md"));
+    }
+}
+
+#[test]
 fn a_hook_that_a_box_could_have_chosen_stops_git() {
     let world = World::new();
     write_hooks(&world, "dotfiles/hooks");

@@ -143,9 +143,12 @@ fn micromambas_environments_are_there_without_their_keys() {
     world.write(format!("{app}/conda-meta/state"), &state);
     let variables = format!("#!/bin/sh\n\nexport LEVEL=high\nexport MY_KEY='{PASSWORD}'\n");
     world.write(format!("{app}/etc/conda/activate.d/env_vars.sh"), &variables);
+    let script = format!("if true; then\n  export DB_PASSWORD={PASSWORD}\nfi\n");
+    world.write(format!("{app}/etc/conda/activate.d/own.sh"), &script);
+    world.write(format!("{app}/etc/conda/activate.d/package.sh"), "if true; then echo set; fi\n");
     let line = "cd $MAMBA_ROOT_PREFIX/envs/app; bin/tool; grep -o fast conda-meta/state
-        . etc/conda/activate.d/env_vars.sh; echo $LEVEL; mkdir ../new";
-    assert_eq!(world.in_box(line).ok(), "runs\nfast\nhigh\n");
+        . etc/conda/activate.d/env_vars.sh; echo $LEVEL; . etc/conda/activate.d/package.sh; mkdir ../new";
+    assert_eq!(world.in_box(line).ok(), "runs\nfast\nhigh\nset\n");
     assert_eq!(world.host("ls ~/.local/share/mamba/envs"), "app\n");
     world
         .in_box("cd /run/boxgate/caches/micromamba; test -d merged/envs/new -a ! -e upper/envs")

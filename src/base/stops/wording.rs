@@ -141,7 +141,7 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
             name(python.parent().unwrap_or(python))
         ),
         Stop::MissingHook(hook) => format!(
-            "git's hook {} is not in the box, because a box could have chosen it; run git on the host, or add {} to workspace.companions",
+            "git's hook {} is not in the box, because a box could have chosen it, or it may come with a token; run git on the host, or add {} to workspace.companions",
             name(hook),
             name(hook.parent().unwrap_or(hook))
         ),

@@ -33,7 +33,8 @@ pub struct Tool {
     /// Folders of Python venvs that lie outside their projects.
     pub environments: Vec<String>,
     pub settings: Vec<SettingsFile>,
-    /// Settings files that an installation may hold, by their name or their path below its top.
+    /// Settings files that an installation may hold, by their name or their path below its top. A
+    /// folder stands for those of its files that have a token.
     pub installed_settings: BTreeMap<String, Format>,
     /// Files in the home that never hold a credential.
     pub plain_files: Vec<String>,
@@ -150,8 +151,8 @@ impl Tool {
     /// The tool whose installations have this settings file.
     pub fn of_installed(path: &Path) -> Option<((&'static str, &'static Self), Format)> {
         TOOLS.iter().find_map(|(name, tool)| {
-            let (_, format) =
-                tool.installed_settings.iter().find(|(end, _)| path.ends_with(end))?;
+            let is_its = |end: &str| path.ancestors().take(2).any(|it| it.ends_with(end));
+            let (_, format) = tool.installed_settings.iter().find(|(end, _)| is_its(end))?;
             Some(((name.as_str(), tool), *format))
         })
     }

@@ -2,16 +2,19 @@
 //! missing ones without a word, so a commit would skip the user's checks or get another author.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::instructions::harmless_trail;
 use super::toolchains::{Toolchains, is_executable};
 use crate::base::box_layout::BOX_HOME;
-use crate::base::host::ResolvedPath;
-use crate::base::host::files::is_plain_relative;
+use crate::base::host::files::{is_plain_relative, read_unless_link};
 use crate::base::host::git::{Config, GitSettings};
+use crate::base::host::{ResolvedPath, walk};
 use crate::base::stops::Stop;
 use crate::sandbox::{Mount, Plan};
+use crate::secrets::names::is_secret_name;
+use crate::secrets::tokens;
 use crate::workspace::{GitKey, copies, mountable};
 
 const HOOKS: &str = "
@@ -25,6 +28,8 @@ const SECTIONS: &str = "
     core diff difftool feature fetch format gc grep help hooks i18n include includeif index init
     interactive lfs log mailmap merge mergetool notes pack pager pretty pull push rebase remote rerere
     revert safe secrets stash status submodule tag trailer transfer url user versionsort worktree";
+/// The limit for the entries in a folder of hooks, which is searched at each start.
+const MAX_SEARCHED: usize = 256;
 
 /// The folder that `core.hooksPath` names, if the setting is not relative to the work tree.
 pub struct Hooks {
@@ -54,7 +59,7 @@ impl Hooks {
     pub fn mount(&self, toolchains: &mut Toolchains) -> Option<PathBuf> {
         let Toolchains { directories, programs, .. } = *toolchains;
         let resolved = harmless_trail(&self.folder, &directories.home, &programs.box_writable)?;
-        if !self.is_users || toolchains.plan.shows(&resolved.end) {
+        if !self.is_users || toolchains.plan.shows(&resolved.end) || may_show_token(&resolved.end) {
             return None;
         }
         if mountable(&self.folder, directories, &programs.box_writable).is_ok() {
@@ -69,15 +74,15 @@ impl Hooks {
     /// Call this once the trees are in the plan. A hook may be a link to a program elsewhere.
     pub fn add_programs(&self, toolchains: &mut Toolchains) {
         link_in_home(toolchains.plan, &self.as_written, &toolchains.directories.home);
-        let is_chosen_by_user = self.is_users
-            || ResolvedPath::of(&self.folder).is_some_and(|it| toolchains.plan.shows(&it.end));
+        let has_folder =
+            ResolvedPath::of(&self.folder).is_some_and(|it| toolchains.plan.shows(&it.end));
         for hook in self.programs() {
             let Some(resolved) = ResolvedPath::of(&hook) else { continue };
             toolchains.plan.add_trail(&resolved);
             if toolchains.plan.shows(&resolved.end) {
                 continue;
             }
-            match is_chosen_by_user && toolchains.programs.is_trusted(&hook) {
+            match has_folder && toolchains.programs.is_trusted(&hook) && !has_token(&resolved.end) {
                 true => toolchains.add_program(&resolved),
                 false => {
                     let stop = Stop::MissingHook(resolved.end.clone());
@@ -86,6 +91,29 @@ impl Hooks {
             }
         }
     }
+}
+
+/// Whether a file that the path rules leave visible has a token, or the folder is too large to tell.
+fn may_show_token(folder: &Path) -> bool {
+    let mut seen = 0;
+    let searched = walk::each_entry(
+        folder,
+        |_| false,
+        |path, _, entry| {
+            seen += 1;
+            let is_hidden = entry.name == ".git" || is_secret_name(&entry.name);
+            match seen > MAX_SEARCHED || !is_hidden && entry.kind.is_file() && has_token(path) {
+                true => Err(io::ErrorKind::PermissionDenied.into()),
+                false => Ok(!is_hidden && entry.kind.is_dir()),
+            }
+        },
+    );
+    searched.is_err()
+}
+
+/// A compiled program is no text, and is not searched.
+fn has_token(file: &Path) -> bool {
+    read_unless_link(file).ok().flatten().is_some_and(|text| tokens::has_token(&text))
 }
 
 /// Gives the box a copy without credentials of each file that the repository's config includes.

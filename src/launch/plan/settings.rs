@@ -169,7 +169,7 @@ pub fn add_scripts(
         let files = in_folder.chain([(path.clone(), place.clone())]);
         for (path, place) in files.filter(|(path, _)| path.is_file()) {
             match read(&path, places) {
-                Ok((text, _)) if !tokens::may_hold_credential(&text) => put(plan, &place, text),
+                Ok((text, _)) if !tokens::mentions_secret(&text) && !tokens::has_token(&text) => put(plan, &place, text),
                 Ok(_) => warnings.push(left_out(
                     &path,
                     "it may hold a credential; move the lines that sign in to a script of their own",

@@ -12,11 +12,13 @@ use super::places::Places;
 use super::settings::Copier;
 use super::system::{entries, pass_variables};
 use crate::base::config::Directories;
+use crate::base::host::files::read_unless_link;
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::host::{Programs, ResolvedPath};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
 use crate::secrets::names::is_secret_name;
+use crate::secrets::tokens;
 
 /// Folders whose subfolders are separate installations, each with its own credential files.
 const VERSION_FOLDERS: [&str; 4] = ["versions", "installs", "envs", "image"];
@@ -274,7 +276,7 @@ impl Visitor for CredentialSearch {
         // These lie in folders that are too large to list, such as `conda-meta`.
         let is_below = |file: &&&str| file.split_once('/').is_some_and(|(first, _)| name == first);
         let deep = INSTALLED_SETTINGS.iter().filter(is_below);
-        for file in deep.map(|it| path.with_file_name(it)).filter(|it| is_plain_file(it)) {
+        for file in deep.flat_map(|it| files_to_cover(path.with_file_name(it))) {
             self.found.push((file.strip_prefix(&self.root).unwrap_or(&file).into(), false));
         }
         Ok(if is_secret {
@@ -290,9 +292,18 @@ impl Visitor for CredentialSearch {
     }
 }
 
-/// No cover can be mounted through a link.
-fn is_plain_file(path: &Path) -> bool {
-    path.is_file() && path.canonicalize().is_ok_and(|real| real == path)
+/// The file itself, or a folder's scripts that have a token. The others belong to packages, and
+/// must run as they are.
+fn files_to_cover(path: PathBuf) -> Vec<PathBuf> {
+    let has_token = |file: &PathBuf| {
+        let text = read_unless_link(file).ok().flatten().unwrap_or_default();
+        tokens::mentions_secret(&text) && tokens::has_token(&text)
+    };
+    let scripts = entries(&path).map(|entry| entry.path()).filter(has_token);
+    // No cover can be mounted through a link.
+    let is_plain =
+        |file: &PathBuf| file.is_file() && file.canonicalize().is_ok_and(|it| it == *file);
+    scripts.chain([path.clone()]).filter(is_plain).collect()
 }
 
 pub fn is_executable(path: &Path) -> bool {

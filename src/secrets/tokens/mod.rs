@@ -125,11 +125,14 @@ pub fn without_tokens(text: &str) -> Option<String> {
     Some(copy + &text[end..])
 }
 
-/// For a program's text, in which a value can stand anywhere after its name.
-pub fn may_hold_credential(script: &str) -> bool {
+pub fn has_token(text: &str) -> bool {
+    tokens(text).is_none_or(|found| !found.is_empty())
+}
+
+/// Whether any word is a secret's name. This is far quicker than the first call of `tokens`.
+pub fn mentions_secret(script: &str) -> bool {
     let mut words = script.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
     words.any(|word| is_secret_name(word) || word.to_lowercase().contains("credential"))
-        || tokens(script).is_none_or(|found| !found.is_empty())
 }
 
 pub(super) fn is_secret_name(name: &str) -> bool {
