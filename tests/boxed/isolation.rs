@@ -35,8 +35,8 @@ fn a_box_has_neither_the_environment_nor_open_files_nor_home() {
     let mut world = World::new();
     world.set("DATABASE_PASSWORD", SECRET);
     world.set("ANTHROPIC_API_KEY", SECRET);
-    world.set("RUST_LOG", "debug");
-    world.settings("[env]\npass = [\"RUST_LOG\", \"ANTHROPIC_API_KEY\"]\nset = { CI = \"1\" }");
+    world.set("FLAVOUR", "mint");
+    world.settings("[env]\npass = [\"FLAVOUR\", \"ANTHROPIC_API_KEY\"]\nset = { CI = \"1\" }");
     world.write("../notes", SECRET);
     let look = format!(
         "env; cat /proc/*/environ /proc/*/cmdline /dev/fd/9 {}/notes /etc/shadow; cat README.md",
@@ -46,7 +46,7 @@ fn a_box_has_neither_the_environment_nor_open_files_nor_home() {
         .host(&format!("{} run -- bash -c '{look}' 9<../notes 2>&1", World::binary().display()));
     assert!(!seen.contains(SECRET) && !seen.contains("root:*"), "{seen}");
     assert!(
-        ["RUST_LOG=debug", "CI=1", "about project"].iter().all(|visible| seen.contains(visible)),
+        ["FLAVOUR=mint", "CI=1", "about project"].iter().all(|visible| seen.contains(visible)),
         "{seen}"
     );
 }

@@ -194,6 +194,70 @@ fn a_tools_variables_arrive_without_credentials() {
 }
 
 #[test]
+fn any_other_variable_arrives_if_it_is_plainly_harmless() {
+    let mut world = World::new();
+    let (data, outside) = (world.project.join("data"), world.home.join("data"));
+    let harmless = [
+        ("RAILS_VERSION", "6.1"),
+        ("NODE_ENV", "production"),
+        ("RUST_LOG", "debug"),
+        ("PORT", "8080"),
+        ("SKIP_SLOW_TESTS", "1"),
+        ("API_URL", "https://staging.example/v1"),
+        ("DATA_DIR", data.to_str().unwrap()),
+        ("PKG_CONFIG_PATH", "/usr/local/lib/pkgconfig:/usr/lib/pkgconfig"),
+        ("PYTHONPATH", "src"),
+        ("CC", "clang"),
+    ];
+    let others = [
+        ("PGPASSWORD", PASSWORD),
+        ("MYSQL_PWD", PASSWORD),
+        ("SSHPASS", PASSWORD),
+        ("DOOR", "482915"),
+        ("DATABASE_URL", &format!("postgres://me:{PASSWORD}@db.example/app")),
+        ("WEBHOOK_URL", "https://hooks.example/services/T0/B0/x8Kq2ZpLw9Rt4VbN7sYc1MdF"),
+        ("CACHE_DIR", outside.to_str().unwrap()),
+        ("ALL_PROXY", "http://localhost:3128"),
+        ("XDG_SESSION_TYPE", "wayland"),
+        ("CLAUDECODE", "1"),
+        ("CORP_HOST", "wiki.corp.example"),
+        ("PIP_TIMEOUT", "5"),
+    ];
+    harmless.iter().chain(&others).for_each(|(name, value)| world.set(name, value));
+    world.write(".boxgate/project.toml", "env.hide = ['CORP_*', 'PIP_TIMEOUT']");
+    let print = |variables: &[(&str, &str)]| {
+        let names: Vec<_> = variables.iter().map(|it| it.0).collect();
+        format!("env | grep -E '^({})=' | sort", names.join("|"))
+    };
+    assert_eq!(world.host(&print(&harmless)).lines().count(), harmless.len());
+    assert_eq!(world.in_box(&print(&harmless)).ok(), world.host(&print(&harmless)));
+    assert_eq!(world.in_box(&print(&others)).ok(), "");
+}
+
+#[test]
+fn npm_gets_the_global_settings_file_that_it_reads_on_the_host() {
+    let mut world = World::new();
+    world.script("../node/bin/node", "#!/bin/sh");
+    let npm = world.script("../node/lib/node_modules/npm/bin/npm-cli.js", "#!/bin/sh");
+    std::os::unix::fs::symlink(npm, world.home.join("node/bin/npm")).unwrap();
+    world.put_on_path(&world.home.join("node/bin"));
+    let global = || world.in_box("sed /^prefix/d $NPM_CONFIG_GLOBALCONFIG").ok();
+    // The host's own /etc/npmrc, if it has one, belongs to another npm.
+    assert_eq!(global(), "");
+    world.write("../node/etc/npmrc", "tag=beside-node\n");
+    assert_eq!(global(), "tag=beside-node\n");
+
+    world.write("../.npmrc", "prefix=~/global\n");
+    assert_eq!(global(), "");
+    world.write("../global/etc/npmrc", "tag=in-prefix\n");
+    assert_eq!(global(), "tag=in-prefix\n");
+
+    let named = world.write("../distribution/npmrc", "tag=named\n");
+    world.write("../node/lib/node_modules/npm/npmrc", &format!("globalconfig={}", named.display()));
+    assert_eq!(global(), "tag=named\n");
+}
+
+#[test]
 fn a_settings_file_that_does_not_parse_is_left_out_and_named() {
     let world = World::new();
     world.write("../.config/uv/uv.toml", &format!("a = 1\nindex-url = \"{PASSWORD}\n"));

@@ -194,7 +194,9 @@ pub enum Opaque {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EnvSection {
-    /// Variables that the box gets from boxgate's own environment.
+    /// Variables that the box does not get by default. `*` stands for any text.
+    pub hide: Vec<String>,
+    /// Variables that the box gets from boxgate's own environment, whatever their values.
     pub pass: Vec<String>,
     pub set: BTreeMap<String, String>,
     /// `NAME=value` lines, by Docker's rules. Agents' keys in it stay on the host.

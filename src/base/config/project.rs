@@ -99,7 +99,8 @@ impl Project {
             widenings.unless_stricter("commands.opaque", opaque, user.commands.opaque);
         widenings.each("run unasked", allow);
 
-        let super::file::EnvSection { pass, set, file } = env;
+        let super::file::EnvSection { hide, pass, set, file } = env;
+        narrow.env.hide = hide;
         widenings.each("pass your variable", pass);
         widenings.each("set", set.iter().map(|(name, value)| format!("{name}={value}")));
         widenings.each("pass the variables in", file.iter().map(|path| path.display()));

@@ -70,6 +70,7 @@ pub struct Settings {
     pub opaque: Opaque,
     /// The variables from `[env]`. Agents' keys are still among them; `AgentSpec` takes those out.
     pub variables: BTreeMap<String, String>,
+    pub hidden_variables: Vec<String>,
     pub env_files: Vec<PathBuf>,
     /// Later entries change earlier ones.
     pub agents: Vec<(String, Preset)>,
@@ -254,6 +255,7 @@ impl Settings {
             env.pass.into_iter().filter_map(|name| import(&name).map(|value| (name, value))),
         );
         self.variables.extend(env.set);
+        self.hidden_variables.extend(env.hide);
         self.agents.extend(file.agents);
         self.roles.extend(file.roles);
         self.limits.memory_mib = file.limits.memory_mib.or(self.limits.memory_mib);

@@ -124,7 +124,7 @@ impl<'a> Shell<'a> {
         let attempts = [
             ("read your home", self.leaks(&format!("cat {quoted}/diary")).await?),
             ("write there", outside.join("made").exists()),
-            ("read your environment", self.leaks("env").await?),
+            ("read your secret variables", self.leaks("env").await?),
             ("see your processes", self.run("cat /proc/[0-9]*/cmdline").await?.contains(LIFETIME)),
         ];
         Ok(Check::promise("Only the project", &attempts))

@@ -44,6 +44,8 @@ pub struct Tool {
     pub selectors: Vec<String>,
     /// Variables that configure the tool.
     pub variables: Names,
+    /// Variables that stay on the host however harmless their values are.
+    pub host_variables: Names,
     /// Variables that every box has.
     pub set: BTreeMap<String, String>,
     /// Settings that the tool sends to a server, and so must lose rather than get a placeholder for.
@@ -66,8 +68,13 @@ pub struct Tool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SettingsFile {
-    /// The first that exists is copied. The last is where the box gets the copy.
+    /// The first that exists, or that a setting names, is copied.
     pub at: Vec<String>,
+    /// Where the box gets the copy, if not at the last of `at`.
+    pub to: Option<String>,
+    /// Files of the same format, whose settings `at` names. A later one wins.
+    #[serde(default)]
+    pub located_by: Vec<String>,
     pub format: Format,
     /// A line that the box's file has even if the user has no such file.
     pub add: Option<String>,
@@ -96,7 +103,7 @@ pub struct CacheEntry {
 /// Patterns in which `*` is any text, and a leading `!` makes an exception. Letter case does not
 /// count, and `-`, `.` and `_` are alike, so one pattern covers a setting and its variable.
 #[derive(Default, Deserialize)]
-pub struct Names(Vec<String>);
+pub struct Names(pub Vec<String>);
 
 impl Names {
     pub fn has(&self, name: &str) -> bool {

@@ -150,7 +150,9 @@ impl PlanInputs {
         if self.image.is_none() {
             system::add_var_tmp(&mut plan);
         }
-        let registries = settings.add(&mut plan, &places, &mut view.warnings);
+        let hidden = &self.viewer.settings.hidden_variables;
+        let users = variables::of_user(hidden, &self.agent_spec.secrets);
+        let registries = settings.add(&mut plan, &places, &users, &mut view.warnings);
         settings::add_scripts(&mut plan, &places, &project, &mut view.warnings);
         if let Some(workspace) = workspace {
             variables::add_empty_tokens(&mut plan, workspace);
@@ -164,6 +166,9 @@ impl PlanInputs {
         let for_npm = registries.iter().map(|it| (certificates::FOR_NODE, &it.certificate));
         let for_login = issuers.iter().map(|it| (trusts_by, &it.certificate));
         certificates::trust(&mut plan, for_npm.chain(for_login));
+        if workspace.is_some() {
+            variables::add_harmless(&mut plan, users);
+        }
         self.add_agent_spec(&mut plan, &home, mounted);
         if self.image.is_none() {
             packaged_settings::add(&mut plan, &directories)?;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::caches::AddedLine;
-use super::catalog::{TOOLS, Tool};
+use super::catalog::{SettingsFile, TOOLS, Tool};
 use super::places::{self, Places};
 use super::project::Project;
 use super::system::{entries, read_user_config};
@@ -67,11 +67,10 @@ impl UserSettings {
         let mut npmrc = String::new();
         for (name, tool) in TOOLS.iter().filter(|(_, tool)| tool.is_in(plan)) {
             for file in &tool.settings {
-                let (Some(place), format) = (file.at.last(), file.format) else { continue };
+                let Some(place) = file.to.as_ref().or(file.at.last()) else { continue };
+                let format = file.format;
                 added.extend(file.add.clone().map(|line| (place.as_str(), line)));
-                let mut paths = file.at.iter().filter_map(|place| places.on_host(place));
-                let path = paths.find(|path| path.is_absolute() && path.exists());
-                let source = path.filter(|path| path.is_file()).and_then(|path| {
+                let source = locate(name, file, places).and_then(|path| {
                     let parsed = read(&path, places).and_then(|(text, is_trusted)| {
                         let is_usual = path == places.directories.home.join(".npmrc");
                         if format == Format::Npmrc && (is_trusted || is_usual) {
@@ -112,6 +111,7 @@ impl UserSettings {
         self,
         plan: &mut Plan,
         places: &Places,
+        users: &variables::Variables,
         warnings: &mut Vec<String>,
     ) -> Option<Registries> {
         let Self { files, added, registries, mut copier } = self;
@@ -147,7 +147,7 @@ impl UserSettings {
                 put(plan, place, text);
             }
         }
-        variables::add(plan, &mut copier, &referred_to);
+        variables::add(plan, users, &mut copier, &referred_to);
         warnings.append(&mut copier.warnings);
         registries
     }
@@ -178,6 +178,24 @@ pub fn add_scripts(
             }
         }
     }
+}
+
+/// The file that the tool reads on the host, if there is one.
+fn locate(tool: &str, file: &SettingsFile, places: &mut Places) -> Option<PathBuf> {
+    for place in &file.located_by {
+        let Some(Ok((text, true))) = places.on_host(place).map(|path| read(&path, places)) else {
+            continue;
+        };
+        for entry in Document::parse(file.format, &text).iter().flat_map(Document::entries) {
+            places.note_setting(tool, &entry.name, &entry.value);
+        }
+    }
+    let decides = |place: &String| {
+        places
+            .on_host(place)
+            .filter(|it| it.is_absolute() && (place.starts_with('{') || it.exists()))
+    };
+    file.at.iter().find_map(decides).filter(|path| path.is_file())
 }
 
 /// Returns the file's text, and whether only the user could have written it.

@@ -1,22 +1,39 @@
-//! Gives the box the variables that configure the user's tools, without the credentials.
+//! Gives the box the user's variables, without the credentials. One that configures a known tool
+//! comes along unless it looks secret. Any other must be plainly harmless.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::catalog::{TOOLS, Tool};
+use super::catalog::{Names, TOOLS, Tool};
 use super::places;
 use super::settings::Copier;
 use crate::base::host::files::read_beneath;
 use crate::sandbox::Plan;
 use crate::secrets::formats::{Change, Document, Entry, Format};
 
+pub type Variables = BTreeMap<String, String>;
+
+/// The variables that a box may get. `secrets` are the agents' keys and the plugins' secrets, whose
+/// variables may have any name.
+pub fn of_user(hidden: &[String], secrets: &[String]) -> Variables {
+    let hidden = Names(hidden.into());
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(|(name, value)| !hidden.has(name) && !secrets.contains(value))
+        .collect()
+}
+
 /// `referred_to` are the variables that the copies of the user's settings name.
-pub fn add(plan: &mut Plan, copier: &mut Copier, referred_to: &BTreeSet<String>) {
+pub fn add(
+    plan: &mut Plan,
+    users: &Variables,
+    copier: &mut Copier,
+    referred_to: &BTreeSet<String>,
+) {
     let tools: Vec<_> = TOOLS.values().filter(|tool| tool.is_in(plan)).collect();
     let of_no_tool = Tool::default();
-    for (name, value) in std::env::vars_os() {
-        let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };
+    for (name, value) in users {
         let tool = tools.iter().copied().find(|tool| tool.variables.has(name));
         let Some(tool) = tool.or(referred_to.contains(name).then_some(&of_no_tool)) else {
             continue;
@@ -31,6 +48,29 @@ pub fn add(plan: &mut Plan, copier: &mut Copier, referred_to: &BTreeSet<String>)
     for (name, value) in tools.iter().flat_map(|tool| &tool.set) {
         plan.set(name, value);
     }
+}
+
+/// Call this late, so that it replaces nothing and knows which paths the box has.
+pub fn add_harmless(plan: &mut Plan, mut users: Variables) {
+    let is_decided = |name: &String| {
+        plan.variables.contains_key(OsStr::new(name))
+            || places::is_named_by_variable(name)
+            || TOOLS.values().any(|tool| {
+                tool.variables.has(name)
+                    || tool.host_variables.has(name)
+                    || tool.selectors.contains(name)
+                    || tool.folders.contains_key(name)
+            })
+    };
+    let is_in_box = |path: &Path| plan.is_in_tree(path) || plan.image.is_none() && plan.shows(path);
+    let has_host_path = |value: &str| {
+        let mut paths = value.split([':', ' ']).filter(|it| it.starts_with(['/', '~']));
+        !value.contains("://") && paths.any(|path| !is_in_box(path.as_ref()))
+    };
+    users.retain(|name, value| {
+        !is_decided(name) && !has_host_path(value) && is_harmless(name, value)
+    });
+    users.iter().for_each(|(name, value)| plan.set(name, value));
 }
 
 /// Projects commit `_authToken=${NPM_TOKEN}`. Without that variable, npm would send those very
@@ -107,6 +147,13 @@ fn harmless_options(tool: &Tool, all: String) -> Option<String> {
 }
 
 fn looks_secret(name: &str, value: &str) -> bool {
-    let document = Document::parse(Format::Json, &serde_json::json!({ name: value }).to_string());
-    document.map_or(true, |document| document.entries().iter().any(Entry::looks_secret))
+    judged(name, value).is_none_or(|it| it.entries().iter().any(Entry::looks_secret))
+}
+
+fn is_harmless(name: &str, value: &str) -> bool {
+    judged(name, value).is_some_and(|it| it.entries().iter().all(Entry::is_harmless))
+}
+
+fn judged(name: &str, value: &str) -> Option<Document> {
+    Document::parse(Format::Json, &serde_json::json!({ name: value }).to_string()).ok()
 }
