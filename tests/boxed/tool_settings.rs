@@ -133,6 +133,32 @@ fn gradles_init_scripts_come_along_unless_they_may_hold_a_credential() {
 }
 
 #[test]
+fn a_project_with_a_gemfile_can_add_gems_to_the_users_ruby_for_the_box_alone() {
+    for (bin, ruby) in [
+        (".rbenv/shims", ".rbenv/versions/3.3"),
+        (".asdf/shims", ".asdf/installs/ruby/3.3"),
+        (".local/share/mise/shims", ".local/share/mise/installs/ruby/3.3"),
+        (".rubies/3.3/bin", ".rubies/3.3"),
+    ] {
+        let mut world = World::new();
+        world.script(format!("../{bin}/ruby"), "#!/bin/sh");
+        world.put_on_path(&world.home.join(bin));
+        world.write(format!("../{ruby}/lib/gems/old"), "");
+        world.write(format!("../{ruby}/etc/gemrc"), &format!("gem: -N\npassword: {PASSWORD}\n"));
+        world.write("../.rbenv/vars", &format!("DB_PASSWORD={PASSWORD}\n"));
+        let install = format!("cd {}/{ruby}; touch lib/gems/new", world.home.display());
+        world.in_box(&install).fails();
+
+        world.write("Gemfile", "");
+        world.in_box(&install).ok();
+        let list = format!("cd {}/{ruby}; ls lib/gems; head -1 etc/gemrc", world.home.display());
+        assert_eq!(world.in_box(&list).ok(), "new\nold\ngem: -N\n", "{ruby}");
+        assert_eq!(world.host(&list), "old\ngem: -N\n");
+        assert_password_is_not_in_box(&world);
+    }
+}
+
+#[test]
 fn micromambas_environments_are_there_without_their_keys() {
     let mut world = World::new();
     world.script("../bin/micromamba", "#!/bin/sh");

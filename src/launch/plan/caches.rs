@@ -94,6 +94,10 @@ fn locate(
         return None;
     }
     let resolved = ResolvedPath::of(&path)?;
+    // The system's folders hold other mounts, which an overlay would cover.
+    if entry.is_toolchain && (!plan.shows(&resolved.end) || resolved.end.starts_with("/usr")) {
+        return None;
+    }
     if places.programs.box_writable.link_escape(&resolved).is_some() {
         return None;
     }
@@ -138,7 +142,8 @@ fn mount(
     }
     let only = entry.only.as_ref().map(|names| choose(path, names, &own)).transpose()?;
     // An empty folder would hide a toolchain that lies in the cache, such as the active venv.
-    let holds_toolchain = plan.shown().iter().any(|shown| shown.starts_with(path));
+    let holds_toolchain =
+        entry.is_toolchain || plan.shown().iter().any(|shown| shown.starts_with(path));
     let without_overlay =
         if holds_toolchain { WithoutOverlay::ReadOnly } else { entry.without_overlay };
 

@@ -94,6 +94,9 @@ pub struct CacheEntry {
     /// Projects record this cache's path. So if the program is installed, the box has the cache
     /// before the host or the project does.
     pub for_program: Option<String>,
+    /// The folder counts only if the box has it as a toolchain, and without an overlay it stays so.
+    #[serde(default)]
+    pub is_toolchain: bool,
     /// The entries that the box may see, of a folder that holds private ones too.
     pub only: Option<Names>,
     #[serde(default)]
