@@ -69,6 +69,7 @@ pub fn warm_up() {
     let build = || {
         std::sync::LazyLock::force(&catalog::TOOLS);
         crate::secrets::names::is_secret_name("".as_ref());
+        std::sync::LazyLock::force(&variables::HARMLESS);
     };
     STARTED.call_once(|| _ = std::thread::Builder::new().spawn(build));
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use super::catalog::{Names, TOOLS, Tool};
 use super::places;
@@ -14,14 +15,33 @@ use crate::secrets::formats::{Change, Document, Entry, Format};
 
 pub type Variables = BTreeMap<String, String>;
 
+/// The variables of no tool whose values are harmless. Judging a desktop's hundred takes over a
+/// millisecond, so `warm_up` does it ahead.
+pub static HARMLESS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+    let harmless = all().filter(|(name, value)| !is_in_catalog(name) && is_harmless(name, value));
+    harmless.map(|(name, _)| name).collect()
+});
+
 /// The variables that a box may get. `secrets` are the agents' keys and the plugins' secrets, whose
 /// variables may have any name.
 pub fn of_user(hidden: &[String], secrets: &[String]) -> Variables {
     let hidden = Names(hidden.into());
+    all().filter(|(name, value)| !hidden.has(name) && !secrets.contains(value)).collect()
+}
+
+fn all() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .filter(|(name, value)| !hidden.has(name) && !secrets.contains(value))
-        .collect()
+}
+
+fn is_in_catalog(name: &String) -> bool {
+    places::is_named_by_variable(name)
+        || TOOLS.values().any(|tool| {
+            tool.variables.has(name)
+                || tool.host_variables.has(name)
+                || tool.selectors.contains(name)
+                || tool.folders.contains_key(name)
+        })
 }
 
 /// `referred_to` are the variables that the copies of the user's settings name.
@@ -52,23 +72,15 @@ pub fn add(
 
 /// Call this late, so that it replaces nothing and knows which paths the box has.
 pub fn add_harmless(plan: &mut Plan, mut users: Variables) {
-    let is_decided = |name: &String| {
-        plan.variables.contains_key(OsStr::new(name))
-            || places::is_named_by_variable(name)
-            || TOOLS.values().any(|tool| {
-                tool.variables.has(name)
-                    || tool.host_variables.has(name)
-                    || tool.selectors.contains(name)
-                    || tool.folders.contains_key(name)
-            })
-    };
     let is_in_box = |path: &Path| plan.is_in_tree(path) || plan.image.is_none() && plan.shows(path);
     let has_host_path = |value: &str| {
         let mut paths = value.split([':', ' ']).filter(|it| it.starts_with(['/', '~']));
         !value.contains("://") && paths.any(|path| !is_in_box(path.as_ref()))
     };
     users.retain(|name, value| {
-        !is_decided(name) && !has_host_path(value) && is_harmless(name, value)
+        HARMLESS.contains(name)
+            && !plan.variables.contains_key(OsStr::new(name))
+            && !has_host_path(value)
     });
     users.iter().for_each(|(name, value)| plan.set(name, value));
 }
