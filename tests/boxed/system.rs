@@ -318,9 +318,10 @@ fn a_low_limit_on_descriptors_leaves_most_of_them_to_the_box() {
 #[test]
 fn switches_that_every_program_obeys_come_along() {
     let mut world = World::new();
-    for name in ["NO_COLOR", "CI", "LC_COLLATE", "SOURCE_DATE_EPOCH", "UNKNOWN"] {
+    for name in ["NO_COLOR", "CI", "LC_COLLATE", "SOURCE_DATE_EPOCH"] {
         world.set(name, if name == "LC_COLLATE" { "C" } else { "1" });
     }
+    world.set("UNKNOWN", "mint");
     let line = "echo $NO_COLOR $CI $LC_COLLATE $SOURCE_DATE_EPOCH";
     assert_eq!(world.in_box(&format!("{line} $UNKNOWN")).ok(), world.host(line));
 }
