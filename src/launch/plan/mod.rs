@@ -167,6 +167,7 @@ impl PlanInputs {
         let for_npm = registries.iter().map(|it| (certificates::FOR_NODE, &it.certificate));
         let for_login = issuers.iter().map(|it| (trusts_by, &it.certificate));
         certificates::trust(&mut plan, for_npm.chain(for_login));
+        // Only a project's own programs need these, so a box without a project gets none.
         if workspace.is_some() {
             variables::add_harmless(&mut plan, users);
         }

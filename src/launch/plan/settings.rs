@@ -190,6 +190,7 @@ fn locate(tool: &str, file: &SettingsFile, places: &mut Places) -> Option<PathBu
             places.note_setting(tool, &entry.name, &entry.value);
         }
     }
+    // If a setting names a file that is missing, the tool tries no other.
     let decides = |place: &String| {
         places
             .on_host(place)
