@@ -22,9 +22,12 @@ pub enum Step {
     Tool(&'static str, Value),
 }
 
+/// A step, and the words that a request must have to get it.
+type Cued = (&'static str, Step);
+
 pub struct Model {
     server: Server,
-    script: Arc<Mutex<VecDeque<Step>>>,
+    script: Arc<Mutex<VecDeque<Cued>>>,
     thinking: Arc<Mutex<Duration>>,
 }
 
@@ -36,7 +39,7 @@ impl Step {
 
 impl Model {
     pub fn start() -> Self {
-        let script = Arc::<Mutex<VecDeque<Step>>>::default();
+        let script = Arc::<Mutex<VecDeque<Cued>>>::default();
         let steps = script.clone();
         let thinking = Arc::<Mutex<Duration>>::default();
         let pause = thinking.clone();
@@ -46,8 +49,11 @@ impl Model {
                 let pause = std::mem::take(&mut *pause.lock().unwrap());
                 std::thread::sleep(pause);
             }
-            let next =
-                || is_main_thread(&body).then(|| steps.lock().unwrap().pop_front()).flatten();
+            let next = || {
+                let (mut steps, told) = (steps.lock().unwrap(), body.to_string());
+                let is_due = is_main_thread(&body) && told.contains(steps.front()?.0);
+                is_due.then(|| steps.pop_front().unwrap().1)
+            };
             let path = request.target.split('?').next().unwrap();
             let whole = |answer: Value| (200, "application/json", answer.to_string().into_bytes());
             let events = match path.rsplit(['/', ':']).next().unwrap() {
@@ -78,7 +84,12 @@ impl Model {
 
     /// One tool call for each of the next requests.
     pub fn will(&self, steps: impl IntoIterator<Item = Step>) {
-        *self.script.lock().unwrap() = steps.into_iter().collect();
+        *self.script.lock().unwrap() = steps.into_iter().map(|step| ("", step)).collect();
+    }
+
+    /// Adds a tool call that waits for a request with these words.
+    pub fn will_once_told(&self, words: &'static str, step: Step) {
+        self.script.lock().unwrap().push_back((words, step));
     }
 
     /// Delays the next last word, as a real model does.

@@ -16,10 +16,12 @@ fn learns_of_stops(agent: &str, key: &str, is_steered: bool) {
     let (world, model) = tools::world_for(agent, key);
     let (mut editor, session) = Editor::in_session(&world, &[agent, "--policy", "auto"]);
 
-    // The step that needs the folder is stopped, so the model takes it twice.
+    // The step that needs the folder is stopped, so the model takes it twice. Before the cancellation
+    // reaches it, the agent in the old box may ask the model once more, and drop the answer.
     world.repository("lib");
     let clone = running(agent, "git clone -q --shared ../lib copy");
-    model.will([clone.clone(), clone]);
+    model.will([clone.clone()]);
+    model.will_once_told("started a new box", clone);
     let turn = editor.prompt(&session, "copy the library", "allow_once");
     assert!(turn.titles().len() == 1 && turn.text().ends_with(DONE), "{turn:?}");
     assert_eq!(turn.stop_reason(), "end_turn");
