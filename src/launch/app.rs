@@ -16,6 +16,7 @@ use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings
 use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
+use crate::base::stops;
 use crate::base::store::Store;
 use crate::gate::{BoxContext, Gate};
 use crate::sandbox::Chooser;
@@ -179,6 +180,22 @@ impl App {
     /// Finds the host's programs where no box could have put them.
     pub fn programs(&self, place: Option<&WorkspaceRoots>) -> Result<Programs> {
         self.box_writable(place).map(Programs::new)
+    }
+
+    /// A program may do without a variable and still succeed, so the user hears of each that the box
+    /// lacks, once in each workspace.
+    pub fn news_of_missing_variables(&self, context: &BoxContext) -> Result<Option<String>> {
+        let Some(workspace) = &context.workspace else { return Ok(None) };
+        let mut untold = Vec::new();
+        for name in context.stops().missing_variables() {
+            let topic = format!("variable {name}");
+            if !self.store.was_notice_shown(workspace, &topic)? {
+                // If the store is locked, the user hears of it again.
+                _ = self.store.mark_notice_shown(workspace, &topic);
+                untold.push(name);
+            }
+        }
+        Ok((!untold.is_empty()).then(|| stops::missing_variables(&untold)))
     }
 
     pub fn git(&self, context: &BoxContext) -> Git {

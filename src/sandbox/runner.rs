@@ -147,6 +147,7 @@ impl Runner {
         async_stream::stream! {
             let mut progress = Progress::new(&command, runner.backend);
             let (limit_hits, start) = (runner.limits.limit_hits(), runner.stops.mark());
+            command.argv.iter().for_each(|word| runner.stops.blame_expansions(&word.to_string_lossy()));
             let argv = command.argv.iter().map(|word| runner.relocation.of(word)).collect();
             let spec = RunSpec { run, argv, directory: command.directory.take(), environment: command.environment, streams: command.streams };
             let _permit = runner.stream_slots.acquire().await;

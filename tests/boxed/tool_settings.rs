@@ -261,6 +261,37 @@ fn any_other_variable_arrives_if_it_is_plainly_harmless() {
 }
 
 #[test]
+fn a_missing_variable_is_named_once_and_again_when_a_command_needs_it() {
+    let mut world = World::new();
+    for (name, value) in [("FLAVOUR", "mint"), ("NODE_ENV", "test"), ("CORP_ID", "x")] {
+        world.set(name, value);
+    }
+    world.settings("env.hide = ['CORP_*']");
+    world.script("build", "#!/bin/sh\nset -u\necho $FLAVOUR");
+    let cause = "the box lacks your variable `FLAVOUR`,";
+    let first = world.in_box("true").stderr;
+    assert!(
+        first.contains(cause) && first.contains("env.pass") && !first.contains("mint"),
+        "{first}"
+    );
+    assert_eq!(world.in_box("echo FLAVOUR $FLAVOURS $NODE_ENV").stderr, "");
+    for line in ["echo ${FLAVOUR:-plain}", "./build"] {
+        assert!(world.in_box(line).stderr.contains(cause), "{line}");
+    }
+
+    world.set("TOPPING", "nuts");
+    let (mut editor, session) = Editor::in_session(&world, &["shell"]);
+    let told = editor.prompt(&session, "true", "allow_once").text();
+    assert!(told.contains("lacks your variable `TOPPING`,"), "{told}");
+    let told = editor.prompt(&session, "./build", "allow_once").text();
+    assert!(told.contains("lacks your variable `FLAVOUR`,"), "{told}");
+
+    world.settings("env.pass = ['FLAVOUR']\nenv.hide = ['CORP_*']");
+    let passed = world.in_box("./build; echo $FLAVOUR");
+    assert_eq!((passed.stdout, passed.stderr), (world.host("./build; echo $FLAVOUR"), "".into()));
+}
+
+#[test]
 fn npm_gets_the_global_settings_file_that_it_reads_on_the_host() {
     let mut world = World::new();
     world.script("../node/bin/node", "#!/bin/sh");

@@ -56,6 +56,7 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
     if session.restart_for_command(DialogOwner::Call(call.id), &request).await {
         return Ok(permission_response(None));
     }
+    session.live.context.stops().blame_expansions(&request.source);
     let needs_folder = request.subjects.iter().any(|it| matches!(it, Subject::Companion(_)));
     // Some requests are no yes-or-no question, so the user has to see the agent's own options.
     let is_choice = match (&request.subjects[0], of_kind(OptionKind::AllowOnce).count()) {

@@ -9,6 +9,7 @@ use super::undo::UndoRecorder;
 use super::{Boxes, RelayHandle, own_commands, reveal};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
+use crate::base::stops::as_sentence;
 use crate::gate::{AnswerOwner, Asker};
 use crate::launch::{App, review_held};
 use crate::workspace::mount_watcher::Phase;
@@ -82,6 +83,9 @@ impl Turns {
         }
         if !live.has_had_turn.replace(true) && is_users {
             Box::pin(reveal::mention_committed(session)).await?;
+            if let Some(clause) = self.app.news_of_missing_variables(&live.context)? {
+                session.tell(&as_sentence(&clause));
+            }
         }
         live.admit_to_stops(key);
         self.boxes.mcp.mention_missing_programs(session).await;

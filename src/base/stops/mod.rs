@@ -5,11 +5,12 @@
 mod tests;
 mod wording;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
-pub use wording::{NO_ENGINE, as_hint, as_sentence};
+pub use wording::{NO_ENGINE, as_hint, as_sentence, missing_variables};
 
 use crate::base::denial::Denial;
 
@@ -44,6 +45,8 @@ pub enum Stop {
     MissingPython(PathBuf),
     /// Git would run this hook, which the box lacks.
     MissingHook(PathBuf),
+    /// A command, or its error, names this variable of the user's, which the box lacks.
+    MissingVariable(String),
     /// The kernel refused something, so that only the command's output tells of it.
     Guess(&'static str),
 }
@@ -95,6 +98,8 @@ pub struct Stops {
 struct Record {
     entries: Vec<Entry>,
     now: Mark,
+    /// The user's variables that the box lacks. Nobody sees a program ask for one.
+    missing_variables: Vec<String>,
     /// Whether the user can type slash commands, which makes some remedies shorter.
     is_in_thread: bool,
 }
@@ -156,6 +161,29 @@ impl Stops {
         self.lock().is_in_thread = true;
     }
 
+    pub fn set_missing_variables(&self, names: Vec<String>) {
+        self.lock().missing_variables = names;
+    }
+
+    pub fn missing_variables(&self) -> Vec<String> {
+        self.lock().missing_variables.clone()
+    }
+
+    /// A shell line that expands a missing variable is off, even if it succeeds.
+    pub fn blame_expansions(&self, line: &str) {
+        let rests = line.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+        self.blame_variables(rests.filter_map(|rest| words(rest).next()));
+    }
+
+    fn blame_variables<'a>(&self, words: impl Iterator<Item = &'a str>) {
+        let mut missing = self.missing_variables();
+        if !missing.is_empty() {
+            let words: HashSet<_> = words.collect();
+            missing.retain(|name| words.contains(name.as_str()));
+            self.record_as_cause(missing.into_iter().map(Stop::MissingVariable));
+        }
+    }
+
     pub fn mark(&self) -> Mark {
         self.lock().now
     }
@@ -200,6 +228,7 @@ impl Stops {
     /// Puts a failure down to the stops since the mark. Returns whether the view or the gate has
     /// refused anything in that time.
     pub fn blame(&self, since: Mark, output: &str) -> bool {
+        self.blame_variables(words(output));
         self.blame_where(since, |stop| match stop {
             // Python and the agents themselves keep trying to leave caches in such a folder.
             Stop::Path { cause: Cause::ReadOnlyFolder(_), .. } => stop.is_printed_in(output),
@@ -254,4 +283,8 @@ impl Stops {
     pub async fn new_entry(&self) {
         self.has_new_entry.notified().await
     }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_alphanumeric() && it != '_')
 }

@@ -8,6 +8,8 @@ use crate::base::text;
 
 /// The limit for the paths in one clause.
 const MAX_NAMED: usize = 5;
+/// Names of variables are short, and the user has no other list of the missing ones.
+const MAX_VARIABLES: usize = 40;
 const MAX_CLAUSES: usize = 8;
 const MAX_NAME_CHARACTERS: usize = 200;
 
@@ -43,10 +45,20 @@ pub fn as_sentence(clause: &str) -> String {
     sentence
 }
 
+pub fn missing_variables(names: &[String]) -> String {
+    let shown = names.iter().map(|name| code_span(&text::shortened(name, MAX_NAME_CHARACTERS)));
+    let shown = text::some_of(&shown.collect::<Vec<_>>(), MAX_VARIABLES);
+    let (noun, it) = if names.len() == 1 { ("variable", "it") } else { ("variables", "one") };
+    format!(
+        "the box lacks your {noun} {shown}, which may hold a secret or a path outside the box; if a program needs {it}, add it to env.pass"
+    )
+}
+
 fn share_a_clause(one: &Stop, other: &Stop) -> bool {
     match (one, other) {
         (Stop::HiddenRead(_), Stop::HiddenRead(_)) => true,
         (Stop::PlaceholderRead(_), Stop::PlaceholderRead(_)) => true,
+        (Stop::MissingVariable(_), Stop::MissingVariable(_)) => true,
         (Stop::Path { operation, cause, .. }, Stop::Path { operation: same, cause: also, .. }) => {
             (operation, cause) == (same, also)
         }
@@ -145,6 +157,13 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
             name(hook),
             name(hook.parent().unwrap_or(hook))
         ),
+        Stop::MissingVariable(_) => {
+            let names = group.iter().filter_map(|stop| match stop {
+                Stop::MissingVariable(name) => Some(name.clone()),
+                _ => None,
+            });
+            missing_variables(&names.collect::<Vec<_>>())
+        }
         Stop::Guess(hint) => (*hint).into(),
     }
 }

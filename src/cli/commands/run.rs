@@ -180,6 +180,7 @@ async fn execute(
     if settings.untrusted.is_some() {
         log::note("the project's settings only narrow until `boxgate trust` accepts them");
     }
+    app.news_of_missing_variables(&launched.context)?.iter().for_each(log::note);
     launched.addresses.iter().for_each(log::note);
     command.directory = Some(directory.clone().into());
     let is_for_script = captured.is_some();

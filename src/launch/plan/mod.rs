@@ -69,7 +69,7 @@ pub fn warm_up() {
     let build = || {
         std::sync::LazyLock::force(&catalog::TOOLS);
         crate::secrets::names::is_secret_name("".as_ref());
-        std::sync::LazyLock::force(&variables::HARMLESS);
+        std::sync::LazyLock::force(&variables::IS_HARMLESS);
     };
     STARTED.call_once(|| _ = std::thread::Builder::new().spawn(build));
 }
@@ -169,9 +169,12 @@ impl PlanInputs {
         certificates::trust(&mut plan, for_npm.chain(for_login));
         // Only a project's own programs need these, so a box without a project gets none.
         if workspace.is_some() {
-            variables::add_harmless(&mut plan, users);
+            variables::add_harmless(&mut plan, &users);
         }
         self.add_agent_spec(&mut plan, &home, mounted);
+        if workspace.is_some() {
+            view.stops.set_missing_variables(variables::missing(&plan, users));
+        }
         if self.image.is_none() {
             packaged_settings::add(&mut plan, &directories)?;
         }

@@ -15,11 +15,11 @@ use crate::secrets::formats::{Change, Document, Entry, Format};
 
 pub type Variables = BTreeMap<String, String>;
 
-/// The variables of no tool whose values are harmless. Judging a desktop's hundred takes over a
+/// Says for each variable of no tool whether its value is harmless. Judging a desktop's hundred takes over a
 /// millisecond, so `warm_up` does it ahead.
-pub static HARMLESS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
-    let harmless = all().filter(|(name, value)| !is_in_catalog(name) && is_harmless(name, value));
-    harmless.map(|(name, _)| name).collect()
+pub static IS_HARMLESS: LazyLock<BTreeMap<String, bool>> = LazyLock::new(|| {
+    let of_no_tool = all().filter(|(name, _)| !is_in_catalog(name));
+    of_no_tool.map(|(name, value)| (name.clone(), is_harmless(&name, &value))).collect()
 });
 
 /// The variables that a box may get. `secrets` are the agents' keys and the plugins' secrets, whose
@@ -71,18 +71,25 @@ pub fn add(
 }
 
 /// Call this late, so that it replaces nothing and knows which paths the box has.
-pub fn add_harmless(plan: &mut Plan, mut users: Variables) {
+pub fn add_harmless(plan: &mut Plan, users: &Variables) {
     let is_in_box = |path: &Path| plan.is_in_tree(path) || plan.image.is_none() && plan.shows(path);
     let has_host_path = |value: &str| {
         let mut paths = value.split([':', ' ']).filter(|it| it.starts_with(['/', '~']));
         !value.contains("://") && paths.any(|path| !is_in_box(path.as_ref()))
     };
-    users.retain(|name, value| {
-        HARMLESS.contains(name)
+    let is_wanted = |(name, value): &(&String, &String)| {
+        IS_HARMLESS.get(*name) == Some(&true)
             && !plan.variables.contains_key(OsStr::new(name))
             && !has_host_path(value)
-    });
-    users.iter().for_each(|(name, value)| plan.set(name, value));
+    };
+    let wanted: Vec<_> = users.iter().filter(is_wanted).collect();
+    wanted.into_iter().for_each(|(name, value)| plan.set(name, value));
+}
+
+/// The variables of no tool that the finished plan lacks.
+pub fn missing(plan: &Plan, users: Variables) -> Vec<String> {
+    let is_missing = |name: &String| !plan.variables.contains_key(OsStr::new(name));
+    users.into_keys().filter(|name| IS_HARMLESS.contains_key(name) && is_missing(name)).collect()
 }
 
 /// Projects commit `_authToken=${NPM_TOKEN}`. Without that variable, npm would send those very
