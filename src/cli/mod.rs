@@ -99,6 +99,12 @@ pub fn main_with(plugins: &[crate::plugins::Maker]) -> ExitCode {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     crate::base::host::kernel::unmap_large_blocks_when_freed();
+    if matches!(
+        cli.command,
+        Command::Acp(_) | Command::Prompt(_) | Command::Run(_) | Command::Shell(_)
+    ) {
+        crate::launch::plan::warm_up();
+    }
     crate::base::log::start();
     let status = run_to_end(cli.command).unwrap_or_else(|error| {
         print_error(&error);

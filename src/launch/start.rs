@@ -71,7 +71,6 @@ pub async fn launch(
     prompter: Rc<dyn Prompter>,
 ) -> Result<Launched> {
     let workspace = place.map(|place| place.root.as_path());
-    super::plan::warm_up();
     let launching = async {
         let (settings, programs) = (Arc::new(app.settings(workspace)?), app.programs(place)?);
         // This comes before the attempts, so that one that fails does not swallow the warning.

@@ -51,6 +51,12 @@ pub enum Mount {
     Script(String),
 }
 
+impl Mount {
+    fn is_hosts(&self) -> bool {
+        matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Tree { .. })
+    }
+}
+
 impl Plan {
     pub fn add(&mut self, target: impl Into<PathBuf>, mount: Mount) {
         let present = self.mounts.entry(target.into()).or_insert(Mount::Directory);
@@ -117,19 +123,34 @@ impl Plan {
     pub fn shows(&self, path: &Path) -> bool {
         let mut above = path.ancestors().filter_map(|ancestor| self.mounts.get(ancestor));
         let nearest = above.find(|mount| !matches!(mount, Mount::Directory | Mount::Link(_)));
-        matches!(nearest, Some(Mount::ReadOnly(_) | Mount::Writable(_) | Mount::Tree { .. }))
+        nearest.is_some_and(Mount::is_hosts)
+    }
+
+    /// Whether the box gets a file of boxgate's making at this path.
+    pub fn has_file(&self, path: &Path) -> bool {
+        matches!(self.mounts.get(path), Some(Mount::File(_)))
+            && path.parent().is_some_and(|parent| !self.shows(parent))
     }
 
     /// The mounts to make, parents first. Those that a parent's mount already shows are left out.
     pub fn mounts(&self) -> impl Iterator<Item = (&Path, &Mount)> {
-        let is_needed = |(target, mount): &(&PathBuf, &Mount)| match mount {
-            Mount::Tree { .. } => true,
-            Mount::Temporary if !self.is_in_tree(target) => true,
-            // A cache may lie in a toolchain, as pnpm's store does.
-            Mount::Writable(_) if self.setup.caches.iter().any(|it| it.path == **target) => true,
-            _ => target.parent().is_some_and(|parent| !self.shows(parent)),
+        // The mounts above the present one. To look up each one's parents would take milliseconds.
+        let mut above: Vec<(&Path, &Mount)> = Vec::new();
+        let is_needed = move |&(target, mount): &(_, _)| {
+            while above.pop_if(|(parent, _)| !Path::starts_with(target, parent)).is_some() {}
+            let is_shown = above.last().is_some_and(|(_, parent)| parent.is_hosts());
+            if !matches!(mount, &Mount::Directory | Mount::Link(_)) {
+                above.push((target, mount));
+            }
+            match mount {
+                Mount::Tree { .. } => true,
+                Mount::Temporary if !self.is_in_tree(target) => true,
+                // A cache may lie in a toolchain, as pnpm's store does.
+                Mount::Writable(_) if self.setup.caches.iter().any(|it| it.path == target) => true,
+                _ => target.parent().is_some() && !is_shown,
+            }
         };
-        self.mounts.iter().filter(is_needed).map(|(target, mount)| (target.as_path(), mount))
+        self.mounts.iter().map(|(target, mount)| (target.as_path(), mount)).filter(is_needed)
     }
 
     /// The host's paths that the box has read-only, besides its trees.
@@ -155,4 +176,21 @@ pub(super) fn refuse_pinned_links(tree: &Covers, place: &str) -> Result<()> {
     Err(Error::new(what).fix(
         "replace the link with a real file or folder; for git's hooks, set core.hooksPath instead",
     ))
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(500))]
+
+    #[test]
+    fn a_mount_is_left_out_exactly_if_its_parent_is_shown(
+        added in proptest::collection::vec(("(/(a|a-|a\\.b|b)){1,4}/?", 0..4usize), 0..16),
+    ) {
+        let kinds =
+            [Mount::ReadOnly("/s".into()), Mount::Directory, Mount::Link("t".into()), Mount::File(Vec::new())];
+        let mut plan = Plan::default();
+        added.into_iter().for_each(|(path, kind)| plan.add(path, kinds[kind].clone()));
+        let needed = plan.mounts.keys().filter(|path| !plan.shows(path.parent().unwrap()));
+        proptest::prop_assert!(plan.mounts().map(|(path, _)| path).eq(needed));
+    }
 }

@@ -338,11 +338,17 @@ fn the_box_follows_the_users_settings_and_cannot_change_them() {
 
 #[test]
 fn a_file_of_authorities_arrives_with_only_its_certificates() {
-    let world = World::new();
+    let mut world = World::new();
     let certificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     let file = world.write("../corp/ca.pem", &format!("{certificate}{PASSWORD}\n"));
     world.write("../.npmrc", &format!("cafile={}\n", file.display()));
     assert_eq!(world.in_box(". ~/.npmrc; cat $cafile").ok(), certificate);
+    // The box has these two already, and gets no second copy.
+    world.set("SSL_CERT_FILE", file.to_str().unwrap());
+    assert_eq!(world.in_box(". ~/.npmrc; cat $cafile").ok(), certificate);
+    world.write("../.npmrc", "cafile=/etc/ssl/certs/ca-certificates.crt\n");
+    let read = ". ~/.npmrc; echo $cafile; cksum $cafile";
+    assert_eq!(world.in_box(read).ok(), world.host(read));
 }
 
 #[test]

@@ -63,15 +63,15 @@ pub struct Composition {
     pub issuers: Option<Issuers>,
 }
 
-/// Builds the tables that every plan needs, on another core while the launch reads its settings.
+/// Builds the tables that every plan needs, on another core while boxgate opens its store and reads
+/// its settings. Later on, the plan and git keep both cores busy.
 pub fn warm_up() {
-    static STARTED: std::sync::Once = std::sync::Once::new();
     let build = || {
         std::sync::LazyLock::force(&catalog::TOOLS);
         crate::secrets::names::is_secret_name("".as_ref());
         std::sync::LazyLock::force(&variables::IS_HARMLESS);
     };
-    STARTED.call_once(|| _ = std::thread::Builder::new().spawn(build));
+    _ = std::thread::Builder::new().spawn(build);
 }
 
 impl PlanInputs {

@@ -10,7 +10,7 @@ use super::catalog::{SettingsFile, TOOLS, Tool};
 use super::places::{self, Places};
 use super::project::Project;
 use super::system::{entries, read_user_config};
-use super::{certificates, variables};
+use super::{certificates, etc, variables};
 use crate::base::box_layout::{BOX_HOME, NPM_PORT};
 use crate::base::error::Result;
 use crate::base::host::ResolvedPath;
@@ -281,6 +281,17 @@ impl Copier {
     }
 
     fn copy_authorities(&mut self, plan: &mut Plan, file: PathBuf) -> String {
+        // A bundle is large, and mostly the box has it already: the system's, or `SSL_CERT_FILE`.
+        let is_in_box = |real: &PathBuf| {
+            real.starts_with("/etc") && plan.shows(real) && etc::is_public(real)
+                || plan.has_file(real)
+        };
+        let present = file.canonicalize().ok().filter(is_in_box);
+        if let Some(real) = present.as_deref().and_then(Path::to_str)
+            && self.proxy_certificate.is_empty()
+        {
+            return real.into();
+        }
         let copy = format!("{COPIES}/authorities-{}.pem", self.authorities.len());
         let add = |file: &PathBuf| {
             let text = certificates::in_bundle(file) + &self.proxy_certificate;
