@@ -145,6 +145,22 @@ impl Snapshot {
         all
     }
 
+    /// Takes a listed path's entry, and all below it, from an earlier snapshot that has them.
+    pub fn carry_over(&mut self, earlier: &Self, path: &Path) {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return };
+        let known = earlier.0.get(parent).and_then(|listing| find(listing, name));
+        let Some((known, listing)) = known.zip(self.0.get_mut(parent)) else { return };
+        let Ok(at) = listing.binary_search_by(|entry| entry.name.cmp(&known.name)) else { return };
+        listing[at] = known.clone();
+        let mut folders = vec![path.to_owned()];
+        while let Some(folder) = folders.pop() {
+            let Some(listing) = earlier.0.get(&folder) else { continue };
+            let inner = listing.iter().filter(|entry| entry.node.is_directory());
+            folders.extend(inner.map(|entry| folder.join(&entry.name)));
+            self.0.insert(folder, listing.clone());
+        }
+    }
+
     /// `nodes` is what each snapshot has at `directory` itself.
     fn compare(&self, later: &Self, directory: &Path, nodes: [Node; 2], out: &mut Vec<Difference>) {
         let listings = self.below(directory, nodes[0]).zip(later.below(directory, nodes[1]));

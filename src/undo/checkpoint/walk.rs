@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +17,7 @@ use crate::base::host::walk::{self, Directory, Visitor};
 use crate::undo::areas;
 use crate::undo::disk::{self, Status, footprint};
 use crate::undo::record::{self, Time};
+use crate::undo::tracker::lock;
 use crate::workspace::Access;
 
 pub const TOO_MANY_ENTRIES: io::ErrorKind = io::ErrorKind::OutOfMemory;
@@ -50,6 +52,8 @@ struct Progress<'a> {
     started: Time,
     bytes: SharedBudget,
     entries: SharedBudget,
+    /// The paths that were listed, and then removed before the walk could read them.
+    vanished: Mutex<Vec<PathBuf>>,
 }
 
 /// One thread's share of a walk.
@@ -74,7 +78,7 @@ impl<'a> Visitor for Worker<'a> {
     fn enter(&mut self, at: Directory, folder: &mut Self::State) -> walk::Listing {
         let Progress { walk: Walk { watch, scope, max_entries, .. }, previous, .. } = self.progress;
         let opened = match walk::open(at.path) {
-            Err(error) if disk::is_out_of_reach(&error) => return Ok(Vec::new()),
+            Err(error) if self.progress.misses(at.path, &error) => return Ok(Vec::new()),
             opened => opened?,
         };
         // The watch starts before the listing, so that no change falls between the two.
@@ -125,6 +129,7 @@ impl Walk<'_> {
             started: disk::now(),
             bytes: SharedBudget(self.budget.map_or(u64::MAX, |it| it.saturating_sub(held)).into()),
             entries: SharedBudget(self.max_entries.into()),
+            vanished: Mutex::default(),
         };
         let new_worker = || Worker { progress: &progress, listings: Vec::new() };
         let mut snapshot = Snapshot::default();
@@ -132,16 +137,27 @@ impl Walk<'_> {
             snapshot.0.extend(worker.listings);
         }
         let too_large = progress.copy_large_files(&mut snapshot)?;
+        // Recorded as unknown, such a path would lose its copy, and no undo could bring it back. This
+        // way the next walk finds it removed.
+        lock(&progress.vanished).iter().for_each(|path| snapshot.carry_over(previous, path));
         Ok((snapshot, too_large))
     }
 }
 
 impl Progress<'_> {
+    /// Whether the walk goes on without this path. Notes the path if it has vanished.
+    fn misses(&self, path: &Path, error: &io::Error) -> bool {
+        if disk::is_gone(error) {
+            lock(&self.vanished).push(path.to_owned());
+        }
+        disk::is_out_of_reach(error)
+    }
+
     /// What the snapshot records of one entry.
     fn examine(&self, folder: &Folder, path: &Path, name: &OsStr) -> io::Result<Side> {
         let status = match Status::at(&folder.opened, name) {
             // The entry was listed a moment ago, so it must not be recorded as absent.
-            Err(error) if disk::is_out_of_reach(&error) => return Ok((UNKNOWN, None)),
+            Err(error) if self.misses(path, &error) => return Ok((UNKNOWN, None)),
             status => status?,
         };
         let is_directory = status.node.is_directory();
@@ -215,7 +231,7 @@ impl Progress<'_> {
             Ok(content) => Ok(Node::File { content, mode }),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(too_large),
             // The file has been replaced by something else meanwhile, or may not be read.
-            Err(error) if disk::is_out_of_reach(&error) || error.raw_os_error().is_none() => {
+            Err(error) if self.misses(path, &error) || error.raw_os_error().is_none() => {
                 Ok(Node::Unsaved { size, modified })
             }
             Err(error) => Err(error),

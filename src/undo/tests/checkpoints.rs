@@ -158,6 +158,42 @@ fn turns_of_several_processes_all_come_undone() {
 }
 
 #[test]
+fn what_a_turn_removes_during_another_sessions_checkpoint_comes_back() {
+    /// Removes everything when the walk has just looked at this name.
+    struct Racing<'a>(&'a Project, &'a str);
+
+    impl Scope for Racing<'_> {
+        fn roots(&self) -> Vec<PathBuf> {
+            self.0.roots()
+        }
+
+        fn access(&self, path: &Path, is_directory: bool) -> Access {
+            if path == self.0.path(self.1) {
+                ["a", "c"].iter().for_each(|file| self.0.remove(file));
+                fs::remove_dir_all(self.0.path("b")).unwrap();
+            }
+            self.0.access(path, is_directory)
+        }
+    }
+
+    for name in ["a", "b", "c"] {
+        let p = Project::with(&["a", "b/d/e", "c"]);
+        let before = p.contents();
+        p.turn(|| {
+            p.write_each(&["a", "c"], "new");
+            let other = p.open();
+            other.begin_turn(Label::new("agent".into(), "prompt", None));
+            other.checkpoint_before_turn(&Racing(&p, name)).unwrap();
+            p.end(&other);
+        });
+        while let Some(proposal) = p.propose() {
+            p.carry_out(&proposal);
+        }
+        assert_eq!(p.contents(), before, "{name}");
+    }
+}
+
+#[test]
 fn an_undo_and_another_sessions_checkpoints_do_not_wait_for_each_other() {
     let p = Arc::new(Project::with(&["a"]));
     let (tracker, (done, finished)) = (p.open(), std::sync::mpsc::channel());
