@@ -186,15 +186,15 @@ impl App {
     /// lacks, once in each workspace.
     pub fn news_of_missing_variables(&self, context: &BoxContext) -> Result<Option<String>> {
         let Some(workspace) = &context.workspace else { return Ok(None) };
-        let mut untold = Vec::new();
+        let (topic, mut untold) = (|name: &String| format!("variable {name}"), Vec::new());
         for name in context.stops().missing_variables() {
-            let topic = format!("variable {name}");
-            if !self.store.was_notice_shown(workspace, &topic)? {
-                // If the store is locked, the user hears of it again.
-                _ = self.store.mark_notice_shown(workspace, &topic);
+            if !self.store.was_notice_shown(workspace, &topic(&name))? {
                 untold.push(name);
             }
         }
+        // The next box names those that did not fit, and all of them if the store is locked.
+        let mut named = untold.iter().take(stops::MAX_VARIABLES);
+        _ = named.try_for_each(|name| self.store.mark_notice_shown(workspace, &topic(name)));
         Ok((!untold.is_empty()).then(|| stops::missing_variables(&untold)))
     }
 

@@ -52,7 +52,7 @@ pub enum Mount {
 }
 
 impl Mount {
-    fn is_hosts(&self) -> bool {
+    fn shows_host(&self) -> bool {
         matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Tree { .. })
     }
 }
@@ -123,7 +123,7 @@ impl Plan {
     pub fn shows(&self, path: &Path) -> bool {
         let mut above = path.ancestors().filter_map(|ancestor| self.mounts.get(ancestor));
         let nearest = above.find(|mount| !matches!(mount, Mount::Directory | Mount::Link(_)));
-        nearest.is_some_and(Mount::is_hosts)
+        nearest.is_some_and(Mount::shows_host)
     }
 
     /// Whether the box gets a file of boxgate's making at this path.
@@ -138,7 +138,7 @@ impl Plan {
         let mut above: Vec<(&Path, &Mount)> = Vec::new();
         let is_needed = move |&(target, mount): &(_, _)| {
             while above.pop_if(|(parent, _)| !Path::starts_with(target, parent)).is_some() {}
-            let is_shown = above.last().is_some_and(|(_, parent)| parent.is_hosts());
+            let is_shown = above.last().is_some_and(|(_, parent)| parent.shows_host());
             if !matches!(mount, &Mount::Directory | Mount::Link(_)) {
                 above.push((target, mount));
             }

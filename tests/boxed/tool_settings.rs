@@ -289,6 +289,10 @@ fn a_missing_variable_is_named_once_and_again_when_a_command_needs_it() {
     world.settings("env.pass = ['FLAVOUR']\nenv.hide = ['CORP_*']");
     let passed = world.in_box("./build; echo $FLAVOUR");
     assert_eq!((passed.stdout, passed.stderr), (world.host("./build; echo $FLAVOUR"), "".into()));
+
+    (100..141).for_each(|number| world.set(&format!("SORT_{number}"), "mint"));
+    assert!(world.in_box("true").stderr.contains("`SORT_139` and 1 more"));
+    assert!(world.in_box("true").stderr.contains("variable `SORT_140`,"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
-pub use wording::{NO_ENGINE, as_hint, as_sentence, missing_variables};
+pub use wording::{MAX_VARIABLES, NO_ENGINE, as_hint, as_sentence, missing_variables};
 
 use crate::base::denial::Denial;
 
@@ -98,7 +98,7 @@ pub struct Stops {
 struct Record {
     entries: Vec<Entry>,
     now: Mark,
-    /// The user's variables that the box lacks. Nobody sees a program ask for one.
+    /// The user's variables that the box lacks. boxgate cannot see a program read one.
     missing_variables: Vec<String>,
     /// Whether the user can type slash commands, which makes some remedies shorter.
     is_in_thread: bool,
@@ -169,7 +169,7 @@ impl Stops {
         self.lock().missing_variables.clone()
     }
 
-    /// A shell line that expands a missing variable is off, even if it succeeds.
+    /// Records each missing variable that the line has as `$NAME`. The line may well succeed without it.
     pub fn blame_expansions(&self, line: &str) {
         let rests = line.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
         self.blame_variables(rests.filter_map(|rest| words(rest).next()));

@@ -9,7 +9,7 @@ use crate::base::text;
 /// The limit for the paths in one clause.
 const MAX_NAMED: usize = 5;
 /// Names of variables are short, and the user has no other list of the missing ones.
-const MAX_VARIABLES: usize = 40;
+pub const MAX_VARIABLES: usize = 40;
 const MAX_CLAUSES: usize = 8;
 const MAX_NAME_CHARACTERS: usize = 200;
 

@@ -78,7 +78,7 @@ impl<'a> Visitor for Worker<'a> {
     fn enter(&mut self, at: Directory, folder: &mut Self::State) -> walk::Listing {
         let Progress { walk: Walk { watch, scope, max_entries, .. }, previous, .. } = self.progress;
         let opened = match walk::open(at.path) {
-            Err(error) if self.progress.misses(at.path, &error) => return Ok(Vec::new()),
+            Err(error) if self.progress.skips(at.path, &error) => return Ok(Vec::new()),
             opened => opened?,
         };
         // The watch starts before the listing, so that no change falls between the two.
@@ -146,7 +146,7 @@ impl Walk<'_> {
 
 impl Progress<'_> {
     /// Whether the walk goes on without this path. Notes the path if it has vanished.
-    fn misses(&self, path: &Path, error: &io::Error) -> bool {
+    fn skips(&self, path: &Path, error: &io::Error) -> bool {
         if disk::is_gone(error) {
             lock(&self.vanished).push(path.to_owned());
         }
@@ -157,7 +157,7 @@ impl Progress<'_> {
     fn examine(&self, folder: &Folder, path: &Path, name: &OsStr) -> io::Result<Side> {
         let status = match Status::at(&folder.opened, name) {
             // The entry was listed a moment ago, so it must not be recorded as absent.
-            Err(error) if self.misses(path, &error) => return Ok((UNKNOWN, None)),
+            Err(error) if self.skips(path, &error) => return Ok((UNKNOWN, None)),
             status => status?,
         };
         let is_directory = status.node.is_directory();
@@ -231,7 +231,7 @@ impl Progress<'_> {
             Ok(content) => Ok(Node::File { content, mode }),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(too_large),
             // The file has been replaced by something else meanwhile, or may not be read.
-            Err(error) if self.misses(path, &error) || error.raw_os_error().is_none() => {
+            Err(error) if self.skips(path, &error) || error.raw_os_error().is_none() => {
                 Ok(Node::Unsaved { size, modified })
             }
             Err(error) => Err(error),
