@@ -26,7 +26,7 @@ pub use login::Login;
 pub use package::{Package, Release};
 pub use plugins::{PluginEntry, namespace};
 pub use ports::{is_reserved_port, stable_ports};
-pub use preset::{Key, Preset};
+pub use preset::{Key, ModeAllows, Preset};
 pub use project::{DOCKERFILE, PROJECT_FILE, Project};
 pub use role::Role;
 pub use settings::{Overrides, PathRules, Settings, Sourced, Untrusted};

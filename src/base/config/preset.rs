@@ -41,6 +41,22 @@ pub struct Preset {
     pub instructions: Option<Vec<PathBuf>>,
     /// For an agent that cannot create a file once reading it has failed.
     pub missing_files_read_as_empty: Option<bool>,
+    /// What each of the agent's own modes allows inside the box, once the user has picked it.
+    pub modes: BTreeMap<String, ModeAllows>,
+}
+
+/// What needs no dialog in one of an agent's modes.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum ModeAllows {
+    /// No more than the box's policy allows.
+    Nothing,
+    /// Changes to files.
+    Edits,
+    /// All that stays inside the box.
+    Everything,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +88,9 @@ impl Preset {
         for (name, login) in Login::built_in() {
             all.entry(name).and_modify(|preset| preset.login = Some(login));
         }
-        for (name, entry) in entries {
+        let asking: BTreeMap<String, Self> =
+            toml::from_str(include_str!("asking.toml")).expect("the built-in presets are valid");
+        for (name, entry) in asking.iter().chain(entries.iter().map(|(name, it)| (name, it))) {
             let below = all.remove(name).unwrap_or_default();
             all.insert(name.clone(), entry.clone().over(below));
         }
@@ -132,6 +150,7 @@ impl Preset {
             missing_files_read_as_empty: self
                 .missing_files_read_as_empty
                 .or(below.missing_files_read_as_empty),
+            modes: below.modes.into_iter().chain(self.modes).collect(),
         }
     }
 

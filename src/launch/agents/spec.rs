@@ -8,7 +8,7 @@ use hyper::header::{HeaderName, HeaderValue};
 
 use super::accounts::{Account, LoginAccess, SharedMount, Subscription, Vault};
 use crate::base::box_layout::BROKER_PORT;
-use crate::base::config::{Directories, Key, Login, Package, Preset, Settings};
+use crate::base::config::{Directories, Key, Login, ModeAllows, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::net::HostPattern;
 use crate::launch::freshness::StampedFile;
@@ -42,6 +42,9 @@ pub struct AgentSpec {
     pub login_access: LoginAccess,
     pub login_watch: Option<StampedFile>,
     pub missing_files_read_as_empty: bool,
+    pub modes: BTreeMap<String, ModeAllows>,
+    /// The mode that the user's own settings for the agent start each session in.
+    pub first_mode: Option<String>,
     /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
     pub secrets: Vec<String>,
 }
@@ -132,6 +135,7 @@ impl AgentSpec {
         self.package = preset.package.as_deref().map(str::parse).transpose()?;
         self.instructions = preset.instructions()?;
         self.missing_files_read_as_empty = preset.missing_files_read_as_empty.unwrap_or_default();
+        self.modes = preset.modes.clone();
         self.variables.extend(preset.env.clone());
         self.files = preset.files.clone();
         if let Some(path) = self.files.keys().find(|path| {
