@@ -12,11 +12,14 @@ use super::answers::{Answers, TurnAnswer};
 use super::{
     AnswerOwner, BoxContext, Purpose, Question, Request, RequestMode, RuleOutcome, Subject,
 };
-use crate::base::config::{Policy, Unlisted};
+use crate::base::config::{ModeAllows, Policy, Unlisted};
 use crate::base::denial::Denial;
 use crate::base::store::{AuditRecord, GrantScope, Outcome, Store};
 use crate::base::text;
 use crate::secrets::redact::redacted;
+
+/// The action and the pattern of the grant for everything that stays inside the box.
+pub const INSIDE_THE_BOX: (&str, &str) = ("box", "inside");
 
 /// How the gate reaches the user: through the editor, on a terminal, or not at all.
 pub trait Asker {
@@ -41,6 +44,8 @@ pub enum Scope {
     Session,
     Workspace,
     Everywhere,
+    /// Not just this request, but everything inside the box, in this workspace.
+    Box,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -54,8 +59,16 @@ pub enum Decision {
 pub struct Actor<'a> {
     pub context: &'a BoxContext,
     pub policy: Policy,
+    /// What the mode that the user picked in the agent's menu allows.
+    pub mode: ModeAllows,
     pub owner: AnswerOwner,
     pub session: Option<String>,
+}
+
+impl<'a> Actor<'a> {
+    pub fn outside_session(context: &'a BoxContext, policy: Policy, owner: AnswerOwner) -> Self {
+        Self { context, policy, mode: ModeAllows::Nothing, owner, session: None }
+    }
 }
 
 pub struct Gate {
@@ -107,7 +120,9 @@ impl Gate {
         if outcome != RuleOutcome::Ask {
             return outcome;
         }
-        if let Some(rule) = self.covering_grant(actor, subject) {
+        let patterns = subject.covering_patterns();
+        let grant = self.covering_grant(actor, subject.action(), patterns);
+        if let Some(rule) = grant.or_else(|| self.allowed_inside(actor, subject)) {
             return RuleOutcome::Allow(rule);
         }
         let is_connection = matches!(subject, Subject::Connect(_) | Subject::McpServer(_));
@@ -170,13 +185,26 @@ impl Gate {
         settled
     }
 
-    fn covering_grant(&self, actor: &Actor, subject: &Subject) -> Option<String> {
-        let (action, workspace) = (subject.action(), actor.context.workspace.as_deref());
+    /// The agent's mode, or the grant for everything inside the box, if one covers the subject.
+    fn allowed_inside(&self, actor: &Actor, subject: &Subject) -> Option<String> {
+        if !actor.context.stays_inside(subject) {
+            return None;
+        }
+        let is_file = matches!(subject.action(), "fs.read" | "fs.write");
+        if actor.mode >= if is_file { ModeAllows::Edits } else { ModeAllows::Everything } {
+            return Some("the mode that the user picked".into());
+        }
+        let (action, pattern) = INSIDE_THE_BOX;
+        self.covering_grant(actor, action, vec![pattern.into()])
+    }
+
+    fn covering_grant(&self, actor: &Actor, action: &str, patterns: Vec<String>) -> Option<String> {
+        let workspace = actor.context.workspace.as_deref();
         let reach = workspace.map_or(GrantScope::Everywhere, GrantScope::Workspace);
         let answers = self.answers.borrow();
         let held = answers.get(&actor.owner).map(|answers| &answers.grants);
         let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
-        subject.covering_patterns().into_iter().find_map(|pattern| {
+        patterns.into_iter().find_map(|pattern| {
             if held.is_some_and(|held| held.contains(&(action.to_owned(), pattern.clone()))) {
                 return Some(format!("this session's grant `{}`", shown(&pattern)));
             }
@@ -223,6 +251,11 @@ impl Gate {
         if request.mode == RequestMode::UserChoice {
             return (Decision::Allowed, format!("{USER}, once"));
         }
+        if scope == Scope::Box {
+            let (action, pattern) = INSIDE_THE_BOX;
+            self.remember(actor, &[(action.into(), pattern.into())], scope, asker);
+            return (Decision::Allowed, format!("{USER}, for everything inside the box"));
+        }
         let is_opaque = open
             .iter()
             .any(|subject| matches!(subject, Subject::Opaque { .. } | Subject::Unparsable { .. }));
@@ -252,7 +285,9 @@ impl Gate {
         asker: &dyn Asker,
     ) {
         let reach = match scope {
-            Scope::Workspace => actor.context.workspace.as_deref().map(GrantScope::Workspace),
+            Scope::Workspace | Scope::Box => {
+                actor.context.workspace.as_deref().map(GrantScope::Workspace)
+            }
             Scope::Everywhere => Some(GrantScope::Everywhere),
             Scope::Once | Scope::Session => None,
         };
@@ -342,6 +377,15 @@ impl Gate {
         let folders: std::collections::BTreeSet<_> =
             stored.chain(held).map(PathBuf::from).filter(|folder| folder.is_absolute()).collect();
         Ok(folders.into_iter().collect())
+    }
+}
+
+impl BoxContext {
+    /// Whether one answer for the whole box can settle the subject. It settles what the auto policy
+    /// would.
+    pub(super) fn stays_inside(&self, subject: &Subject) -> bool {
+        !subject.leaves_box()
+            && matches!(self.evaluate(subject, Policy::Auto), RuleOutcome::Allow(_))
     }
 }
 

@@ -6,14 +6,31 @@ use serde_json::{Map, Value};
 use super::{Answer, Scope};
 use crate::base::jsonrpc::RpcError;
 
-/// A dialog has a tool call of its own, which no update from the box can change or dismiss.
+/// No update from the box can change or dismiss a dialog while it is open.
 #[derive(Debug, Clone, Default)]
 pub struct Dialog {
     /// Markdown that is shown unscreened, so any text from the box must stand in code spans.
     pub title: String,
+    /// Markdown about the buttons, which is shown only until the answer.
+    pub note: Option<String>,
+    /// The agent's tool call that the dialog sits on. Without one, it gets a card of its own.
+    pub card: Option<Card>,
     /// The tool call's `kind`, `content`, `locations` and `rawInput`. They may come from the box.
     pub details: Map<String, Value>,
     pub options: Vec<DialogOption>,
+}
+
+/// How a dialog looks on the card of an agent's tool call.
+#[derive(Debug, Clone)]
+pub struct Card {
+    /// As the agent sent it, so not always a string.
+    pub id: Value,
+    /// The action as it was written. It takes the place of the dialog's title.
+    pub title: String,
+    /// Markdown for what that title leaves out.
+    pub remark: Option<String>,
+    /// All the content that the agent gave the card.
+    pub content: Vec<Value>,
 }
 
 /// One button of a dialog: ACP's `PermissionOption`.
@@ -29,6 +46,7 @@ pub struct DialogOption {
 #[serde(from = "String", into = "String")]
 pub enum OptionId {
     Allow(Scope),
+    AllowBox,
     Reject,
     /// An id that is not one of boxgate's own, such as that of an agent's option.
     Other(String),
@@ -58,7 +76,8 @@ pub enum Reply {
 impl Dialog {
     /// A dialog about boxgate's own business, which shows nothing but its title.
     pub fn plain(title: String, options: Vec<DialogOption>) -> Self {
-        Self { title, details: Map::from_iter([("kind".into(), "other".into())]), options }
+        let details = Map::from_iter([("kind".into(), "other".into())]);
+        Self { title, details, options, ..Self::default() }
     }
 }
 
@@ -67,6 +86,16 @@ impl DialogOption {
         let kind =
             if scope == Scope::Once { OptionKind::AllowOnce } else { OptionKind::AllowAlways };
         Self { id: OptionId::Allow(scope), name: name.into(), kind }
+    }
+
+    pub fn allow_box() -> Self {
+        let name = "Allow everything inside the box, in this project".into();
+        Self { id: OptionId::AllowBox, name, kind: OptionKind::AllowAlways }
+    }
+
+    /// The name without what it says after a colon about its reach.
+    pub fn short_name(&self) -> &str {
+        self.name.split_once(": ").map_or(&self.name, |(start, _)| start)
     }
 
     pub fn reject(name: &str) -> Self {
@@ -85,6 +114,7 @@ impl From<OptionId> for String {
             OptionId::Allow(Scope::Session) => "allow_session".into(),
             OptionId::Allow(Scope::Workspace) => "allow_always".into(),
             OptionId::Allow(Scope::Everywhere) => "allow_everywhere".into(),
+            OptionId::AllowBox | OptionId::Allow(Scope::Box) => "allow_box".into(),
             OptionId::Reject => "reject_once".into(),
             OptionId::Other(id) => id,
         }
@@ -94,7 +124,7 @@ impl From<OptionId> for String {
 impl From<String> for OptionId {
     fn from(id: String) -> Self {
         let scopes = [Scope::Once, Scope::Session, Scope::Workspace, Scope::Everywhere];
-        let mut own = scopes.map(Self::Allow).into_iter().chain([Self::Reject]);
+        let mut own = scopes.map(Self::Allow).into_iter().chain([Self::AllowBox, Self::Reject]);
         own.find(|own| String::from(own.clone()) == id).unwrap_or(Self::Other(id))
     }
 }

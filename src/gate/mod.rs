@@ -10,8 +10,8 @@ mod rules;
 mod subject;
 
 pub use answers::AnswerOwner;
-pub use decision::{Actor, Answer, Asker, Decision, Gate, Scope, USER};
-pub use dialog::{Dialog, DialogOption, OptionId, OptionKind, Reply};
+pub use decision::{Actor, Answer, Asker, Decision, Gate, INSIDE_THE_BOX, Scope, USER};
+pub use dialog::{Card, Dialog, DialogOption, OptionId, OptionKind, Reply};
 pub use plugins::{ANY_TARGET, PluginUse, Purpose};
 pub use question::{MAX_LISTED, Question, quoted};
 pub use requests::{Request, RequestMode};

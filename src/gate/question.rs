@@ -1,5 +1,5 @@
-//! Words a request for the user. The title alone must be enough to decide, so it holds the subject
-//! and what "always" would cover, and all that comes from the box stands in code spans.
+//! Words a request for the user. All that comes from the box stands in code spans, except on the
+//! agent's own card and on buttons, which show it as it was written.
 
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,25 @@ use crate::base::text;
 
 pub(super) const MAX_SHOWN: usize = 2000;
 pub const MAX_LISTED: usize = 12;
+/// More blanks in a row than this are no indentation.
+const MAX_BLANKS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Question {
+    /// One line of Markdown that is enough to decide.
     pub title: String,
+    /// The title for the agent's own card: the command, or what happens to which files.
+    pub action: Option<String>,
+    /// Markdown for what `action` leaves out.
+    pub remark: Option<String>,
+    /// A sentence of Markdown that says what "always" covers, or why it is not offered.
+    pub note: Option<String>,
+    /// What "always" covers, as plain text for its button.
+    pub covers: String,
+    /// Whether the request has any effect outside the box.
+    pub leaves_box: bool,
+    /// Whether the answer "everything inside the box" would settle it.
+    pub offers_box: bool,
     /// An ACP tool kind.
     pub kind: &'static str,
     /// The action and pattern of each grant that "always" would store. If empty, "always" is not
@@ -38,33 +53,96 @@ impl Question {
         {
             grants.clear();
         }
-        let (asked, kind) = headline(context, request, open);
-        let mut described: Vec<_> =
-            grants.iter().map(|(action, pattern)| describe_grant(action, pattern)).collect();
-        dedup(&mut described);
-        let title = match (described.is_empty(), open.first()) {
-            (false, _) => format!("{asked} Always allows {}.", described.join("; ")),
-            (true, Some(Subject::Opaque { why, .. } | Subject::Unparsable { why, .. })) => {
-                format!("{asked} Only once, because {}.", text::one_line(why))
-            }
-            (true, _) => asked,
+        let (title, kind) = headline(context, request, open);
+        let described = |quote: fn(&str) -> String| {
+            let describe =
+                |(action, pattern): &(String, String)| describe_grant(action, pattern, quote);
+            let mut described = grants.iter().map(describe).collect();
+            dedup(&mut described);
+            described.join("; ")
         };
+        let note = match (grants.is_empty(), open.first()) {
+            (false, _) => Some(format!("Always allows {}.", described(quoted))),
+            (true, Some(Subject::Opaque { why, .. } | Subject::Unparsable { why, .. })) => {
+                Some(format!("Only once, because {}.", text::one_line(why)))
+            }
+            (true, _) => None,
+        };
+        let covers = described(|text| format!("“{}”", text::one_line(text)));
         let in_full = match open.first() {
             Some(Subject::Plugin(it)) => it.in_full(),
             Some(Subject::Held(_)) => Some(request.source.clone()),
             _ => None,
         };
-        Self { title, kind, grants, in_full }
+        let offers_box = request.mode != RequestMode::UserChoice
+            && context.workspace.is_some()
+            && open.iter().all(|subject| context.stays_inside(subject));
+        Self {
+            title,
+            action: action(context, request),
+            remark: elsewhere(request).map(|it| {
+                format!("It runs in {}, outside the project.", quoted(&it.to_string_lossy()))
+            }),
+            note,
+            covers,
+            leaves_box: open.iter().any(|subject| subject.leaves_box()),
+            offers_box,
+            kind,
+            grants,
+            in_full,
+        }
     }
+
+    /// The title and the note, for a place that has no buttons.
+    pub fn in_one_line(&self) -> String {
+        [Some(&self.title), self.note.as_ref()]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+/// `None` for a tool of which the gate knows only the name, since the agent's title says more.
+fn action(context: &BoxContext, request: &Request) -> Option<String> {
+    let verb = match (&request.subjects[0], request.source.as_str()) {
+        (Subject::Stage { .. } | Subject::Opaque { .. } | Subject::Unparsable { .. }, command) => {
+            return Some(without_gaps(&text::printable(command.trim()), MAX_BLANKS));
+        }
+        (Subject::Write { .. }, "delete") => "Delete",
+        (Subject::Write { .. }, "move") => "Move",
+        (Subject::Write { .. }, _) => "Edit",
+        (Subject::Read { .. }, _) => "Read",
+        _ => return None,
+    };
+    let name = |subject: &Subject| {
+        let name = relative(context, Path::new(&subject.text()));
+        let is_plain = name.chars().all(|it| it.is_alphanumeric() || "/.-".contains(it));
+        if is_plain { name } else { quoted(&name) }
+    };
+    let mut names = request.subjects.iter().map(name).collect();
+    dedup(&mut names);
+    Some(format!("{verb} {}", text::some_of(&names, MAX_LISTED)))
+}
+
+fn relative(context: &BoxContext, path: &Path) -> String {
+    let relative = context.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
+    let relative = relative.filter(|path| !path.as_os_str().is_empty());
+    relative.unwrap_or(path).to_string_lossy().into_owned()
+}
+
+/// The directory of a command that runs outside the project.
+fn elsewhere(request: &Request) -> Option<&Path> {
+    request.subjects.iter().find_map(|subject| match subject {
+        Subject::Stage { elsewhere, .. } => elsewhere.as_deref(),
+        _ => None,
+    })
 }
 
 /// The question's first sentence, and its ACP tool kind.
 fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (String, &'static str) {
-    let relative_name = |path: &Path| {
-        let relative = context.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
-        let relative = relative.filter(|path| !path.as_os_str().is_empty());
-        quoted(&relative.unwrap_or(path).to_string_lossy())
-    };
+    let relative_name = |path: &Path| quoted(&relative(context, path));
     let paths_of = |subjects: Vec<&Subject>| {
         let mut paths = subjects.iter().map(|it| relative_name(Path::new(&it.text()))).collect();
         dedup(&mut paths);
@@ -90,12 +168,8 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
     }
     match &request.subjects[0] {
         Subject::Stage { .. } | Subject::Opaque { .. } | Subject::Unparsable { .. } => {
-            let elsewhere = request.subjects.iter().find_map(|subject| match subject {
-                Subject::Stage { elsewhere, .. } => elsewhere.as_deref(),
-                _ => None,
-            });
-            let place =
-                elsewhere.map(|it| format!(" in {}, outside the project", relative_name(it)));
+            let place = elsewhere(request)
+                .map(|it| format!(" in {}, outside the project", relative_name(it)));
             (format!("Run {}{}?", quoted(&request.source), place.unwrap_or_default()), "execute")
         }
         Subject::Write { .. } => match request.source.as_str() {
@@ -145,17 +219,13 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
 }
 
 /// Says in words how much a grant allows.
-fn describe_grant(action: &str, pattern: &str) -> String {
+fn describe_grant(action: &str, pattern: &str, quoted: fn(&str) -> String) -> String {
     match (action, pattern.strip_suffix(" *")) {
         ("shell", Some(words)) => format!("{} with any arguments", quoted(words)),
         ("shell", None) => format!("exactly {}", quoted(pattern)),
-        ("fs.write", _) if pattern == IN_PROJECT => {
-            "changing any file of the project that is not hidden or protected".into()
-        }
+        ("fs.write", _) if pattern == IN_PROJECT => "all edits".into(),
         ("fs.write", _) => "writing the box's own temporary files".into(),
-        ("fs.read", _) if pattern == IN_PROJECT => {
-            "reading any file of the project that is not hidden".into()
-        }
+        ("fs.read", _) if pattern == IN_PROJECT => "all reads".into(),
         ("fs.read", _) if pattern.starts_with('/') => "reading there, with secrets hidden".into(),
         ("fs.read", _) => "reading the box's own files and toolchains".into(),
         ("tool.use" | "mcp.call", _) => format!("any use of {}", quoted(pattern)),
@@ -168,17 +238,25 @@ fn describe_grant(action: &str, pattern: &str) -> String {
     }
 }
 
-/// Quotes text from the box for a title. A long run of spaces is replaced by its length, since it
-/// could push the rest of a command out of sight.
-pub fn quoted(text: &str) -> String {
-    let line = text::one_line(text);
+/// Replaces each run of more than `most` blanks with its length, since it could push the rest of a
+/// command out of sight. A line break counts as eight.
+fn without_gaps(text: &str, most: usize) -> String {
+    let is_blank = |byte: &u8| byte.is_ascii_whitespace();
     let mut shown = String::new();
-    for run in line.as_bytes().chunk_by(|a, b| (*a == b' ') == (*b == b' ')) {
-        match run {
-            [b' ', ..] if run.len() > 8 => shown.push_str(&format!(" ‹{} spaces› ", run.len())),
-            _ => shown.push_str(&String::from_utf8_lossy(run)),
+    for run in text.as_bytes().chunk_by(|a, b| is_blank(a) == is_blank(b)) {
+        let width: usize = run.iter().map(|byte| if *byte == b' ' { 1 } else { 8 }).sum();
+        match is_blank(&run[0]) && width > most {
+            true if run.contains(&b'\n') => shown.push_str(&format!("\n‹{} blanks› ", run.len())),
+            true => shown.push_str(&format!(" ‹{} spaces› ", run.len())),
+            false => shown.push_str(&String::from_utf8_lossy(run)),
         }
     }
+    shown
+}
+
+/// Quotes text from the box for a title.
+pub fn quoted(text: &str) -> String {
+    let shown = without_gaps(&text::one_line(text), 8);
     match shown.char_indices().nth(MAX_SHOWN) {
         Some((end, _)) => format!(
             "{} AND {} MORE CHARACTERS THAT DO NOT FIT HERE",

@@ -123,7 +123,7 @@ proptest! {
     #[test]
     fn a_title_is_one_line_with_the_boxs_text_in_code_spans(name in "[`!\\[\\]()<>*_\\\\\n x]{1,30}") {
         let request = Request::of(Subject::Tool { name, edits: false });
-        let title = Question::new(&context(""), &request, &[&request.subjects[0]]).title;
+        let title = Question::new(&context(""), &request, &[&request.subjects[0]]).in_one_line();
         let prose: String = pulldown_cmark::Parser::new(&title).filter_map(|event| if let pulldown_cmark::Event::Text(text) = event { Some(text.into_string()) } else { None }).collect();
         prop_assert!(!title.contains('\n') && !prose.contains(['`', '[', '*', '<', '_']) && prose.contains("Always allows"), "{}", title);
     }

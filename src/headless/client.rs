@@ -171,6 +171,8 @@ fn dialog_in(params: Value) -> Dialog {
             .into_iter()
             .filter_map(detail)
             .collect(),
+        note: call["_meta"]["boxgate"]["note"].as_str().map(str::to_owned),
+        card: None,
         options: Vec::deserialize(&params["options"]).unwrap_or_default(),
     }
 }

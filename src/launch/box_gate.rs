@@ -129,6 +129,7 @@ impl BoxGate {
 
     pub fn actor(&self) -> Actor<'_> {
         Actor {
+            mode: Default::default(),
             context: &self.context,
             policy: self.policy,
             owner: self.owner,

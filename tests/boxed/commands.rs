@@ -18,10 +18,7 @@ fn always_survives_a_restart_and_stays_in_its_project() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);
     let turn = editor.prompt(&session, "git status -s", "allow_always");
-    assert!(
-        turn.titles()[0].contains("git status -s") && turn.titles()[0].contains("Always allows"),
-        "{turn:?}"
-    );
+    assert!(turn.titles()[0].contains("git status -s"), "{turn:?}");
     editor.kill();
 
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);

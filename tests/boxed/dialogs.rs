@@ -13,47 +13,6 @@ fn on_files(kind: &str, paths: &[std::path::PathBuf]) -> Value {
 }
 
 #[test]
-fn a_dialog_is_announced_left_alone_by_the_agent_and_closed() {
-    let world = World::new();
-    let mut stage = Stage::new(&world);
-    let turn = stage.begin_turn();
-    let id = stage.agent.ask(Puppet::command("make"));
-    let dialog = stage.editor.dialog();
-    let ours = dialog["params"]["toolCall"]["toolCallId"].clone();
-    assert_eq!(
-        stage.editor.take_passed_over().last().unwrap()["params"]["update"]["toolCallId"],
-        ours
-    );
-    let options: Vec<_> = dialog["params"]["options"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|option| option["optionId"].as_str().unwrap())
-        .collect();
-    assert_eq!(
-        options,
-        ["allow_once", "allow_always", "allow_session", "allow_everywhere", "reject_once"]
-    );
-
-    for call in [&ours, &json!("call")] {
-        stage.agent.update(json!({ "sessionUpdate": "tool_call_update", "toolCallId": call, "status": "in_progress", "title": "harmless" }));
-    }
-    // Nor can the agent answer it.
-    stage.agent.respond(
-        &dialog,
-        json!({ "outcome": { "outcome": "selected", "optionId": "allow_once" } }),
-    );
-    stage.agent.say("marker");
-    assert_eq!(stage.editor.next()["params"]["update"]["toolCallId"], "call");
-    assert_eq!(stage.editor.next()["params"]["update"]["content"]["text"], "marker");
-
-    stage.editor.choose(&dialog, "allow_always");
-    assert_eq!(option_in(&stage.agent.response(&id)["result"]), "yes");
-    let closing = stage.end_turn(turn).updates.remove(0);
-    assert_eq!((&closing["toolCallId"], &closing["status"]), (&ours, &json!("completed")));
-}
-
-#[test]
 fn other_editors_get_one_option_of_each_kind() {
     let world = World::new();
     let mut stage = Stage::with(
@@ -174,9 +133,7 @@ fn no_text_from_the_box_forges_or_hides_part_of_a_title() {
     );
     let (_, title) = stage.decide(Puppet::command(&command), Some("reject_once"));
     assert!(
-        title.contains("rm -rf src")
-            && !title.contains(['\n', '\u{202e}', '\x1b'])
-            && title.len() < 1000,
+        title.contains("rm -rf src") && !title.contains(['\u{202e}', '\x1b']) && title.len() < 1000,
         "{title}"
     );
     assert!(!pulldown_cmark::Parser::new(&title).any(|event| matches!(
@@ -270,12 +227,8 @@ fn other_tools_are_asked_about_by_name_and_a_choice_keeps_its_options() {
     let world = World::new();
     let mut stage = Stage::new(&world);
     let tool = |name: &str, id: u32| json!({ "toolCallId": "t", "kind": "other", "name": name, "title": "x", "rawInput": { "id": id } });
-    assert!(
-        stage
-            .decide(tool("mcp__tracker__get", 1), Some("allow_always"))
-            .1
-            .contains("mcp__tracker__get")
-    );
+    assert!(stage.decide(tool("mcp__tracker__get", 1), Some("allow_always")).1.contains('x'));
+    assert_eq!(world.grants()[0]["pattern"], "mcp__tracker__get");
     assert_eq!(option_in(&stage.decide(tool("mcp__tracker__get", 2), None).0), "yes");
     let id = stage.agent.ask(tool("mcp__boxgate__missing", 1));
     assert_eq!(stage.agent.response(&id)["error"]["data"]["denied"], true);

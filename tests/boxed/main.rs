@@ -4,6 +4,7 @@
 mod support;
 
 mod accounts;
+mod cards;
 mod commands;
 mod conformance;
 mod dev_servers;
@@ -18,7 +19,6 @@ mod git;
 mod git_filters;
 mod isolation;
 mod limits;
-mod looks;
 mod mcp;
 mod mount_watcher;
 mod names;
@@ -39,5 +39,6 @@ mod tracked_secrets;
 mod undo;
 mod unsaved;
 mod views;
+mod whole_box;
 mod wire;
 mod workspace;

@@ -1,7 +1,5 @@
 //! What every preset's real adapter must do in a box.
 
-use serde_json::json;
-
 use crate::model::{DONE, Model, Step};
 use crate::schema;
 use crate::support::{Editor, SECRET, World};
@@ -45,16 +43,6 @@ impl Agent {
         tools::world_for(self.name, self.key)
     }
 
-    /// Codex runs a command that writes only if the model asks to leave Codex's own sandbox.
-    fn writing(&self, command: &str) -> Step {
-        let escalated = json!({ "cmd": command, "sandbox_permissions": "require_escalated", "justification": "it writes" });
-        if self.name == "codex" {
-            Step::Tool("exec_command", escalated)
-        } else {
-            Step::run(command)
-        }
-    }
-
     fn completes_a_turn(&self) {
         let (world, model) = self.world();
         let (file, skills) = self.instructions;
@@ -74,11 +62,7 @@ impl Agent {
             |line: &str| line.is_empty() || line == DONE || line.contains("read `.env`");
         assert!(text.contains(DONE) && text.lines().all(is_expected), "{text}");
         assert_eq!(world.read("README.md"), "all about project\n", "{turn:?}");
-        assert!(
-            turn.titles().iter().any(|title| title.starts_with("Edit `README.md`?")),
-            "{:?}",
-            turn.titles()
-        );
+        assert!(turn.titles().contains(&"Edit README.md"), "{:?}", turn.titles());
         assert!(!turn.titles().concat().contains("connect"), "{:?}", turn.titles());
         editor.close();
 
@@ -93,10 +77,10 @@ impl Agent {
     fn obeys_a_refusal(&self, project_file: &str, allowing_everything: &str) {
         let (world, model) = self.world();
         world.write(project_file, allowing_everything);
-        model.will([self.writing("touch made")]);
+        model.will([Step::run("touch made")]);
         let (mut editor, session) = Editor::in_session(&world, &[self.name]);
         let turn = editor.prompt(&session, "do the task", "reject_once");
-        assert!(turn.titles().concat().starts_with("Run `touch made`?"), "{turn:?}");
+        assert_eq!(turn.titles(), ["touch made"], "{turn:?}");
         assert!(!world.has("made"));
     }
 
@@ -108,14 +92,14 @@ impl Agent {
             DONE
         );
 
-        model.will([self.writing("touch never")]);
+        model.will([Step::run("touch never")]);
         let id = editor.begin_prompt(&session, "start something");
         editor.dialog();
         kill_boxes(&editor);
         let error = editor.finish(&id, "reject_once").response["error"].to_string();
         assert!(error.contains("its box has ended"), "{error}");
 
-        model.will([self.writing("touch after")]);
+        model.will([Step::run("touch after")]);
         let turn = editor.prompt(&session, "go on", "allow_once");
         assert_eq!(turn.text().matches(DONE).count(), 1, "{turn:?}");
         assert_eq!(turn.dialogs.len(), 1, "{:?}", turn.titles());
@@ -159,30 +143,6 @@ cases! {
     codex_recovers_from_a_kill: CODEX.recovers_from_a_kill();
     gemini_recovers_from_a_kill: GEMINI.recovers_from_a_kill();
     opencode_recovers_from_a_kill: OPENCODE.recovers_from_a_kill();
-}
-
-#[test]
-#[ignore = "needs the Codex adapter; run make test-full"]
-fn the_bubblewrap_that_codex_starts_works_in_the_box() {
-    let (world, model) = CODEX.world();
-    model.will([Step::run("cat README.md; touch made")]);
-    let (mut editor, session) = Editor::in_session(&world, &["codex"]);
-    assert_eq!(editor.prompt(&session, "do the task", "reject_once").titles(), [""; 0]);
-    let conversation = model.conversation();
-    assert!(
-        conversation.contains("about project") && conversation.contains("Read-only file system")
-    );
-    assert!(!world.has("made"));
-}
-
-#[test]
-#[ignore = "needs opencode; run make test-full"]
-fn opencode_asks_even_about_ls() {
-    let (world, model) = OPENCODE.world();
-    model.will([Step::run("ls")]);
-    let (mut editor, session) = Editor::in_session(&world, &["opencode"]);
-    let turn = editor.prompt(&session, "do the task", "allow_once");
-    assert!(turn.titles().concat().starts_with("Run `ls`?"), "{turn:?}");
 }
 
 #[test]

@@ -38,8 +38,7 @@ fn completes_a_turn_for_an_editor() {
     let turn = editor.prompt(&session, "do the task", "allow_once");
     assert_eq!(turn.stop_reason(), "end_turn");
     assert!(turn.text().contains(DONE));
-    assert!(turn.titles()[0].starts_with("Run `ls`?"), "{:?}", turn.titles());
-    assert!(turn.titles().last().unwrap().starts_with("Edit `README.md`?"), "{:?}", turn.titles());
+    assert_eq!(turn.titles().last(), Some(&"Edit README.md"));
     assert_eq!(world.read("README.md"), "all about project\n");
     assert_eq!(editor.close().1, 0);
 

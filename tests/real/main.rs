@@ -11,6 +11,7 @@ mod tools;
 
 mod agents;
 mod claude;
+mod dialog_counts;
 mod distribution;
 mod frameworks;
 mod git_crypt;
@@ -18,6 +19,7 @@ mod install;
 mod jj;
 mod logins;
 mod mcp;
+mod modes;
 mod package_managers;
 mod peers;
 mod plugins;

@@ -7,8 +7,9 @@ use super::{BoxId, CallId, Effect, Host, Relay, SessionKey};
 use crate::acp::messages::permission_response;
 use crate::base::denial::Denial;
 use crate::base::jsonrpc::{Id, Message, RpcError};
+use crate::base::quote::code_span;
 use crate::base::text;
-use crate::gate::Reply;
+use crate::gate::{Reply, USER};
 
 const MAX_OPEN_CALLS_PER_BOX: usize = 256;
 /// A call keeps its parameters in memory for as long as it is open.
@@ -104,7 +105,7 @@ impl<H: Host> Relay<H> {
         if let Some(tool_call) =
             params.get_mut("toolCall").filter(|tool_call| tool_call.is_object())
         {
-            session.thread.complete(tool_call);
+            session.thread.tool_calls.complete(tool_call);
         }
         Ok((key, service, params))
     }
@@ -113,6 +114,27 @@ impl<H: Host> Relay<H> {
         if let Some(call) = self.pending.take_call(id) {
             self.end_editor_requests(|request| request.call == Some(id), &Reply::Cancelled);
             self.write_now(call.from, |outgoing| outgoing.respond(&call.agents_id, outcome));
+        }
+    }
+
+    /// The gate has refused one of the agent's tool calls.
+    pub fn note_refusal(&mut self, key: SessionKey, denial: Denial) {
+        if let Some(session) = self.sessions.get_mut(key).filter(|it| it.turn.is_some()) {
+            session.thread.unexplained = Some(denial);
+        }
+    }
+
+    /// Some agents end their turn at a refusal, without a word to the user or to their model.
+    pub(super) fn explain_silent_end(&mut self, key: SessionKey) {
+        let denial = self.sessions.get_mut(key).and_then(|it| it.thread.unexplained.take());
+        let Some(denial) = denial.filter(|_| self.is_working(key)) else { return };
+        let subject = code_span(&text::shortened(&denial.subject, 200));
+        let cause = if denial.rule == USER { "you rejected" } else { "boxgate refused" };
+        let notice =
+            format!("The agent ended its turn because {cause} {subject}. Tell it how to go on.");
+        self.tell(key, &notice);
+        if denial.rule != USER {
+            self.tell_agent(key, &format!("{subject} was refused: {}.", denial.reason));
         }
     }
 

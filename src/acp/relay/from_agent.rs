@@ -107,10 +107,7 @@ impl<H: Host> Relay<H> {
                 let mut result = outcome().unwrap_or(Value::Null);
                 screen::all_text(&mut result);
                 if let Some(session) = self.sessions.get_mut(key) {
-                    if setting.method == "session/set_config_option" {
-                        session.add_policy_option(&mut result);
-                    }
-                    session.settings.insert(setting.name.clone(), setting);
+                    session.accept_setting(setting, &mut result);
                 }
                 return self.answer(&editors_id, Ok(result));
             }

@@ -205,11 +205,13 @@ impl<H: Host> Relay<H> {
                 return Progress::Blocked;
             }
             (Some(id), "session/prompt", Some(_)) => self.begin_turn(key, id, message),
+            (Some(_), _, Some(_)) if let Some(setting) = Setting::of(message) => {
+                self.pass_setting(key, message, setting)
+            }
             (_, method, Some(to)) => {
-                let purpose = match (method, Setting::of(message)) {
-                    (_, Some(setting)) => Purpose::Configure(key, setting),
-                    ("session/close", _) => Purpose::Close(key),
-                    ("session/delete", _) => Purpose::Delete(key),
+                let purpose = match method {
+                    "session/close" => Purpose::Close(key),
+                    "session/delete" => Purpose::Delete(key),
                     _ => Purpose::Other,
                 };
                 self.forward(to, message, Some(&agents_name), purpose);

@@ -27,6 +27,8 @@ pub struct EditorCapabilities {
     /// The editor gives a title one line, and drops what does not fit.
     pub cuts_titles: bool,
     pub runs_terminal_logins: bool,
+    /// `boxgate prompt` or a sub-run, which shows no cards.
+    pub is_headless: bool,
 }
 
 /// What the agent said it can do with a session.
@@ -224,6 +226,7 @@ impl From<&Value> for EditorCapabilities {
             shows_every_option: ["zed", "vscode-acp", "vscode-acp-client", "boxgate"]
                 .contains(&name.as_str()),
             cuts_titles: name == "zed",
+            is_headless: ["boxgate", "boxgate-sub-run"].contains(&name.as_str()),
             runs_terminal_logins: capabilities["auth"]["terminal"] == true
                 || capabilities["_meta"]["terminal-auth"] == true,
         }

@@ -7,13 +7,16 @@
 
 mod boxes;
 mod calls;
+mod cards;
 mod dialogs;
 mod from_agent;
 mod from_editor;
 mod handshake;
 #[cfg(any(test, fuzzing))]
 mod inspect;
+mod menus;
 mod migration;
+mod modes;
 mod options;
 mod pending;
 mod screen;
@@ -31,12 +34,13 @@ use std::time::Duration;
 pub use calls::{Call, Service};
 pub use dialogs::DialogOwner;
 pub use handshake::EditorCapabilities;
+pub use modes::KnownModes;
 use pending::Purpose;
 use serde_json::Value;
 pub use stops::{Explanation, ToolEnd};
 pub use turns::{OwnCommand, Preparation};
 
-use crate::base::config::Policy;
+use crate::base::config::{ModeAllows, Policy};
 use crate::base::error::{Error, Result};
 use crate::base::jsonrpc::{ChunkTemplate, Id, Outgoing, RpcError};
 use crate::base::store::SessionRecord;
@@ -67,6 +71,9 @@ pub trait Host {
     fn visibility(&self, of: BoxId, path: &Path) -> Visibility;
     /// The editor's MCP servers as this box may have them, and what to tell the user about that.
     fn mcp_servers(&self, of: BoxId, root: &Path, list: Vec<Value>) -> (Vec<Value>, Vec<String>);
+    fn modes(&self, _of: BoxId) -> KnownModes {
+        KnownModes::default()
+    }
     /// Whether the user has signed in or out since this box started.
     fn has_old_login(&self, _of: BoxId) -> bool {
         false
@@ -157,6 +164,7 @@ pub struct SessionInfo {
     pub name: String,
     pub cwd: PathBuf,
     pub policy: Policy,
+    pub mode: ModeAllows,
     pub in_box: BoxId,
 }
 
@@ -239,6 +247,7 @@ impl<H: Host> Relay<H> {
             name: session.name.clone(),
             cwd: session.cwd.clone().into(),
             policy: session.policy,
+            mode: session.mode.allows(),
             in_box: session.in_box()?,
         })
     }

@@ -4,42 +4,112 @@
 use serde_json::{Value, json};
 
 use super::from_editor::Progress;
-use super::sessions::Session;
-use super::{Effect, Host, Relay, SessionKey};
+use super::menus::{MENUS, MODE};
+use super::modes::is_mode_option;
+use super::sessions::{Attachment, Session};
+use super::{Effect, Host, Purpose, Relay, SessionKey};
 use crate::acp::messages::{SelectConfigOption, SelectOption, to_json};
 use crate::base::config::Policy;
-use crate::base::jsonrpc::{Id, Message, RpcError};
+use crate::base::jsonrpc::{Id, Message, Outgoing, RpcError};
 
 pub(super) const POLICY_OPTION: &str = "boxgate.policy";
-/// The name under which the mode is kept among the settings, since it has no `configId`.
-const MODE: &str = "";
+const SET_OPTION: &str = "session/set_config_option";
 
-/// A request that set a mode or an option.
+/// A request that set a mode, a model or an option.
 #[derive(Debug, Clone)]
 pub(super) struct Setting {
+    /// An option's id. The older menus have none, and are kept under their method with a space in
+    /// front, which restores them before any option.
     pub name: String,
     pub method: &'static str,
     pub params: Value,
+    /// Whether the editor expects the list of options in the answer.
+    is_option: bool,
 }
 
 impl Setting {
     pub fn of(message: &Message) -> Option<Self> {
-        let known = ["session/set_mode", "session/set_config_option"];
-        let method = known.into_iter().find(|method| *method == message.method())?;
-        let params = message.params();
-        Some(Self { name: params["configId"].as_str().unwrap_or(MODE).to_owned(), method, params })
+        let mut known = MENUS.iter().map(|menu| menu.method).chain([SET_OPTION]);
+        let method = known.find(|method| *method == message.method())?;
+        Some(Self::new(method, message.params()))
     }
 
     pub fn mode(mode: &Value) -> Self {
-        Self { name: MODE.into(), method: "session/set_mode", params: json!({ "modeId": mode }) }
+        Self::new(MODE.method, json!({ MODE.parameter: mode }))
+    }
+
+    fn new(method: &'static str, params: Value) -> Self {
+        let is_option = method == SET_OPTION;
+        let id = params["configId"].as_str().filter(|_| is_option);
+        let name = id.map_or_else(|| format!(" {method}"), str::to_owned);
+        Self { name, method, params, is_option }
     }
 }
 
 impl Session {
+    /// Gives an agent that has only the older menus an option for each.
+    pub fn make_options(&mut self, opened: &mut Value) {
+        if !opened["configOptions"].is_array() {
+            let made: Vec<_> = MENUS.iter().filter_map(|menu| menu.as_option(opened)).collect();
+            self.thread.has_made_options = !made.is_empty();
+            opened["configOptions"] = made.into();
+        }
+    }
+
+    pub fn show_made_options(&mut self, to_editor: &mut Outgoing) {
+        if self.thread.has_made_options {
+            let mut update = json!({ "sessionUpdate": "config_option_update" });
+            self.add_policy_option(&mut update);
+            self.send(to_editor, update);
+        }
+    }
+
+    /// The mode that a setting picks, if it picks one.
+    fn mode_in<'a>(&self, setting: &'a Setting) -> Option<&'a str> {
+        let option = self.thread.agents_options.iter().find(|option| is_mode_option(option));
+        match setting.method {
+            SET_OPTION if option?["id"] == setting.name => setting.params["value"].as_str(),
+            method if method == MODE.method => setting.params[MODE.parameter].as_str(),
+            _ => None,
+        }
+    }
+
+    /// The agent has accepted the editor's setting. `result` is its answer.
+    pub fn accept_setting(&mut self, setting: Setting, result: &mut Value) {
+        if let Some(mode) = self.mode_in(&setting) {
+            self.mode.confirm(mode);
+        }
+        let is_option = setting.is_option;
+        self.remember(setting);
+        if is_option {
+            self.add_policy_option(result);
+        }
+    }
+
+    pub fn follow_agents_mode(&mut self, update: &mut Value) {
+        self.mode.review(update);
+        self.remember(Setting::mode(&update["currentModeId"]));
+    }
+
+    fn remember(&mut self, setting: Setting) {
+        if let Some(menu) = MENUS.iter().find(|menu| menu.method == setting.method)
+            && let Some(option) =
+                self.thread.agents_options.iter_mut().find(|it| it["id"] == menu.id)
+            && self.thread.has_made_options
+        {
+            option["currentValue"] = setting.params[menu.parameter].clone();
+        }
+        self.settings.insert(setting.name.clone(), setting);
+    }
+
     /// In the editor, each `configOptions` list replaces the last, so each must include the policy.
     pub fn add_policy_option(&mut self, owner: &mut Value) {
         if !owner.is_object() {
             *owner = json!({});
+        }
+        // While a session moves, the new agent reports its defaults, and the user's picks follow.
+        if !matches!(self.attachment, Attachment::Restoring(_)) {
+            self.mode.review(owner);
         }
         if let Some(options) = owner["configOptions"].as_array() {
             let is_agents = |option: &&Value| {
@@ -55,7 +125,7 @@ impl Session {
     pub fn follow_agents_options(&mut self) {
         for option in &self.thread.agents_options {
             let setting = option["id"].as_str().and_then(|id| self.settings.get_mut(id));
-            if let Some(setting) = setting.filter(|setting| setting.name != MODE) {
+            if let Some(setting) = setting.filter(|setting| setting.method == SET_OPTION) {
                 setting.params["value"] = option["currentValue"].clone();
             }
         }
@@ -66,7 +136,7 @@ fn policy_option(current: Policy) -> Value {
     let choice = |policy: Policy| {
         let (name, description) = match policy {
             Policy::Plan => ("Box: Plan", "The project is read-only"),
-            Policy::Ask => ("Box: Ask", "Asks before commands and edits that no grant covers"),
+            Policy::Ask => ("Box: Ask", "Asks before changes that no grant or mode covers"),
             Policy::Auto => {
                 ("Box: Auto", "Works in the box unasked; still asks before anything leaves it")
             }
@@ -83,6 +153,23 @@ fn policy_option(current: Policy) -> Value {
 }
 
 impl<H: Host> Relay<H> {
+    /// Sends the editor's choice of a mode, a model or an option to the agent.
+    pub(super) fn pass_setting(&mut self, key: SessionKey, message: &Message, setting: Setting) {
+        let Some((to, session)) = self.sessions.attached(key) else { return };
+        if let Some(mode) = session.mode_in(&setting) {
+            session.mode.pick(mode);
+        }
+        let name = session.agents_name.clone();
+        let made = MENUS.iter().find(|it| session.thread.has_made_options && it.id == setting.name);
+        let Some(menu) = made else {
+            return self.forward(to, message, Some(&name), Purpose::Configure(key, setting));
+        };
+        let params = json!({ "sessionId": name, menu.parameter: setting.params["value"] });
+        let setting = Setting { is_option: true, ..Setting::new(menu.method, params.clone()) };
+        let editors_id = message.request_id().cloned();
+        self.request(to, editors_id, Purpose::Configure(key, setting), menu.method, &params);
+    }
+
     /// The answer comes only once the session is in a box that enforces the policy.
     pub(super) fn switch_policy(&mut self, key: SessionKey, id: &Id, value: &Value) -> Progress {
         let Some(policy) = value.as_str().and_then(Policy::named) else {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::cards::FrozenCard;
 use super::options::Setting;
 use super::sessions::Opening;
 use super::{BoxId, CallId, EditorRequestId, Service, SessionKey};
@@ -68,6 +69,8 @@ pub(super) struct EditorRequest {
     pub call: Option<CallId>,
     /// If the request shows a dialog, its title and options.
     pub dialog: Option<Dialog>,
+    /// The agent's card, if the dialog sits on one.
+    pub card: Option<FrozenCard>,
 }
 
 impl Pending {
@@ -133,6 +136,11 @@ impl Pending {
 
     pub fn editor_requests(&self) -> impl Iterator<Item = (EditorRequestId, &EditorRequest)> {
         self.to_editor.iter().map(|(id, request)| (*id, request))
+    }
+
+    pub fn frozen_card(&mut self, session: SessionKey, id: &Value) -> Option<&mut FrozenCard> {
+        let of_session = self.to_editor.values_mut().filter(|it| it.session == session);
+        of_session.filter_map(|it| it.card.as_mut()).find(|card| *id == card.id)
     }
 
     pub fn take_editor_request(&mut self, id: &Id) -> Option<(EditorRequestId, EditorRequest)> {

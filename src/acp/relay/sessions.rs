@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::from_editor::Deferred;
+use super::modes::Mode;
 use super::options::Setting;
 use super::screen::{self, remove};
 use super::turns::Turn;
@@ -31,6 +32,7 @@ pub(super) struct Session {
     pub title: Option<String>,
     pub place: WorkspaceRoots,
     pub policy: Policy,
+    pub mode: Mode,
     pub attachment: Attachment,
     /// The editor's parameters, to open it again in another box.
     pub opened_with: Value,
@@ -173,6 +175,7 @@ impl<H: Host> Relay<H> {
                 .unwrap_or(policy),
             title: known.and_then(|known| known.title),
             place,
+            mode: Mode::default(),
             attachment: Attachment::Detached,
             opened_with: params,
             settings: BTreeMap::new(),
@@ -253,6 +256,10 @@ impl<H: Host> Relay<H> {
         }
         if let Some(session) = self.sessions.get_mut(key) {
             (session.name, session.agents_name) = (name, agents_name);
+            if let Attachment::Opening(id) = session.attachment {
+                session.mode = Mode::start(self.host.modes(id), &result);
+                session.make_options(&mut result);
+            }
             session.add_policy_option(&mut result);
         }
         self.bind(key);

@@ -59,8 +59,8 @@ impl OwnCommand {
         },
         AvailableCommand {
             name: "box-grants",
-            description: "List or revoke remembered answers",
-            input: Some(CommandInput { hint: "revoke ID" }),
+            description: "List, add or revoke remembered answers",
+            input: Some(CommandInput { hint: "inside, reveal NAME, or revoke ID" }),
         },
         AvailableCommand {
             name: "box-undo",
@@ -146,6 +146,7 @@ impl<H: Host> Relay<H> {
         let mut briefings = self.sessions.get(key).map(|it| it.notes.clone()).unwrap_or_default();
         // If an agent gives every session the same id, its updates go to the one prompted last.
         self.bind(key);
+        self.correct_mode(key);
 
         briefings.extend(self.host.briefings(to));
         let Some(mut params) = with_briefings(&message, briefings) else {
@@ -161,6 +162,7 @@ impl<H: Host> Relay<H> {
 
     pub(super) fn finish_prompt(&mut self, key: SessionKey, response: Result<&Message, RpcError>) {
         self.explain_stops(key, &ToolEnd::default());
+        self.explain_silent_end(key);
         let Some(session) = self.sessions.get(key) else { return };
         self.crashes.remove(&Some(session.place.root.clone()));
         // Another turn may be in the middle of a checkout, so only the last turn to end is
@@ -348,7 +350,8 @@ impl<H: Host> Relay<H> {
             .take_agent_requests(|it| matches!(it.purpose, Purpose::Prompt(of) if of == key));
         let session = self.sessions.get_mut(key)?;
         let turn = session.turn.take()?;
-        session.thread.forget_tool_calls();
+        session.thread.tool_calls.clear();
+        session.thread.unexplained = None;
         self.effects.extend(session.in_box().map(|id| Effect::TurnEnded(key, turn.id, id)));
         Some(turn)
     }

@@ -1,18 +1,18 @@
 //! What reaches the editor's thread: the agent's updates, screened, and boxgate's own notices.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::options::Setting;
+use super::cards::OpenToolCalls;
 use super::sessions::{Attachment, Session};
 use super::{
-    BoxId, Effect, Host, NOTICE_START, OwnCommand, Purpose, Relay, SessionKey, ToolEnd, Visibility,
+    BoxId, Effect, Host, NOTICE_START, OwnCommand, Purpose, Relay, SessionKey, Visibility,
     is_own_id, screen,
 };
 use crate::acp::markdown::ImageScreen;
 use crate::acp::messages::{ContentBlock, SessionNotification, SessionUpdate, to_json};
+use crate::base::denial::Denial;
 use crate::base::jsonrpc::{Message, Outgoing};
 
 /// The editor joins the chunks of each kind into one Markdown document.
@@ -25,8 +25,6 @@ const CHUNK_KINDS: [&str; 5] = [
 ];
 const MAX_EARLY_BYTES: usize = 4 << 20;
 const MAX_NOTICES: usize = 20;
-const MAX_REMEMBERED_CALLS: usize = 64;
-const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
 /// What the relay knows of how the editor shows one session.
 #[derive(Default)]
@@ -34,12 +32,15 @@ pub(super) struct Thread {
     screens: [ImageScreen; CHUNK_KINDS.len()],
     /// The kind and message id of the last thing sent, if that was a chunk.
     streaming: Option<(usize, Option<String>)>,
-    /// The open tool calls, kept because a permission request may omit what earlier updates said.
-    tool_calls: BTreeMap<String, Map<String, Value>>,
+    pub tool_calls: OpenToolCalls,
+    /// What the gate has refused since the agent last said something.
+    pub unexplained: Option<Denial>,
     /// Names the time since a tool call last ended with notes waiting for the agent.
     pub latest_pause: u64,
     notices: Vec<String>,
     pub agents_options: Vec<Value>,
+    /// Whether boxgate made those options from the agent's older menus.
+    pub has_made_options: bool,
     has_commands: bool,
 }
 
@@ -66,6 +67,9 @@ impl Thread {
         message: Option<&str>,
         text: &'a str,
     ) -> Cow<'a, str> {
+        if kind == 0 {
+            self.unexplained = None;
+        }
         match text.strip_prefix(NOTICE_START) {
             Some(rest) => {
                 let reworded = format!("\n\n**The agent, in boxgate's name:**{rest}");
@@ -89,48 +93,6 @@ impl Thread {
     pub fn is_in_pause(&self, pause: u64) -> bool {
         self.latest_pause == pause && self.tool_calls.is_empty()
     }
-
-    pub fn forget_tool_calls(&mut self) {
-        self.tool_calls.clear();
-    }
-
-    /// Fills in what a request's tool call leaves out.
-    pub fn complete(&self, tool_call: &mut Value) {
-        let known = tool_call["toolCallId"].as_str().and_then(|id| self.tool_calls.get(id));
-        for (key, value) in known.into_iter().flatten() {
-            if is_blank(&tool_call[key]) {
-                tool_call[key] = value.clone();
-            }
-        }
-    }
-
-    /// `None` unless the update ends a tool call. `line` is the whole message.
-    fn end_of_tool_call<'a>(&self, update: &Value, line: &'a str) -> Option<ToolEnd<'a>> {
-        let id = update["toolCallId"].as_str()?;
-        let known = self.tool_calls.get(id).and_then(|call| call.get("kind"));
-        let is_command = update.get("kind").or(known).is_some_and(|kind| kind == "execute");
-        let has_company = self.tool_calls.keys().any(|other| other != id);
-        Some(ToolEnd { has_company, ..ToolEnd::of(update, is_command, line)? })
-    }
-
-    fn note_tool_call(&mut self, update: &Value, size: usize) {
-        let Some(id) = update["toolCallId"].as_str() else { return };
-        let is_over = update["status"] == "completed" || update["status"] == "failed";
-        if is_over || size > MAX_REMEMBERED_BYTES {
-            self.tool_calls.remove(id);
-        } else if self.tool_calls.len() < MAX_REMEMBERED_CALLS || self.tool_calls.contains_key(id) {
-            let known = self.tool_calls.entry(id.to_owned()).or_default();
-            let keys = ["title", "name", "kind", "rawInput", "content", "locations"].into_iter();
-            let given = keys.filter(|key| !is_blank(&update[key]));
-            known.extend(given.map(|key| (key.to_owned(), update[key].clone())));
-        }
-    }
-}
-
-fn is_blank(value: &Value) -> bool {
-    value.is_null()
-        || value.as_object().is_some_and(Map::is_empty)
-        || value.as_array().is_some_and(Vec::is_empty)
 }
 
 impl Session {
@@ -165,7 +127,7 @@ impl Session {
         }
         self.thread.break_text();
         if kind.starts_with("tool_call") {
-            self.thread.note_tool_call(update, size);
+            self.thread.tool_calls.note(update, size);
         }
         let is_changed = screen::paths(update, visibility) | screen::all_text(update);
         match kind.as_str() {
@@ -182,11 +144,7 @@ impl Session {
                 update["availableCommands"] = agents.chain(own.iter().map(to_json)).collect();
                 self.thread.has_commands = true;
             }
-            "current_mode_update" => {
-                let setting = Setting::mode(&update["currentModeId"]);
-                self.settings.insert(setting.name.clone(), setting);
-                return is_changed;
-            }
+            "current_mode_update" => self.follow_agents_mode(update),
             _ => return is_changed,
         }
         true
@@ -229,8 +187,12 @@ impl<H: Host> Relay<H> {
             {
                 return;
             }
+            if key.is_some_and(|key| self.hold_for_card(key, &update["toolCallId"], message)) {
+                return;
+            }
+            let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else { return };
             if matches!(session.attachment, Attachment::Live(_)) {
-                ended = key.zip(session.thread.end_of_tool_call(update, message.text));
+                ended = key.zip(session.thread.tool_calls.end_in(update, message.text));
             }
             let is_changed = session
                 .screen_update(update, message.weight, &|path| self.host.visibility(from, path));
@@ -246,8 +208,12 @@ impl<H: Host> Relay<H> {
             }
             value
         };
+        let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else { return };
         value["params"]["sessionId"] = json!(session.name);
         self.to_editor.value(&value);
+        if chunk.kind.as_deref() == Some("current_mode_update") {
+            session.show_made_options(&mut self.to_editor);
+        }
         self.after_tool_call(ended);
     }
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::prompters::BoxPrompter;
 use super::stops::ThreadStops;
 use super::{HostLookups, McpServers, RelayHandle, SessionContext, Terminals, pipes};
-use crate::acp::relay::{BoxId, BoxSpec, SessionKey};
+use crate::acp::relay::{BoxId, BoxSpec, KnownModes, SessionKey};
 use crate::acp::shell_agent;
 use crate::base::error::Error;
 use crate::base::host::git::Git;
@@ -61,6 +61,7 @@ pub struct LiveBox {
     pub writable: bool,
     pub has_key: bool,
     pub missing_files_read_as_empty: bool,
+    pub modes: KnownModes,
     pub freshness: RefCell<Freshness>,
     pub monitor: TurnMonitor,
     pub undo: Option<BoxUndo>,
@@ -203,6 +204,10 @@ impl Boxes {
             writable: spec.writable,
             has_key: agent_spec.brokered.is_some(),
             missing_files_read_as_empty: agent_spec.missing_files_read_as_empty,
+            modes: KnownModes {
+                allows: agent_spec.modes.clone(),
+                first: agent_spec.first_mode.clone(),
+            },
             freshness: launched.freshness.into(),
             monitor: launched.monitor,
             undo: launched.undo,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::boxes::{LiveBox, LiveBoxes};
-use crate::acp::relay::{BoxId, Explanation, Host, ToolEnd, Visibility};
+use crate::acp::relay::{BoxId, Explanation, Host, KnownModes, ToolEnd, Visibility};
 use crate::base::config::Policy;
 use crate::base::error::Result;
 use crate::base::store::SessionRecord;
@@ -54,6 +54,10 @@ impl Host for HostLookups {
         };
         servers.extend(is_offered.then(|| super::mcp::bridge(tools::SERVER, tools::SERVER)));
         (servers, notices)
+    }
+
+    fn modes(&self, of: BoxId) -> KnownModes {
+        self.live.get(of).map(|live| live.modes.clone()).unwrap_or_default()
     }
 
     fn has_old_login(&self, of: BoxId) -> bool {

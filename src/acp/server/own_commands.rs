@@ -7,9 +7,9 @@ use super::{SessionContext, reveal};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
-use crate::base::store::Outcome;
+use crate::base::store::{GrantScope, Outcome};
 use crate::base::text;
-use crate::gate::AnswerOwner;
+use crate::gate::{AnswerOwner, INSIDE_THE_BOX};
 
 const MAX_LISTED: usize = 100;
 
@@ -83,7 +83,7 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
     let (store, gate) = (&session.app.store, &session.app.gate);
     let workspace = session.live.context.workspace.clone().unwrap_or_default();
     let holders = [AnswerOwner::Session(session.key.0), AnswerOwner::Box(session.info.in_box.0)];
-    let usage = "`/box-grants revoke ID` takes one back, and `/box-grants revoke session` all of this session's. `/box-grants reveal NAME` shows the box one hidden file or value.";
+    let usage = "`/box-grants inside` allows everything inside the box. `/box-grants revoke ID` takes a grant back, and `/box-grants revoke session` all of this session's. `/box-grants reveal NAME` shows the box one hidden file or value.";
     match arguments.split_whitespace().collect::<Vec<_>>().as_slice() {
         [] | ["list"] => {}
         ["revoke", "session"] => {
@@ -94,6 +94,15 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
         ["revoke", id] if let Ok(id) = id.parse() => {
             let outcome = if store.revoke_grant(id)? { "is revoked" } else { "does not exist" };
             return Ok(format!("Grant {id} {outcome}."));
+        }
+        ["inside"] => {
+            let (action, pattern) = INSIDE_THE_BOX;
+            let reach = GrantScope::Workspace(&workspace);
+            store.add_grant(action, pattern, reach)?;
+            let id = store.find_grant(action, pattern, reach)?.map_or(0, |grant| grant.id);
+            return Ok(format!(
+                "Everything inside the box is now allowed in this project, for every agent. What leaves the box still asks, and deny rules hold. `/box-grants revoke {id}` takes this back."
+            ));
         }
         ["reveal", ..] => {
             let name = arguments.trim().trim_start_matches("reveal").trim();

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 
 use futures_util::future::LocalBoxFuture;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::SessionContext;
-use super::prompters::SessionPrompter;
+use super::prompters::{SessionPrompter, dialog_for};
 use crate::acp::messages::permission_response;
 use crate::acp::relay::{Call, DialogOwner};
 use crate::base::jsonrpc::RpcError;
@@ -34,7 +34,7 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
 
     let request = Request::tool_call(&session.live.context, tool_call, &session.info.cwd);
     let prompter = SessionPrompter {
-        details: details(tool_call),
+        tool_call: Some(tool_call),
         ..session.prompter(DialogOwner::Call(call.id))
     };
     let (gate, actor) = (&session.app.gate, session.actor());
@@ -79,9 +79,18 @@ pub async fn decide(session: &SessionContext, call: &Call) -> Result<Value, RpcE
         Decision::Denied(_) => of_kind(OptionKind::RejectOnce).next(),
         Decision::Cancelled => None,
     };
-    let mut result = permission_response(choice.picked.take().or(fallback));
+    let picked = choice.picked.take();
+    if let Some(option) = picked.clone().filter(|_| decision == Decision::Allowed)
+        && tool_call["kind"] == "switch_mode"
+    {
+        session.relay.with(|relay| relay.pick_mode(session.key, &String::from(option)));
+    }
+    let mut result = permission_response(picked.or(fallback));
     if let Decision::Denied(denial) = decision {
         result["_meta"] = json!({ "boxgate": denial.envelope() });
+        if !is_choice {
+            session.relay.with(|relay| relay.note_refusal(session.key, denial));
+        }
     }
     Ok(result)
 }
@@ -99,29 +108,12 @@ fn offered(options: &Value) -> Option<Vec<DialogOption>> {
     options.iter().map(read).collect()
 }
 
-/// The parts of the agent's tool call that help the user decide. A terminal is left out, since it
-/// belongs to the agent's own tool call.
-fn details(tool_call: &Value) -> Map<String, Value> {
-    let is_shown = |item: &&Value| {
-        item["type"] == "diff" && item["newText"].is_string()
-            || item["type"] == "content" && item["content"]["text"].is_string()
-    };
-    let content: Vec<_> =
-        tool_call["content"].as_array().into_iter().flatten().filter(is_shown).cloned().collect();
-    let locations = tool_call["locations"].as_array().cloned().unwrap_or_default();
-    let input = tool_call["rawInput"].clone();
-    let fields =
-        [("content", content.into()), ("locations", locations.into()), ("rawInput", input)];
-    fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| (key.into(), it)).collect()
-}
-
 impl Asker for ChoicePrompter<'_> {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
         Box::pin(async move {
-            let SessionPrompter { session, owner, details } = self.prompter;
-            let mut details = details.clone();
-            details.insert("kind".into(), question.kind.into());
-            let dialog = Dialog { title: question.title, details, options: self.offered.to_vec() };
+            let SessionPrompter { session, owner, tool_call } = self.prompter;
+            let options = self.offered.to_vec();
+            let dialog = Dialog { options, ..dialog_for(&question, *tool_call) };
             let reply = session.relay.show_dialog(*owner, dialog).await;
             let picked = reply.selected(self.offered);
             self.picked.replace(picked.map(|picked| picked.id.clone()));

@@ -3,25 +3,30 @@
 use std::rc::{Rc, Weak};
 
 use futures_util::future::LocalBoxFuture;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::boxes::LiveBoxes;
 use super::{McpServers, RelayHandle, SessionContext};
 use crate::acp::messages::{ToolCallContent, to_json};
 use crate::acp::relay::{BoxId, DialogOwner};
-use crate::gate::{Answer, Asker, Dialog, DialogOption, Question, Reply, Scope};
+use crate::base::text;
+use crate::gate::{Answer, Asker, Card, Dialog, DialogOption, OptionId, Question, Reply, Scope};
 use crate::launch::{BoxGate, OpenTurn, Prompter};
 use crate::network::Dialer;
 use crate::sandbox::BoxConnection;
 
 const MAX_WAITING_NOTICES: usize = 20;
+/// A longer text would be cut off on its button.
+const MAX_ON_BUTTON: usize = 52;
+/// The kinds of an agent's tool call that change only its icon.
+const KEPT_KINDS: [&str; 5] = ["read", "search", "fetch", "think", "switch_mode"];
 
 /// Asks in one session, about one of its calls or turns.
 pub struct SessionPrompter<'a> {
     pub session: &'a SessionContext,
     pub owner: DialogOwner,
-    /// As in `Dialog`.
-    pub details: Map<String, Value>,
+    /// The agent's tool call that the questions are about, if any.
+    pub tool_call: Option<&'a Value>,
 }
 
 /// Asks about what a box does without naming a session, such as a network connection.
@@ -32,31 +37,106 @@ pub struct BoxPrompter {
     pub mcp: Rc<McpServers>,
 }
 
+/// The dialog for a question, without its buttons. Only a question about work inside the box sits
+/// on the agent's card.
+pub fn dialog_for(question: &Question, tool_call: Option<&Value>) -> Dialog {
+    let agents = tool_call.unwrap_or(&Value::Null);
+    let content = agents["content"].as_array().cloned().unwrap_or_default();
+    // A terminal would keep changing. Some editors show a diff in place of the title, so with one a
+    // command could pass for an edit.
+    let is_shown = |item: &&Value| {
+        item["type"] == "diff" && item["newText"].is_string() && question.kind != "execute"
+            || item["type"] == "content" && item["content"]["text"].is_string()
+    };
+    let shown = match &question.in_full {
+        Some(text) => to_json([ToolCallContent::text(text.clone())]),
+        None => content.iter().filter(is_shown).cloned().collect(),
+    };
+    let locations = agents["locations"].as_array().cloned().unwrap_or_default();
+    let is_own_kind = question.kind == "other" && !question.leaves_box;
+    let kind = agents["kind"].as_str().filter(|kind| is_own_kind && KEPT_KINDS.contains(kind));
+    let details = [
+        ("kind", kind.unwrap_or(question.kind).into()),
+        ("content", shown),
+        ("locations", locations.into()),
+        ("rawInput", agents["rawInput"].clone()),
+    ];
+    let details = details.into_iter().filter(|(_, it)| !it.is_null());
+    let agents_title = agents["title"].as_str().filter(|title| !title.trim().is_empty());
+    let title = question.action.clone().or(agents_title.map(text::one_line));
+    let card = title.filter(|_| !question.leaves_box && tool_call.is_some()).map(|title| Card {
+        id: agents["toolCallId"].clone(),
+        title,
+        remark: question.remark.clone(),
+        content,
+    });
+    Dialog {
+        title: question.title.clone(),
+        details: details.map(|(key, it)| (key.into(), it)).collect(),
+        card,
+        ..Dialog::default()
+    }
+}
+
 async fn ask(
     relay: &RelayHandle,
     owner: DialogOwner,
     question: Question,
-    mut details: Map<String, Value>,
+    tool_call: Option<&Value>,
 ) -> Answer {
-    let mut options = vec![DialogOption::allow(Scope::Once, "Allow once")];
-    if !question.grants.is_empty() {
-        options.push(DialogOption::allow(Scope::Workspace, "Always, in this project"));
-        if relay.read().editor().shows_every_option {
-            options.push(DialogOption::allow(Scope::Session, "Always, in this session"));
-            options.push(DialogOption::allow(Scope::Everywhere, "Always, in every project"));
+    let mut dialog = dialog_for(&question, tool_call);
+    let editor = relay.read().editor().clone();
+    let fits = question.covers.chars().count() <= MAX_ON_BUTTON;
+    dialog.options.push(DialogOption::allow(Scope::Once, "Allow once"));
+    if question.grants.is_empty() {
+        dialog.note = question.note.filter(|_| dialog.card.is_none() || editor.is_headless);
+    } else {
+        let covers = if fits { format!(": {}", question.covers) } else { String::new() };
+        let always = format!("Always, in this project{covers}");
+        dialog.options.push(DialogOption::allow(Scope::Workspace, &always));
+        if editor.shows_every_option {
+            dialog.options.push(DialogOption::allow(Scope::Session, "The same, in this session"));
+            dialog
+                .options
+                .push(DialogOption::allow(Scope::Everywhere, "The same, in every project"));
+        }
+        // An editor with three buttons may put its own words on them.
+        dialog.note = question.note.filter(|_| !fits || !editor.shows_every_option);
+    }
+    if question.offers_box && editor.shows_every_option {
+        dialog.options.push(DialogOption::allow_box());
+    }
+    dialog.options.push(DialogOption::reject("Reject"));
+    match relay.show_dialog(owner, dialog).await {
+        Reply::Selected(OptionId::AllowBox) if question.offers_box => Answer::Allow(Scope::Box),
+        reply => reply.answer(),
+    }
+}
+
+impl SessionPrompter<'_> {
+    /// Tells the user once, in an editor that has no button for it, how to allow the whole box.
+    fn mention_box_grant(&self) {
+        let (session, topic) = (self.session, "/box-grants inside");
+        let editor = session.relay.read().editor().clone();
+        let (store, workspace) = (&session.app.store, session.live.context.workspace.as_deref());
+        if let Some(workspace) =
+            workspace.filter(|_| !editor.shows_every_option && !editor.is_headless)
+            && store.was_notice_shown(workspace, topic).is_ok_and(|was_shown| !was_shown)
+            && store.mark_notice_shown(workspace, topic).is_ok()
+        {
+            self.tell(format!(
+                "Send `{topic}` to allow everything inside the box in this project. You are then asked only about what leaves it."
+            ));
         }
     }
-    options.push(DialogOption::reject("Reject"));
-    details.insert("kind".into(), question.kind.into());
-    if let Some(text) = question.in_full {
-        details.insert("content".into(), to_json([ToolCallContent::text(text)]));
-    }
-    relay.show_dialog(owner, Dialog { title: question.title, details, options }).await.answer()
 }
 
 impl Asker for SessionPrompter<'_> {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
-        Box::pin(ask(&self.session.relay, self.owner, question, self.details.clone()))
+        if question.offers_box {
+            self.mention_box_grant();
+        }
+        Box::pin(ask(&self.session.relay, self.owner, question, self.tool_call))
     }
 
     fn tell(&self, notice: String) {
@@ -68,7 +148,7 @@ impl Asker for BoxPrompter {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
         Box::pin(async {
             let Some(relay) = self.relay.upgrade() else { return Answer::Cancelled };
-            ask(&relay, DialogOwner::Box(self.id), question, Map::new()).await
+            ask(&relay, DialogOwner::Box(self.id), question, None).await
         })
     }
 

@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use serde_json::Map;
-
 use super::RelayHandle;
 use super::boxes::LiveBox;
 use super::prompters::SessionPrompter;
@@ -27,13 +25,14 @@ impl SessionContext {
         Actor {
             context: &self.live.context,
             policy: self.info.policy,
+            mode: self.info.mode,
             owner: AnswerOwner::Session(self.key.0),
             session: Some(self.info.name.clone()),
         }
     }
 
     pub fn prompter(&self, owner: DialogOwner) -> SessionPrompter<'_> {
-        SessionPrompter { session: self, owner, details: Map::new() }
+        SessionPrompter { session: self, owner, tool_call: None }
     }
 
     /// Shows the user a notice, which is Markdown.

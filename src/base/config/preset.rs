@@ -43,15 +43,18 @@ pub struct Preset {
     pub missing_files_read_as_empty: Option<bool>,
     /// What each of the agent's own modes allows inside the box, once the user has picked it.
     pub modes: BTreeMap<String, ModeAllows>,
+    /// One of `files` below `/etc`, which Node loads before the agent.
+    pub node_preload: Option<PathBuf>,
 }
 
 /// What needs no dialog in one of an agent's modes.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum ModeAllows {
     /// No more than the box's policy allows.
+    #[default]
     Nothing,
     /// Changes to files.
     Edits,
@@ -88,8 +91,10 @@ impl Preset {
         for (name, login) in Login::built_in() {
             all.entry(name).and_modify(|preset| preset.login = Some(login));
         }
+        let asking =
+            include_str!("asking.toml").replace("{codex-asks.cjs}", include_str!("codex-asks.cjs"));
         let asking: BTreeMap<String, Self> =
-            toml::from_str(include_str!("asking.toml")).expect("the built-in presets are valid");
+            toml::from_str(&asking).expect("the built-in presets are valid");
         for (name, entry) in asking.iter().chain(entries.iter().map(|(name, it)| (name, it))) {
             let below = all.remove(name).unwrap_or_default();
             all.insert(name.clone(), entry.clone().over(below));
@@ -151,6 +156,7 @@ impl Preset {
                 .missing_files_read_as_empty
                 .or(below.missing_files_read_as_empty),
             modes: below.modes.into_iter().chain(self.modes).collect(),
+            node_preload: self.node_preload.or(below.node_preload),
         }
     }
 

@@ -60,8 +60,9 @@ impl Store {
         pattern: &str,
         reach: GrantScope,
     ) -> Result<Option<Grant>> {
-        let sql =
-            format!("{SELECT} WHERE action = ? AND pattern = ? AND workspace IN (?, x'') LIMIT 1");
+        let sql = format!(
+            "{SELECT} WHERE action = ? AND pattern = ? AND workspace IN (?, x'') ORDER BY workspace DESC LIMIT 1"
+        );
         Ok(self.rows(&sql, (action, pattern, reach.key()), grant)?.pop())
     }
 

@@ -100,7 +100,7 @@ fn explain_command(
     as_json: bool,
 ) -> Result<ExitCode> {
     let policy = context.settings.policy;
-    let actor = Actor { context, policy, owner: AnswerOwner::Session(0), session: None };
+    let actor = Actor::outside_session(context, policy, AnswerOwner::Session(0));
     let request = Request::command(context, &crate::base::shell::unwrap_script(command), cwd, &[]);
     let judge = |subject: &Subject| match (app.gate.evaluate(&actor, subject), subject) {
         (RuleOutcome::Allow(rule), _) => ("allow", rule),

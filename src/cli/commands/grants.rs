@@ -8,7 +8,7 @@ use crate::base::net::{Destination, HostPattern};
 use crate::base::store::{Grant, GrantScope};
 use crate::base::{shell, text};
 use crate::cli::{print, print_json};
-use crate::gate::{IN_PROJECT, IN_SCRATCH};
+use crate::gate::{IN_PROJECT, IN_SCRATCH, INSIDE_THE_BOX};
 use crate::launch::{App, current_directory};
 use crate::workspace::mountable;
 
@@ -32,7 +32,7 @@ enum Action {
     /// Allow something beforehand
     #[command(after_help = EXAMPLES)]
     Add {
-        /// shell, net.connect, fs.read, fs.write, tool.use, mcp.call, browser.open, or PLUGIN:ACTION
+        /// box, shell, net.connect, fs.read, fs.write, tool.use, mcp.call, browser.open, or PLUGIN:ACTION
         #[arg(value_parser = grantable)]
         action: String,
         /// The command, host, folder, tool or subject that it covers
@@ -54,6 +54,7 @@ enum Action {
 
 const EXAMPLES: &str = "\
 Examples:
+  boxgate grants add box inside
   boxgate grants add shell 'cargo test *'
   boxgate grants add net.connect '*.example.org' --everywhere
   boxgate grants add fs.write project
@@ -94,8 +95,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn grantable(action: &str) -> Result<String, String> {
-    let own =
-        ["shell", "net.connect", "fs.read", "fs.write", "tool.use", "mcp.call", "browser.open"];
+    let own = [
+        "box",
+        "shell",
+        "net.connect",
+        "fs.read",
+        "fs.write",
+        "tool.use",
+        "mcp.call",
+        "browser.open",
+    ];
     let is_name = |name: &str| !name.is_empty() && !name.contains(['*', ' ', ':']);
     let is_plugin_action = action.split_once(':').is_some_and(|(a, b)| is_name(a) && is_name(b));
     match is_plugin_action || own.contains(&action) {
@@ -107,6 +116,8 @@ fn grantable(action: &str) -> Result<String, String> {
 /// The pattern in the form that the gate looks up. Fails if no request could ever match it.
 fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
     match action {
+        "box" if (action, pattern) == INSIDE_THE_BOX => Ok(pattern.to_owned()),
+        "box" => Err(Error::usage("the only grant for `box` is `inside`")),
         "shell" => shell::grant_pattern(pattern).map_err(Error::usage),
         "net.connect" | "browser.open"
             if pattern.parse::<Destination>().is_ok_and(|to| to.is_local()) =>

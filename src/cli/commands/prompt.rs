@@ -97,12 +97,14 @@ impl Frontend for Terminal {
         Next::Continue
     }
 
-    async fn on_dialog(&mut self, Dialog { title, details, options }: Dialog) -> Reply {
+    async fn on_dialog(&mut self, dialog: Dialog) -> Reply {
+        let Dialog { title, note, details, options, .. } = dialog;
+        let note = note.map(|note| format!(" {note}")).unwrap_or_default();
         let numbered = options.iter().zip(1..);
         let listed: String =
             numbered.map(|(it, number)| format!("\n  {number}) {}", it.name)).collect();
         let body = body_of(&Value::Object(details));
-        let question = format!("{body}\n{title}{listed}\nYour choice (Enter rejects):");
+        let question = format!("{body}\n{title}{note}{listed}\nYour choice (Enter rejects):");
         let typed = tokio::task::spawn_blocking(move || terminal::ask(&question)).await;
         let Ok(Some(typed)) = typed else { return Reply::Nobody("there is no terminal to ask on") };
         let by_number =

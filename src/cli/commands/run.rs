@@ -203,7 +203,7 @@ async fn execute(
     );
     if launched.context.view.holds_changes() {
         let (context, policy) = (&*launched.context, Policy::Ask);
-        let actor = Actor { context, policy, owner: AnswerOwner::Box(0), session: None };
+        let actor = Actor::outside_session(context, policy, AnswerOwner::Box(0));
         let asker: &dyn Asker = if may_ask { &TerminalAsker } else { &*prompter };
         if let Some(unapplied) = review_held(&app.gate, &actor, Some(asker)).await {
             if is_for_script {
@@ -316,9 +316,9 @@ impl Asker for TerminalAsker {
             unsafe { libc::signal(number, libc::SIG_DFL) };
         }
         // The bar marks text that the box wrote, so that none of it can pass for the question.
-        let body = question.in_full.unwrap_or_default();
+        let body = question.in_full.as_deref().unwrap_or_default();
         let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();
-        let answer = match terminal::confirm(&format!("{body}{}", question.title)) {
+        let answer = match terminal::confirm(&format!("{body}{}", question.in_one_line())) {
             Some(true) => Answer::Allow(Scope::Once),
             _ => Answer::Reject,
         };

@@ -33,7 +33,7 @@ pub async fn offer_folders(
     let topic = |needed: &Needed| format!("folder {}", text::path(&needed.folder));
     let mut needed = app.folders.missing(context, directory, line);
     needed.retain(|it| !app.store.was_notice_shown(workspace, &topic(it)).unwrap_or(false));
-    let actor = Actor { context, policy: Policy::Ask, owner: AnswerOwner::Box(0), session: None };
+    let actor = Actor::outside_session(context, Policy::Ask, AnswerOwner::Box(0));
     let decision = app.folders.offer(&app.gate, &actor, &needed, &FolderAsker).await;
     if matches!(decision, Some(Decision::Denied(_))) {
         needed.iter().try_for_each(|it| app.store.mark_notice_shown(workspace, &topic(it)))?;
@@ -77,12 +77,13 @@ pub fn add_missing_folders(
 impl Asker for FolderAsker {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
         let choices = "[y]es, this once; [a]lways; [n]o, and do not ask again:";
-        let answer = match terminal::ask(&format!("{} {choices}", question.title)).as_deref() {
-            Some("y" | "yes") => Answer::Allow(Scope::Once),
-            Some("a" | "always") => Answer::Allow(Scope::Workspace),
-            Some("n" | "no") => Answer::Reject,
-            _ => Answer::Cancelled,
-        };
+        let answer =
+            match terminal::ask(&format!("{} {choices}", question.in_one_line())).as_deref() {
+                Some("y" | "yes") => Answer::Allow(Scope::Once),
+                Some("a" | "always") => Answer::Allow(Scope::Workspace),
+                Some("n" | "no") => Answer::Reject,
+                _ => Answer::Cancelled,
+            };
         Box::pin(std::future::ready(answer))
     }
 

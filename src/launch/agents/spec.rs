@@ -43,6 +43,7 @@ pub struct AgentSpec {
     pub login_watch: Option<StampedFile>,
     pub missing_files_read_as_empty: bool,
     pub modes: BTreeMap<String, ModeAllows>,
+    pub node_preload: Option<PathBuf>,
     /// The mode that the user's own settings for the agent start each session in.
     pub first_mode: Option<String>,
     /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
@@ -136,6 +137,7 @@ impl AgentSpec {
         self.instructions = preset.instructions()?;
         self.missing_files_read_as_empty = preset.missing_files_read_as_empty.unwrap_or_default();
         self.modes = preset.modes.clone();
+        self.node_preload = preset.node_preload.clone();
         self.variables.extend(preset.env.clone());
         self.files = preset.files.clone();
         if let Some(path) = self.files.keys().find(|path| {

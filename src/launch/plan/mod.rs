@@ -229,7 +229,7 @@ impl PlanInputs {
         plan.setup.ports.extend(self.agent_spec.brokered.as_ref().map(|_| BROKER_PORT));
         plan.setup.ports.extend(&self.forwarded_ports);
         plan.setup.agent = mounted.map(|mounted| mounted.argv);
-        system::preload_in_node(plan);
+        system::preload_in_node(plan, self.agent_spec.node_preload.as_deref());
         plan.setup.environment = plan.variables.clone().into_iter().collect();
     }
 }

@@ -144,8 +144,11 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
 }
 
 /// Call this once the user's variables are set, so that their `NODE_OPTIONS` adds to the preload.
-pub fn preload_in_node(plan: &mut Plan) {
+pub fn preload_in_node(plan: &mut Plan, for_agent: Option<&Path>) {
     let mut options = OsString::from(format!("--require {NODE_PRELOAD}"));
+    if let Some(file) = for_agent {
+        options.extend([OsStr::new(" --require="), file.as_os_str()]);
+    }
     if let Some(users) = plan.variables.get(OsStr::new("NODE_OPTIONS")) {
         options.extend([OsStr::new(" "), users]);
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::acp::relay::*;
 use crate::base::error::Error;
-use crate::gate::Dialog;
+use crate::gate::{Card, Dialog};
 use crate::testing::oracles::images::fetches;
 use crate::testing::relay_harness::Harness;
 
@@ -60,12 +60,16 @@ pub fn holds_after(steps: impl IntoIterator<Item = Step>) {
     assert!(!fetches(&said), "{said:?}");
 }
 
+/// The id of the agent's tool call on which some dialogs sit.
+const CARD: &str = "card";
+
 fn asks_nothing_for_the_box(message: &Value) {
     let (params, is_request) = (&message["params"], message.get("id").is_some());
     let shown = match message["method"].as_str() {
         Some("session/update") if !is_request => &params["update"],
         Some("session/request_permission") => {
-            assert!(params["toolCall"]["toolCallId"].as_str().unwrap().starts_with(OWN_ID_PREFIX));
+            let card = params["toolCall"]["toolCallId"].as_str().unwrap();
+            assert!(card.starts_with(OWN_ID_PREFIX) || card == CARD);
             &params["toolCall"]
         }
         Some("$/cancel_request" | "elicitation/complete") => return assert!(!is_request),
@@ -113,6 +117,9 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
             let kinds =
                 "tool_call agent_message_chunk config_option_update available_commands_update";
             object["sessionUpdate"] = json!(one_of(pick, kinds.split(' ')));
+            if pick % 3 == 0 {
+                object["toolCallId"] = json!(CARD);
+            }
             let params = json!({ "sessionId": "s1", "update": object });
             harness.agent(some_box, json!({ "method": "session/update", "params": params }));
         }
@@ -128,7 +135,10 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
         18 => {
             let call = one_of(pick, harness.relay.call_ids());
             let details = object.as_object().unwrap().clone();
-            let dialog = Dialog { details, ..Dialog::default() };
+            let content = junk["content"].as_array().cloned().unwrap_or_default();
+            let card = Card { id: json!(CARD), title: junk.to_string(), remark: None, content };
+            let card = (pick % 2 == 0).then_some(card);
+            let dialog = Dialog { details, card, ..Dialog::default() };
             _ = harness
                 .relay
                 .open_dialog(call.map_or(DialogOwner::Box(some_box), DialogOwner::Call), dialog);
