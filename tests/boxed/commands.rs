@@ -100,7 +100,7 @@ fn what_cannot_be_known_is_approved_only_once() {
         let turn = editor.prompt(&session, "echo $(whoami)", "allow_always");
         assert_eq!(
             (turn.dialogs[0]["options"].as_array().unwrap().len(), turn.output().as_str()),
-            (2, "boxgate\n")
+            (3, "boxgate\n")
         );
     }
     assert_eq!(world.grants(), [json!(null); 0]);

@@ -130,7 +130,7 @@ fn the_agent_can_narrow_its_mode_and_only_the_user_can_widen_it() {
     let (mut stage, opened) = with_menus(&world, "all");
     assert_eq!([values(&opened)[0], &opened["modes"]["currentModeId"]], ["asking"; 2]);
     assert_eq!(allowed_unasked(&world, &mut stage), [false; 2]);
-    assert!(stage.agent.has_received(r#""modeId":"asking""#));
+    assert_eq!(stage.agent.answer("session/set_mode", json!({}))["params"]["modeId"], "asking");
 
     let report = |stage: &mut Stage, mode: &str| {
         stage
@@ -141,6 +141,7 @@ fn the_agent_can_narrow_its_mode_and_only_the_user_can_widen_it() {
     };
     assert_eq!(report(&mut stage, "all"), "asking");
     assert_eq!(allowed_unasked(&world, &mut stage), [false; 2]);
+    assert_eq!(stage.agent.answer("session/set_mode", json!({}))["params"]["modeId"], "asking");
 
     pick(&mut stage, "mode", "edits");
     assert_eq!(report(&mut stage, "plan"), "plan");

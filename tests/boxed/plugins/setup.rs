@@ -48,7 +48,7 @@ fn the_server_is_offered_only_with_a_plugin_and_its_tools_are_asked_about_once()
     assert_eq!(stage.decide(tool, None).0["outcome"]["optionId"], "yes");
     let input = json!({ "server": "boxgate", "tool": "forge_get", "command": "rm x" });
     let lookalike = json!({ "toolCallId": "t", "kind": "execute", "title": "boxgate: forge_get", "rawInput": input });
-    assert!(stage.decide(lookalike, Some("reject_once")).1.starts_with("Run `rm x`?"));
+    assert_eq!(stage.decide(lookalike, Some("reject_once")).1, "rm x");
 }
 
 #[test]
@@ -133,7 +133,8 @@ fn always_covers_one_subject_and_once_covers_one_write() {
     let mut agent = Agent::start(&world);
     let note = json!({ "visibility": "internal" });
     let first = agent.call("forge_reply", note.clone(), "allow_always");
-    assert!(first.turn.titles()[0].ends_with("Always allows `forge:reply` for `internal`."));
+    let always = &first.turn.dialogs[0]["options"][1]["name"];
+    assert_eq!(always, "Always, in this project: “forge:reply” for “internal”");
     assert!(!agent.call("forge_reply", note, "reject_once").failed);
 
     let public = mcp_line("tools/call", json!({ "name": "forge_reply" }));
