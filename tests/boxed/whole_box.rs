@@ -91,21 +91,16 @@ fn pick(stage: &mut Stage, option: &str, value: &str) -> (Value, Value) {
     (request, stage.editor.response(&id)["result"].take())
 }
 
-/// Whether an edit and a command are allowed with no dialog.
-fn allowed_unasked(world: &World, stage: &mut Stage) -> [bool; 2] {
-    let (id, prompt) = stage.begin_turn();
+/// `unasked` says whether an edit, and a command, are allowed with no dialog.
+#[track_caller]
+fn assert_allows(world: &World, stage: &mut Stage, unasked: [bool; 2]) {
+    let turn = stage.begin_turn();
     let edit = json!({ "toolCallId": "edit", "kind": "edit", "locations": [{ "path": world.project.join("a") }] });
-    for call in [edit, Puppet::command("./build")] {
-        stage.agent.ask(call);
+    for (call, is_unasked) in [edit, Puppet::command("./build")].into_iter().zip(unasked) {
+        let (result, _) = stage.decide(call, (!is_unasked).then_some("reject_once"));
+        assert_eq!(result["outcome"]["optionId"], if is_unasked { "yes" } else { "no" });
     }
-    // Once this later request has its answer, any dialog for those two is on its way.
-    stage.agent.call(
-        "fs/read_text_file",
-        json!({ "sessionId": "s1", "path": world.project.join("README.md") }),
-    );
-    stage.agent.respond(&prompt, json!({ "stopReason": "end_turn" }));
-    let titles = stage.editor.finish(&id, "reject_once").titles().concat();
-    [!titles.contains("Edit"), !titles.contains("./build")]
+    stage.end_turn(turn);
 }
 
 #[test]
@@ -120,7 +115,7 @@ fn the_older_menus_become_options_and_a_picked_mode_does_what_it_says() {
     for (mode, allowed) in [("edits", [true, false]), ("all", [true; 2]), ("asking", [false; 2])] {
         let (request, result) = pick(&mut stage, "mode", mode);
         assert_eq!([&request["params"]["modeId"], values(&result)[0]], [mode; 2]);
-        assert_eq!(allowed_unasked(&world, &mut stage), allowed, "{mode}");
+        assert_allows(&world, &mut stage, allowed);
     }
 }
 
@@ -129,7 +124,7 @@ fn the_agent_can_narrow_its_mode_and_only_the_user_can_widen_it() {
     let world = World::new();
     let (mut stage, opened) = with_menus(&world, "all");
     assert_eq!([values(&opened)[0], &opened["modes"]["currentModeId"]], ["asking"; 2]);
-    assert_eq!(allowed_unasked(&world, &mut stage), [false; 2]);
+    assert_allows(&world, &mut stage, [false; 2]);
     assert_eq!(stage.agent.answer("session/set_mode", json!({}))["params"]["modeId"], "asking");
 
     let report = |stage: &mut Stage, mode: &str| {
@@ -140,12 +135,12 @@ fn the_agent_can_narrow_its_mode_and_only_the_user_can_widen_it() {
         values(&shown["params"]["update"])[0].clone()
     };
     assert_eq!(report(&mut stage, "all"), "asking");
-    assert_eq!(allowed_unasked(&world, &mut stage), [false; 2]);
+    assert_allows(&world, &mut stage, [false; 2]);
     assert_eq!(stage.agent.answer("session/set_mode", json!({}))["params"]["modeId"], "asking");
 
     pick(&mut stage, "mode", "edits");
     assert_eq!(report(&mut stage, "plan"), "plan");
-    assert_eq!(allowed_unasked(&world, &mut stage), [false; 2]);
+    assert_allows(&world, &mut stage, [false; 2]);
 
     // The question that ends a plan is the user's pick too.
     let options = json!([{ "optionId": "leave-for-all", "name": "Yes", "kind": "allow_always" }]);
@@ -156,5 +151,5 @@ fn the_agent_can_narrow_its_mode_and_only_the_user_can_widen_it() {
     stage.editor.choose(&dialog, "leave-for-all");
     stage.agent.response(&id);
     assert_eq!(report(&mut stage, "all"), "all");
-    assert_eq!(allowed_unasked(&world, &mut stage), [true; 2]);
+    assert_allows(&world, &mut stage, [true; 2]);
 }
