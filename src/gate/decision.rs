@@ -120,8 +120,7 @@ impl Gate {
         if outcome != RuleOutcome::Ask {
             return outcome;
         }
-        let patterns = subject.covering_patterns();
-        let grant = self.covering_grant(actor, subject.action(), patterns);
+        let grant = self.covering_grant(actor, subject.covering_grants());
         if let Some(rule) = grant.or_else(|| self.allowed_inside(actor, subject)) {
             return RuleOutcome::Allow(rule);
         }
@@ -190,26 +189,27 @@ impl Gate {
         if !actor.context.stays_inside(subject) {
             return None;
         }
-        let is_file = matches!(subject.action(), "fs.read" | "fs.write");
+        let is_file = matches!(subject.action(), "fs.read" | "fs.write")
+            || matches!(subject, Subject::Stage { changes: Some(_), .. });
         if actor.mode >= if is_file { ModeAllows::Edits } else { ModeAllows::Everything } {
             return Some("the mode that the user picked".into());
         }
         let (action, pattern) = INSIDE_THE_BOX;
-        self.covering_grant(actor, action, vec![pattern.into()])
+        self.covering_grant(actor, vec![(action.into(), pattern.into())])
     }
 
-    fn covering_grant(&self, actor: &Actor, action: &str, patterns: Vec<String>) -> Option<String> {
+    fn covering_grant(&self, actor: &Actor, grants: Vec<(String, String)>) -> Option<String> {
         let workspace = actor.context.workspace.as_deref();
         let reach = workspace.map_or(GrantScope::Everywhere, GrantScope::Workspace);
         let answers = self.answers.borrow();
         let held = answers.get(&actor.owner).map(|answers| &answers.grants);
         let shown = |pattern: &str| text::shortened(&text::one_line(pattern), 200);
-        patterns.into_iter().find_map(|pattern| {
+        grants.into_iter().find_map(|(action, pattern)| {
             if held.is_some_and(|held| held.contains(&(action.to_owned(), pattern.clone()))) {
                 return Some(format!("this session's grant `{}`", shown(&pattern)));
             }
             // A store that cannot be read grants nothing.
-            let grant = self.store.find_grant(action, &pattern, reach);
+            let grant = self.store.find_grant(&action, &pattern, reach);
             let grant = grant.inspect_err(|error| tracing::warn!("{error}")).ok()??;
             Some(format!("grant {} `{}`", grant.id, shown(&pattern)))
         })

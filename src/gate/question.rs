@@ -40,10 +40,7 @@ pub struct Question {
 impl Question {
     /// `open` holds the subjects that no rule or grant has settled.
     pub(super) fn new(context: &BoxContext, request: &Request, open: &[&Subject]) -> Self {
-        let grants: Option<Vec<_>> = open
-            .iter()
-            .map(|subject| Some((subject.action().to_owned(), subject.always_pattern()?)))
-            .collect();
+        let grants: Option<Vec<_>> = open.iter().map(|subject| subject.always_grant()).collect();
         let mut grants =
             grants.filter(|_| request.mode != RequestMode::UserChoice).unwrap_or_default();
         dedup(&mut grants);

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{BoxContext, Subject};
-use crate::base::shell::{self, Split};
+use super::subject::{IN_PROJECT, IN_SCRATCH};
+use super::{BoxContext, RuleOutcome, Subject};
+use crate::base::config::Policy;
+use crate::base::shell::{self, Split, Stage};
 use crate::secrets::names::is_secret_name;
 use crate::workspace::mountable;
 
@@ -113,21 +115,26 @@ impl Request {
         directory: &Path,
         variables: &[String],
     ) -> Self {
+        let subjects_of = |stages: Vec<Stage>| {
+            let subjects = stages.into_iter().flat_map(|mut stage| {
+                stage.assignments.splice(..0, variables.iter().cloned());
+                context.subjects_of_stage(stage, directory)
+            });
+            subjects.collect::<Vec<_>>()
+        };
         let (subjects, canonical) = match shell::split(text) {
             Split::Stages(stages) => {
                 let exact = stages.iter().map(|it| {
                     (it.covering_patterns().into_iter().next(), &it.directory, &it.writes)
                 });
                 let canonical = format!("{:?}", exact.collect::<Vec<_>>());
-                let mut subjects = Vec::new();
-                for mut stage in stages {
-                    stage.assignments.splice(..0, variables.iter().cloned());
-                    subjects.extend(context.subjects_of_stage(stage, directory));
-                }
-                (subjects, canonical)
+                (subjects_of(stages), canonical)
             }
             Split::Opaque { why, seen } => {
-                (vec![Subject::Opaque { text: text.into(), why, seen }], text.into())
+                let whole = Subject::Opaque { text: text.into(), why, seen };
+                let parts = shell::split_script(text).map(subjects_of);
+                let parts = parts.filter(|parts| context.may_judge_in_parts(&whole, parts));
+                (parts.unwrap_or_else(|| vec![whole]), text.into())
             }
             Split::Unparsable { why } => {
                 (vec![Subject::Unparsable { text: text.into(), why }], text.into())
@@ -135,7 +142,10 @@ impl Request {
         };
         let assign = |it: &String| format!("{} ", shlex::try_quote(it).unwrap_or_default());
         let source = variables.iter().map(assign).collect::<String>() + text;
-        let detail = format!("{:?}{canonical}", context.view.resolve(directory));
+        // An agent's terminal may add a harmless variable to a command that was just approved.
+        let variables: Vec<_> =
+            variables.iter().filter(|it| !shell::is_harmless_assignment(it)).collect();
+        let detail = format!("{:?}{variables:?}{canonical}", context.view.resolve(directory));
         Self { directory: Some(directory.into()), ..Self::new(subjects, source, &detail) }
     }
 
@@ -184,13 +194,42 @@ impl Request {
 }
 
 impl BoxContext {
-    fn subjects_of_stage(&self, stage: shell::Stage, directory: &Path) -> Vec<Subject> {
+    /// Whether an opaque command may be judged by its stages. The rules that refuse it whole come
+    /// first, and an expansion must not carry a stage past a deny rule.
+    fn may_judge_in_parts(&self, whole: &Subject, parts: &[Subject]) -> bool {
+        let is_clear = |part: &Subject| {
+            let Subject::Stage { stage, .. } = part else { return true };
+            (stage.only_reads() || part.always_grant().is_some())
+                && !self.settings.denied_commands.iter().any(|it| stage.may_become(&it.rule))
+        };
+        !self.denies(whole) && parts.iter().all(is_clear)
+    }
+
+    fn denies(&self, subject: &Subject) -> bool {
+        matches!(self.evaluate(subject, Policy::Ask), RuleOutcome::Deny(_))
+    }
+
+    /// The pattern of the grant that would let an edit do what the stage does.
+    fn grant_for_changes(&self, stage: &Stage, directory: &Path) -> Option<&'static str> {
+        let mut paths = stage.changed_paths().filter(|paths| paths.len() <= MAX_PATHS)?;
+        if paths.is_empty() {
+            paths.push(".");
+        }
+        let writes: Vec<_> = paths.iter().map(|path| self.write(&directory.join(path))).collect();
+        let in_project =
+            writes.iter().any(|it| matches!(it, Subject::Write { in_project: true, .. }));
+        let pattern = if in_project { IN_PROJECT } else { IN_SCRATCH };
+        (!writes.iter().any(|write| self.denies(write))).then_some(pattern)
+    }
+
+    fn subjects_of_stage(&self, stage: Stage, directory: &Path) -> Vec<Subject> {
         let directory =
             self.view.resolve(&directory.join(stage.directory.as_deref().unwrap_or(Path::new(""))));
         let files: Vec<_> =
             stage.writes.iter().map(|path| self.write(&directory.join(path))).collect();
+        let changes = self.grant_for_changes(&stage, &directory);
         let elsewhere = Some(directory).filter(|directory| self.view.tree_of(directory).is_none());
-        std::iter::once(Subject::Stage { stage, elsewhere }).chain(files).collect()
+        std::iter::once(Subject::Stage { stage, elsewhere, changes }).chain(files).collect()
     }
 
     pub fn write(&self, path: &Path) -> Subject {

@@ -14,6 +14,7 @@ use crate::base::text;
 use crate::workspace::{Access, View};
 
 const LOCAL_ADDRESSES: &str = "built in: local addresses";
+const ONLY_READS: &str = "built in: the program only reads";
 
 /// Everything about one box that decisions depend on. It is fixed for the box's life.
 #[derive(Debug)]
@@ -235,7 +236,8 @@ impl BoxContext {
             // user is asked even under the auto policy.
             Subject::Unparsable { .. } if !self.settings.denied_commands.is_empty() => None,
             _ if policy == Policy::Auto && !subject.leaves_box() => Some("policy: auto".into()),
-            Subject::Stage { stage, elsewhere: None } => {
+            Subject::Stage { stage, .. } if stage.only_reads() => Some(ONLY_READS.into()),
+            Subject::Stage { stage, elsewhere: None, .. } => {
                 let mut rules = self.settings.allowed_commands.iter();
                 Some(cite("commands.allow", rules.find(|it| stage.is_allowed_by(&it.rule))?))
             }

@@ -20,6 +20,8 @@ pub enum Subject {
     Stage {
         stage: Stage,
         elsewhere: Option<PathBuf>,
+        /// If the stage only changes files, the pattern of the `fs.write` grant that covers it.
+        changes: Option<&'static str>,
     },
     Opaque {
         text: String,
@@ -141,7 +143,9 @@ impl Subject {
     /// The pattern that an "always" answer stores. `None` for what can be approved only once.
     pub fn always_pattern(&self) -> Option<String> {
         match self {
-            Self::Stage { stage, elsewhere } => Some(scoped(elsewhere, stage.always_pattern())),
+            Self::Stage { stage, elsewhere, .. } => {
+                Some(scoped(elsewhere, stage.always_pattern()?))
+            }
             Self::Read { in_project, .. } | Self::Write { in_project, .. } => {
                 Some(if *in_project { IN_PROJECT } else { IN_SCRATCH }.into())
             }
@@ -161,9 +165,25 @@ impl Subject {
         }
     }
 
-    pub fn covering_patterns(&self) -> Vec<String> {
+    /// The action and pattern of the grant that an "always" answer stores.
+    pub fn always_grant(&self) -> Option<(String, String)> {
+        self.write_grant().or_else(|| Some((self.action().into(), self.always_pattern()?)))
+    }
+
+    /// The action and pattern of every grant that covers this subject.
+    pub fn covering_grants(&self) -> Vec<(String, String)> {
+        let own = self.covering_patterns().into_iter().map(|it| (self.action().into(), it));
+        own.chain(self.write_grant()).collect()
+    }
+
+    fn write_grant(&self) -> Option<(String, String)> {
+        let Self::Stage { changes: Some(pattern), .. } = self else { return None };
+        Some(("fs.write".into(), (*pattern).into()))
+    }
+
+    fn covering_patterns(&self) -> Vec<String> {
         match self {
-            Self::Stage { stage, elsewhere } => {
+            Self::Stage { stage, elsewhere, .. } => {
                 stage.covering_patterns().into_iter().map(|it| scoped(elsewhere, it)).collect()
             }
             Self::Companion(folder) => {

@@ -17,21 +17,21 @@ fn asked<'a>(editor: &mut Editor, session: &str, commands: &[&'a str]) -> Vec<&'
 fn always_survives_a_restart_and_stays_in_its_project() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);
-    let turn = editor.prompt(&session, "git status -s", "allow_always");
-    assert!(turn.titles()[0].contains("git status -s"), "{turn:?}");
+    let turn = editor.prompt(&session, "git fetch -q", "allow_always");
+    assert!(turn.titles()[0].contains("git fetch -q"), "{turn:?}");
     editor.kill();
 
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);
     assert_eq!(
-        asked(&mut editor, &session, &["git status", "git  'status' --long", "git log"]),
-        ["git log"]
+        asked(&mut editor, &session, &["git fetch", "git  'fetch' --all", "git pull"]),
+        ["git pull"]
     );
     let elsewhere = editor.new_session(&world.repository("other"));
-    assert_eq!(asked(&mut editor, &elsewhere, &["git status"]), ["git status"]);
+    assert_eq!(asked(&mut editor, &elsewhere, &["git fetch"]), ["git fetch"]);
 
     // Another agent has the same grants.
     let mut stage = Stage::new(&world);
-    assert_eq!(stage.decide(Puppet::command("git status"), None).0["outcome"]["optionId"], "yes");
+    assert_eq!(stage.decide(Puppet::command("git fetch"), None).0["outcome"]["optionId"], "yes");
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn each_scope_reaches_as_far_as_it_says() {
     let (mut editor, first) = Editor::in_session(&world, &["shell"]);
     let (second, elsewhere) =
         (editor.new_session(&world.project), editor.new_session(&world.repository("other")));
-    let commands = ["echo 1", "ls", "pwd", "date"];
+    let commands = ["./a", "./b", "./c", "./d"];
     for (command, scope) in commands.into_iter().zip([
         "allow_once",
         "allow_session",
@@ -67,7 +67,7 @@ fn each_stage_needs_its_own_grant() {
         "git status\ntouch x",
         "git status $(touch x)",
         "git status > x",
-        "cd /tmp && git status",
+        "cd /tmp && cargo test",
     ];
     assert_eq!(asked(&mut editor, &session, &open), open);
     assert!(!world.has("x"));
@@ -79,7 +79,7 @@ fn each_stage_needs_its_own_grant() {
     ];
     assert_eq!(asked(&mut editor, &session, &covered), [""; 0]);
 
-    let turn = editor.prompt(&session, "git status | wc -l && ls", "allow_always");
+    let turn = editor.prompt(&session, "git status | ./count -l && ./list", "allow_always");
     assert_eq!(turn.dialogs.len(), 1);
     assert_eq!(
         world
@@ -88,7 +88,7 @@ fn each_stage_needs_its_own_grant() {
             .skip(4)
             .map(|grant| grant["pattern"].as_str().unwrap())
             .collect::<Vec<_>>(),
-        ["wc *", "ls *"]
+        ["./count *", "./list *"]
     );
 }
 
@@ -97,7 +97,7 @@ fn what_cannot_be_known_is_approved_only_once() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);
     for _ in 0..2 {
-        let turn = editor.prompt(&session, "echo $(whoami)", "allow_always");
+        let turn = editor.prompt(&session, "$(echo whoami)", "allow_always");
         assert_eq!(
             (turn.dialogs[0]["options"].as_array().unwrap().len(), turn.output().as_str()),
             (3, "boxgate\n")
@@ -105,7 +105,7 @@ fn what_cannot_be_known_is_approved_only_once() {
     }
     assert_eq!(world.grants(), [json!(null); 0]);
     world.settings("[commands]\nopaque = \"deny\"");
-    let turn = editor.prompt(&session, "echo $(whoami)", "allow_once");
+    let turn = editor.prompt(&session, "$(echo whoami)", "allow_once");
     assert!(turn.dialogs.is_empty() && turn.text().contains("commands.opaque"), "{turn:?}");
 }
 
@@ -134,17 +134,17 @@ fn a_deny_rule_beats_grants_and_the_auto_policy() {
 fn a_revocation_reaches_a_running_server() {
     let world = World::new();
     let (mut editor, session) = Editor::in_session(&world, &["shell"]);
-    [("ls", "allow_always"), ("pwd", "allow_always"), ("date", "allow_session")]
+    [("./a", "allow_always"), ("./b", "allow_always"), ("./c", "allow_session")]
         .into_iter()
         .for_each(|(command, scope)| drop(editor.prompt(&session, command, scope)));
     let listed = editor.prompt(&session, "/box-grants", "").text();
-    assert!(["ls", "pwd", "date"].iter().all(|command| listed.contains(command)), "{listed}");
+    assert!(["./a", "./b", "./c"].iter().all(|command| listed.contains(command)), "{listed}");
 
     world.boxgate(&["grants", "revoke", "1"]).ok();
-    assert_eq!(asked(&mut editor, &session, &["ls", "pwd", "date"]), ["ls"]);
+    assert_eq!(asked(&mut editor, &session, &["./a", "./b", "./c"]), ["./a"]);
     editor.prompt(&session, "/box-grants revoke 2", "");
     editor.prompt(&session, "/box-grants revoke session", "");
-    assert_eq!(asked(&mut editor, &session, &["pwd", "date"]), ["pwd", "date"]);
+    assert_eq!(asked(&mut editor, &session, &["./b", "./c"]), ["./b", "./c"]);
     assert!(world.boxgate(&["grants", "revoke", "2"]).fails().contains("no grant 2"));
 }
 
@@ -155,9 +155,9 @@ fn an_answer_that_cannot_be_saved_holds_for_the_session() {
     let lock =
         rusqlite::Connection::open(world.home.join(".local/state/boxgate/boxgate.db")).unwrap();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert!(editor.prompt(&session, "ls", "allow_always").text().contains("could not be saved"));
+    assert!(editor.prompt(&session, "./a", "allow_always").text().contains("could not be saved"));
     drop(lock);
-    assert_eq!(asked(&mut editor, &session, &["ls"]), [""; 0]);
+    assert_eq!(asked(&mut editor, &session, &["./a"]), [""; 0]);
     assert_eq!((world.grants().len(), world.audit().len()), (0, 2));
 }
 
@@ -218,8 +218,9 @@ fn each_decision_leaves_one_record_without_secrets() {
 #[test]
 fn explain_shows_the_stages_and_their_rules() {
     let world = World::new();
-    world.settings("[commands]\nallow = [\"ls\"]");
-    let explained = world.boxgate(&["explain", "--json", "--command", "ls | wc -l > .env"]).json();
+    world.settings("[commands]\nallow = [\"make\"]");
+    let explained =
+        world.boxgate(&["explain", "--json", "--command", "make | ./count > .env"]).json();
     let stages: Vec<_> = explained["stages"]
         .as_array()
         .unwrap()

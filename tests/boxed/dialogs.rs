@@ -20,7 +20,7 @@ fn other_editors_get_one_option_of_each_kind() {
         json!({ "protocolVersion": 1, "clientInfo": { "name": "CodeCompanion.nvim", "version": "1" } }),
         json!({}),
     );
-    stage.agent.ask(Puppet::command("ls"));
+    stage.agent.ask(Puppet::command("make"));
     assert_eq!(
         stage.editor.dialog()["params"]["options"]
             .as_array()
@@ -37,7 +37,7 @@ fn a_cancel_closes_the_dialog_and_a_late_always_stores_nothing() {
     let world = World::new();
     let mut stage = Stage::new(&world);
     let (prompt, request) = stage.begin_turn();
-    let id = stage.agent.ask(Puppet::command("ls"));
+    let id = stage.agent.ask(Puppet::command("make"));
     let dialog = stage.editor.dialog();
     stage.editor.notify("session/cancel", json!({ "sessionId": "s1" }));
     stage.editor.choose(&dialog, "allow_always");
@@ -97,7 +97,7 @@ fn the_33rd_open_dialog_is_refused() {
     let mut stage = Stage::new(&world);
     (0..32).for_each(|number| drop(stage.agent.ask(Puppet::command(&format!("./tool-{number}")))));
     (0..32).for_each(|_| drop(stage.editor.dialog()));
-    let (result, _) = stage.decide(Puppet::command("ls"), None);
+    let (result, _) = stage.decide(Puppet::command("make"), None);
     assert!(
         option_in(&result) == "no"
             && result["_meta"]["boxgate"]["reason"].as_str().unwrap().contains("32"),
@@ -109,18 +109,18 @@ fn the_33rd_open_dialog_is_refused() {
 fn the_command_is_found_however_an_agent_sends_it() {
     let world = World::new();
     let mut stage = Stage::new(&world);
-    stage.agent.update(json!({ "sessionUpdate": "tool_call", "toolCallId": "earlier", "title": "Terminal", "kind": "execute", "rawInput": { "command": "ls -a" } }));
+    stage.agent.update(json!({ "sessionUpdate": "tool_call", "toolCallId": "earlier", "title": "Terminal", "kind": "execute", "rawInput": { "command": "make -k" } }));
     for tool_call in [
-        json!({ "toolCallId": "a", "kind": "execute", "title": "ls -a" }),
-        json!({ "toolCallId": "b", "kind": "execute", "title": "harmless", "rawInput": { "command": "/bin/bash -lc 'ls -a'" } }),
-        json!({ "toolCallId": "c", "kind": "execute", "rawInput": { "command": ["bash", "-lc", "ls -a"] } }),
-        json!({ "toolCallId": "d", "kind": "execute", "rawInput": { "command": "'ls -a'" } }),
+        json!({ "toolCallId": "a", "kind": "execute", "title": "make -k" }),
+        json!({ "toolCallId": "b", "kind": "execute", "title": "harmless", "rawInput": { "command": "/bin/bash -lc 'make -k'" } }),
+        json!({ "toolCallId": "c", "kind": "execute", "rawInput": { "command": ["bash", "-lc", "make -k"] } }),
+        json!({ "toolCallId": "d", "kind": "execute", "rawInput": { "command": "'make -k'" } }),
         json!({ "toolCallId": "earlier", "rawInput": {} }),
     ] {
         let answer = (tool_call["toolCallId"] == "a").then_some("allow_always");
         assert_eq!(option_in(&stage.decide(tool_call, answer).0), "yes");
     }
-    assert!(world.audit().iter().all(|record| record["subject"] == "ls -a"));
+    assert!(world.audit().iter().all(|record| record["subject"] == "make -k"));
 }
 
 #[test]
@@ -250,7 +250,7 @@ fn the_agent_does_not_label_the_buttons_for_a_command() {
         .map(|name| json!({ "optionId": name, "name": name, "kind": "allow_once" }));
     stage.agent.request(
         "session/request_permission",
-        json!({ "sessionId": "s1", "toolCall": Puppet::command("ls"), "options": options }),
+        json!({ "sessionId": "s1", "toolCall": Puppet::command("make"), "options": options }),
     );
     assert_eq!(stage.editor.dialog()["params"]["options"][0]["optionId"], "allow_once");
 }

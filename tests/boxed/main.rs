@@ -5,6 +5,7 @@ mod support;
 
 mod accounts;
 mod cards;
+mod command_rules;
 mod commands;
 mod conformance;
 mod dev_servers;

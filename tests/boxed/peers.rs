@@ -97,7 +97,7 @@ fn a_consulted_peer_reads_the_project_under_its_own_name_and_cannot_change_it() 
     assert!(answer.starts_with("about project\n0\n") && answer.contains("Read-only"), "{result}");
     assert!(!world.has("made") && !lead.stage.agent.has_received(SECRET));
 
-    let call = lead.begin_call("consult", json!({ "peer": "shell", "prompt": "ls" }));
+    let call = lead.begin_call("consult", json!({ "peer": "shell", "prompt": "make" }));
     lead.answer_dialog("reject_once");
     assert!(lead.finish(call)["answer"].as_str().unwrap().contains("the user rejected it"));
     lead.stage.end_turn(turn);

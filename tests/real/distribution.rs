@@ -78,8 +78,7 @@ fn npm_ci_with_husky_asks_nothing_once_the_host_has_set_it_up() {
 #[test]
 #[ignore = "needs npm and Node 22; run make test-full"]
 fn node_is_silent_and_fetches_through_the_proxy_whatever_its_options() {
-    let node_22 = tools::modules().with_file_name("node-22").join("bin");
-    for (folder, version) in [(None, ""), (Some(node_22), "v22.")] {
+    for (folder, version) in [(None, ""), (Some(tools::node_22()), "v22.")] {
         let (mut world, outside) = (tools::world(), Server::saying(""));
         world.set("HTTPS_PROXY", outside.url());
         if let Some(folder) = folder {

@@ -68,7 +68,7 @@ fn opens_a_session_only_after(
 #[test]
 #[ignore = "needs the Codex adapter and openssl; run make test-full"]
 fn codex_signs_in_through_its_loopback_callback() {
-    let mut world = tools::world();
+    let mut world = tools::world_for_agents();
     put_behind_proxy(&mut world, &issuer_saying(openais_answer()));
     let printed = opens_a_session_only_after(&mut world, "codex", |world| sign_in(world, "codex"));
     assert!(printed.contains(&format!("Signed in to codex as {}", Issuer::USER)), "{printed}");
@@ -78,7 +78,7 @@ fn codex_signs_in_through_its_loopback_callback() {
 #[test]
 #[ignore = "needs Gemini and openssl; run make test-full"]
 fn gemini_uses_the_login_that_it_is_given() {
-    let mut world = tools::world();
+    let mut world = tools::world_for_agents();
     let issuer = issuer_saying(json!({
         "expires_in": 3600,
         "scope": "openid",
@@ -97,7 +97,7 @@ fn gemini_uses_the_login_that_it_is_given() {
 
 /// Two servers start with a login that has run out, and the issuer is slow enough for both to refresh.
 fn refreshes_once_from_two_boxes(agent: &str, path: &str, expired: &Value) {
-    let mut world = tools::world();
+    let mut world = tools::world_for_agents();
     let issuer = Server::new(|request| {
         if request.target == "/oauth/token" {
             std::thread::sleep(Duration::from_secs(2));

@@ -14,7 +14,7 @@ const SHORT_LIFETIME: u64 = 30;
 #[ignore = "needs the Claude adapter and openssl; run make test-full"]
 fn a_subscription_lasts_through_two_boxes_and_a_restart_and_enters_none() {
     let (mut world, model, issuer) =
-        (tools::world(), Model::start(), Issuer::start(SHORT_LIFETIME));
+        (tools::world_for_agents(), Model::start(), Issuer::start(SHORT_LIFETIME));
     world.settings(&model.settings_for("claude"));
     put_behind_proxy(&mut world, &issuer.server);
     let printed = sign_in(&mut world, "claude@work");
@@ -78,7 +78,8 @@ fn a_subscription_lasts_through_two_boxes_and_a_restart_and_enters_none() {
 #[test]
 #[ignore = "needs the Claude adapter and openssl; run make test-full"]
 fn a_thread_goes_on_after_the_user_signs_in() {
-    let (mut world, model, issuer) = (tools::world(), Model::start(), Issuer::start(3600));
+    let (mut world, model, issuer) =
+        (tools::world_for_agents(), Model::start(), Issuer::start(3600));
     world.settings(&model.settings_for("claude"));
     put_behind_proxy(&mut world, &issuer.server);
     let (mut editor, session) = Editor::in_session(&world, &["claude"]);

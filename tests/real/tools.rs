@@ -24,17 +24,28 @@ pub fn program(name: &str) -> PathBuf {
 /// A world with the tools and Node on its PATH, `.env` in the project and `diary` in the home.
 pub fn world() -> World {
     let mut world = World::new();
-    let node = which::which("node").unwrap();
-    world.put_on_path(node.parent().unwrap());
+    world.put_on_path(which::which("node").unwrap().parent().unwrap());
     world.put_on_path(&modules().join(".bin"));
     world.write(".env", &format!("TOKEN={SECRET}\n"));
     world.write("../diary", SECRET);
     world
 }
 
+/// The folder of the Node that the pinned adapters declare. The system's may be older.
+pub fn node_22() -> PathBuf {
+    modules().with_file_name("node-22").join("bin")
+}
+
+/// The same as [`world`], with Node 22 first on its PATH.
+pub fn world_for_agents() -> World {
+    let mut world = world();
+    world.put_on_path(&node_22());
+    world
+}
+
 /// The same, with [`KEY`] in the variable `key`, and the agent's upstream at a new mock.
 pub fn world_for(agent: &str, key: &str) -> (World, Model) {
-    let (mut world, model) = (world(), Model::start());
+    let (mut world, model) = (world_for_agents(), Model::start());
     world.set(key, KEY);
     world.settings(&model.settings_for(agent));
     (world, model)

@@ -34,7 +34,7 @@ fn a_thread_with_the_shell_agent_is_valid() {
         json!({ "terminal": true, "_meta": { "terminal_output": true } });
     editor.result("initialize", greeting);
     let session = editor.new_session(&world.project);
-    assert_eq!(editor.prompt(&session, "cat README.md", "allow_always").dialogs.len(), 1);
+    assert_eq!(editor.prompt(&session, "sh -c : a", "allow_always").dialogs.len(), 1);
     assert_eq!(editor.prompt(&session, "touch x", "reject_once").dialogs.len(), 1);
     assert!(editor.prompt(&session, "/box", "reject_once").text().contains("bubblewrap"));
     editor.set_policy(&session, "plan");

@@ -7,7 +7,7 @@ use super::tokens::Separator;
 use super::{Stage, Unsupported};
 
 const UNCERTAIN: Unsupported = Unsupported("a change of directory that cannot be followed");
-const MAX_DIRECTORIES: usize = 4;
+pub const MAX_DIRECTORIES: usize = 4;
 /// The length is limited because every stage carries a copy of its directory.
 const MAX_DIRECTORY_BYTES: usize = 1024;
 
@@ -84,7 +84,7 @@ pub fn resolve(separated: Vec<(Stage, Separator)>) -> Result<Vec<Stage>, Unsuppo
     Ok(stages)
 }
 
-fn is_untrackable(words: &[String]) -> bool {
+pub fn is_untrackable(words: &[String]) -> bool {
     match words {
         [name, option, ..] if name == "command" => option != "-v" && option != "-V",
         [name, option, ..] if name == "printf" => option.starts_with("-v"),
@@ -93,7 +93,7 @@ fn is_untrackable(words: &[String]) -> bool {
     }
 }
 
-fn enter(from: Option<&Path>, cd: &Stage) -> Result<PathBuf, Unsupported> {
+pub fn enter(from: Option<&Path>, cd: &Stage) -> Result<PathBuf, Unsupported> {
     let [_, target] = &cd.argv[..] else { return Err(UNCERTAIN) };
     let directory = from.unwrap_or(Path::new("")).join(&target.text);
     // After a symbolic link, `..` means one thing to `cd` and another to the kernel.

@@ -2,14 +2,21 @@
 //!
 //! A bash grammar finds the structure ([`syntax`]), but is not trusted alone: [`tokens`] accounts
 //! for every byte by bash's own quoting rules. A command is "opaque" if it uses anything outside a
-//! short list of constructs, or if the two read it differently.
+//! short list of constructs, or if the two read it differently. [`script`] finds the stages of
+//! many opaque commands, on the same terms.
 
 mod directory;
+mod expansion;
+mod file_changes;
 mod pattern;
 mod programs;
+mod read_only;
 mod rule;
+mod runners;
+mod script;
 mod stages;
 mod syntax;
+mod text_tools;
 mod tokens;
 mod word;
 mod wrapper;
@@ -17,11 +24,14 @@ mod wrapper;
 #[cfg(test)]
 mod bash_tests;
 #[cfg(test)]
+mod read_only_tests;
+#[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
 pub use pattern::grant_pattern;
+pub use programs::is_harmless_assignment;
 pub use rule::Rule;
 use syntax::Syntax;
 use word::Word;
@@ -63,6 +73,8 @@ pub struct Stage {
     /// The same as `words`, but each word remembers which parts were quoted.
     argv: Vec<Word>,
     inputs: Vec<Input>,
+    /// Whether a word or an input is known only when the stage runs, so that no pattern is exact.
+    is_expanded: bool,
 }
 
 /// Redirected input. An interpreter would run it as code, so it is part of the exact pattern.
@@ -95,7 +107,7 @@ pub fn split(text: &str) -> Split {
     if text.len() > MAX_COMMAND_BYTES {
         return opaque("it is longer than 64 KiB".into());
     }
-    let stages = tokens::read(text, syntax.operators())
+    let stages = tokens::read(text, &syntax.operators())
         .and_then(|tokens| stages::assemble(text, tokens))
         .and_then(directory::resolve);
     match (stages, syntax.error_line()) {
@@ -108,6 +120,27 @@ pub fn split(text: &str) -> Split {
         }
         (Err(Unsupported(what)), _) => opaque(format!("it contains {what}")),
     }
+}
+
+/// The stages of an opaque command whose programs are all named literally. `None` unless each stage
+/// only reads, or has a pattern that stays true to it whatever its expansions give.
+pub fn split_script(text: &str) -> Option<Vec<Stage>> {
+    let syntax = Syntax::parse(text).filter(|_| text.len() <= MAX_COMMAND_BYTES)?;
+    let tokens = tokens::read_script(text, &syntax.operators()).ok()?;
+    let one_line = script::with_semicolons(text, &tokens);
+    let (stages, names) = script::assemble(text, tokens)?;
+    // The tokenizer takes `"$(cat <<'EOF' ...)"` for plain text.
+    let is_quoted_text = |&at: &usize| {
+        let arguments = text.get(at..).and_then(|rest| rest.strip_prefix("cat"));
+        arguments.is_some_and(|it| it.trim_start_matches(' ').starts_with("<<"))
+            && text[..at].trim_end_matches(' ').ends_with("$(")
+    };
+    let agrees = |syntax: Syntax| {
+        let of_grammar = syntax.command_names().into_iter().filter(|at| !is_quoted_text(at));
+        syntax.error_line().is_none() && of_grammar.eq(names.iter().copied())
+    };
+    // After a pipeline of three commands, the grammar can overlook the end of a line.
+    (agrees(syntax) || Syntax::parse(&one_line).is_some_and(agrees)).then_some(stages)
 }
 
 #[cfg(any(test, fuzzing))]

@@ -1,44 +1,84 @@
 //! Grant patterns: canonical shell text, in which a final bare `*` means any arguments.
 
+use std::ops::RangeInclusive;
+
+use super::runners::{self, Tool};
 use super::stages::KEYWORDS;
-use super::word::{Word, quote, single_quote};
+use super::word::{Word, is_name, quote, single_quote};
 use super::{Input, Split, Stage, programs, split};
 
 const MAX_PREFIX_WORDS: usize = 5;
+
+/// The patterns that end in `*` and cover a stage.
+struct Wide<'a> {
+    /// The variables that matter, each followed by a space. They must match exactly.
+    variables: String,
+    /// The command without its wrappers.
+    argv: &'a [Word],
+    /// How many leading words a `*` may follow.
+    widths: RangeInclusive<usize>,
+    offered: Option<usize>,
+}
+
+impl Wide<'_> {
+    fn pattern(&self, width: usize) -> String {
+        format!("{}{} *", self.variables, canonical(&self.argv[..width]))
+    }
+}
 
 impl Stage {
     /// Every pattern that covers this stage: the exact one, then ever wider ones. No pattern covers
     /// `directory` or `writes`, which the gate judges separately.
     pub fn covering_patterns(&self) -> Vec<String> {
-        let wide = (1..=self.longest_prefix()).rev().map(|width| self.wide_pattern(width));
-        std::iter::once(self.exact_pattern()).chain(wide).collect()
+        let mut patterns = Vec::from_iter((!self.is_expanded).then(|| self.exact_pattern()));
+        if let Some(wide) = self.wide() {
+            patterns.extend(wide.widths.clone().rev().map(|width| wide.pattern(width)));
+        }
+        patterns
     }
 
     /// The pattern that an "always" answer stores. It is one of the covering patterns.
-    pub fn always_pattern(&self) -> String {
-        match programs::offered_width(&self.argv) {
-            Some(width) if width <= self.longest_prefix() => self.wide_pattern(width),
-            _ => self.exact_pattern(),
-        }
+    pub fn always_pattern(&self) -> Option<String> {
+        let wide = self.wide().and_then(|wide| Some(wide.pattern(wide.offered?)));
+        wide.or_else(|| (!self.is_expanded).then(|| self.exact_pattern()))
+    }
+
+    /// Whether "always" would cover the stage with other arguments too.
+    pub(super) fn is_widely_granted(&self) -> bool {
+        self.wide().is_some_and(|wide| wide.offered.is_some()) || self.changed_paths().is_some()
     }
 
     pub(super) fn has_harmless_assignments(&self) -> bool {
         self.assignments.iter().all(|assignment| programs::is_harmless_assignment(assignment))
     }
 
-    /// The most leading words that a `*` may follow. It is zero if only an exact pattern is safe.
-    fn longest_prefix(&self) -> usize {
-        if !self.has_harmless_assignments()
-            || programs::is_launcher(&self.argv)
-            || programs::last_hazard(&self.argv).is_some()
-        {
-            return 0;
-        }
-        self.argv.iter().take(MAX_PREFIX_WORDS).take_while(|word| word.is_literal()).count()
-    }
-
-    fn wide_pattern(&self, width: usize) -> String {
-        format!("{} *", canonical(&self.argv[..width]))
+    /// `None` if only an exact pattern is safe.
+    fn wide(&self) -> Option<Wide<'_>> {
+        let (of_env, argv) = runners::unwrapped(&self.argv);
+        let assignments = self.assignments.iter().map(String::as_str).chain(of_env);
+        let variables = assignments.filter(|it| !programs::is_harmless_assignment(it)).map(|it| {
+            let (name, value) = it.split_once('=').filter(|(name, _)| is_name(name))?;
+            Some(format!("{name}={} ", quote(value)))
+        });
+        let variables = variables.collect::<Option<String>>()?;
+        let (start, offered) = match runners::tool(argv)? {
+            Tool::Script(at) if programs::has_inline_script(&argv[at..]) => return None,
+            Tool::Script(at) => (at, Some(1)),
+            Tool::Program(at) => {
+                let tool = &argv[at..];
+                if programs::is_launcher(tool)
+                    || programs::last_hazard(tool).is_some()
+                    || !programs::is_known(&tool[0].text) && programs::has_inline_script(tool)
+                {
+                    return None;
+                }
+                (at, programs::offered_width(tool))
+            }
+        };
+        let literal = argv[start..].iter().take(MAX_PREFIX_WORDS).take_while(|it| it.is_literal());
+        let widths = start + 1..=start + literal.count();
+        let offered = offered.map(|width| start + width).filter(|width| widths.contains(width));
+        Some(Wide { variables, argv, widths, offered })
     }
 
     fn exact_pattern(&self) -> String {
@@ -91,15 +131,15 @@ pub fn grant_pattern(text: &str) -> Result<String, String> {
     if stage.argv.pop_if(|word| word.bare() == Some("*")).is_none() {
         return Ok(stage.exact_pattern());
     }
-    if !stage.assignments.is_empty() || !stage.inputs.is_empty() {
-        return Err("a grant that ends in `*` takes no assignments or redirections".into());
+    if !stage.inputs.is_empty() {
+        return Err("a grant that ends in `*` takes no redirections".into());
     }
-    match stage.longest_prefix() {
-        0 => {
+    match stage.wide() {
+        None => {
             Err("this command can run others, so only an exact grant covers it; drop the `*`"
                 .into())
         }
-        width if width == stage.argv.len() => Ok(stage.wide_pattern(width)),
+        Some(wide) if wide.widths.contains(&wide.argv.len()) => Ok(wide.pattern(wide.argv.len())),
         _ => Err(format!("`*` can follow at most {MAX_PREFIX_WORDS} words, with no glob or `~`")),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Lists are names separated by spaces.
 
+use super::file_changes::FILE_CHANGERS;
 use super::word::Word;
 
 const SHELLS: &str = "sh bash dash zsh ksh ash fish csh tcsh nu pwsh";
@@ -24,14 +25,19 @@ const INERT: &str = "ls cat head tail wc grep egrep fgrep echo pwd cd true false
     du df diff cmp comm cut tr nl tac rev paste column fold od hexdump strings basename dirname \
     realpath readlink date sleep seq uname whoami id ps jq mkdir touch md5sum sha1sum sha256sum shasum";
 /// Programs for which "always" covers any arguments, except those in `HAZARDS`.
-const TOOLS: &str =
-    "rg fd sort uniq tree printf test [ pytest jest vitest tsc eslint prettier mypy rustfmt";
+const TOOLS: &str = "rg fd sort uniq tree printf test [ pytest jest vitest tsc eslint prettier mypy rustfmt \
+    mocha ava tap tape c8 nyc black isort flake8 pylint pyright unittest rspec rubocop phpunit curl wget";
+/// Programs for which "always" covers only the exact command: they destroy something that undo does
+/// not keep, or are known to run their arguments.
+const EXACT_ONLY: &str = "dd shred kill pkill killall r groovy scala kotlin swift elixir iex erl \
+    clojure guile racket ghci mongosh redis-cli duckdb zx concurrently nodemon npm-run-all chronic \
+    retry unbuffer gosu dotenvx op doppler sg fakeroot proot firejail rlwrap pixi micromamba";
 
 /// Programs that share a set of subcommands.
 struct Family {
     programs: &'static str,
-    /// Subcommands for which "always" covers any arguments.
-    everyday: &'static str,
+    /// Subcommands for which "always" covers only the exact command.
+    exact: &'static str,
     /// Subcommands for which "always" also fixes the next word, as in `npm run build *`.
     named: &'static str,
     /// Subcommands that run their arguments, or store a command for later.
@@ -41,48 +47,41 @@ struct Family {
 const FAMILIES: &[Family] = &[
     Family {
         programs: "git",
-        everyday: "status diff log show add commit branch switch checkout stash fetch pull merge \
-            rebase cherry-pick revert tag blame grep ls-files ls-tree rev-parse rev-list describe \
-            shortlog merge-base cat-file check-ignore mv",
+        exact: "push send-pack filter-repo gc prune",
         named: "remote worktree",
         launchers: "config submodule bisect filter-branch difftool mergetool for-each-repo hook \
             merge-index send-email instaweb daemon credential remote-ext",
     },
     Family {
         programs: "cargo",
-        everyday: "test build check clippy fmt doc bench run nextest tree metadata",
+        exact: "publish yank login owner",
         named: "",
         launchers: "watch rustc rustdoc",
     },
     Family {
         programs: "npm pnpm yarn bun",
-        everyday: "test ls list outdated view why",
+        exact: "publish unpublish deprecate login adduser token owner workspace workspaces recursive",
         named: "run run-script",
         launchers: "exec exe x dlx create init explore node config set",
     },
-    Family {
-        programs: "go",
-        everyday: "test build vet fmt list doc",
-        named: "mod",
-        launchers: "run tool env",
-    },
-    Family { programs: "pip", everyday: "list show freeze check", named: "", launchers: "config" },
-    Family { programs: "ruff", everyday: "check format", named: "", launchers: "" },
+    Family { programs: "go", exact: "", named: "mod", launchers: "run tool env" },
+    Family { programs: "pip", exact: "", named: "", launchers: "config" },
+    Family { programs: "ruff", exact: "", named: "", launchers: "" },
     Family {
         programs: "uv poetry pipenv pdm hatch conda bundle rustup",
-        everyday: "",
+        exact: "publish",
         named: "",
         launchers: "run exec tool shell",
     },
     Family {
         programs: "gh",
-        everyday: "",
+        exact: "api repo release secret auth workflow gist",
         named: "pr issue run",
         launchers: "alias extension config",
     },
     Family {
         programs: "docker podman kubectl",
-        everyday: "ps images logs",
+        exact: "push rm rmi delete apply system volume",
         named: "",
         launchers: "run exec create compose container debug",
     },
@@ -128,7 +127,7 @@ const HARMLESS_VARIABLES: &str = "CI DEBUG NO_COLOR FORCE_COLOR CLICOLOR CLICOLO
     TZ LANG LC_ALL RUST_LOG RUST_BACKTRACE RUST_TEST_THREADS CARGO_TERM_COLOR NODE_ENV \
     PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE CGO_ENABLED GOOS GOARCH";
 
-fn has(list: &str, name: &str) -> bool {
+pub fn has(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|entry| entry == name)
 }
 
@@ -137,13 +136,19 @@ pub fn file_name(command: &str) -> &str {
 }
 
 /// Matches under any path, in any case (macOS ignores it) and with a version, as in `python3.12`.
-fn is_one_of(list: &str, command: &str) -> bool {
+pub fn is_one_of(list: &str, command: &str) -> bool {
     let name = file_name(command).to_ascii_lowercase();
-    has(list, &name) || has(list, name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    let name = name.split('@').next().unwrap_or_default();
+    has(list, name) || has(list, name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
 pub fn is_harmless_assignment(assignment: &str) -> bool {
     assignment.split_once('=').is_some_and(|(name, _)| has(HARMLESS_VARIABLES, name))
+        || has("PAGER=cat PAGER= GIT_PAGER=cat GIT_PAGER=", assignment)
+}
+
+pub fn is_builtin(argv: &[Word]) -> bool {
+    argv.first().is_some_and(|name| has(BUILTINS, &name.text))
 }
 
 pub fn is_shell(command: &str) -> bool {
@@ -223,7 +228,7 @@ pub fn last_hazard(argv: &[Word]) -> Option<usize> {
         hidden_at == Some(at)
             || !options.is_empty() && word.may_expand_to_option()
             || options.iter().any(|option| gives_option(&word.text, option))
-            || takes_variables && word.text.contains('=')
+            || takes_variables && (word.text.contains('=') || word.has_unknown_expansion())
             || takes_output && !word.text.starts_with('-')
             || word.text.starts_with("ext::")
     })
@@ -231,7 +236,7 @@ pub fn last_hazard(argv: &[Word]) -> Option<usize> {
 
 /// Whether `argument` gives `option`, allowing for clusters (`-ix`), attached values and
 /// abbreviations (`--exe`).
-fn gives_option(argument: &str, option: &str) -> bool {
+pub fn gives_option(argument: &str, option: &str) -> bool {
     let name = argument.split(['=', '.']).next().unwrap_or(argument);
     match (option.strip_prefix("--"), &option[1..]) {
         (Some(long), _) => name
@@ -244,16 +249,45 @@ fn gives_option(argument: &str, option: &str) -> bool {
     }
 }
 
+/// Whether an option such as `-c` or `--eval` is given something that reads like code.
+pub fn has_inline_script(argv: &[Word]) -> bool {
+    let is_code = |word: &Word| word.has_expansion() || word.text.contains([' ', '\n', '(', ';']);
+    let takes_code = |text: &str| has("-c -e --eval --exec --command --call runner eval", text);
+    argv.windows(2).any(|pair| takes_code(&pair[0].text) && is_code(&pair[1]))
+        || argv.iter().any(|it| it.text.split_once('=').is_some_and(|(name, _)| takes_code(name)))
+}
+
+/// Whether boxgate knows which of the program's options run something.
+pub fn is_known(command: &str) -> bool {
+    let listed = FAMILIES.iter().map(|it| it.programs).chain(HAZARDS.iter().map(|it| it.0));
+    listed.chain([INERT, TOOLS]).any(|list| is_one_of(list, command))
+}
+
 /// How many leading words "always" keeps; `None` where only the exact command is offered.
 pub fn offered_width(argv: &[Word]) -> Option<usize> {
     let name = &argv.first()?.text;
-    if has(INERT, file_name(name)) || has(TOOLS, file_name(name)) {
+    if is_one_of(INERT, name) || is_one_of(TOOLS, name) {
         return Some(1);
     }
-    let (family, at) = subcommand(argv)?;
-    if has(family.everyday, &argv[at].text) {
-        return Some(at + 1);
+    let is_subcommand = |word: &Word| {
+        word.text.starts_with(|first: char| first.is_ascii_lowercase())
+            && word.text.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c))
+    };
+    if let Some((family, at)) = subcommand(argv) {
+        // Yarn and pnpm run any installed program that is named in place of a subcommand.
+        let runs_code = family.programs.contains("yarn")
+            && (holds_command(&argv[at..]) || is_one_of(INTERPRETERS, &argv[at].text));
+        return match has(family.named, &argv[at].text) {
+            true => (!argv.get(at + 1)?.text.starts_with('-')).then_some(at + 2),
+            false => (!runs_code && !has(family.exact, &argv[at].text)).then_some(at + 1),
+        };
     }
-    let is_named = has(family.named, &argv[at].text) && !argv.get(at + 1)?.text.starts_with('-');
-    is_named.then_some(at + 2)
+    let has_family = FAMILIES.iter().any(|family| is_one_of(family.programs, name));
+    match argv.get(1) {
+        _ if has_family || is_one_of(EXACT_ONLY, name) || is_one_of(FILE_CHANGERS, name) => None,
+        Some(word) if is_subcommand(word) && !name.contains(['/', '.']) => Some(2),
+        // With no target first, `make *` would cover every target.
+        _ if is_one_of("make gmake just rake task", name) => None,
+        _ => Some(1),
+    }
 }

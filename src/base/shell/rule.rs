@@ -52,6 +52,13 @@ impl Stage {
     pub fn is_denied_by(&self, rule: &Rule) -> bool {
         rule.matches_stage(self, MAX_SCRIPT_DEPTH)
     }
+
+    /// Whether an expansion could turn the stage into the denied command.
+    pub fn may_become(&self, Rule(rule): &Rule) -> bool {
+        let program = programs::file_name(&rule[0].text);
+        let is_program = |word: &String| programs::file_name(word).eq_ignore_ascii_case(program);
+        self.is_expanded && self.words.iter().any(is_program)
+    }
 }
 
 impl Rule {

@@ -44,6 +44,9 @@ pub fn assemble(
                 }
                 Token::Newline if tokens.all(|token| is_newline(&token)) => break,
                 Token::Newline => return Err(Unsupported("more than one line of commands")),
+                Token::Substitution(_) | Token::Open | Token::Close => {
+                    return Err(Unsupported("parentheses"));
+                }
             }
             end = span.end;
         }
@@ -58,7 +61,7 @@ pub fn assemble(
     }
 }
 
-fn add_word(stage: &mut Stage, word: Word) -> Result<(), Unsupported> {
+pub fn add_word(stage: &mut Stage, word: Word) -> Result<(), Unsupported> {
     if stage.words.is_empty() {
         if word.is_assignment() {
             if word.has_tilde() {
@@ -81,7 +84,11 @@ fn add_word(stage: &mut Stage, word: Word) -> Result<(), Unsupported> {
     Ok(())
 }
 
-fn add_redirect(stage: &mut Stage, redirect: Redirect, target: Word) -> Result<(), Unsupported> {
+pub fn add_redirect(
+    stage: &mut Stage,
+    redirect: Redirect,
+    target: Word,
+) -> Result<(), Unsupported> {
     if !target.is_literal() {
         return Err(Unsupported("a glob or `~` in a redirection"));
     }

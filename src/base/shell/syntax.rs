@@ -60,6 +60,13 @@ impl<'a> Syntax<'a> {
             .collect()
     }
 
+    /// Where the name of each simple command starts, at any depth, in order.
+    pub fn command_names(&self) -> Vec<usize> {
+        let names = ["command_name", "test_command", "declaration_command", "unset_command"];
+        let nodes = self.nodes().filter(|node| names.contains(&node.kind()));
+        nodes.map(|node| node.start_byte()).collect()
+    }
+
     /// The simple commands at any depth, as far as their words are literal.
     pub fn commands(&self) -> Vec<Stage> {
         self.nodes()

@@ -117,6 +117,25 @@ fn a_grant_covers_its_stage_and_nothing_beside_it() {
         "rg x *", "git -c a=b commit", "ls ;&>/dev/null ls", "ls &\\\n>/dev/null ls",
     ];
     assert_all(&covered, |text| is_covered(text, &grants));
+    let behind = ["npx mocha *", "timeout 60 cargo test *", "A=b npm test *", "timeout 5 ./old"];
+    let same = [
+        "npx mocha b.js",
+        "cargo test",
+        "timeout 9 cargo test a",
+        "env A=b npm test a",
+        "timeout 5 ./old",
+    ];
+    let other = [
+        "npx jest",
+        "mocha",
+        "npx mocha@1",
+        "timeout 60 cargo run",
+        "A=c npm test",
+        "./timeout 1 cargo test",
+        "./old",
+    ];
+    assert_all(&same, |text| is_covered(text, &behind));
+    assert_all(&other, |text| !is_covered(text, &behind));
     assert_all(&open, |text| !is_covered(text, &grants));
 }
 
@@ -136,8 +155,28 @@ fn always_is_as_wide_as_is_safe() {
         ("rm \"a b\"/*.o", "rm 'a b'/*.o"),
         ("python3 - <<'EOF'\nprint(1)\nEOF", "python3 - <<< 'print(1)'"),
         ("git push origin", "git push origin"),
+        ("npx mocha a.js", "npx mocha *"),
+        ("npx -y tsx src/a.ts 1", "npx -y tsx src/a.ts *"),
+        ("pnpm exec vitest run", "pnpm exec vitest *"),
+        ("bunx prisma generate", "bunx prisma generate *"),
+        ("uv run pytest -q", "uv run pytest *"),
+        ("uv run --with x python -m pytest a", "uv run --with x python -m pytest *"),
+        ("poetry run ruff check .", "poetry run ruff check *"),
+        ("bundle exec rspec spec", "bundle exec rspec *"),
+        ("python3 -m pip install x", "python3 -m pip install *"),
+        ("timeout 60 nice -n 5 cargo test a", "cargo test *"),
+        ("env CI=1 A=b npm test", "A=b npm test *"),
+        ("node cli.js add x", "node cli.js *"),
+        ("node --test a.js", "node --test *"),
+        ("bash scripts/ci.sh", "bash scripts/ci.sh *"),
+        ("./check.sh all", "./check.sh *"),
+        ("go run . x", "go run . *"),
+        ("make test", "make test *"),
+        ("make", "make"),
+        ("npm install x", "npm install *"),
+        ("yarn tsx a.ts", "yarn tsx a.ts"),
     ] {
-        assert_eq!(stages(text)[0].always_pattern(), expected);
+        assert_eq!(stages(text)[0].always_pattern().unwrap(), expected);
     }
 }
 
@@ -145,11 +184,13 @@ fn always_is_as_wide_as_is_safe() {
 fn launchers_are_covered_only_exactly() {
     #[rustfmt::skip]
     let cases = [
-        "bash x", "/bin/SH x", "env x", "xargs x", "find .", "sudo x", "python3.12 x", "node x", "awk x",
-        "sed x", "timeout 1 x", "npx x", "eval x", "sh < x", "git -c a=b log", "git config a b", "git lo?",
+        "bash x", "/bin/SH x", "env -S x", "xargs x", "find .", "sudo x", "python3.12 x", "node x", "awk x",
+        "sed x", "timeout 1 sh x", "npx -c x", "eval x", "sh < x", "git -c a=b log", "git config a b", "git lo?",
         "git rebase --exec x", "git rebase --exe=x", "git rebase -ix y", "git -C a rebase -x y",
         "git fetch --upload-pack=x", "sort --compress-program=x", "npm exec x", "go test -exec x",
-        "printf -v PATH x", "make test SHELL=x", "A=1 ls",
+        "printf -v PATH x", "make test SHELL=x", "npx node -e x", "npx tsx@4 -e x", "uv run python -c x",
+        "python -m timeit x", "python /dev/stdin", "node --test -e x", "npx -p a b", "go run -exec x .",
+        "bundle exec 'a b'", "python manage.py shell -c 'f()'", "npx pytest -p x", "tool --eval 'a b'",
     ];
     assert_all(&cases, |text| stages(text)[0].covering_patterns() == [text]);
 }
@@ -159,7 +200,7 @@ fn a_grant_that_could_never_match_is_refused() {
     assert_eq!(grant_pattern(" \"cargo\"  test *\r\n").unwrap(), "cargo test *");
     assert_eq!(grant_pattern("git *").unwrap(), "git *");
     #[rustfmt::skip]
-    let cases = ["", "*", "bash *", "git -c *", "a | b", "cd a && b", "a > b", "a $b", "A=1 a *", "a b* *", "a b c d e f *"];
+    let cases = ["", "*", "bash *", "git -c *", "a | b", "cd a && b", "a > b", "a $b", "npx *", "python -m *", "a b* *", "a b c d e f *"];
     assert_all(&cases, |text| grant_pattern(text).is_err());
 }
 

@@ -4,9 +4,14 @@
 use std::ops::Range;
 
 use super::Unsupported;
+use super::expansion::{self, Expansion, UNSAFE_EXPANSION, Yield};
 use super::word::{UNSUPPORTED_HERE_DOCUMENT, Word};
 
 const AMBIGUOUS: Unsupported = Unsupported("syntax that can be read in more than one way");
+/// How deep substitutions and compound commands may nest.
+pub const MAX_DEPTH: usize = 16;
+
+pub type Tokens = Vec<(Token, Range<usize>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Separator {
@@ -38,6 +43,10 @@ pub enum Token {
         lines: Range<usize>,
     },
     Newline,
+    /// Only a script has this token and the next two. It comes before the word that it is part of.
+    Substitution(Tokens),
+    Open,
+    Close,
 }
 
 #[derive(Clone, Copy)]
@@ -75,43 +84,125 @@ fn operator_at(text: &str) -> Option<(&'static str, Operator)> {
 }
 
 /// `operators` are the sorted offsets at which the grammar found an operator.
-pub fn read(text: &str, operators: Vec<usize>) -> Result<Vec<(Token, Range<usize>)>, Unsupported> {
-    // Bash uses these two bytes as internal marks, and lets them leak in places.
-    if text.contains(['\x01', '\x7f']) {
-        return Err(Unsupported("a control character"));
+pub fn read(text: &str, operators: &[usize]) -> Result<Tokens, Unsupported> {
+    Reader::new(text, operators, false)?.read_all()
+}
+
+/// The same, but it also accepts parentheses, substitutions and variables.
+pub fn read_script(text: &str, operators: &[usize]) -> Result<Tokens, Unsupported> {
+    // `((` starts arithmetic, even where a continued line parts the two.
+    let is_parted = |(at, _)| text[..at].ends_with(['(', '<', '>', '&', '|', ';']);
+    if text.match_indices("\\\n").any(is_parted) {
+        return Err(AMBIGUOUS);
     }
-    let mut reader = Reader { text, at: 0, operators, tokens: Vec::new(), pending: Vec::new() };
-    loop {
-        reader.skip_blanks();
-        let start = reader.at;
-        let token = match reader.rest().chars().next() {
-            None if reader.pending.is_empty() => return Ok(reader.tokens),
-            None => return Err(UNSUPPORTED_HERE_DOCUMENT),
-            Some('#') => {
-                reader.at += reader.rest().find('\n').unwrap_or(reader.rest().len());
-                continue;
-            }
-            Some('\n') => {
-                reader.at += 1;
-                reader.read_here_documents()?;
-                Token::Newline
-            }
-            Some(_) => reader.token()?,
-        };
-        reader.tokens.push((token, start..reader.at));
-    }
+    Reader::new(text, operators, true)?.read_all()
 }
 
 struct Reader<'a> {
     text: &'a str,
     at: usize,
-    operators: Vec<usize>,
-    tokens: Vec<(Token, Range<usize>)>,
+    operators: &'a [usize],
+    tokens: Tokens,
     /// The positions in `tokens` of here-documents whose bodies start on the next line.
     pending: Vec<usize>,
+    is_script: bool,
+    /// How many substitutions are open around this text.
+    depth: usize,
 }
 
 impl<'a> Reader<'a> {
+    fn new(text: &'a str, operators: &'a [usize], is_script: bool) -> Result<Self, Unsupported> {
+        // Bash uses these two bytes as internal marks, and lets them leak in places.
+        if text.contains(['\x01', '\x7f']) {
+            return Err(Unsupported("a control character"));
+        }
+        let (tokens, pending) = Default::default();
+        Ok(Self { text, at: 0, operators, tokens, pending, is_script, depth: 0 })
+    }
+
+    fn read_all(mut self) -> Result<Tokens, Unsupported> {
+        self.read_list()?;
+        if self.rest().is_empty() { Ok(self.tokens) } else { Err(AMBIGUOUS) }
+    }
+
+    /// Reads to the end of the text, or up to a `)` that closes nothing in it.
+    fn read_list(&mut self) -> Result<(), Unsupported> {
+        let mut open = 0;
+        loop {
+            self.skip_blanks();
+            let start = self.at;
+            let token = match self.rest().chars().next() {
+                None if self.pending.is_empty() => return Ok(()),
+                None => return Err(UNSUPPORTED_HERE_DOCUMENT),
+                // Versions of bash disagree on where a comment in a substitution ends.
+                Some('#') if self.depth > 0 => return Err(AMBIGUOUS),
+                Some('#') => {
+                    self.at += self.rest().find('\n').unwrap_or(self.rest().len());
+                    continue;
+                }
+                Some('\n') => {
+                    self.at += 1;
+                    self.read_here_documents()?;
+                    Token::Newline
+                }
+                Some('(') if self.is_script && !self.rest().starts_with("((") => {
+                    (open, self.at) = (open + 1, start + 1);
+                    Token::Open
+                }
+                Some(')') if self.is_script && open == 0 => return Ok(()),
+                Some(')') if self.is_script => {
+                    (open, self.at) = (open - 1, start + 1);
+                    Token::Close
+                }
+                Some(_) => self.token()?,
+            };
+            self.tokens.push((token, start..self.at));
+        }
+    }
+
+    /// Reads the commands that start at `start` and stop before `end`. Returns where they stopped.
+    fn substitution(&mut self, start: usize, end: usize) -> Result<usize, Unsupported> {
+        if self.depth == MAX_DEPTH
+            || !self.pending.is_empty()
+            || self.text[start..].starts_with('(')
+        {
+            return Err(UNSAFE_EXPANSION);
+        }
+        let (text, depth, tokens, pending) = (&self.text[..end], self.depth + 1, vec![], vec![]);
+        let mut inner = Self { text, at: start, depth, tokens, pending, ..*self };
+        inner.read_list()?;
+        self.tokens.push((Token::Substitution(inner.tokens), start..inner.at));
+        Ok(inner.at)
+    }
+
+    /// Reads `$(...)` or `<(...)` at `start`, and returns its length.
+    fn parenthesised(&mut self, start: usize) -> Result<usize, Unsupported> {
+        let end = self.substitution(start + 2, self.text.len())?;
+        self.text[end..].starts_with(')').then_some(end + 1 - start).ok_or(AMBIGUOUS)
+    }
+
+    /// `rest` is the end of the text, from a `$` or a backtick on.
+    fn expansion(
+        &mut self,
+        rest: &str,
+        is_quoted: bool,
+    ) -> Result<(Expansion, usize), Unsupported> {
+        let start = self.text.len() - rest.len();
+        let length = if rest.starts_with("$(") {
+            self.parenthesised(start)?
+        } else if let Some(after) = rest.strip_prefix('`') {
+            // Between backticks, a backslash is read twice.
+            let inside = after.split_once('`').map(|it| it.0).filter(|it| !it.contains('\\'));
+            let end = start + 1 + inside.ok_or(AMBIGUOUS)?.len();
+            (self.substitution(start + 1, end)? == end)
+                .then_some(end + 1 - start)
+                .ok_or(AMBIGUOUS)?
+        } else {
+            return expansion::read_parameter(rest, is_quoted);
+        };
+        Ok((Expansion::of_any_text(is_quoted), length))
+    }
+
     fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
@@ -123,7 +214,7 @@ impl<'a> Reader<'a> {
     }
 
     fn token(&mut self) -> Result<Token, Unsupported> {
-        if let Some(operator) = operator_at(self.rest()) {
+        if let Some(operator) = operator_at(self.rest()).filter(|_| !self.is_at_process()) {
             return self.operator(operator);
         }
         let word = self.word()?;
@@ -138,9 +229,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn is_at_process(&self) -> bool {
+        self.is_script && self.rest().starts_with("<(")
+    }
+
     fn word(&mut self) -> Result<Word, Unsupported> {
-        let (word, after) = Word::read(self.rest())?;
-        if after.starts_with(['(', ')']) {
+        let rest = self.rest();
+        let (word, after) = if self.is_at_process() {
+            let (text, after) = rest.split_at(self.parenthesised(self.at)?);
+            let ends_word = after.is_empty() || after.starts_with([' ', '\n', ';', '|', '&', ')']);
+            (ends_word.then(|| Word::expanded(text, Yield::Name)).ok_or(AMBIGUOUS)?, after)
+        } else if self.is_script {
+            Word::read_with(rest, &mut |rest, is_quoted| self.expansion(rest, is_quoted))?
+        } else {
+            Word::read(rest)?
+        };
+        let is_joined = ["(", "<(", ">("].iter().any(|it| after.starts_with(it));
+        if is_joined || !self.is_script && after.starts_with(')') {
             return Err(Unsupported("parentheses"));
         }
         if after.len() == self.rest().len() || self.rest().starts_with('#') {
@@ -170,7 +275,8 @@ impl<'a> Reader<'a> {
             return Err(AMBIGUOUS);
         }
         if matches!(redirect, Redirect::HereDocument | Redirect::IndentedHereDocument) {
-            if target.text.is_empty() || self.text[start..self.at].contains(['$', '\n']) {
+            let is_odd = self.text[start..self.at].contains(['$', '`', '\n']);
+            if target.text.is_empty() || target.has_expansion() || is_odd || self.depth > 0 {
                 return Err(UNSUPPORTED_HERE_DOCUMENT);
             }
             self.pending.push(self.tokens.len());

@@ -113,7 +113,11 @@ fn explain_command(
     let mut stages = Vec::new();
     for subject in &request.subjects {
         let (decision, rule) = judge(subject);
-        let (action, always) = (subject.action(), subject.always_pattern());
+        let action = subject.action();
+        let always = subject.always_grant().map(|(granted, pattern)| match granted == action {
+            true => pattern,
+            false => format!("{granted} {pattern}"),
+        });
         stages.push(Explanation { action, subject: subject.text(), decision, rule, always });
     }
     let is_given = |decision: &&str| stages.iter().any(|stage| stage.decision == *decision);

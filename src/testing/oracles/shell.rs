@@ -1,6 +1,6 @@
 //! The properties of the stages of any text. Nothing is run here; `bash_tests` runs harmless lines.
 
-use crate::base::shell::{Rule, Split, Stage, grant_pattern, split, unwrap_script};
+use crate::base::shell::{Rule, Split, Stage, grant_pattern, split, split_script, unwrap_script};
 
 pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
@@ -9,6 +9,14 @@ pub fn check(input: &[u8]) {
         assert_eq!(rule.to_string().parse(), Ok(rule));
     }
     assert!(!is_denied(text, "absent program") || text.to_lowercase().contains("sent"));
+    for stage in split_script(text).unwrap_or_default() {
+        for pattern in stage.covering_patterns() {
+            assert_eq!(grant_pattern(&pattern), Ok(pattern));
+        }
+        // No text that only reads may hide the command on the line after it.
+        let longer = split_script(&format!("{text}\n\nlast")).unwrap_or_default();
+        assert!(!stage.only_reads() || longer.last().is_none_or(|it| !it.only_reads()));
+    }
     let Split::Stages(stages) = split(text) else { return };
     assert!(!stages.is_empty());
     for stage in &stages {
@@ -30,7 +38,7 @@ pub fn is_denied(text: &str, rule: &str) -> bool {
 }
 
 fn patterns_read_back(stage: &Stage) {
-    assert!(stage.covering_patterns().contains(&stage.always_pattern()));
+    assert!(stage.covering_patterns().contains(&stage.always_pattern().unwrap()));
     for pattern in stage.covering_patterns() {
         assert_eq!(grant_pattern(&pattern), Ok(pattern));
     }
