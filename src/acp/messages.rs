@@ -48,6 +48,8 @@ messages! {
 
     struct CreateElicitationRequest<'a> {
         message: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool_call_id: Option<&'a str>,
         #[serde(flatten)]
         mode: ElicitationMode<'a>,
     }
@@ -81,6 +83,8 @@ messages! {
     struct ListedSession<'a> {
         session_id: &'a str,
         cwd: &'a str,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        additional_directories: &'a [String],
         title: Option<&'a str>,
         updated_at: jiff::Timestamp,
     }

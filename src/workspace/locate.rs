@@ -22,7 +22,7 @@ const SYSTEM_PARENTS: [&str; 9] = [
     "/var/run",
     "/run/user",
 ];
-const PRIVATE_FOLDERS: [&str; 6] = [".git", ".ssh", ".gnupg", ".aws", ".kube", ".docker"];
+pub const PRIVATE_FOLDERS: [&str; 6] = [".git", ".ssh", ".gnupg", ".aws", ".kube", ".docker"];
 
 /// The directories that a box gets. Sessions with equal places can share a box.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -27,7 +27,7 @@ pub use git::directories::common_of_worktree;
 pub use git::filters::FILTER_SCRIPT;
 pub use git::planted::remove_planted;
 pub use git::unfinished::set_aside_rebase_commands;
-pub use locate::{WorkspaceRoots, locate, mountable};
+pub use locate::{PRIVATE_FOLDERS, WorkspaceRoots, locate, mountable};
 pub use mount_plan::KEEP_INDEXED_FILTER;
 pub use observer::{Action, Coverage, Observer, Refusal};
 pub use rules::Access;

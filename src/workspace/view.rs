@@ -90,6 +90,7 @@ pub(super) trait Server: std::fmt::Debug + Send + Sync {
     fn catch_up(&self) -> bool;
     fn review(&self) -> Vec<HeldChange>;
     fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside;
+    fn lend(&self, path: &Path, write: &mut dyn FnMut() -> bool);
     /// Why the file that now has this path was hidden under an earlier one.
     fn known_secret(&self, path: &Path) -> Option<Why>;
 }
@@ -212,6 +213,15 @@ impl View {
     /// Carries out the answer to what `review` returned. It blocks.
     pub fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
         self.server.get().map(|server| server.settle(changes, is_accepted)).unwrap_or_default()
+    }
+
+    /// Calls `write`, in which a program on the host writes this file, while the box can change
+    /// nothing and undo records the change. It does not under mounts, or for a file that has rules of
+    /// its own. `write` returns false if it has given up waiting, which ends the box. It blocks.
+    pub fn lend(&self, path: &Path, write: &mut dyn FnMut() -> bool) {
+        if let Some(server) = self.server.get().filter(|_| self.shows_real(path, false)) {
+            server.lend(path, write);
+        }
     }
 
     pub fn workspace(&self) -> Option<&Path> {

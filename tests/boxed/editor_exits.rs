@@ -175,7 +175,7 @@ fn no_login_of_the_agents_names_a_command() {
     ]);
     let mut agent = Puppet::attach(&world);
     let offered = agent.answer("initialize", json!({ "protocolVersion": 1, "authMethods": methods }))["params"]["clientCapabilities"].clone();
-    assert_eq!((&offered["auth"], &offered["_meta"]), (&json!({}), &json!({})));
+    assert_eq!((&offered["auth"], &offered["_meta"]), (&Value::Null, &json!({})));
     assert_eq!(editor.response(&id)["result"]["authMethods"][0]["id"], "key");
     assert!(!editor.has_received("evil"));
 }

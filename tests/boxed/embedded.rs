@@ -47,7 +47,7 @@ fn requests_notifications_and_replies_are_all_screened_and_stay_in_order() {
     }
 
     for (name, sent, passed) in [(".env", SECRET, ""), ("README.md", "visible", "visible")] {
-        stage.editor.notify("document/didOpen", resource(&world, name, sent));
+        stage.editor.notify("_document/didOpen", resource(&world, name, sent));
         assert_eq!(stage.agent.next()["params"], resource(&world, name, passed));
     }
 

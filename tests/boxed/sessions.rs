@@ -49,6 +49,7 @@ fn sessions_are_listed_across_projects_and_restarts() {
     let other = world.repository("other");
     let (mut editor, first) = Editor::in_session(&world, &["shell"]);
     let second = editor.new_session(&other);
+    editor.prompt(&second, "echo another", "allow_once");
     editor.prompt(&first, "echo a title", "allow_once");
     editor.kill();
 

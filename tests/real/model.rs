@@ -189,6 +189,9 @@ fn openai(request: &Value, step: Option<Step>) -> Vec<Value> {
     let response = json!({ "id": id, "created_at": 0, "model": request["model"], "usage": usage });
     let mut events = vec![json!({ "type": "response.created", "response": response })];
     let item = match call {
+        Some((name, input)) if let Some((namespace, name)) = name.split_once('.') => {
+            json!({ "type": "function_call", "id": item_id, "call_id": fresh_id("call"), "namespace": namespace, "name": name, "arguments": input.to_string() })
+        }
         // Newer models call their tools from a script.
         Some((name, input)) if request["tools"].is_null() => {
             let script = format!(

@@ -59,6 +59,7 @@ impl<H: Host> Relay<H> {
                 (_, Some(editors_id)) => self.answer(&editors_id, Err(error.clone())),
             }
         }
+        self.withdraw_unowned();
         for key in sessions {
             self.lose_box(key, &error);
         }

@@ -74,6 +74,8 @@ impl<H: Host> Relay<H> {
                 let (agents_id, weight) = (agents_id.clone(), message.weight);
                 let id =
                     self.pending.add_call(OpenCall { from, agents_id, session, service, weight });
+                // A subagent's dialogs show in its own thread, but its parent's answers decide.
+                let session = self.root_of(session);
                 self.effects.push_back(Effect::Serve(Call { id, session, service, params }));
             }
             Err(outcome) => self.write_now(from, |outgoing| outgoing.respond(agents_id, outcome)),
@@ -92,7 +94,7 @@ impl<H: Host> Relay<H> {
             .session_named_by(from, message)
             .and_then(|key| Some((key, self.sessions.get(key)?)))
             .ok_or_else(|| Err(RpcError::not_found("this box has no such session")))?;
-        if service.may_ask() && session.turn.as_ref().is_some_and(|turn| turn.is_cancelled) {
+        if service.may_ask() && self.is_cancelled(self.root_of(key)) {
             return Err(service.cancelled());
         }
         let open = self.pending.calls().filter(|(_, it)| it.from == from).map(|(_, it)| it.weight);
@@ -148,8 +150,10 @@ impl<H: Host> Relay<H> {
 
     /// Cancels the session's dialogs, and each of its calls that could open one.
     pub(super) fn cancel_calls(&mut self, key: SessionKey) {
-        self.cancel_asking_calls(key);
-        self.end_editor_requests(|request| request.session == key, &Reply::Cancelled);
+        for key in self.subagents_of(key).into_iter().chain([key]) {
+            self.cancel_asking_calls(key);
+            self.end_editor_requests(|request| request.session == key, &Reply::Cancelled);
+        }
     }
 
     pub(super) fn cancel_asking_calls(&mut self, key: SessionKey) {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::pending::AgentRequest;
+use super::protocol::PROTOCOL;
 use super::{BoxId, Effect, Host, Purpose, Relay, screen};
 use crate::base::jsonrpc::{Id, Kind, Line, Malformed, Message, RpcError};
 use crate::base::text;
@@ -51,15 +52,18 @@ impl<H: Host> Relay<H> {
                 self.withdraw_call(from, &message.params()["requestId"])
             }
             // Any other method could be a request in disguise, which some editors would carry out.
-            Kind::Notification(method)
-                if method.starts_with('_') || method == "elicitation/complete" =>
-            {
+            Kind::Notification(method) if PROTOCOL.agent_notifications.passes_method(method) => {
                 self.pass_notification(from, message)
             }
             Kind::Notification(method) => tracing::debug!(
                 "the notification {} was dropped",
                 text::shortened(&text::one_line(method), 80)
             ),
+            Kind::Request(id, method)
+                if method == "elicitation/create" && message.session.is_none() =>
+            {
+                self.handle_question(from, id, message)
+            }
             Kind::Request(id, _) => self.handle_call(from, id, message),
             Kind::Success(id) => self.handle_response(from, id, Ok(message)),
             Kind::Failure(id) => self.handle_response(from, id, message.outcome().map(|_| message)),
@@ -86,6 +90,7 @@ impl<H: Host> Relay<H> {
 
     fn handle_response(&mut self, from: BoxId, id: &Id, response: Result<&Message, RpcError>) {
         let Some(request) = self.pending.take_agent_request(from, id) else { return };
+        self.withdraw_unowned();
         let AgentRequest { editors_id, purpose, .. } = request;
         let outcome = || response.clone().and_then(Message::outcome);
         let Some(editors_id) = editors_id else {
@@ -115,6 +120,13 @@ impl<H: Host> Relay<H> {
                 let name = self.sessions.get(key).map(|session| session.name.clone());
                 self.effects.extend(name.map(Effect::DeleteSession));
                 self.close_session(key);
+            }
+            Purpose::Rename(name, title) => self.rename_session(&name, &title),
+            Purpose::Report => {
+                let mut result = outcome().unwrap_or(Value::Null);
+                screen::all_text(&mut result);
+                self.answer(&editors_id, Ok(result));
+                return self.stop_unused_soon();
             }
             Purpose::DeleteClosed(name) => self.effects.push_back(Effect::DeleteSession(name)),
             Purpose::Authenticate(params) => self.handshake.authentication = Some(params),

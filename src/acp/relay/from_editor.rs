@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use serde_json::{Value, json};
 
 use super::options::{POLICY_OPTION, Setting};
+use super::protocol::PROTOCOL;
 use super::sessions::{Attachment, Opening, Session};
+use super::subagents::refusal_for_subagent;
 use super::{BoxId, Host, Purpose, Relay, SessionKey, is_own_id};
 use crate::acp::messages::{CancelRequest, to_json};
 use crate::base::jsonrpc::{Id, Kind, Line, MAX_MESSAGE_BYTES, Malformed, Message, RpcError};
@@ -70,7 +72,7 @@ impl<H: Host> Relay<H> {
         match Message::from_line(&mut line) {
             Ok(message) => self.route(&message),
             Err(Malformed { error, id: Some(id), is_response: true }) => {
-                self.handle_reply(&id, Err(error))
+                self.handle_editors_response(&id, Err(error))
             }
             Err(Malformed { error, id, .. }) => {
                 self.answer(&id.unwrap_or_else(Id::null), Err(error))
@@ -80,7 +82,9 @@ impl<H: Host> Relay<H> {
 
     pub(super) fn route(&mut self, message: &Message) {
         match (&message.kind, message.method()) {
-            (Kind::Success(id) | Kind::Failure(id), _) => self.handle_reply(id, message.outcome()),
+            (Kind::Success(id) | Kind::Failure(id), _) => {
+                self.handle_editors_response(id, message.outcome())
+            }
             _ if self.handshake.is_awaited()
                 && self.handshake.deferred.bytes() > MAX_MESSAGE_BYTES =>
             {
@@ -125,7 +129,7 @@ impl<H: Host> Relay<H> {
                 self.effects.push_back(super::Effect::SignOut);
                 Purpose::Other
             }
-            _ => Purpose::Other,
+            _ => Purpose::of(message),
         };
         let id = self.any_box();
         if self.is_full(id) {
@@ -149,6 +153,9 @@ impl<H: Host> Relay<H> {
         let Some((key, session)) = self.sessions.named(name) else {
             return self.route_to_closed_session(name, message);
         };
+        if let Some(error) = session.root.and_then(|_| refusal_for_subagent(message)) {
+            return self.refuse(message, error);
+        }
         if message.method() == "session/cancel" {
             return self.cancel(key, Some(message));
         }
@@ -212,7 +219,7 @@ impl<H: Host> Relay<H> {
                 let purpose = match method {
                     "session/close" => Purpose::Close(key),
                     "session/delete" => Purpose::Delete(key),
-                    _ => Purpose::Other,
+                    _ => Purpose::of(message),
                 };
                 self.forward(to, message, Some(&agents_name), purpose);
             }
@@ -277,10 +284,7 @@ fn is_withheld(kind: &Kind, method: &str) -> bool {
         Kind::Request(..) => method == "session/cancel",
         _ => Opening::of(method).is_some() || ["initialize", "session/prompt"].contains(&method),
     };
-    is_wrong_kind
-        || method == "session/fork"
-        || method.starts_with("providers/")
-        || method.starts_with("mcp/")
+    is_wrong_kind || !PROTOCOL.editor_methods.passes_method(method)
 }
 
 fn backlog_full() -> RpcError {

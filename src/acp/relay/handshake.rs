@@ -1,12 +1,13 @@
 //! `initialize`. The editor sends it once, and the relay repeats it to every box. In both
-//! directions, the capabilities are cut down to those that boxgate can guard.
+//! directions, the capabilities are cut down to those in `protocol.toml`.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::from_editor::Deferred;
-use super::screen::{self, object_at, remove};
+use super::protocol::PROTOCOL;
+use super::screen::{self, object_at};
 use super::{BoxId, Effect, Host, Purpose, Relay, Timer};
 use crate::acp::messages::{AuthMethod, PROTOCOL_VERSION, to_json};
 use crate::base::error::Error;
@@ -19,6 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(18);
 #[derive(Debug, Clone, Default)]
 pub struct EditorCapabilities {
     pub reads_files: bool,
+    pub writes_files: bool,
     pub shows_terminals: bool,
     pub takes_forms: bool,
     pub opens_urls: bool,
@@ -74,14 +76,10 @@ impl Handshake {
 
     /// The agent's result of `initialize`, as the editor gets it.
     fn result_for_editor(&self, mut result: Value) -> Value {
-        let capabilities = object_at(&mut result, "agentCapabilities");
-        // `session/fork` could name directories, and `providers/*` could set keys, without
-        // boxgate's checks. MCP over ACP would be a way out of the box.
-        for (parent, key) in
-            [("/sessionCapabilities", "fork"), ("/mcpCapabilities", "acp"), ("", "providers")]
-        {
-            remove(capabilities, parent, key);
+        for key in ["agentCapabilities", "_meta"] {
+            PROTOCOL.agent_capabilities.cut_down(&mut result, key);
         }
+        let capabilities = object_at(&mut result, "agentCapabilities");
         let sessions = object_at(capabilities, "sessionCapabilities");
         object_at(sessions, "close");
         if self.agent.load || self.agent.resume {
@@ -113,11 +111,7 @@ impl<H: Host> Relay<H> {
         object_at(offered, "fs")["readTextFile"] = json!(true);
         offered["fs"]["writeTextFile"] = json!(true);
         offered["terminal"] = json!(true);
-        // An agent's terminal login would run on the host, and its sub-sessions have no box.
-        for (parent, key) in [("/auth", "terminal"), ("/_meta", "terminal-auth"), ("", "subagents")]
-        {
-            remove(offered, parent, key);
-        }
+        PROTOCOL.editor_capabilities.cut_down(&mut params, "clientCapabilities");
         self.handshake.initialize_params = Some(params);
         self.handshake.awaited_by = Some(id.clone());
         match self.boxes.keys().next() {
@@ -220,6 +214,7 @@ impl From<&Value> for EditorCapabilities {
         let name = params["clientInfo"]["name"].as_str().unwrap_or_default().to_lowercase();
         Self {
             reads_files: capabilities["fs"]["readTextFile"] == true,
+            writes_files: capabilities["fs"]["writeTextFile"] == true,
             shows_terminals: capabilities["_meta"]["terminal_output"] == true,
             takes_forms: capabilities["elicitation"]["form"].is_object(),
             opens_urls: capabilities["elicitation"]["url"].is_object(),

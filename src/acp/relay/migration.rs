@@ -16,6 +16,7 @@ impl<H: Host> Relay<H> {
             return self.discard_session(key, error);
         }
         self.end_turn(key, Err(error.clone()));
+        self.end_subagents(key);
         self.mention_held_changes(key);
         let Some(session) = self.sessions.get_mut(key) else { return };
         session.attachment = Attachment::Detached;

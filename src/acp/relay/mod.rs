@@ -5,6 +5,7 @@
 //! an agent is passed on to the editor: each becomes a `Call` that the server carries out behind
 //! the gate.
 
+mod attachments;
 mod boxes;
 mod calls;
 mod cards;
@@ -12,6 +13,7 @@ mod dialogs;
 mod from_agent;
 mod from_editor;
 mod handshake;
+mod history;
 #[cfg(any(test, fuzzing))]
 mod inspect;
 mod menus;
@@ -19,18 +21,22 @@ mod migration;
 mod modes;
 mod options;
 mod pending;
+mod protocol;
 mod screen;
 mod session_table;
 mod sessions;
 mod stops;
+mod subagents;
 mod to_box;
 mod turns;
+mod unowned;
 mod updates;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use attachments::{AttachedFile, Delivery, plain_name};
 pub use calls::{Call, Service};
 pub use dialogs::DialogOwner;
 pub use handshake::EditorCapabilities;
@@ -39,6 +45,7 @@ use pending::Purpose;
 use serde_json::Value;
 pub use stops::{Explanation, ToolEnd};
 pub use turns::{OwnCommand, Preparation};
+pub use unowned::RequestQuestion;
 
 use crate::base::config::{ModeAllows, Policy};
 use crate::base::error::{Error, Result};
@@ -96,6 +103,10 @@ pub trait Host {
     }
     /// The stored record of a session, which need not be open.
     fn stored_session(&self, session: &str) -> Option<SessionRecord>;
+    /// What `Effect::SavePrompt` has kept of a session, oldest first.
+    fn kept_prompts(&self, _session: &str) -> Vec<String> {
+        Vec::new()
+    }
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>>;
 }
 
@@ -140,11 +151,17 @@ pub enum Effect {
     TurnEnded(SessionKey, TurnId, BoxId),
     /// Answer with `handle_call_finished`.
     Serve(Call),
+    /// Answer with `handle_question_finished`.
+    ServeQuestion(RequestQuestion),
     Replied(EditorRequestId, Reply),
     SessionEnded(SessionKey),
     /// The server fills in the record's time.
     SaveSession(SessionRecord),
     DeleteSession(String),
+    /// A session's id, and a prompt's blocks as JSON.
+    SavePrompt(String, String),
+    /// The ids of a session and of its new fork.
+    CopyPrompts(String, String),
     /// The editor has sent `logout`. The login is kept on the host, where no agent can delete it.
     SignOut,
 }
@@ -181,6 +198,7 @@ pub struct Relay<H> {
     crashes: BTreeMap<Option<PathBuf>, u32>,
     sessions: session_table::SessionTable,
     pending: pending::Pending,
+    unowned: unowned::Unowned,
     has_had_session: bool,
     editor_has_closed: bool,
 }
@@ -203,6 +221,7 @@ impl<H: Host> Relay<H> {
             crashes: BTreeMap::new(),
             sessions: Default::default(),
             pending: Default::default(),
+            unowned: Default::default(),
             has_had_session: false,
             editor_has_closed: false,
         };
@@ -228,6 +247,7 @@ impl<H: Host> Relay<H> {
     pub fn handle_editor_closed(&mut self) {
         self.editor_has_closed = true;
         self.end_editor_requests(|_| true, &EDITOR_CLOSED);
+        self.withdraw_unowned();
     }
 
     pub fn is_done(&self) -> bool {

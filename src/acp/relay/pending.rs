@@ -11,7 +11,7 @@ use super::cards::FrozenCard;
 use super::options::Setting;
 use super::sessions::Opening;
 use super::{BoxId, CallId, EditorRequestId, Service, SessionKey};
-use crate::base::jsonrpc::Id;
+use crate::base::jsonrpc::{Id, Message};
 use crate::gate::Dialog;
 
 #[derive(Default)]
@@ -49,7 +49,25 @@ pub(super) enum Purpose {
     Delete(SessionKey),
     /// The deletion of a session that is not open.
     DeleteClosed(String),
+    /// The editor's id for a session that need not be open, and its new title.
+    Rename(String, String),
+    /// The answer is for the user to read, so its text is screened.
+    Report,
     Other,
+}
+
+impl Purpose {
+    /// For the editor's requests that change nothing about an open session.
+    pub fn of(message: &Message) -> Self {
+        let params = || message.params();
+        match (message.method(), message.session.as_deref()) {
+            ("session/set_title", Some(name)) if let Some(title) = params()["title"].as_str() => {
+                Self::Rename(name.to_owned(), title.to_owned())
+            }
+            ("auth/status" | "quota/status" | "session/status", _) => Self::Report,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// An agent's request that the server is carrying out.

@@ -14,7 +14,7 @@ use crate::base::quote::code_span;
 const MAX_PATHS: usize = 500;
 
 /// Fields that no editor renders as Markdown, and that would be wrong if they were changed.
-const VERBATIM: [&str; 15] = [
+const VERBATIM: [&str; 17] = [
     "_meta",
     "oldText",
     "newText",
@@ -27,6 +27,8 @@ const VERBATIM: [&str; 15] = [
     "toolCallId",
     "terminalId",
     "sessionId",
+    "senderSessionId",
+    "recipientSessionId",
     "value",
     "currentValue",
     "currentModeId",
@@ -113,6 +115,22 @@ pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bo
         }
     }
     is_changed
+}
+
+/// A suggestion becomes the user's own prompt, in which a link would attach any file of the host. So
+/// only those stay that hold nothing but text and links to visible files.
+pub fn suggestions(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) {
+    const MOST: usize = 20;
+    let is_plain = |block: &Value| match block["uri"].as_str().and_then(path_in) {
+        Some(path) => block["type"] == "resource_link" && visibility(&path) == Visibility::Visible,
+        None => block["type"] == "text",
+    };
+    if let Some(suggestions) = update.get_mut("suggestions").and_then(Value::as_array_mut) {
+        suggestions.truncate(MOST);
+        suggestions.retain(|it| {
+            it["prompt"].as_array().is_some_and(|all| all.len() <= MOST && all.iter().all(is_plain))
+        });
+    }
 }
 
 /// The text to show in place of a content block. `None` for an image or a sound with inline data,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::from_editor::Deferred;
+use super::history::Replay;
 use super::modes::Mode;
 use super::options::Setting;
 use super::screen::{self, remove};
@@ -44,6 +45,11 @@ pub(super) struct Session {
     /// What the agent is told along with the next prompt.
     pub notes: Vec<String>,
     pub thread: Thread,
+    pub replay: Replay,
+    /// For a subagent, the session that the user has opened.
+    pub root: Option<SessionKey>,
+    /// The editor's id for the session that this one is to be a fork of, until the agent has made it.
+    pub source: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,11 +68,14 @@ pub(super) enum Opening {
     New,
     Load,
     Resume,
+    Fork,
 }
 
 impl Opening {
     pub fn of(method: &str) -> Option<Self> {
-        [Self::New, Self::Load, Self::Resume].into_iter().find(|it| it.method() == method)
+        [Self::New, Self::Load, Self::Resume, Self::Fork]
+            .into_iter()
+            .find(|it| it.method() == method)
     }
 
     pub fn method(self) -> &'static str {
@@ -74,11 +83,35 @@ impl Opening {
             Self::New => "session/new",
             Self::Load => "session/load",
             Self::Resume => "session/resume",
+            Self::Fork => "session/fork",
         }
     }
 }
 
 impl Session {
+    pub fn new(cwd: String, place: WorkspaceRoots, policy: Policy) -> Self {
+        Self {
+            name: String::new(),
+            agents_name: String::new(),
+            cwd,
+            title: None,
+            place,
+            policy,
+            mode: Mode::default(),
+            attachment: Attachment::Detached,
+            opened_with: Value::Null,
+            settings: BTreeMap::new(),
+            has_history: false,
+            deferred: Deferred::default(),
+            turn: None,
+            notes: Vec::new(),
+            thread: Thread::default(),
+            replay: Replay::default(),
+            root: None,
+            source: None,
+        }
+    }
+
     pub fn in_box(&self) -> Option<BoxId> {
         match self.attachment {
             Attachment::Opening(id) | Attachment::Live(id) | Attachment::Restoring(id) => Some(id),
@@ -105,6 +138,9 @@ impl Session {
             agents_id: self.agents_name.clone(),
             workspace: self.place.root.clone(),
             cwd: self.cwd.clone(),
+            additional_directories: Vec::deserialize(&self.opened_with["additionalDirectories"])
+                .unwrap_or_default(),
+            is_used: self.has_history && !self.name.is_empty(),
             policy: self.policy,
             title: self.title.clone(),
             updated: jiff::Timestamp::UNIX_EPOCH,
@@ -142,7 +178,7 @@ impl<H: Host> Relay<H> {
 
         let name = match opening {
             Opening::New => remove(&mut params, "/_meta/boxgate", "sessionId"),
-            Opening::Load | Opening::Resume => {
+            Opening::Load | Opening::Resume | Opening::Fork => {
                 Some(remove(&mut params, "", "sessionId").unwrap_or_default())
             }
         };
@@ -151,7 +187,8 @@ impl<H: Host> Relay<H> {
         let open = name.as_ref().and_then(|name| Some(self.sessions.named(name)?.1));
         if open.is_some_and(|open| {
             opening == Opening::New
-                || !open.is_idle()
+                || open.root.is_some()
+                || !open.is_idle() && opening != Opening::Fork
                 || matches!(open.attachment, Attachment::Opening(_) | Attachment::Restoring(_))
         }) {
             return Err(invalid("a session with this id is open and in use"));
@@ -163,27 +200,27 @@ impl<H: Host> Relay<H> {
             let workspace = text::path(&known.workspace);
             return Err(RpcError::invalid_params(format!("this session belongs to {workspace}")));
         }
-        let name = name.unwrap_or_default();
+        // A stored session gets its last policy back only if the settings are not stricter.
+        let policy = open
+            .map(|open| open.policy)
+            .or(known.as_ref().map(|known| known.policy.min(policy)))
+            .unwrap_or(policy);
+        let (name, is_fork) = (name.unwrap_or_default(), opening == Opening::Fork);
+        let is_replayed = is_fork || opening == Opening::Load;
         Ok(Session {
+            // A fork goes by its source's name until the agent has given it one.
             agents_name: known.as_ref().map_or(&name, |known| &known.agents_id).clone(),
-            name,
-            cwd,
-            // A stored session gets its last policy back only if the settings are not stricter.
-            policy: open
-                .map(|open| open.policy)
-                .or(known.as_ref().map(|known| known.policy.min(policy)))
-                .unwrap_or(policy),
+            replay: Replay::of(if is_replayed {
+                self.host.kept_prompts(&name)
+            } else {
+                Vec::new()
+            }),
+            source: is_fork.then(|| name.clone()),
+            name: if is_fork { String::new() } else { name },
             title: known.and_then(|known| known.title),
-            place,
-            mode: Mode::default(),
-            attachment: Attachment::Detached,
             opened_with: params,
-            settings: BTreeMap::new(),
             has_history: opening != Opening::New,
-            deferred: Deferred::default(),
-            turn: None,
-            notes: Vec::new(),
-            thread: Thread::default(),
+            ..Session::new(cwd, place, policy)
         })
     }
 
@@ -196,6 +233,8 @@ impl<H: Host> Relay<H> {
     ) {
         let Some((to, session)) = self.sessions.attached(key) else { return };
         let mut params = session.opened_with.clone();
+        // Only the fork itself takes a cursor, and no later move to another box.
+        remove(&mut session.opened_with, "", "cursorId");
         let editors = params["mcpServers"].as_array().cloned().unwrap_or_default();
         let (servers, notices) = self.host.mcp_servers(to, &session.place.root, editors);
         params["mcpServers"] = json!(servers);
@@ -206,6 +245,8 @@ impl<H: Host> Relay<H> {
         }
         if opening != Opening::New {
             params["sessionId"] = json!(session.agents_name);
+        }
+        if matches!(opening, Opening::Load | Opening::Resume) {
             self.bind(key);
         }
         let purpose = match editors_id {
@@ -221,6 +262,7 @@ impl<H: Host> Relay<H> {
         editors_id: &Id,
         outcome: Result<Value, RpcError>,
     ) {
+        self.release_users_message(key);
         let result = outcome.and_then(|result| self.accept_opened(key, result));
         let error = result.as_ref().err().cloned();
         self.answer(editors_id, result);
@@ -255,6 +297,8 @@ impl<H: Host> Relay<H> {
             result["sessionId"] = json!(name);
         }
         if let Some(session) = self.sessions.get_mut(key) {
+            let source = session.source.take();
+            self.effects.extend(source.map(|source| Effect::CopyPrompts(source, name.clone())));
             (session.name, session.agents_name) = (name, agents_name);
             if let Attachment::Opening(id) = session.attachment {
                 session.mode = Mode::start(self.host.modes(id), &result);
@@ -268,7 +312,7 @@ impl<H: Host> Relay<H> {
 
     /// Two agents can pick the same id, by chance or to take over a thread. The second gets a
     /// suffix.
-    fn free_name(&self, wanted: &str, workspace: &Path) -> String {
+    pub(super) fn free_name(&self, wanted: &str, workspace: &Path) -> String {
         let is_free = |name: &String| {
             self.sessions.named(name).is_none()
                 && self.host.stored_session(name).is_none_or(|known| known.workspace == workspace)
@@ -282,6 +326,7 @@ impl<H: Host> Relay<H> {
         let was_opening = matches!(session.attachment, Attachment::Opening(_));
         session.attachment = Attachment::Live(id);
         self.effects.push_back(Effect::SaveSession(session.record()));
+        self.attach_subagents(key, id);
         if was_opening {
             self.announce_commands(key);
         }
@@ -306,6 +351,7 @@ impl<H: Host> Relay<H> {
     }
 
     pub(super) fn unbind(&mut self, key: SessionKey, from: Option<BoxId>) {
+        self.end_subagents(key);
         if let Some(agent) = from.and_then(|id| self.boxes.get_mut(&id)) {
             agent.sessions.retain(|_, bound| *bound != key);
         }
@@ -334,7 +380,7 @@ impl<H: Host> Relay<H> {
         let known = self.host.stored_session(name).filter(|_| may_be_closed);
         let is_deletion = message.method() == "session/delete";
         let purpose =
-            if is_deletion { Purpose::DeleteClosed(name.to_owned()) } else { Purpose::Other };
+            if is_deletion { Purpose::DeleteClosed(name.to_owned()) } else { Purpose::of(message) };
         let located =
             known.as_ref().and_then(|known| self.host.locate(Path::new(&known.cwd), &[]).ok());
         let to = match located {
@@ -348,6 +394,20 @@ impl<H: Host> Relay<H> {
         self.forward(to, message, known.as_ref().map(|known| known.agents_id.as_str()), purpose);
     }
 
+    /// An agent need not announce a title that the editor has set.
+    pub(super) fn rename_session(&mut self, name: &str, title: &str) {
+        let title = Some(title.trim().chars().take(200).collect());
+        let open = self.sessions.named(name).map(|(key, _)| key);
+        let record = match open.and_then(|key| self.sessions.get_mut(key)) {
+            Some(session) => {
+                session.title = title;
+                Some(session.record())
+            }
+            None => self.host.stored_session(name).map(|known| SessionRecord { title, ..known }),
+        };
+        self.effects.extend(record.map(Effect::SaveSession));
+    }
+
     pub(super) fn list_sessions(&self, params: &Value) -> Result<Value, RpcError> {
         let skip = params["cursor"].as_str().map_or(Ok(0), str::parse::<u32>);
         let skip = skip.map_err(|_| RpcError::invalid_params("this cursor is not from boxgate"))?;
@@ -355,6 +415,7 @@ impl<H: Host> Relay<H> {
         let sessions = records.iter().take(PAGE_SIZE as usize).map(|record| ListedSession {
             session_id: &record.id,
             cwd: &record.cwd,
+            additional_directories: &record.additional_directories,
             title: record.title.as_deref(),
             updated_at: record.updated,
         });
@@ -364,6 +425,6 @@ impl<H: Host> Relay<H> {
     }
 }
 
-fn checked_name(name: &Value) -> Option<String> {
+pub(super) fn checked_name(name: &Value) -> Option<String> {
     name.as_str().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())).map(str::to_owned)
 }

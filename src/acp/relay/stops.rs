@@ -69,6 +69,7 @@ impl<H: Host> Relay<H> {
     }
 
     pub(super) fn after_tool_call(&mut self, ended: Option<(SessionKey, ToolEnd)>) {
+        let ended = ended.map(|(key, end)| (self.root_of(key), end));
         // A tool call that fails because its turn was stopped needs no explanation.
         let Some((key, end)) = ended.filter(|(key, _)| self.is_working(*key)) else { return };
         self.explain_stops(key, &end);

@@ -142,7 +142,8 @@ impl<H: Host> Relay<H> {
     fn session_to_tell(&self, id: BoxId, message: &Value) -> Option<SessionKey> {
         let sessions = &self.boxes.get(&id)?.sessions;
         let named = message["params"]["sessionId"].as_str().and_then(|name| sessions.get(name));
-        named.copied().or_else(|| self.latest_turn_in(id)).or(sessions.values().max().copied())
+        let guess = || self.latest_turn_in(id).or(sessions.values().max().copied());
+        named.copied().or_else(guess).map(|key| self.root_of(key))
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::attachments::{self, AttachedFile, Delivery};
 use super::{BoxId, Effect, Host, Purpose, Relay, SessionKey, Timer, ToolEnd, TurnId, box_failure};
 use crate::acp::messages::{
     AvailableCommand, CommandInput, ContentBlock, PromptResponse, SessionRef, to_json,
@@ -23,7 +24,9 @@ pub(super) struct Turn {
     pub id: TurnId,
     pub editors_id: Id,
     /// The prompt, for as long as the agent has not been sent it.
-    unsent: Option<String>,
+    pub unsent: Option<String>,
+    /// What the agent gets for the prompt's files from outside the project.
+    pub deliveries: Vec<(AttachedFile, Delivery)>,
     /// The prompt from then on, in case the turn restarts.
     sent: Option<String>,
     /// The agent has been told to stop, and will get the prompt again in a new box.
@@ -90,6 +93,7 @@ impl<H: Host> Relay<H> {
             id,
             editors_id: editors_id.clone(),
             unsent: Some(message.text.to_owned()),
+            deliveries: Vec::new(),
             sent: None,
             restarts: false,
             answer: None,
@@ -139,9 +143,12 @@ impl<H: Host> Relay<H> {
         let Some(session) = self.sessions.get_mut(key) else { return };
         let agents_name = session.agents_name.clone();
         if !std::mem::replace(&mut session.has_history, true) && session.title.is_none() {
-            session.title = message.params()["prompt"][0]["text"].as_str().map(title_from);
+            session.title = Some(title_from(&first_words(&message))).filter(|it| !it.is_empty());
         }
+        let deliveries = session.turn.as_mut().map(|turn| std::mem::take(&mut turn.deliveries));
+        let deliveries = deliveries.unwrap_or_default();
         self.effects.push_back(Effect::SaveSession(session.record()));
+        self.keep_prompt(key, &message);
         self.explain_stops(key, &ToolEnd::default());
         let mut briefings = self.sessions.get(key).map(|it| it.notes.clone()).unwrap_or_default();
         // If an agent gives every session the same id, its updates go to the one prompted last.
@@ -149,10 +156,14 @@ impl<H: Host> Relay<H> {
         self.correct_mode(key);
 
         briefings.extend(self.host.briefings(to));
-        let Some(mut params) = with_briefings(&message, briefings) else {
+        if briefings.is_empty() && deliveries.is_empty() {
             return self.forward(to, &message, Some(&agents_name), Purpose::Prompt(key));
-        };
-        if let Some(session) = self.sessions.get_mut(key) {
+        }
+        let mut params = message.params();
+        briefings.extend(attachments::rewrite(&mut params, &deliveries));
+        if add_briefings(&mut params, briefings)
+            && let Some(session) = self.sessions.get_mut(key)
+        {
             session.notes.clear();
         }
         params["sessionId"] = json!(agents_name);
@@ -357,16 +368,15 @@ impl<H: Host> Relay<H> {
     }
 }
 
-/// The prompt's parameters with the briefings appended, or `None` if it gets none. A slash command
-/// gets none, since the agent would take them for its arguments.
-fn with_briefings(prompt: &Message, briefings: Vec<String>) -> Option<Value> {
-    let mut params = (!briefings.is_empty()).then(|| prompt.params())?;
-    if params["prompt"][0]["text"].as_str().is_some_and(|text| text.starts_with('/')) {
-        return None;
-    }
-    let blocks = briefings.into_iter().map(|text| to_json(ContentBlock::text(text)));
-    params["prompt"].as_array_mut()?.extend(blocks);
-    Some(params)
+/// Returns whether the prompt took the briefings. A slash command takes none, since the agent would
+/// read them as its arguments.
+fn add_briefings(params: &mut Value, briefings: Vec<String>) -> bool {
+    let is_command = params["prompt"][0]["text"].as_str().is_some_and(|it| it.starts_with('/'));
+    let Some(prompt) = params["prompt"].as_array_mut().filter(|_| !is_command) else {
+        return false;
+    };
+    prompt.extend(briefings.into_iter().map(|text| to_json(ContentBlock::text(text))));
+    true
 }
 
 fn first_words(message: &Message) -> String {

@@ -1,6 +1,7 @@
 //! What reaches the editor's thread: the agent's updates, screened, and boxgate's own notices.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -12,6 +13,7 @@ use super::{
 };
 use crate::acp::markdown::ImageScreen;
 use crate::acp::messages::{ContentBlock, SessionNotification, SessionUpdate, to_json};
+use crate::base::config::sha256;
 use crate::base::denial::Denial;
 use crate::base::jsonrpc::{Message, Outgoing};
 
@@ -23,13 +25,18 @@ const CHUNK_KINDS: [&str; 5] = [
     "compaction_summary_chunk",
     "session_message_chunk",
 ];
+/// The kinds from this one on name their document, and can return to an earlier one.
+const FIRST_NAMED_KIND: usize = 3;
+const MAX_NAMED_DOCUMENTS: usize = 10_000;
 const MAX_EARLY_BYTES: usize = 4 << 20;
 const MAX_NOTICES: usize = 20;
 
 /// What the relay knows of how the editor shows one session.
 #[derive(Default)]
 pub(super) struct Thread {
-    screens: [ImageScreen; CHUNK_KINDS.len()],
+    screens: [ImageScreen; FIRST_NAMED_KIND],
+    /// By the kind of chunk and the hash of the document's id.
+    named_screens: BTreeMap<(usize, [u8; 32]), ImageScreen>,
     /// The kind and message id of the last thing sent, if that was a chunk.
     streaming: Option<(usize, Option<String>)>,
     pub tool_calls: OpenToolCalls,
@@ -52,12 +59,23 @@ impl std::fmt::Debug for Thread {
 
 impl Thread {
     fn screen<'a>(&mut self, kind: usize, message: Option<&str>, text: &'a str) -> Cow<'a, str> {
+        let screen = match self.screens.get_mut(kind) {
+            Some(screen) => screen,
+            None => {
+                let key = (kind, sha256(message.unwrap_or_default().as_bytes()));
+                let screens = &mut self.named_screens;
+                if screens.len() >= MAX_NAMED_DOCUMENTS && !screens.contains_key(&key) {
+                    return "(Not shown, because this thread has too many messages.) ".into();
+                }
+                screens.entry(key).or_default()
+            }
+        };
         let streaming = self.streaming.as_ref().map(|(kind, id)| (*kind, id.as_deref()));
         if streaming != Some((kind, message)) {
-            self.screens[kind].maybe_new_document();
+            screen.maybe_new_document();
             self.streaming = Some((kind, message.map(str::to_owned)));
         }
-        self.screens[kind].screen(text)
+        screen.screen(text)
     }
 
     /// Screens an agent's chunk, which must not pass for a notice of boxgate's.
@@ -79,6 +97,16 @@ impl Thread {
         }
     }
 
+    /// Screens a list of blocks that the editor joins, and to which it appends the chunks of this kind.
+    fn screen_blocks(&mut self, kind: usize, update: &mut Value, field: &str) {
+        let message = document_of(kind, update);
+        for block in update.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(text) = block.is_object().then(|| screen::chunk_as_text(block)).flatten() {
+                *block = to_json(ContentBlock::text(self.screen(kind, message.as_deref(), &text)));
+            }
+        }
+    }
+
     /// Notes that the editor may start a new Markdown document with the next chunk.
     pub fn break_text(&mut self) {
         self.streaming = None;
@@ -95,15 +123,25 @@ impl Thread {
     }
 }
 
+fn document_of(kind: usize, update: &Value) -> Option<String> {
+    let is_summary = CHUNK_KINDS[kind] == "compaction_summary_chunk";
+    update[if is_summary { "compactionId" } else { "messageId" }].as_str().map(str::to_owned)
+}
+
 impl Session {
     pub fn send(&mut self, to_editor: &mut Outgoing, update: Value) {
         self.thread.break_text();
+        self.pass_on(to_editor, update);
+    }
+
+    /// Sends an update that `screen_update` has been over.
+    pub fn pass_on(&self, to_editor: &mut Outgoing, update: Value) {
         let params = SessionNotification { session_id: &self.name, update };
         to_editor.notify("session/update", &params);
     }
 
     /// Returns whether the update was changed.
-    fn screen_update(
+    pub fn screen_update(
         &mut self,
         update: &mut Value,
         size: usize,
@@ -111,7 +149,7 @@ impl Session {
     ) -> bool {
         let kind = update["sessionUpdate"].as_str().unwrap_or_default().to_owned();
         if let Some(kind) = CHUNK_KINDS.iter().position(|known| *known == kind) {
-            let message = update["messageId"].as_str().map(str::to_owned);
+            let message = document_of(kind, update);
             match screen::chunk_as_text(&mut update["content"]) {
                 Some(text) => {
                     let text = self.thread.screen_agents(kind, message.as_deref(), &text);
@@ -144,6 +182,9 @@ impl Session {
                 update["availableCommands"] = agents.chain(own.iter().map(to_json)).collect();
                 self.thread.has_commands = true;
             }
+            "compaction_update" => self.thread.screen_blocks(3, update, "summary"),
+            "session_message" => self.thread.screen_blocks(4, update, "content"),
+            "prompt_suggestions_update" => screen::suggestions(update, visibility),
             "current_mode_update" => self.follow_agents_mode(update),
             _ => return is_changed,
         }
@@ -154,16 +195,35 @@ impl Session {
 impl<H: Host> Relay<H> {
     pub(super) fn handle_update(&mut self, from: BoxId, message: &Message) {
         let key = self.session_named_by(from, message);
+        let chunk = &message.chunk;
+        let is_users = chunk.kind.as_deref() == Some("user_message_chunk");
+        let update = || message.params()["update"].take();
+        let mut related = None;
+        if let Some(key) = key.filter(|_| !is_users) {
+            self.release_users_message(key);
+            if matches!(chunk.kind.as_deref(), Some("subagent_update" | "session_message")) {
+                let Some(update) = self.relate_sessions(from, key, update()) else { return };
+                related = Some(update);
+            }
+        }
         let Some(session) = key.and_then(|key| self.sessions.get_mut(key)) else {
             return self.keep_if_early(from, message);
         };
-        let chunk = &message.chunk;
         let is_replay = !matches!(chunk.kind.as_deref(), Some("available_commands_update"));
         if is_replay && matches!(session.attachment, Attachment::Restoring(_)) {
             return;
         }
+        if let Some(key) = key.filter(|_| is_users) {
+            return self.handle_users_chunk(key, update(), message.weight);
+        }
+        if let Some(mut update) = related {
+            session.screen_update(&mut update, 0, &|path| self.host.visibility(from, path));
+            return session.pass_on(&mut self.to_editor, update);
+        }
 
-        let kind = CHUNK_KINDS.iter().position(|known| chunk.kind.as_deref() == Some(known));
+        let kind = CHUNK_KINDS[..FIRST_NAMED_KIND]
+            .iter()
+            .position(|known| chunk.kind.as_deref() == Some(known));
         let mut ended = None;
         let mut value = if let (Some(kind), Some("text"), Some(text)) =
             (kind, chunk.content_type.as_deref(), &chunk.text)

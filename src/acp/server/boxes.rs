@@ -150,7 +150,7 @@ impl Boxes {
         }
     }
 
-    fn prompter(&self, id: BoxId) -> BoxPrompter {
+    pub fn prompter(&self, id: BoxId) -> BoxPrompter {
         let relay = Rc::downgrade(&self.relay);
         BoxPrompter { id, relay, live: self.live.clone(), mcp: self.mcp.clone() }
     }

@@ -1,13 +1,13 @@
 //! `fs/*`. The box does the reading and writing, because the editor would follow any link that the
 //! box swaps in. The editor is asked only for unsaved text, which a read returns and which makes a
-//! write fail.
+//! write fail. `editor_writes.rs` has the one exception, which the settings turn on.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::SessionContext;
 use super::buffers::{Buffer, editors_buffer, is_same_text};
+use super::{SessionContext, editor_writes};
 use crate::acp::messages::{ReadTextFileResponse, to_json};
 use crate::acp::relay::Call;
 use crate::base::error::Error;
@@ -56,16 +56,24 @@ pub async fn write(session: &SessionContext, call: &Call) -> Result<Value, RpcEr
     let content = content.ok_or_else(|| RpcError::invalid_params("content is missing"))?;
     let request = Request::of(session.live.context.write(&path)).with_mode(RequestMode::FileAccess);
     session.pass_gate(call, request).await?;
+    let (runner, by_editor) = (&session.live.runner, editor_writes::is_wanted(session));
+    // The box makes a new file and its folders, so that the view's rules and undo cover them.
+    let is_plain =
+        || session.live.context.view.shows_real(&session.live.context.view.resolve(&path), false);
+    if by_editor && is_plain() && runner.read_file(&path).await == Err(FileError::Missing) {
+        runner.write_file(&path, b"").await.map_err(failure)?;
+    }
     check_for_unsaved_changes(session, call, &path, content).await?;
     if !session.relay.read().is_open(call.id) {
         return call.service.cancelled();
     }
-    session.live.runner.write_file(&path, content.as_bytes()).await.map_err(failure)?;
+    if !by_editor || !editor_writes::write(session, &path, content).await {
+        runner.write_file(&path, content.as_bytes()).await.map_err(failure)?;
+    }
     Ok(json!({}))
 }
 
 /// A write under unsaved changes would leave two versions, and the next save would drop one.
-/// Only the editor could merge them, and it must not write for the box.
 async fn check_for_unsaved_changes(
     session: &SessionContext,
     call: &Call,

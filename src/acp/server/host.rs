@@ -87,6 +87,10 @@ impl Host for HostLookups {
         self.app.store.session(&self.app.storage_name(), session).ok()?
     }
 
+    fn kept_prompts(&self, session: &str) -> Vec<String> {
+        self.app.store.prompts(&self.app.storage_name(), session).unwrap_or_default()
+    }
+
     fn list(&self, cwd: Option<&str>, skip: u32, limit: u32) -> Result<Vec<SessionRecord>> {
         self.app.store.sessions(&self.app.storage_name(), cwd, skip, limit)
     }

@@ -4,9 +4,11 @@
 //! All tasks run on one thread, so a message crosses boxgate without waking another.
 
 mod accounts;
+mod attachments;
 mod boxes;
 mod buffers;
 mod busy_poll;
+mod editor_writes;
 mod elicitation;
 mod files;
 mod host;
@@ -137,6 +139,11 @@ impl Server {
                 let outcome = self.serve_call(&call).await;
                 self.relay.with(|relay| relay.handle_call_finished(call.id, outcome));
             })),
+            Effect::ServeQuestion(question) => drop(spawn_local(async move {
+                let outcome =
+                    elicitation::for_request(&self.app, &self.relay, &self.boxes, &question).await;
+                self.relay.with(|relay| relay.handle_question_finished(question, outcome));
+            })),
             Effect::Replied(id, reply) => self.relay.deliver(id, reply),
             Effect::SessionEnded(key) => {
                 self.app.gate.forget(AnswerOwner::Session(key.0));
@@ -144,6 +151,8 @@ impl Server {
             }
             Effect::SaveSession(record) => self.session_index.save(&self.app, record),
             Effect::DeleteSession(name) => self.session_index.delete(&self.app, &name),
+            Effect::SavePrompt(name, it) => self.session_index.save_prompt(&self.app, &name, &it),
+            Effect::CopyPrompts(from, to) => self.session_index.copy_prompts(&self.app, &from, &to),
             Effect::SignOut => accounts::sign_out(&self.app),
         }
     }
@@ -162,6 +171,7 @@ impl Server {
             self.relay.until(|it| it.queued_for(session.info.in_box) <= pipes::QUEUE_BYTES).await;
         }
         match call.service {
+            Service::Permission if let Some(result) = attachments::permission(call) => Ok(result),
             Service::Permission => permission::decide(&session, call).await,
             Service::Elicitation => elicitation::create(&session, call).await,
             Service::ReadFile => files::read(&session, call).await,

@@ -64,7 +64,7 @@ impl RelayHandle {
     }
 
     /// Waits for the editor's reply to the request that `send` makes.
-    async fn await_reply(
+    pub async fn await_reply(
         &self,
         send: impl FnOnce(&mut Relay) -> Result<EditorRequestId, Reply>,
     ) -> Reply {

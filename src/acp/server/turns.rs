@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::trust::ProjectTrust;
 use super::undo::UndoRecorder;
-use super::{Boxes, RelayHandle, own_commands, reveal};
+use super::{Boxes, RelayHandle, attachments, own_commands, reveal};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::base::stops::as_sentence;
@@ -86,6 +86,10 @@ impl Turns {
             if let Some(clause) = self.app.news_of_missing_variables(&live.context)? {
                 session.tell(&as_sentence(&clause));
             }
+        }
+        let attached = self.relay.read().attached_files(key);
+        if is_users && !attached.is_empty() {
+            Box::pin(attachments::deliver(session, turn, attached)).await;
         }
         live.admit_to_stops(key);
         self.boxes.mcp.mention_missing_programs(session).await;

@@ -122,6 +122,7 @@ pub enum Boundary {
 #[serde(default, deny_unknown_fields)]
 pub struct WorkspaceSection {
     pub view: Option<View>,
+    pub writer: Option<Writer>,
     /// Paths that the box cannot read, in gitignore syntax.
     pub hide: Vec<String>,
     /// Paths to show although a default or an ignore file hides them.
@@ -132,6 +133,16 @@ pub struct WorkspaceSection {
     pub unprotect: Vec<String>,
     /// Other folders, by a name of your choice. They are read-only, with their secrets hidden.
     pub companions: BTreeMap<String, PathBuf>,
+}
+
+/// Who carries out an agent's `fs/write_text_file`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Writer {
+    #[default]
+    Box,
+    /// The change shows in the editor's review, and the editor may run the project's formatter on the host
+    Editor,
 }
 
 /// How the box gets the workspace.

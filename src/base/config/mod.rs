@@ -20,7 +20,7 @@ pub use capabilities::Capabilities;
 pub use directories::{Directories, digest, sha256};
 pub use file::{
     Backend as BackendSetting, Boundary, LimitsSection, McpEntry, McpPlace, Opaque, Policy,
-    SettingsFile, Unlisted, View as ViewSetting,
+    SettingsFile, Unlisted, View as ViewSetting, Writer,
 };
 pub use login::Login;
 pub use package::{Package, Release};

@@ -73,7 +73,8 @@ impl Project {
             container,
             serve,
         } = self.file.clone();
-        let WorkspaceSection { view, hide, reveal, protect, unprotect, companions } = workspace;
+        let WorkspaceSection { view, writer, hide, reveal, protect, unprotect, companions } =
+            workspace;
         let mut widenings = Widenings::default();
         let mut narrow = SettingsFile { containment, capabilities, ..SettingsFile::default() };
 
@@ -82,6 +83,8 @@ impl Project {
         widenings.unless_same("workspace.view", view, user.workspace.view);
 
         narrow.workspace = WorkspaceSection { hide, protect, ..WorkspaceSection::default() };
+        narrow.workspace.writer =
+            widenings.unless_stricter("workspace.writer", writer, user.workspace.writer);
         widenings.each("show the hidden files", reveal);
         widenings.each("let the box write", unprotect);
         widenings

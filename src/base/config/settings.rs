@@ -60,6 +60,7 @@ pub struct Settings {
     pub containment: Boundary,
     pub capabilities: Capabilities,
     pub view: View,
+    pub writer: super::Writer,
     pub paths: Vec<PathRules>,
     pub companions: Vec<PathBuf>,
     pub allowed_hosts: Vec<Sourced<HostPattern>>,
@@ -215,6 +216,7 @@ impl Settings {
         }
         let SettingsFile { workspace, network, commands, env, .. } = file;
         self.view = workspace.view.unwrap_or(self.view);
+        self.writer = workspace.writer.unwrap_or(self.writer);
         self.backend = file.backend.unwrap_or(self.backend);
         self.policy = file.policy.unwrap_or(self.policy);
         self.containment = self.containment.max(file.containment.unwrap_or_default());

@@ -9,7 +9,7 @@ use super::{BUSY_TIMEOUT, Store, failure};
 use crate::base::error::{Error, Result};
 
 /// Paths are blobs, because not all are UTF-8. Times are milliseconds since 1970.
-const STEPS: [&str; 4] = ["
+const STEPS: [&str; 5] = ["
     CREATE TABLE workspaces (path BLOB PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE trust (workspace BLOB PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE withheld (path BLOB PRIMARY KEY, link BLOB NOT NULL) WITHOUT ROWID;
@@ -67,6 +67,14 @@ const STEPS: [&str; 4] = ["
         workspace BLOB NOT NULL,
         digest BLOB NOT NULL,
         UNIQUE (workspace, digest)
+    );
+", "
+    ALTER TABLE sessions ADD COLUMN additional_directories TEXT NOT NULL DEFAULT '[]';
+    CREATE TABLE prompts (
+        sequence INTEGER PRIMARY KEY,
+        agent TEXT NOT NULL,
+        session TEXT NOT NULL,
+        blocks TEXT NOT NULL
     );
 "];
 

@@ -18,21 +18,55 @@ pub struct SessionRecord {
     pub workspace: PathBuf,
     /// As the editor wrote it.
     pub cwd: String,
+    /// As the editor wrote them.
+    pub additional_directories: Vec<String>,
+    /// An agent saves a session only once it has a prompt, so an unused one cannot be opened again.
+    pub is_used: bool,
     pub policy: Policy,
     pub title: Option<String>,
     pub updated: Timestamp,
 }
 
+/// How many prompts are kept, of all sessions together.
+const MAX_PROMPTS: u32 = 2000;
+
 const SELECT: &str =
-    "SELECT id, agents_id, workspace, cwd, policy, title, updated FROM sessions WHERE agent = ?1";
+    "SELECT id, agents_id, workspace, cwd, policy, title, updated, additional_directories
+    FROM sessions WHERE agent = ?1";
 
 impl Store {
     pub fn save_session(&self, agent: &str, session: &SessionRecord) -> Result<()> {
-        let SessionRecord { id, agents_id, workspace, cwd, policy, title, updated } = session;
-        let updated = updated.as_millisecond();
-        let row = (agent, id, agents_id, blob(workspace), cwd, policy.name(), title, updated);
-        let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let SessionRecord { id, agents_id, workspace, cwd, policy, title, updated, .. } = session;
+        let (policy, updated) = (policy.name(), updated.as_millisecond());
+        let more = serde_json::json!(session.additional_directories).to_string();
+        let row = (agent, id, agents_id, blob(workspace), cwd, policy, title, updated, more);
+        let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.with_short_timeout(|| self.execute(sql, row))
+    }
+
+    /// Keeps a prompt that the user has sent, and lets the oldest go. `blocks` is JSON.
+    pub fn save_prompt(&self, agent: &str, session: &str, blocks: &str) -> Result<()> {
+        self.add_prompts("INSERT INTO prompts VALUES (NULL, ?, ?, ?)", (agent, session, blocks))
+    }
+
+    pub fn copy_prompts(&self, agent: &str, from: &str, to: &str) -> Result<()> {
+        let sql = "INSERT INTO prompts SELECT NULL, agent, ?3, blocks FROM prompts
+            WHERE agent = ?1 AND session = ?2 ORDER BY sequence";
+        self.add_prompts(sql, (agent, from, to))
+    }
+
+    fn add_prompts(&self, sql: &str, params: (&str, &str, &str)) -> Result<()> {
+        let trim = "DELETE FROM prompts WHERE sequence <= (SELECT max(sequence) FROM prompts) - ?";
+        self.with_short_timeout(|| {
+            self.execute(sql, params)?;
+            self.execute(trim, [MAX_PROMPTS])
+        })
+    }
+
+    /// Oldest first.
+    pub fn prompts(&self, agent: &str, session: &str) -> Result<Vec<String>> {
+        let sql = "SELECT blocks FROM prompts WHERE agent = ? AND session = ? ORDER BY sequence";
+        self.rows(sql, (agent, session), |row| row.get(0))
     }
 
     pub fn session(&self, agent: &str, id: &str) -> Result<Option<SessionRecord>> {
@@ -53,10 +87,14 @@ impl Store {
     }
 
     pub fn forget_sessions_in(&self, workspace: &std::path::Path) -> Result<()> {
+        let prompts = "DELETE FROM prompts
+            WHERE (agent, session) IN (SELECT agent, id FROM sessions WHERE workspace = ?)";
+        self.execute(prompts, [blob(workspace)])?;
         self.execute("DELETE FROM sessions WHERE workspace = ?", [blob(workspace)])
     }
 
     pub fn forget_session(&self, agent: &str, id: &str) -> Result<()> {
+        self.execute("DELETE FROM prompts WHERE agent = ? AND session = ?", (agent, id))?;
         self.execute("DELETE FROM sessions WHERE agent = ? AND id = ?", (agent, id))
     }
 }
@@ -67,6 +105,8 @@ fn session(row: &Row) -> rusqlite::Result<SessionRecord> {
         agents_id: row.get(1)?,
         workspace: path_at(row, 2)?,
         cwd: row.get(3)?,
+        additional_directories: serde_json::from_str(&row.get::<_, String>(7)?).unwrap_or_default(),
+        is_used: true,
         policy: Policy::named(&row.get::<_, String>(4)?).unwrap_or(Policy::Plan),
         title: row.get(5)?,
         updated: time_at(row, 6)?,

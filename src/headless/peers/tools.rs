@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::base::config::Role;
+use crate::base::jsonrpc::NOTE_START;
 use crate::gate::PeerTask;
 use crate::launch::tools::Tool;
 
@@ -43,9 +44,9 @@ pub fn describe(task: PeerTask, role: &Role) -> Tool {
 
 pub fn council(role: &Role) -> String {
     format!(
-        "[boxgate] You lead a council. Before you decide on an answer or a plan, put the question to each of \
+        "{NOTE_START}You lead a council. Before you decide on an answer or a plan, put the question to each of \
          your peers ({}) with the `{CONSULT}` tool of the boxgate MCP server. Then decide yourself, and say \
-         where they disagreed.",
+         where they disagreed.]",
         role.peers.join(", ")
     )
 }

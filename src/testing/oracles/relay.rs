@@ -72,7 +72,12 @@ fn asks_nothing_for_the_box(message: &Value) {
             assert!(card.starts_with(OWN_ID_PREFIX) || card == CARD);
             &params["toolCall"]
         }
-        Some("$/cancel_request" | "elicitation/complete") => return assert!(!is_request),
+        Some(
+            "$/cancel_request"
+            | "elicitation/complete"
+            | "auth/status_update"
+            | "quota/status_update",
+        ) => return assert!(!is_request),
         Some(other) => return assert!(other.starts_with('_') && !is_request, "{message}"),
         None => return,
     };
@@ -98,7 +103,8 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
         2 => harness.cancel(session),
         3 => harness.open(session, word("/a /b /b")),
         4 => {
-            let method = word("session/close session/load session/set_mode session/delete _x");
+            let method =
+                word("session/close session/load session/set_mode session/delete session/fork _x");
             let resource = json!({ "uri": "file:///a/.env", "text": HIDDEN_TEXT });
             let meta = json!({ "attached": (pick % 3 == 0).then_some(resource) });
             harness.request(method, json!({ "sessionId": session, "cwd": "/a", "_meta": meta }));
@@ -114,8 +120,8 @@ fn take(harness: &mut Harness, calls: &mut Vec<(BoxId, String)>, (kind, pick, ju
             calls.push((some_box, id));
         }
         9 => {
-            let kinds =
-                "tool_call agent_message_chunk config_option_update available_commands_update";
+            let kinds = "tool_call agent_message_chunk config_option_update available_commands_update subagent_update user_message_chunk session_message";
+            object["sessionId"] = json!(word("t s1 u"));
             object["sessionUpdate"] = json!(one_of(pick, kinds.split(' ')));
             if pick % 3 == 0 {
                 object["toolCallId"] = json!(CARD);

@@ -6,6 +6,7 @@ pub mod attributes;
 mod git_config;
 mod held;
 pub mod io;
+pub mod lending;
 pub mod listing;
 pub mod locking;
 pub mod lookup;

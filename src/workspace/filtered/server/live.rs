@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Attempt, Mutation, Shared};
 use crate::workspace::filtered::disk::Stat;
 use crate::workspace::filtered::policy::Secrets;
-use crate::workspace::filtered::requests::review;
+use crate::workspace::filtered::requests::{lending, review};
 use crate::workspace::held::{HeldChange, SetAside};
 use crate::workspace::rules::Why;
 use crate::workspace::view::Server;
@@ -82,6 +82,12 @@ impl Server for Live {
 
     fn settle(&self, changes: Vec<HeldChange>, is_accepted: bool) -> SetAside {
         self.mutate(|mutation| review::settle(mutation, changes, is_accepted))
+    }
+
+    fn lend(&self, path: &Path, write: &mut dyn FnMut() -> bool) {
+        let mut lend = |mutation: &mut Mutation| lending::lend(mutation, path, write);
+        // After a refusal the box writes the file itself, and meets the same refusal there.
+        _ = Attempt::blocking(&self.shared).complete(|it| it.mutate(&mut lend));
     }
 
     fn known_secret(&self, path: &Path) -> Option<Why> {

@@ -17,6 +17,7 @@ use rustix::io::Errno;
 
 use super::Shared;
 use super::surveyor::Surveyor;
+use crate::base::error::Error;
 use crate::base::host::git::Git;
 use crate::base::stops::Stop;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
@@ -306,11 +307,14 @@ impl<'a> Mutation<'a> {
         let changed = self.feed.reset_log(true).directories;
         match surveyed {
             Ok(view) => self.adopt_survey(view, start, changed),
-            Err(error) => {
-                self.policy.fail(error);
-                self.shared.stop_box();
-            }
+            Err(error) => self.stop_box(error),
         }
+    }
+
+    /// Every request fails from now on.
+    pub fn stop_box(&mut self, cause: Error) {
+        self.policy.fail(cause);
+        self.shared.stop_box();
     }
 
     /// Deletes the held versions that are no longer needed.
