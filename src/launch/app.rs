@@ -12,7 +12,8 @@ use super::dev_servers::DevServers;
 use super::folders::NeededFolders;
 use super::tools::Toolboxes;
 use super::undo::Trackers;
-use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings};
+use crate::base::config::setup::{LAYOUTS, Setup};
+use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings, Untrusted};
 use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
@@ -142,12 +143,34 @@ impl App {
 
     pub fn settings(&self, workspace: Option<&Path>) -> Result<Settings> {
         let mut settings = Settings::load(&self.directories, &self.store, self.flags, workspace)?;
+        self.add_setup(&mut settings)?;
         if let Some(delegation) = &self.delegation {
             settings.capabilities = settings.capabilities.intersect(&delegation.capabilities);
             // The box of the waiting turn has published these ports already.
             settings.served_ports.retain(|_| delegation.within.is_none());
         }
         Ok(settings)
+    }
+
+    fn add_setup(&self, settings: &mut Settings) -> Result<()> {
+        let AgentChoice::Named(account) = &self.agent else { return Ok(()) };
+        let Some(layout) = LAYOUTS.get(&account.agent) else { return Ok(()) };
+        let entries = settings.agents.iter().filter(|(name, _)| *name == account.agent);
+        if entries.filter_map(|(_, entry)| entry.own_settings).next_back() != Some(false) {
+            let (workspace, mut written) = (settings.workspace.as_deref(), self.box_writable(None)?);
+            written.0.extend(workspace.map(Path::to_owned));
+            settings.setup = Setup::load(layout, &self.directories.home, workspace, &written);
+        }
+        settings.add_project_rules(layout, &self.directories.home, &self.store)
+    }
+
+    /// All that waits for the user's trust in a workspace, for any agent.
+    pub fn untrusted(&self, workspace: &Path) -> Result<Option<Untrusted>> {
+        let mut settings = Settings::load(&self.directories, &self.store, self.flags, Some(workspace))?;
+        for layout in LAYOUTS.values() {
+            settings.add_project_rules(layout, &self.directories.home, &self.store)?;
+        }
+        Ok(settings.untrusted)
     }
 
     /// The settings of the current workspace, or the user's alone outside any.

@@ -66,12 +66,12 @@ impl StampedFile {
 }
 
 impl Freshness {
-    /// `adapter` is the link to the agent's installed adapter.
+    /// `read_once` has the link to the agent's installed adapter, and the files that the box has copies of.
     pub(super) fn new(
         context: &BoxContext,
         companions: Vec<PathBuf>,
         login: Option<StampedFile>,
-        adapter: Option<PathBuf>,
+        read_once: impl Iterator<Item = PathBuf>,
     ) -> Self {
         let projects = context
             .workspace
@@ -79,11 +79,12 @@ impl Freshness {
             .flat_map(|root| [PROJECT_FILE, COMPOSE_FILE, DOCKERFILE].map(|file| root.join(file)));
         let users =
             context.settings.env_files.iter().cloned().chain([context.directories.settings_file()]);
+        let users = users.chain(context.settings.setup.watched.iter().cloned());
         let inputs = context.view.inputs();
         Self {
             companions,
             settings_files: users.chain(projects).map(StampedFile::new).collect(),
-            launch_files: inputs.into_iter().chain(adapter).map(StampedFile::new).collect(),
+            launch_files: inputs.into_iter().chain(read_once).map(StampedFile::new).collect(),
             witnesses: Vec::new(),
             folders: context.view.outermost().map(|root| (root.into(), identity(root))).collect(),
             login,

@@ -5,19 +5,21 @@ use std::rc::Rc;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use hyper::header::{HeaderName, HeaderValue};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::agents::accounts::Refreshes;
-use super::agents::{AgentSpec, Brokered, Secret};
+use super::agents::secret::{Header, Secret, header};
+use super::agents::{AgentSpec, Brokered, key_header};
 use super::{BoxGate, no_engine};
 use crate::base::box_layout::{
     BRIDGE_PORT, BROKER_PORT, ENGINE_PORT, MCP_PORT, NPM_PORT, PROXY_PORT,
 };
 use crate::base::denial::Denial;
+use crate::base::error::{Error, Result};
+use crate::base::host::Programs;
 use crate::base::net::{Destination, Host};
 use crate::gate::Subject;
-use crate::network::{self, Admit, Broker, Credential, Dialer, Issuers, Proxy, Registries};
+use crate::network::{self, Admit, AwsSigner, Broker, Credential, Dialer, Issuers, Proxy, Registries};
 use crate::sandbox::BoxConnection;
 
 pub struct PortRouter {
@@ -110,24 +112,55 @@ impl PortRouter {
     }
 }
 
+impl ModelCredential {
+    fn subject(&self) -> Subject {
+        Subject::Model(self.brokered.upstream.origin().ascii_serialization())
+    }
+
+    fn programs(&self) -> Programs {
+        Programs::new(self.box_gate.context.box_writable.clone())
+    }
+
+    async fn obtain(&self) -> Result<Vec<Header>> {
+        let app = &self.box_gate.app;
+        match &self.brokered.secret {
+            Secret::None | Secret::Aws { .. } => Ok(Vec::new()),
+            Secret::Key(header) => Ok(vec![header.clone()]),
+            Secret::Login(login, key) => {
+                let token = login.access_token(&self.dialer, &app.background_tasks).await?;
+                Ok(vec![key_header(key, &token)?])
+            }
+            Secret::Printed(helper, templates) => {
+                let key = helper.printed((&self.programs(), &app.directories.home)).await?;
+                templates.iter().map(|template| header(*template, &key)).collect()
+            }
+        }
+    }
+
+    fn refusal(&self, error: Error) -> Denial {
+        let hint = error.fix.unwrap_or_else(|| "try again".into());
+        let notice = format!("No model request was sent: {}; {hint}.", error.what);
+        self.box_gate.prompter.tell(notice);
+        self.subject().denial("the login", &error.what, &hint)
+    }
+}
+
 impl Credential for ModelCredential {
-    fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>> {
-        let upstream = Subject::Model(self.brokered.upstream.origin().ascii_serialization());
+    fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<Header>, Denial>> {
         Box::pin(async move {
-            self.box_gate.decide(upstream.clone()).await?;
-            let header = match &self.brokered.secret {
-                Secret::Key(header) => Ok(header.clone()),
-                Secret::Login(login) => login
-                    .access_token(&self.dialer, &self.box_gate.app.background_tasks)
-                    .await
-                    .and_then(|token| self.brokered.header(&token)),
-            };
-            header.map(|header| vec![header]).map_err(|error| {
-                let hint = error.fix.unwrap_or_else(|| "try again".into());
-                let notice = format!("No model request was sent: {}; {hint}.", error.what);
-                self.box_gate.prompter.tell(notice);
-                upstream.denial("the login", &error.what, &hint)
-            })
+            self.box_gate.decide(self.subject()).await?;
+            let own = self.obtain().await.map_err(|error| self.refusal(error))?;
+            // As with the agents themselves, a custom header outranks the key's.
+            Ok([own, self.brokered.headers.clone()].concat())
+        })
+    }
+
+    fn signer(&self) -> LocalBoxFuture<'_, Result<Option<AwsSigner>, Denial>> {
+        Box::pin(async move {
+            let Secret::Aws { region, keys } = &self.brokered.secret else { return Ok(None) };
+            let home = &self.box_gate.app.directories.home;
+            let signer = keys.signer(region, (&self.programs(), home)).await;
+            signer.map(Some).map_err(|error| self.refusal(error))
         })
     }
 }

@@ -104,7 +104,7 @@ impl Launch<'_> {
         // Plan it.
         let surveyed = SystemTime::now();
         let withheld_before = inputs.viewer.withheld.clone();
-        let (Composition { mut plan, mut view, registries, issuers }, inputs) =
+        let (Composition { mut plan, mut view, registries, issuers, copied }, inputs) =
             inputs.compose().await?;
         let PlanInputs { viewer, mut agent_spec, companions, .. } = inputs;
         // The store must know both of these before the box can change anything.
@@ -133,8 +133,9 @@ impl Launch<'_> {
         let context =
             Rc::new(box_gate::context(app, &viewer, *place, view, &agent_spec, plan.shown()));
         services::up(&context).await?;
+        let read_once = adapter.pointer.into_iter().chain(copied);
         let freshness =
-            Freshness::new(&context, companions, agent_spec.login_watch.clone(), adapter.pointer);
+            Freshness::new(&context, companions, agent_spec.login_watch.clone(), read_once);
         let box_gate =
             BoxGate::new(Rc::clone(app), context.clone(), self.owner, self.prompter.clone());
         let router = PortRouter::new(box_gate.clone(), dialer, &agent_spec, registries, issuers);

@@ -15,7 +15,7 @@ use super::http::{self, Body, ClientEof, Refusal};
 use super::redact::Redactor;
 use super::route::PlainPath;
 use super::upstream::Upstream;
-use super::{Dialer, Route};
+use super::{AwsSigner, Dialer, Route};
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
 
@@ -34,6 +34,8 @@ const STRIPPED_HEADER_FAMILIES: [&str; 5] =
 /// Names are compared by their letters only, so that `$key`, `api_key` and `apiKey` all match.
 const STRIPPED_PARAMETERS: [&str; 6] =
     ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
+/// A request is held in memory to be signed. Bedrock takes less than this.
+const MAX_SIGNED_BODY: usize = 32 << 20;
 
 pub struct Broker {
     /// This URL's path is put before each request's. Routes match the request's path alone.
@@ -50,6 +52,11 @@ pub trait Credential {
     ///
     /// The future is dropped if the client hangs up, so a refresh belongs in a task of its own.
     fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>>;
+
+    /// Asked after `headers`, for a credential that signs the whole request.
+    fn signer(&self) -> LocalBoxFuture<'_, Result<Option<AwsSigner>, Denial>> {
+        Box::pin(async { Ok(None) })
+    }
 }
 
 pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>) {
@@ -79,13 +86,24 @@ impl Broker {
         // A compressed error could not be checked for the credential.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 
-        let credential = self.credential.headers().await?;
+        let mut credential = self.credential.headers().await?;
+        let body = match self.credential.signer().await? {
+            None => Either::Left(body),
+            Some(signer) => {
+                let unread = |why| Refusal::Malformed(format!("cannot sign the request: {why}"));
+                let bytes = http::read_body(body, MAX_SIGNED_BODY).await.map_err(unread)?;
+                http::remove_headers(&mut head.headers, |name| name.starts_with("x-amz-"));
+                let request = (&head.method, &*target.authority(), &head.uri);
+                credential.extend(signer.headers(request, &bytes, jiff::Timestamp::now())?);
+                http::whole(bytes)
+            }
+        };
         let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
         for (name, mut value) in credential {
             value.set_sensitive(true);
             head.headers.insert(name, value);
         }
-        let request = Request::from_parts(head, Either::Left(body));
+        let request = Request::from_parts(head, body);
         let response = upstream.resolve_and_send(&self.dialer, &target, request).await?;
         Ok(secrets.redact(response).await)
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here holds policy: the proxy asks an [`Admit`], and the broker asks a [`Credential`].
 
+mod aws;
 mod broker;
 mod dialer;
 mod download;
@@ -22,6 +23,7 @@ mod tls;
 mod tunnel;
 mod upstream;
 
+pub use aws::AwsSigner;
 pub use broker::{Broker, Credential, serve_broker};
 pub use dialer::Dialer;
 pub use fetch::{fetch, post};

@@ -32,7 +32,7 @@ impl Route {
         for segment in &self.segments {
             match (segment.as_str(), given.next()) {
                 ("**", _) => return true,
-                ("*", Some(text)) if is_name(&decoded(text)) => {}
+                ("*", Some(text)) if is_name(&decoded(text)) || is_arn(&decoded(text)) => {}
                 (wanted, Some(text)) if wanted == *text => {}
                 _ => return false,
             }
@@ -74,7 +74,7 @@ impl<'a> PlainPath<'a> {
         let named = segments.strip_suffix(&[""]).unwrap_or(&segments);
         let is_plain = |segment: &&str| {
             let segment = decoded(segment);
-            is_name(&segment) || is_scoped_package(&segment)
+            is_name(&segment) || is_scoped_package(&segment) || is_arn(&segment)
         };
         named.iter().all(is_plain).then_some(Self(segments))
     }
@@ -87,6 +87,11 @@ fn decoded(segment: &str) -> Vec<u8> {
 fn is_name(segment: &[u8]) -> bool {
     segment.iter().any(|&byte| byte != b'.')
         && segment.iter().all(|byte| byte.is_ascii_graphic() && !br"/\%;?#".contains(byte))
+}
+
+/// Bedrock takes a model's ARN, with its one slash encoded, as a single segment.
+fn is_arn(segment: &[u8]) -> bool {
+    segment.starts_with(b"arn:aws") && segment.splitn(2, |&byte| byte == b'/').all(is_name)
 }
 
 /// npm asks for `@scope%2fname`. It is one segment to some servers and two to others, so `*`

@@ -68,6 +68,8 @@ pub struct LiveBox {
     pub addresses: Vec<String>,
     /// Notices in Markdown that wait for the next turn in this box.
     pub notices: RefCell<Vec<String>>,
+    /// Notices of what the box lacks of the user's own set-up. Each is told once in a project.
+    pub left_out: RefCell<Vec<String>>,
     pub told_this_turn: RefCell<Vec<String>>,
     pub stops: ThreadStops,
     /// Cancelled, and replaced, when the last open turn ends.
@@ -195,6 +197,8 @@ impl Boxes {
             tracing::warn!("{warning}");
         }
         let notices = warnings.iter().map(|warning| code_span(warning)).chain(addresses.clone());
+        let left_out = agent_spec.carried.left_out.iter();
+        let left_out = left_out.map(|it| format!("Of your own set-up: {}.", code_span(it)));
         launched.context.stops().set_in_thread();
         let live = Rc::new(LiveBox {
             context: launched.context,
@@ -212,6 +216,7 @@ impl Boxes {
             monitor: launched.monitor,
             undo: launched.undo,
             notices: RefCell::new(notices.collect()),
+            left_out: RefCell::new(left_out.collect()),
             addresses,
             told_this_turn: RefCell::default(),
             stops: ThreadStops::default(),

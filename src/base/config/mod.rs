@@ -13,6 +13,7 @@ mod preset;
 mod project;
 mod role;
 mod settings;
+pub mod setup;
 
 #[cfg(test)]
 pub use capabilities::ACTIONS;

@@ -39,6 +39,8 @@ pub struct Preset {
     pub files: BTreeMap<PathBuf, String>,
     /// The user's instruction files and folders, below the home directory. They come along read-only.
     pub instructions: Option<Vec<PathBuf>>,
+    /// Whether your settings, hooks and MCP servers for a built-in agent come along. They do by default.
+    pub own_settings: Option<bool>,
     /// For an agent that cannot create a file once reading it has failed.
     pub missing_files_read_as_empty: Option<bool>,
     /// What each of the agent's own modes allows inside the box, once the user has picked it.
@@ -152,6 +154,7 @@ impl Preset {
             brokered_env: below.brokered_env.into_iter().chain(self.brokered_env).collect(),
             files: below.files.into_iter().chain(self.files).collect(),
             instructions: self.instructions.or(below.instructions),
+            own_settings: self.own_settings.or(below.own_settings),
             missing_files_read_as_empty: self
                 .missing_files_read_as_empty
                 .or(below.missing_files_read_as_empty),

@@ -87,14 +87,24 @@ pub struct Settings {
     pub plugins: BTreeMap<String, super::PluginEntry>,
     /// The variables that hold plugins' secrets, even of an entry that a project has replaced.
     pub plugin_secrets: Vec<String>,
+    /// What the user and the repository have set up in the agent's own files.
+    pub setup: super::setup::Setup,
     /// Set while the project would widen and the user has not trusted this content.
     pub untrusted: Option<Untrusted>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Untrusted {
-    pub digest: String,
+    /// What trust is recorded for: the project's root for `.boxgate`, and each file with an agent's
+    /// rules.
+    pub digests: Vec<(PathBuf, String)>,
     pub widenings: Vec<String>,
+}
+
+impl Untrusted {
+    pub fn trust(&self, store: &Store) -> Result<()> {
+        self.digests.iter().try_for_each(|(path, digest)| store.trust(path, digest))
+    }
 }
 
 impl Settings {
@@ -170,7 +180,8 @@ impl Settings {
             let file = if is_trusted { project.file.clone() } else { narrow };
             settings.apply(file, &project.root.join(PROJECT_FILE), &project.root, directories)?;
             if !is_trusted && !widenings.is_empty() {
-                settings.untrusted = Some(Untrusted { digest: project.digest.clone(), widenings });
+                let digests = vec![(project.root.clone(), project.digest.clone())];
+                settings.untrusted = Some(Untrusted { digests, widenings });
             }
         }
         Ok(settings)
@@ -186,10 +197,11 @@ impl Settings {
         self.compose = Some(compose).filter(|compose| !compose.services.is_empty());
     }
 
-    /// A variable from `[env]`, or else from boxgate's own environment. A blank value counts as
-    /// unset.
+    /// A variable from `[env]`, or else from the agent's own settings, or else from boxgate's
+    /// environment. A blank value counts as unset.
     pub fn variable(&self, name: &str) -> Option<String> {
-        let value = self.variables.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let set = self.variables.get(name).or(self.setup.variables.get(name));
+        let value = set.cloned().or_else(|| std::env::var(name).ok());
         value.filter(|value| !value.trim().is_empty())
     }
 

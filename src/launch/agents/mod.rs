@@ -2,6 +2,8 @@
 
 pub mod accounts;
 pub mod install;
+pub mod secret;
+pub mod setup;
 mod spec;
 
-pub use spec::{AgentChoice, AgentSpec, Brokered, Secret};
+pub use spec::{AgentChoice, AgentSpec, Brokered, key_header};

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use hyper::header::{HeaderName, HeaderValue};
-
 use super::accounts::{Account, LoginAccess, SharedMount, Subscription, Vault};
+use super::secret::{Header, Secret, header};
+use super::setup::{Carried, Provider, custom_headers};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, ModeAllows, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
-use crate::base::net::HostPattern;
+use crate::base::net::{Destination, HostPattern};
 use crate::launch::freshness::StampedFile;
 use crate::network::Route;
 
 pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
+/// A shorter value, such as the `ollama` that a local model takes for a key, turns up by chance.
+const MIN_KEY_BYTES: usize = 12;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum AgentChoice {
@@ -46,6 +48,7 @@ pub struct AgentSpec {
     pub node_preload: Option<PathBuf>,
     /// The mode that the user's own settings for the agent start each session in.
     pub first_mode: Option<String>,
+    pub carried: Carried,
     /// The values of every agent's keys and plugin's secrets, to keep out of the audit log.
     pub secrets: Vec<String>,
 }
@@ -57,19 +60,8 @@ pub struct Brokered {
     pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub secret: Secret,
-    key: Key,
-}
-
-#[derive(Debug, Clone)]
-pub enum Secret {
-    Key((HeaderName, HeaderValue)),
-    Login(Subscription),
-}
-
-impl Brokered {
-    pub fn header(&self, token: &str) -> Result<(HeaderName, HeaderValue)> {
-        header(&self.key, token)
-    }
+    /// Sent with every request. They stay on the host, since any may be a credential.
+    pub headers: Vec<Header>,
 }
 
 impl AgentChoice {
@@ -118,7 +110,10 @@ impl AgentChoice {
                 let vault = Vault::of(directories, account);
                 let applied = agent_spec.apply_preset(&preset).and_then(|()| match self {
                     Self::SigningIn(_) => agent_spec.sign_in(&preset, account.login(&preset)?),
-                    _ => agent_spec.use_account(&preset, &vault, settings),
+                    _ => {
+                        agent_spec.use_account(&preset, &vault, settings, &directories.home)?;
+                        agent_spec.add_setup(settings, &directories.home)
+                    }
                 });
                 applied
                     .map_err(|error| error.within(format_args!("[agents.{}]", account.agent)))?;
@@ -164,20 +159,37 @@ impl AgentSpec {
     }
 
     /// A key is preferred to a login, as it is by the agents themselves.
-    fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings) -> Result<()> {
+    fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings, home: &Path) -> Result<()> {
         // Start watching before the login is read, so that a login in between is not missed.
         self.login_watch = preset.login.as_ref().map(|_| vault.watch());
         let key = vault.account.key(preset, settings);
+        // What boxgate's own settings say about the provider outranks the agent's.
+        let mut entries = settings.agents.iter().filter(|(name, _)| *name == vault.account.agent);
+        let is_chosen = entries.any(|(_, it)| it.upstream.is_some() || it.keys.is_some());
+        let provider = match vault.account.is_default() && !is_chosen {
+            true => Provider::find(preset, settings, home, &mut self.carried.left_out)?,
+            false => None,
+        };
         let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
         if let Some(login) = shared {
-            let mount = if key.is_some() { SharedMount::Scratch } else { SharedMount::Login };
+            let has_key = key.is_some() || provider.is_some();
+            let mount = if has_key { SharedMount::Scratch } else { SharedMount::Login };
             self.login_access = LoginAccess::SharedLogin(vault.share(login, mount)?);
         }
+        if let Some(provider) = provider {
+            return self.broker_to(provider, preset, settings);
+        }
         if let Some((key, secret)) = key {
-            return self.broker(preset, settings, key, Secret::Key(header(key, secret.trim())?));
+            return self.broker(preset, settings, key, Secret::Key(key_header(key, secret.trim())?));
         }
 
         let stored = preset.login.as_ref().and_then(|login| Some((login, vault.tokens(login)?.0)));
+        if stored.is_none()
+            && vault.account.is_default()
+            && let Some(key) = preset.keys.iter().flatten().find(|it| is_keyless(preset, it, settings))
+        {
+            return self.broker(preset, settings, key, Secret::None);
+        }
         if let Some((login, tokens)) = stored.filter(|(_, tokens)| !tokens.have_expired()) {
             self.variables.extend(login.env.clone());
             self.variables.extend(vault.record().variables);
@@ -186,7 +198,7 @@ impl AgentSpec {
                 let key = preset.keys.iter().flatten().find(|key| key.env == *name);
                 let key =
                     key.ok_or_else(|| Error::usage("login.brokered_as is none of its keys"))?;
-                let secret = Secret::Login(Subscription::new(vault, login)?);
+                let secret = Secret::Login(Subscription::new(vault, login)?, key.clone());
                 return self.broker(preset, settings, key, secret);
             }
         }
@@ -205,16 +217,49 @@ impl AgentSpec {
         secret: Secret,
     ) -> Result<()> {
         let (upstream, replaced_prefix) = upstream_of(preset, key, settings)?;
-        let routes = parsed(&preset.routes, "routes")?;
-        self.brokered =
-            Some(Brokered { upstream, replaced_prefix, routes, secret, key: key.clone() });
+        let mut variables = BTreeMap::from([(key.env.clone(), PLACEHOLDER.into())]);
+        variables.extend(preset.brokered_env.clone().into_iter().chain(key.brokered_env.clone()));
+        let upstream = upstream.into();
+        let provider = Provider { upstream, replaced_prefix, secret, variables, ..Provider::default() };
+        self.broker_to(provider, preset, settings)
+    }
+
+    fn broker_to(&mut self, provider: Provider, preset: &Preset, settings: &Settings) -> Result<()> {
+        let Provider { upstream, replaced_prefix, routes, secret, headers, variables } = provider;
+        let upstream = checked_upstream(Some(upstream))?;
+        let routes = Some(routes).filter(|routes| !routes.is_empty()).or(preset.routes.clone());
+        let routes = parsed(&routes, "routes")?;
+        let headers = [headers, custom_headers(settings)].concat();
+        let headers = headers.iter().map(|(name, value)| header((name, "{key}"), value));
+        let headers = headers.collect::<Result<Vec<_>>>()?;
+
+        // A provider's key may be in a variable of any name, even under `[env]`.
+        let key = if let Secret::Key(key) = &secret { Some(key) } else { None };
+        let sent = headers.iter().chain(key).filter_map(|(name, value)| {
+            let token = value.to_str().ok()?.trim_start_matches("Bearer ");
+            let is_key = key.is_some_and(|key| key.0 == name);
+            let is_secret = is_key || super::setup::is_secret_setting(name.as_str(), token);
+            (is_secret && token.len() >= MIN_KEY_BYTES).then(|| token.to_owned())
+        });
+        let sent: Vec<_> = sent.collect();
+        self.variables.retain(|_, value| !sent.iter().any(|key| value.contains(key)));
+        self.secrets.extend(sent);
+
+        self.brokered = Some(Brokered { upstream, replaced_prefix, routes, secret, headers });
         let broker = format!("http://127.0.0.1:{BROKER_PORT}");
-        self.variables.insert(key.env.clone(), PLACEHOLDER.into());
-        for (name, value) in preset.brokered_env.iter().chain(&key.brokered_env) {
-            self.variables.insert(name.clone(), value.replace("{broker}", &broker));
-        }
+        let variables = variables.into_iter();
+        self.variables.extend(variables.map(|(name, it)| (name, it.replace("{broker}", &broker))));
         Ok(())
     }
+}
+
+/// Whether this key's gateway does without it: a local model, or one that takes a header of its own.
+fn is_keyless(preset: &Preset, key: &Key, settings: &Settings) -> bool {
+    let Ok((upstream, _)) = upstream_of(preset, key, settings) else { return false };
+    let mut names = preset.upstream_env.iter().chain(&key.gateway_env);
+    names.any(|name| settings.variable(name).is_some())
+        && (Destination::from_url(&upstream).is_ok_and(|it| it.is_local())
+            || !custom_headers(settings).is_empty())
 }
 
 fn parsed<T: std::str::FromStr<Err = String>>(
@@ -254,12 +299,7 @@ fn checked_upstream(upstream: Option<String>) -> Result<url::Url> {
     })
 }
 
-fn header(key: &Key, secret: &str) -> Result<(HeaderName, HeaderValue)> {
-    let bad_name = |_| Error::usage(format!("keys: {:?} is not a header's name", key.header));
-    let bad_value = |_| Error::usage(format!("{} holds characters that no key has", key.env));
-    let name = key.header.parse().map_err(bad_name)?;
-    let value = key.value.as_deref().unwrap_or("{key}").replace("{key}", secret);
-    let mut value: HeaderValue = value.parse().map_err(bad_value)?;
-    value.set_sensitive(true);
-    Ok((name, value))
+pub fn key_header(key: &Key, secret: &str) -> Result<Header> {
+    let template = (key.header.as_str(), key.value.as_deref().unwrap_or("{key}"));
+    header(template, secret).map_err(|error| error.within(&key.env))
 }

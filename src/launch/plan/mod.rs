@@ -7,6 +7,7 @@ mod etc;
 mod git_outside;
 mod instructions;
 mod interpreters;
+mod memory;
 mod packaged_settings;
 mod places;
 mod program;
@@ -19,6 +20,7 @@ mod version_control;
 
 use std::path::{Path, PathBuf};
 
+pub use instructions::is_document;
 use places::Places;
 use program::AgentProgram;
 pub use program::find_trusted_program;
@@ -61,6 +63,8 @@ pub struct Composition {
     pub view: View,
     pub registries: Option<Registries>,
     pub issuers: Option<Issuers>,
+    /// The user's instruction files and scripts, of which the box has copies.
+    pub copied: std::collections::BTreeSet<PathBuf>,
 }
 
 /// Builds the tables that every plan needs, on another core while boxgate opens its store and reads
@@ -112,7 +116,9 @@ impl PlanInputs {
         let mounted = self.agent_spec.argv.as_deref().map(mount).transpose().map_err(remedy)?;
 
         let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
-        let skills = instructions::add(&mut toolchains, &self.agent_spec.instructions);
+        let instructions::Added { folders: skills, copied, left_out } =
+            instructions::add(&mut toolchains, &self.agent_spec, workspace);
+        self.agent_spec.carried.left_out.extend(left_out);
         let git = self.viewer.git_settings(self.place.as_ref()).clone();
         let hooks = git_outside::Hooks::of(&git, &directories.home);
         let hooks_folder = hooks.as_ref().and_then(|it| it.mount(&mut toolchains));
@@ -171,6 +177,16 @@ impl PlanInputs {
         if workspace.is_some() {
             variables::add_harmless(&mut plan, &users);
         }
+        if let Some(layout) = self.agent_spec.carried.layout {
+            let mut unset = users.clone();
+            unset.retain(|name, _| !self.agent_spec.variables.contains_key(name));
+            let left_out = variables::add_for_agent(&mut plan, &unset, layout);
+            self.agent_spec.carried.left_out.extend(left_out);
+            if let Some(workspace) = workspace {
+                let homes = (&*directories.home, &*home);
+                memory::copy(layout, homes, workspace, &self.programs.box_writable);
+            }
+        }
         self.add_agent_spec(&mut plan, &home, mounted);
         if workspace.is_some() {
             view.stops.set_missing_variables(variables::missing(&plan, users));
@@ -179,7 +195,7 @@ impl PlanInputs {
             packaged_settings::add(&mut plan, &directories)?;
         }
         view.link_check = interpreters::link_check(&plan);
-        Ok(Composition { plan, view, registries, issuers })
+        Ok(Composition { plan, view, registries, issuers, copied })
     }
 
     /// Returns the host's directory that becomes the box's home.
@@ -221,6 +237,9 @@ impl PlanInputs {
         self.agent_spec.variables.iter().for_each(|(name, value)| plan.set(name, value));
         for (path, text) in &self.agent_spec.files {
             match path.strip_prefix("~") {
+                Ok(_) if self.agent_spec.carried.renewed.contains(path) => {
+                    settings::put(plan, &path.to_string_lossy(), text.clone())
+                }
                 // This fails if the agent has its own version of the file, which then stays.
                 Ok(path) => _ = create_beneath(home, path, text.as_bytes()),
                 Err(_) => plan.add(path, Mount::File(text.clone().into_bytes())),

@@ -214,7 +214,7 @@ fn left_out(path: &Path, why: impl std::fmt::Display) -> String {
 }
 
 /// Puts a file where its tool looks for it. Nothing is mounted in the box's home, which gets a link.
-fn put(plan: &mut Plan, place: &str, text: String) {
+pub fn put(plan: &mut Plan, place: &str, text: String) {
     let Some(path) = places::in_box(plan, place) else { return };
     if let Ok(in_home) = path.strip_prefix(BOX_HOME) {
         // One folder for all lets a tool create its file through the link of an earlier box.

@@ -9,7 +9,9 @@ use std::sync::LazyLock;
 use super::catalog::{Names, TOOLS, Tool};
 use super::places;
 use super::settings::Copier;
+use crate::base::config::setup::{Layout, fits_any};
 use crate::base::host::files::read_beneath;
+use crate::launch::agents::setup::is_secret_setting;
 use crate::sandbox::Plan;
 use crate::secrets::formats::{Change, Document, Entry, Format};
 
@@ -84,6 +86,26 @@ pub fn add_harmless(plan: &mut Plan, users: &Variables) {
     };
     let wanted: Vec<_> = users.iter().filter(is_wanted).collect();
     wanted.into_iter().for_each(|(name, value)| plan.set(name, value));
+}
+
+/// Adds the variables that configure the agent itself. Returns a notice of those that cannot come.
+pub fn add_for_agent(plan: &mut Plan, users: &Variables, layout: &Layout) -> Option<String> {
+    let mut missed = Vec::new();
+    for (name, value) in users {
+        if !fits_any(&layout.variables, name) || fits_any(&layout.host_variables, name) {
+            continue;
+        }
+        let path = Path::new(value);
+        if is_secret_setting(name, value) || path.is_absolute() && !plan.shows(path) {
+            missed.push(name.clone());
+        } else {
+            plan.set(name, value);
+        }
+    }
+    (!missed.is_empty()).then(|| {
+        let names = crate::base::text::some_of(&missed, 10);
+        format!("the agent does not get {names}, which may be secret or name a file outside the box; if the box may see it, list it under env.pass in boxgate's settings")
+    })
 }
 
 /// The variables of no tool that the finished plan lacks.

@@ -1,8 +1,9 @@
-//! The editor's MCP servers. Their variables, headers and URLs hold the user's tokens, so each
+//! The MCP servers of the editor, and of the user's settings for the agent. Their variables, headers and URLs hold the user's tokens, so each
 //! either enters the box without them, or stays outside and answers on the box's loopback.
 
 mod approvals;
 mod calls;
+mod left_out;
 mod on_host;
 mod placement;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod tests;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -22,12 +24,14 @@ use tokio::sync::Semaphore;
 use super::SessionContext;
 use crate::acp::relay::{BoxId, TurnId};
 use crate::base::box_layout::{BRIDGE_PORT, MCP_PORT};
+use crate::base::config::McpPlace;
 use crate::base::denial::Denial;
 use crate::base::error::Error;
 use crate::base::net::Destination;
 use crate::base::quote::code_span;
 use crate::gate::{Request, Subject};
 use crate::guest::messages::BRIDGE;
+use crate::launch::agents::{AgentChoice, setup};
 use crate::launch::{App, BoxGate};
 use crate::network;
 use crate::network::{Dialer, Remote, RemotePolicy, SseEndpoints};
@@ -54,6 +58,8 @@ struct BoxServers {
     unchecked: Vec<(String, Program)>,
     /// Host commands that are left out until the user has answered: at most one per `[mcp.NAME]`.
     unapproved: BTreeMap<String, HostCommand>,
+    /// Notices about the servers of the agent's own settings. Each is told once in a project.
+    left_out: Vec<String>,
 }
 
 /// A server that stays outside the box.
@@ -71,7 +77,7 @@ struct GatedServer {
 }
 
 impl McpServers {
-    /// The editor's list of servers as this box may have it, and notices for the user.
+    /// The editor's servers and the agent's own as this box may have them, and notices for the user.
     pub fn for_box(
         &self,
         app: &App,
@@ -81,12 +87,25 @@ impl McpServers {
     ) -> (Vec<Value>, Vec<String>) {
         let (mut kept, mut notices) = (Vec::new(), Vec::new());
         let settings = std::cell::LazyCell::new(|| app.settings(Some(workspace)));
-        for server in servers {
-            let name = server["name"].as_str().unwrap_or_default().to_owned();
+        let name_of = |server: &Value| server["name"].as_str().unwrap_or_default().to_owned();
+        let mut all: Vec<_> = servers.into_iter().map(|it| (name_of(&it), Ok(it))).collect();
+        let editors = all.len();
+        if matches!(app.agent, AgentChoice::Named(_))
+            && let (Ok(settings), Ok(written)) = (&*settings, app.box_writable(None))
+        {
+            let mut own = setup::mcp::servers(settings, &app.directories.home, &written);
+            own.retain(|(name, _)| all.iter().all(|(editors, _)| editors != name));
+            all.extend(own);
+        }
+        let mut left_out = Vec::new();
+        for (index, (name, server)) in all.into_iter().enumerate() {
+            let notices = if index < editors { &mut notices } else { &mut left_out };
+            let kind = server.as_ref().map_or(Value::Null, |server| server["type"].clone());
             let entry = settings.as_ref().map(|settings| settings.mcp.get(&name));
-            let placed = entry
-                .map_err(Error::clone)
-                .and_then(|entry| placement::place(&server, entry.unwrap_or(&Default::default())));
+            let placed = entry.map_err(Error::clone).and_then(|entry| match entry {
+                Some(entry) if entry.run == Some(McpPlace::Off) => Ok(Placement::Nowhere),
+                _ => placement::place(&server?, entry.unwrap_or(&Default::default())),
+            });
             let mut boxes = self.by_box.borrow_mut();
             let in_box = boxes.entry(id).or_default();
             match placed {
@@ -109,11 +128,12 @@ impl McpServers {
                     }
                 }
                 Ok(Placement::Outside(outside)) => {
-                    kept.push(in_box.add_outside(name, outside, &server["type"]))
+                    kept.push(in_box.add_outside(name, outside, &kind))
                 }
                 Err(failure) => notices.push(notice(&name, &failure)),
             }
         }
+        self.by_box.borrow_mut().entry(id).or_default().left_out = left_out;
         (kept, notices)
     }
 
@@ -164,10 +184,15 @@ impl McpServers {
         lacks_one
     }
 
+    /// Also names what the box lacks of the user's own set-up.
     pub async fn mention_missing_programs(&self, session: &SessionContext) {
-        let take = |in_box: &mut BoxServers| std::mem::take(&mut in_box.unchecked);
-        let unchecked = self.by_box.borrow_mut().get_mut(&session.info.in_box).map(take);
-        for (name, Program { command, args, .. }) in unchecked.unwrap_or_default() {
+        let take = |it: &mut BoxServers| (take(&mut it.unchecked), take(&mut it.left_out));
+        let taken = self.by_box.borrow_mut().get_mut(&session.info.in_box).map(take);
+        let (unchecked, left_out) = taken.unwrap_or_default();
+        if let Err(error) = session.tell_what_is_left_out(left_out) {
+            tracing::warn!("{error}");
+        }
+        for (name, Program { command, args, .. }) in unchecked {
             let files = args.iter().filter(|arg| arg.starts_with('/') && Path::new(arg).is_file());
             let needed: Vec<_> = [&command].into_iter().chain(files).map(String::as_str).collect();
             let argv = ["/bin/sh", "-c", CHECK_SCRIPT, "sh"].iter().chain(&needed).map(Into::into);
@@ -238,7 +263,7 @@ pub fn bridge(name: &str, wanted: &str) -> Value {
 }
 
 fn notice(name: &str, failure: &Error) -> String {
-    let fix = failure.fix.as_deref().unwrap_or("check its entry in the editor's settings");
+    let fix = failure.fix.as_deref().unwrap_or("check its entry in the editor's or the agent's settings");
     format!(
         "The MCP server {} does not work: {}. Fix: {}.",
         code_span(name),

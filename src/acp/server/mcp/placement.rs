@@ -42,6 +42,9 @@ struct Entry {
     env: Option<Vec<Pair>>,
     url: Option<String>,
     headers: Option<Vec<Pair>>,
+    /// Set for a server of the agent's own settings, if a reference put a secret in its arguments.
+    #[serde(default, rename = "hasSecretArgument")]
+    has_secret_argument: bool,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +74,7 @@ pub fn place(server: &Value, settings: &McpEntry) -> Result<Placement> {
             let (command, args) = (entry.command.ok_or_else(malformed)?, entry.args);
             let program =
                 Program { command, args: args.unwrap_or_default(), env: pairs(entry.env) };
-            return place_program(&entry.name, program, settings);
+            return place_program(&entry.name, program, entry.has_secret_argument, settings);
         }
         Some(other) => {
             return Err(Error::new(format!("boxgate does not carry the transport {other}"))
@@ -82,11 +85,11 @@ pub fn place(server: &Value, settings: &McpEntry) -> Result<Placement> {
     Ok(Placement::Outside(Outside::Remote(Box::new(remote))))
 }
 
-fn place_program(name: &str, mut program: Program, settings: &McpEntry) -> Result<Placement> {
+fn place_program(name: &str, mut program: Program, has_secret: bool, settings: &McpEntry) -> Result<Placement> {
     if settings.run == Some(McpPlace::Host) {
         return Ok(Placement::Outside(Outside::Program(program)));
     }
-    if settings.run.is_none() && looks_secret(&program.args.join(" ")) {
+    if settings.run.is_none() && (has_secret || looks_secret(&program.args.join(" "))) {
         let fix = format!("{}, or run = \"box\" to let the box see them", super::to_host(name));
         return Err(Error::new("its arguments seem to hold a secret").fix(fix));
     }

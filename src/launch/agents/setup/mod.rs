@@ -1,0 +1,110 @@
+//! Decides what a box gets of the user's own set-up for its agent.
+
+mod copy;
+pub mod mcp;
+mod providers;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use copy::Copier;
+pub use copy::is_secret_setting;
+pub(super) use providers::{Provider, custom_headers};
+use serde_json::{Value, json};
+
+use super::AgentSpec;
+use crate::base::config::setup::syntax::{self, strings};
+use crate::base::config::setup::{Dialect, Layout, SetupFile, has_gemini_condition};
+use crate::base::config::{Preset, Settings};
+use crate::base::error::{Context, Error, Result};
+use crate::base::text;
+use crate::secrets::tokens::has_token;
+
+/// The policy with which Gemini's preset makes it ask. It outranks the user's.
+const GEMINI_ASKS: &str = "/etc/gemini-cli/ask.toml";
+const CODEX_RULES: &str = "~/.codex/rules/from-host.rules";
+
+/// What the plan needs to know, besides the agent's `files` and `variables`.
+#[derive(Debug, Clone, Default)]
+pub struct Carried {
+    pub layout: Option<&'static Layout>,
+    /// Those of the agent's `files` that each box gets anew.
+    pub renewed: BTreeSet<PathBuf>,
+    /// Scripts and documents that the user's settings name. They need not exist.
+    pub files: BTreeSet<PathBuf>,
+    pub folders: BTreeSet<PathBuf>,
+    /// In plain text, each with its remedy.
+    pub left_out: Vec<String>,
+}
+
+impl AgentSpec {
+    /// Call this last, so that what boxgate sets outranks the user's settings.
+    pub(super) fn add_setup(&mut self, settings: &Settings, home: &Path) -> Result<()> {
+        let setup = &settings.setup;
+        let Some(layout) = setup.layout else { return Ok(()) };
+        self.first_mode = setup.first_mode();
+        self.carried.layout = Some(layout);
+        self.carried.left_out.extend(setup.left_out.iter().cloned());
+        let mut copier = Copier {
+            layout,
+            home,
+            taken: self.variables.keys().cloned().chain(Preset::key_names(settings)).collect(),
+            hidden: &settings.hidden_variables,
+            secrets: &self.secrets,
+            carried: &mut self.carried,
+        };
+        if layout.variables_at.is_none() {
+            self.variables.extend(copier.of_variables(&setup.variables));
+        }
+        let mut copies = std::collections::BTreeMap::<_, Value>::new();
+        for file in &setup.files {
+            let Some(in_box) = &file.in_box else { continue };
+            syntax::merge(copies.entry(in_box.clone()).or_default(), copier.of_file(file));
+        }
+        if layout.dialect == Dialect::Gemini {
+            let files = copies.values().filter_map(|copy| copy["rule"].as_array());
+            let bans: Vec<_> = files.flatten().filter_map(ban_beyond_the_gate).collect();
+            if !bans.is_empty() {
+                copies.insert(GEMINI_ASKS.into(), json!({ "rule": bans }));
+            }
+        }
+        let targets = layout.targets().filter(|path| self.files.contains_key(path));
+        self.carried.renewed.extend(targets.chain(copies.keys().cloned()));
+        for (path, mut copy) in copies {
+            if let Some(presets) = self.files.get(&path) {
+                let unread = |why| Error::usage(format!("files: {}: {why}", text::path(&path)));
+                syntax::merge(&mut copy, syntax::parse(&path, presets).map_err(unread)?);
+            }
+            let written = match path.extension().is_some_and(|it| it == "toml") {
+                true => toml::to_string(&copy).context("cannot copy the agent's settings")?,
+                false => format!("{copy:#}\n"),
+            };
+            self.files.insert(path, written);
+        }
+        let rules: String = setup.files.iter().flat_map(codex_restrictions).collect();
+        if !rules.is_empty() {
+            self.files.insert(CODEX_RULES.into(), rules);
+            self.carried.renewed.insert(CODEX_RULES.into());
+        }
+        Ok(())
+    }
+}
+
+/// The preset turns Gemini's decisions into questions for the gate. A ban that the gate cannot
+/// judge must therefore outrank the preset.
+fn ban_beyond_the_gate(rule: &Value) -> Option<Value> {
+    let mut rule = (rule["decision"] == "deny" && has_gemini_condition(rule)).then(|| rule.clone())?;
+    rule["priority"] = 999.into();
+    Some(rule)
+}
+
+/// Codex's rules without those that allow, with which a command would never reach the gate.
+fn codex_restrictions(file: &SetupFile) -> impl Iterator<Item = String> {
+    let rules = file.value["rules"].as_array().filter(|_| file.in_box.is_none());
+    let written = rules.into_iter().flatten().filter_map(|rule| {
+        let decision = strings(&rule["decision"]).find(|it| ["forbidden", "prompt"].contains(it))?;
+        let pattern = rule.get("pattern")?;
+        Some(format!("prefix_rule(pattern = {pattern}, decision = \"{decision}\")\n"))
+    });
+    written.filter(|rule| !has_token(rule))
+}
