@@ -117,6 +117,12 @@ impl Gate {
     /// The ruling on one subject from rules and grants alone. `boxgate explain` shows exactly this.
     pub fn evaluate(&self, actor: &Actor, subject: &Subject) -> RuleOutcome {
         let outcome = actor.context.evaluate(subject, actor.policy);
+        // Only boxgate's own refusals outrank the agent's rules. No policy, mode or grant does.
+        if !matches!(outcome, RuleOutcome::Deny(_))
+            && let Some(ruling) = actor.context.agents_ruling(subject)
+        {
+            return ruling;
+        }
         if outcome != RuleOutcome::Ask {
             return outcome;
         }

@@ -1,5 +1,6 @@
 //! Decides on every request of an agent, and on everything that leaves a box.
 
+mod agent_rules;
 mod answers;
 mod decision;
 mod dialog;

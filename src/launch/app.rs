@@ -157,7 +157,8 @@ impl App {
         let Some(layout) = LAYOUTS.get(&account.agent) else { return Ok(()) };
         let entries = settings.agents.iter().filter(|(name, _)| *name == account.agent);
         if entries.filter_map(|(_, entry)| entry.own_settings).next_back() != Some(false) {
-            let (workspace, mut written) = (settings.workspace.as_deref(), self.box_writable(None)?);
+            let (workspace, mut written) =
+                (settings.workspace.as_deref(), self.box_writable(None)?);
             written.0.extend(workspace.map(Path::to_owned));
             settings.setup = Setup::load(layout, &self.directories.home, workspace, &written);
         }
@@ -166,7 +167,8 @@ impl App {
 
     /// All that waits for the user's trust in a workspace, for any agent.
     pub fn untrusted(&self, workspace: &Path) -> Result<Option<Untrusted>> {
-        let mut settings = Settings::load(&self.directories, &self.store, self.flags, Some(workspace))?;
+        let mut settings =
+            Settings::load(&self.directories, &self.store, self.flags, Some(workspace))?;
         for layout in LAYOUTS.values() {
             settings.add_project_rules(layout, &self.directories.home, &self.store)?;
         }

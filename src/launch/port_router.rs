@@ -19,7 +19,9 @@ use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
 use crate::base::net::{Destination, Host};
 use crate::gate::Subject;
-use crate::network::{self, Admit, AwsSigner, Broker, Credential, Dialer, Issuers, Proxy, Registries};
+use crate::network::{
+    self, Admit, AwsSigner, Broker, Credential, Dialer, Issuers, Proxy, Registries,
+};
 use crate::sandbox::BoxConnection;
 
 pub struct PortRouter {

@@ -45,8 +45,9 @@ impl AwsSigner {
         });
         let signature: String = signature.iter().map(|byte| format!("{byte:02x}")).collect();
         let (id, scope) = (&self.id, scope.join("/"));
-        let authorization =
-            format!("{ALGORITHM} Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}");
+        let authorization = format!(
+            "{ALGORITHM} Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}"
+        );
 
         let own = signed[1..].iter().map(|&(name, it)| (HeaderName::from_static(name), it));
         own.chain([(AUTHORIZATION, &*authorization)])
@@ -57,7 +58,8 @@ impl AwsSigner {
 
 /// Every service but S3 encodes the path once more than it is sent.
 fn canonical_path(uri: &Uri) -> String {
-    let encoded = uri.path().split('/').map(|it| percent_encode(it.as_bytes(), RESERVED).to_string());
+    let encoded =
+        uri.path().split('/').map(|it| percent_encode(it.as_bytes(), RESERVED).to_string());
     encoded.collect::<Vec<_>>().join("/")
 }
 
@@ -69,4 +71,26 @@ fn canonical_query(uri: &Uri) -> String {
     let mut pairs: Vec<_> = pairs.map(|(name, value)| (encoded(name), encoded(value))).collect();
     pairs.sort();
     pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&")
+}
+
+/// The expected signature is the one that botocore gives for this request.
+#[cfg(test)]
+#[test]
+fn a_signature_is_the_one_that_aws_computes() {
+    let signer = AwsSigner {
+        id: "MADEUPID".into(),
+        secret: "made-up-secret".into(),
+        token: Some("made-up-token".into()),
+        region: "eu-west-1".into(),
+        service: "bedrock",
+    };
+    let uri = "/model/arn%3Aaws:x%2Fy/invoke?b=2&a=x%20y".parse().unwrap();
+    let now = "2026-01-02T03:04:05Z".parse().unwrap();
+    let headers = signer.headers((&Method::POST, "bedrock.example", &uri), b"{}", now).unwrap();
+    assert_eq!(
+        headers[2].1,
+        "AWS4-HMAC-SHA256 Credential=MADEUPID/20260102/eu-west-1/bedrock/aws4_request, \
+         SignedHeaders=host;x-amz-date;x-amz-security-token, \
+         Signature=095dbee23f74cde2aa1793ab118dbacfc3de52236c0d5260b76814c6181ba78b"
+    );
 }

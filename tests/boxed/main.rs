@@ -27,6 +27,7 @@ mod mcp;
 mod mount_watcher;
 mod names;
 mod network;
+mod own_setup;
 mod peers;
 mod plugins;
 mod presets;

@@ -57,7 +57,15 @@ impl Model {
             let path = request.target.split('?').next().unwrap();
             let whole = |answer: Value| (200, "application/json", answer.to_string().into_bytes());
             let events = match path.rsplit(['/', ':']).next().unwrap() {
-                "messages" => anthropic(&body, next()),
+                "messages" | "streamRawPredict" => anthropic(&body, next()),
+                "invoke-with-response-stream" => {
+                    let frames = anthropic(&body, next()).iter().flat_map(bedrock_frame).collect();
+                    return (200, "application/vnd.amazon.eventstream", frames);
+                }
+                "completions" => {
+                    let choice = json!({ "index": 0, "delta": { "content": DONE }, "finish_reason": "stop" });
+                    vec![json!({ "id": fresh_id("chat"), "choices": [choice] })]
+                }
                 "responses" => openai(&body, next()),
                 "streamGenerateContent" => vec![gemini(next())],
                 "generateContent" => return whole(gemini_routing()),
@@ -170,6 +178,21 @@ fn anthropic(request: &Value, step: Option<Step>) -> Vec<Value> {
         json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": usage }),
         json!({ "type": "message_stop" }),
     ]
+}
+
+/// One message of AWS's binary event stream.
+fn bedrock_frame(event: &Value) -> Vec<u8> {
+    use base64::prelude::*;
+    let with_checksum = |bytes: Vec<u8>| {
+        let step = |sum: u32, _| (sum >> 1) ^ (0xedb8_8320 * (sum & 1));
+        let sum = bytes.iter().fold(!0, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), step));
+        [bytes, (!sum).to_be_bytes().into()].concat()
+    };
+    let headers = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event";
+    let payload = json!({ "bytes": BASE64_STANDARD.encode(event.to_string()) }).to_string();
+    let lengths = [16 + headers.len() + payload.len(), headers.len()];
+    let start = with_checksum(lengths.map(|it| (it as u32).to_be_bytes()).concat());
+    with_checksum([&start[..], headers, payload.as_bytes()].concat())
 }
 
 /// Codex reads by commands, and edits whole lines.

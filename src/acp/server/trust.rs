@@ -38,8 +38,8 @@ impl ProjectTrust {
         };
         match answer {
             Answer::Allow(Scope::Once | Scope::Session) => {
- digests.iter().for_each(|(path, digest)| store.trust_for_now(path, digest))
-}
+                digests.iter().for_each(|(path, digest)| store.trust_for_now(path, digest))
+            }
             Answer::Allow(_) | Answer::Cancelled => {}
             Answer::Reject | Answer::Nobody(_) => {
                 self.declined.borrow_mut().push(settings);

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use crate::base::config::setup::distrust;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::cli::{print, terminal};
@@ -22,17 +23,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let file = text::path(&root.join(".boxgate"));
     if args.revoke {
         let state =
-            if app.store.distrust(&root)? { "is no longer trusted" } else { "was not trusted" };
+            if distrust(&app.store, &root)? { "is no longer trusted" } else { "was not trusted" };
         return print([format!("{file} {state}")]);
     }
-    let Some(untrusted) = app.settings(Some(&root))?.untrusted else {
+    let Some(untrusted) = app.untrusted(&root)? else {
         return print([format!("Nothing waits for your trust in {file}")]);
     };
     print([format!("{file} would:")])?;
     print(untrusted.widenings.iter().map(|widening| format!("  {widening}")))?;
     match if args.yes { Some(true) } else { terminal::confirm("Trust it?") } {
         Some(true) => {
-            app.store.trust(&root, &untrusted.digest)?;
+            untrusted.trust(&app.store)?;
             print(["Trusted, until its files change."])
         }
         Some(false) => Ok(ExitCode::FAILURE),

@@ -71,7 +71,8 @@ impl Secret {
 
 pub fn header((name, template): (&str, &str), key: &str) -> Result<Header> {
     let bad_name = |_| Error::usage(format!("{name:?} is not a header's name"));
-    let bad_value = |_| Error::usage(format!("the value for {name} holds characters that no key has"));
+    let bad_value =
+        |_| Error::usage(format!("the value for {name} holds characters that no key has"));
     let mut value: HeaderValue = template.replace("{key}", key).parse().map_err(bad_value)?;
     value.set_sensitive(true);
     Ok((name.parse().map_err(bad_name)?, value))

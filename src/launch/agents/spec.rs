@@ -159,7 +159,13 @@ impl AgentSpec {
     }
 
     /// A key is preferred to a login, as it is by the agents themselves.
-    fn use_account(&mut self, preset: &Preset, vault: &Vault, settings: &Settings, home: &Path) -> Result<()> {
+    fn use_account(
+        &mut self,
+        preset: &Preset,
+        vault: &Vault,
+        settings: &Settings,
+        home: &Path,
+    ) -> Result<()> {
         // Start watching before the login is read, so that a login in between is not missed.
         self.login_watch = preset.login.as_ref().map(|_| vault.watch());
         let key = vault.account.key(preset, settings);
@@ -180,13 +186,19 @@ impl AgentSpec {
             return self.broker_to(provider, preset, settings);
         }
         if let Some((key, secret)) = key {
-            return self.broker(preset, settings, key, Secret::Key(key_header(key, secret.trim())?));
+            return self.broker(
+                preset,
+                settings,
+                key,
+                Secret::Key(key_header(key, secret.trim())?),
+            );
         }
 
         let stored = preset.login.as_ref().and_then(|login| Some((login, vault.tokens(login)?.0)));
         if stored.is_none()
             && vault.account.is_default()
-            && let Some(key) = preset.keys.iter().flatten().find(|it| is_keyless(preset, it, settings))
+            && let Some(key) =
+                preset.keys.iter().flatten().find(|it| is_keyless(preset, it, settings))
         {
             return self.broker(preset, settings, key, Secret::None);
         }
@@ -220,11 +232,17 @@ impl AgentSpec {
         let mut variables = BTreeMap::from([(key.env.clone(), PLACEHOLDER.into())]);
         variables.extend(preset.brokered_env.clone().into_iter().chain(key.brokered_env.clone()));
         let upstream = upstream.into();
-        let provider = Provider { upstream, replaced_prefix, secret, variables, ..Provider::default() };
+        let provider =
+            Provider { upstream, replaced_prefix, secret, variables, ..Provider::default() };
         self.broker_to(provider, preset, settings)
     }
 
-    fn broker_to(&mut self, provider: Provider, preset: &Preset, settings: &Settings) -> Result<()> {
+    fn broker_to(
+        &mut self,
+        provider: Provider,
+        preset: &Preset,
+        settings: &Settings,
+    ) -> Result<()> {
         let Provider { upstream, replaced_prefix, routes, secret, headers, variables } = provider;
         let upstream = checked_upstream(Some(upstream))?;
         let routes = Some(routes).filter(|routes| !routes.is_empty()).or(preset.routes.clone());

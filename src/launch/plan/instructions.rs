@@ -1,7 +1,7 @@
 //! Gives the box the user's own instruction files, skills and hooks, read-only, with the files that
 //! those import or that the user's settings name.
 //!
-//! Nothing is mounted in the box's home, because the box can write there. Each path is a link.
+//! Nothing is mounted in the box's home, because the box can write there. It gets links and copies.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -37,6 +37,8 @@ pub struct Added {
     pub folders: Vec<PathBuf>,
     /// The files of which the box has a copy, or would have if they existed.
     pub copied: BTreeSet<PathBuf>,
+    /// Documents that the caller must write into the box's home. Gemini imports nothing through a link.
+    pub in_home: Vec<(PathBuf, String)>,
     pub left_out: Vec<String>,
 }
 
@@ -57,7 +59,8 @@ pub fn add(toolchains: &mut Toolchains, agent: &AgentSpec, workspace: Option<&Pa
     let mut adder = Adder { plan, directories, box_writable, layout, workspace, added };
 
     // Folders come first, since a file in one of them needs nothing more.
-    let listed = agent.instructions.iter().map(|path| (path, layout.on_host(&directories.home, path)));
+    let listed =
+        agent.instructions.iter().map(|path| (path, layout.on_host(&directories.home, path)));
     let (folders, files): (Vec<_>, Vec<_>) = listed.partition(|(_, on_host)| on_host.is_dir());
     for (path, on_host) in folders {
         adder.add_folder(&on_host, Some(path));
@@ -91,15 +94,19 @@ fn has_extension(path: &Path, list: &str) -> bool {
 /// The files that a path with a `*` in its last part stands for.
 fn fitting(path: &Path) -> Vec<PathBuf> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let Some(folder) = path.parent().filter(|_| name.contains('*')) else { return vec![path.into()] };
+    let Some(folder) = path.parent().filter(|_| name.contains('*')) else {
+        return vec![path.into()];
+    };
     let found = entries(folder).filter(|it| fits(&name, &it.file_name().to_string_lossy()));
     found.map(|entry| entry.path()).collect()
 }
 
 impl Adder<'_> {
     fn resolve(&self, path: &Path) -> Option<ResolvedPath> {
-        let is_boxgates = |it: &ResolvedPath| self.directories.own().iter().any(|own| it.end.starts_with(own));
-        harmless_trail(path, &self.directories.home, self.box_writable).filter(|it| !is_boxgates(it))
+        let is_boxgates =
+            |it: &ResolvedPath| self.directories.own().iter().any(|own| it.end.starts_with(own));
+        harmless_trail(path, &self.directories.home, self.box_writable)
+            .filter(|it| !is_boxgates(it))
     }
 
     fn link(&mut self, below_home: &Path, target: &Path) {
@@ -185,12 +192,21 @@ impl Adder<'_> {
         is_listed
             || path.symlink_metadata().is_ok_and(|it| owners.contains(&it.uid()))
                 && !self.box_writable.holds(path)
-                && !folders.any(|folder| [".git", ".hg", ".jj"].iter().any(|it| folder.join(it).exists()))
+                && !folders
+                    .any(|folder| [".git", ".hg", ".jj"].iter().any(|it| folder.join(it).exists()))
     }
 
-    fn add_imports(&mut self, file: &Path, real: &Path, text: &str, may_import: bool, depth: usize) {
+    fn add_imports(
+        &mut self,
+        file: &Path,
+        real: &Path,
+        text: &str,
+        may_import: bool,
+        depth: usize,
+    ) {
         for name in imports(text).filter(|_| depth <= MAX_IMPORT_DEPTH) {
-            let from = |file: &Path| self.directories.expand(name.as_ref(), file.parent().unwrap_or(file));
+            let from =
+                |file: &Path| self.directories.expand(name.as_ref(), file.parent().unwrap_or(file));
             // The box's copy is no link, so it looks for its neighbours where the link is.
             let wanted = without_dots(&from(file));
             let Some(source) = [from(file), from(real)].into_iter().find(|it| it.is_file()) else {
@@ -218,7 +234,8 @@ impl Adder<'_> {
     /// False for a file that has been dealt with, and for one too many.
     fn may_copy(&mut self, path: &Path) -> bool {
         if self.added.copied.len() >= MAX_FILES {
-            let notice = format!("only {MAX_FILES} files that your settings name or import come along");
+            let notice =
+                format!("only {MAX_FILES} files that your settings name or import come along");
             self.added.left_out.push(notice);
             return false;
         }
@@ -236,20 +253,29 @@ impl Adder<'_> {
             self.plan.add(Path::new(COPIES).join(below), Mount::File(text.clone().into_bytes()));
         }
         self.plan.add(path, Mount::File(text.clone().into_bytes()));
-        self.link_from_home(path);
+        let places = self.places_in_home(path).into_iter();
+        self.added.in_home.extend(places.map(|place| (place, text.clone())));
         Some(text)
     }
 
-    /// Lets the box reach the file by `~` too, unless a linked folder leads there already.
+    /// Lets the box reach the file by `~` too.
     fn link_from_home(&mut self, path: &Path) {
-        let home = &self.directories.home;
-        let places = [self.layout.below_home(home, path), path.strip_prefix(home).ok().map(Into::into)];
-        for below in places.into_iter().flatten().filter(|below| is_plain_relative(below)) {
-            let in_box = Path::new(BOX_HOME).join(&below);
-            if !self.plan.setup.links.iter().any(|(link, _)| in_box.starts_with(link)) {
-                self.link(&below, path);
-            }
+        for place in self.places_in_home(path) {
+            self.link(&place, path);
         }
+    }
+
+    /// Where `~` leads to this file, but for places that a link serves already.
+    fn places_in_home(&self, path: &Path) -> BTreeSet<PathBuf> {
+        let home = &self.directories.home;
+        let places =
+            [self.layout.below_home(home, path), path.strip_prefix(home).ok().map(Into::into)];
+        let is_free = |place: &PathBuf| {
+            let in_box = Path::new(BOX_HOME).join(place);
+            is_plain_relative(place)
+                && !self.plan.setup.links.iter().any(|(link, _)| in_box.starts_with(link))
+        };
+        places.into_iter().flatten().filter(is_free).collect()
     }
 
     /// A hook's command also names its logs and its data. Only programs and documents come along.
@@ -260,7 +286,8 @@ impl Adder<'_> {
             return;
         }
         let Some(resolved) = self.resolve(path) else {
-            return self.leave_out(path, "it has a secret's name, or a box could have made a link to it");
+            return self
+                .leave_out(path, "it has a secret's name, or a box could have made a link to it");
         };
         let real = &resolved.end;
         if self.has(real) {
@@ -271,11 +298,15 @@ impl Adder<'_> {
             return;
         }
         if !is_script {
-            return _ = self.add_document(path, real);
+            self.add_document(path, real);
+            return;
         }
         let mount = match read_unless_link(real).ok().flatten() {
             Some(text) if has_token(&text) => {
-                return self.leave_out(path, "it seems to hold a credential; have it read that from a variable");
+                return self.leave_out(
+                    path,
+                    "it seems to hold a credential; have it read that from a variable",
+                );
             }
             // A box could put a link in the file's place before it is mounted.
             Some(text) if self.box_writable.holds(real) => Mount::Script(text),

@@ -36,9 +36,17 @@ pub fn copy(
         }
         let text = read_unless_link(&resolved.end).ok().flatten();
         let Some(text) = text.as_deref().and_then(without_tokens) else { continue };
-        if let Ok(opened) = open_without_links(&box_home.join(&folder)) {
-            _ = rustix::fs::unlinkat(opened, &name, AtFlags::empty());
-        }
-        _ = create_beneath(box_home, &in_box, text.as_bytes());
+        replace_in_home(box_home, &in_box, &text);
     }
+}
+
+/// Follows no link, because the box can write in its home. If it has put something in the way, only
+/// the box itself goes without the file.
+pub fn replace_in_home(box_home: &Path, path: &Path, text: &str) {
+    if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
+        && let Ok(folder) = open_without_links(&box_home.join(folder))
+    {
+        _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+    }
+    _ = create_beneath(box_home, path, text.as_bytes());
 }

@@ -116,9 +116,10 @@ impl PlanInputs {
         let mounted = self.agent_spec.argv.as_deref().map(mount).transpose().map_err(remedy)?;
 
         let packages = mounted.iter().flat_map(|mounted| &mounted.packages);
-        let instructions::Added { folders: skills, copied, left_out } =
+        let instructions::Added { folders: skills, copied, in_home, left_out } =
             instructions::add(&mut toolchains, &self.agent_spec, workspace);
         self.agent_spec.carried.left_out.extend(left_out);
+        in_home.iter().for_each(|(path, text)| memory::replace_in_home(&home, path, text));
         let git = self.viewer.git_settings(self.place.as_ref()).clone();
         let hooks = git_outside::Hooks::of(&git, &directories.home);
         let hooks_folder = hooks.as_ref().and_then(|it| it.mount(&mut toolchains));

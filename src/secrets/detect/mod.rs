@@ -90,7 +90,7 @@ pub(super) fn compile(patterns: &[&str]) -> Regex {
 }
 
 /// Whether `word` is one of the words in `list`, in any letter case.
-pub(super) fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
+pub fn is_listed(list: &str, word: impl AsRef<[u8]>) -> bool {
     list.split_ascii_whitespace()
         .any(|listed| word.as_ref().eq_ignore_ascii_case(listed.as_bytes()))
 }

@@ -263,7 +263,8 @@ pub fn bridge(name: &str, wanted: &str) -> Value {
 }
 
 fn notice(name: &str, failure: &Error) -> String {
-    let fix = failure.fix.as_deref().unwrap_or("check its entry in the editor's or the agent's settings");
+    let fix =
+        failure.fix.as_deref().unwrap_or("check its entry in the editor's or the agent's settings");
     format!(
         "The MCP server {} does not work: {}. Fix: {}.",
         code_span(name),

@@ -85,7 +85,12 @@ pub fn place(server: &Value, settings: &McpEntry) -> Result<Placement> {
     Ok(Placement::Outside(Outside::Remote(Box::new(remote))))
 }
 
-fn place_program(name: &str, mut program: Program, has_secret: bool, settings: &McpEntry) -> Result<Placement> {
+fn place_program(
+    name: &str,
+    mut program: Program,
+    has_secret: bool,
+    settings: &McpEntry,
+) -> Result<Placement> {
     if settings.run == Some(McpPlace::Host) {
         return Ok(Placement::Outside(Outside::Program(program)));
     }

@@ -111,7 +111,11 @@ fn claude(file: &Value, anchors: &Anchors) -> Vec<AgentRule> {
                 ("Write", pattern) if effect != Effect::Deny => Some(Target::Edit(paths(pattern))),
                 _ => target(written),
             };
-            rules.extend(target.map(|target| AgentRule { effect, target, written: written.into() }));
+            rules.extend(target.map(|target| AgentRule {
+                effect,
+                target,
+                written: written.into(),
+            }));
         }
     }
     rules
@@ -123,8 +127,9 @@ fn codex(file: &Value) -> Vec<AgentRule> {
         let effect = effect_named(rule["decision"].as_str().unwrap_or("allow"));
         let (Some(effect), Some(words)) = (effect, rule["pattern"].as_array()) else { continue };
         let prefixes = words.iter().fold(vec![String::new()], |prefixes, word| {
-            let longer =
-                prefixes.iter().flat_map(|it| strings(word).map(move |word| format!("{it}{word} ")));
+            let longer = prefixes
+                .iter()
+                .flat_map(|it| strings(word).map(move |word| format!("{it}{word} ")));
             longer.take(MAX_COMBINATIONS).collect()
         });
         // A `*` in Codex's words is no wildcard.
@@ -153,7 +158,9 @@ fn gemini(file: &Value) -> Vec<AgentRule> {
             let targets = match call(written) {
                 ("run_shell_command" | "ShellTool", Some(prefix)) => vec![starting(prefix)],
                 // Gemini does not offer an excluded tool, and the other one may still edit.
-                (_, Some(_)) | ("replace" | "write_file", _) if effect == Effect::Deny => Vec::new(),
+                (_, Some(_)) | ("replace" | "write_file", _) if effect == Effect::Deny => {
+                    Vec::new()
+                }
                 (tool, None) => whole_tool(tool),
                 _ => Vec::new(),
             };
@@ -193,7 +200,9 @@ fn gemini(file: &Value) -> Vec<AgentRule> {
 pub fn has_gemini_condition(rule: &Value) -> bool {
     let is_in_default = strings(&rule["modes"]).any(|mode| mode == "default");
     let is_refusal = rule["decision"] == "deny";
-    ["argsPattern", "subagent", "toolAnnotations", "interactive"].iter().any(|it| !rule[it].is_null())
+    ["argsPattern", "subagent", "toolAnnotations", "interactive"]
+        .iter()
+        .any(|it| !rule[it].is_null())
         || strings(&rule["modes"]).next().is_some() && (is_refusal || !is_in_default)
 }
 

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use dialects::Anchors;
 pub use dialects::has_gemini_condition;
 pub use layout::{Dialect, LAYOUTS, Layout, fits, fits_any};
-pub use rules::{Act, AgentRule, Effect, RuleFile, ruling};
+pub use rules::{Act, Effect, RuleFile, ruling};
 use serde_json::Value;
 
 use super::{Settings, Untrusted, digest, env_file};
@@ -79,7 +79,8 @@ impl Setup {
                     let profile = profile.clone();
                     syntax::merge(&mut value, profile);
                 }
-                let same = Path::new(&place.at).with_file_name(path.file_name().unwrap_or_default());
+                let same =
+                    Path::new(&place.at).with_file_name(path.file_name().unwrap_or_default());
                 let in_box = (!place.rules_only).then(|| place.to.clone().unwrap_or(same));
                 if is_trusted {
                     syntax::merge(&mut setup.trusted, value.clone());
@@ -149,7 +150,8 @@ impl Setup {
             self.leave_out(path, "a box could have made a link on the way to it; use a copy");
             return None;
         }
-        let text = read_unless_link(&resolved.end).map_err(|error| self.leave_out(path, error.what));
+        let text =
+            read_unless_link(&resolved.end).map_err(|error| self.leave_out(path, error.what));
         let is_trusted = !box_writable.holds(&resolved.end);
         if !is_trusted {
             self.left_out.push(format!(

@@ -89,7 +89,8 @@ impl AgentRule {
                     let rule = prefix.and_then(|it| it.parse::<Rule>().ok());
                     rule.is_some_and(|rule| stage.is_denied_by(&rule))
                 };
-                spellings(stage).any(|it| fits(pattern, &it) || prefix.is_some_and(|p| fits(p, &it)))
+                spellings(stage)
+                    .any(|it| fits(pattern, &it) || prefix.is_some_and(|p| fits(p, &it)))
                     || self.effect != Effect::Allow && is_hidden_in_it()
             }
             (Target::Command(_), Act::RunUnknown) => self.is_for_all(),

@@ -33,7 +33,11 @@ fn each_dialect_says_the_same_about_the_same_commands() {
         let mut files = [file];
         let commands = ["git add a", "git push", "git  'push' -f", "git tag v1", "gitk", "make"];
         let effects = commands.map(|command| on_command(&files, command));
-        assert_eq!(effects, [Some(Allow), Some(Deny), Some(Deny), Some(Ask), None, None], "{files:?}");
+        assert_eq!(
+            effects,
+            [Some(Allow), Some(Deny), Some(Deny), Some(Ask), None, None],
+            "{files:?}"
+        );
         files[0].may_allow = false;
         assert_eq!(on_command(&files, "git add a"), None);
         assert_eq!(on_command(&files, "git push"), Some(Deny));
@@ -44,7 +48,8 @@ fn each_dialect_says_the_same_about_the_same_commands() {
 fn an_allow_rule_reaches_no_further_than_it_says_and_lifts_no_other_files_ban() {
     let claude = r#"{"permissions": {"allow": ["Bash(git branch)", "Bash(rm:*)", "Edit(src/**)"], "deny": ["Edit(/src/gen/**)", "Edit(*.lock)"]}}"#;
     let only_git = r#"{"permission": {"bash": {"*": "deny", "git *": "allow"}}}"#;
-    let files = [file(Dialect::Claude, "a.json", claude), file(Dialect::Opencode, "b.json", only_git)];
+    let files =
+        [file(Dialect::Claude, "a.json", claude), file(Dialect::Opencode, "b.json", only_git)];
     assert_eq!(on_command(&files[..1], "git branch"), Some(Allow));
     assert_eq!(on_command(&files[..1], "git branch -D main"), None);
     assert_eq!(on_command(&files, "git branch -a"), Some(Allow));
@@ -77,5 +82,31 @@ proptest! {
         if let Ok(value) = syntax::parse("a.rules".as_ref(), &text) {
             prop_assert!(value["rules"].is_array());
         }
+    }
+}
+
+#[test]
+fn the_users_starting_mode_becomes_the_adapters_id() {
+    use serde_json::json;
+    for (dialect, settings, mode) in [
+        (
+            Dialect::Claude,
+            json!({ "permissions": { "defaultMode": "acceptEdits" } }),
+            Some("acceptEdits"),
+        ),
+        (Dialect::Claude, json!({}), None),
+        (Dialect::Codex, json!({ "sandbox_mode": "danger-full-access" }), Some("workspace-write")),
+        (
+            Dialect::Codex,
+            json!({ "sandbox_mode": "danger-full-access", "approval_policy": "never" }),
+            Some("agent-full-access"),
+        ),
+        (
+            Dialect::Gemini,
+            json!({ "general": { "defaultApprovalMode": "auto_edit" } }),
+            Some("autoEdit"),
+        ),
+    ] {
+        assert_eq!(dialect.first_mode(&settings).as_deref(), mode);
     }
 }

@@ -162,7 +162,8 @@ impl Copier<'_> {
             let named: Vec<_> = parts.chain([&**text]).filter_map(|it| self.anchored(it)).collect();
             self.carried.files.extend(named);
             // A command starts in the project, but a setting that is only a path starts at its file.
-            if !path.ends_with("ommand") && !path.ends_with("args") && !text.starts_with(['/', '~']) {
+            if !path.ends_with("ommand") && !path.ends_with("args") && !text.starts_with(['/', '~'])
+            {
                 self.carried.files.insert(folder.join(&*text));
             }
         }
@@ -171,14 +172,16 @@ impl Copier<'_> {
     /// opencode replaces `{file:PATH}` with that file's text, and stops if the file is missing.
     fn note_inclusions(&mut self, text: &mut String, folder: &Path, is_trusted: bool) {
         let starts = text.split("{file:").skip(1);
-        let names: Vec<_> = starts.filter_map(|it| Some(it.split_once('}')?.0.to_owned())).collect();
+        let names: Vec<_> =
+            starts.filter_map(|it| Some(it.split_once('}')?.0.to_owned())).collect();
         for name in names {
             let path = self.anchored(&name).unwrap_or_else(|| folder.join(&name));
             match is_trusted && crate::launch::plan::is_document(&path) {
                 true => _ = self.carried.files.insert(path),
                 false => {
                     *text = text.replace(&format!("{{file:{name}}}"), "");
-                    let why = "only a Markdown or text file that your own settings name comes along";
+                    let why =
+                        "only a Markdown or text file that your own settings name comes along";
                     self.carried.left_out.push(format!("{} is left out: {why}", text::path(&path)));
                 }
             }

@@ -103,7 +103,8 @@ impl Reader<'_> {
         if let Some(url) = server["httpUrl"].as_str().or(server["url"].as_str()) {
             let mut headers = pairs(["headers", "http_headers"]);
             let named = members(&server["env_http_headers"]);
-            headers.extend(named.filter_map(|(it, name)| Some(pair(it, variable(name.as_str()?)?))));
+            headers
+                .extend(named.filter_map(|(it, name)| Some(pair(it, variable(name.as_str()?)?))));
             let token = server["bearer_token_env_var"].as_str().and_then(variable);
             headers.extend(token.map(|token| pair("Authorization", format!("Bearer {token}"))));
             let kind = server["type"].as_str().filter(|it| ["sse", "ws"].contains(it));
@@ -118,7 +119,9 @@ impl Reader<'_> {
         let mut env = pairs(["env", "environment"]);
         env.extend(strings(&server["env_vars"]).filter_map(|it| Some(pair(it, variable(it)?))));
         let has_secret = secret.contains(&true);
-        Ok(json!({ "name": name, "command": command, "args": args, "env": env, "hasSecretArgument": has_secret }))
+        Ok(
+            json!({ "name": name, "command": command, "args": args, "env": env, "hasSecretArgument": has_secret }),
+        )
     }
 
     /// Returns the text with its references replaced, and whether one of them gave a secret.

@@ -93,7 +93,8 @@ impl AgentSpec {
 /// The preset turns Gemini's decisions into questions for the gate. A ban that the gate cannot
 /// judge must therefore outrank the preset.
 fn ban_beyond_the_gate(rule: &Value) -> Option<Value> {
-    let mut rule = (rule["decision"] == "deny" && has_gemini_condition(rule)).then(|| rule.clone())?;
+    let mut rule =
+        (rule["decision"] == "deny" && has_gemini_condition(rule)).then(|| rule.clone())?;
     rule["priority"] = 999.into();
     Some(rule)
 }
@@ -102,7 +103,8 @@ fn ban_beyond_the_gate(rule: &Value) -> Option<Value> {
 fn codex_restrictions(file: &SetupFile) -> impl Iterator<Item = String> {
     let rules = file.value["rules"].as_array().filter(|_| file.in_box.is_none());
     let written = rules.into_iter().flatten().filter_map(|rule| {
-        let decision = strings(&rule["decision"]).find(|it| ["forbidden", "prompt"].contains(it))?;
+        let decision =
+            strings(&rule["decision"]).find(|it| ["forbidden", "prompt"].contains(it))?;
         let pattern = rule.get("pattern")?;
         Some(format!("prefix_rule(pattern = {pattern}, decision = \"{decision}\")\n"))
     });

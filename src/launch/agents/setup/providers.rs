@@ -99,7 +99,8 @@ impl Finder<'_> {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        self.variable(name).is_some_and(|it| ["1", "true", "yes", "on"].contains(&&*it.to_lowercase()))
+        self.variable(name)
+            .is_some_and(|it| ["1", "true", "yes", "on"].contains(&&*it.to_lowercase()))
     }
 
     /// A region or a project, which becomes a part of a URL.
@@ -142,10 +143,12 @@ impl Finder<'_> {
         }
         if self.is_on("CLAUDE_CODE_USE_VERTEX") {
             let region = self.word(&["CLOUD_ML_REGION"], Some("us-east5"))?;
-            let project = self.word(&["ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"], None)?;
+            let project =
+                self.word(&["ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"], None)?;
             let gateway = self.variable("ANTHROPIC_VERTEX_BASE_URL");
             let is_skipped = self.is_on("CLAUDE_CODE_SKIP_VERTEX_AUTH");
-            let models = format!("/projects/{project}/locations/{region}/publishers/anthropic/models");
+            let models =
+                format!("/projects/{project}/locations/{region}/publishers/anthropic/models");
             let provider = Provider {
                 upstream: gateway.unwrap_or_else(|| vertex_origin(&region) + "/v1"),
                 routes: vec![format!("POST {models}/*")],
@@ -269,8 +272,10 @@ impl Finder<'_> {
 
     fn key_of(&self, provider: &str, name: &str) -> Result<String> {
         self.variable(name).ok_or_else(|| {
-            Error::usage(format!("the provider {provider:?} takes its key from {name}, which is not set"))
-                .fix(format!("set {name} where boxgate starts, or in the file that env.file names"))
+            Error::usage(format!(
+                "the provider {provider:?} takes its key from {name}, which is not set"
+            ))
+            .fix(format!("set {name} where boxgate starts, or in the file that env.file names"))
         })
     }
 
@@ -281,9 +286,12 @@ impl Finder<'_> {
         }
         // With a key, Gemini leaves the project out of its paths, and so the box is given one.
         let (region, path, secret) = match self.variable("GOOGLE_API_KEY") {
-            Some(key) => ("global".into(), String::new(), Secret::fixed(X_GOOG_API_KEY, Some(&key))?),
+            Some(key) => {
+                ("global".into(), String::new(), Secret::fixed(X_GOOG_API_KEY, Some(&key))?)
+            }
             None => {
-                let project = self.word(&["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"], None)?;
+                let project =
+                    self.word(&["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"], None)?;
                 let region = self.word(&["GOOGLE_CLOUD_LOCATION"], None)?;
                 let path = format!("/projects/{project}/locations/{region}");
                 (region, path, self.google_token())
@@ -310,12 +318,15 @@ impl Finder<'_> {
     /// The broker has one upstream, so the provider of the user's `model` is the one that comes along.
     fn of_opencode(&mut self) -> Result<Option<Provider>> {
         let own = self.own;
-        let is_routed = |table: &Value| !table["options"]["baseURL"].is_null() || !table["options"]["apiKey"].is_null();
+        let is_routed = |table: &Value| {
+            !table["options"]["baseURL"].is_null() || !table["options"]["apiKey"].is_null()
+        };
         let routed = || members(&own["provider"]).filter(|(_, it)| is_routed(it)).map(|it| &**it.0);
         let of_model = own["model"].as_str().and_then(|it| Some(it.split_once('/')?.0));
         let Some(id) = of_model.or(routed().next()) else { return Ok(None) };
         let provider = self.opencode_provider(id)?;
-        let has_other_key = || self.preset.keys.iter().flatten().any(|it| self.variable(&it.env).is_some());
+        let has_other_key =
+            || self.preset.keys.iter().flatten().any(|it| self.variable(&it.env).is_some());
         let mut missed: Vec<_> = routed().filter(|it| *it != id).map(str::to_owned).collect();
         if provider.is_none() && (routed().any(|it| it == id) || has_other_key()) {
             missed.push(id.into());
@@ -329,7 +340,8 @@ impl Finder<'_> {
         }
         Ok(provider.map(|provider| {
             let options = json!({ "baseURL": "{broker}/v1", "apiKey": PLACEHOLDER });
-            let config = json!({ "enabled_providers": [id], "provider": { id: { "options": options } } });
+            let config =
+                json!({ "enabled_providers": [id], "provider": { id: { "options": options } } });
             let mut provider = provider.with([("OPENCODE_CONFIG_CONTENT", &config.to_string())]);
             provider.variables.extend(self.preset.brokered_env.clone());
             Provider { replaced_prefix: "/v1".into(), ..provider }
@@ -353,7 +365,8 @@ impl Finder<'_> {
         let mut names = strings(&table["env"]).chain(known.map(|known| known.2));
         let key = filled(&options["apiKey"]).or_else(|| names.find_map(|it| self.variable(it)));
         // A key that is set beside a gateway's variable belongs to that gateway.
-        let gateway = known.and_then(|known| self.variable(&known.2.replace("API_KEY", "BASE_URL")));
+        let gateway =
+            known.and_then(|known| self.variable(&known.2.replace("API_KEY", "BASE_URL")));
         let gateway = gateway.map(|it| match url::Url::parse(&it) {
             Ok(url) if url.path() == "/" => format!("{url}v1"),
             _ => it,
@@ -365,7 +378,8 @@ impl Finder<'_> {
             return Ok(None);
         }
         let header = if package.ends_with("anthropic") { X_API_KEY } else { BEARER };
-        let headers = members(&options["headers"]).filter_map(|(it, value)| Some((it.clone(), filled(value)?)));
+        let headers = members(&options["headers"])
+            .filter_map(|(it, value)| Some((it.clone(), filled(value)?)));
         Ok(Some(Provider {
             upstream,
             secret: Secret::fixed(header, key.as_deref())?,
