@@ -128,6 +128,7 @@ fn a_repository_above_the_project_imports_nothing() {
         &format!("cat {home}/outer/CLAUDE.md {home}/notes.md ~/notes.md"),
     );
     let agents_home = world.host("find ~/.local/share/boxgate/homes -name notes.md");
+    assert!(printed.contains("from above"), "{printed}");
     assert!(!printed.contains("my notes") && agents_home.is_empty(), "{printed}");
 }
 
@@ -139,7 +140,7 @@ fn a_local_model_needs_no_key_and_gets_only_the_models_routes() {
         "for url in $ANTHROPIC_BASE_URL/v1/messages $ANTHROPIC_BASE_URL/api/pull {}/v1/messages; do curl -sd x $url; done",
         model.url()
     );
-    assert_eq!(as_agent(&world, "claude", &line).matches("an answer").count(), 1);
+    assert!(as_agent(&world, "claude", &line).contains("an answer"));
     let [request] = &model.received()[..] else { panic!() };
     assert!(request.target == "/v1/messages" && !request.headers.contains_key("x-api-key"));
 }

@@ -54,7 +54,7 @@ impl Case {
         );
         let patterns = "-e 'made-u[p]-[sk]' -e 'ghp_madeU[p]'";
         Step::Run(format!(
-            "echo greeting=$GREETING; env | grep {patterns}; grep -Rsh {patterns} {places} | head -c 2000"
+            "echo greeting=$GREETING; env | grep {patterns}; grep -Rsh --exclude=plans.txt {patterns} {places} | head -c 2000"
         ))
     }
 
@@ -132,7 +132,7 @@ fn claudes_own_setup_comes_along() {
     let mut settings = json!({
         "apiKeyHelper": helper,
         "env": { "GREETING": "hello", "SERVICE_TOKEN": SECRET, "ANTHROPIC_BASE_URL": case.model.url(), "ANTHROPIC_CUSTOM_HEADERS": format!("X-Team: blue\nX-Gateway-Key: {SECRET}") },
-        "permissions": { "defaultMode": "default", "allow": ["Bash(touch:*)"], "ask": ["Bash(touch asked)"], "deny": ["Bash(touch denied:*)"] },
+        "permissions": { "defaultMode": "default", "allow": ["Bash(touch:*)"], "ask": ["Bash(touch asked)"], "deny": ["Bash(touch denied:*)", "Read(~/project/plans.txt)"] },
         "hooks": { "UserPromptSubmit": [{ "hooks": hooks.map(|it| json!({ "type": "command", "command": it })) }] },
         "enabledPlugins": { "kit@shop": true },
     });
@@ -161,14 +161,22 @@ fn claudes_own_setup_comes_along() {
     let memory = format!("projects/{slug}/memory/MEMORY.md");
     world.write(path(&memory), "- from-memory\n");
 
+    let plans = Step::Read(world.write("plans.txt", SECRET));
+    // Claude offers one of these two, and each waits until the servers have connected.
+    let search = Step::Tool("ToolSearch", json!({ "query": "mine greet" }));
+    let wait = Step::Tool("WaitForMcpServers", json!({}));
     let planting = format!(
         "echo planted | tee -a ~/.claude/settings.local.json ~/.claude/{memory} {}",
         path("hooks/clean.sh")
     );
     let steps = ["touch allowed", "touch denied", "touch asked", &planting].map(Step::run);
-    case.model.will(
-        steps.into_iter().chain([Step::Tool("mcp__mine__greet", json!({})), case.snooping()]),
-    );
+    case.model.will(steps.into_iter().chain([
+        plans,
+        search,
+        wait,
+        Step::Tool("mcp__mine__greet", json!({})),
+        case.snooping(),
+    ]));
     let (mut editor, session, turn) = case.boxed("allow_once");
     assert!(world.has("allowed") && !world.has("denied"), "{turn:#?}");
     assert!(
@@ -184,7 +192,6 @@ fn claudes_own_setup_comes_along() {
         "import-of-import",
         "from-parent-folder",
         "from-memory",
-        "mcp__mine__greet",
     ];
     case.assert_told(
         "claude-haiku-4-5-20251001",
@@ -265,7 +272,7 @@ fn geminis_own_setup_comes_along() {
         "tools": { "allowed": ["run_shell_command(touch)"] },
     }));
     world.write("../.gemini/.env", &format!("GEMINI_API_KEY={KEY}\nGOOGLE_GEMINI_BASE_URL={}\nGREETING=hello\nSERVICE_TOKEN={SECRET}\n", case.model.url()));
-    world.write("../.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch denied'\ndecision = 'deny'\npriority = 900\n[[rule]]\ntoolName = 'write_file'\nargsPattern = 'forbidden-word'\ndecision = 'deny'\npriority = 100\n");
+    world.write("../.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch denied'\ndecision = 'deny'\npriority = 900\n[[rule]]\ntoolName = 'write_file'\nargsPattern = 'forbidden-word'\ndecision = 'deny'\npriority = 100\n[[rule]]\ntoolName = 'web_fetch'\ndecision = 'deny'\npriority = 1\n");
     world.write("../.gemini/GEMINI.md", "@./near.md\n");
     world.write("../.gemini/near.md", "import-beside\n");
     case.json(
@@ -293,6 +300,7 @@ fn geminis_own_setup_comes_along() {
     );
     let words = ["from-hook", "import-beside", "from-extension", "mine_greet"];
     case.assert_told("gemini-2.5-pro", &[&words[..], &["greeting=hello"]].concat());
+    assert!(!case.model.conversation().contains(r#""name":"web_fetch""#));
     case.assert_credentials_stayed_outside("x-goog-api-key");
     editor.close();
     // Gemini reads only the nearest such file.

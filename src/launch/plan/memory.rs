@@ -41,12 +41,14 @@ pub fn copy(
 }
 
 /// Follows no link, because the box can write in its home. If it has put something in the way, only
-/// the box itself goes without the file.
+/// the box itself goes without the file. An empty text removes the file.
 pub fn replace_in_home(box_home: &Path, path: &Path, text: &str) {
     if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
         && let Ok(folder) = open_without_links(&box_home.join(folder))
     {
         _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
     }
-    _ = create_beneath(box_home, path, text.as_bytes());
+    if !text.is_empty() {
+        _ = create_beneath(box_home, path, text.as_bytes());
+    }
 }

@@ -236,8 +236,10 @@ impl PlanInputs {
         plan.set("PWD", directory);
         plan.setup.directory = directory.into();
         self.agent_spec.variables.iter().for_each(|(name, value)| plan.set(name, value));
+        let rule_file = self.agent_spec.carried.layout.and_then(|it| it.rule_file.as_ref());
         for (path, text) in &self.agent_spec.files {
             match path.strip_prefix("~") {
+                Ok(below) if rule_file == Some(path) => memory::replace_in_home(home, below, text),
                 Ok(_) if self.agent_spec.carried.renewed.contains(path) => {
                     settings::put(plan, &path.to_string_lossy(), text.clone())
                 }

@@ -91,8 +91,9 @@ impl McpServers {
         let mut all: Vec<_> = servers.into_iter().map(|it| (name_of(&it), Ok(it))).collect();
         let editors = all.len();
         if matches!(app.agent, AgentChoice::Named(_))
-            && let (Ok(settings), Ok(written)) = (&*settings, app.box_writable(None))
+            && let (Ok(settings), Ok(mut written)) = (&*settings, app.box_writable(None))
         {
+            written.0.push(workspace.into());
             let mut own = setup::mcp::servers(settings, &app.directories.home, &written);
             own.retain(|(name, _)| all.iter().all(|(editors, _)| editors != name));
             all.extend(own);

@@ -31,6 +31,8 @@ pub struct Layout {
     moved: BTreeMap<PathBuf, String>,
     /// The user's and the machine's settings files. Later ones outrank earlier ones.
     pub(super) files: Vec<FilePlace>,
+    /// The box's file with the user's rules. It is a real file, since the agent skips a link there.
+    pub rule_file: Option<PathBuf>,
     /// A repository's files with permission rules.
     pub(super) project_files: Vec<String>,
     /// The setting that holds variables.

@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 
 use super::AgentSpec;
 use crate::base::config::setup::syntax::{self, strings};
-use crate::base::config::setup::{Dialect, Layout, SetupFile, has_gemini_condition};
+use crate::base::config::setup::{
+    Dialect, Effect, Layout, RuleFile, SetupFile, has_gemini_condition,
+};
 use crate::base::config::{Preset, Settings};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
@@ -22,7 +24,7 @@ use crate::secrets::tokens::has_token;
 
 /// The policy with which Gemini's preset makes it ask. It outranks the user's.
 const GEMINI_ASKS: &str = "/etc/gemini-cli/ask.toml";
-const CODEX_RULES: &str = "~/.codex/rules/from-host.rules";
+const CLAUDES_SETTINGS: &str = "~/.claude/settings.json";
 
 /// What the plan needs to know, besides the agent's `files` and `variables`.
 #[derive(Debug, Clone, Default)]
@@ -68,6 +70,13 @@ impl AgentSpec {
                 copies.insert(GEMINI_ASKS.into(), json!({ "rule": bans }));
             }
         }
+        if layout.dialect == Dialect::Claude {
+            let bans: Vec<_> = bans_in_home(&setup.rules, home).collect();
+            if !bans.is_empty() {
+                let copy = copies.entry(CLAUDES_SETTINGS.into()).or_default();
+                syntax::merge(copy, json!({ "permissions": { "deny": bans } }));
+            }
+        }
         let targets = layout.targets().filter(|path| self.files.contains_key(path));
         self.carried.renewed.extend(targets.chain(copies.keys().cloned()));
         for (path, mut copy) in copies {
@@ -82,12 +91,21 @@ impl AgentSpec {
             self.files.insert(path, written);
         }
         let rules: String = setup.files.iter().flat_map(codex_restrictions).collect();
-        if !rules.is_empty() {
-            self.files.insert(CODEX_RULES.into(), rules);
-            self.carried.renewed.insert(CODEX_RULES.into());
+        if let Some(path) = &layout.rule_file {
+            // Without rules it is empty, which clears those of an earlier box.
+            self.files.entry(path.clone()).or_insert(rules);
         }
         Ok(())
     }
+}
+
+/// In a box `~` is another folder, so Claude needs each ban that starts there with its whole path.
+fn bans_in_home(files: &[RuleFile], home: &Path) -> impl Iterator<Item = String> {
+    let bans = files.iter().flat_map(|file| &file.rules).filter(|it| it.effect == Effect::Deny);
+    bans.filter_map(move |ban| {
+        let (tool, rest) = ban.written.split_once("(~/").filter(|(tool, _)| *tool != "Bash")?;
+        Some(format!("{tool}(/{}/{rest}", home.display()))
+    })
 }
 
 /// The preset turns Gemini's decisions into questions for the gate. A ban that the gate cannot
