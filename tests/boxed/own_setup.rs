@@ -181,3 +181,16 @@ fn a_provider_that_cannot_work_is_named_with_what_to_set() {
     world.write("../.codex/config.toml", &format!("model_provider = 'team'\n{provider}"));
     assert!(as_agent(&world, "codex", "true").contains("set TEAM_KEY"));
 }
+
+#[test]
+fn rules_hold_after_allow_box() {
+    let world = World::new();
+    let lists = json!({ "deny": ["Bash(rm *)"], "ask": ["Bash(make deploy)"] });
+    world.write("../.claude/settings.json", &rules(lists));
+    let mut stage = stage_as(&world, "claude", "");
+    let turn = stage.begin_turn();
+    assert!(is_allowed(&mut stage, "make all", Some("allow_box")));
+    assert!(is_allowed(&mut stage, "touch a", None) && !is_allowed(&mut stage, "rm a", None));
+    assert!(!is_allowed(&mut stage, "make deploy", Some("reject_once")));
+    stage.end_turn(turn);
+}

@@ -231,6 +231,17 @@ fn codexs_own_setup_comes_along() {
          [shell_environment_policy.set]\nGREETING = 'hello'\nSERVICE_TOKEN = '{SECRET}'\n\
          [mcp_servers.mine]\ncommand = 'node'\nargs = ['{server}']\nenv = {{ TOKEN = '{SECRET}' }}\n"
     ));
+    // Codex runs a hook once the user has trusted its hash.
+    case.hook("../.codex/hooks/start.sh", "UserPromptSubmit", "from-hook");
+    let hook = json!({ "type": "command", "command": "~/.codex/hooks/start.sh" });
+    case.json(
+        "../moved/hooks.json",
+        json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }),
+    );
+    let key = format!("{}/moved/hooks.json:user_prompt_submit:0:0", world.home.display());
+    let hash = "sha256:bc4c3f81c463ca065e187bcc21c8919bd88f8c3c62a7f1d824871d46bb6f9034";
+    let trust = format!("[hooks.state.'{key}']\ntrusted_hash = '{hash}'\n");
+    world.write("../moved/config.toml", &(world.read("../moved/config.toml") + &trust));
     world.write("../moved/AGENTS.md", "from-instructions\n");
     world.write("../moved/rules/default.rules", "prefix_rule(pattern=[\"touch\", \"allowed\"], decision=\"allow\")\nprefix_rule(pattern=[\"touch\", \"denied\"], decision=\"forbidden\")\n");
     let escalated = json!({ "cmd": "touch allowed", "sandbox_permissions": "require_escalated", "justification": "it writes" });
@@ -244,7 +255,7 @@ fn codexs_own_setup_comes_along() {
         world.has("allowed") && !world.has("denied") && !asked_about(&turn, "touch"),
         "{turn:#?}"
     );
-    let words = ["from-settings", "from-instructions", "mcp__mine", "policy forbids"];
+    let words = ["from-settings", "from-hook", "from-instructions", "mcp__mine", "policy forbids"];
     case.assert_told("team-model", &[&words[..], &["greeting=hello"]].concat());
     case.assert_credentials_stayed_outside("authorization");
     let request = case.model.requests().pop().unwrap();
@@ -349,4 +360,23 @@ fn opencodes_own_setup_comes_along() {
     assert_eq!(case.model.requests()[0].headers["x-team"], SECRET);
     editor.close();
     case.assert_same_when_bare(&["opencode", "acp"], "big", &words);
+}
+
+#[test]
+#[ignore = "needs the Claude adapter; run make test-full"]
+fn claude_starts_in_the_users_mode_and_not_in_a_repositorys() {
+    let (world, model) = tools::world_for("claude", "ANTHROPIC_API_KEY");
+    let mode = |name| json!({ "permissions": { "defaultMode": name } }).to_string();
+    world.write("../.claude/settings.json", &mode("acceptEdits"));
+    world.write(".claude/settings.json", &mode("bypassPermissions"));
+    let readme = world.project.join("README.md");
+    model.will([
+        Step::Read(readme.clone()),
+        Step::Edit(readme, "about", "all about"),
+        Step::run("make all"),
+    ]);
+    let (mut editor, session) = Editor::in_session(&world, &["claude"]);
+    let turn = editor.prompt(&session, "do the task", "reject_once");
+    assert!(turn.dialogs.len() == 1 && asked_about(&turn, "make all"), "{:?}", turn.titles());
+    assert_eq!(world.read("README.md"), "all about project\n");
 }
