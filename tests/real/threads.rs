@@ -18,6 +18,8 @@ fn start(world: &World, agent: &str, capabilities: Value) -> (Editor, Value) {
     let (mut editor, mut greeting) = (Editor::spawn(world, &[agent]), Editor::greeting());
     greeting["clientCapabilities"] = capabilities;
     let result = editor.result("initialize", greeting);
+    // Such a login would leave its tokens in the box.
+    assert!(!result["authMethods"].to_string().contains(r#""id":"chat-gpt"#), "{result}");
     (editor, result["agentCapabilities"].clone())
 }
 
@@ -42,7 +44,8 @@ fn attaches_reopens_and_forks(agent: &str, key: &str) {
     let mut picture = link(&dot, "dot.png");
     picture["mimeType"] = json!("image/png");
 
-    let (mut editor, can) = start(&world, agent, json!({}));
+    let modern = json!({ "elicitation": { "form": {}, "url": {} }, "plan": {}, "session": { "cursors": {}, "notices": {}, "compaction": {} } });
+    let (mut editor, can) = start(&world, agent, modern);
     let session = editor.new_session(&world.project);
     unasked(&mut editor, &session, &[text(MARKUP)]);
     unasked(&mut editor, &session, &[text("see "), embedded, text(" if a<b c=d")]);
@@ -74,8 +77,23 @@ fn attaches_reopens_and_forks(agent: &str, key: &str) {
         assert_ne!(fork, session);
         let turn = unasked(&mut editor, fork.as_str().unwrap(), &[text("only in the fork")]);
         assert!(turn.text().contains(DONE) && model.conversation().contains("why is this wide"));
+        let offers = |name: &str| can["sessionCapabilities"][name].is_object();
+        let listed = |editor: &mut Editor| editor.result("session/list", json!({})).to_string();
+        if offers("status") {
+            let status = editor.result("session/status", json!({ "sessionId": fork }));
+            assert_eq!(status["status"], "open");
+        }
+        if offers("title") {
+            editor.result("session/set_title", json!({ "sessionId": fork, "title": "Renamed" }));
+            assert!(listed(&mut editor).contains("Renamed"));
+        }
+        if offers("delete") {
+            editor.result("session/delete", json!({ "sessionId": fork }));
+            assert!(!listed(&mut editor).contains(fork.as_str().unwrap()));
+        }
     }
     editor.close();
+    crate::schema::assert_valid_to_editor(&world, &editor);
 
     let (mut editor, _) = start(&world, agent, json!({}));
     let id = editor.request("session/load", opening);

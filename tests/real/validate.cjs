@@ -4,7 +4,8 @@ const fs = require("fs");
 const Ajv = require("ajv/dist/2020");
 
 const { side, written, read } = JSON.parse(fs.readFileSync(process.argv[2], "utf8"));
-const file = `${process.env.NODE_PATH}/@agentclientprotocol/sdk/schema/v1/schema.json`;
+// The unstable schema has all of the stable one, and what boxgate passes on beyond it.
+const file = `${process.env.NODE_PATH}/@agentclientprotocol/sdk/schema/v1/schema.unstable.json`;
 const schema = JSON.parse(fs.readFileSync(file, "utf8"));
 const ajv = new Ajv({ strict: false, validateFormats: false }).addSchema(schema, "acp");
 

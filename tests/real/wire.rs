@@ -52,7 +52,7 @@ fn an_agents_terminal_and_files_are_valid_on_both_sides() {
     let world = tools::world();
     let mut stage = Stage::new(&world);
     let turn = stage.begin_turn();
-    let create = json!({ "sessionId": "s1", "command": "cat", "args": ["README.md"] });
+    let create = json!({ "sessionId": "s1", "command": "touch", "args": ["made"] });
     let id = stage.agent.request("terminal/create", create);
     let dialog = stage.editor.dialog();
     stage.editor.choose(&dialog, "allow_once");

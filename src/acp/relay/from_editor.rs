@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::options::{POLICY_OPTION, Setting};
 use super::protocol::PROTOCOL;
 use super::sessions::{Attachment, Opening, Session};
+use super::stops::STEERING;
 use super::subagents::refusal_for_subagent;
 use super::{BoxId, Host, Purpose, Relay, SessionKey, is_own_id};
 use crate::acp::messages::{CancelRequest, to_json};
@@ -216,6 +217,9 @@ impl<H: Host> Relay<H> {
                 self.pass_setting(key, message, setting)
             }
             (_, method, Some(to)) => {
+                if method == STEERING {
+                    self.keep_prompt(key, message);
+                }
                 let purpose = match method {
                     "session/close" => Purpose::Close(key),
                     "session/delete" => Purpose::Delete(key),

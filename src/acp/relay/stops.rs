@@ -11,7 +11,7 @@ use crate::acp::messages::ContentBlock;
 use crate::base::jsonrpc::{NOTE_START, RpcError};
 
 /// The extension by which a client adds to the turn that is running.
-const STEERING: &str = "_session/steering";
+pub(super) const STEERING: &str = "_session/steering";
 /// Codex reports a command's end a moment before it has the result, and steering in that moment makes
 /// it ask the model without one. After this long an agent is waiting for its model.
 const STEERING_DELAY: Duration = Duration::from_millis(500);

@@ -88,3 +88,18 @@ fn two_projects_never_get_one_port_and_each_keeps_its_own() {
     assert_eq!(store.port_for("/c".as_ref(), "db", 5432, vec![first, second]), Ok(None));
     assert_eq!(store.service_ports().unwrap().len(), 2);
 }
+
+#[test]
+fn prompts_go_with_their_session_and_the_oldest_make_room() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    for number in 0..1001 {
+        store.save_prompt("claude", "source", &number.to_string()).unwrap();
+    }
+    store.copy_prompts("claude", "source", "fork").unwrap();
+    let kept = |session| store.prompts("claude", session).unwrap();
+    assert_eq!((&*kept("source")[0], &*kept("fork")[0], kept("fork").len()), ("2", "0", 1001));
+    assert!(store.prompts("codex", "fork").unwrap().is_empty());
+    store.forget_session("claude", "fork").unwrap();
+    assert_eq!((kept("source").len(), kept("fork").len()), (999, 0));
+}
