@@ -1,4 +1,4 @@
-.PHONY: install bubblewrap demo test test-full faults soak fuzz lint schemas
+.PHONY: install bubblewrap demo test test-full dialogs faults soak fuzz lint schemas
 
 install: bubblewrap
 	cargo install --locked --path .
@@ -17,6 +17,9 @@ test: bubblewrap
 test-full: bubblewrap
 	scripts/test-full
 	scripts/test-containers
+
+dialogs: bubblewrap
+	BOXGATE_TEST_LONG=1 scripts/test-full --nocapture compared_with_bare
 
 faults: bubblewrap
 	BOXGATE_TEST_ROUNDS=$${BOXGATE_TEST_ROUNDS:-1000} scripts/test-endurance --ignored --nocapture faults

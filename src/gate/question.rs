@@ -52,9 +52,8 @@ impl Question {
         }
         let (title, kind) = headline(context, request, open);
         let described = |quote: fn(&str) -> String| {
-            let describe =
-                |(action, pattern): &(String, String)| describe_grant(action, pattern, quote);
-            let mut described = grants.iter().map(describe).collect();
+            let describe = |subject: &&Subject| describe_grant(request, subject, quote);
+            let mut described = open.iter().filter_map(describe).collect();
             dedup(&mut described);
             described.join("; ")
         };
@@ -215,11 +214,14 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
     }
 }
 
-/// Says in words how much a grant allows.
-fn describe_grant(action: &str, pattern: &str, quoted: fn(&str) -> String) -> String {
-    match (action, pattern.strip_suffix(" *")) {
+/// Says in words how much the grant for a subject allows.
+fn describe_grant(request: &Request, subject: &Subject, quoted: fn(&str) -> String) -> Option<String> {
+    let (action, pattern) = (subject.action(), &subject.always_pattern()?);
+    Some(match (action, pattern.strip_suffix(" *")) {
         ("shell", Some(words)) => format!("{} with any arguments", quoted(words)),
-        ("shell", None) => format!("exactly {}", quoted(pattern)),
+        // The pattern has quotes of its own, which are harder to read than the agent's.
+        ("shell", None) if subject.text() == request.source.trim() => "exactly this command".into(),
+        ("shell", None) => format!("exactly {}", quoted(&subject.text())),
         ("fs.write", _) if pattern == IN_PROJECT => "all edits".into(),
         ("fs.write", _) => "writing the box's own temporary files".into(),
         ("fs.read", _) if pattern == IN_PROJECT => "all reads".into(),
@@ -232,7 +234,7 @@ fn describe_grant(action: &str, pattern: &str, quoted: fn(&str) -> String) -> St
         _ if action.contains(':') => format!("{} for {}", quoted(action), quoted(pattern)),
         ("browser.open", _) => format!("opening any page of {}", quoted(pattern)),
         _ => format!("connections to {}", quoted(pattern)),
-    }
+    })
 }
 
 /// Replaces each run of more than `most` blanks with its length, since it could push the rest of a

@@ -91,6 +91,7 @@ fn a_command_is_shown_as_it_was_written() {
     {
         assert_eq!(stage.decide(Puppet::command(command), Some("reject_once")).1, command);
     }
+    assert!(stage.editor.has_received("Always, in this project: exactly this command"));
     // A title may be Markdown to an editor, so the exact text of this one is in the body.
     let command = "echo '![logo](https://shop.example/logo.png)' >>README.md";
     stage.agent.ask(Puppet::command(command));

@@ -34,7 +34,7 @@ fn modes_do_what_they_say(agent: &str, key: &str, modes: &[(&str, usize)]) {
         model.will([
             Step::Read(file.clone()),
             Step::Edit(file.clone(), "old", "new"),
-            Step::Run(format!("node -p 6*7 >{mode}.out")),
+            Step::Run(format!("node -p 6*7 >{mode}.out 2>&1")),
             Step::run("git push; touch pushed"),
         ]);
         let turn = editor.prompt(session, "do the task", "allow_once");

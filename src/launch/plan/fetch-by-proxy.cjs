@@ -26,20 +26,23 @@ function connect({ hostname, port, protocol }, done) {
 }
 
 /**
- * npm's `node-options` and `cross-env` replace NODE_OPTIONS for the programs that they start. This
- * puts the preload back. The channel costs a start less than loading `child_process` would.
+ * npm's `node-options` and `cross-env` replace NODE_OPTIONS for the programs that they start, and
+ * Claude's adapter removes it. This puts the preload back for each child that has the proxy. The
+ * channel costs a start less than loading `child_process` would.
  */
 function preloadInChildren() {
   const prefix = "NODE_OPTIONS=";
-  const keep = (/** @type {string} */ pair) =>
-    pair.startsWith(prefix) && !pair.includes(__filename)
-      ? `${prefix}--require ${JSON.stringify(__filename)} ${pair.slice(prefix.length)}`
-      : pair;
+  const withPreload = (/** @type {string[]} */ pairs) => {
+    const options = pairs.find((pair) => pair.startsWith(prefix)) ?? prefix;
+    if (options.includes(__filename) || !pairs.some((pair) => pair.startsWith("HTTPS_PROXY="))) return pairs;
+    const preloading = `${prefix}--require ${JSON.stringify(__filename)} ${options.slice(prefix.length)}`;
+    return [...pairs.filter((pair) => pair !== options), preloading];
+  };
   require("node:diagnostics_channel").subscribe("child_process", (message) => {
     const child = Reflect.get(Object(message), "process");
     const spawn = child.spawn;
     child.spawn = (/** @type {{ envPairs?: string[] }} */ options) =>
-      spawn.call(child, { ...options, envPairs: options.envPairs?.map(keep) });
+      spawn.call(child, { ...options, envPairs: options.envPairs && withPreload(options.envPairs) });
   });
 }
 
