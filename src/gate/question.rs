@@ -215,8 +215,13 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
 }
 
 /// Says in words how much the grant for a subject allows.
-fn describe_grant(request: &Request, subject: &Subject, quoted: fn(&str) -> String) -> Option<String> {
-    let (action, pattern) = (subject.action(), &subject.always_pattern()?);
+fn describe_grant(
+    request: &Request,
+    subject: &Subject,
+    quoted: fn(&str) -> String,
+) -> Option<String> {
+    let (action, pattern) = &subject.always_grant()?;
+    let action = action.as_str();
     Some(match (action, pattern.strip_suffix(" *")) {
         ("shell", Some(words)) => format!("{} with any arguments", quoted(words)),
         // The pattern has quotes of its own, which are harder to read than the agent's.
