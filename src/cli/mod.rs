@@ -1,6 +1,7 @@
 //! The command line: its subcommands, the doctor, and the set-up of editors.
 
 mod commands;
+mod console;
 mod doctor;
 mod editors;
 #[cfg(test)]
@@ -144,8 +145,11 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Setup(args) => {
             let agent = AgentChoice::named(&args.agent)?;
             let app = peers::Args::default().app_for(Overrides::default(), agent)?;
-            editors::setup(args, &app.directories.home, &app.directories.config_home)
-                .map(|()| ExitCode::SUCCESS)
+            editors::setup(args, &app.directories.home, &app.directories.config_home)?;
+            // The entry is right all the same, so none of these is a failure.
+            let problems = editors::readiness::problems(&app).await;
+            problems.unwrap_or_else(|error| vec![error]).iter().for_each(crate::base::log::note);
+            Ok(ExitCode::SUCCESS)
         }
         Command::Install(args) => install::run(args).await,
         Command::Login(args) => accounts::login(args).await,

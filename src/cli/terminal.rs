@@ -1,6 +1,7 @@
 //! The user's terminal: questions, raw mode and size.
 
 use std::io::{IsTerminal, Write};
+use std::os::fd::OwnedFd;
 
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::io::unix::AsyncFd;
@@ -55,6 +56,44 @@ pub fn size() -> WindowSize {
     })
 }
 
+/// The lines of a dialog's Markdown, without the fences of its code blocks.
+pub fn without_fences(markdown: &str) -> impl Iterator<Item = &str> {
+    let mut open = None;
+    markdown.lines().filter(move |line| {
+        let ticks = line.len() - line.trim_start_matches('`').len();
+        let is_fence = match open {
+            None => ticks >= 3 && !line[ticks..].contains('`'),
+            Some(length) => ticks == length && ticks == line.len(),
+        };
+        if is_fence {
+            open = open.xor(Some(ticks));
+        }
+        !is_fence
+    })
+}
+
+/// A terminal's changed mode, which lasts until this is dropped.
+pub struct Mode {
+    terminal: OwnedFd,
+    before: Termios,
+}
+
+impl Mode {
+    pub fn enter(terminal: OwnedFd, change: impl FnOnce(&mut Termios)) -> std::io::Result<Self> {
+        let before = termios::tcgetattr(&terminal)?;
+        let mut changed = before.clone();
+        change(&mut changed);
+        termios::tcsetattr(&terminal, OptionalActions::Now, &changed)?;
+        Ok(Self { terminal, before })
+    }
+}
+
+impl Drop for Mode {
+    fn drop(&mut self) {
+        _ = termios::tcsetattr(&self.terminal, OptionalActions::Now, &self.before);
+    }
+}
+
 /// Passes every key on, Ctrl-C too, until dropped.
 pub struct RawMode(Termios);
 
@@ -74,4 +113,11 @@ impl Drop for RawMode {
     fn drop(&mut self) {
         _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Flush, &self.0);
     }
+}
+
+#[cfg(test)]
+#[test]
+fn only_the_fences_of_a_block_are_left_out() {
+    let markdown = format!("`a` is new.\n{}", crate::base::quote::code_block("+x\n```\n+y"));
+    assert_eq!(without_fences(&markdown).collect::<Vec<_>>(), ["`a` is new.", "+x", "```", "+y"]);
 }

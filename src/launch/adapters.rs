@@ -9,6 +9,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 
 use super::agents::AgentSpec;
 use super::agents::install::{Installed, PackageDir, PendingInstall};
+use super::node::{self, Fit};
 use super::plan::{PlanInputs, find_trusted_program};
 use super::registries::Registries;
 use super::{App, backends};
@@ -37,6 +38,7 @@ pub(super) struct Provided {
     pub installed: Option<Installed>,
     /// A link that each install replaces, so a change to it calls for a new box.
     pub pointer: Option<PathBuf>,
+    pub warning: Option<String>,
 }
 
 impl Adapter {
@@ -49,9 +51,70 @@ impl Adapter {
     }
 
     fn is_missing(&self, app: &App, programs: &Programs) -> bool {
-        self.package_dir.current().is_none()
-            && find_trusted_program(&self.program, programs, &app.directories.home).is_none()
+        self.path(app, programs).is_none()
     }
+
+    fn path(&self, app: &App, programs: &Programs) -> Option<PathBuf> {
+        let installed = self.package_dir.current().map(|it| it.program(&self.program));
+        installed.or_else(|| find_trusted_program(&self.program, programs, &app.directories.home))
+    }
+
+    async fn node_for(&self, path: &Path, app: &App, programs: &Programs) -> Result<Fit> {
+        let Some(wanted) = node::declared_by(path) else { return Ok(Fit::Usual) };
+        node::fit(&self.program, wanted, programs, &app.directories.home).await
+    }
+}
+
+/// What keeps the agent's program from running, or is likely to. It installs and starts nothing.
+pub async fn problems(app: &App, agent: &AgentSpec, programs: &Programs) -> Vec<Error> {
+    let home = &app.directories.home;
+    let Some(adapter) = Adapter::of(app, agent) else {
+        let name = agent.argv.iter().flatten().next().and_then(|name| name.to_str());
+        let is_missing = |name: &&str| {
+            !name.contains('/')
+                && programs
+                    .all(name)
+                    .chain(find_trusted_program(name, programs, home))
+                    .next()
+                    .is_none()
+        };
+        let missing = name.filter(is_missing).map(|name| {
+            Error::new(format!("there is no `{}` on PATH", crate::base::text::one_line(name)))
+                .fix("install it, or give its full path in the agent's `command`")
+        });
+        return Vec::from_iter(missing);
+    };
+    let (mut problems, path) = (Vec::new(), adapter.path(app, programs));
+    let fit = match &path {
+        Some(path) => adapter.node_for(path, app, programs).await,
+        None => node::fit(&adapter.program, node::OLDEST_WORKING, programs, home).await,
+    };
+    let tools: &[_] = match &path {
+        None => &["node", "npm"],
+        Some(path) if node::is_script(path) => &["node"],
+        Some(_) => &[],
+    };
+    problems.extend(tools.iter().find_map(|name| find_tool(name, programs, home).err()));
+    if let Ok(Fit::Doubtful(error)) | Err(error) = fit {
+        problems.push(error);
+    }
+    if path.is_none() {
+        let what = format!("{} is not installed yet", adapter.package.at(Release::Pinned));
+        let fix = format!(
+            "run `boxgate install {}`; the first start would try, but an editor may not wait",
+            app.agent.name()
+        );
+        problems.push(Error::new(what).fix(fix));
+    }
+    problems
+}
+
+fn find_tool(name: &str, programs: &Programs, home: &Path) -> Result<PathBuf> {
+    let found = find_trusted_program(name, programs, home);
+    found.filter(|program| programs.is_trusted(program)).ok_or_else(|| {
+        Error::new(format!("there is no `{name}` on PATH or in a Node version manager"))
+            .fix("install Node.js with npm")
+    })
 }
 
 /// `boxgate install`.
@@ -62,7 +125,14 @@ pub async fn install(app: &App, release: Release) -> Result<()> {
             Error::usage(format!("the agent {} has no package to install", app.agent.name()))
                 .fix("install its program yourself, or set `package` in its [agents] table")
         })?;
-    install_adapter(app, &adapter, Some(release), &settings).await
+    install_adapter(app, &adapter, Some(release), &settings).await?;
+    let programs = app.programs(app.here().ok().as_ref())?;
+    if let Some(path) = adapter.path(app, &programs)
+        && let Ok(Fit::Doubtful(error)) | Err(error) = adapter.node_for(&path, app, &programs).await
+    {
+        log::note(error);
+    }
+    Ok(())
 }
 
 /// Installs ahead of a launch, with no time limit, for callers that can wait longer than an editor.
@@ -108,7 +178,27 @@ pub(super) async fn provide(app: &Rc<App>, inputs: &mut PlanInputs) -> Result<Pr
         *program = installed.program(&adapter.program).into();
     }
     agent_spec.remedy = Some(format!("install Node.js, and run `{command}`"));
-    Ok(Provided { installed, pointer: Some(adapter.package_dir.pointer()) })
+    let mut warning = None;
+    let path = installed.as_ref().map(|it| it.program(&adapter.program));
+    if let Some(path) = path.or_else(|| adapter.path(app, &inputs.programs)) {
+        match adapter.node_for(&path, app, &inputs.programs).await? {
+            Fit::Usual => {}
+            // Only the adapter gets this Node. The project's commands keep the user's usual one.
+            Fit::Other(node) => {
+                let argv = agent_spec.argv.get_or_insert_default();
+                argv.splice(..1, [node.into(), path.into()]);
+            }
+            // It is said once, because the agent is likely to work all the same.
+            Fit::Doubtful(Error { what, fix, .. }) => {
+                let home = &app.directories.home;
+                if !app.store.was_notice_shown(home, &what)? {
+                    app.store.mark_notice_shown(home, &what)?;
+                    warning = Some(format!("{what}. If it fails, {}", fix.unwrap_or_default()));
+                }
+            }
+        }
+    }
+    Ok(Provided { installed, pointer: Some(adapter.package_dir.pointer()), warning })
 }
 
 /// `requested` is `None` on first use, when any install that exists by now will do.
@@ -145,13 +235,7 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
             format!("boxes run on {}, and get their adapters from the image", backend.name());
         return Err(Error::usage(what).fix("run `boxgate build`"));
     }
-    let find = |name| {
-        let found = find_trusted_program(name, &programs, &app.directories.home);
-        found.filter(|program| programs.is_trusted(program)).ok_or_else(|| {
-            Error::new(format!("there is no `{name}` on PATH or in a Node version manager"))
-                .fix("install Node.js with npm")
-        })
-    };
+    let find = |name| find_tool(name, &programs, &app.directories.home);
     let (node, npm) = (find("node")?, find("npm")?);
     let registries = Rc::new(Registries::of(&npm, &node, &programs, settings).await?);
 

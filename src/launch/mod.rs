@@ -14,6 +14,7 @@ mod gone_projects;
 mod held;
 pub mod images;
 mod no_engine;
+pub mod node;
 pub mod plan;
 mod port_router;
 mod registries;

@@ -100,6 +100,7 @@ impl Launch<'_> {
         let (image, built) = images::provide(app, &chosen.backend, settings, *place).await?;
         let mut inputs = self.plan_inputs(driver.kind(), image)?;
         let adapter = adapters::provide(app, &mut inputs).await?;
+        warnings.extend(adapter.warning);
 
         // Plan it.
         let surveyed = SystemTime::now();

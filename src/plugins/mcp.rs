@@ -239,13 +239,15 @@ impl Launcher {
 impl Server {
     async fn list(&mut self) -> Result<Vec<Value>> {
         let (mut tools, mut cursor) = (Vec::new(), None);
-        while tools.len() <= MAX_TOOLS {
+        loop {
             let page = self.request(mcp::LIST_TOOLS, &mcp::ListToolsParams { cursor }).await?;
             tools.extend(page["tools"].as_array().into_iter().flatten().cloned());
+            if tools.len() > MAX_TOOLS {
+                return Err(Error::new(format!("its server has more than {MAX_TOOLS} tools")));
+            }
             let Some(next) = page["nextCursor"].as_str() else { return Ok(tools) };
             cursor = Some(next.to_owned());
         }
-        Err(Error::new(format!("its server has more than {MAX_TOOLS} tools")))
     }
 
     /// Ignores a failed write, since reading the response then fails with a better message.

@@ -20,6 +20,8 @@ use crate::gate::BoxContext;
 pub type Maker = fn() -> Box<dyn Plugin>;
 
 const BUILT_IN: [Maker; 2] = [|| Box::new(GitHub::new()), || Box::new(Manifest::gitea())];
+/// The built-in plugins that are manifests, and so have no more rights than any other manifest.
+const BUILT_IN_MANIFESTS: [&str; 1] = ["gitea"];
 static ADDED: OnceLock<Vec<Maker>> = OnceLock::new();
 
 /// Compiled plugins in the order of their registration, then the settings' own by name.
@@ -52,7 +54,7 @@ impl Registry {
         ordered.extend(entries.into_iter().map(|(name, entry)| (name, entry, None)));
         let slots = ordered.into_iter().map(async |(name, entry, compiled)| {
             let plugin = install(&name, &entry, compiled, context).await;
-            Slot { name, kind: kind_of(&entry), plugin }
+            Slot { kind: kind_of(&name, &entry), name, plugin }
         });
         Self(join_all(slots).await)
     }
@@ -86,13 +88,17 @@ impl Slot {
     }
 }
 
-fn kind_of(entry: &PluginEntry) -> &'static str {
+fn kind_of(name: &str, entry: &PluginEntry) -> &'static str {
     match entry {
         PluginEntry { manifest: Some(_), .. } => "manifest",
         PluginEntry { wasm: Some(_), .. } => "wasm",
         PluginEntry { mcp: Some(_), .. } => "mcp",
-        _ => "compiled",
+        _ => kind_of_built_in(name),
     }
+}
+
+pub fn kind_of_built_in(name: &str) -> &'static str {
+    if BUILT_IN_MANIFESTS.contains(&name) { "manifest" } else { "compiled" }
 }
 
 async fn install(

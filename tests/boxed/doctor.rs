@@ -120,7 +120,7 @@ fn what_the_settings_open_and_what_the_host_lacks_are_notes() {
         .concat()
         .join("\n");
     for note in [
-        "v12.1.0, which is too old",
+        "Node 12.1, which is too old",
         "no agent has a key",
         "Leftovers: 1,",
         "No secrets: your settings let the box read a key",

@@ -20,6 +20,7 @@ mod jj;
 mod logins;
 mod mcp;
 mod modes;
+mod node;
 mod own_setup;
 mod package_managers;
 mod peers;

@@ -38,7 +38,7 @@ impl LenientMessage {
     }
 
     pub fn into_outcome(mut self) -> Result<Value, RpcError> {
-        match self.tree.get("error") {
+        match self.tree.get("error").filter(|error| !error.is_null()) {
             Some(error) => Err(RpcError::received(error, "")),
             None => Ok(self.tree["result"].take()),
         }

@@ -44,6 +44,7 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
     let (login, vault) = (account.login(&preset)?, Vault::of(&app.directories, account));
 
     adapters::install_if_missing(&app).await?;
+    let console = crate::cli::console::Console::new();
     let prompter = Rc::new(Unattended("`boxgate login` shows no dialog"));
     let launched = launch(&app, None, false, AnswerOwner::Box(0), prompter.clone()).await?;
     let runner = &launched.running.runner;
@@ -55,7 +56,7 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
     command.streams = run::own_streams();
     command.environment.push(("BROWSER".into(), Browser::in_box().into()));
     let outcome = tokio::select! {
-        outcome = run::run_attached(runner, command, None) => outcome?,
+        outcome = run::run_attached(runner, command, None, &console) => outcome?,
         never = browser.run(|notice| prompter.tell(notice)) => match never {},
     };
     let user = match (outcome.error, outcome.exit_code.unwrap_or(1)) {

@@ -15,7 +15,7 @@ use crate::launch::fixed_answer::FixedAnswer;
 use crate::launch::tools::Failure;
 use crate::launch::{App, BoxGate};
 use crate::plugins::Plugin;
-use crate::plugins::registry::{Registry, Slot, compiled};
+use crate::plugins::registry::{Registry, Slot, compiled, kind_of_built_in};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,7 +87,8 @@ fn list(registry: &Registry, context: &BoxContext, as_json: bool) -> Result<Exit
     let is_off =
         |plugin: &dyn Plugin| !context.settings.plugins.contains_key(&plugin.descriptor().name);
     let off = compiled().filter(|plugin| is_off(&**plugin)).map(|plugin| {
-        let head = json!({ "name": plugin.descriptor().name, "kind": "compiled", "state": "off" });
+        let name = &plugin.descriptor().name;
+        let head = json!({ "name": name, "kind": kind_of_built_in(name), "state": "off" });
         merged(head, descriptor_json(&*plugin))
     });
     let rows: Vec<_> = registry.0.iter().map(|slot| row(slot, context)).chain(off).collect();

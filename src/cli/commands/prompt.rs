@@ -132,7 +132,7 @@ fn body_of(tool_call: &Value) -> String {
         let (old, new) = (&old[start..], &new[start..]);
         let end =
             old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
-        add("", &text);
+        add("", &terminal::without_fences(&text.join("\n")).collect::<Vec<_>>());
         add("-", &old[..old.len() - end]);
         add("+", &new[..new.len() - end]);
     }

@@ -18,8 +18,9 @@ use crate::base::config::{BackendSetting, Overrides, Policy};
 use crate::base::error::{Blame, Context, Result};
 use crate::base::stops::Audience;
 use crate::base::{log, text};
+use crate::cli::console::Console;
 use crate::cli::{print_json, terminal};
-use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question, Scope};
+use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question};
 use crate::guest::messages::Streams;
 use crate::launch::agents::AgentChoice;
 use crate::launch::{App, Prompter, Scan, current_directory, launch, review_held};
@@ -29,6 +30,8 @@ use crate::workspace::mount_watcher::Phase;
 
 /// The exit status after a timeout, as in timeout(1).
 const TIMED_OUT: u8 = 124;
+/// How much output is kept while a question is open. Past this, the command waits.
+const MAX_HELD_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,8 +60,8 @@ pub struct ShellArgs {
     flags: Overrides,
 }
 
-/// A prompter that cannot ask, as when the command has the terminal. It holds the reason to give.
-pub(super) struct Unattended(pub &'static str);
+/// A prompter that cannot ask. It holds the reason to give.
+pub(in crate::cli) struct Unattended(pub &'static str);
 
 /// What is to run, besides the command itself.
 struct Job {
@@ -66,9 +69,6 @@ struct Job {
     /// The command as a shell line. `None` for `boxgate shell`.
     line: Option<String>,
 }
-
-/// Asks on the terminal, once the command has ended.
-struct TerminalAsker;
 
 #[derive(serde::Serialize)]
 struct JsonReport<'a> {
@@ -156,7 +156,11 @@ async fn execute(
     let place = app.here()?;
     let settings = app.settings(Some(&place.root))?;
     let writable = !args.read_only && settings.policy != Policy::Plan;
-    let prompter = Rc::new(Unattended("`boxgate run` shows no dialog"));
+    let console = Console::new();
+    let prompter: Rc<dyn Prompter> = match captured.is_none() && std::io::stderr().is_terminal() {
+        true => console.clone(),
+        false => Rc::new(Unattended("`boxgate run` shows no dialog")),
+    };
     let may_ask =
         matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();
     let (is_shell, line, directory) =
@@ -190,7 +194,7 @@ async fn execute(
     }
     let (audience, stops) = (command.audience, launched.context.stops());
     let mut outcome = tokio::select! {
-        outcome = run_attached(&launched.running.runner, command, captured) => outcome?,
+        outcome = run_attached(&launched.running.runner, command, captured, &console) => outcome?,
         never = run_stops::tell_meanwhile(stops, is_shell), if !is_for_script => never,
     };
     launched.running.stop().await;
@@ -204,8 +208,10 @@ async fn execute(
     if launched.context.view.holds_changes() {
         let (context, policy) = (&*launched.context, Policy::Ask);
         let actor = Actor::outside_session(context, policy, AnswerOwner::Box(0));
-        let asker: &dyn Asker = if may_ask { &TerminalAsker } else { &*prompter };
-        if let Some(unapplied) = review_held(&app.gate, &actor, Some(asker)).await {
+        if !is_for_script && std::io::stderr().is_terminal() {
+            stop_forwarding_signals();
+        }
+        if let Some(unapplied) = review_held(&app.gate, &actor, Some(&*prompter)).await {
             if is_for_script {
                 let hints = outcome.hint.take().into_iter().chain([unapplied.for_user.clone()]);
                 outcome.hint = Some(hints.collect::<Vec<_>>().join("\n"));
@@ -230,43 +236,78 @@ pub(super) async fn run_attached(
     runner: &Runner,
     mut command: Command,
     mut captured: Option<&mut Vec<u8>>,
+    console: &Rc<Console>,
 ) -> Result<Outcome> {
+    // A question that is open already has changed the terminal's mode.
+    let screen = console.screen().await;
     log::drain();
     let has_terminal = matches!(command.streams, Streams::Terminal(_));
     let raw_mode = has_terminal
         .then(terminal::RawMode::enter)
         .transpose()
         .context("cannot set up the terminal")?;
+    drop(screen);
     command.controls = Some(signals().context("cannot watch for signals")?);
     // Reading a terminal that the command does not own would steal the user's typing.
     if has_terminal {
-        command.stdin = Some(Box::pin(terminal::keys()));
+        command.stdin = Some(Box::pin(console.clone().keys()));
     } else if !std::io::stdin().is_terminal() {
         command.stdin = Some(Box::pin(tokio::io::stdin()));
     }
 
     let mut events = std::pin::pin!(runner.run(command));
-    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    let (mut held, mut held_bytes) = (Vec::new(), 0);
     let outcome = loop {
-        let written = match (events.next().await, &mut captured) {
-            (Some(Event::Stdout(bytes) | Event::Stderr(bytes)), Some(captured)) => {
-                Write::write_all(captured, &bytes)
+        let event = tokio::select! {
+            biased;
+            _screen = console.screen(), if !held.is_empty() => {
+                held_bytes = 0;
+                match show(std::mem::take(&mut held)).await {
+                    Ok(()) => continue,
+                    Err(_) => break Outcome { exit_code: Some(128 + libc::SIGPIPE), ..Outcome::default() },
+                }
             }
-            (Some(Event::Stdout(bytes)), None) => {
-                stdout.write_all(&bytes).await.and(stdout.flush().await)
-            }
-            (Some(Event::Stderr(bytes)), None) => {
-                stderr.write_all(&bytes).await.and(stderr.flush().await)
-            }
+            event = events.next(), if held_bytes < MAX_HELD_BYTES => event,
+        };
+        match (event, &mut captured) {
             (Some(Event::Done(outcome)), _) => break outcome,
             (None, _) => break Outcome::default(),
-        };
-        if written.is_err() {
-            break Outcome { exit_code: Some(128 + libc::SIGPIPE), ..Outcome::default() };
+            (Some(Event::Stdout(bytes) | Event::Stderr(bytes)), Some(captured)) => {
+                captured.extend_from_slice(&bytes);
+            }
+            (Some(event), _) => {
+                if let Event::Stdout(bytes) | Event::Stderr(bytes) = &event {
+                    held_bytes += bytes.len().max(1);
+                }
+                held.push(event);
+            }
         }
     };
+    console.withdraw_questions();
+    let _screen = console.screen().await;
+    _ = show(held).await;
     drop(raw_mode);
     Ok(outcome)
+}
+
+async fn show(output: Vec<Event>) -> std::io::Result<()> {
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    for event in output {
+        match event {
+            Event::Stdout(bytes) => stdout.write_all(&bytes).await.and(stdout.flush().await)?,
+            Event::Stderr(bytes) => stderr.write_all(&bytes).await.and(stderr.flush().await)?,
+            Event::Done(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Once the command has ended, these signals should end boxgate again while it asks.
+fn stop_forwarding_signals() {
+    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
 }
 
 fn signals() -> std::io::Result<mpsc::UnboundedReceiver<Control>> {
@@ -304,29 +345,6 @@ impl Asker for Unattended {
     fn tell(&self, notice: String) {
         // The terminal may be in raw mode, where a line needs its own carriage return.
         _ = log::Stderr.write_all(format!("boxgate: {}\r\n", text::one_line(&notice)).as_bytes());
-    }
-}
-
-impl Asker for TerminalAsker {
-    fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
-        // The command has ended, so these signals should end boxgate again instead of being
-        // forwarded.
-        for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-            // SAFETY: the default action runs no code of ours.
-            unsafe { libc::signal(number, libc::SIG_DFL) };
-        }
-        // The bar marks text that the box wrote, so that none of it can pass for the question.
-        let body = question.in_full.as_deref().unwrap_or_default();
-        let body: String = body.lines().map(|line| format!("  | {line}\n")).collect();
-        let answer = match terminal::confirm(&format!("{body}{}", question.in_one_line())) {
-            Some(true) => Answer::Allow(Scope::Once),
-            _ => Answer::Reject,
-        };
-        Box::pin(std::future::ready(answer))
-    }
-
-    fn tell(&self, notice: String) {
-        Unattended("").tell(notice)
     }
 }
 

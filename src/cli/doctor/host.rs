@@ -1,25 +1,19 @@
 //! What this machine offers a box, and the remedy for what it lacks.
 
 use std::path::Path;
-use std::time::Duration;
-
-use tokio::time::timeout;
 
 use super::{Check, Verdict};
 use crate::base::config::{BackendSetting, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
-use crate::base::host::process::{self, Options};
 use crate::base::text;
 use crate::launch::App;
 use crate::launch::agents::accounts::Status;
+use crate::launch::node::{OLDEST_WORKING, Version};
 use crate::launch::plan::find_trusted_program;
 use crate::sandbox::leftovers::{Inventory, State};
 use crate::sandbox::{CANDIDATES, Chooser, ProbeDepth};
 use crate::workspace::filtered;
-
-/// The oldest major version of Node.js that the adapters were tested on.
-const OLDEST_NODE: u32 = 20;
 
 pub(super) async fn examine(app: &App) -> Result<Vec<Check>> {
     let (settings, here) = (app.settings_here()?, app.here().ok());
@@ -66,7 +60,7 @@ fn outcome(name: &'static str, result: Result<impl Into<String>>) -> Check {
 async fn node(app: &App, programs: &Programs) -> Check {
     let lacking = |what: String| {
         Error::new(what).fix(format!(
-            "install Node.js {OLDEST_NODE} or later, with npm; most agents' adapters need it"
+            "install Node.js {OLDEST_WORKING} or later, with npm; most agents' adapters need it"
         ))
     };
     let version = async {
@@ -74,18 +68,10 @@ async fn node(app: &App, programs: &Programs) -> Check {
         let node = found.filter(|node| programs.is_trusted(node));
         let node = node
             .ok_or_else(|| lacking("there is no `node` on PATH or in a version manager".into()))?;
-        // It runs in `/`, because a version manager's shim would obey a file in the project.
-        let options = Options { inherits_environment: true, ..Options::default() };
-        let mut command = process::command(&node, options);
-        let output = timeout(Duration::from_secs(30), command.arg("--version").output()).await;
-        let printed = output.ok().and_then(Result::ok).map(|it| it.stdout).unwrap_or_default();
-        let version = String::from_utf8_lossy(&printed).trim().to_owned();
-        let major =
-            version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
         let path = text::path(&node);
-        match major {
-            Some(OLDEST_NODE..) => Ok(format!("{version} at {path}")),
-            Some(_) => Err(lacking(format!("{path} is {version}, which is too old"))),
+        match Version::of(&node).await {
+            Some(version) if version >= OLDEST_WORKING => Ok(format!("{version} at {path}")),
+            Some(version) => Err(lacking(format!("{path} is Node {version}, which is too old"))),
             None => Err(lacking(format!("{path} does not run"))),
         }
     };

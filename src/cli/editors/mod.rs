@@ -1,5 +1,6 @@
 //! `boxgate setup`: how each editor is told to start boxgate.
 
+pub mod readiness;
 mod settings;
 mod snippet;
 #[cfg(test)]
@@ -8,7 +9,7 @@ mod tests;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use settings::{JsonSettings, Location, replace_file};
+use settings::{Flatpak, JsonSettings, Location, replace_file};
 use snippet::{Language, Snippet};
 
 use crate::base::error::{Context, Error, Result};
@@ -53,6 +54,10 @@ impl Editor {
                 macos: Location::Home(".config/zed/settings.json"),
                 section: "agent_servers",
                 entry_type: Some("custom"),
+                flatpak: Some(Flatpak {
+                    id: "dev.zed.Zed",
+                    remedy: "let Zed run on the host, with `flatpak override --user --unset-env=ZED_FLATPAK_NO_ESCAPE dev.zed.Zed`",
+                }),
                 next_step: "Choose it in the new-thread menu of the Agent Panel.",
             }),
             Self::Jetbrains => Method::Json(&JsonSettings {
@@ -60,6 +65,7 @@ impl Editor {
                 macos: Location::Home(".jetbrains/acp.json"),
                 section: "agent_servers",
                 entry_type: None,
+                flatpak: None,
                 next_step: "Choose it in the AI Chat tool window.",
             }),
             Self::Vscode => Method::Json(&JsonSettings {
@@ -67,6 +73,10 @@ impl Editor {
                 macos: Location::Home("Library/Application Support/Code/User/settings.json"),
                 section: "acp.agents",
                 entry_type: None,
+                flatpak: Some(Flatpak {
+                    id: "com.visualstudio.code",
+                    remedy: "install VS Code from a package that is not a Flatpak",
+                }),
                 next_step: "Choose it in the ACP Client extension (formulahendry.acp-client).",
             }),
             Self::Codecompanion => Method::Snippet(Snippet {
@@ -123,20 +133,42 @@ pub fn setup(args: Args, home: &Path, config_home: &Path) -> Result<()> {
             snippet.render(&registration)
         }
         Method::Json(settings) => {
-            let file = args.file.unwrap_or_else(|| settings.file(home, config_home));
-            let edit = settings.merge_file(&file, &registration)?;
-            let (name, shown) = (registration.name(), file.display());
-            match edit {
-                None => format!("{name} is already set up in {shown}\n"),
-                Some(_) if args.dry_run => {
-                    format!("Would set this in {shown}:\n{}", settings.example(&registration))
-                }
-                Some(text) => {
-                    replace_file(&file, &text).with_context(|| format!("cannot write {shown}"))?;
-                    format!("Set up {name} in {shown}\n{}\n", settings.next_step)
-                }
+            let flatpak = settings.flatpak_file(home).filter(|_| args.file.is_none());
+            let usual = args.file.unwrap_or_else(|| settings.file(home, config_home));
+            // The usual file counts too if the editor has also run outside Flatpak.
+            let has_usual = flatpak.is_none() || usual.parent().is_some_and(Path::is_dir);
+            let files = has_usual.then_some(&usual).into_iter().chain(&flatpak);
+            let register = |file: &PathBuf| register(settings, file, &registration, args.dry_run);
+            let report = files.map(register).collect::<Result<String>>()?;
+            if let Some(Flatpak { id, remedy }) =
+                settings.flatpak.as_ref().filter(|_| flatpak.is_some())
+            {
+                let what =
+                    format!("{id} is a Flatpak, and no box can start inside Flatpak's sandbox");
+                crate::base::log::note(Error::new(what).fix(*remedy));
             }
+            report
         }
     };
     std::io::stdout().write_all(report.as_bytes()).context("cannot print")
+}
+
+/// Returns what to tell the user.
+fn register(
+    settings: &JsonSettings,
+    file: &Path,
+    registration: &Registration,
+    is_dry_run: bool,
+) -> Result<String> {
+    let (name, shown) = (registration.name(), file.display());
+    Ok(match settings.merge_file(file, registration)? {
+        None => format!("{name} is already set up in {shown}\n"),
+        Some(_) if is_dry_run => {
+            format!("Would set this in {shown}:\n{}", settings.example(registration))
+        }
+        Some(text) => {
+            replace_file(file, &text).with_context(|| format!("cannot write {shown}"))?;
+            format!("Set up {name} in {shown}\n{}\n", settings.next_step)
+        }
+    })
 }

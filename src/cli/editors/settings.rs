@@ -32,12 +32,20 @@ pub enum Location {
     ConfigHome(&'static str),
 }
 
+/// An editor's Flatpak, which keeps its settings in a folder of its own.
+pub struct Flatpak {
+    pub id: &'static str,
+    /// How to get the editor out of Flatpak's sandbox.
+    pub remedy: &'static str,
+}
+
 pub struct JsonSettings {
     pub(super) linux: Location,
     pub(super) macos: Location,
     /// The top-level key that lists agents by name.
     pub(super) section: &'static str,
     pub(super) entry_type: Option<&'static str>,
+    pub(super) flatpak: Option<Flatpak>,
     pub next_step: &'static str,
 }
 
@@ -47,6 +55,12 @@ impl JsonSettings {
             Location::Home(path) => home.join(path),
             Location::ConfigHome(path) => config_home.join(path),
         }
+    }
+
+    /// The settings of the editor's Flatpak, if the user has ever started that.
+    pub fn flatpak_file(&self, home: &Path) -> Option<PathBuf> {
+        let folder = home.join(".var/app").join(self.flatpak.as_ref()?.id);
+        folder.is_dir().then(|| self.file(home, &folder.join("config")))
     }
 
     /// Settings that hold nothing but the entry.

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 pub use instructions::is_document;
 use places::Places;
 use program::AgentProgram;
-pub use program::find_trusted_program;
+pub use program::{find_trusted_program, trusted_programs};
 use project::Project;
 use settings::UserSettings;
 use toolchains::Toolchains;

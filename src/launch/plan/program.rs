@@ -187,11 +187,21 @@ fn find_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf>
 
 /// Finds a program on PATH or next to a Node, skipping any that a box could have written.
 pub fn find_trusted_program(name: &str, programs: &Programs, home: &Path) -> Option<PathBuf> {
-    let beside_node = std::iter::once_with(|| node_homes(home)).flatten().map(|bin| bin.join(name));
+    trusted_programs(name, programs, home).next()
+}
+
+/// All such programs: those on PATH, then those beside the newest Node.
+pub fn trusted_programs(
+    name: &str,
+    programs: &Programs,
+    home: &Path,
+) -> impl Iterator<Item = PathBuf> {
+    let beside_node =
+        std::iter::once_with(|| node_homes(home)).flatten().map(move |bin| bin.join(name));
     let is_clean = |path: &PathBuf| {
         ResolvedPath::of(path).is_some_and(|resolved| !programs.box_writable.touches(&resolved))
     };
-    programs.all(name).chain(beside_node.filter(|path| is_executable(path))).find(is_clean)
+    programs.all(name).chain(beside_node.filter(|path| is_executable(path))).filter(is_clean)
 }
 
 fn interpreter_of(script: &Path) -> Option<String> {

@@ -3,6 +3,7 @@
 mod conformance;
 mod files;
 mod github;
+mod listing;
 mod setup;
 mod watch;
 

@@ -1,0 +1,162 @@
+//! `boxgate run` and `boxgate shell` ask on the terminal while their command runs.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::{Child, Stdio};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::pty::{self, OpenptFlags};
+
+use crate::support::{Server, World};
+
+const QUESTION: &str = "[a]lways";
+const FETCH: &str = "curl -s http://new.example/";
+/// A query, and a reply to it that a careless terminal would let the box choose.
+const QUERY: (&str, &str) = ("\x1b[21t", "\x1b]l\ra\r\x1b\\");
+
+/// Plays the terminal, and its user.
+struct Terminal {
+    process: Child,
+    end: File,
+    shown: String,
+    /// How much of `shown` has been waited for.
+    seen: usize,
+    replies: usize,
+}
+
+impl Terminal {
+    fn start(world: &World, arguments: &[&str], input: Option<&str>) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let end = pty::openpt(flags).unwrap();
+        pty::unlockpt(&end).unwrap();
+        let its_end = || Stdio::from(pty::ioctl_tiocgptpeer(&end, flags).unwrap());
+        let mut command = world.command(World::binary());
+        command.args(arguments).stdout(its_end()).stderr(its_end());
+        command.stdin(if input.is_some() { Stdio::piped() } else { its_end() });
+        let mut process = command.spawn().unwrap();
+        if let Some(input) = input {
+            process.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        }
+        Self { process, end: end.into(), shown: String::new(), seen: 0, replies: 0 }
+    }
+
+    /// Returns false once boxgate has closed the terminal.
+    fn read(&mut self) -> bool {
+        let patience = Timespec { tv_sec: 90, tv_nsec: 0 };
+        let ready = poll(&mut [PollFd::new(&self.end, PollFlags::IN)], Some(&patience));
+        assert_eq!(ready, Ok(1), "{:?}", self.shown);
+        let mut bytes = [0; 4096];
+        let count = self.end.read(&mut bytes).unwrap_or(0);
+        self.shown += &String::from_utf8_lossy(&bytes[..count]);
+        while self.replies < self.shown.matches(QUERY.0).count() {
+            self.replies += 1;
+            _ = self.end.write_all(QUERY.1.as_bytes());
+        }
+        count > 0
+    }
+
+    #[track_caller]
+    fn after(&mut self, awaited: &str, typed: &str) -> &mut Self {
+        while !self.shown[self.seen..].contains(awaited) {
+            assert!(self.read(), "`{awaited}` never came: {:?}", self.shown);
+        }
+        self.seen += self.shown[self.seen..].find(awaited).unwrap() + awaited.len();
+        self.end.write_all(typed.as_bytes()).unwrap();
+        self
+    }
+
+    /// All that it showed.
+    fn finish(&mut self) -> String {
+        while self.read() {}
+        self.process.wait().unwrap();
+        self.shown.clone()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+/// The server stands for the whole network.
+fn behind_proxy() -> (World, Server) {
+    let (mut world, proxy) = (World::new(), Server::saying("from outside\n"));
+    world.set("HTTP_PROXY", proxy.url());
+    (world, proxy)
+}
+
+#[test]
+fn each_answer_holds_as_long_as_it_says() {
+    let (world, proxy) = behind_proxy();
+    let twice = format!("{FETCH}; {FETCH}");
+    assert!(world.in_box(&twice).stdout.contains("shows no dialog"));
+    for (typed, fetched) in [("\r", 0), ("y\r", 2), ("a\r", 2)] {
+        let shown = Terminal::start(&world, &["run", &twice], None).after(QUESTION, typed).finish();
+        assert!(shown.contains("connect to `new.example:80`?"), "{shown}");
+        assert_eq!(shown.matches(QUESTION).count(), 1);
+        assert_eq!(shown.matches("from outside").count(), fetched, "{shown}");
+    }
+    assert_eq!(world.in_box(FETCH).ok(), "from outside\n");
+    assert_eq!((proxy.received().len(), world.grants().len()), (5, 1));
+}
+
+#[test]
+fn a_shell_gets_every_key_but_the_answer() {
+    let (world, _proxy) = behind_proxy();
+    let mut terminal = Terminal::start(&world, &["shell"], None);
+    terminal.after("(box)", &format!("{FETCH}; head -n 2 >typed; exit\nahead\n"));
+    terminal.after(QUESTION, "y\r").after("from outside", "later\r").finish();
+    assert_eq!(world.read("typed"), "ahead\nlater\n");
+}
+
+#[test]
+fn piped_input_reaches_the_command_and_answers_nothing() {
+    let (world, proxy) = behind_proxy();
+    let line = format!("{FETCH}; cat >piped");
+    Terminal::start(&world, &["run", &line], Some("a\ny\n")).after(QUESTION, "n\r").finish();
+    assert_eq!((world.read("piped").as_str(), proxy.received().len()), ("a\ny\n", 0));
+}
+
+#[test]
+fn the_box_can_neither_answer_nor_write_over_the_question() {
+    let (world, proxy) = behind_proxy();
+    let ask_terminal = "printf 'a\\n\\033[21t' >/dev/tty";
+    let meanwhile = format!(
+        "until [ -e asked ]; do sleep 0.05; done; {ask_terminal}; echo covered; touch tried"
+    );
+    let line = format!("{ask_terminal}; ({meanwhile}) & {FETCH}; wait");
+    let mut terminal = Terminal::start(&world, &["run", &line], None);
+    terminal.after(QUESTION, "");
+    world.write("asked", "");
+    crate::support::eventually("the box has tried", || world.has("tried").then_some(()));
+    // This is a reply that comes late.
+    terminal.after("", QUERY.1).after("no answer", "n\r");
+    let shown = terminal.finish();
+    assert!(shown.find("covered") > shown.find("no answer"), "{shown:?}");
+    assert!(shown.contains("the user rejected it") && terminal.replies == 2, "{shown:?}");
+    assert_eq!((proxy.received().len(), world.grants().len()), (0, 0));
+}
+
+#[test]
+fn a_question_ends_with_its_command() {
+    let (world, proxy) = behind_proxy();
+    let line = format!("{FETCH} & until [ -e asked ]; do sleep 0.05; done; echo ended");
+    let mut terminal = Terminal::start(&world, &["run", &line], None);
+    terminal.after(QUESTION, "");
+    world.write("asked", "");
+    assert!(terminal.finish().contains("ended") && proxy.received().is_empty());
+    let mode = rustix::termios::tcgetattr(&terminal.end).unwrap();
+    assert!(mode.local_modes.contains(rustix::termios::LocalModes::ICANON));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_held_change_is_shown_without_markdown_fences() {
+    let world = World::with_view("filtered");
+    let mut terminal = Terminal::start(&world, &["run", "echo one >.mcp.json"], None);
+    let shown = terminal.after("[y/N]", "y\r").finish();
+    assert!(shown.contains("  | +one") && !shown.contains("```"), "{shown}");
+    assert_eq!(world.read(".mcp.json"), "one\n");
+}
