@@ -163,13 +163,13 @@ impl Asker for Console {
             self.waiting.set(self.waiting.get() + 1);
             let _waiting = OnDrop(|| self.waiting.set(self.waiting.get() - 1));
             // The bar marks text that the box wrote, so that none of it can pass for the question.
-            let body = question.in_full.unwrap_or_default();
+            let body = question.in_full.as_deref().unwrap_or_default();
             let body: String =
-                terminal::without_fences(&body).map(|it| format!("  | {it}\n")).collect();
+                terminal::without_fences(body).map(|it| format!("  | {it}\n")).collect();
             let has_always = !question.grants.is_empty();
             let choices =
                 if has_always { "[y]es, until this box ends; [a]lways; [N]o:" } else { "[y/N]" };
-            let shown = format!("{body}boxgate: {} {choices}", question.title);
+            let shown = format!("{body}boxgate: {} {choices}", question.in_one_line());
             let command = self.command.borrow().clone();
             match command.run_until_cancelled(self.read_answer(&shown)).await {
                 None => Answer::Nobody("the command ended before the answer came"),

@@ -202,7 +202,11 @@ impl BoxContext {
             (stage.only_reads() || part.always_grant().is_some())
                 && !self.settings.denied_commands.iter().any(|it| stage.may_become(&it.rule))
         };
-        !self.denies(whole) && parts.iter().all(is_clear)
+        // A stage is taken to run in every directory that it might, so a write that is refused in
+        // one of them may never happen.
+        let has_moved = |part: &Subject| matches!(part, Subject::Stage { stage, .. } if stage.directory.is_some());
+        let is_doubtful = parts.iter().any(has_moved) && parts.iter().any(|part| self.denies(part));
+        !self.denies(whole) && !is_doubtful && parts.iter().all(is_clear)
     }
 
     fn denies(&self, subject: &Subject) -> bool {

@@ -69,6 +69,8 @@ fn the_settings_come_before_the_rule_for_reading() {
     assert_eq!([decision("", in_loop), decision(deny, "cat b")], ["allow", "allow"]);
     assert_eq!([decision(deny, "cat a"), decision(deny, "echo $(cat a)")], ["deny", "deny"]);
     assert_eq!(decision(deny, in_loop), "ask");
+    // The write is inside the project, though it would not be if `cd` failed.
+    assert_eq!(decision("", "cd src\necho >../a"), "ask");
     assert_eq!(decision("[commands]\nopaque = 'deny'", in_loop), "deny");
     assert_eq!(decision("[capabilities]\nallow = ['fs.read']", "ls"), "deny");
     let shown = World::new().boxgate(&["explain", "--command", "ls | wc; rm a"]).ok();
