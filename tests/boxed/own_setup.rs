@@ -117,6 +117,7 @@ fn a_repository_above_the_project_imports_nothing() {
     world.write("../notes.md", "my notes\n");
     world.write("../outer/CLAUDE.md", "from above @~/notes.md\n");
     world.repository("outer");
+    world.host("ln -s ~/notes.md ~/outer/CLAUDE.local.md");
     world.project = world.repository("outer/inner");
     let (mut stage, home) = (stage_as(&world, "claude", ""), world.home.display());
     let turn = stage.begin_turn();
@@ -125,7 +126,7 @@ fn a_repository_above_the_project_imports_nothing() {
     let printed = as_agent(
         &world,
         "claude",
-        &format!("cat {home}/outer/CLAUDE.md {home}/notes.md ~/notes.md"),
+        &format!("cat {home}/outer/CLAUDE*.md {home}/notes.md ~/notes.md"),
     );
     let agents_home = world.host("find ~/.local/share/boxgate/homes -name notes.md");
     assert!(printed.contains("from above"), "{printed}");
@@ -193,4 +194,17 @@ fn rules_hold_after_allow_box() {
     assert!(is_allowed(&mut stage, "touch a", None) && !is_allowed(&mut stage, "rm a", None));
     assert!(!is_allowed(&mut stage, "make deploy", Some("reject_once")));
     stage.end_turn(turn);
+}
+
+#[test]
+fn a_copy_keeps_prose_and_references_and_loses_credentials() {
+    let world = World::new();
+    let call = |token| format!("curl -H 'Authorization: Bearer {token}' $URL");
+    let hooks = [call("$BY_NAME"), call(SECRET)].map(|it| json!({ "command": it }));
+    let prose = json!({ "prompt": "Check basic manners" });
+    let settings = json!({ "hooks": { "Stop": [{ "hooks": hooks }, prose] }, "theme": "dark", "other": { "password": SECRET } });
+    world.write("../.claude/settings.json", &settings.to_string());
+    let copy = as_agent(&world, "claude", "tr -d ' \\n' <~/.claude/settings.json");
+    assert!(["$BY_NAME", "manners", "dark"].iter().all(|it| copy.contains(it)), "{copy}");
+    assert!(!copy.contains(SECRET), "{copy}");
 }

@@ -171,7 +171,7 @@ impl Adder<'_> {
         };
         // Anyone can leave a link in a shared folder, and a repository can hold one.
         let is_users = self.is_users_own(on_host, below_home.is_some());
-        if below_home.is_none() && !is_users && real != on_host && !is_document(&real) {
+        if !is_users && (real.parent() != on_host.parent() || !is_document(&real)) {
             return;
         }
         let place = below_home.map_or(on_host.into(), |path| Path::new(COPIES).join(path));
@@ -282,7 +282,9 @@ impl Adder<'_> {
     fn add_named(&mut self, path: &Path) {
         let path = &without_dots(path);
         let is_script = is_executable(path) || is_source_code(path) || has_extension(path, SCRIPTS);
-        if !path.is_file() || !is_script && !is_document(path) {
+        // A container has system programs of its own, which the host's must not replace.
+        let is_system = ["/usr", "/bin", "/sbin"].iter().any(|it| path.starts_with(it));
+        if is_system || !path.is_file() || !is_script && !is_document(path) {
             return;
         }
         let Some(resolved) = self.resolve(path) else {

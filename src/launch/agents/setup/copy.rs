@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::Carried;
@@ -18,6 +20,11 @@ use crate::secrets::tokens::has_token;
 /// The box has its own value for each of these.
 const BOXES_OWN: [&str; 6] = ["*_PROXY", "HOME", "TMPDIR", "XDG_*", "NODE_OPTIONS", "*_CA_CERTS"];
 const MAX_NAMED: usize = 10;
+
+/// A word of a command that takes its value from a variable, with the header that it may complete.
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)([\w-]+:\s*)?((bearer|basic|token)\s+)?\S*\$\S*").expect("it is valid")
+});
 
 pub struct Copier<'a> {
     pub layout: &'static Layout,
@@ -90,7 +97,10 @@ impl Copier<'_> {
             || match fits_any(&self.layout.plain, path) && !is_header && !path.contains("/env/") {
                 // A ban that was withheld would no longer hold, so only a token counts in a rule.
                 true if path.contains("permission") => has_token(value),
-                true => has_token(value) || !value.contains('$') && looks_secret(value),
+                true if ["command", "args", "url"].contains(&name) => {
+                    has_token(value) || looks_secret(&REFERENCE.replace_all(value, ""))
+                }
+                true => has_token(value),
                 false => is_header && !value.contains('$') || is_secret_setting(name, value),
             }
     }
