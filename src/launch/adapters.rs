@@ -9,7 +9,7 @@ use tokio::task::{spawn_blocking, spawn_local};
 
 use super::agents::AgentSpec;
 use super::agents::install::{Installed, PackageDir, PendingInstall};
-use super::node::{self, Fit};
+use super::node::{self, Fit, Need};
 use super::plan::{PlanInputs, find_trusted_program};
 use super::registries::Registries;
 use super::{App, backends};
@@ -60,8 +60,7 @@ impl Adapter {
     }
 
     async fn node_for(&self, path: &Path, app: &App, programs: &Programs) -> Result<Fit> {
-        let Some(wanted) = node::declared_by(path) else { return Ok(Fit::Usual) };
-        node::fit(&self.program, wanted, programs, &app.directories.home).await
+        node::fit(&self.program, Need::of_program(path), programs, &app.directories.home).await
     }
 }
 
@@ -87,7 +86,7 @@ pub async fn problems(app: &App, agent: &AgentSpec, programs: &Programs) -> Vec<
     let (mut problems, path) = (Vec::new(), adapter.path(app, programs));
     let fit = match &path {
         Some(path) => adapter.node_for(path, app, programs).await,
-        None => node::fit(&adapter.program, node::OLDEST_WORKING, programs, home).await,
+        None => node::fit(&adapter.program, Need::of_package(&adapter.package), programs, home).await,
     };
     let tools: &[_] = match &path {
         None => &["node", "npm"],

@@ -6,14 +6,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::plan::{find_trusted_program, trusted_programs};
+use crate::base::config::Package;
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::process::{self, Options};
 use crate::base::text;
 
-/// The oldest Node on which every pinned adapter completes a turn, whatever it declares.
+/// The oldest Node on which an adapter is tried, whatever it declares.
 pub const OLDEST_WORKING: Version = Version(20, 0);
+/// A package that needs more than it declares, the release from which it does, and the Node.
+/// Codex's adapter imports zstd from `node:zlib`.
+const UNDECLARED: [(&str, Version, Version); 1] =
+    [("@agentclientprotocol/codex-acp", Version(2, 14), Version(22, 15))];
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 /// How many installed Nodes are asked for their version.
 const MAX_CANDIDATES: usize = 8;
@@ -22,6 +27,13 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A major and a minor version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(u32, u32);
+
+/// The Node that a package asks for, and the oldest on which it may work all the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Need {
+    wanted: Version,
+    oldest: Version,
+}
 
 /// How an adapter's script gets a Node.
 pub enum Fit {
@@ -80,21 +92,38 @@ pub fn is_script(program: &Path) -> bool {
     start.lines().next().is_some_and(|line| line.starts_with("#!") && line.contains("node"))
 }
 
-/// The oldest Node that the package of this program declares, if the program is a script for Node.
-pub fn declared_by(program: &Path) -> Option<Version> {
-    let script = program.canonicalize().ok().filter(|script| is_script(script))?;
-    let in_package = script.ancestors().skip(1).take_while(|it| !it.ends_with("node_modules"));
-    // A folder such as `dist` may have a manifest of its own, with no name.
-    let mut manifests = in_package.filter_map(|folder| {
-        let manifest = read(&folder.join("package.json"), MAX_MANIFEST_BYTES)?;
-        serde_json::from_str::<serde_json::Value>(manifest.trim_start_matches('\u{feff}')).ok()
-    });
-    Version::oldest_in(manifests.find(|it| it["name"].is_string())?["engines"]["node"].as_str()?)
+impl Need {
+    /// `None` unless the program is a script for Node, and its package is known to need a version.
+    pub fn of_program(program: &Path) -> Option<Self> {
+        let script = program.canonicalize().ok().filter(|script| is_script(script))?;
+        let in_package = script.ancestors().skip(1).take_while(|it| !it.ends_with("node_modules"));
+        // A folder such as `dist` may have a manifest of its own, with no name.
+        let mut manifests = in_package.filter_map(|folder| {
+            let manifest = read(&folder.join("package.json"), MAX_MANIFEST_BYTES)?;
+            serde_json::from_str::<serde_json::Value>(manifest.trim_start_matches('\u{feff}')).ok()
+        });
+        let manifest = manifests.find(|it| it["name"].is_string())?;
+        let declared = manifest["engines"]["node"].as_str().and_then(Version::oldest_in);
+        let release = manifest["version"].as_str().unwrap_or_default();
+        Self::of(manifest["name"].as_str()?, release, declared)
+    }
+
+    /// For a package that is not installed, whose declaration cannot be read yet.
+    pub fn of_package(package: &Package) -> Option<Self> {
+        Self::of(&package.name, &package.version, Some(OLDEST_WORKING))
+    }
+
+    fn of(name: &str, release: &str, declared: Option<Version>) -> Option<Self> {
+        let release = Version::first_in(release);
+        let known = UNDECLARED.iter().find(|it| it.0 == name && release >= Some(it.1));
+        let known = known.map(|it| it.2);
+        Some(Self { wanted: declared.max(known)?, oldest: known.unwrap_or(OLDEST_WORKING) })
+    }
 }
 
-/// Finds a Node for `package`, which needs at least `wanted`. A Node that is missing or does not
-/// answer is left for the launch to report.
-pub async fn fit(package: &str, wanted: Version, programs: &Programs, home: &Path) -> Result<Fit> {
+/// Finds a Node for `package`. One that is missing or does not answer is left for the launch to report.
+pub async fn fit(package: &str, need: Option<Need>, programs: &Programs, home: &Path) -> Result<Fit> {
+    let Some(Need { wanted, oldest }) = need else { return Ok(Fit::Usual) };
     let usual = find_trusted_program("node", programs, home).filter(|it| programs.is_trusted(it));
     let Some(usual) = usual else { return Ok(Fit::Usual) };
     let Some(found) = Version::of(&usual).await.filter(|found| *found < wanted) else {
@@ -111,7 +140,7 @@ pub async fn fit(package: &str, wanted: Version, programs: &Programs, home: &Pat
         .fix(format!(
             "install Node {wanted} or later, on PATH or with a version manager such as nvm; it need not become your default"
         ));
-    if found < OLDEST_WORKING { Err(error) } else { Ok(Fit::Doubtful(error)) }
+    if found < oldest { Err(error) } else { Ok(Fit::Doubtful(error)) }
 }
 
 #[cfg(test)]

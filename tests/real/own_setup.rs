@@ -17,7 +17,7 @@ struct Case {
 
 impl Case {
     fn of(agent: &'static str) -> Self {
-        let mut world = tools::world();
+        let mut world = tools::world_for_agents();
         // The agents' servers need no variable to find the SDK.
         let source = format!(
             "module.paths.push({:?});\n{}",

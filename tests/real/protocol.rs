@@ -80,7 +80,7 @@ fn the_schema_has_nothing_that_nobody_has_decided_on() {
 #[test]
 #[ignore = "needs the real adapters; run make test-full"]
 fn no_adapter_advertises_what_nobody_has_decided_on() {
-    let world = tools::world();
+    let world = tools::world_for_agents();
     let commands =
         [&["claude-agent-acp"][..], &["codex-acp"], &["gemini", "--acp"], &["opencode", "acp"]];
     let greeting = json!({ "protocolVersion": 1, "clientCapabilities": { "subagents": {} } });

@@ -11,7 +11,7 @@ const PROFILE: &str =
     "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/x7k2m9q4w1zp";
 
 fn world_with(variables: &[(&str, &str)]) -> (World, Model) {
-    let (mut world, model) = (tools::world(), Model::start());
+    let (mut world, model) = (tools::world_for_agents(), Model::start());
     for (name, value) in variables {
         world.set(name, value.replace("{model}", &model.url()));
     }

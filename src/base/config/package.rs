@@ -7,8 +7,8 @@ use crate::base::error::{Error, Result};
 /// A registry package at an exact version. It is never a URL, a path or one of npm's options.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Package {
-    name: String,
-    version: String,
+    pub name: String,
+    pub version: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
