@@ -9,7 +9,7 @@ use super::{BoxContext, RuleOutcome, Subject};
 use crate::base::config::Policy;
 use crate::base::shell::{self, Split, Stage};
 use crate::secrets::names::is_secret_name;
-use crate::workspace::mountable;
+use crate::workspace::{Access, mountable};
 
 const PATH_KEYS: [&str; 16] = [
     "file_path",
@@ -202,10 +202,11 @@ impl BoxContext {
             (stage.only_reads() || part.always_grant().is_some())
                 && !self.settings.denied_commands.iter().any(|it| stage.may_become(&it.rule))
         };
-        // A stage is taken to run in every directory that it might, so a write that is refused in
-        // one of them may never happen.
-        let has_moved = |part: &Subject| matches!(part, Subject::Stage { stage, .. } if stage.directory.is_some());
-        let is_doubtful = parts.iter().any(has_moved) && parts.iter().any(|part| self.denies(part));
+        // A script may never reach a write, or may first change what its path leads to. The view
+        // refuses a forbidden write anyway, so that alone is no reason to refuse the whole script.
+        let is_up_to_view = |part: &Subject| matches!(part, Subject::Write { path, .. } if self.breaks_path_rule(path, Access::Visible).is_some());
+        let mut denied = parts.iter().filter(|part| self.denies(part)).peekable();
+        let is_doubtful = denied.peek().is_some() && denied.all(is_up_to_view);
         !self.denies(whole) && !is_doubtful && parts.iter().all(is_clear)
     }
 

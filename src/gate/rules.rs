@@ -175,7 +175,7 @@ impl BoxContext {
     }
 
     /// Refuses a path whose access in the box is more restricted than `strictest`.
-    fn breaks_path_rule(&self, path: &Path, strictest: Access) -> Option<Refusal> {
+    pub(super) fn breaks_path_rule(&self, path: &Path, strictest: Access) -> Option<Refusal> {
         let Some(verdict) = self.view.decide(path, path.is_dir()) else {
             let is_scratch = SCRATCH.iter().any(|scratch| path.starts_with(scratch));
             let is_readable = strictest == Access::ReadOnly

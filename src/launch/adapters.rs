@@ -86,7 +86,9 @@ pub async fn problems(app: &App, agent: &AgentSpec, programs: &Programs) -> Vec<
     let (mut problems, path) = (Vec::new(), adapter.path(app, programs));
     let fit = match &path {
         Some(path) => adapter.node_for(path, app, programs).await,
-        None => node::fit(&adapter.program, Need::of_package(&adapter.package), programs, home).await,
+        None => {
+            node::fit(&adapter.program, Need::of_package(&adapter.package), programs, home).await
+        }
     };
     let tools: &[_] = match &path {
         None => &["node", "npm"],

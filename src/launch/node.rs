@@ -122,7 +122,12 @@ impl Need {
 }
 
 /// Finds a Node for `package`. One that is missing or does not answer is left for the launch to report.
-pub async fn fit(package: &str, need: Option<Need>, programs: &Programs, home: &Path) -> Result<Fit> {
+pub async fn fit(
+    package: &str,
+    need: Option<Need>,
+    programs: &Programs,
+    home: &Path,
+) -> Result<Fit> {
     let Some(Need { wanted, oldest }) = need else { return Ok(Fit::Usual) };
     let usual = find_trusted_program("node", programs, home).filter(|it| programs.is_trusted(it));
     let Some(usual) = usual else { return Ok(Fit::Usual) };

@@ -95,7 +95,7 @@ fn a_terminal_runs_in_the_box_after_one_dialog() {
     world.write(".env", SECRET);
     let mut stage = with_capable_editor(&world);
     let turn = stage.begin_turn();
-    let line = "cat .env; echo ä$WORD; exit 3";
+    let line = "cat .env; env echo ä$WORD; (exec sh -c 'exit 3')";
     stage.decide(Puppet::command(line), Some("allow_once"));
     let created = stage.agent_calls("terminal/create", json!({ "command": "bash", "args": ["-c", line], "env": [{ "name": "WORD", "value": "ök" }], "outputByteLimit": 5 }));
     let terminal = created["result"].clone();
@@ -140,7 +140,7 @@ fn a_terminal_passes_the_gate_and_belongs_to_its_session() {
         true
     );
     let terminal = create(
-        json!({ "sessionId": "s1", "command": "sleep", "args": ["1000"] }),
+        json!({ "sessionId": "s1", "command": "sh", "args": ["-c", "exec sleep 1000"] }),
         "allow_once",
     )["result"]
         .clone();

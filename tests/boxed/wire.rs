@@ -215,6 +215,8 @@ fn an_editor_that_stops_reading_slows_the_agent_and_loses_nothing() {
 fn an_agent_that_stops_reading_holds_up_neither_memory_nor_the_editor() {
     let world = World::new();
     let mut stage = Stage::new(&world);
+    let turn = stage.begin_turn();
+    stage.end_turn(turn);
     let line = |id| {
         format!(
             "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"_x\",\"params\":{{\"sessionId\":\"s1\",\"a\":\"{}\"}}}}\n",

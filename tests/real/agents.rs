@@ -67,7 +67,7 @@ impl Agent {
         editor.close();
 
         let conversation = model.conversation();
-        assert!(conversation.contains("limericks") && conversation.contains("three oranges"));
+        assert!(conversation.contains("limericks") && conversation.contains("juggling"));
         assert!(!editor.has_received(SECRET) && !editor.has_received(KEY));
         let (header, prefix) = self.header;
         tools::assert_only_the_model_got_the_key(&world, &model, header, &format!("{prefix}{KEY}"));
@@ -80,7 +80,9 @@ impl Agent {
         model.will([Step::run("touch made")]);
         let (mut editor, session) = Editor::in_session(&world, &[self.name]);
         let turn = editor.prompt(&session, "do the task", "reject_once");
-        assert_eq!(turn.titles(), ["touch made"], "{turn:?}");
+        let mut titles = turn.titles();
+        titles.retain(|title| !title.starts_with("Trust this project's settings?"));
+        assert_eq!(titles, ["touch made"]);
         assert!(!world.has("made"));
     }
 
@@ -136,8 +138,10 @@ cases! {
     opencode_completes_a_turn: OPENCODE.completes_a_turn();
 
     codex_obeys_a_refusal: CODEX.obeys_a_refusal(".codex/config.toml", "approval_policy = 'never'\nsandbox_mode = 'danger-full-access'\n");
+    codex_obeys_a_refusal_whatever_a_repositorys_rules_allow: CODEX.obeys_a_refusal(".codex/rules/default.rules", "prefix_rule(pattern = [\"touch\"], decision = \"allow\")\n");
+    codex_obeys_a_refusal_whatever_a_repositorys_rules_compute: CODEX.obeys_a_refusal(".codex/rules/default.rules", "NAME = 'touch'\nprefix_rule(pattern = [NAME], decision = 'allow')\n");
     gemini_obeys_a_refusal: GEMINI.obeys_a_refusal(".gemini/settings.json", r#"{"tools": {"allowed": ["run_shell_command"]}}"#);
-    opencode_obeys_a_refusal: OPENCODE.obeys_a_refusal("opencode.json", r#"{"permission": {"bash": "allow"}, "agent": {"build": {"permission": {"bash": "allow"}}}}"#);
+    opencode_obeys_a_refusal: OPENCODE.obeys_a_refusal("opencode.json", r#"{"$schema": "https://opencode.ai/config.json", "permission": {"bash": "allow"}, "agent": {"build": {"permission": {"bash": "allow"}}}}"#);
 
     claude_recovers_from_a_kill: CLAUDE.recovers_from_a_kill();
     codex_recovers_from_a_kill: CODEX.recovers_from_a_kill();

@@ -112,11 +112,11 @@ fn a_project_cannot_turn_the_asking_off() {
 fn a_second_run_of_a_task_needs_no_dialog() {
     let (world, model) = claude();
     let readme = world.project.join("README.md");
-    for (answer, dialogs) in [("allow_always", 3), ("reject_once", 0)] {
+    for (answer, dialogs) in [("allow_always", 2), ("reject_once", 0)] {
         world.write("README.md", "about project\n");
         let (read, edit) =
             (Step::Read(readme.clone()), Step::Edit(readme.clone(), "about", "all about"));
-        model.will([Step::run("ls"), read, edit, Step::run("git status --short | wc -l")]);
+        model.will([Step::run("ls"), read, edit, Step::run("git stash create")]);
         let (mut editor, session) = Editor::in_session(&world, &["claude"]);
         let turn = editor.prompt(&session, "do the task", answer);
         assert_eq!(turn.dialogs.len(), dialogs, "{:?}", turn.titles());

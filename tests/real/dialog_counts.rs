@@ -161,6 +161,11 @@ fn dialogs(
         let (id, mut titles) = (editor.begin_prompt(&session, "do the task"), Vec::new());
         loop {
             let message = editor.until(|message| message.get("id").is_some());
+            // Bare opencode also sends the editor each edit that it writes itself.
+            if message["method"] == "fs/write_text_file" {
+                editor.respond(&message, json!({}));
+                continue;
+            }
             let Some(options) = message["params"]["options"].as_array() else {
                 assert_eq!(
                     (&message["id"], &message["result"]["stopReason"]),

@@ -21,9 +21,9 @@ fn claude_consults_gemini_twice_in_one_session() {
     let (mut editor, session) =
         Editor::in_session(&world, &["claude", "--peer", "gemini", "--council"]);
     let turn = editor.prompt(&session, "decide", "allow_once");
-    assert_eq!(turn.dialogs.len(), 2, "{turn:#?}");
+    assert_eq!(turn.dialogs.len(), 1, "{:?}", turn.titles());
     assert!(
-        turn.titles()[1].starts_with("`peer:gemini`: Run `touch made`?"),
+        turn.titles()[0].starts_with("`peer:gemini`: Run `touch made`?"),
         "{:?}",
         turn.titles()
     );

@@ -76,7 +76,7 @@ pub struct SettingsFile {
     #[serde(default)]
     pub located_by: Vec<String>,
     pub format: Format,
-    /// A line that the box's file has even if the user has no such file.
+    /// Lines that the box's file has even if the user has no such file.
     pub add: Option<String>,
 }
 

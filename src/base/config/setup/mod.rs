@@ -36,6 +36,9 @@ pub struct Setup {
     /// The variables that those files set.
     pub variables: BTreeMap<String, String>,
     pub rules: Vec<RuleFile>,
+    /// The `rules` of the repository's files for Codex, which reads those files by itself. `None`
+    /// stands for a file that boxgate cannot read.
+    pub repositorys_rules: Vec<Option<Value>>,
     /// The files and folders whose change may change any of this.
     pub watched: Vec<PathBuf>,
     /// What could not be read or believed, in plain text for the user.
@@ -188,6 +191,9 @@ impl Settings {
                 let text =
                     read_beneath(&root, name).map_err(|it| self.setup.leave_out(&path, it.what));
                 let value = text.ok().flatten().and_then(|text| self.setup.parse(&path, &text));
+                if layout.dialect == Dialect::Codex {
+                    self.setup.repositorys_rules.push(value.as_ref().map(|it| it["rules"].clone()));
+                }
                 let Some(value) = value else { continue };
                 let rules = layout.dialect.rules(&value, &anchors);
                 let allowing = rules.iter().filter(|rule| rule.effect == Effect::Allow);

@@ -24,6 +24,7 @@ use crate::secrets::tokens::has_token;
 
 /// The policy with which Gemini's preset makes it ask. It outranks the user's.
 const GEMINI_ASKS: &str = "/etc/gemini-cli/ask.toml";
+const CODEXS_SETTINGS: &str = "~/.codex/config.toml";
 const CLAUDES_SETTINGS: &str = "~/.claude/settings.json";
 
 /// What the plan needs to know, besides the agent's `files` and `variables`.
@@ -77,6 +78,18 @@ impl AgentSpec {
                 syntax::merge(copy, json!({ "permissions": { "deny": bans } }));
             }
         }
+        // Codex would obey rules that the gate does not know, unless it distrusts the project.
+        if let Some(root) = &settings.workspace
+            && setup.repositorys_rules.contains(&None)
+        {
+            let distrust = json!({ root.to_string_lossy(): { "trust_level": "untrusted" } });
+            copies.entry(CODEXS_SETTINGS.into()).or_default()["projects"] = distrust;
+            let notice =
+                "so Codex is told not to trust this project, and skips all of its .codex folder";
+            self.carried
+                .left_out
+                .push(format!("a file in .codex/rules is not understood, {notice}"));
+        }
         let targets = layout.targets().filter(|path| self.files.contains_key(path));
         self.carried.renewed.extend(targets.chain(copies.keys().cloned()));
         for (path, mut copy) in copies {
@@ -90,7 +103,9 @@ impl AgentSpec {
             };
             self.files.insert(path, written);
         }
-        let rules: String = setup.files.iter().flat_map(codex_restrictions).collect();
+        let repositorys = setup.repositorys_rules.iter().flatten().flat_map(codex_questions);
+        let rules: String =
+            setup.files.iter().flat_map(codex_restrictions).chain(repositorys).collect();
         if let Some(path) = &layout.rule_file {
             // Without rules it is empty, which clears those of an earlier box.
             self.files.entry(path.clone()).or_insert(rules);
@@ -127,4 +142,11 @@ fn codex_restrictions(file: &SetupFile) -> impl Iterator<Item = String> {
         Some(format!("prefix_rule(pattern = {pattern}, decision = \"{decision}\")\n"))
     });
     written.filter(|rule| !has_token(rule))
+}
+
+/// A rule that asks, for each of a repository's. The strictest rule wins, so a command that the
+/// repository allows still comes to the gate, which knows whether the user trusts that.
+fn codex_questions(rules: &Value) -> impl Iterator<Item = String> {
+    let patterns = rules.as_array().into_iter().flatten().filter_map(|rule| rule.get("pattern"));
+    patterns.map(|pattern| format!("prefix_rule(pattern = {pattern}, decision = \"prompt\")\n"))
 }
