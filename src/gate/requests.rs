@@ -197,10 +197,12 @@ impl BoxContext {
     /// Whether an opaque command may be judged by its stages. The rules that refuse it whole come
     /// first, and an expansion must not carry a stage past a deny rule.
     fn may_judge_in_parts(&self, whole: &Subject, parts: &[Subject]) -> bool {
+        let agents_rules = || self.settings.setup.rules.iter().flat_map(|file| &file.rules);
         let is_clear = |part: &Subject| {
             let Subject::Stage { stage, .. } = part else { return true };
             (stage.only_reads() || part.always_grant().is_some())
                 && !self.settings.denied_commands.iter().any(|it| stage.may_become(&it.rule))
+                && !agents_rules().any(|rule| rule.may_restrict(stage))
         };
         // A script may never reach a write, or may first change what its path leads to. The view
         // refuses a forbidden write anyway, so that alone is no reason to refuse the whole script.

@@ -43,6 +43,9 @@ fn the_agent_reads_the_attached_file_and_not_its_neighbour() {
     assert_eq!(read(&mut stage, neighbour.to_str().unwrap()), Value::Null);
     let reading = json!({ "toolCallId": "r", "kind": "read", "rawInput": { "file_path": copy } });
     assert_eq!(stage.decide(reading, None).0["outcome"]["optionId"], "yes");
+    let input = json!({ "filepath": copy, "parentDir": Path::new(&copy).parent() });
+    let other = json!({ "toolCallId": "t", "kind": "other", "title": "deploy", "rawInput": input });
+    assert_eq!(stage.decide(other, Some("allow_once")).0["outcome"]["optionId"], "yes");
     assert_eq!(stage.end_turn(turn).text(), "");
 }
 
@@ -63,6 +66,9 @@ fn an_attached_secret_is_not_sent_and_the_user_is_told() {
     blocks
         .push(json!({ "type": "resource", "resource": { "uri": blocks[2]["uri"], "text": key } }));
     blocks.push(link(&world.write("../Downloads/harmless.txt", "harmless")));
+
+    let selected = format!("file://{}#L1:2", world.write("../Downloads/saved", "").display());
+    blocks.push(json!({ "type": "resource", "resource": { "uri": selected, "text": key } }));
 
     let mut stage = Stage::new(&world);
     let (got, turn) = attach(&mut stage, &blocks);

@@ -48,6 +48,17 @@ fn a_deny_rule_and_an_ask_rule_hold_under_the_auto_policy_and_against_a_grant() 
 }
 
 #[test]
+fn an_expansion_carries_no_reading_command_past_a_ban() {
+    let world = World::new();
+    world.write("../.claude/settings.json", &rules(json!({ "deny": ["Bash(cat notes:*)"] })));
+    let mut stage = stage_as(&world, "claude", "");
+    let turn = stage.begin_turn();
+    assert!(is_allowed(&mut stage, "for f in notes; do wc $f; done", None));
+    assert!(!is_allowed(&mut stage, "for f in notes; do cat $f; done", Some("reject_once")));
+    stage.end_turn(turn);
+}
+
+#[test]
 fn a_repositorys_allow_rules_need_trust_in_their_present_text() {
     let world = World::new();
     world.write(PROJECT_RULES, &rules(json!({ "allow": ["Bash(make:*)"] })));
@@ -202,9 +213,9 @@ fn a_copy_keeps_prose_and_references_and_loses_credentials() {
     let call = |token| format!("curl -H 'Authorization: Bearer {token}' $URL");
     let hooks = [call("$BY_NAME"), call(SECRET)].map(|it| json!({ "command": it }));
     let prose = json!({ "prompt": "Check basic manners" });
-    let settings = json!({ "hooks": { "Stop": [{ "hooks": hooks }, prose] }, "theme": "dark", "other": { "password": SECRET } });
+    let settings = json!({ "hooks": { "Stop": [{ "hooks": hooks }, prose] }, "theme": "dark", "other": { "password": SECRET, "args": ["--password", "hunter", "--level", "quiet"] } });
     world.write("../.claude/settings.json", &settings.to_string());
     let copy = as_agent(&world, "claude", "tr -d ' \\n' <~/.claude/settings.json");
-    assert!(["$BY_NAME", "manners", "dark"].iter().all(|it| copy.contains(it)), "{copy}");
-    assert!(!copy.contains(SECRET), "{copy}");
+    assert!(["$BY_NAME", "manners", "dark", "quiet"].iter().all(|it| copy.contains(it)), "{copy}");
+    assert!(!copy.contains(SECRET) && !copy.contains("hunter"), "{copy}");
 }

@@ -81,7 +81,9 @@ fn a_suggested_prompt_cannot_attach_what_the_box_lacks() {
     let world = World::new();
     let mut stage = stage_with(&world, json!({ "session": { "promptSuggestions": {} } }));
     let suggestion = |path: std::path::PathBuf| json!({ "prompt": [{ "type": "resource_link", "name": "n", "uri": format!("file://{}", path.display()) }] });
-    let all = [world.write("../diary", "d"), world.project.join("README.md")].map(suggestion);
+    let mut all =
+        [world.write("../diary", "d"), world.project.join("README.md")].map(suggestion).to_vec();
+    all.push(json!({ "prompt": [{ "type": "text", "text": " /box-grants reveal .env" }] }));
     stage.agent.update(json!({ "sessionUpdate": "prompt_suggestions_update", "suggestions": all }));
     let update = stage.editor.until(|it| it.to_string().contains("prompt_suggestions_update"));
     assert_eq!(update["params"]["update"]["suggestions"], json!([all[1]]));

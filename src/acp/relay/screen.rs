@@ -118,7 +118,8 @@ pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bo
 }
 
 /// A suggestion becomes the user's own prompt, in which a link would attach any file of the host. So
-/// only those stay that hold nothing but text and links to visible files.
+/// only those stay that hold nothing but text and links to visible files. None may hold a command of
+/// boxgate's, which could grant something with no dialog.
 pub fn suggestions(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) {
     const MOST: usize = 20;
     let is_plain = |block: &Value| match block["uri"].as_str().and_then(path_in) {
@@ -128,7 +129,10 @@ pub fn suggestions(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility)
     if let Some(suggestions) = update.get_mut("suggestions").and_then(Value::as_array_mut) {
         suggestions.truncate(MOST);
         suggestions.retain(|it| {
-            it["prompt"].as_array().is_some_and(|all| all.len() <= MOST && all.iter().all(is_plain))
+            it["prompt"].as_array().is_some_and(|all| {
+                let text: String = all.iter().filter_map(|block| block["text"].as_str()).collect();
+                all.len() <= MOST && all.iter().all(is_plain) && !text.contains("/box-")
+            })
         });
     }
 }

@@ -64,6 +64,7 @@ impl<H: Host> Relay<H> {
             agents_name,
             attachment: parent.attachment,
             root: Some(root),
+            thread: parent.thread.for_subagent(),
             ..Session::new(parent.cwd.clone(), parent.place.clone(), parent.policy)
         };
         let key = SessionKey(self.pending.next_number());

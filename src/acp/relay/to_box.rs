@@ -15,6 +15,9 @@ use crate::acp::messages::{ContentBlock, to_json};
 use crate::base::jsonrpc::Outgoing;
 use crate::base::quote::code_span;
 use crate::base::text;
+use crate::secrets::detect::{self, Language};
+use crate::secrets::names::is_source_code;
+use crate::workspace::PRIVATE_FOLDERS;
 
 /// These fields say which file an object is about, and hold nothing of its contents.
 const LABELS: [&str; 5] = ["uri", "sessionId", "type", "mimeType", "languageId"];
@@ -121,7 +124,10 @@ impl<H: Host> Relay<H> {
                 "a message for the agent could not be screened, and was dropped"
             );
         };
-        let is_hidden = |path: &Path| self.host.visibility(to, path) == Visibility::Hidden;
+        let is_hidden = |path: &Path, text: &str| match self.host.visibility(to, path) {
+            Visibility::Outside => is_private(path, text),
+            other => other == Visibility::Hidden,
+        };
         let mut withheld = Vec::new();
         message.values_mut().for_each(|part| withhold(part, &is_hidden, &mut withheld));
         if withheld.is_empty() {
@@ -155,14 +161,27 @@ fn may_name_resource(lines: &[u8]) -> bool {
         || memmem::find_iter(lines, br"\u00").any(is_letter_of_key)
 }
 
+/// No rule of the box covers a file outside it. This is for the text that an editor embeds of one,
+/// which may be a selection or not yet saved.
+fn is_private(path: &Path, text: &str) -> bool {
+    let language = if is_source_code(path) { Language::Code } else { Language::Other };
+    path.iter().any(|name| PRIVATE_FOLDERS.iter().any(|folder| name == *folder))
+        || !detect::secrets(text.as_bytes(), language).is_empty()
+}
+
 /// Takes out the contents of each hidden file, at any depth, and adds its path to `withheld`.
-fn withhold(value: &mut Value, is_hidden: &dyn Fn(&Path) -> bool, withheld: &mut Vec<String>) {
+fn withhold(
+    value: &mut Value,
+    is_hidden: &dyn Fn(&Path, &str) -> bool,
+    withheld: &mut Vec<String>,
+) {
     // A link has no contents, and the box cannot follow it.
     let own_uri = value["uri"].as_str().filter(|_| value["type"] != "resource_link");
     let is_block = value["type"].is_string() && value.get("sessionId").is_none();
     let blocks_uri = value["resource"]["uri"].as_str().filter(|_| is_block);
     let mut paths = own_uri.into_iter().chain(blocks_uri).filter_map(screen::path_in);
-    match (paths.find(|path| is_hidden(path)).map(|path| text::path(&path)), value) {
+    let text = value["resource"]["text"].as_str().or(value["text"].as_str()).unwrap_or_default();
+    match (paths.find(|path| is_hidden(path, text)).map(|path| text::path(&path)), value) {
         (Some(path), block) if is_block => {
             let note = format!("[boxgate withheld {path}: it is hidden from the box]");
             *block = to_json(ContentBlock::text(note));

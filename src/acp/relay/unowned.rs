@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{BoxId, EDITOR_CLOSED, EditorRequestId, Effect, Host, Relay, screen};
+use super::{BoxId, EDITOR_CLOSED, EditorRequestId, Effect, Host, Purpose, Relay, screen};
 use crate::acp::messages::CancelRequest;
 use crate::base::jsonrpc::{Id, Message, RpcError};
 use crate::gate::Reply;
@@ -24,6 +24,7 @@ pub struct RequestQuestion {
     pub from: BoxId,
     agents_id: Id,
     about: u64,
+    pub is_about_login: bool,
     pub params: Value,
 }
 
@@ -34,7 +35,11 @@ impl<H: Host> Relay<H> {
         let error = match about {
             Some(about) if self.unowned.open_questions < MAX_QUESTIONS => {
                 self.unowned.open_questions += 1;
-                let question = RequestQuestion { from, agents_id: id.clone(), about, params };
+                let is_about_login = self.pending.agent_requests().any(|(number, request)| {
+                    number == about && matches!(request.purpose, Purpose::Authenticate(_))
+                });
+                let agents_id = id.clone();
+                let question = RequestQuestion { from, agents_id, about, is_about_login, params };
                 return self.effects.push_back(Effect::ServeQuestion(question));
             }
             Some(_) => RpcError::internal("too many requests are open at once"),

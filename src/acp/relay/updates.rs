@@ -28,6 +28,8 @@ const CHUNK_KINDS: [&str; 5] = [
 /// The kinds from this one on name their document, and can return to an earlier one.
 const FIRST_NAMED_KIND: usize = 3;
 const MAX_NAMED_DOCUMENTS: usize = 10_000;
+const MAX_NAMED_DOCUMENTS_OF_SUBAGENT: usize = 1000;
+const MAX_REMEMBERED_ID_BYTES: usize = 256;
 const MAX_EARLY_BYTES: usize = 4 << 20;
 const MAX_NOTICES: usize = 20;
 
@@ -49,6 +51,8 @@ pub(super) struct Thread {
     /// Whether boxgate made those options from the agent's older menus.
     pub has_made_options: bool,
     has_commands: bool,
+    /// A box can start many subagents, so less is kept for each.
+    is_subagents: bool,
 }
 
 impl std::fmt::Debug for Thread {
@@ -58,13 +62,21 @@ impl std::fmt::Debug for Thread {
 }
 
 impl Thread {
+    pub fn for_subagent(&self) -> Self {
+        Self { tool_calls: self.tool_calls.on_same_budget(), is_subagents: true, ..Self::default() }
+    }
+
     fn screen<'a>(&mut self, kind: usize, message: Option<&str>, text: &'a str) -> Cow<'a, str> {
         let screen = match self.screens.get_mut(kind) {
             Some(screen) => screen,
             None => {
                 let key = (kind, sha256(message.unwrap_or_default().as_bytes()));
                 let screens = &mut self.named_screens;
-                if screens.len() >= MAX_NAMED_DOCUMENTS && !screens.contains_key(&key) {
+                let most = match self.is_subagents {
+                    true => MAX_NAMED_DOCUMENTS_OF_SUBAGENT,
+                    false => MAX_NAMED_DOCUMENTS,
+                };
+                if screens.len() >= most && !screens.contains_key(&key) {
                     return "(Not shown, because this thread has too many messages.) ".into();
                 }
                 screens.entry(key).or_default()
@@ -73,7 +85,8 @@ impl Thread {
         let streaming = self.streaming.as_ref().map(|(kind, id)| (*kind, id.as_deref()));
         if streaming != Some((kind, message)) {
             screen.maybe_new_document();
-            self.streaming = Some((kind, message.map(str::to_owned)));
+            let is_short = message.is_none_or(|id| id.len() <= MAX_REMEMBERED_ID_BYTES);
+            self.streaming = is_short.then(|| (kind, message.map(str::to_owned)));
         }
         screen.screen(text)
     }
@@ -169,14 +182,22 @@ impl Session {
         }
         let is_changed = screen::paths(update, visibility) | screen::all_text(update);
         match kind.as_str() {
+            // The editor can set nothing for a subagent, so there is nothing to follow.
+            "config_option_update" if self.thread.is_subagents => {
+                update["configOptions"] = json!([])
+            }
+            "current_mode_update" if self.thread.is_subagents => return is_changed,
             "config_option_update" => {
                 self.add_policy_option(update);
                 self.follow_agents_options();
             }
             "available_commands_update" => {
                 let own = OwnCommand::AVAILABLE;
-                let is_agents =
-                    |command: &&Value| own.iter().all(|own| command["name"] != own.name);
+                // An editor types the name as it is, so one with a blank could bring arguments.
+                let is_agents = |command: &&Value| {
+                    let name = command["name"].as_str().and_then(|it| it.split_whitespace().next());
+                    own.iter().all(|own| name != Some(own.name))
+                };
                 let listed = update["availableCommands"].as_array().into_iter().flatten();
                 let agents = listed.filter(is_agents).cloned();
                 update["availableCommands"] = agents.chain(own.iter().map(to_json)).collect();

@@ -116,10 +116,11 @@ fn read_unless_secret(path: &Path, most: usize) -> Result<Vec<u8>, Refusal> {
 pub fn permission(call: &Call) -> Option<Value> {
     let tool_call = &call.params["toolCall"];
     let (input, title) = (&tool_call["rawInput"], tool_call["title"].as_str().unwrap_or_default());
-    // Gemini names the file in the title alone. opencode asks for its folder, with no kind.
+    // Gemini names the file in the title alone. opencode asks for its folder, with that as the title.
+    // The model chooses any tool's input, but not its kind or its title.
     let named = input["file_path"].as_str().or(input["filepath"].as_str());
     let path = Path::new(named.or(title.rsplit(' ').next())?);
-    let is_read = tool_call["kind"] == "read" || input["parentDir"].is_string();
+    let is_read = tool_call["kind"] == "read" || path.parent() == Some(Path::new(title));
     let is_copy = path.starts_with(FOLDER) && path.iter().all(|part| part != "..");
     if !is_read || !is_copy || !input["command"].is_null() {
         return None;

@@ -9,7 +9,7 @@ use crate::acp::messages::{CreateElicitationRequest, ElicitationMode, to_json};
 use crate::acp::relay::{Call, OWN_ID_PREFIX, RequestQuestion, Service};
 use crate::base::jsonrpc::RpcError;
 use crate::base::net::Destination;
-use crate::gate::{Actor, AnswerOwner, Decision, Reply, Request, Subject};
+use crate::gate::{Actor, AnswerOwner, Decision, Reply, Request, RuleOutcome, Subject};
 use crate::launch::App;
 
 pub async fn create(session: &SessionContext, call: &Call) -> Result<Value, RpcError> {
@@ -34,9 +34,14 @@ pub async fn for_request(
             &boxes.live.get(question.from).ok_or_else(RpcError::cancelled)?.context.clone();
         let (policy, owner) = (context.settings.policy, AnswerOwner::Box(question.from.0));
         let actor = Actor { context, policy, mode: Default::default(), owner, session: None };
-        // The user may open what the box may connect to anyway.
+        // To sign in, the user may open what the box may connect to anyway.
+        let is_denied =
+            matches!(context.evaluate(&request.subjects[0], policy), RuleOutcome::Deny(_));
+        let is_spared = question.is_about_login && !is_denied;
         let request = match &request.subjects[0] {
-            Subject::Open { at, .. } if context.agents_hosts.iter().any(|it| it.matches(at)) => {
+            Subject::Open { at, .. }
+                if is_spared && context.agents_hosts.iter().any(|it| it.matches(at)) =>
+            {
                 Request::of(Subject::Connect(at.clone()))
             }
             _ => request,

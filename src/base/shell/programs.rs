@@ -33,6 +33,10 @@ const EXACT_ONLY: &str = "dd shred kill pkill killall r groovy scala kotlin swif
     clojure guile racket ghci mongosh redis-cli duckdb zx concurrently nodemon npm-run-all chronic \
     retry unbuffer gosu dotenvx op doppler sg fakeroot proot firejail rlwrap pixi micromamba";
 
+/// Programs whose first word is a target or a subcommand, some of which deploy or destroy.
+const NEEDS_TARGET: &str = "make gmake just rake task aws gcloud az terraform tofu pulumi helm vercel \
+    netlify wrangler fly flyctl heroku";
+
 /// Programs that share a set of subcommands.
 struct Family {
     programs: &'static str,
@@ -47,7 +51,7 @@ struct Family {
 const FAMILIES: &[Family] = &[
     Family {
         programs: "git",
-        exact: "push send-pack filter-repo gc prune",
+        exact: "push send-pack filter-repo gc prune clean",
         named: "remote worktree",
         launchers: "config submodule bisect filter-branch difftool mergetool for-each-repo hook \
             merge-index send-email instaweb daemon credential remote-ext",
@@ -91,6 +95,7 @@ const FAMILIES: &[Family] = &[
 const HAZARDS: &[(&str, &str, &str)] = &[
     ("git", "", "--exec --upload-pack --receive-pack --output --ext-diff --template"),
     ("git", "rebase", "-x"),
+    ("git", "reset", "--hard"),
     ("git", "rebase merge pull cherry-pick revert", "-s --strategy"),
     ("git", "grep", "-O --open-files-in-pager"),
     ("git", "clone", "-c -u --config"),
@@ -287,7 +292,7 @@ pub fn offered_width(argv: &[Word]) -> Option<usize> {
         _ if has_family || is_one_of(EXACT_ONLY, name) || is_one_of(FILE_CHANGERS, name) => None,
         Some(word) if is_subcommand(word) && !name.contains(['/', '.']) => Some(2),
         // With no target first, `make *` would cover every target.
-        _ if is_one_of("make gmake just rake task", name) => None,
+        _ if is_one_of(NEEDS_TARGET, name) => None,
         _ => Some(1),
     }
 }

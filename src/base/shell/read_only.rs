@@ -20,7 +20,6 @@ const READERS_UNLESS: &[(&str, &str)] = &[
     ("sort", "-o -T --output --compress-program --temporary-directory"),
     ("tree", "-o -R"),
     ("file", "-C --compile"),
-    ("date", "-s --set"),
     ("base64", "-o --output"),
 ];
 /// Programs that can be asked for their version. Yarn and pnpm are left out, because a project
@@ -110,6 +109,11 @@ fn only_reads(argv: &[Word], nesting: usize) -> bool {
         ("xargs", _) => xargs_only_reads(arguments, nesting),
         ("sed", _) => text_tools::sed(arguments).is_some_and(|sed| !sed.is_in_place),
         ("awk" | "gawk" | "mawk", _) => text_tools::awk_only_reads(arguments),
+        // The rest of a word that starts with `-I` is that option's value.
+        ("date", _) => arguments.iter().all(|word| {
+            word.is_literal() && word.text.starts_with("-I")
+                || lacks_options(std::slice::from_ref(word), "-s --set")
+        }),
         ("uniq", _) => has_one_operand_at_most(arguments, "-f -s -w"),
         ("xxd", _) => has_one_operand_at_most(arguments, "-l -s -c -g"),
         ("test" | "[", _) => is_plain_test(arguments),
@@ -119,16 +123,22 @@ fn only_reads(argv: &[Word], nesting: usize) -> bool {
             !evaluates && arguments.last().is_some_and(|last| last.bare().is_some())
         }
         // `-v` and `%n` set a variable.
-        ("printf", [format, ..]) => {
+        ("printf", ["--", format, ..] | [format, ..]) => {
             let mut conversions = format.split('%').skip(1);
             let is_modifier = |c: char| !c.is_ascii_alphabetic() || "hjlLtz".contains(c);
-            arguments[0].is_literal()
-                && (!format.starts_with('-') || format.starts_with("---"))
+            let at = usize::from(texts[0] == "--" && texts.len() > 1);
+            arguments[..=at].iter().all(Word::is_literal)
+                && (at == 1 || !format.starts_with('-') || format.starts_with("---"))
                 && !conversions.any(|it| it.trim_start_matches(is_modifier).starts_with('n'))
         }
         ("command", ["-v" | "-V", ..]) => true,
         _ if !is_literal => false,
         ("node", ["--check" | "-c", file]) => !file.starts_with('-'),
+        ("unzip", ["-l", file]) => !file.starts_with('-'),
+        // With a colon, the name is that of a file on another machine, which tar reaches by ssh.
+        ("tar", [flags, file]) => {
+            has("tf tvf tzf tzvf tvzf ztf", flags.trim_start_matches('-')) && !file.contains(':')
+        }
         ("exit" | "break" | "continue", rest) => rest.iter().all(is_number),
         ("read", ["-r", "-d", "", names @ ..] | ["-r", names @ ..] | names) => {
             names.iter().all(|name| is_own_variable(name))
@@ -227,7 +237,8 @@ fn git_only_reads(mut arguments: &[Word]) -> bool {
             ("tag", _) => is_listing("-n"),
             ("remote", [] | ["-v" | "--verbose"] | ["get-url", ..]) => true,
             ("stash", ["list" | "show", ..]) | ("worktree", ["list", ..]) => true,
-            ("submodule", ["status"]) | ("symbolic-ref", ["HEAD"] | ["--short", "HEAD"]) => true,
+            ("submodule", ["status"]) => true,
+            ("symbolic-ref", [name] | ["--short", name]) => !name.starts_with('-'),
             ("reflog", [] | ["show", ..]) => true,
             ("reflog", _) => !texts.iter().any(|it| has("expire delete drop write", it)),
             ("config", _) => {

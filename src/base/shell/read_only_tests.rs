@@ -45,6 +45,7 @@ const READING: &[&str] = &[
     "git ls-files | xargs -I{} head -1 {}", "cat <<'E' | wc -l\n$(plant)\nE\nls", "git status --short # why\ngit diff --stat",
     "cat f | sort | head -3\nls no 2>/dev/null\nls", "cd d && ls && cd .. && ls", "nl -ba f | sed -n '1,9p'",
     "grep -rn \"a\\|b\" --include=*.js . | head -20", "cat f | cut -d$'\\t' -f1", "ls >&2",
+    "printf -- '--- a ---\\n'", "date -Iseconds", "git symbolic-ref refs/remotes/origin/HEAD", "tar -tzf a", "unzip -l a",
 ];
 
 /// Most of these do write or run `plant` in the scratch tree.
@@ -67,6 +68,7 @@ const OTHER: &[&str] = &[
     "for f in -oo; do sort $f f; done", "for f in a; do f=-oo; sort $f a; done", "for f in a; do read f <<< -oo; sort $f a; done",
     "for f in 'a -oo'; do sort $f; done", "false && x=a; sort $x f", "(x=a); sort $x f", "x=a | :\nsort $x f", "sort {-oo,f}", "sort -- f; sort -k -- $x",
     "for xx in a; do sort $x\\\nx $x f; done", "ls() { plant; }; ls", "cat <<E\n$(plant)\nE", "ls | sh", "eval ls", "tee o", "echo {Z..a}",
+    "for _ in a; do echo -oo; sort $_ f; done", "_=a; echo -oo; sort $_ f", "printf -- '%n' PATH; ls", "tar -cf o f", "git symbolic-ref HEAD refs/heads/old",
     "timeout 5 plant", "/usr/bin/time -o o ls", "command plant", "bash -c ls; ls", "coproc plant", "ls # c\\\nplant",
 ];
 
@@ -92,6 +94,8 @@ fn a_script_needs_grants_only_for_the_stages_that_do_more() {
         ("npx eslint $(git diff --name-only)", Some("npx eslint *")),
         ("cat > a.js <<'E'\n1\nE\nnode a.js", Some("node a.js *")),
         (commit, Some("git add *, git commit *")),
+        ("git reset HEAD a; git reset --hard", Some("git reset *, git reset --hard")),
+        ("git clean -n; aws --version", Some("git clean -n, aws --version")),
         ("cargo test $x", None),
         ("rm $x", None),
         ("node -e \"$x\"", None),

@@ -53,6 +53,13 @@ impl Stage {
         rule.matches_stage(self, MAX_SCRIPT_DEPTH)
     }
 
+    /// The stage's words without its wrappers, such as `timeout 60`, and with the program's bare name.
+    pub fn bare_words(&self) -> String {
+        let mut words = super::runners::unwrapped(&self.argv).1.iter().map(|word| &*word.text);
+        let program = words.next().map(programs::file_name);
+        program.into_iter().chain(words).collect::<Vec<_>>().join(" ")
+    }
+
     /// Whether an expansion could turn the stage into the denied command.
     pub fn may_become(&self, Rule(rule): &Rule) -> bool {
         let program = programs::file_name(&rule[0].text);

@@ -174,7 +174,7 @@ impl Script<'_> {
         if values.iter().all(|value| is_relative_name(&value.text) && !value.has_expansion()) {
             // A file that a glob finds may have blanks in its name.
             let is_whole = values.iter().all(|value| runners::is_plain(&value.text));
-            self.known.insert(name.into(), if is_whole { Yield::Name } else { Yield::AnyWords });
+            self.know(name, if is_whole { Yield::Name } else { Yield::AnyWords });
         }
         self.skip_newlines();
         self.open_loops += 1;
@@ -182,6 +182,13 @@ impl Script<'_> {
         self.open_loops -= 1;
         self.known.remove(name);
         Some(())
+    }
+
+    fn know(&mut self, name: &str, value: Yield) {
+        // The shell sets `_` anew after each command.
+        if name != "_" {
+            self.known.insert(name.into(), value);
+        }
     }
 
     fn may_set(&self, name: &str) -> bool {
@@ -277,7 +284,7 @@ impl Script<'_> {
             let (name, value) = word.text.split_once('=').unwrap_or_default();
             let may_set = self.may_set(name);
             if is_sure && word.is_literal() && is_relative_name(value) && runners::is_plain(value) {
-                self.known.insert(name.into(), Yield::Name);
+                self.know(name, Yield::Name);
             }
             may_set
         })

@@ -203,6 +203,8 @@ pub fn has_gemini_condition(rule: &Value) -> bool {
     ["argsPattern", "subagent", "toolAnnotations", "interactive"]
         .iter()
         .any(|it| !rule[it].is_null())
+        // JavaScript's expressions can look ahead and behind, and the gate's cannot.
+        || rule["commandRegex"].as_str().is_some_and(|it| regex_lite::Regex::new(it).is_err())
         || strings(&rule["modes"]).next().is_some() && (is_refusal || !is_in_default)
 }
 

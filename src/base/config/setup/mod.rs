@@ -3,6 +3,7 @@
 
 mod dialects;
 mod layout;
+mod prefix_rules;
 mod rules;
 pub mod syntax;
 #[cfg(test)]
@@ -37,7 +38,7 @@ pub struct Setup {
     pub variables: BTreeMap<String, String>,
     pub rules: Vec<RuleFile>,
     /// The `rules` of the repository's files for Codex, which reads those files by itself. `None`
-    /// stands for a file that boxgate cannot read.
+    /// stands for a file that boxgate cannot read whole.
     pub repositorys_rules: Vec<Option<Value>>,
     /// The files and folders whose change may change any of this.
     pub watched: Vec<PathBuf>,
@@ -167,7 +168,14 @@ impl Setup {
     }
 
     fn parse(&mut self, path: &Path, text: &str) -> Option<Value> {
-        syntax::parse(path, text).map_err(|why| self.leave_out(path, why)).ok()
+        let value = syntax::parse(path, text).map_err(|why| self.leave_out(path, why)).ok()?;
+        if value["is_partial"] == true {
+            self.left_out.push(format!(
+                "{} computes something, so only its literal bans and questions apply",
+                text::path(path)
+            ));
+        }
+        Some(value)
     }
 
     fn leave_out(&mut self, path: &Path, why: impl std::fmt::Display) {
@@ -192,7 +200,8 @@ impl Settings {
                     read_beneath(&root, name).map_err(|it| self.setup.leave_out(&path, it.what));
                 let value = text.ok().flatten().and_then(|text| self.setup.parse(&path, &text));
                 if layout.dialect == Dialect::Codex {
-                    self.setup.repositorys_rules.push(value.as_ref().map(|it| it["rules"].clone()));
+                    let whole = value.as_ref().filter(|it| it["is_partial"] == false);
+                    self.setup.repositorys_rules.push(whole.map(|it| it["rules"].clone()));
                 }
                 let Some(value) = value else { continue };
                 let rules = layout.dialect.rules(&value, &anchors);

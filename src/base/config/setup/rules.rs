@@ -86,10 +86,10 @@ impl AgentRule {
             (Target::Command(pattern), Act::Run(stage)) => {
                 let prefix = pattern.strip_suffix(" *");
                 let is_hidden_in_it = || {
-                    let rule = prefix.and_then(|it| it.parse::<Rule>().ok());
+                    let rule = pattern.strip_suffix('*').and_then(|it| it.parse::<Rule>().ok());
                     rule.is_some_and(|rule| stage.is_denied_by(&rule))
                 };
-                spellings(stage)
+                self.spellings(stage)
                     .any(|it| fits(pattern, &it) || prefix.is_some_and(|p| fits(p, &it)))
                     || self.effect != Effect::Allow && is_hidden_in_it()
             }
@@ -97,7 +97,7 @@ impl AgentRule {
             (Target::CommandRegex(pattern), Act::Run(stage)) => {
                 // Gemini matches against the command inside its JSON string, up to the closing quote.
                 let regex = Regex::new(&format!("^\"(?:{pattern})"));
-                let mut quoted = spellings(stage).map(|it| serde_json::json!(it).to_string());
+                let mut quoted = self.spellings(stage).map(|it| serde_json::json!(it).to_string());
                 regex.is_ok_and(|regex| quoted.any(|it| regex.is_match(&it)))
             }
             (Target::Read(paths), Act::Read(path)) | (Target::Edit(paths), Act::Edit(path)) => {
@@ -108,6 +108,23 @@ impl AgentRule {
             }
             _ => false,
         }
+    }
+
+    /// The command as it was written, and without its quotes and extra spaces. A rule that restricts
+    /// also sees it without its variables, wrappers and redirections.
+    fn spellings(&self, stage: &Stage) -> impl Iterator<Item = String> {
+        let plain = shlex::split(&stage.source).map(|words| words.join(" "));
+        let bare = (self.effect != Effect::Allow).then(|| stage.bare_words());
+        [stage.source.trim().to_owned()].into_iter().chain(plain).chain(bare)
+    }
+
+    /// Whether an expansion could turn the stage into a command that this rule restricts.
+    pub fn may_restrict(&self, stage: &Stage) -> bool {
+        let (Target::Command(pattern) | Target::CommandRegex(pattern)) = &self.target else {
+            return false;
+        };
+        let program = pattern.split([' ', '*', '\\']).next().and_then(|it| it.parse().ok());
+        self.effect != Effect::Allow && program.is_some_and(|program| stage.may_become(&program))
     }
 
     /// As with boxgate's own rules, a wildcard covers no option that makes a tool run something else.
@@ -125,12 +142,6 @@ impl AgentRule {
             Target::CommandRegex(_) => false,
         }
     }
-}
-
-/// The command as it was written, and without its quotes and extra spaces.
-fn spellings(stage: &Stage) -> impl Iterator<Item = String> {
-    let plain = shlex::split(&stage.source).map(|words| words.join(" "));
-    [stage.source.trim().to_owned()].into_iter().chain(plain)
 }
 
 impl Paths {

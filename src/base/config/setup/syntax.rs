@@ -11,7 +11,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Value, String> {
         Some("toml") => toml::from_str(text).map_err(|error| {
             format!("line {} is not valid TOML", line_at(error.span().map_or(0, |it| it.start)))
         })?,
-        Some("rules") => prefix_rules(text)?,
+        Some("rules") => super::prefix_rules::read(text),
         _ => json_with_comments(text)
             .map_err(|offset| format!("line {} is not valid JSON", line_at(offset)))?,
     };
@@ -19,7 +19,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Value, String> {
 }
 
 /// The error is the offset of the mistake.
-fn json_with_comments(text: &str) -> Result<Value, usize> {
+pub(super) fn json_with_comments(text: &str) -> Result<Value, usize> {
     fn convert(value: ast::Value) -> Value {
         match value {
             ast::Value::StringLit(it) => it.value.into(),
@@ -37,41 +37,6 @@ fn json_with_comments(text: &str) -> Result<Value, usize> {
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
         Ok(parsed.map_err(|error| error.range().start)?.value.map_or(json!({}), convert))
     })
-}
-
-/// Reads Codex's `prefix_rule(pattern = [...], decision = "...")` calls as `{"rules": [{...}]}`.
-/// With literal arguments, such a call differs from a JSON object only in its punctuation.
-fn prefix_rules(text: &str) -> Result<Value, String> {
-    let (mut rewritten, mut rest) = (String::new(), text);
-    while let Some(first) = rest.chars().next() {
-        let length = match first {
-            '#' => rest.find('\n').unwrap_or(rest.len()),
-            '"' | '\'' => {
-                let mut is_escaped = false;
-                let end = rest[1..].find(|it| {
-                    let closes = it == first && !is_escaped;
-                    is_escaped = it == '\\' && !is_escaped;
-                    closes
-                });
-                end.map_or(rest.len(), |end| end + 2)
-            }
-            'a'..='z' => {
-                rest.find(|it: char| !it.is_ascii_lowercase() && it != '_').unwrap_or(rest.len())
-            }
-            _ => first.len_utf8(),
-        };
-        let (token, after) = rest.split_at(length);
-        rewritten += match token {
-            _ if first == '#' || after.trim_start().starts_with('(') && first.is_lowercase() => "",
-            "(" => "{",
-            ")" => "},",
-            "=" => ":",
-            _ => token,
-        };
-        rest = after;
-    }
-    json_with_comments(&format!("{{\"rules\": [{rewritten}]}}"))
-        .map_err(|_| "it has more than rules with literal arguments".into())
 }
 
 /// Lays `upper` over `lower`. Tables merge, lists are joined, and other values are replaced.

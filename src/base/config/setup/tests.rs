@@ -60,6 +60,38 @@ fn an_allow_rule_reaches_no_further_than_it_says_and_lifts_no_other_files_ban() 
 }
 
 #[test]
+fn a_ban_holds_however_the_command_is_spelled() {
+    let claude = r#"{"permissions": {"deny": ["Bash(git push)", "Bash(npm publish*)"]}}"#;
+    let gemini = "rule = [{commandRegex = 'git push|npm publish', decision = 'deny'}]";
+    let opencode =
+        r#"{"permission": {"bash": {"*": "allow", "git push*": "deny", "npm publish": "deny"}}}"#;
+    let codex = "prefix_rule(pattern=['git', 'push'], decision='forbidden', justification='no ' + 'way')\n\
+        prefix_rule(justification=\"\"\"it's \"out\" (now\n\"\"\", pattern=['npm', 'publish'], decision='forbidden')";
+    for file in [
+        file(Dialect::Claude, "a.json", claude),
+        file(Dialect::Gemini, "a.toml", gemini),
+        file(Dialect::Opencode, "a.json", opencode),
+        file(Dialect::Codex, "a.rules", codex),
+    ] {
+        let files = [file];
+        for text in ["git push 2>&1", "timeout 60 git push", "/bin/git push", "CI=1 npm publish"] {
+            assert_eq!(on_command(&files, text), Some(Deny), "{text}: {files:?}");
+        }
+        assert_ne!(on_command(&files, "git stash push"), Some(Deny));
+    }
+}
+
+#[test]
+fn a_rule_file_that_computes_keeps_its_bans_and_allows_nothing() {
+    let literal =
+        "prefix_rule(pattern=['make'])\nprefix_rule(pattern=['rm'], decision='forbidden')";
+    for (more, make) in [("", Some(Allow)), ("prefix_rule(pattern=[X])", None), ("X = 'a'", None)] {
+        let files = [file(Dialect::Codex, "a.rules", &format!("{more}\n{literal}"))];
+        assert_eq!([on_command(&files, "make"), on_command(&files, "rm a")], [make, Some(Deny)]);
+    }
+}
+
+#[test]
 fn a_mistake_is_named_without_the_files_text() {
     for (name, text) in [("a.json", "{\n\"k\": hunter22}"), ("a.toml", "\nk = hunter22")] {
         let error = syntax::parse(name.as_ref(), text).unwrap_err();

@@ -54,6 +54,15 @@ pub fn is_secret_setting(name: &str, value: &str) -> bool {
     !judged.is_ok_and(|it| !it.entries().iter().any(Entry::looks_secret))
 }
 
+/// Whether the option before a command's argument, such as `--password`, marks it as a credential.
+fn is_secret_argument(option: &Value, argument: &Value) -> bool {
+    let name = option.as_str().and_then(|it| it.strip_prefix("--"));
+    let value = argument.as_str().filter(|it| !it.starts_with(['-', '$']));
+    name.zip(value).is_some_and(|(name, value)| {
+        is_secret_setting(name, value) && !is_secret_setting("x", value)
+    })
+}
+
 impl Copier<'_> {
     pub fn of_file(&mut self, file: &SetupFile) -> Value {
         let (mut copy, mut copying) = (file.value.clone(), Copying { file, withheld: Vec::new() });
@@ -131,7 +140,15 @@ impl Copier<'_> {
                     }
                 }
             }
-            Value::Array(items) => items.retain_mut(|item| self.keeps(item, path, copying)),
+            Value::Array(items) => {
+                for at in 1..items.len() {
+                    if is_secret_argument(&items[at - 1], &items[at]) {
+                        items[at] = PLACEHOLDER.into();
+                        copying.withheld.push(path.replace('/', "."));
+                    }
+                }
+                items.retain_mut(|item| self.keeps(item, path, copying));
+            }
             Value::Number(_) if variable.is_none() => {}
             Value::String(_) | Value::Number(_) if self.is_secret(path, &as_text(value)) => {
                 copying.withheld.push(path.replace('/', "."));
