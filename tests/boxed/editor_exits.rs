@@ -95,9 +95,9 @@ fn a_terminal_runs_in_the_box_after_one_dialog() {
     world.write(".env", SECRET);
     let mut stage = with_capable_editor(&world);
     let turn = stage.begin_turn();
-    let line = "cat .env; env echo ä$WORD; (exec sh -c 'exit 3')";
+    let line = "cat .env; env echo ä$DEBUG; (exec sh -c 'exit 3')";
     stage.decide(Puppet::command(line), Some("allow_once"));
-    let created = stage.agent_calls("terminal/create", json!({ "command": "bash", "args": ["-c", line], "env": [{ "name": "WORD", "value": "ök" }], "outputByteLimit": 5 }));
+    let created = stage.agent_calls("terminal/create", json!({ "command": "bash", "args": ["-c", line], "env": [{ "name": "DEBUG", "value": "ök" }], "outputByteLimit": 5 }));
     let terminal = created["result"].clone();
     assert_eq!(
         stage.agent_calls("terminal/wait_for_exit", terminal.clone())["result"],

@@ -159,7 +159,7 @@ async fn execute(
     let console = Console::new();
     let prompter: Rc<dyn Prompter> = match captured.is_none() && std::io::stderr().is_terminal() {
         true => console.clone(),
-        false => Rc::new(Unattended("`boxgate run` shows no dialog")),
+        false => Rc::new(Unattended("`boxgate run` cannot ask here")),
     };
     let may_ask =
         matches!(command.streams, Streams::Terminal(_)) && std::io::stderr().is_terminal();

@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
 use super::accounts::Subscription;
+use crate::base::config::Key;
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::{Programs, process};
 use crate::network::AwsSigner;
@@ -30,7 +31,7 @@ pub enum Secret {
     None,
     Key(Header),
     /// The login's access token goes in the header of this key.
-    Login(Subscription, crate::base::config::Key),
+    Login(Box<Subscription>, Key),
     Printed(Helper, Vec<Template>),
     Aws {
         region: String,

@@ -210,7 +210,7 @@ impl AgentSpec {
                 let key = preset.keys.iter().flatten().find(|key| key.env == *name);
                 let key =
                     key.ok_or_else(|| Error::usage("login.brokered_as is none of its keys"))?;
-                let secret = Secret::Login(Subscription::new(vault, login)?, key.clone());
+                let secret = Secret::Login(Subscription::new(vault, login)?.into(), key.clone());
                 return self.broker(preset, settings, key, secret);
             }
         }
