@@ -91,7 +91,7 @@ fn behind_proxy() -> (World, Server) {
 fn each_answer_holds_as_long_as_it_says() {
     let (world, proxy) = behind_proxy();
     let twice = format!("{FETCH}; {FETCH}");
-    assert!(world.in_box(&twice).stdout.contains("shows no dialog"));
+    assert!(world.in_box(&twice).stdout.contains("cannot ask here"));
     for (typed, fetched) in [("\r", 0), ("y\r", 2), ("a\r", 2)] {
         let shown = Terminal::start(&world, &["run", &twice], None).after(QUESTION, typed).finish();
         assert!(shown.contains("connect to `new.example:80`?"), "{shown}");
