@@ -302,7 +302,8 @@ fn npm_gets_the_global_settings_file_that_it_reads_on_the_host() {
     let npm = world.script("../node/lib/node_modules/npm/bin/npm-cli.js", "#!/bin/sh");
     std::os::unix::fs::symlink(npm, world.home.join("node/bin/npm")).unwrap();
     world.put_on_path(&world.home.join("node/bin"));
-    let global = || world.in_box("sed /^prefix/d $NPM_CONFIG_GLOBALCONFIG").ok();
+    let global =
+        || world.in_box("sed -e /^prefix/d -e /^update-notifier/d $NPM_CONFIG_GLOBALCONFIG").ok();
     // The host's own /etc/npmrc, if it has one, belongs to another npm.
     assert_eq!(global(), "");
     world.write("../node/etc/npmrc", "tag=beside-node\n");
