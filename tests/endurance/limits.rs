@@ -95,9 +95,10 @@ fn small_values_cannot_multiply_into_all_memory() {
 
     // Nor can requests that stay open.
     let turn = stage.begin_turn();
-    let terminal = stage
-        .agent
-        .request("terminal/create", json!({ "sessionId": "s1", "command": "sleep 1000" }));
+    let terminal = stage.agent.request(
+        "terminal/create",
+        json!({ "sessionId": "s1", "command": "sh -c 'exec sleep 1000'" }),
+    );
     let dialog = stage.editor.dialog();
     stage.editor.choose(&dialog, "allow_once");
     let terminal = stage.agent.response(&terminal)["result"]["terminalId"].clone();
