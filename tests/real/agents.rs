@@ -121,16 +121,6 @@ fn kill_boxes(editor: &Editor) {
     }
 }
 
-macro_rules! cases {
-    ($($name:ident: $case:expr;)*) => {$(
-        #[test]
-        #[ignore = "needs the real adapter; run make test-full"]
-        fn $name() {
-            $case;
-        }
-    )*};
-}
-
 cases! {
     claude_completes_a_turn: CLAUDE.completes_a_turn();
     codex_completes_a_turn: CODEX.completes_a_turn();

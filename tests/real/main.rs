@@ -1,5 +1,16 @@
 //! Real adapters and clients, against mock model servers. `scripts/test-full` installs and runs them.
 
+/// One test for each `name: expression;`.
+macro_rules! cases {
+    ($($name:ident: $case:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs the real adapter; run make test-full"]
+        fn $name() {
+            $case;
+        }
+    )*};
+}
+
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -141,16 +141,6 @@ fn escalated(command: &str) -> Step {
     Step::Tool("exec_command", input)
 }
 
-macro_rules! cases {
-    ($($name:ident: $case:expr;)*) => {$(
-        #[test]
-        #[ignore = "needs the real adapter; run make test-full"]
-        fn $name() {
-            $case;
-        }
-    )*};
-}
-
 cases! {
     claude_attaches_reopens_and_forks: attaches_reopens_and_forks("claude", "ANTHROPIC_API_KEY");
     codex_attaches_reopens_and_forks: attaches_reopens_and_forks("codex", "OPENAI_API_KEY");
