@@ -219,3 +219,25 @@ fn a_copy_keeps_prose_and_references_and_loses_credentials() {
     assert!(["$BY_NAME", "manners", "dark", "quiet"].iter().all(|it| copy.contains(it)), "{copy}");
     assert!(!copy.contains(SECRET) && !copy.contains("hunter"), "{copy}");
 }
+
+#[test]
+fn a_computed_ban_stops_the_start_and_a_literal_one_does_not() {
+    let literal = "X = 'rm'\nprefix_rule(pattern = ['rm'], decision = 'forbidden')";
+    for file in ["../.codex/rules/a.rules", ".codex/rules/a.rules"] {
+        let world = World::new();
+        world.write(file, literal);
+        assert!(as_agent(&world, "codex", "echo began $((6*7))").contains("began 42"));
+        world.write(file, &literal.replace("['rm']", "[X]"));
+        let said = as_agent(&world, "codex", "echo began $((6*7))");
+        assert!(said.contains("a.rules computes a ban") && !said.contains("began 42"), "{said}");
+    }
+}
+
+#[test]
+fn a_ban_that_looks_ahead_is_left_to_gemini_above_the_rule_that_asks() {
+    let world = World::new();
+    let ban = "[[rule]]\ncommandRegex = 'git push(?! -n)'\ndecision = 'deny'\npriority = 1";
+    world.write("../.gemini/policies/a.toml", ban);
+    let policy = as_agent(&world, "gemini", "cat /etc/gemini-cli/ask.toml");
+    assert!(policy.contains("git push(?! -n)") && policy.contains("priority = 999"), "{policy}");
+}

@@ -40,6 +40,8 @@ pub struct Setup {
     /// The `rules` of the repository's files for Codex, which reads those files by itself. `None`
     /// stands for a file that boxgate cannot read whole.
     pub repositorys_rules: Vec<Option<Value>>,
+    /// A file with a ban that boxgate cannot read. The agent must not start without that ban.
+    pub unread_ban: Option<PathBuf>,
     /// The files and folders whose change may change any of this.
     pub watched: Vec<PathBuf>,
     /// What could not be read or believed, in plain text for the user.
@@ -169,7 +171,9 @@ impl Setup {
 
     fn parse(&mut self, path: &Path, text: &str) -> Option<Value> {
         let value = syntax::parse(path, text).map_err(|why| self.leave_out(path, why)).ok()?;
-        if value["is_partial"] == true {
+        if value["has_unread_ban"] == true {
+            self.unread_ban = Some(path.into());
+        } else if value["is_partial"] == true {
             self.left_out.push(format!(
                 "{} computes something, so only its literal bans and questions apply",
                 text::path(path)

@@ -8,8 +8,9 @@ use super::syntax::json_with_comments;
 /// The other functions that Codex gives such a file. They say nothing about a command's words.
 const OTHER_CALLS: [&str; 2] = ["host_executable", "network_rule"];
 
-/// Returns `{"rules": [{"pattern": …, "decision": …}], "is_partial": …}`. A file that computes
-/// something is partial. Its bans still hold, but a rule that allows may depend on what was not read.
+/// Returns `{"rules": [{"pattern": …, "decision": …}], "is_partial": …, "has_unread_ban": …}`. A file
+/// that computes something is partial. Its literal bans still hold, but a rule that allows may depend
+/// on what was not read.
 pub fn read(text: &str) -> Value {
     let tokens = tokens(text);
     let (mut rules, mut is_partial) = (Vec::new(), false);
@@ -20,7 +21,10 @@ pub fn read(text: &str) -> Value {
         rules.extend(rule);
     }
     rules.retain(|rule| !is_partial || rule["decision"] != "allow");
-    json!({ "rules": rules, "is_partial": is_partial })
+    let written = tokens.iter().filter(|it| it.trim_matches(['"', '\'']) == "forbidden").count();
+    let read = rules.iter().filter(|rule| rule["decision"] == "forbidden").count();
+    let has_unread_ban = is_partial && written > read;
+    json!({ "rules": rules, "is_partial": is_partial, "has_unread_ban": has_unread_ban })
 }
 
 /// `None` unless the pattern and the decision are literal. The other arguments do not matter.

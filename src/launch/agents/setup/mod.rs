@@ -45,6 +45,11 @@ impl AgentSpec {
     pub(super) fn add_setup(&mut self, settings: &Settings, home: &Path) -> Result<()> {
         let setup = &settings.setup;
         let Some(layout) = setup.layout else { return Ok(()) };
+        if let Some(path) = &setup.unread_ban {
+            let what =
+                format!("{} computes a ban, which would not hold in a box", text::path(path));
+            return Err(Error::usage(what).fix("write each ban's pattern and decision as literals"));
+        }
         self.first_mode = setup.first_mode();
         self.carried.layout = Some(layout);
         self.carried.left_out.extend(setup.left_out.iter().cloned());
