@@ -8,8 +8,6 @@ pub const BROKER_PORT: u16 = 29171;
 /// and the next one for those that speak stdio.
 pub const MCP_PORT: u16 = 29180;
 pub const BRIDGE_PORT: u16 = 29181;
-/// A proxy for npm alone, which exists only if the user has a token for a registry.
-pub const NPM_PORT: u16 = 29182;
 /// Answers in place of Docker's engine.
 pub const ENGINE_PORT: u16 = 29183;
 /// This differs from the user's home path, so that no mount point ever lies in a directory that a

@@ -130,8 +130,17 @@ impl Gate {
         if let Some(rule) = grant.or_else(|| self.allowed_inside(actor, subject)) {
             return RuleOutcome::Allow(rule);
         }
-        let is_connection = matches!(subject, Subject::Connect(_) | Subject::McpServer(_));
-        if is_connection && actor.context.settings.unlisted == Unlisted::Deny {
+        let is_unlisted = || match subject {
+            Subject::Connect(_) | Subject::McpServer(_) => true,
+            Subject::Remote(it) => {
+                let connecting = self.evaluate(actor, &Subject::Connect(it.at.clone()));
+                let mut routes = actor.context.settings.allowed_requests.iter();
+                !matches!(connecting, RuleOutcome::Allow(_))
+                    && !routes.any(|route| route.rule.is_for(&it.at))
+            }
+            _ => false,
+        };
+        if actor.context.settings.unlisted == Unlisted::Deny && is_unlisted() {
             let (rule, reason) = ("network.unlisted", "this host is not listed");
             return RuleOutcome::Deny(subject.denial(rule, reason, &hint_for(subject)));
         }
@@ -183,7 +192,7 @@ impl Gate {
             && denial.rule != USER
             // For held changes, the report of what was not applied gives the reason.
             // A connection is told of as one of the box's stops.
-            && !matches!(request.subjects[0], Subject::Held(_) | Subject::Connect(_))
+            && !matches!(request.subjects[0], Subject::Held(_) | Subject::Connect(_) | Subject::Remote(_))
         {
             asker.tell(denial.notice());
         }
@@ -412,10 +421,11 @@ fn hint_for(subject: &Subject) -> String {
     match subject {
         Subject::Held(_) => "add it to workspace.unprotect".into(),
         Subject::BeyondUndo { .. } => "free some disk space, or raise undo.budget_mib".into(),
-        Subject::Plugin(it) => {
+        Subject::Remote(it) if it.always.is_none() => "ask the user to do it".into(),
+        Subject::Plugin(_) | Subject::Remote(_) => {
             let pattern = text::one_line(&subject.always_pattern().unwrap_or_default());
             let pattern = shlex::try_quote(&pattern).unwrap_or_default();
-            format!("allow it beforehand with `boxgate grants add {} {pattern}`", it.action)
+            format!("allow it beforehand with `boxgate grants add {} {pattern}`", subject.action())
         }
         Subject::Companion(folder) => {
             let folder = text::path(folder);

@@ -67,6 +67,7 @@ impl Question {
         let covers = described(|text| format!("“{}”", text::one_line(text)));
         let in_full = match open.first() {
             Some(Subject::Plugin(it)) => it.in_full(),
+            Some(Subject::Remote(it)) => it.details.clone(),
             Some(Subject::Held(_)) => Some(request.source.clone()),
             _ => None,
         };
@@ -189,6 +190,7 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
             "delete",
         ),
         Subject::Plugin(it) => (it.question(), "other"),
+        Subject::Remote(it) => (it.question.clone(), "fetch"),
         Subject::McpCall(name) => (
             format!("Call {}, outside the box, with {}?", quoted(name), quoted(&request.source)),
             "other",
@@ -221,6 +223,9 @@ fn describe_grant(
     quoted: fn(&str) -> String,
 ) -> Option<String> {
     let (action, pattern) = &subject.always_grant()?;
+    if let Subject::Remote(it) = subject {
+        return Some(format!("{} {}", it.always.as_ref()?.verb, quoted(pattern)));
+    }
     let action = action.as_str();
     Some(match (action, pattern.strip_suffix(" *")) {
         ("shell", Some(words)) => format!("{} with any arguments", quoted(words)),

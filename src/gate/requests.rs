@@ -86,6 +86,12 @@ impl Request {
         Self::new(vec![Subject::Plugin(Box::new(used))], String::new(), &detail)
     }
 
+    pub fn remote(used: super::RemoteUse) -> Self {
+        let (source, detail) =
+            (used.target.clone(), format!("{:?}", (&used.target, &used.details)));
+        Self::new(vec![Subject::Remote(Box::new(used))], source, &detail)
+    }
+
     pub fn recorded_as(self, id: uuid::Uuid) -> Self {
         Self { record: Some(id), ..self }
     }

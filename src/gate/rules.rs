@@ -156,6 +156,10 @@ impl BoxContext {
                 denied_by_plan("no plugin may write under the plan policy")
             }
             Subject::Plugin(it) => self.denied_host(it.at.as_ref()?),
+            Subject::Remote(it) if it.writes && is_plan => {
+                denied_by_plan("nothing may be changed under the plan policy")
+            }
+            Subject::Remote(it) => self.denied_host(&it.at),
             Subject::Serve(_) | Subject::Peer { .. } => None,
             Subject::Companion(_) | Subject::Tool { .. } | Subject::McpCall(_) => None,
         }
@@ -217,6 +221,7 @@ impl BoxContext {
             Subject::Plugin(it) if it.purpose == Purpose::Checks => {
                 Some("a read-only check that the user started".into())
             }
+            Subject::Remote(it) => it.allowed_by.clone(),
             Subject::Serve(_) => Some("serve.ports".into()),
             // The peer's own requests pass the gate one by one.
             Subject::Peer { .. } => Some("the user named this peer".into()),
@@ -254,6 +259,6 @@ fn allow_hint(to: &Destination) -> String {
     format!("add \"{to}\" to network.allow")
 }
 
-fn cite<T: std::fmt::Display>(key: &str, rule: &Sourced<T>) -> String {
+pub fn cite<T: std::fmt::Display>(key: &str, rule: &Sourced<T>) -> String {
     format!("`{}`, {key} in {}", rule.rule, text::path(&rule.file))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{ANY_TARGET, PluginUse};
+use super::{ANY_TARGET, PluginUse, RemoteUse};
 use crate::base::denial::Denial;
 use crate::base::net::Destination;
 use crate::base::shell::Stage;
@@ -72,6 +72,7 @@ pub enum Subject {
     /// whereas the agent runs a `Tool`.
     McpCall(String),
     Plugin(Box<PluginUse>),
+    Remote(Box<RemoteUse>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -93,6 +94,7 @@ impl Subject {
     pub fn action(&self) -> &str {
         match self {
             Self::Plugin(it) => &it.action,
+            Self::Remote(it) => it.action,
             Self::Stage { .. } | Self::Opaque { .. } | Self::Unparsable { .. } => "shell",
             Self::Read { .. } | Self::Companion(_) => "fs.read",
             Self::Write { .. } | Self::Held(_) | Self::Tool { edits: true, .. } => "fs.write",
@@ -110,6 +112,7 @@ impl Subject {
     pub fn text(&self) -> String {
         match self {
             Self::Plugin(it) => it.target.clone().unwrap_or_else(|| it.action.clone()),
+            Self::Remote(it) => it.target.clone(),
             Self::Stage { stage, .. } => stage.source.clone(),
             Self::Opaque { text, .. }
             | Self::Unparsable { text, .. }
@@ -138,6 +141,7 @@ impl Subject {
         matches!(self, Self::Companion(_) | Self::Connect(_) | Self::Open { .. } | Self::Model(_))
             || matches!(self, Self::McpServer(_) | Self::McpCall(_) | Self::Serve(_))
             || matches!(self, Self::Held(_) | Self::BeyondUndo { .. } | Self::Plugin(_))
+            || matches!(self, Self::Remote(_))
     }
 
     /// The pattern that an "always" answer stores. `None` for what can be approved only once.
@@ -150,6 +154,7 @@ impl Subject {
                 Some(if *in_project { IN_PROJECT } else { IN_SCRATCH }.into())
             }
             Self::Plugin(it) => it.always_pattern(),
+            Self::Remote(it) => Some(it.always.as_ref()?.pattern.clone()),
             Self::Companion(folder) => folder.to_str().map(str::to_owned),
             Self::Connect(at) | Self::Open { at, .. } | Self::McpServer(at) => match at.port {
                 80 | 443 => {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use hyper::Method;
 use tokio_util::sync::CancellationToken;
 
 use super::App;
@@ -15,8 +16,10 @@ use crate::base::error::Result;
 use crate::base::host::git::Git;
 use crate::base::net::{AddressClass, Destination, Reach};
 use crate::base::stops::{Stop, as_sentence};
+use crate::base::text;
 use crate::gate::{
-    Actor, AnswerOwner, Asker, BoxContext, Decision, Dialog, Reply, Request, Subject, USER,
+    Actor, AnswerOwner, Asker, BoxContext, Decision, Dialog, RemoteUse, Reply, Request,
+    RuleOutcome, Subject, USER, cite,
 };
 use crate::network::{Admit, Dialer};
 use crate::sandbox::{self, BoxConnection};
@@ -143,11 +146,16 @@ impl BoxGate {
 
     /// The user learns of a refused connection at once, since the box has tried to leave. For the
     /// agent it matters only if a command fails.
-    fn record_refusal(&self, denial: &Denial) {
+    pub(super) fn record_refusal(&self, denial: &Denial) {
         let unheard = self.context.stops().record_for_user(Stop::Connection(denial.clone()));
         if let Some(clause) = unheard.filter(|_| denial.rule != USER) {
             self.prompter.tell(as_sentence(&clause));
         }
+    }
+
+    /// Decides on what boxgate would do at a server for the box. A refusal is one of the box's stops.
+    pub async fn pass_remote(&self, used: RemoteUse) -> Result<(), Denial> {
+        self.pass(&Request::remote(used)).await.inspect_err(|denial| self.record_refusal(denial))
     }
 
     pub async fn pass(&self, request: &Request) -> Result<(), Denial> {
@@ -187,5 +195,52 @@ impl Admit for BoxGate {
         self.app.gate.audit_denial(&self.actor(), &request, &denial);
         self.record_refusal(&denial);
         Err(denial)
+    }
+
+    fn lists_routes(&self, to: &Destination) -> bool {
+        let is_open = || {
+            let outcome = self.app.gate.evaluate(&self.actor(), &Subject::Connect(to.clone()));
+            matches!(outcome, RuleOutcome::Allow(_))
+        };
+        self.context.settings.allowed_requests.iter().any(|it| it.rule.is_for(to)) && !is_open()
+    }
+
+    /// A request that no route names is judged as a connection to its host.
+    fn admit_request<'a>(
+        &'a self,
+        to: &'a Destination,
+        method: &'a Method,
+        path: &'a str,
+    ) -> LocalBoxFuture<'a, Result<Reach, Denial>> {
+        let mut routes = self.context.settings.allowed_requests.iter();
+        let route = routes.find(|it| it.rule.matches(to, method, path));
+        let target = format!("{method} {}{path}", to.host);
+        Box::pin(async move {
+            let Some(route) = route else {
+                return self.admit(to.clone()).await.map_err(|denial| Denial {
+                    reason: format!(
+                        "network.allow has no route for this request, and {}",
+                        denial.reason
+                    ),
+                    subject: text::shortened(&target, 500),
+                    ..denial
+                });
+            };
+            let allowed_by = Some(cite("network.allow", route));
+            let (action, at, question) = ("net.connect", to.clone(), String::new());
+            let (details, always, writes) = (None, None, false);
+            let used =
+                RemoteUse { action, target, at, question, details, always, allowed_by, writes };
+            self.pass_remote(used).await?;
+            Ok(if route.rule.host().names_one_host() { Reach::Named } else { Reach::PublicOnly })
+        })
+    }
+
+    fn note_distrust(&self, to: &Destination) {
+        self.record_refusal(&Subject::Connect(to.clone()).denial(
+            "built in: the box's certificate authority",
+            "boxgate reads requests to this host, to add a credential or check a route, and the program does not trust its certificate",
+            "give the program the authorities in $SSL_CERT_FILE",
+        ));
     }
 }

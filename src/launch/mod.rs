@@ -13,6 +13,7 @@ mod freshness;
 mod gone_projects;
 mod held;
 pub mod images;
+mod model_key;
 mod no_engine;
 pub mod node;
 pub mod plan;

@@ -4,23 +4,17 @@
 use std::rc::Rc;
 
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::agents::AgentSpec;
 use super::agents::accounts::Refreshes;
-use super::agents::secret::{Header, Secret, header};
-use super::agents::{AgentSpec, Brokered, key_header};
+use super::model_key::ModelKey;
 use super::{BoxGate, no_engine};
-use crate::base::box_layout::{
-    BRIDGE_PORT, BROKER_PORT, ENGINE_PORT, MCP_PORT, NPM_PORT, PROXY_PORT,
-};
-use crate::base::denial::Denial;
-use crate::base::error::{Error, Result};
-use crate::base::host::Programs;
+use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, ENGINE_PORT, MCP_PORT, PROXY_PORT};
+use crate::base::error::Result;
 use crate::base::net::{Destination, Host};
-use crate::gate::Subject;
 use crate::network::{
-    self, Admit, AwsSigner, Broker, Credential, Dialer, Issuers, Proxy, Registries,
+    self, Authority, Broker, Credential, Credentials, Dialer, Issuers, Proxy, Registries,
 };
 use crate::sandbox::BoxConnection;
 
@@ -28,16 +22,8 @@ pub struct PortRouter {
     box_gate: Rc<BoxGate>,
     dialer: Rc<Dialer>,
     broker: Option<Rc<Broker>>,
-    registries: Option<Rc<Registries>>,
-    issuers: Option<(Rc<Issuers>, Rc<Refreshes>)>,
+    credentials: Rc<Credentials>,
     closed: CancellationToken,
-}
-
-/// The agent's API key or login, which the broker adds to each request that the gate allows.
-struct ModelCredential {
-    box_gate: Rc<BoxGate>,
-    brokered: Brokered,
-    dialer: Rc<Dialer>,
 }
 
 impl PortRouter {
@@ -45,31 +31,20 @@ impl PortRouter {
         box_gate: Rc<BoxGate>,
         dialer: Rc<Dialer>,
         agent: &AgentSpec,
-        registries: Option<Registries>,
-        issuers: Option<Issuers>,
-    ) -> Self {
-        let broker = agent.brokered.clone().map(|brokered| Broker {
-            upstream: brokered.upstream.clone(),
-            replaced_prefix: brokered.replaced_prefix.clone(),
-            routes: brokered.routes.clone(),
-            credential: Rc::new(ModelCredential {
-                box_gate: box_gate.clone(),
-                brokered,
-                dialer: dialer.clone(),
-            }),
-            dialer: dialer.clone(),
-        });
-        let background_tasks = box_gate.app.background_tasks.clone();
-        let login = agent.login_access.shared();
-        let refreshes = login.map(|it| Refreshes { vault: it.vault.clone(), background_tasks });
-        Self {
-            box_gate,
-            dialer,
-            broker: broker.map(Rc::new),
-            registries: registries.map(Rc::new),
-            issuers: issuers.map(Rc::new).zip(refreshes.map(Rc::new)),
-            closed: CancellationToken::new(),
+        authority: Authority,
+        registries: Registries,
+    ) -> Result<Self> {
+        let brokered = agent.brokered.clone();
+        let broker =
+            brokered.map(|it| ModelKey::broker(box_gate.clone(), it, dialer.clone()).into());
+        let mut all: Vec<Rc<dyn Credential>> = vec![Rc::new(registries)];
+        if let Some(login) = agent.login_access.shared() {
+            let background_tasks = box_gate.app.background_tasks.clone();
+            let refreshes = Refreshes { vault: login.vault.clone(), background_tasks };
+            all.push(Rc::new(Issuers::at(&login.issuers, Rc::new(refreshes))?));
         }
+        let credentials = Rc::new(Credentials { authority: authority.into(), all });
+        Ok(Self { box_gate, dialer, broker, credentials, closed: CancellationToken::new() })
     }
 
     /// Dropping the guard ends every connection, and every task of `spawn`.
@@ -86,83 +61,18 @@ impl PortRouter {
         let (gate, dialer) = (self.box_gate.clone(), self.dialer.clone());
         let socket =
             if let BoxConnection::Right(direct) = &stream { direct.socket() } else { None };
-        let registry_here = self.registries.clone().filter(|all| all.has_loopback_port(port));
-        let proxy = |socket| Proxy::new(gate.clone(), dialer.clone(), socket);
+        let proxy = Proxy::new(gate.clone(), dialer.clone(), socket).with(self.credentials.clone());
         self.spawn(match port {
-            PROXY_PORT if let Some((issuers, refreshes)) = self.issuers.clone() => {
-                network::serve_proxy_with_issuers(stream, proxy(socket), issuers, refreshes)
-                    .boxed_local()
-            }
-            PROXY_PORT => network::serve_proxy(stream, proxy(socket)).boxed_local(),
+            PROXY_PORT => network::serve_proxy(stream, proxy).boxed_local(),
             BROKER_PORT if let Some(broker) = self.broker.clone() => {
-                network::serve_broker(stream, broker).boxed_local()
-            }
-            NPM_PORT if let Some(registries) = self.registries.clone() => {
-                network::serve_npm_proxy(stream, proxy(None), registries).boxed_local()
+                network::serve_broker(stream, broker, proxy).boxed_local()
             }
             ENGINE_PORT => no_engine::serve(stream, gate.context.stops().clone()).boxed_local(),
             MCP_PORT | BRIDGE_PORT => self.box_gate.prompter.serve_mcp(port, stream, gate, dialer),
-            _ if let Some(registries) = registry_here => {
-                network::serve_registry_port(stream, port, proxy(None), registries).boxed_local()
+            _ => {
+                let to = Destination { host: Host::Localhost, port };
+                network::serve_connection(stream, to, proxy).boxed_local()
             }
-            _ => Box::pin(async move {
-                if gate.admit(Destination { host: Host::Localhost, port }).await.is_ok() {
-                    network::forward_port(stream, port).await;
-                }
-            }),
         });
-    }
-}
-
-impl ModelCredential {
-    fn subject(&self) -> Subject {
-        Subject::Model(self.brokered.upstream.origin().ascii_serialization())
-    }
-
-    fn programs(&self) -> Programs {
-        Programs::new(self.box_gate.context.box_writable.clone())
-    }
-
-    async fn obtain(&self) -> Result<Vec<Header>> {
-        let app = &self.box_gate.app;
-        match &self.brokered.secret {
-            Secret::None | Secret::Aws { .. } => Ok(Vec::new()),
-            Secret::Key(header) => Ok(vec![header.clone()]),
-            Secret::Login(login, key) => {
-                let token = login.access_token(&self.dialer, &app.background_tasks).await?;
-                Ok(vec![key_header(key, &token)?])
-            }
-            Secret::Printed(helper, templates) => {
-                let key = helper.printed((&self.programs(), &app.directories.home)).await?;
-                templates.iter().map(|template| header(*template, &key)).collect()
-            }
-        }
-    }
-
-    fn refusal(&self, error: Error) -> Denial {
-        let hint = error.fix.unwrap_or_else(|| "try again".into());
-        let notice = format!("No model request was sent: {}; {hint}.", error.what);
-        self.box_gate.prompter.tell(notice);
-        self.subject().denial("the login", &error.what, &hint)
-    }
-}
-
-impl Credential for ModelCredential {
-    fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<Header>, Denial>> {
-        Box::pin(async move {
-            self.box_gate.decide(self.subject()).await?;
-            let own = self.obtain().await.map_err(|error| self.refusal(error))?;
-            // As with the agents themselves, a custom header outranks the key's.
-            Ok([own, self.brokered.headers.clone()].concat())
-        })
-    }
-
-    fn signer(&self) -> LocalBoxFuture<'_, Result<Option<AwsSigner>, Denial>> {
-        Box::pin(async move {
-            let Secret::Aws { region, keys } = &self.brokered.secret else { return Ok(None) };
-            let home = &self.box_gate.app.directories.home;
-            let signer = keys.signer(region, (&self.programs(), home)).await;
-            signer.map(Some).map_err(|error| self.refusal(error))
-        })
     }
 }

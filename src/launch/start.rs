@@ -1,6 +1,5 @@
 //! The steps of a launch, in order.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -105,7 +104,7 @@ impl Launch<'_> {
         // Plan it.
         let surveyed = SystemTime::now();
         let withheld_before = inputs.viewer.withheld.clone();
-        let (Composition { mut plan, mut view, registries, issuers, copied }, inputs) =
+        let (Composition { mut plan, mut view, registries, authority, copied }, inputs) =
             inputs.compose().await?;
         let PlanInputs { viewer, mut agent_spec, companions, .. } = inputs;
         // The store must know both of these before the box can change anything.
@@ -139,7 +138,7 @@ impl Launch<'_> {
             Freshness::new(&context, companions, agent_spec.login_watch.clone(), read_once);
         let box_gate =
             BoxGate::new(Rc::clone(app), context.clone(), self.owner, self.prompter.clone());
-        let router = PortRouter::new(box_gate.clone(), dialer, &agent_spec, registries, issuers);
+        let router = PortRouter::new(box_gate.clone(), dialer, &agent_spec, authority, registries)?;
         let closing = router.closing();
         router.spawn(pass_on_notices(notices, self.prompter.clone()));
         router.spawn(undo::ask_about_room(questions, box_gate.clone()));
@@ -185,7 +184,6 @@ impl Launch<'_> {
 
     fn plan_inputs(&self, kind: ViewKind, image: Option<Image>) -> Result<PlanInputs> {
         let Self { app, settings, programs, .. } = self;
-        let forwarded = settings.allowed_hosts.iter().filter_map(|host| host.rule.loopback_port());
         let written = app.store.written_directories()?;
         Ok(PlanInputs {
             viewer: Viewer { kind, ..app.viewer(settings.clone(), programs)? },
@@ -199,7 +197,7 @@ impl Launch<'_> {
             companions: self.workspace.map_or(Ok(Vec::new()), |root| app.gate.companions(root))?,
             agent_spec: app.agent.agent_spec(settings, &app.directories)?,
             home: app.directories.box_home(&app.storage_name(), self.workspace),
-            forwarded_ports: BTreeSet::from_iter(forwarded).into_iter().collect(),
+            forwarded_ports: settings.host_ports().into_iter().collect(),
         })
     }
 

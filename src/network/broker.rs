@@ -1,23 +1,21 @@
-//! A reverse proxy that adds a credential to the box's requests, so that the box never holds it.
+//! The key broker: a port of the box that stands for the model's API, and adds the key to requests.
 
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
-use http_body_util::Either;
-use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, HeaderName, HeaderValue};
-use hyper::{Method, Request, Response, Uri};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, ClientEof, Refusal};
-use super::redact::Redactor;
-use super::route::PlainPath;
-use super::upstream::Upstream;
-use super::{AwsSigner, Dialer, Route};
+use super::{Answer, Approval, AwsSigner, Credential, Proxy, Redactor, Server};
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
+use crate::base::net::{Destination, Route};
 
 /// With these the box could act as another account, or move a request off its route.
 const STRIPPED_HEADERS: [&str; 7] = [
@@ -34,8 +32,8 @@ const STRIPPED_HEADER_FAMILIES: [&str; 5] =
 /// Names are compared by their letters only, so that `$key`, `api_key` and `apiKey` all match.
 const STRIPPED_PARAMETERS: [&str; 6] =
     ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
-/// A request is held in memory to be signed. Bedrock takes less than this.
-const MAX_SIGNED_BODY: usize = 32 << 20;
+/// A request is held in memory to be searched or signed. The models' APIs take less than this.
+const MAX_HELD_BODY: usize = 128 << 20;
 
 pub struct Broker {
     /// This URL's path is put before each request's. Routes match the request's path alone.
@@ -43,11 +41,10 @@ pub struct Broker {
     /// This prefix is dropped from a request's path, because the upstream's path replaces it.
     pub replaced_prefix: String,
     pub routes: Vec<Route>,
-    pub credential: Rc<dyn Credential>,
-    pub dialer: Rc<Dialer>,
+    pub source: Rc<dyn KeySource>,
 }
 
-pub trait Credential {
+pub trait KeySource {
     /// The headers to set on one request that passed the routes. May refresh a token.
     ///
     /// The future is dropped if the client hangs up, so a refresh belongs in a task of its own.
@@ -57,60 +54,110 @@ pub trait Credential {
     fn signer(&self) -> LocalBoxFuture<'_, Result<Option<AwsSigner>, Denial>> {
         Box::pin(async { Ok(None) })
     }
+
+    /// Whether there are secrets to keep from the model. If not, a request's body streams.
+    fn has_secrets(&self) -> LocalBoxFuture<'_, bool> {
+        Box::pin(async { false })
+    }
+
+    /// The body with a placeholder for each of those secrets.
+    fn without_secrets(&self, body: Bytes) -> Bytes {
+        body
+    }
 }
 
-pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>) {
-    let upstream = Upstream::default();
+pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>, proxy: Proxy) {
+    let server = broker.target().map(|target| Server::new(&proxy, target));
     // An agent cancels by hanging up, and a model that is left running costs money.
-    http::serve(stream, ClientEof::Cancels, async |request| {
-        broker.answer(request, &upstream).await
+    http::serve(stream, ClientEof::Cancels, async |request: Request<Incoming>| {
+        // With a host in the URL, the client has taken the broker for a proxy.
+        if request.uri().authority().is_some() {
+            return Err(off_route(request.method(), request.uri(), &broker.target()?).into());
+        }
+        broker.send(server.as_ref().map_err(Error::clone)?, request.map(http::streamed)).await
     })
     .await;
 }
 
-impl Broker {
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        upstream: &Upstream,
-    ) -> Result<Response<Body>, Refusal> {
-        let target = Endpoint::from_url(&self.upstream)
-            .map_err(|why| Error::usage(why).within("upstream"))?;
-        let (mut head, body) = request.into_parts();
-        if !self.serves(&head.method, &head.uri) {
-            return Err(off_route(&head.method, &head.uri, &target).into());
-        }
-        head.uri = self.upstream_uri(&head.uri)?;
-        http::remove_hop_by_hop(&mut head.headers);
-        http::remove_headers(&mut head.headers, is_stripped_header);
-        // A compressed error could not be checked for the credential.
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+/// This also lets the broker serve an agent that cannot be given another URL, and calls the
+/// upstream's own.
+impl Credential for Broker {
+    fn is_for(&self, to: &Destination) -> bool {
+        self.target().is_ok_and(|target| target.to.is_same(to))
+    }
 
-        let mut credential = self.credential.headers().await?;
-        let body = match self.credential.signer().await? {
-            None => Either::Left(body),
-            Some(signer) => {
-                let unread = |why| Refusal::Malformed(format!("cannot sign the request: {why}"));
-                let bytes = http::read_body(body, MAX_SIGNED_BODY).await.map_err(unread)?;
-                http::remove_headers(&mut head.headers, |name| name.starts_with("x-amz-"));
-                let request = (&head.method, &*target.authority(), &head.uri);
-                credential.extend(signer.headers(request, &bytes, jiff::Timestamp::now())?);
-                http::whole(bytes)
+    fn covers(&self, target: &Endpoint, _: &Parts) -> bool {
+        self.target().is_ok_and(|own| own.scheme == target.scheme)
+    }
+
+    fn send<'a>(
+        &'a self,
+        server: &'a Server,
+        request: Request<Body>,
+    ) -> LocalBoxFuture<'a, Answer> {
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            if !self.serves(&head.method, &head.uri) {
+                return Err(off_route(&head.method, &head.uri, &server.target).into());
             }
-        };
-        let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
-        for (name, mut value) in credential {
-            value.set_sensitive(true);
-            head.headers.insert(name, value);
+            head.uri = self.upstream_uri(&head.uri)?;
+            http::remove_hop_by_hop(&mut head.headers);
+            http::remove_headers(&mut head.headers, is_stripped_header);
+            // A compressed error could not be checked for the credential.
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+
+            let mut credential = self.source.headers().await?;
+            let signer = self.source.signer().await?;
+            let has_secrets = self.source.has_secrets().await;
+            let body = match has_secrets || signer.is_some() {
+                false => body,
+                true => {
+                    let bytes = self.held_body(&mut head, body, has_secrets).await?;
+                    if let Some(signer) = signer {
+                        http::remove_headers(&mut head.headers, |name| name.starts_with("x-amz-"));
+                        let request = (&head.method, &*server.target.authority(), &head.uri);
+                        credential.extend(signer.headers(
+                            request,
+                            &bytes,
+                            jiff::Timestamp::now(),
+                        )?);
+                    }
+                    http::whole(bytes)
+                }
+            };
+            let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
+            for (name, mut value) in credential {
+                value.set_sensitive(true);
+                head.headers.insert(name, value);
+            }
+            let request = Request::from_parts(head, body);
+            server.send(request, Approval::Always, &secrets).await
+        })
+    }
+}
+
+impl Broker {
+    fn target(&self) -> Result<Endpoint> {
+        Endpoint::from_url(&self.upstream).map_err(|why| Error::usage(why).within("upstream"))
+    }
+
+    async fn held_body(&self, head: &mut Parts, body: Body, masks: bool) -> Result<Bytes, Refusal> {
+        let is_plain = head.headers.get_all(CONTENT_ENCODING).iter().all(|it| it == "identity");
+        if masks && !is_plain {
+            let why = "a compressed request cannot be searched for the project's secrets";
+            return Err(Refusal::Malformed(why.into()));
         }
-        let request = Request::from_parts(head, body);
-        let response = upstream.resolve_and_send(&self.dialer, &target, request).await?;
-        Ok(secrets.redact(response).await)
+        let unread = |why| Refusal::Malformed(format!("cannot read the request: {why}"));
+        let bytes = http::read_body(body, MAX_HELD_BODY).await.map_err(unread)?;
+        let bytes = if masks { self.source.without_secrets(bytes) } else { bytes };
+        if !bytes.is_empty() {
+            head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+        }
+        Ok(bytes)
     }
 
     fn serves(&self, method: &Method, uri: &Uri) -> bool {
-        let path = PlainPath::new(uri.path()).filter(|_| uri.authority().is_none());
-        path.is_some_and(|path| self.routes.iter().any(|route| route.matches(method, &path)))
+        self.routes.iter().any(|route| route.allows(method, uri.path()))
     }
 
     fn upstream_uri(&self, asked: &Uri) -> Result<Uri> {

@@ -22,6 +22,10 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address is tried before the next is tried in parallel, as in RFC 8305.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
+/// The names of the versions of HTTP in a TLS handshake.
+pub(super) const HTTP_1: &[u8] = b"http/1.1";
+pub(super) const HTTP_2: &[u8] = b"h2";
+
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Any {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + Any> Duplex for S {}
 pub(super) type Stream = Box<dyn Duplex>;
@@ -32,7 +36,7 @@ pub(super) fn tcp_socket(stream: &Stream) -> Option<&TcpStream> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scheme {
+pub enum Scheme {
     Http,
     Https,
 }
@@ -55,7 +59,7 @@ impl Scheme {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Endpoint {
+pub struct Endpoint {
     pub scheme: Scheme,
     pub to: Destination,
 }
@@ -117,24 +121,37 @@ impl Dialer {
         }
     }
 
-    /// Opens a connection that takes HTTP requests for `target`.
-    pub(super) async fn open(&self, target: &Endpoint, hop: &NextHop) -> Result<Stream> {
+    /// Opens a connection that takes HTTP requests for `target`. TLS offers the `protocols`.
+    pub(super) async fn open(
+        &self,
+        target: &Endpoint,
+        hop: &NextHop,
+        protocols: &[&[u8]],
+    ) -> Result<Stream> {
         match hop.forwarding_proxy(target) {
             Some(proxy) => self.connect_to_proxy(proxy).await,
-            None => self.add_tls(target, self.tunnel(&target.to, hop).await?).await,
+            None => self.add_tls(target, self.tunnel(&target.to, hop).await?, protocols).await,
         }
     }
 
     async fn connect_to_proxy(&self, proxy: &HostProxy) -> Result<Stream> {
         let at = &proxy.endpoint;
-        let stream = async { self.add_tls(at, resolve_and_connect(&at.to).await?).await };
+        let stream =
+            async { self.add_tls(at, connect(&at.to, &resolve(&at.to).await?).await?, &[]).await };
         stream.await.map_err(|error| error.within("the host's proxy"))
     }
 
-    async fn add_tls(&self, target: &Endpoint, stream: Stream) -> Result<Stream> {
+    async fn add_tls(
+        &self,
+        target: &Endpoint,
+        stream: Stream,
+        protocols: &[&[u8]],
+    ) -> Result<Stream> {
         match target.scheme {
             Scheme::Http => Ok(stream),
-            Scheme::Https => timed(&target.to, self.tls.secure(stream, &target.to.host)).await,
+            Scheme::Https => {
+                timed(&target.to, self.tls.secure(stream, &target.to.host, protocols)).await
+            }
         }
     }
 }
@@ -147,11 +164,6 @@ impl NextHop {
             _ => None,
         }
     }
-}
-
-/// Connects directly, to any address that `to` resolves to. The caller must trust `to`.
-pub(super) async fn resolve_and_connect(to: &Destination) -> Result<Stream> {
-    connect(to, &resolve(to).await?).await
 }
 
 async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>> {

@@ -2,13 +2,17 @@
 
 use std::convert::Infallible;
 
-use http_body_util::{BodyExt, Either, Full, Limited};
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use url::{Position, Url};
 
 use super::dialer::Duplex;
@@ -16,19 +20,27 @@ use crate::base::denial::Denial;
 use crate::base::error::{Error, Result};
 
 const MAX_HEAD: usize = 64 * 1024;
+const MAX_HTTP2_STREAMS: u32 = 100;
 const MAX_REASON_PHRASE: usize = 400;
 const HOP_BY_HOP: [&str; 7] =
     ["connection", "expect", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"];
 
-pub type Body = Either<Incoming, Full<Bytes>>;
+pub type Body = UnsyncBoxBody<Bytes, BodyError>;
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
-    Either::Right(Full::new(bytes.into()))
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+pub fn streamed(body: Incoming) -> Body {
+    body.map_err(BodyError::from).boxed_unsync()
 }
 
 /// Reads a body into memory. Fails if it has more than `limit` bytes.
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
+pub async fn read_body(
+    body: impl hyper::body::Body<Error: Into<BodyError>>,
+    limit: usize,
+) -> Result<Bytes, BodyError> {
     Ok(Limited::new(body, limit).collect().await?.to_bytes())
 }
 
@@ -91,18 +103,13 @@ pub enum ClientEof {
 }
 
 /// Answers requests until the connection ends or becomes a tunnel.
-pub async fn serve<B>(
+pub async fn serve(
     stream: impl Duplex,
     eof: ClientEof,
-    answer: impl AsyncFn(Request<Incoming>) -> Result<Response<B>, Refusal>,
-) where
-    B: hyper::body::Body<Data = Bytes, Error = BodyError> + 'static,
-{
+    answer: impl AsyncFn(Request<Incoming>) -> Result<Response<Body>, Refusal>,
+) {
     let service = hyper::service::service_fn(|request| async {
-        Ok::<_, Infallible>(match answer(request).await {
-            Ok(response) => response.map(Either::Left),
-            Err(refusal) => refusal.into_response().map(Either::Right),
-        })
+        Ok::<_, Infallible>(answer(request).await.unwrap_or_else(Refusal::into_response))
     });
     let connection = hyper::server::conn::http1::Builder::new()
         .half_close(eof == ClientEof::StillListening)
@@ -115,12 +122,58 @@ pub async fn serve<B>(
     }
 }
 
+/// Hands HTTP/2's streams to the connection's own task. They can then borrow from it, and end with it.
+#[derive(Clone)]
+struct Streams<'a>(UnboundedSender<LocalBoxFuture<'a, ()>>);
+
+impl<'a, F: Future<Output = ()> + 'a> hyper::rt::Executor<F> for Streams<'a> {
+    fn execute(&self, stream: F) {
+        _ = self.0.send(Box::pin(stream));
+    }
+}
+
+pub async fn serve_http2(
+    stream: impl Duplex,
+    answer: impl AsyncFn(Request<Incoming>) -> Result<Response<Body>, Refusal>,
+) {
+    let service = hyper::service::service_fn(|request| async {
+        Ok::<_, Infallible>(answer(request).await.unwrap_or_else(Refusal::into_response))
+    });
+    let (sender, mut streams) = unbounded_channel();
+    let connection = hyper::server::conn::http2::Builder::new(Streams(sender))
+        .max_concurrent_streams(MAX_HTTP2_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(stream), service);
+    let streams = futures_util::stream::poll_fn(|cx| streams.poll_recv(cx));
+    tokio::select! {
+        ended = connection => if let Err(error) = ended {
+            tracing::debug!("a connection from the box ended: {error}");
+        },
+        () = streams.for_each_concurrent(None, |stream| stream) => {}
+    }
+}
+
 pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     let names: Vec<HeaderName> =
         headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     for name in names {
         headers.remove(name);
     }
+}
+
+/// Removes the headers that are for one hop, except those that open a WebSocket. Returns whether
+/// there are such. Any other upgrade could carry requests that no rule has seen.
+pub fn clean(headers: &mut HeaderMap) -> bool {
+    let upgrade = headers.get(header::UPGRADE);
+    let opens_websocket =
+        upgrade.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    remove_hop_by_hop(headers);
+    if opens_websocket {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
+    opens_websocket
 }
 
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {

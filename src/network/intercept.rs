@@ -1,117 +1,87 @@
-//! Terminates the box's TLS to chosen servers, so that their requests can be read and changed.
+//! Reads the requests on a connection that would otherwise be a tunnel, ending its TLS if it has any.
 
-use std::cell::Cell;
-use std::sync::Arc;
+use std::cell::OnceCell;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use hyper::body::Incoming;
-use hyper::{Method, Request, Response};
-use hyper_util::rt::TokioIo;
-use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use tokio::sync::OnceCell;
-use tokio_rustls::TlsAcceptor;
+use hyper::{Request, header};
+use rustls::server::Acceptor;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio_rustls::LazyConfigAcceptor;
 
-use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
-use super::http::{self, Body, ClientEof, Refusal};
+use super::dialer::{Duplex, Endpoint, HTTP_1, HTTP_2, Scheme, Stream};
+use super::http::{self, ClientEof};
 use super::proxy::Proxy;
-use super::tls;
-use crate::base::error::{Context, Result};
+use super::{Authority, Server};
+use crate::base::net::Destination;
 
-/// A self-signed certificate for one box. It is no CA, so it vouches for no other host.
-pub struct BoxCertificate {
-    pub(super) acceptor: TlsAcceptor,
-    /// The servers whose connections are intercepted.
-    pub(super) targets: Vec<Endpoint>,
-    /// The certificate in the form that the box is given to trust.
-    pub pem: String,
-}
+const TLS_HANDSHAKE: u8 = 0x16;
 
-/// The real server that an intercepted request is meant for.
-pub(super) struct Intercepted<'a> {
-    pub proxy: &'a Proxy,
-    pub target: &'a Endpoint,
-    hop: OnceCell<NextHop>,
-}
-
-impl Intercepted<'_> {
-    /// Asks the gate. As in any tunnel, its permission holds until the connection ends.
-    pub async fn admit(&self) -> Result<&NextHop, Refusal> {
-        self.hop.get_or_try_init(|| self.proxy.admit_and_resolve(self.target)).await
-    }
-}
-
-impl BoxCertificate {
-    /// OpenSSL finds a trusted certificate by name, so each one in a box needs its own `purpose`.
-    /// It names the hosts of `targets`, and `alias`.
-    pub(super) fn new(purpose: &str, targets: Vec<Endpoint>, alias: Option<&str>) -> Result<Self> {
-        let doing = &format!("cannot make a certificate for {purpose}");
-        let hosts = targets.iter().map(|target| target.to.host.to_string().replace(['[', ']'], ""));
-        let hosts: Vec<_> = hosts.chain(alias.map(str::to_owned)).collect();
-        let mut details = rcgen::CertificateParams::new(hosts).context(doing)?;
-        let name = format!("boxgate, for {purpose} in one box");
-        details.distinguished_name.push(rcgen::DnType::CommonName, name);
-        let key = rcgen::KeyPair::generate().context(doing)?;
-        let der = details.self_signed(&key).context(doing)?.der().clone();
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let config = ServerConfig::builder_with_provider(tls::provider())
-            .with_safe_default_protocol_versions()
-            .context(doing)?
-            .with_no_client_auth()
-            .with_single_cert(vec![der.clone()], key.into())
-            .context(doing)?;
-        // 48 bytes make the 64 characters of a line.
-        let lines: String = der.chunks(48).map(|bytes| STANDARD.encode(bytes) + "\n").collect();
-        let pem = format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n");
-        Ok(Self { acceptor: Arc::new(config).into(), targets, pem })
-    }
-}
-
-/// Serves like the ordinary proxy, but hands plain requests and those for the certificate's targets
-/// to `answer`.
+/// Gives the connection back if it is neither TLS nor HTTP/1.
 pub(super) async fn serve(
-    stream: impl Duplex,
-    proxy: Proxy,
-    certificate: &BoxCertificate,
-    answer: impl AsyncFn(&Intercepted, Request<Incoming>) -> Result<Response<Body>, Refusal>,
-) {
-    let opened = Cell::new(None);
-    let route = async |request: Request<Incoming>| {
-        if request.method() != Method::CONNECT {
-            let target = &Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
-            let server = Intercepted { proxy: &proxy, target, hop: OnceCell::new() };
-            return answer(&server, request).await;
-        }
-        let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
-        let target = certificate.targets.iter().find(|target| target.to == to);
-        let Some(target) = target else { return proxy.connect(request).await };
-        opened.set(Some((hyper::upgrade::on(request), target)));
-        Ok(Response::new(http::whole("")))
-    };
-    proxy.serve(stream, route).await;
-
-    let Some((client, target)) = opened.take() else { return proxy.finish().await };
-    if let Ok(client) = client.await {
-        serve_as_target(TokioIo::new(client), &proxy, certificate, target, answer).await;
-    }
-}
-
-pub(super) async fn serve_as_target(
     client: impl Duplex,
     proxy: &Proxy,
-    certificate: &BoxCertificate,
-    target: &Endpoint,
-    answer: impl AsyncFn(&Intercepted, Request<Incoming>) -> Result<Response<Body>, Refusal>,
-) {
-    let client: Stream = match target.scheme {
-        Scheme::Http => Box::new(client),
-        Scheme::Https => match certificate.acceptor.accept(client).await {
-            Ok(client) => Box::new(client),
-            Err(cause) => return tracing::warn!("the box's TLS to {} failed: {cause}", target.to),
-        },
+    authority: &Authority,
+    to: &Destination,
+) -> Option<Stream> {
+    let mut client = BufReader::new(client);
+    let (scheme, client, protocol): (_, Stream, _) = match client.fill_buf().await.ok()? {
+        [] => return None,
+        [TLS_HANDSHAKE, ..] => {
+            let (client, protocol) = end_tls(client, proxy, authority, to).await?;
+            (Scheme::Https, client, protocol)
+        }
+        opening if starts_like_http(opening) => (Scheme::Http, Box::new(client), HTTP_1),
+        _ => return Some(Box::new(client)),
     };
-    let server = Intercepted { proxy, target, hop: OnceCell::new() };
-    let answer = async |request| answer(&server, request).await;
-    http::serve(client, ClientEof::StillListening, answer).await;
+    let server = OnceCell::new();
+    let answer = async |request: Request<Incoming>| {
+        let target = || Endpoint { scheme, to: as_spelled(to, &request) };
+        let server = server.get_or_init(|| Server::new(proxy, target()));
+        server.answer(request.map(http::streamed)).await
+    };
+    match protocol {
+        HTTP_2 => http::serve_http2(client, answer).await,
+        _ => http::serve(client, ClientEof::StillListening, answer).await,
+    }
+    None
+}
+
+/// A method and a space, or as much of that as has come. `PRI` opens HTTP/2 without TLS.
+fn starts_like_http(opening: &[u8]) -> bool {
+    let method = opening.split(|&byte| byte == b' ').next().unwrap_or_default();
+    !method.is_empty() && method != b"PRI" && method.iter().all(u8::is_ascii_uppercase)
+}
+
+async fn end_tls(
+    client: impl Duplex,
+    proxy: &Proxy,
+    authority: &Authority,
+    to: &Destination,
+) -> Option<(Stream, &'static [u8])> {
+    let greeted = LazyConfigAcceptor::new(Acceptor::default(), client).await.ok()?;
+    // Every server speaks HTTP/1 to a client that can, so HTTP/2 is only for those that insist,
+    // such as gRPC's.
+    let insists = greeted.client_hello().alpn().is_some_and(|mut all| all.all(|it| it != HTTP_1));
+    let protocol = if insists { HTTP_2 } else { HTTP_1 };
+    let config = authority.server(&to.host, protocol);
+    let config = config.inspect_err(|error| tracing::warn!("{error}")).ok()?;
+    match greeted.into_stream(config).await {
+        Ok(client) => Some((Box::new(client), protocol)),
+        Err(cause) => {
+            tracing::debug!("the box's TLS to {to} failed: {cause}");
+            if let Some(rustls::Error::AlertReceived(_)) = cause.get_ref()?.downcast_ref() {
+                proxy.gate.note_distrust(to);
+            }
+            None
+        }
+    }
+}
+
+/// A forwarded port does not say whether the client wrote `localhost` or `127.0.0.1`, but the
+/// server's certificate and the links in its answers depend on that.
+fn as_spelled(to: &Destination, request: &Request<Incoming>) -> Destination {
+    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    let authority = request.uri().authority().map(|it| it.as_str()).or(host);
+    let spelled = authority.and_then(|text| Destination::parse(text, to.port).ok());
+    spelled.filter(|spelled| spelled.is_same(to)).unwrap_or_else(|| to.clone())
 }

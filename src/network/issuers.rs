@@ -4,26 +4,26 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use http_body_util::Either;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::Bytes;
 use hyper::header::{ACCEPT_ENCODING, HeaderValue};
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, Refusal};
-use super::intercept::{self, BoxCertificate, Intercepted};
-use super::proxy::Proxy;
 use super::upstream::Upstream;
+use super::{Answer, Approval, Credential, Endpoint, Server};
 use crate::base::error::{Context, Error, Result};
+use crate::base::net::Destination;
 
 const MAX_BODY: usize = 64 << 10;
 /// Every other box of the account may be waiting for this answer.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Issuers {
-    pub certificate: BoxCertificate,
+    targets: Vec<Endpoint>,
+    refreshes: Rc<dyn RefreshCache>,
 }
 
 /// The status and body of an issuer's response.
@@ -40,59 +40,53 @@ pub trait RefreshCache {
 }
 
 impl Issuers {
-    /// `None` if `urls` is empty.
-    pub fn at(urls: &[Url]) -> Result<Option<Self>> {
-        if urls.is_empty() {
-            return Ok(None);
-        }
+    pub fn at(urls: &[Url], refreshes: Rc<dyn RefreshCache>) -> Result<Self> {
         let targets = urls.iter().map(Endpoint::from_url).collect::<Result<Vec<_>, _>>();
         let targets = targets.map_err(|why| Error::usage(why).within("login.issuers"))?;
-        Ok(Some(Self { certificate: BoxCertificate::new("a login's issuer", targets, None)? }))
-    }
-
-    async fn answer(
-        &self,
-        server: &Intercepted<'_>,
-        request: Request<Incoming>,
-        refreshes: &dyn RefreshCache,
-    ) -> Result<Response<Body>, Refusal> {
-        let Intercepted { proxy, target, .. } = *server;
-        if request.method() != Method::POST || !self.certificate.targets.contains(target) {
-            return proxy.forward_to(target, request.map(Either::Left)).await;
-        }
-        let (mut head, body) = request.into_parts();
-        let body = read_message(body).await.map_err(|error| Refusal::Malformed(error.what))?;
-        let Some(token) = refresh_token_in(&body) else {
-            return proxy.forward_to(target, Request::from_parts(head, http::whole(body))).await;
-        };
-        let hop = server.admit().await?.clone();
-        http::remove_hop_by_hop(&mut head.headers);
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let (dialer, to) = (proxy.dialer.clone(), target.clone());
-        let spend = async move {
-            let request = Request::from_parts(head, http::whole(body));
-            let response = Upstream::default().send(&dialer, &to, &hop, request).await?;
-            Ok((response.status().as_u16(), read_message(response.into_body()).await?.into()))
-        };
-        let spend = async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
-        let (status, answer) =
-            refreshes.spend_once(target.to.to_string(), token, Box::pin(spend)).await?;
-        Ok(http::json_response(StatusCode::from_u16(status).context("no token came")?, answer))
+        Ok(Self { targets, refreshes })
     }
 }
 
-pub async fn serve_proxy_with_issuers(
-    stream: impl Duplex,
-    proxy: Proxy,
-    issuers: Rc<Issuers>,
-    refreshes: Rc<dyn RefreshCache>,
-) {
-    let answer =
-        async |server: &Intercepted, request| issuers.answer(server, request, &*refreshes).await;
-    intercept::serve(stream, proxy, &issuers.certificate, answer).await;
+impl Credential for Issuers {
+    fn is_for(&self, to: &Destination) -> bool {
+        self.targets.iter().any(|target| target.to.is_same(to))
+    }
+
+    fn covers(&self, _: &Endpoint, request: &Parts) -> bool {
+        request.method == Method::POST
+    }
+
+    fn send<'a>(
+        &'a self,
+        server: &'a Server,
+        request: Request<Body>,
+    ) -> LocalBoxFuture<'a, Answer> {
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let body = read_message(body).await.map_err(|error| Refusal::Malformed(error.what))?;
+            let token = refresh_token_in(&body);
+            let mut request = Request::from_parts(head, http::whole(body));
+            let Some(token) = token else { return server.forward(request).await };
+            let hop = server.admit(&request, Approval::AsConnection).await?;
+            http::remove_hop_by_hop(request.headers_mut());
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            let (dialer, to) = (server.proxy.dialer.clone(), server.target.clone());
+            let spend = async move {
+                let response = Upstream::default().send(&dialer, &to, &hop, request).await?;
+                let status = response.status().as_u16();
+                Ok((status, read_message(http::streamed(response.into_body())).await?.into()))
+            };
+            let spend =
+                async { tokio::time::timeout(TIMEOUT, spend).await.context("no token came")? };
+            let issuer = server.target.to.to_string();
+            let (status, answer) =
+                self.refreshes.spend_once(issuer, token, Box::pin(spend)).await?;
+            Ok(http::json_response(StatusCode::from_u16(status).context("no token came")?, answer))
+        })
+    }
 }
 
-async fn read_message(body: Incoming) -> Result<Bytes> {
+async fn read_message(body: Body) -> Result<Bytes> {
     let unread = |cause| Error::new(format!("cannot read a message about the login: {cause}"));
     http::read_body(body, MAX_BODY).await.map_err(unread)
 }

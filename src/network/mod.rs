@@ -1,9 +1,11 @@
 //! The host side of everything that leaves the box over the network.
 //!
-//! Nothing here holds policy: the proxy asks an [`Admit`], and the broker asks a [`Credential`].
+//! Nothing here holds policy: the proxy asks an [`Admit`], and each [`Credential`] asks for itself.
 
+mod authority;
 mod aws;
 mod broker;
+mod credential;
 mod dialer;
 mod download;
 mod fetch;
@@ -15,7 +17,6 @@ mod proxy;
 mod redact;
 mod registry;
 mod remote;
-mod route;
 mod splice;
 #[cfg(test)]
 mod tests;
@@ -23,15 +24,14 @@ mod tls;
 mod tunnel;
 mod upstream;
 
+pub use authority::Authority;
 pub use aws::AwsSigner;
-pub use broker::{Broker, Credential, serve_broker};
-pub use dialer::Dialer;
+pub use broker::{Broker, KeySource, serve_broker};
+pub use credential::{Answer, Approval, Credential, Credentials, Server};
+pub use dialer::{Dialer, Endpoint, Scheme};
 pub use fetch::{fetch, post};
-pub use intercept::BoxCertificate;
-pub use issuers::{Issuers, RefreshCache, TokenResponse, serve_proxy_with_issuers};
-pub use proxy::{Admit, Proxy, serve_proxy};
+pub use issuers::{Issuers, RefreshCache, TokenResponse};
+pub use proxy::{Admit, Proxy, serve_connection, serve_proxy};
 pub use redact::Redactor;
-pub use registry::{Registries, serve_npm_proxy, serve_registry_port};
+pub use registry::Registries;
 pub use remote::{Remote, RemotePolicy, SseEndpoints, Transport, serve_remotes};
-pub use route::Route;
-pub use tunnel::forward_port;

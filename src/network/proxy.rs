@@ -1,4 +1,5 @@
-//! The HTTP proxy through which the box reaches the network.
+//! The two ways by which the box reaches the network: the HTTP proxy, and a connection whose
+//! destination is already known.
 
 use std::cell::Cell;
 use std::net::SocketAddr;
@@ -7,10 +8,9 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
-use http_body_util::Either;
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 
@@ -18,9 +18,8 @@ use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
 use super::download::{self, Download};
 use super::http::{self, Body, ClientEof, Refusal};
 use super::upstream::Upstream;
-use super::{Dialer, tunnel};
+use super::{Answer, Credentials, Dialer, Redactor, Server, intercept, tunnel};
 use crate::base::denial::Denial;
-use crate::base::error::Error;
 use crate::base::net::{AddressClass, Destination, Host, Reach};
 
 /// The gate, as the proxy sees it.
@@ -36,6 +35,24 @@ pub trait Admit {
         reach: Reach,
         class: AddressClass,
     ) -> Result<(), Denial>;
+
+    /// Whether the settings allow only some requests to this server, so that each must be read.
+    fn lists_routes(&self, _to: &Destination) -> bool {
+        false
+    }
+
+    /// Decides on one request to a server whose routes are listed.
+    fn admit_request<'a>(
+        &'a self,
+        to: &'a Destination,
+        _method: &'a Method,
+        _path: &'a str,
+    ) -> LocalBoxFuture<'a, Result<Reach, Denial>> {
+        self.admit(to.clone())
+    }
+
+    /// A program has refused the certificate that boxgate showed in this server's place.
+    fn note_distrust(&self, _to: &Destination) {}
 }
 
 pub async fn serve_proxy(stream: impl Duplex, proxy: Proxy) {
@@ -43,46 +60,63 @@ pub async fn serve_proxy(stream: impl Duplex, proxy: Proxy) {
         Method::CONNECT => proxy.connect(request).await,
         _ => {
             let target = Endpoint::from_uri(request.uri()).map_err(Refusal::Malformed)?;
-            proxy.forward_to(&target, request.map(Either::Left)).await
+            Server::new(&proxy, target).answer(request.map(http::streamed)).await
         }
     };
     proxy.serve(stream, answer).await;
     proxy.finish().await;
 }
 
+/// Serves a connection that the box has made to `to`, such as one to a forwarded port. There is no
+/// way to word a refusal in an unknown protocol, so that only closes the connection.
+pub async fn serve_connection(stream: impl Duplex, to: Destination, proxy: Proxy) {
+    proxy.carry(stream, &to).await;
+    proxy.finish().await;
+}
+
 /// Serves one connection from the box.
 pub struct Proxy {
-    gate: Rc<dyn Admit>,
+    pub(super) gate: Rc<dyn Admit>,
     pub(super) dialer: Rc<Dialer>,
+    pub(super) credentials: Option<Rc<Credentials>>,
     pub(super) upstream: Upstream,
-    tunnel: Cell<Option<Tunnel>>,
+    pub(super) tunnel: Cell<Option<Tunnel>>,
     client_socket: Cell<Option<OwnedFd>>,
     /// Hands a long response to `serve` for splicing. It is set only during the first request:
     /// later, hyper may still hold earlier bytes, which the download would overtake.
     download_sender: Cell<Option<oneshot::Sender<Download>>>,
 }
 
-/// A tunnel that starts once the response to its CONNECT is written.
-struct Tunnel {
-    client: OnUpgrade,
-    server: Stream,
-    to: Destination,
+/// What the connection becomes once the response to its CONNECT, or its upgrade, is written.
+pub(super) enum Tunnel {
+    Open {
+        client: OnUpgrade,
+        server: Stream,
+        to: Destination,
+        secrets: Redactor,
+    },
+    /// The gate has not been asked yet, because its question depends on the requests inside.
+    Read {
+        client: OnUpgrade,
+        to: Destination,
+    },
 }
 
 impl Proxy {
     /// `socket` is a duplicate descriptor of the connection, if that is a plain socket. It allows
     /// splicing.
     pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>, socket: Option<OwnedFd>) -> Self {
-        let (upstream, tunnel, download_sender) = Default::default();
-        Self { gate, dialer, upstream, tunnel, client_socket: socket.into(), download_sender }
+        let (credentials, upstream, tunnel, download_sender) = Default::default();
+        let client_socket = socket.into();
+        Self { gate, dialer, credentials, upstream, tunnel, client_socket, download_sender }
+    }
+
+    pub fn with(self, credentials: Rc<Credentials>) -> Self {
+        Self { credentials: Some(credentials), ..self }
     }
 
     /// Answers requests until the connection ends, becomes a tunnel or has carried a long download.
-    pub(super) async fn serve(
-        &self,
-        stream: impl Duplex,
-        answer: impl AsyncFn(Request<Incoming>) -> Result<Response<Body>, Refusal>,
-    ) {
+    async fn serve(&self, stream: impl Duplex, answer: impl AsyncFn(Request<Incoming>) -> Answer) {
         let (download_sender, download_receiver) = oneshot::channel();
         let socket = self.client_socket.take();
         self.download_sender.set(socket.is_some().then_some(download_sender));
@@ -102,62 +136,95 @@ impl Proxy {
         }
     }
 
-    /// Carries the tunnel, if the last request opened one.
-    pub(super) async fn finish(self) {
-        drop(self.upstream);
-        if let Some(Tunnel { client, server, to }) = self.tunnel.take()
-            && let Ok(client) = client.await
-        {
-            tunnel::join(TokioIo::new(client), server, &to, self.client_socket.take()).await;
+    /// Carries the tunnel, if the last request opened one, and any that is opened inside it.
+    pub(super) async fn finish(mut self) {
+        while let Some(tunnel) = self.tunnel.take() {
+            self.upstream = Upstream::default();
+            match tunnel {
+                Tunnel::Open { client, server, to, secrets } => {
+                    let Ok(client) = client.await else { return };
+                    let socket = self.client_socket.take();
+                    tunnel::join(TokioIo::new(client), server, &to, socket, secrets).await;
+                }
+                Tunnel::Read { client, to } => {
+                    let Ok(client) = client.await else { return };
+                    self.carry(TokioIo::new(client), &to).await;
+                }
+            }
         }
     }
 
-    pub(super) async fn connect(
-        &self,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Refusal> {
+    /// The credentials, if boxgate must read the requests to this server.
+    fn reads(&self, to: &Destination) -> Option<&Credentials> {
+        let credentials = self.credentials.as_deref()?;
+        let is_named = credentials.all.iter().any(|credential| credential.is_for(to));
+        (is_named || self.gate.lists_routes(to)).then_some(credentials)
+    }
+
+    async fn carry(&self, client: impl Duplex, to: &Destination) {
+        let mut socket = self.client_socket.take();
+        let client = match self.reads(to) {
+            None => Some(Box::new(client) as Stream),
+            Some(credentials) => {
+                socket = None;
+                intercept::serve(client, self, &credentials.authority, to).await
+            }
+        };
+        let Some(client) = client else { return };
+        match self.open_tunnel(to).await {
+            Ok(server) => tunnel::join(client, server, to, socket, Redactor::default()).await,
+            Err(Refusal::Failed(error)) => tracing::warn!("{error}"),
+            Err(Refusal::Denied(_) | Refusal::Malformed(_)) => {}
+        }
+    }
+
+    async fn connect(&self, request: Request<Incoming>) -> Answer {
         let to = request.uri().to_string().parse().map_err(Refusal::Malformed)?;
-        let target = Endpoint { scheme: Scheme::Https, to };
-        let hop = self.admit_and_resolve(&target).await?;
-        let server = self.dialer.tunnel(&target.to, &hop).await?;
         let client = hyper::upgrade::on(request);
-        self.tunnel.set(Some(Tunnel { client, server, to: target.to }));
+        self.tunnel.set(Some(match self.reads(&to) {
+            Some(_) => Tunnel::Read { client, to },
+            None => {
+                let server = self.open_tunnel(&to).await?;
+                Tunnel::Open { client, server, to, secrets: Redactor::default() }
+            }
+        }));
         Ok(Response::new(http::whole("")))
     }
 
-    pub(super) async fn forward_to(
-        &self,
-        target: &Endpoint,
-        mut request: Request<Body>,
-    ) -> Result<Response<Body>, Refusal> {
-        // The host's own proxy could echo the request, including that proxy's password.
-        if request.method().as_str().eq_ignore_ascii_case("TRACE") {
-            return Err(Refusal::Malformed("TRACE is not passed on".to_owned()));
-        }
-        let hop = self.admit_and_resolve(target).await?;
-        http::remove_hop_by_hop(request.headers_mut());
-        // An upload may continue while the response arrives, which only hyper can handle.
-        let is_plain_fetch = target.scheme == Scheme::Http && request.body().is_end_stream();
-        let response = self.upstream.send(&self.dialer, target, &hop, request).await?;
-        if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            let error = Error::new(format!("the host's proxy answered {}", response.status()));
-            let fix = "put the user name and password in the URL in HTTP_PROXY";
-            return Err(error.fix(fix).into());
-        }
-        if let Some(length) = download::length_if_long(&response).filter(|_| is_plain_fetch)
+    async fn open_tunnel(&self, to: &Destination) -> Result<Stream, Refusal> {
+        let target = Endpoint { scheme: Scheme::Https, to: to.clone() };
+        let hop = self.admit_and_resolve(&target).await?;
+        Ok(self.dialer.tunnel(to, &hop).await?)
+    }
+
+    /// An upload may continue while the response arrives, which only hyper can handle.
+    pub(super) fn may_splice(&self, target: &Endpoint, request: &Request<Body>) -> bool {
+        target.scheme == Scheme::Http && request.body().is_end_stream()
+    }
+
+    pub(super) async fn splice_if_long(&self, response: Response<Incoming>) -> Answer {
+        if let Some(length) = download::length_if_long(&response)
             && let Some(download_sender) = self.download_sender.take()
         {
             let rest = self.upstream.reclaim().await;
             _ = download_sender.send(Download { response, length, rest });
             return std::future::pending().await;
         }
-        Ok(response.map(Either::Left))
+        Ok(response.map(http::streamed))
     }
 
     /// Asks the gate, then resolves the name. The order matters: a DNS query alone can leak data.
     pub(super) async fn admit_and_resolve(&self, target: &Endpoint) -> Result<NextHop, Refusal> {
+        self.resolve(target, self.gate.admit(target.to.clone()).await?).await
+    }
+
+    /// Call this only for a target that the gate has allowed.
+    pub(super) async fn resolve(
+        &self,
+        target: &Endpoint,
+        reach: Reach,
+    ) -> Result<NextHop, Refusal> {
         let to = &target.to;
-        let reach = self.gate.admit(to.clone()).await?;
         let mut hop = self.dialer.next_hop(target).await?;
         match (&mut hop, &to.host) {
             (NextHop::Direct(addresses), _) => *addresses = self.admitted(to, reach, addresses)?,

@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
-use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -25,8 +24,6 @@ use crate::base::net::Destination;
 const EVENT_STREAM: &str = "text/event-stream";
 const MAX_OPENING_BYTES: usize = 16 << 10;
 const MAX_SSE_ENDPOINTS: usize = 256;
-
-type AnyBody = UnsyncBoxBody<Bytes, http::BodyError>;
 
 #[derive(Debug, PartialEq)]
 pub struct Remote {
@@ -110,7 +107,7 @@ impl<P: RemotePolicy> Exchange<'_, P> {
         &self,
         request: Request<Incoming>,
         endpoint_id: &str,
-    ) -> Result<Response<AnyBody>, Refusal> {
+    ) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();
         let Some(url) = self.url_for(&head.method, endpoint_id) else {
             return Ok(empty(StatusCode::METHOD_NOT_ALLOWED));
@@ -144,7 +141,7 @@ impl<P: RemotePolicy> Exchange<'_, P> {
             // The URL may come from a repository, and must not make a page of the host readable.
             (true, _) if !is_event_stream(&response) => Ok(empty(StatusCode::METHOD_NOT_ALLOWED)),
             (true, Transport::Sse) => Ok(self.rewrite_endpoint(response).await?),
-            _ => Ok(response.map(BodyExt::boxed_unsync)),
+            _ => Ok(response),
         }
     }
 
@@ -193,16 +190,16 @@ impl<P: RemotePolicy> Exchange<'_, P> {
 
     /// Answers for the server. An SSE client reads answers only from its stream, but fails a call
     /// whose POST is refused, so it gets a 403.
-    fn answer_for_server(&self, answer: String) -> Response<AnyBody> {
+    fn answer_for_server(&self, answer: String) -> Response<Body> {
         let status = match self.remote.transport {
             Transport::Sse => StatusCode::FORBIDDEN,
             Transport::Streamable => StatusCode::OK,
         };
-        http::json_response(status, answer).map(BodyExt::boxed_unsync)
+        http::json_response(status, answer)
     }
 
     /// Replaces the URL in the stream's first event, which may hold a token, with a local path.
-    async fn rewrite_endpoint(&self, response: Response<Body>) -> Result<Response<AnyBody>> {
+    async fn rewrite_endpoint(&self, response: Response<Body>) -> Result<Response<Body>> {
         let unusable = || {
             Error::new("its event stream names no address of its own for messages")
                 .fix("check in the editor that it is an SSE server")
@@ -248,8 +245,8 @@ fn is_event_stream(response: &Response<Body>) -> bool {
     kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
 }
 
-fn empty(status: StatusCode) -> Response<AnyBody> {
-    let mut response = Response::new(whole("").boxed_unsync());
+fn empty(status: StatusCode) -> Response<Body> {
+    let mut response = Response::new(whole(""));
     *response.status_mut() = status;
     response
 }

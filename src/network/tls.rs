@@ -1,5 +1,6 @@
 //! TLS toward servers, trusting what the host trusts.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use rustls::{CertificateError, ClientConfig, RootCertStore};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::dialer::Stream;
 use crate::base::error::{Context, Error, Result};
@@ -29,7 +31,7 @@ impl Tls {
         Self { instead_of_system, extra, connector: OnceCell::new() }
     }
 
-    pub async fn secure(&self, stream: Stream, host: &Host) -> Result<Stream> {
+    pub async fn secure(&self, stream: Stream, host: &Host, protocols: &[&[u8]]) -> Result<Stream> {
         let doing = format!("TLS with {host} failed");
         let name = match host {
             Host::Address(address) => ServerName::from(*address),
@@ -39,14 +41,19 @@ impl Tls {
             let tls = self.clone();
             tokio::task::spawn_blocking(move || tls.new_connector()).await.context(&doing)?
         });
-        let stream = connector.await?.connect(name, stream).await.map_err(|cause| {
-            let error = Error::new(format!("{doing}: {cause}"));
-            match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => error
-                    .fix("if your network has its own CA, name its file in NODE_EXTRA_CA_CERTS"),
-                _ => error,
-            }
-        })?;
+        let protocols = protocols.iter().map(|name| name.to_vec()).collect();
+        let stream =
+            connector.await?.with_alpn(protocols).connect(name, stream).await.map_err(|cause| {
+                let error = Error::new(format!("{doing}: {cause}"));
+                match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+                        error.fix(
+                            "if your network has its own CA, name its file in NODE_EXTRA_CA_CERTS",
+                        )
+                    }
+                    _ => error,
+                }
+            })?;
         Ok(Box::new(stream))
     }
 
@@ -73,6 +80,12 @@ impl Tls {
             .with_no_client_auth();
         Ok(Arc::new(config).into())
     }
+}
+
+/// The protocol that the server chose, if the stream has TLS.
+pub(super) fn protocol_of(stream: &Stream) -> Option<&[u8]> {
+    let stream: &TlsStream<Stream> = (&**stream as &dyn Any).downcast_ref()?;
+    stream.get_ref().1.alpn_protocol()
 }
 
 #[expect(

@@ -3,33 +3,30 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use futures_util::TryStreamExt;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::io::ReaderStream;
 
 use super::dialer::{self, Duplex, Stream};
+use super::redact::{Redactor, StreamRedactor};
 use super::splice::{self, MIN_SPLICE_BYTES};
 use crate::base::net::{Destination, Host};
 
-const COPY_BUFFER: usize = 256 * 1024;
+/// A buffer grows only while reads fill it, so that many quiet connections take little memory.
+const MIN_BUFFER: usize = 4 << 10;
+const MAX_BUFFER: usize = 256 << 10;
 const MAX_CLIENT_HELLO: usize = 64 * 1024;
 
-/// Connects `stream` to a port on the host's loopback. The caller must have asked the gate.
-pub async fn forward_port(stream: impl Duplex, port: u16) {
-    let to = Destination { host: Host::Localhost, port };
-    match dialer::resolve_and_connect(&to).await {
-        Ok(server) => join(stream, server, &to, None).await,
-        Err(error) => tracing::warn!("{error}"),
-    }
-}
-
 /// Copies until both directions have ended, or one has broken. `client_socket` is a duplicate
-/// descriptor of `client`, if that is a plain socket.
+/// descriptor of `client`, if that is a plain socket. The `secrets` are masked on their way to the box.
 pub(super) async fn join(
     client: impl Duplex,
     server: Stream,
     to: &Destination,
     client_socket: Option<OwnedFd>,
+    secrets: Redactor,
 ) {
     let sockets = client_socket.and_then(|client| {
         Some([dialer::tcp_socket(&server)?.as_fd().try_clone_to_owned().ok()?, client])
@@ -49,6 +46,10 @@ pub(super) async fn join(
         }
     };
     let inward = async {
+        if !secrets.is_empty() {
+            return copy_masked(&mut from_server, &mut to_client, StreamRedactor::new(secrets))
+                .await;
+        }
         let mut start = (&mut from_server).take(MIN_SPLICE_BYTES);
         copy(&mut start, &mut to_client).await?;
         if let Some(sockets) = sockets.filter(|_| start.limit() == 0)
@@ -85,13 +86,30 @@ async fn copy(
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), TunnelError> {
-    let mut buffer = Vec::with_capacity(COPY_BUFFER);
+    let mut buffer = Vec::with_capacity(MIN_BUFFER);
     while from.read_buf(&mut buffer).await.map_err(TunnelError::Reader)? > 0 {
         to.write_all(&buffer).await.map_err(TunnelError::Writer)?;
         to.flush().await.map_err(TunnelError::Writer)?;
+        let fitting = (buffer.len() * 4).next_power_of_two().clamp(MIN_BUFFER, MAX_BUFFER);
         buffer.clear();
+        if fitting != buffer.capacity() {
+            buffer = Vec::with_capacity(fitting);
+        }
     }
     Ok(())
+}
+
+async fn copy_masked(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    mut secrets: StreamRedactor,
+) -> Result<(), TunnelError> {
+    let mut chunks = ReaderStream::new(from);
+    while let Some(chunk) = chunks.try_next().await.map_err(TunnelError::Reader)? {
+        to.write_all(&secrets.push(chunk)).await.map_err(TunnelError::Writer)?;
+        to.flush().await.map_err(TunnelError::Writer)?;
+    }
+    copy_and_close(&mut &secrets.finish()[..], to).await
 }
 
 /// Reads the client's first bytes, and refuses a TLS hello that names another host. A shared front

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-pub const ACTIONS: [&str; 11] = [
+pub const ACTIONS: [&str; 14] = [
     "shell",
     "peer.consult",
     "peer.delegate",
@@ -12,6 +12,9 @@ pub const ACTIONS: [&str; 11] = [
     "fs.write",
     "net.connect",
     "net.serve",
+    "secret.use",
+    "git.fetch",
+    "git.push",
     "model.call",
     "tool.use",
     "mcp.call",

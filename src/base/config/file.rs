@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use super::ports::is_reserved_port;
 use crate::base::config::Capabilities;
 use crate::base::error::{Error, Result};
-use crate::base::net::HostPattern;
+use crate::base::net::{HostPattern, RequestPattern};
 use crate::base::{shell, text};
 
 /// The settings of boxgate: the user's `config.toml`, or a project's `.boxgate/project.toml`.
@@ -33,6 +33,8 @@ pub struct SettingsFile {
     pub undo: UndoSection,
     pub container: ContainerSection,
     pub serve: ServeSection,
+    /// Where each secret may be sent, by the name of its variable.
+    pub secrets: BTreeMap<String, super::SecretEntry>,
     /// Changes to the built-in agents, and agents of your own.
     pub agents: BTreeMap<String, super::Preset>,
     /// Saved arrangements of a lead and its peers.
@@ -158,15 +160,22 @@ pub enum View {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkSection {
-    /// `example.com`, `*.example.org`, `example.com:8443`, or `localhost:5432` for a port of the host.
-    #[serde(deserialize_with = "allowed_hosts")]
+    /// `example.com`, `*.example.org`, `example.com:8443`, `localhost:5432` for a port of the host, or `GET example.com/docs/**` for some requests only.
+    #[serde(deserialize_with = "parsed_list")]
     #[schemars(with = "Vec<String>")]
-    pub allow: Vec<HostPattern>,
+    pub allow: Vec<Allowed>,
     /// Beats `allow` and every grant.
     #[serde(deserialize_with = "parsed_list")]
     #[schemars(with = "Vec<String>")]
     pub deny: Vec<HostPattern>,
     pub unlisted: Option<Unlisted>,
+}
+
+/// An entry of `network.allow`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Allowed {
+    Host(HostPattern),
+    Requests(RequestPattern),
 }
 
 /// What happens to a connection to a host that no rule or grant names.
@@ -319,19 +328,38 @@ fn parse_error(error: &toml::de::Error, text: &str, path: &Path) -> Error {
     Error::usage(format!("{place}: {message}"))
 }
 
-fn parsed_list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+pub(super) fn parsed_list<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
     let parse = |item: &String| item.trim().parse().map_err(D::Error::custom);
     Vec::<String>::deserialize(from)?.iter().map(parse).collect()
 }
 
-fn allowed_hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HostPattern>, D::Error> {
-    let hosts: Vec<HostPattern> = parsed_list(from)?;
-    if let Some(host) = hosts.iter().find(|host| host.is_whole_loopback()) {
-        return Err(D::Error::custom(format!("`{host}` needs a port, as in `localhost:5432`")));
+impl FromStr for Allowed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let has_method = text.contains(char::is_whitespace) && text.contains('/');
+        let allowed =
+            if has_method { Self::Requests(text.parse()?) } else { Self::Host(text.parse()?) };
+        let host = match &allowed {
+            Self::Host(host) => host,
+            Self::Requests(requests) => requests.host(),
+        };
+        match host.is_whole_loopback() {
+            true => Err(format!("`{host}` needs a port, as in `localhost:5432`")),
+            false => Ok(allowed),
+        }
     }
-    Ok(hosts)
+}
+
+impl fmt::Display for Allowed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => host.fmt(f),
+            Self::Requests(requests) => requests.fmt(f),
+        }
+    }
 }
 
 /// The name is checked because it becomes part of a URL in requests to the container engine.

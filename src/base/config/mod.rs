@@ -12,6 +12,7 @@ mod ports;
 mod preset;
 mod project;
 mod role;
+mod secrets;
 mod settings;
 pub mod setup;
 
@@ -30,6 +31,7 @@ pub use ports::{is_reserved_port, stable_ports};
 pub use preset::{Key, ModeAllows, Preset};
 pub use project::{DOCKERFILE, PROJECT_FILE, Project};
 pub use role::Role;
+pub use secrets::SecretEntry;
 pub use settings::{Overrides, PathRules, Settings, Sourced, Untrusted};
 
 #[cfg(test)]

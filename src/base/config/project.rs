@@ -72,6 +72,7 @@ impl Project {
             undo,
             container,
             serve,
+            secrets,
         } = self.file.clone();
         let WorkspaceSection { view, writer, hide, reveal, protect, unprotect, companions } =
             workspace;
@@ -127,6 +128,14 @@ impl Project {
         );
         widenings.each("publish the box's port", serve.ports);
         widenings.each("use the plugin", plugins.iter().map(|(name, entry)| entry.describe(name)));
+        for (name, entry) in secrets {
+            match entry.hosts.is_empty() {
+                true => {
+                    _ = narrow.secrets.insert(name, super::SecretEntry { command: None, ..entry })
+                }
+                false => widenings.each("send the secret", [entry.describe(&name)]),
+            }
+        }
         for (name, McpEntry { run, env }) in mcp {
             // A project's entry replaces the user's, so even an empty one could undo an `off`.
             let place = match run {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::compose::{COMPOSE_FILE, Compose, PortPicker};
-use super::file::View;
+use super::file::{Allowed, View};
 use super::{
     BackendSetting, Boundary, Capabilities, Directories, Opaque, PROJECT_FILE, Policy, Preset,
     Project, SettingsFile, Unlisted, env_file,
 };
 use crate::base::error::{Error, Result};
 use crate::base::host::files::read_own;
-use crate::base::net::HostPattern;
+use crate::base::net::{HostPattern, RequestPattern};
 use crate::base::shell;
 use crate::base::store::{REVEAL_BLOB, REVEAL_FILE, REVEAL_VALUE, Store};
 use crate::base::text::one_line;
@@ -64,6 +64,8 @@ pub struct Settings {
     pub paths: Vec<PathRules>,
     pub companions: Vec<PathBuf>,
     pub allowed_hosts: Vec<Sourced<HostPattern>>,
+    pub allowed_requests: Vec<Sourced<RequestPattern>>,
+    pub secrets: BTreeMap<String, Sourced<super::SecretEntry>>,
     pub denied_hosts: Vec<Sourced<HostPattern>>,
     pub unlisted: Unlisted,
     pub allowed_commands: Vec<Sourced<shell::Rule>>,
@@ -205,6 +207,14 @@ impl Settings {
         value.filter(|value| !value.trim().is_empty())
     }
 
+    /// The ports of the host that the settings name, and that so answer in the box.
+    pub fn host_ports(&self) -> BTreeSet<u16> {
+        let hosts = self.allowed_hosts.iter().map(|it| &it.rule);
+        let of_requests = self.allowed_requests.iter().map(|it| it.rule.host());
+        let of_secrets = self.secrets.values().flat_map(|it| &it.rule.hosts).map(|it| it.host());
+        hosts.chain(of_requests).chain(of_secrets).filter_map(HostPattern::loopback_port).collect()
+    }
+
     /// Applies the restrictions of an enclosing project. Its path rules are left out, because the
     /// view applies those itself, relative to that project's root.
     fn narrow_by(&mut self, project: &Project, directories: &Directories) -> Result<()> {
@@ -249,7 +259,15 @@ impl Settings {
             unprotect: workspace.unprotect,
         });
 
-        self.allowed_hosts.extend(sourced(network.allow, path));
+        for Sourced { rule, file } in sourced(network.allow, path) {
+            match rule {
+                Allowed::Host(rule) => self.allowed_hosts.push(Sourced { rule, file }),
+                Allowed::Requests(rule) => self.allowed_requests.push(Sourced { rule, file }),
+            }
+        }
+        for (name, rule) in file.secrets {
+            self.secrets.insert(name, Sourced { rule, file: path.to_owned() });
+        }
         self.denied_hosts.extend(sourced(network.deny, path));
         self.unlisted = network.unlisted.unwrap_or(self.unlisted);
         self.allowed_commands.extend(sourced(commands.allow, path));

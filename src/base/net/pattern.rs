@@ -37,6 +37,10 @@ impl HostPattern {
         matches!(self.hosts, Hosts::One(_))
     }
 
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
     pub fn loopback_port(&self) -> Option<u16> {
         self.port.filter(|_| self.hosts == Hosts::One(Host::Localhost))
     }
@@ -71,6 +75,11 @@ fn as_named(host: &Host) -> &Host {
 }
 
 impl Destination {
+    /// Whether a rule would take both for the same server.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.port == other.port && as_named(&self.host) == as_named(&other.host)
+    }
+
     /// The canonical text of every pattern that matches, narrowest first.
     pub fn covering_patterns(&self) -> Vec<String> {
         let mut hosts = vec![as_named(&self.host).to_string()];
@@ -103,7 +112,7 @@ fn advice(text: &str, cause: &str) -> String {
         "\"*\" is not a host: for every other host, set network.unlisted to \"allow\" or \"deny\""
             .to_owned()
     } else if text.contains('/') {
-        "a rule has no scheme, path or address range: write the host alone, like \"example.com\""
+        "a host has no scheme, path or address range: write it alone, like \"example.com\", or in network.allow after a method, like \"GET example.com/docs/**\""
             .to_owned()
     } else {
         format!("{cause}: write it like \"example.com\", \"*.example.org\" or \"localhost:5432\"")

@@ -10,9 +10,8 @@ use super::setup::{Carried, Provider, custom_headers};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, ModeAllows, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
-use crate::base::net::{Destination, HostPattern};
+use crate::base::net::{Destination, HostPattern, Route};
 use crate::launch::freshness::StampedFile;
-use crate::network::Route;
 
 pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
 /// A shorter value, such as the `ollama` that a local model takes for a key, turns up by chance.

@@ -35,7 +35,7 @@ use crate::base::host::files::{create_beneath, create_private_directory};
 use crate::guest::messages::DECOY_STAGING;
 use crate::launch::agents::AgentSpec;
 use crate::launch::agents::accounts::{LoginAccess, SHARED_IN_BOX, SharedLogin};
-use crate::network::{Issuers, Registries};
+use crate::network::{Authority, Registries};
 use crate::sandbox::{Mount, Plan, container};
 use crate::workspace::{View, Viewer, WorkspaceRoots};
 
@@ -61,8 +61,8 @@ pub struct PlanInputs {
 pub struct Composition {
     pub plan: Plan,
     pub view: View,
-    pub registries: Option<Registries>,
-    pub issuers: Option<Issuers>,
+    pub registries: Registries,
+    pub authority: Authority,
     /// The user's instruction files and scripts, of which the box has copies.
     pub copied: std::collections::BTreeSet<PathBuf>,
 }
@@ -131,7 +131,8 @@ impl PlanInputs {
             toolchains.plan.verify(tree.root())?;
         }
         let project = workspace.map(Project::at).unwrap_or_default();
-        let mut settings = UserSettings::read(toolchains.plan, &mut places)?;
+        let authority = Authority::new()?;
+        let mut settings = UserSettings::read(toolchains.plan, &mut places, &authority.pem)?;
         if self.image.is_none() {
             let added = caches::add(toolchains.plan, &places, &project, &mut view.warnings)?;
             settings.add_lines(added);
@@ -168,12 +169,9 @@ impl PlanInputs {
         version_control::add_git(&mut plan, &self.viewer, &git.users);
         version_control::add_jj(&mut plan, &self.viewer, &git.users);
         let shared = self.agent_spec.login_access.shared();
-        let issuers = Issuers::at(shared.map_or(&[], |login| &login.issuers))?;
-        let trusts_by = shared.and_then(|login| login.certificates_env.as_deref());
-        let trusts_by = trusts_by.unwrap_or(certificates::FOR_NODE);
-        let for_npm = registries.iter().map(|it| (certificates::FOR_NODE, &it.certificate));
-        let for_login = issuers.iter().map(|it| (trusts_by, &it.certificate));
-        certificates::trust(&mut plan, for_npm.chain(for_login));
+        let for_login = shared.and_then(|login| login.certificates_env.as_deref());
+        let trusting = [certificates::FOR_NODE].into_iter().chain(for_login);
+        certificates::trust(&mut plan, &authority.pem, trusting);
         // Only a project's own programs need these, so a box without a project gets none.
         if workspace.is_some() {
             variables::add_harmless(&mut plan, &users);
@@ -196,7 +194,7 @@ impl PlanInputs {
             packaged_settings::add(&mut plan, &directories)?;
         }
         view.link_check = interpreters::link_check(&plan);
-        Ok(Composition { plan, view, registries, issuers, copied })
+        Ok(Composition { plan, view, registries, authority, copied })
     }
 
     /// Returns the host's directory that becomes the box's home.

@@ -11,7 +11,7 @@ use super::places::{self, Places};
 use super::project::Project;
 use super::system::{entries, read_user_config};
 use super::{certificates, etc, variables};
-use crate::base::box_layout::{BOX_HOME, NPM_PORT};
+use crate::base::box_layout::BOX_HOME;
 use crate::base::error::Result;
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::read_unless_link;
@@ -29,7 +29,7 @@ pub struct UserSettings {
     files: Vec<UserFile>,
     /// The lines that boxgate puts in a file, by that file's place.
     added: Vec<AddedLine>,
-    registries: Option<Registries>,
+    registries: Registries,
     pub copier: Copier,
 }
 
@@ -37,7 +37,6 @@ struct UserFile {
     tool: (&'static str, &'static Tool),
     /// Where the box gets the copy.
     place: &'static str,
-    format: Format,
     source: Option<Source>,
 }
 
@@ -62,7 +61,7 @@ pub struct Copier {
 
 impl UserSettings {
     /// Reads the files, and tells `places` of the settings that move a cache.
-    pub fn read(plan: &Plan, places: &mut Places) -> Result<Self> {
+    pub fn read(plan: &Plan, places: &mut Places, authority: &str) -> Result<Self> {
         let (mut files, mut added, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut npmrc = String::new();
         for (name, tool) in TOOLS.iter().filter(|(_, tool)| tool.is_in(plan)) {
@@ -86,16 +85,16 @@ impl UserSettings {
                         places.note_setting(name, &entry.name, &entry.value);
                     }
                 }
-                files.push(UserFile { tool: (name, tool), place, format, source });
+                files.push(UserFile { tool: (name, tool), place, source });
             }
         }
         for name in ["npm_config_registry", "NPM_CONFIG_REGISTRY"] {
             npmrc.extend(std::env::var(name).map(|url| format!("registry={url}\n")));
         }
-        let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok())?;
+        let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok());
         let copier = Copier {
             home: places.directories.home.clone(),
-            proxy_certificate: registries.iter().map(|it| it.certificate.pem.as_str()).collect(),
+            proxy_certificate: authority.to_owned(),
             authorities: BTreeMap::new(),
             warnings,
         };
@@ -113,18 +112,13 @@ impl UserSettings {
         places: &Places,
         users: &variables::Variables,
         warnings: &mut Vec<String>,
-    ) -> Option<Registries> {
+    ) -> Registries {
         let Self { files, added, registries, mut copier } = self;
         plan.add(COPIES, Mount::Temporary);
-        plan.setup.ports.extend(registries.as_ref().map(|_| NPM_PORT));
         let mut referred_to = BTreeSet::new();
-        for UserFile { tool, place, format, source } in files {
+        for UserFile { tool, place, source } in files {
             let own = added.iter().filter(|(file, _)| *file == place);
-            let mut own: String = own.map(|(_, line)| format!("{line}\n")).collect();
-            if format == Format::Npmrc && registries.is_some() {
-                let proxy = format!("http://127.0.0.1:{NPM_PORT}");
-                own += &format!("proxy={proxy}\nhttps-proxy={proxy}\n");
-            }
+            let own: String = own.map(|(_, line)| format!("{line}\n")).collect();
             let copy = source.and_then(|Source { path, document, is_trusted }| {
                 let copy = copier.of_document(plan, tool, &path, document)?;
                 if is_trusted {

@@ -8,8 +8,8 @@ use hyper::header::HeaderValue;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use crate::network::dialer::Endpoint;
-use crate::network::route::PlainPath;
+use crate::base::net::PlainPath;
+use crate::network::Endpoint;
 
 /// The audit endpoints take the list of packages in a POST, but change nothing.
 const AUDITS: [&str; 2] = ["-/npm/v1/security/advisories/bulk", "-/npm/v1/security/audits/quick"];

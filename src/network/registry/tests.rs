@@ -5,7 +5,7 @@ fn header(npmrc: &str, request: &str) -> Option<String> {
     let (method, uri) = request.split_once(' ').unwrap();
     let uri: hyper::Uri = uri.parse().unwrap();
     let (target, method) = (Endpoint::from_uri(&uri).unwrap(), method.parse().unwrap());
-    let registries = Registries::of(npmrc, &lookup).unwrap()?;
+    let registries = Registries::of(npmrc, &lookup);
     Some(registries.header_for(&target, &method, uri.path())?.to_str().unwrap().to_owned())
 }
 

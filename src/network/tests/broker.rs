@@ -4,8 +4,9 @@ use futures_util::future::LocalBoxFuture;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
-use super::support::*;
+use super::support::{Server, *};
 use crate::base::denial::Denial;
+use crate::base::net::Reach;
 use crate::network::*;
 
 const KEY: &str = "made-up/key";
@@ -15,7 +16,7 @@ enum Login {
     Expired,
 }
 
-impl Credential for Login {
+impl KeySource for Login {
     fn headers(&self) -> LocalBoxFuture<'_, Result<Vec<(HeaderName, HeaderValue)>, Denial>> {
         Box::pin(async move {
             match self {
@@ -32,11 +33,11 @@ fn broker_with(upstream: &str, login: Login, env: &[(&str, &str)]) -> DuplexStre
         upstream: upstream.parse().unwrap(),
         replaced_prefix: String::new(),
         routes,
-        credential: Rc::new(login),
-        dialer: dialer(env),
+        source: Rc::new(login),
     };
     let (client, stream) = tokio::io::duplex(1 << 16);
-    tokio::task::spawn_local(serve_broker(stream, Rc::new(broker)));
+    let proxy = Proxy::new(Gate::new(Reach::Named, &[]), dialer(env), None);
+    tokio::task::spawn_local(serve_broker(stream, Rc::new(broker), proxy));
     client
 }
 
@@ -180,17 +181,18 @@ fn both_bodies_stream_and_hanging_up_ends_the_request() {
 #[test]
 fn the_key_goes_only_to_a_server_with_a_trusted_certificate() {
     run(async {
-        let ((own, acceptor), (other, _)) = (certificate("own"), certificate("other"));
+        let [(own, acceptor), (other, misnamed)] = ["127.0.0.1", "other.test"].map(certificate);
         let server = Server::start_with(OK.into(), Some(acceptor)).await;
-        for (host, base, extra, status) in [
-            ("127.0.0.1", &own, &other, 200),
-            ("127.0.0.1", &other, &own, 200),
-            ("127.0.0.1", &other, &other, 502),
-            ("localhost", &own, &own, 502),
+        let misnamed = Server::start_with(OK.into(), Some(misnamed)).await;
+        for (server, base, extra, status) in [
+            (&server, &own, &other, 200),
+            (&server, &other, &own, 200),
+            (&server, &other, &other, 502),
+            (&misnamed, &other, &other, 502),
         ] {
             let [base, extra] = [base, extra].map(|file| file.path().to_str().unwrap());
             let env = [("SSL_CERT_FILE", base), ("NODE_EXTRA_CA_CERTS", extra)];
-            let upstream = format!("https://{host}:{}", server.address.port());
+            let upstream = format!("https://{}", server.address);
             let answer = ask(&mut broker_with(&upstream, Login::Valid, &env), "GET /").await;
             assert_eq!(answer.status, status, "{}", answer.body);
             assert_eq!(server.requests.take().len(), usize::from(status == 200));

@@ -4,11 +4,10 @@ use hyper::Method;
 use proptest::prelude::*;
 
 use super::support::try_dialer;
+use crate::base::net::Route;
 use crate::base::net::{AddressClass, Destination, HostPattern};
 use crate::network::dialer::Endpoint;
 use crate::network::host_proxy::ProxySettings;
-use crate::network::route::PlainPath;
-use crate::network::*;
 use crate::testing::seeded;
 
 fn to(text: &str) -> Destination {
@@ -21,7 +20,7 @@ fn pattern(text: &str) -> HostPattern {
 
 fn routed(route: &str, method: &str, path: &str) -> bool {
     let (route, method): (Route, Method) = (route.parse().unwrap(), method.parse().unwrap());
-    PlainPath::new(path).is_some_and(|path| route.matches(&method, &path))
+    route.allows(&method, path)
 }
 
 #[test]

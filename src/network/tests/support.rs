@@ -179,10 +179,10 @@ pub async fn ask(client: &mut DuplexStream, method_and_target: &str) -> Answer {
     send(client, &format!("{method_and_target} HTTP/1.1\r\nHost: other.test\r\n\r\n")).await
 }
 
-/// A self-signed certificate for 127.0.0.1: a file to trust, and the server's side.
-pub fn certificate(name: &str) -> (NamedTempFile, TlsAcceptor) {
-    let made = BoxCertificate::new(name, Vec::new(), Some("127.0.0.1")).unwrap();
+/// A certificate for `host`: the authority to trust, and the server's side.
+pub fn certificate(host: &str) -> (NamedTempFile, TlsAcceptor) {
+    let authority = Authority::new().unwrap();
     let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, made.pem).unwrap();
-    (file, made.acceptor)
+    std::fs::write(&file, &authority.pem).unwrap();
+    (file, authority.server(&host.parse().unwrap(), b"http/1.1").unwrap().into())
 }

@@ -5,7 +5,7 @@ use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 
 use super::support::*;
-use crate::network::{forward_port, tls};
+use crate::network::{Proxy, serve_connection, tls};
 
 /// Both ends of a tunnel to `app.localhost`. `early` is sent without waiting for the answer.
 async fn tunnel(early: &str) -> (DuplexStream, TcpStream) {
@@ -94,7 +94,10 @@ fn a_forwarded_port_reaches_the_hosts_loopback() {
     run(async {
         let server = Server::start(OK).await;
         let (mut client, stream) = tokio::io::duplex(1024);
-        tokio::task::spawn_local(forward_port(stream, server.address.port()));
+        let to = format!("localhost:{}", server.address.port());
+        let proxy =
+            Proxy::new(Gate::new(crate::base::net::Reach::Named, &[&to]), dialer(&[]), None);
+        tokio::task::spawn_local(serve_connection(stream, to.parse().unwrap(), proxy));
         assert_eq!(ask(&mut client, "GET /").await.body, "hello");
     });
 }

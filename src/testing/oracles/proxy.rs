@@ -64,8 +64,12 @@ impl CountingGate {
         assert_eq!(request.uri().authority().unwrap(), host);
         assert_eq!(headers.get_all("host").iter().collect::<Vec<_>>(), [host]);
         assert_ne!(request.method(), Method::TRACE);
-        let is_for_one_hop =
-            |name: &str| name.starts_with("proxy-") || ["connection", "upgrade"].contains(&name);
+        let opens_websocket = headers.get_all("upgrade").iter().eq(["websocket"])
+            && headers.get_all("connection").iter().eq(["Upgrade"]);
+        let is_for_one_hop = |name: &str| {
+            name.starts_with("proxy-")
+                || ["connection", "upgrade"].contains(&name) && !opens_websocket
+        };
         assert!(!headers.keys().any(|name| is_for_one_hop(name.as_str())), "{headers:?}");
     }
 }

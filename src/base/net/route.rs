@@ -1,4 +1,4 @@
-//! The requests to which a broker adds its credential.
+//! The requests that a rule names, by their method and path.
 
 use std::str::FromStr;
 
@@ -24,7 +24,11 @@ pub struct Route {
 }
 
 impl Route {
-    pub(super) fn matches(&self, method: &Method, path: &PlainPath<'_>) -> bool {
+    pub fn allows(&self, method: &Method, path: &str) -> bool {
+        PlainPath::new(path).is_some_and(|path| self.matches(method, &path))
+    }
+
+    fn matches(&self, method: &Method, path: &PlainPath<'_>) -> bool {
         if !self.method.as_ref().map_or(METHODS.contains(method), |only| only == method) {
             return false;
         }
@@ -66,7 +70,7 @@ impl FromStr for Route {
 }
 
 /// The segments of a path that means the same however a server decodes or normalises it.
-pub(super) struct PlainPath<'a>(Vec<&'a str>);
+pub struct PlainPath<'a>(Vec<&'a str>);
 
 impl<'a> PlainPath<'a> {
     pub fn new(path: &'a str) -> Option<Self> {
