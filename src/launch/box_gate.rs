@@ -158,6 +158,14 @@ impl BoxGate {
         self.pass(&Request::remote(used)).await.inspect_err(|denial| self.record_refusal(denial))
     }
 
+    /// Records a refusal that the caller has decided on by itself.
+    pub(super) fn refuse(&self, subject: Subject, rule: &str, reason: &str, hint: &str) -> Denial {
+        let denial = subject.denial(rule, reason, hint);
+        self.app.gate.audit_denial(&self.actor(), &Request::of(subject), &denial);
+        self.record_refusal(&denial);
+        denial
+    }
+
     pub async fn pass(&self, request: &Request) -> Result<(), Denial> {
         match self.app.gate.decide(&self.actor(), request, &*self.prompter).await {
             Decision::Allowed => Ok(()),
@@ -190,11 +198,7 @@ impl Admit for BoxGate {
         else {
             return Ok(());
         };
-        let request = Request::of(Subject::Connect(to.clone()));
-        let denial = request.subjects[0].denial(&rule, &reason, &hint);
-        self.app.gate.audit_denial(&self.actor(), &request, &denial);
-        self.record_refusal(&denial);
-        Err(denial)
+        Err(self.refuse(Subject::Connect(to.clone()), &rule, &reason, &hint))
     }
 
     fn lists_routes(&self, to: &Destination) -> bool {

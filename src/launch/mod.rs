@@ -19,6 +19,7 @@ pub mod node;
 pub mod plan;
 mod port_router;
 mod registries;
+mod secrets;
 pub mod services;
 mod start;
 pub mod tools;

@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 use super::BoxGate;
 use super::agents::secret::{Header, Secret, header};
 use super::agents::{Brokered, key_header};
+use super::secrets::{BoxSecrets, ModelMask};
 use crate::base::denial::Denial;
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
@@ -18,15 +20,22 @@ pub(super) struct ModelKey {
     box_gate: Rc<BoxGate>,
     brokered: Brokered,
     dialer: Rc<Dialer>,
+    mask: ModelMask,
 }
 
 impl ModelKey {
-    pub fn broker(box_gate: Rc<BoxGate>, brokered: Brokered, dialer: Rc<Dialer>) -> Broker {
+    pub fn broker(
+        box_gate: Rc<BoxGate>,
+        brokered: Brokered,
+        dialer: Rc<Dialer>,
+        secrets: &Rc<BoxSecrets>,
+    ) -> Broker {
+        let mask = ModelMask::start(secrets.clone());
         Broker {
             upstream: brokered.upstream.clone(),
             replaced_prefix: brokered.replaced_prefix.clone(),
             routes: brokered.routes.clone(),
-            source: Rc::new(Self { box_gate, brokered, dialer }),
+            source: Rc::new(Self { box_gate, brokered, dialer, mask }),
         }
     }
 
@@ -70,6 +79,14 @@ impl KeySource for ModelKey {
             // As with the agents themselves, a custom header outranks the key's.
             Ok([own, self.brokered.headers.clone()].concat())
         })
+    }
+
+    fn has_secrets(&self) -> LocalBoxFuture<'_, bool> {
+        Box::pin(self.mask.prepare())
+    }
+
+    fn without_secrets(&self, body: Bytes) -> Bytes {
+        self.mask.apply(body)
     }
 
     fn signer(&self) -> LocalBoxFuture<'_, Result<Option<AwsSigner>, Denial>> {

@@ -13,6 +13,7 @@ use super::agents::{AgentChoice, AgentSpec};
 use super::dev_servers::Published;
 use super::plan::{Composition, PlanInputs};
 use super::port_router::PortRouter;
+use super::secrets::{BoxSecrets, OutsideFiles};
 use super::view_driver::ViewDriver;
 use super::{
     App, BoxGate, BoxUndo, Freshness, Prompter, TurnMonitor, adapters, backends, box_gate, images,
@@ -100,6 +101,8 @@ impl Launch<'_> {
         let mut inputs = self.plan_inputs(driver.kind(), image)?;
         let adapter = adapters::provide(app, &mut inputs).await?;
         warnings.extend(adapter.warning);
+        let host = (&self.programs, &app.directories);
+        let outside_files = OutsideFiles::add_to(&mut inputs.agent_spec, settings, host);
 
         // Plan it.
         let surveyed = SystemTime::now();
@@ -138,7 +141,9 @@ impl Launch<'_> {
             Freshness::new(&context, companions, agent_spec.login_watch.clone(), read_once);
         let box_gate =
             BoxGate::new(Rc::clone(app), context.clone(), self.owner, self.prompter.clone());
-        let router = PortRouter::new(box_gate.clone(), dialer, &agent_spec, authority, registries)?;
+        let secrets = BoxSecrets::new(box_gate.clone(), viewer.git.clone(), outside_files);
+        let router =
+            PortRouter::new(box_gate.clone(), dialer, &agent_spec, authority, registries, secrets)?;
         let closing = router.closing();
         router.spawn(pass_on_notices(notices, self.prompter.clone()));
         router.spawn(undo::ask_about_room(questions, box_gate.clone()));

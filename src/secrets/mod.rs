@@ -4,7 +4,12 @@
 pub mod addresses;
 pub mod detect;
 pub mod formats;
+pub mod known;
+#[cfg(test)]
+mod known_tests;
+pub mod masker;
 pub mod names;
+pub mod providers;
 pub mod randomness;
 pub mod redact;
 pub mod roles;

@@ -15,6 +15,7 @@ pub mod mount_watcher;
 mod observer;
 mod rules;
 pub mod scan;
+pub mod secret_values;
 mod stand_in;
 mod survey;
 mod view;

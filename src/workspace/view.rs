@@ -93,6 +93,8 @@ pub(super) trait Server: std::fmt::Debug + Send + Sync {
     fn lend(&self, path: &Path, write: &mut dyn FnMut() -> bool);
     /// Why the file that now has this path was hidden under an earlier one.
     fn known_secret(&self, path: &Path) -> Option<Why>;
+    /// Those that a survey has found, and those that have turned up since.
+    fn hidden_paths(&self) -> Vec<PathBuf>;
 }
 
 /// Whether this path, which its name leaves visible, may still be hidden for holding a known secret.
@@ -394,10 +396,25 @@ impl View {
         self.tree_of(path)?.survey.kinds.get(path)
     }
 
+    /// The hidden files and folders of all trees. It waits for the first survey.
+    pub(super) fn hidden_paths(&self) -> Vec<PathBuf> {
+        let hidden = self.surveyed().trees.iter().flat_map(|tree| tree.survey.hidden());
+        let closed = hidden.filter(|(_, it)| !matches!(it, Found::OpenDirectory | Found::Link));
+        match self.server.get() {
+            Some(server) => server.hidden_paths(),
+            None => closed.map(|(path, _)| path.clone()).collect(),
+        }
+    }
+
+    /// Asks the latest rules, once there has been a survey.
+    pub(super) fn with_rules<T>(&self, ask: impl FnOnce(&Self) -> T) -> T {
+        self.surveyed();
+        self.current(ask)
+    }
+
     /// It waits for the first survey.
     pub(super) fn workspace_survey(&self) -> Option<Survey> {
-        self.surveyed();
-        self.current(|view| {
+        self.with_rules(|view| {
             let tree = view.trees.iter().find(|tree| tree.role == Role::Workspace);
             tree.map(|tree| tree.survey.clone())
         })

@@ -252,6 +252,43 @@ impl Git {
         Ok(records(&listed).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
+    /// The names and contents of the `wanted` files in all commits, newest first. `among` narrows the
+    /// search, unless it is empty. The limits are on their number and on each one's size.
+    pub fn versions(
+        &self,
+        work_tree: &Path,
+        among: &[PathBuf],
+        (most, largest): (usize, usize),
+        wanted: &mut dyn FnMut(&Path) -> bool,
+    ) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        let mut command = self.in_repository(work_tree)?;
+        command.args(["rev-list", "--objects", "--all", "--reflog", "--full-history"]);
+        command.args(["--missing=allow-any", &format!("--filter=blob:limit={largest}"), "--"]);
+        let listed = output(command.env("GIT_LITERAL_PATHSPECS", "1").args(among))?;
+        let is_wanted = |line: &&[u8]| {
+            let name = line.splitn(2, |&byte| byte == b' ').nth(1).filter(|it| !it.is_empty());
+            name.and_then(plain_path).is_some_and(|name| wanted(&name))
+        };
+        let lines: Vec<_> =
+            listed.split(|&byte| byte == b'\n').filter(is_wanted).take(most).collect();
+        if lines.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut command = self.in_repository(work_tree)?;
+        command.args(["cat-file", "--batch=%(objectsize) %(objecttype) %(rest)"]);
+        let printed = output(command.stdin(memory_file(&lines.join(&b'\n'))?))?;
+        let mut rest = printed.as_slice();
+        let next = || {
+            let (line, after) = rest.split_at(memchr::memchr(b'\n', rest)?);
+            let line = String::from_utf8_lossy(line);
+            let (size, object) = line.split_once(' ')?;
+            let size: usize = size.parse().ok()?;
+            rest = after.get(size + 2..)?;
+            Some(object.strip_prefix("blob ").map(|name| (name.into(), after[1..=size].to_vec())))
+        };
+        Ok(std::iter::from_fn(next).flatten().collect())
+    }
+
     fn in_repository(&self, work_tree: &Path) -> io::Result<Command> {
         let mut command = self.command(work_tree)?;
         command.args(["--git-dir=.git", "--work-tree=."]);

@@ -94,7 +94,7 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
                 false => "add its file to workspace.reveal",
             };
             format!(
-                "a program read {names}, and got placeholders for the secret values; if it needs a real one, {remedy}"
+                "a program read {names}, and got placeholders for the secret values; if a server needs a real one, name its host under [secrets.NAME] in the settings; if the program itself does, {remedy}"
             )
         }
         Stop::GitKey(key) => format!(

@@ -27,6 +27,7 @@ pub use program::{find_trusted_program, trusted_programs};
 use project::Project;
 use settings::UserSettings;
 use toolchains::Toolchains;
+pub use variables::of_user as users_variables;
 
 use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
 use crate::base::error::{Context, Error, Result};

@@ -33,7 +33,7 @@ use errors::Cause;
 pub use errors::{Unmergeable, Unparsed};
 pub use format::Format;
 use keys::Key;
-pub use placeholder::has_placeholder;
+pub use placeholder::{has_placeholder, placeholder_for, placeholders_in};
 pub use rewrite::Change;
 use text::Edit;
 use tree::{Kind, Spelling};
@@ -128,6 +128,10 @@ impl Document {
     /// no longer knows it, so this is only for values that are in git's history anyway.
     pub fn shorten_placeholders(&mut self) {
         self.has_short_placeholders = true;
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
     }
 
     pub fn entries(&self) -> &[Entry] {

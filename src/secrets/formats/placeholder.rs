@@ -1,5 +1,6 @@
 //! Placeholders: what they are made of, which shape they keep, and how each format writes them.
 
+use std::ops::Range;
 use std::path::Path;
 
 use memchr::memmem;
@@ -34,6 +35,19 @@ pub fn has_placeholder(bytes: &[u8]) -> bool {
         || memmem::find_iter(bytes, NUMBER_MARK).any(is_number)
 }
 
+/// Where a text has our placeholders of letters, whole or shortened.
+pub fn placeholders_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices(MARK).map(|(start, _)| {
+        let digits = text[start + MARK.len()..].bytes().take(HEX_DIGITS);
+        start..start + MARK.len() + digits.take_while(u8::is_ascii_hexdigit).count()
+    })
+}
+
+/// The placeholder for a secret that is no entry of a settings file.
+pub fn placeholder_for(seed: &Path, name: &str) -> String {
+    Maker::new(seed, name, 0, 0).word()
+}
+
 /// Makes the placeholders of one entry. It knows nothing of the value.
 struct Maker {
     named: Context,
@@ -43,6 +57,15 @@ struct Maker {
 }
 
 impl Maker {
+    fn new(seed: &Path, name: &str, repeat: u32, cut: usize) -> Self {
+        let mut named = Context::new(&SHA256);
+        for part in [seed.as_os_str().as_encoded_bytes(), name.as_bytes(), &repeat.to_be_bytes()] {
+            named.update(&(part.len() as u64).to_be_bytes());
+            named.update(part);
+        }
+        Self { named, made: 0, cut }
+    }
+
     fn next(&mut self) -> u128 {
         let mut context = self.named.clone();
         context.update(&self.made.to_be_bytes());
@@ -68,13 +91,7 @@ impl Maker {
 
 /// What is written in the entry's place. `repeat` counts the entries of the same name before it.
 pub fn spelled(format: Format, entry: &Entry, seed: &Path, repeat: u32, cut: usize) -> String {
-    let mut named = Context::new(&SHA256);
-    for part in [seed.as_os_str().as_encoded_bytes(), entry.name.as_bytes(), &repeat.to_be_bytes()]
-    {
-        named.update(&(part.len() as u64).to_be_bytes());
-        named.update(part);
-    }
-    let mut maker = Maker { named, made: 0, cut };
+    let mut maker = Maker::new(seed, &entry.name, repeat, cut);
     let (key, value) = (&entry.key, entry.own_value());
     let placeholder = match entry.spelling.kind {
         Kind::Integer => return maker.number(),
@@ -127,7 +144,7 @@ fn is_email(value: &str) -> bool {
 /// A value that is one reference stays one, so that its variable still takes effect.
 fn with_defaults(key: &Key, value: &str, maker: &mut Maker) -> Option<String> {
     let reference = references(value).pop().filter(|it| it.span.len() == value.len())?;
-    let edit = |span: std::ops::Range<usize>| {
+    let edit = |span: Range<usize>| {
         let is_bare_ruby = value.starts_with('<') && !value[..span.start].ends_with(['"', '\'']);
         let text = match &value[span.clone()] {
             literal if is_bare_ruby && is_number(literal) => maker.number(),

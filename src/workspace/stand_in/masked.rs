@@ -8,6 +8,7 @@ use super::HiddenFile;
 use super::ordinary::is_no_credential;
 use crate::base::text;
 use crate::secrets::formats::{Document, Entry, Format};
+use crate::secrets::known::{self, Known};
 use crate::workspace::box_written::Digest;
 use crate::workspace::held::CHANGED_OUTSIDE;
 
@@ -90,6 +91,10 @@ impl Masked {
     /// The names that have a placeholder.
     pub fn secret_names(&self) -> Vec<String> {
         self.secrets().map(|entry| entry.name.clone()).collect()
+    }
+
+    pub fn known(&self) -> Vec<Known> {
+        known::in_document(&self.document, &self.text)
     }
 
     pub(super) fn why(&self) -> String {

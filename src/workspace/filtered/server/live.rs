@@ -1,6 +1,6 @@
 //! What the rest of boxgate asks of a running view.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -88,6 +88,11 @@ impl Server for Live {
         let mut lend = |mutation: &mut Mutation| lending::lend(mutation, path, write);
         // After a refusal the box writes the file itself, and meets the same refusal there.
         _ = Attempt::blocking(&self.shared).complete(|it| it.mutate(&mut lend));
+    }
+
+    fn hidden_paths(&self) -> Vec<PathBuf> {
+        let paths = self.shared.lock(None).map(|state| state.stand_ins.hidden().cloned().collect());
+        paths.unwrap_or_default()
     }
 
     fn known_secret(&self, path: &Path) -> Option<Why> {

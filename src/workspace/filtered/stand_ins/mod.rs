@@ -61,6 +61,10 @@ impl StandIns {
         }
     }
 
+    pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.keys()
+    }
+
     pub fn remove_hidden(&mut self, path: &Path) {
         self.hidden.remove(path);
     }

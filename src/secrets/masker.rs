@@ -1,0 +1,82 @@
+//! Replaces known secrets with their placeholders in a JSON text.
+
+use std::collections::BTreeMap;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use percent_encoding::percent_decode_str;
+
+use super::known::Part;
+
+/// A key is often printed line by line, with line numbers or other line ends.
+const MIN_LINE: usize = 32;
+
+/// `T` says where a secret comes from.
+pub struct Masker<T> {
+    finder: AhoCorasick,
+    /// For each pattern of `finder`.
+    replacements: Vec<(String, T)>,
+}
+
+impl<T: Clone> Masker<T> {
+    /// `None` if no part is distinctive. Of two equal secrets, the first one's placeholder counts.
+    pub fn new<'a>(parts: impl Iterator<Item = (&'a Part, T)>) -> Option<Self> {
+        let mut all = BTreeMap::new();
+        for (part, source) in parts.filter(|(part, _)| part.is_distinctive) {
+            for spelling in spellings(&part.secret) {
+                all.entry(spelling).or_insert((in_json(&part.placeholder), source.clone()));
+            }
+        }
+        if all.is_empty() {
+            return None;
+        }
+        let finder =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(all.keys());
+        let finder = finder.expect("the limits on known secrets are far below the library's");
+        Some(Self { finder, replacements: all.into_values().collect() })
+    }
+
+    /// `None` if the text has no secret. `found` hears of each one.
+    pub fn masked(&self, json: &[u8], mut found: impl FnMut(&T)) -> Option<Vec<u8>> {
+        let (mut masked, mut copied) = (Vec::new(), 0);
+        for hit in self.finder.find_iter(json) {
+            let (placeholder, source) = &self.replacements[hit.pattern()];
+            found(source);
+            // The text before may end in an escape that only happens to spell the secret's start.
+            let start = (hit.start()
+                + rest_of_escape(&json[copied..hit.start()], json[hit.start()]))
+            .min(hit.end());
+            masked.extend([&json[copied..start], placeholder.as_bytes()].concat());
+            copied = hit.end();
+        }
+        (copied > 0).then(|| [&masked, &json[copied..]].concat())
+    }
+}
+
+/// How a secret may stand in a JSON string: as it is, inside a string of source code or JSON, and
+/// with or without a URL's encoding.
+fn spellings(secret: &str) -> impl Iterator<Item = String> {
+    let encoded = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+    let decoded = percent_decode_str(secret).decode_utf8_lossy().into_owned();
+    let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
+    let plain = [secret.into(), in_json(secret), encoded, decoded].into_iter();
+    plain.chain(lines.map(str::to_owned)).map(|it| in_json(&it))
+}
+
+fn in_json(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// How many bytes after `before` still belong to an escape that begins in it. `next` is the first.
+fn rest_of_escape(before: &[u8], next: u8) -> usize {
+    let is_escaping =
+        |text: &[u8]| text.iter().rev().take_while(|it| **it == b'\\').count() % 2 == 1;
+    if is_escaping(before) {
+        return if next == b'u' { 5 } else { 1 };
+    }
+    let has_digits = |count: &usize| {
+        let start = before.len().checked_sub(count + 1);
+        start.is_some_and(|at| before[at] == b'u' && is_escaping(&before[..at]))
+    };
+    (0..4).find(has_digits).map_or(0, |count| 4 - count)
+}
