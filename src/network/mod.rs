@@ -35,5 +35,7 @@ pub use issuers::{Issuers, RefreshCache, TokenResponse};
 pub use placeholders::{Places, Swap, swap};
 pub use proxy::{Admit, Proxy, serve_connection, serve_proxy};
 pub use redact::Redactor;
+#[cfg(any(test, fuzzing))]
+pub use redact::StreamRedactor;
 pub use registry::Registries;
 pub use remote::{Remote, RemotePolicy, SseEndpoints, Transport, serve_remotes};

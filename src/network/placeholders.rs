@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::header::{HOST, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Redactor;
 use super::http::Refusal;
@@ -84,9 +84,8 @@ pub fn swap(request: &mut Parts, swaps: &[Swap]) -> Result<Redactor, Refusal> {
     }
 
     if let Some(query) = request.uri.query() {
-        let encode = |secret: &str| utf8_percent_encode(secret, UNSAFE_IN_QUERY).to_string();
         let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-            Some((name, value)) => Ok(format!("{name}={}", swapped(name, value, encode)?)),
+            Some((name, value)) => Ok(format!("{name}={}", swapped(name, value, in_query)?)),
             None => Ok(pair.to_owned()),
         });
         let query = pairs.collect::<Result<Vec<_>, Refusal>>()?.join("&");
@@ -96,8 +95,10 @@ pub fn swap(request: &mut Parts, swaps: &[Swap]) -> Result<Redactor, Refusal> {
     Ok(secrets)
 }
 
-const UNSAFE_IN_QUERY: &percent_encoding::AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'*');
+pub(super) fn in_query(secret: &str) -> String {
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(secret, UNSAFE).to_string()
+}
 
 fn parameters(request: &Parts) -> impl Iterator<Item = (&str, &str)> {
     request.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))

@@ -10,6 +10,7 @@ use hyper::{Response, StatusCode};
 use memchr::memmem;
 
 use super::http::{Body, BodyError, read_body, remove_headers, streamed, whole};
+use super::placeholders::in_query;
 
 const MAX_ERROR_BODY: usize = 1024 * 1024;
 /// A shorter string would turn up by chance.
@@ -51,9 +52,10 @@ impl Redactor {
     pub fn add_swapped(&mut self, secret: &str, placeholder: &str) {
         self.searches_success = true;
         self.add_token(secret.as_bytes());
+        self.add_token(in_query(secret).as_bytes());
         if secret.len() >= MIN_SECRET {
-            let in_url = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-            self.placeholders.extend([secret.into(), in_url].map(|it| (it, placeholder.into())));
+            let spellings = [secret.into(), in_query(secret)];
+            self.placeholders.extend(spellings.map(|it| (it, placeholder.into())));
         }
     }
 

@@ -8,6 +8,7 @@ pub use crate::testing::oracles::compose::check as compose;
 pub use crate::testing::oracles::ignore::check as ignore;
 pub use crate::testing::oracles::images::check as images;
 pub use crate::testing::oracles::link::check as link;
+pub use crate::testing::oracles::placeholders::check as placeholders;
 pub use crate::testing::oracles::proxy::check as proxy;
 pub use crate::testing::oracles::relay::check as relay;
 pub use crate::testing::oracles::shell::check as shell;
@@ -40,7 +41,7 @@ mod tests {
             })*
         };
     }
-    targets!(compose, ignore, images, link, proxy, relay, shell, stand_ins, wire);
+    targets!(compose, ignore, images, link, placeholders, proxy, relay, shell, stand_ins, wire);
 
     /// Checks each seed whole, cut short, and with a byte missing.
     fn holds_on_its_seeds(name: &str, check: fn(&[u8])) {

@@ -51,7 +51,7 @@ fn a_sound_box_keeps_every_promise_of_its_view_and_leaves_nothing() {
     let ran = world.boxgate(&["doctor", "--json"]);
     let report = ran.json();
     assert_eq!((ran.code, &report["backend"]), (0, &backend.into()), "{report:#}");
-    let (view, kept) = if world.is_filtered() { ("filtered", 11) } else { ("mounts", 9) };
+    let (view, kept) = if world.is_filtered() { ("filtered", 12) } else { ("mounts", 10) };
     assert_eq!(
         (&report["view"], with_verdict(&report, "promises", "ok").len()),
         (&view.into(), kept),

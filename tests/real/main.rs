@@ -21,6 +21,7 @@ mod signing_in;
 mod tools;
 
 mod agents;
+mod api_clients;
 mod claude;
 mod dialog_counts;
 mod distribution;

@@ -70,7 +70,7 @@ impl Server {
     }
 }
 
-fn read_request(reader: &mut impl BufRead) -> Option<Received> {
+pub fn read_request(reader: &mut impl BufRead) -> Option<Received> {
     fn line(reader: &mut impl BufRead) -> Option<String> {
         reader.lines().next()?.ok()
     }

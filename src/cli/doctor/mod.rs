@@ -3,6 +3,7 @@
 mod host;
 mod in_box;
 mod on_wire;
+mod placeholders;
 mod scratch;
 
 use std::process::ExitCode;
@@ -123,6 +124,7 @@ async fn check_promises(app: &App) -> Result<Report> {
     let outcome = async {
         in_box::try_promises(&scratch, &mut report).await?;
         on_wire::try_promises(&scratch, &mut report.promises).await?;
+        report.promises.push(placeholders::try_promise(&scratch).await?);
         in_box::try_downgrade(&scratch).await
     };
     let failed = |error| Check::problem("A working box", Verdict::Failed, error);

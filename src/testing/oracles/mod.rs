@@ -4,6 +4,7 @@ pub mod compose;
 pub mod ignore;
 pub mod images;
 pub mod link;
+pub mod placeholders;
 pub mod proxy;
 pub mod relay;
 pub mod shell;
