@@ -15,3 +15,15 @@ pub const ENGINE_PORT: u16 = 29183;
 pub const BOX_HOME: &str = "/home/boxgate";
 /// Where the box can write besides the project.
 pub const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/dev", BOX_HOME];
+/// The files from which programs read the system's certificate authorities.
+pub const SYSTEM_BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// Where a JDK keeps its authorities, below its home, and where distributions have their JDKs link to.
+pub const JDK_TRUST_STORES: [&str; 3] =
+    ["lib/security/cacerts", "lib/security/jssecacerts", "jre/lib/security/cacerts"];
+pub const SYSTEM_JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];

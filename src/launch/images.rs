@@ -60,7 +60,9 @@ pub(super) async fn provide(
             (found.ok_or_else(gone)?, Some(recipes))
         }
     };
-    let (image, origin) = Image::new(found, containers.user(), builder.guest().await?);
+    let (mut image, origin) = Image::new(found, containers.user(), builder.guest().await?);
+    let name = settings.container.image.clone().or(recipes.as_ref().map(Recipes::tag));
+    image.trust_stores = builder.trust_stores(&name.unwrap_or_default(), &image).await?;
     Ok((Some(image), recipes.map(|recipes| Built(origin, recipes))))
 }
 

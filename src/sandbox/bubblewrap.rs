@@ -253,6 +253,7 @@ impl Invocation {
             Mount::Directory => self.at("--dir", &[target]),
             Mount::Link(to) => self.at("--symlink", &[to, target]),
             Mount::File(contents) => self.file(target, contents, "--file", false)?,
+            Mount::Replacement(contents) => self.file(target, contents, "--ro-bind-data", false)?,
             Mount::Script(text) => self.file(target, text.as_bytes(), "--file", true)?,
         }
         Ok(())

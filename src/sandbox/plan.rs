@@ -47,6 +47,8 @@ pub enum Mount {
     Directory,
     Link(PathBuf),
     File(Vec<u8>),
+    /// Other contents for a file that another mount shows. Seatbelt cannot make it.
+    Replacement(Vec<u8>),
     /// An executable file. Seatbelt cannot make it.
     Script(String),
 }
@@ -122,7 +124,9 @@ impl Plan {
     /// Whether the box has the host's own file at this path.
     pub fn shows(&self, path: &Path) -> bool {
         let mut above = path.ancestors().filter_map(|ancestor| self.mounts.get(ancestor));
-        let nearest = above.find(|mount| !matches!(mount, Mount::Directory | Mount::Link(_)));
+        let nearest = above.find(|mount| {
+            !matches!(mount, Mount::Directory | Mount::Link(_) | Mount::Replacement(_))
+        });
         nearest.is_some_and(Mount::shows_host)
     }
 
@@ -144,6 +148,7 @@ impl Plan {
             }
             match mount {
                 Mount::Tree { .. } => true,
+                Mount::Replacement(_) => !self.is_in_tree(target),
                 Mount::Temporary if !self.is_in_tree(target) => true,
                 // A cache may lie in a toolchain, as pnpm's store does.
                 Mount::Writable(_) if self.setup.caches.iter().any(|it| it.path == target) => true,

@@ -95,8 +95,9 @@ fn the_companys_authority_is_trusted_in_the_box() {
     let mut world = World::new();
     let bundle = world.write("../corp/ca.pem", &format!("-----BEGIN PRIVATE KEY-----\n{SECRET}\n-----END PRIVATE KEY-----\n-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"));
     world.set("SSL_CERT_FILE", bundle);
+    let seen = world.in_box("cat $SSL_CERT_FILE; cmp $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS").ok();
     assert_eq!(
-        world.in_box("cat $SSL_CERT_FILE; cmp $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS").ok(),
+        without_boxs_authority(&seen),
         "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
     );
 }

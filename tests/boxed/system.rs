@@ -147,7 +147,8 @@ fn no_credential_of_git_enters_the_box() {
 
     world.write("../own.pem", &format!("{CERTIFICATE}{SECRET}"));
     world.host("git config --global http.sslCAInfo '~/own.pem'");
-    assert_eq!(world.in_box("cat $(git config http.sslCAInfo)").ok(), CERTIFICATE);
+    let bundle = world.in_box("cat $(git config http.sslCAInfo)").ok();
+    assert_eq!(without_boxs_authority(&bundle), CERTIFICATE);
 }
 
 #[test]
@@ -276,7 +277,8 @@ fn certificates_that_link_through_etc_static_are_there() {
              ln -sf /etc/static/ssl/certs/ca-certificates.crt /etc/ssl/certs/"
         );
         let look = "cat /etc/ssl/certs/ca-certificates.crt";
-        assert_eq!(in_box_on_altered_host(&world, &as_on_nixos, look), CERTIFICATE);
+        let bundle = in_box_on_altered_host(&world, &as_on_nixos, look);
+        assert_eq!(without_boxs_authority(&bundle), CERTIFICATE);
     }
     assert_eq!(in_box_on_altered_host(&world, "", "cat /etc/static/other || echo none"), "none\n");
 }

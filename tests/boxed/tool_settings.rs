@@ -347,13 +347,16 @@ fn a_file_of_authorities_arrives_with_only_its_certificates() {
     let certificate = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     let file = world.write("../corp/ca.pem", &format!("{certificate}{PASSWORD}\n"));
     world.write("../.npmrc", &format!("cafile={}\n", file.display()));
-    assert_eq!(world.in_box(". ~/.npmrc; cat $cafile").ok(), certificate);
+    let read = ". ~/.npmrc; cat $cafile";
+    assert_eq!(without_boxs_authority(&world.in_box(read).ok()), certificate);
     // The box has these two already, and gets no second copy.
-    world.set("SSL_CERT_FILE", file.to_str().unwrap());
-    assert_eq!(world.in_box(". ~/.npmrc; cat $cafile").ok(), certificate);
+    let is_same = ". ~/.npmrc; test $cafile = $SSL_CERT_FILE";
     world.write("../.npmrc", "cafile=/etc/ssl/certs/ca-certificates.crt\n");
-    let read = ". ~/.npmrc; echo $cafile; cksum $cafile";
-    assert_eq!(world.in_box(read).ok(), world.host(read));
+    assert_eq!(without_boxs_authority(&world.in_box(read).ok()), world.host(read));
+    world.in_box(is_same).ok();
+    world.write("../.npmrc", &format!("cafile={}\n", file.display()));
+    world.set("SSL_CERT_FILE", file.to_str().unwrap());
+    world.in_box(is_same).ok();
 }
 
 #[test]

@@ -142,3 +142,53 @@ fn a_runtime_is_used_and_must_give_what_its_name_promises() {
     assert_eq!(refusal["exit_code"], json!(null));
     assert!(refusal["error"].to_string().contains("has the engine's kernel"), "{refusal}");
 }
+
+#[test]
+#[ignore = "needs the engines; run make test-full"]
+fn the_images_clients_trust_the_boxs_authority() {
+    let (mut world, server) = (World::new(), Server::saying("served\n"));
+    let company = Company::new(&world);
+    let port = company.front("127.0.0.1", server.port);
+    world.set("NODE_EXTRA_CA_CERTS", &company.file);
+    world.settings(&format!("network.allow = ['GET localhost:{port}/**']"));
+    // The second box has the image's bundle from boxgate's cache.
+    for _ in 0..2 {
+        let before = server.received().len();
+        world
+            .in_box(&format!(
+                "url=https://localhost:{port}; git ls-remote $url/git
+             curl -sS $url/curl && node -e \"fetch('$url/node')\" && grep -c BEGIN $SSL_CERT_FILE"
+            ))
+            .ok();
+        let targets: Vec<_> = server.received().drain(before..).map(|it| it.target).collect();
+        for client in ["/git/", "/curl", "/node"] {
+            assert!(targets.iter().any(|target| target.starts_with(client)), "{targets:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the engines; run make test-full"]
+fn an_images_own_bundles_and_java_store_gain_one_authority() {
+    let world = World::new();
+    let image = format!("boxgate-test/trust-{}", std::process::id());
+    world.write(
+        "../image/own.crt",
+        "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
+    );
+    world.host(
+        "cd ~/image; mkdir -p root/{usr/share/trust,etc/ssl/certs,opt/jdk/lib/security}
+         cp own.crt root/opt; sed s/AAAA/BBBB/ own.crt >root/usr/share/trust/all.crt
+         ln -s ../../../usr/share/trust/all.crt root/etc/ssl/certs/ca-certificates.crt
+         printf '\\xfe\\xed\\xfe\\xed\\0\\0\\0\\2\\0\\0\\0\\0%20s' >root/opt/jdk/lib/security/cacerts",
+    );
+    let recipe = format!(
+        "FROM {BUSYBOX}\nCOPY root /\nENV JAVA_HOME=/opt/jdk NODE_EXTRA_CA_CERTS=/opt/own.crt\n"
+    );
+    world.write("../image/Dockerfile", &recipe);
+    engine().docker(&["build", "-t", &image, world.home.join("image").to_str().unwrap()]).ok();
+    let look = "for file in /etc/ssl/certs/ca-certificates.crt $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS
+        do sed -n 2p $file; grep -c BEGIN $file; done; grep -c boxgate $JAVA_HOME/lib/security/cacerts";
+    let seen = World::on(engine(), Some(&image)).boxgate(&["run", "--", "sh", "-c", look]).ok();
+    assert!(seen.starts_with("BBBB\n2\nBBBB\n2\nAAAA\n2\n"), "{seen}");
+}

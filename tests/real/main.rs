@@ -44,5 +44,6 @@ mod stops;
 mod subscription;
 mod threads;
 mod toolchains;
+mod trust;
 mod view;
 mod wire;

@@ -22,6 +22,15 @@ pub fn world_with(programs: &[PathBuf]) -> World {
     world
 }
 
+/// A world with Node, Go, uv and cargo, besides what the system has.
+pub fn world_with_managers() -> World {
+    let mut world = world_with(&["go", "uv"].map(|name| installed("managers/bin").join(name)));
+    world.put_on_path(Path::new(env!("CARGO")).parent().unwrap());
+    fs::create_dir(world.home.join(".cargo")).unwrap();
+    world.set("UV_PYTHON_DOWNLOADS", "never");
+    world
+}
+
 fn installed(path: &str) -> PathBuf {
     tools::modules().with_file_name(path)
 }

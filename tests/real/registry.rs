@@ -3,7 +3,6 @@
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
-use base64::Engine;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -83,12 +82,6 @@ impl Drop for Verdaccio {
         _ = self.process.kill();
         _ = self.process.wait();
     }
-}
-
-fn pem(kind: &str, der: &[u8]) -> String {
-    let encode = |bytes| base64::engine::general_purpose::STANDARD.encode(bytes) + "\n";
-    let lines: String = der.chunks(48).map(encode).collect();
-    format!("-----BEGIN {kind}-----\n{lines}-----END {kind}-----\n")
 }
 
 fn installs_with_the_token_on_the_host(scheme: &str, host: &str) {

@@ -12,6 +12,7 @@ mod issuer;
 mod peer;
 mod puppet;
 mod shell;
+mod tls_front;
 mod watch;
 mod world;
 
@@ -24,5 +25,6 @@ pub use issuer::{Issuer, Ledger};
 pub use peer::Peer;
 pub use puppet::{PUPPET, Puppet, Stage};
 pub use shell::Shell;
+pub use tls_front::{Company, pem, without_boxs_authority};
 pub use watch::Watch;
 pub use world::{Ran, SECRET, World, can_open_fuse, eventually, processes_with};

@@ -52,6 +52,8 @@ pub struct Tool {
     pub credentials: Names,
     /// Settings that name a file of certificate authorities.
     pub certificates: Names,
+    /// The tool uses Python's requests, whose variable overrides its `certificates`.
+    pub uses_requests: bool,
     /// Settings that name something which the box lacks.
     pub omit: Names,
     /// Settings that name a folder to write. The box keeps one only if it is in the project.

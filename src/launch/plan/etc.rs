@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use super::certificates;
 use super::system::entries;
+use crate::base::box_layout::SYSTEM_BUNDLES;
 use crate::base::host::{ResolvedPath, walk};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
@@ -24,9 +25,6 @@ const COPIED: &str = "
 /// A folder of `MOUNTED` is copied too if it has no more files than this, and none that is larger.
 const MAX_COPIED_FILES: usize = 2;
 const MAX_COPIED_BYTES: u64 = 16 << 10;
-/// The files in the mounted folders from which programs read the system's certificates.
-const BUNDLES: &str =
-    "ssl/certs/ca-certificates.crt ssl/certs/ca-bundle.crt pki/tls/certs/ca-bundle.crt";
 
 pub fn add(plan: &mut Plan) {
     let etc = Path::new("/etc");
@@ -57,8 +55,11 @@ pub fn add(plan: &mut Plan) {
             _ => copy(plan, path),
         }
     }
-    for bundle in BUNDLES.split_whitespace().map(|name| etc.join(name)) {
-        follow_bundle(plan, &bundle);
+    for bundle in SYSTEM_BUNDLES.map(Path::new) {
+        // One that is mounted by itself has had its links followed already.
+        if bundle.parent().is_some_and(|folder| plan.shows(folder)) || !plan.shows(bundle) {
+            follow_bundle(plan, bundle);
+        }
     }
 }
 

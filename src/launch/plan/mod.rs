@@ -7,6 +7,7 @@ mod etc;
 mod git_outside;
 mod instructions;
 mod interpreters;
+mod java_trust;
 mod memory;
 mod packaged_settings;
 mod places;
@@ -20,6 +21,7 @@ mod version_control;
 
 use std::path::{Path, PathBuf};
 
+use certificates::Trust;
 pub use instructions::is_document;
 use places::Places;
 use program::AgentProgram;
@@ -101,7 +103,7 @@ impl PlanInputs {
             }
         }
         system::add_user(&mut plan);
-        system::add_proxy(&mut plan, &self.programs.box_writable);
+        system::add_proxy(&mut plan);
         system::add_host_names(&mut plan, self.viewer.settings.compose.as_ref());
         let home = self.add_home(&mut plan)?;
 
@@ -133,7 +135,8 @@ impl PlanInputs {
         }
         let project = workspace.map(Project::at).unwrap_or_default();
         let authority = Authority::new()?;
-        let mut settings = UserSettings::read(toolchains.plan, &mut places, &authority.pem)?;
+        let trust = Trust::new(toolchains.plan, &authority.pem, &places);
+        let mut settings = UserSettings::read(toolchains.plan, &mut places, trust)?;
         if self.image.is_none() {
             let added = caches::add(toolchains.plan, &places, &project, &mut view.warnings)?;
             settings.add_lines(added);
@@ -162,17 +165,18 @@ impl PlanInputs {
         }
         let hidden = &self.viewer.settings.hidden_variables;
         let users = variables::of_user(hidden, &self.agent_spec.secrets);
-        let registries = settings.add(&mut plan, &places, &users, &mut view.warnings);
+        let (registries, mut trust) = settings.add(&mut plan, &places, &users, &mut view.warnings);
         settings::add_scripts(&mut plan, &places, &project, &mut view.warnings);
         if let Some(workspace) = workspace {
             variables::add_empty_tokens(&mut plan, workspace);
         }
-        version_control::add_git(&mut plan, &self.viewer, &git.users);
+        let authorities = trust.for_git(&mut plan, &git.users);
+        version_control::add_git(&mut plan, &self.viewer, &git.users, &authorities);
         version_control::add_jj(&mut plan, &self.viewer, &git.users);
         let shared = self.agent_spec.login_access.shared();
         let for_login = shared.and_then(|login| login.certificates_env.as_deref());
-        let trusting = [certificates::FOR_NODE].into_iter().chain(for_login);
-        certificates::trust(&mut plan, &authority.pem, trusting);
+        trust.set_variables(&mut plan, &mut self.agent_spec.variables, for_login);
+        java_trust::add(&mut plan, &places, &project, &authority.pem);
         // Only a project's own programs need these, so a box without a project gets none.
         if workspace.is_some() {
             variables::add_harmless(&mut plan, &users);

@@ -2,15 +2,16 @@
 //! a thing that the box lacks. A project's own files are not read here, so they cannot decide where
 //! a token is sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::caches::AddedLine;
 use super::catalog::{SettingsFile, TOOLS, Tool};
+use super::certificates::Trust;
 use super::places::{self, Places};
 use super::project::Project;
 use super::system::{entries, read_user_config};
-use super::{certificates, etc, variables};
+use super::variables;
 use crate::base::box_layout::BOX_HOME;
 use crate::base::error::Result;
 use crate::base::host::ResolvedPath;
@@ -51,17 +52,13 @@ struct Source {
 /// Decides what the box gets of each setting, in a file or in a variable.
 pub struct Copier {
     home: PathBuf,
-    /// The certificate of the proxy that adds npm's tokens. A tool that has its own file of
-    /// authorities trusts no other, so each such file needs this too.
-    proxy_certificate: String,
-    /// The copy of each file of authorities.
-    authorities: BTreeMap<PathBuf, String>,
+    trust: Trust,
     warnings: Vec<String>,
 }
 
 impl UserSettings {
     /// Reads the files, and tells `places` of the settings that move a cache.
-    pub fn read(plan: &Plan, places: &mut Places, authority: &str) -> Result<Self> {
+    pub fn read(plan: &Plan, places: &mut Places, trust: Trust) -> Result<Self> {
         let (mut files, mut added, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut npmrc = String::new();
         for (name, tool) in TOOLS.iter().filter(|(_, tool)| tool.is_in(plan)) {
@@ -92,12 +89,7 @@ impl UserSettings {
             npmrc.extend(std::env::var(name).map(|url| format!("registry={url}\n")));
         }
         let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok());
-        let copier = Copier {
-            home: places.directories.home.clone(),
-            proxy_certificate: authority.to_owned(),
-            authorities: BTreeMap::new(),
-            warnings,
-        };
+        let copier = Copier { home: places.directories.home.clone(), trust, warnings };
         Ok(Self { files, added, registries, copier })
     }
 
@@ -112,7 +104,7 @@ impl UserSettings {
         places: &Places,
         users: &variables::Variables,
         warnings: &mut Vec<String>,
-    ) -> Registries {
+    ) -> (Registries, Trust) {
         let Self { files, added, registries, mut copier } = self;
         plan.add(COPIES, Mount::Temporary);
         let mut referred_to = BTreeSet::new();
@@ -143,7 +135,7 @@ impl UserSettings {
         }
         variables::add(plan, users, &mut copier, &referred_to);
         warnings.append(&mut copier.warnings);
-        registries
+        (registries, copier.trust)
     }
 }
 
@@ -266,33 +258,14 @@ impl Copier {
         }
         if names.iter().any(|name| tool.certificates.has(name)) {
             let file = places::expand(&self.home, value.as_ref());
-            if file.is_absolute() && file.is_file() {
-                return Change::Replace(self.copy_authorities(plan, file));
+            if file.is_absolute()
+                && let Some(copy) = self.trust.copy(plan, value, tool.uses_requests)
+            {
+                return Change::Replace(copy);
             }
         }
         let clean = without_url_credentials(value, tool.url_token.as_deref());
         if clean == value { Change::Keep } else { Change::Replace(clean.replace('\n', " ")) }
-    }
-
-    fn copy_authorities(&mut self, plan: &mut Plan, file: PathBuf) -> String {
-        // A bundle is large, and mostly the box has it already: the system's, or `SSL_CERT_FILE`.
-        let is_in_box = |real: &PathBuf| {
-            real.starts_with("/etc") && plan.shows(real) && etc::is_public(real)
-                || plan.has_file(real)
-        };
-        let present = file.canonicalize().ok().filter(is_in_box);
-        if let Some(real) = present.as_deref().and_then(Path::to_str)
-            && self.proxy_certificate.is_empty()
-        {
-            return real.into();
-        }
-        let copy = format!("{COPIES}/authorities-{}.pem", self.authorities.len());
-        let add = |file: &PathBuf| {
-            let text = certificates::in_bundle(file) + &self.proxy_certificate;
-            plan.add(&copy, Mount::File(text.into_bytes()));
-            copy
-        };
-        self.authorities.entry(file).or_insert_with_key(add).clone()
     }
 }
 

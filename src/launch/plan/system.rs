@@ -1,6 +1,5 @@
 //! The host's system directories, the box's user, and the way to the proxy.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::Path;
@@ -9,7 +8,7 @@ use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
 use crate::base::config::compose::Compose;
 use crate::base::host::files::read_own;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
-use crate::launch::plan::{certificates, etc};
+use crate::launch::plan::etc;
 use crate::sandbox::{Mount, Plan};
 
 const ROOTS: [&str; 9] =
@@ -27,15 +26,6 @@ const PASSED: &str = "
     LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME LC_PAPER LC_NAME
     LC_ADDRESS LC_TELEPHONE LC_MEASUREMENT LC_IDENTIFICATION TZ
     TERM COLORTERM NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE CI SOURCE_DATE_EPOCH";
-const CA_VARIABLES: [&str; 7] = [
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "CARGO_HTTP_CAINFO",
-    "PIP_CERT",
-];
 
 pub fn add_directories(plan: &mut Plan, home: &Path) {
     for root in ROOTS.map(Path::new) {
@@ -112,7 +102,7 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
-pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
+pub fn add_proxy(plan: &mut Plan) {
     let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
     for (name, value) in [
         ("HTTP_PROXY", proxy.as_str()),
@@ -125,22 +115,6 @@ pub fn add_proxy(plan: &mut Plan, box_writable: &BoxWritableDirs) {
     plan.set("NODE_USE_ENV_PROXY", "1");
     plan.add(NODE_PRELOAD, Mount::File(include_bytes!("fetch-by-proxy.cjs").into()));
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
-
-    // A company's proxy has its own certificate authority, and each tool has a variable for that.
-    let mut copied = BTreeSet::new();
-    for name in CA_VARIABLES {
-        let file = std::env::var_os(name).or_else(|| std::env::var_os(CA_VARIABLES[0]));
-        if let Some(resolved) = file
-            .and_then(|file| ResolvedPath::of(file.as_ref()))
-            .filter(|resolved| resolved.end.is_file() && !box_writable.touches(resolved))
-        {
-            if !plan.shows(&resolved.end) && copied.insert(resolved.end.clone()) {
-                let only_certificates = certificates::in_bundle(&resolved.end);
-                plan.add(&resolved.end, Mount::File(only_certificates.into_bytes()));
-            }
-            plan.set(name, &resolved.end);
-        }
-    }
 }
 
 /// Call this once the user's variables are set, so that their `NODE_OPTIONS` adds to the preload.

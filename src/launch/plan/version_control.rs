@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::certificates;
 use super::system::{entries, pass_variables, read_user_config};
 use crate::base::host::git::Config;
 use crate::sandbox::{Mount, Plan};
@@ -16,7 +15,8 @@ const FILES: &str = "/etc/git";
 const FILE_KEYS: [&str; 4] =
     ["commit.template", "blame.ignorerevsfile", "mailmap.file", "diff.orderfile"];
 
-pub fn add_git(plan: &mut Plan, viewer: &Viewer, user_config: &Config) {
+/// `authorities` are the lines that say which certificates git trusts.
+pub fn add_git(plan: &mut Plan, viewer: &Viewer, user_config: &Config, authorities: &str) {
     let Viewer { directories, box_writable, .. } = viewer;
     for (in_box, key, name) in [
         (IGNORES, "core.excludesfile", "ignore"),
@@ -37,8 +37,7 @@ pub fn add_git(plan: &mut Plan, viewer: &Viewer, user_config: &Config) {
          [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
     let users = copies::of_git_config(&with_files_in_box(plan, viewer, user_config));
-    let authorities = add_authorities(plan, viewer, user_config).unwrap_or_default();
-    plan.add(CONFIG, Mount::File((users + &own + &authorities).into_bytes()));
+    plan.add(CONFIG, Mount::File((users + &own + authorities).into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
     add_read_only_lfs(plan, user_config);
     for role in ["AUTHOR", "COMMITTER"] {
@@ -65,17 +64,6 @@ fn with_files_in_box(plan: &mut Plan, viewer: &Viewer, user_config: &Config) -> 
         }
     }
     config
-}
-
-/// Returns the lines that make git trust the authorities that the user has given it.
-fn add_authorities(plan: &mut Plan, viewer: &Viewer, user_config: &Config) -> Option<String> {
-    let Viewer { directories, box_writable, .. } = viewer;
-    let (_, file) = user_config.iter().rfind(|(key, _)| key == "http.sslcainfo")?;
-    let text =
-        read_user_config(&directories.expand(Path::new(file), &directories.home), box_writable)?;
-    let in_box = format!("{FILES}/authorities.pem");
-    plan.add(&in_box, Mount::File(certificates::in_text(&text).into_bytes()));
-    Some(format!("[http]\n\tsslCAInfo = {in_box}\n"))
 }
 
 /// Git LFS needs a store that it can write, which the filter script gives it. Variables override

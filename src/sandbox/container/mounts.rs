@@ -51,7 +51,9 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
             Mount::Tree { .. } if !plan.setup.filtered.is_empty() => {}
             Mount::Tree { writable } => builder.checked_bind(target, target.to_owned(), *writable),
             Mount::Temporary => _ = builder.mounts.temporary.insert(target.to_owned()),
-            Mount::File(contents) => builder.bind_new_file(target, contents, false)?,
+            Mount::File(contents) | Mount::Replacement(contents) => {
+                builder.bind_new_file(target, contents, false)?
+            }
             Mount::Script(text) => builder.bind_new_file(target, text.as_bytes(), true)?,
             Mount::Directory | Mount::Link(_) => path_only.push((target.to_owned(), mount.clone())),
         }

@@ -6,6 +6,7 @@ mod recipe;
 #[cfg(test)]
 mod tests;
 mod tool_versions;
+mod trust_stores;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -44,6 +45,7 @@ pub struct Image {
     pub variables: BTreeMap<String, String>,
     pub user: (u32, u32),
     pub guest: Bytes,
+    pub trust_stores: trust_stores::TrustStores,
 }
 
 /// What an image was built from and when, which tells whether it is outdated.
@@ -77,7 +79,8 @@ impl Image {
         };
         let variables = config.env.iter().flatten().filter_map(|it| it.split_once('='));
         let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
-        (Self { id: found.id.unwrap_or_default(), variables, user, guest }, origin)
+        let (id, trust_stores) = (found.id.unwrap_or_default(), BTreeMap::new());
+        (Self { id, variables, user, guest, trust_stores }, origin)
     }
 }
 
