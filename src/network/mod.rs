@@ -9,6 +9,7 @@ mod credential;
 mod dialer;
 mod download;
 mod fetch;
+mod flushed;
 mod host_proxy;
 pub mod http;
 mod intercept;

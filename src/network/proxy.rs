@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::LocalBoxFuture;
 use hyper::body::{Body as _, Incoming};
@@ -16,6 +18,7 @@ use tokio::sync::oneshot;
 
 use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
 use super::download::{self, Download};
+use super::flushed::Watched;
 use super::http::{self, Body, ClientEof, Refusal};
 use super::upstream::Upstream;
 use super::{Answer, Credentials, Dialer, Redactor, Server, intercept, tunnel};
@@ -82,9 +85,10 @@ pub struct Proxy {
     pub(super) upstream: Upstream,
     pub(super) tunnel: Cell<Option<Tunnel>>,
     client_socket: Cell<Option<OwnedFd>>,
-    /// Hands a long response to `serve` for splicing. It is set only during the first request:
-    /// later, hyper may still hold earlier bytes, which the download would overtake.
+    /// Hands a long response to `serve` for splicing.
     download_sender: Cell<Option<oneshot::Sender<Download>>>,
+    /// While hyper still holds bytes of an earlier response, a download would overtake them.
+    has_unflushed: Arc<AtomicBool>,
 }
 
 /// What the connection becomes once the response to its CONNECT, or its upgrade, is written.
@@ -106,9 +110,18 @@ impl Proxy {
     /// `socket` is a duplicate descriptor of the connection, if that is a plain socket. It allows
     /// splicing.
     pub fn new(gate: Rc<dyn Admit>, dialer: Rc<Dialer>, socket: Option<OwnedFd>) -> Self {
-        let (credentials, upstream, tunnel, download_sender) = Default::default();
+        let (credentials, upstream, tunnel, download_sender, has_unflushed) = Default::default();
         let client_socket = socket.into();
-        Self { gate, dialer, credentials, upstream, tunnel, client_socket, download_sender }
+        Self {
+            gate,
+            dialer,
+            credentials,
+            upstream,
+            tunnel,
+            client_socket,
+            download_sender,
+            has_unflushed,
+        }
     }
 
     pub fn with(self, credentials: Rc<Credentials>) -> Self {
@@ -121,13 +134,13 @@ impl Proxy {
         let socket = self.client_socket.take();
         self.download_sender.set(socket.is_some().then_some(download_sender));
         // This outlives a download, because the box's connections are counted by `stream`.
-        let serving = pin!(http::serve(stream, ClientEof::StillListening, async |request| {
-            let answer = answer(request).await;
-            self.download_sender.take();
-            answer
-        }));
+        let stream = Watched { stream, has_unflushed: self.has_unflushed.clone() };
+        let serving = pin!(http::serve(stream, ClientEof::StillListening, answer));
         tokio::select! {
-            () = serving => self.client_socket.set(socket),
+            () = serving => {
+                self.download_sender.take();
+                self.client_socket.set(socket);
+            }
             Ok(download) = download_receiver => if let Some(socket) = socket
                 && let Err(cause) = download.deliver(socket).await
             {
@@ -204,6 +217,7 @@ impl Proxy {
 
     pub(super) async fn splice_if_long(&self, response: Response<Incoming>) -> Answer {
         if let Some(length) = download::length_if_long(&response)
+            && !self.has_unflushed.load(Ordering::Relaxed)
             && let Some(download_sender) = self.download_sender.take()
         {
             let rest = self.upstream.reclaim().await;

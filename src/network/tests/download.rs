@@ -114,14 +114,17 @@ fn requests_sent_behind_a_download_go_nowhere_and_cost_it_nothing() {
 fn a_long_body_does_not_overtake_an_earlier_answer() {
     run(async {
         let body = long_body();
-        let servers = [Server::start(OK).await, Server::start(&(head("") + &body)).await];
-        let [short, long] = servers.each_ref().map(|server| server.address.to_string());
-        for (first, status) in [(short.as_str(), "200"), ("unlisted.test", "403")] {
-            let mut client = client_of(&[&short, &long]).await;
-            client.write_all([first, &long, &short].map(get).concat().as_bytes()).await.unwrap();
-            assert_eq!(&read_message(&mut client).await.unwrap().0[9..12], status);
+        let last = Server::start(&(head("") + &body)).await;
+        // Some of these lengths fill the socket, and leave their end in hyper's buffer.
+        for earlier in (0..=4_000_000).step_by(250_000).map(|length| &body[..length]) {
+            let answer =
+                format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{earlier}", earlier.len());
+            let [first, long] =
+                [&Server::start(&answer).await, &last].map(|it| it.address.to_string());
+            let mut client = client_of(&[&first, &long]).await;
+            client.write_all([get(&first), get(&long)].concat().as_bytes()).await.unwrap();
+            assert!(read_message(&mut client).await.unwrap().1 == earlier);
             assert!(read_message(&mut client).await.unwrap().1 == body);
-            assert_eq!(read_message(&mut client).await.unwrap().1, "hello");
         }
     });
 }
