@@ -5,7 +5,7 @@ const http = require("node:http");
 const tls = require("node:tls");
 
 const [port, count] = process.argv.slice(2);
-const proxy = new URL(process.env.HTTP_PROXY);
+const proxy = new URL(process.env.HTTP_PROXY ?? "");
 
 async function hold() {
   const asked = http.request(proxy, { method: "CONNECT", path: `localhost:${port}` }).end();
@@ -13,7 +13,7 @@ async function hold() {
   const secure = tls.connect({ socket, servername: "localhost" });
   secure.write(`GET / HTTP/1.1\r\nX-Key: ${process.env.KEY}\r\n\r\n`);
   let left = 1_000_000;
-  await new Promise((done) => secure.on("data", (chunk) => (left -= chunk.length) <= 0 && done()));
+  await new Promise((done) => secure.on("data", (chunk) => (left -= chunk.length) <= 0 && done(null)));
 }
 
-Promise.all(Array.from({ length: count }, hold)).then(() => writeFileSync("held", ""));
+Promise.all(Array.from({ length: Number(count) }, hold)).then(() => writeFileSync("held", ""));

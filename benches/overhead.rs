@@ -1,25 +1,25 @@
 //! What boxgate adds to an agent. The bare and the boxed agent take turns in one run.
 //!
-//! Arguments pick parts: `relay`, `downloads`, `checkpoints`.
+//! Arguments pick parts: `relay`, `downloads`, `masking`, `connections`, `checkpoints`.
 
 #[path = "support/client.rs"]
 mod client;
+#[path = "support/network.rs"]
+mod network;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::io::Write;
 use std::process::Command;
 use std::time::Instant;
 
 use client::{Client, median, seconds};
-use support::{Server, Shell, World};
+use support::World;
 
 /// A round trip takes twice as long when its peers land on different cores, so a median needs many.
 const ROUNDS: usize = 21;
 const ROUND_TRIPS: u32 = 2000;
 const UPDATES: usize = 200_000;
 const DECISIONS: u32 = 1000;
-const DOWNLOAD_BYTES: usize = 1_000_000_000;
 const GRANTS: usize = 10_000;
 
 /// The peak resident KiB of a process and of all below it, the agent left out.
@@ -80,43 +80,15 @@ fn checkpoints() {
     }
 }
 
-/// curl fetches from a server in this process: directly, and from a box through the proxy.
-fn downloads() {
-    let server = Server::raw(|request, client| {
-        if request.target == "/moved" {
-            let head =
-                "HTTP/1.1 302 Found\r\nlocation: /\r\nconnection: close\r\ncontent-length: 0";
-            return write!(client, "{head}\r\n\r\n");
-        }
-        write!(client, "HTTP/1.1 200 OK\r\ncontent-length: {DOWNLOAD_BYTES}\r\n\r\n")?;
-        let piece = vec![0; 1_000_000];
-        (0..DOWNLOAD_BYTES / piece.len()).try_for_each(|_| client.write_all(&piece))
-    });
-    let world = World::new();
-    world.settings(&format!("network.allow = ['127.0.0.1:{}']", server.port));
-    let mut shells = [Shell::of(&mut world.command("bash")), Shell::in_box(&world)];
-    for (name, suffix) in [
-        ("in a tunnel, as HTTPS is", " --proxytunnel"),
-        ("as plain HTTP", ""),
-        ("as plain HTTP, redirected", "/moved --location"),
-    ] {
-        let line = format!(
-            "curl -so /dev/null -w '%{{size_download}}' --noproxy none {}{suffix}",
-            server.url()
-        );
-        let fetch =
-            |shell: &mut Shell| seconds(|| assert_eq!(shell.ok(&line), DOWNLOAD_BYTES.to_string()));
-        let rounds: Vec<_> = (0..5).map(|_| shells.each_mut().map(fetch)).collect();
-        let [bare, boxed] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])) * 1e3);
-        let name = format!("1 GB {name} (ms)");
-        println!("{name:<36}{bare:>8.1}{boxed:>10.1}   {:.2} times", boxed / bare);
-    }
-}
-
 fn main() {
     let picked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 3] =
-        [("relay", relay), ("downloads", downloads), ("checkpoints", checkpoints)];
+    let parts: [(&str, fn()); 5] = [
+        ("relay", relay),
+        ("downloads", network::downloads),
+        ("masking", network::masking),
+        ("connections", network::connections),
+        ("checkpoints", checkpoints),
+    ];
     for (name, part) in parts {
         if picked.is_empty() || picked.iter().any(|word| word == name) {
             part();

@@ -21,7 +21,10 @@ fn send(bytes: usize, client: &mut dyn Write) -> std::io::Result<()> {
 /// curl fetches from a server in this process: directly, and from a box.
 pub fn downloads() {
     let server = Server::raw(|request, client| match request.target.as_str() {
-        "/moved" => write!(client, "HTTP/1.1 302 Found\r\nlocation: /\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"),
+        "/moved" => write!(
+            client,
+            "HTTP/1.1 302 Found\r\nlocation: /\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+        ),
         _ => send(DOWNLOAD_BYTES, client),
     });
     let mut world = World::new();
@@ -59,14 +62,19 @@ pub fn masking() {
     let time = |count: usize| {
         let mut world = World::new();
         world.set("ANTHROPIC_API_KEY", "made-up-key-51c0de");
-        let values: Vec<String> = (0..count).map(|_| (0..32).map(|_| random.alphanumeric()).collect()).collect();
+        let values: Vec<String> =
+            (0..count).map(|_| (0..32).map(|_| random.alphanumeric()).collect()).collect();
         let lines = values.iter().enumerate().map(|(n, value)| format!("KEY_{n}_TOKEN={value}\n"));
         world.write(".env", &lines.collect::<String>());
-        let text = source.repeat(1_000_000 / source.len()) + values.first().map_or("", String::as_str);
+        let text =
+            source.repeat(1_000_000 / source.len()) + values.first().map_or("", String::as_str);
         world.write("body", &json!(text).to_string());
         let post = "curl -s -H Expect: -w '%{time_total}\\n' --data-binary @body \"$ANTHROPIC_BASE_URL/v1/messages?[1-101]\" >times";
         let command = json!(["bash", "-c", post]);
-        world.settings(&format!("[agents.claude]\ncommand = {command}\nupstream = '{}'", model.url()));
+        world.settings(&format!(
+            "[agents.claude]\ncommand = {command}\nupstream = '{}'",
+            model.url()
+        ));
         Editor::spawn(&world, &["claude"]).call("initialize", Editor::greeting());
         median(world.read("times").lines().map(|line| line.parse().unwrap())) * 1e3
     };
@@ -105,7 +113,10 @@ pub fn connections() {
             shell.ok("kill $!; wait");
             memory
         };
-        let [one, first, .., last] = [1, CONNECTIONS, CONNECTIONS, CONNECTIONS, CONNECTIONS].map(&mut wave);
-        println!("memory with {name} (MB): {one:.1} with one, {first:.1} with {CONNECTIONS}, {last:.1} the fourth time");
+        let [one, first, .., last] =
+            [1, CONNECTIONS, CONNECTIONS, CONNECTIONS, CONNECTIONS].map(&mut wave);
+        println!(
+            "memory with {name} (MB): {one:.1} with one, {first:.1} with {CONNECTIONS}, {last:.1} the fourth time"
+        );
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::detect::{is_listed, known_tokens};
 use super::formats::{Document, Entry, placeholder_for, placeholders_in};
 use super::randomness::looks_random;
+use super::roles::is_public_pem;
 use super::tokens::tokens;
 
 /// A shorter value would turn up by chance.
@@ -69,6 +70,9 @@ pub fn in_document(document: &Document, stand_in: &str) -> Vec<Known> {
 /// The secrets in a file of no known format: tokens, values with a secret's name, the body of a
 /// key, or the file's only word.
 pub fn in_text(file: &Path, text: &str) -> Vec<Known> {
+    if is_public_pem(text) {
+        return Vec::new();
+    }
     let named = tokens(text).unwrap_or_default();
     let shaped = known_tokens(text.as_bytes()).map(|(span, _)| span);
     let mut found: Vec<_> = named.into_iter().chain(shaped).filter_map(|it| text.get(it)).collect();
