@@ -52,7 +52,9 @@ async fn status(session: &SessionContext) -> Result<String> {
     _ = writeln!(status, "- Folders: {}.", listed(context.view.describe()));
     _ = writeln!(status, "- Hidden: {}. {}", listed(hidden), context.view.kind().leaves_open());
     let allowed = context.settings.allowed_hosts.iter().map(|host| &host.rule);
-    let hosts = allowed.chain(&context.agents_hosts).map(ToString::to_string).collect();
+    let routes = context.settings.allowed_requests.iter().map(|route| route.rule.to_string());
+    let hosts =
+        allowed.chain(&context.agents_hosts).map(ToString::to_string).chain(routes).collect();
     let unlisted = format!("{:?}", context.settings.unlisted).to_lowercase();
     _ = writeln!(status, "- Open hosts: {}. Others: `{unlisted}`.", listed(hosts));
     _ = writeln!(status, "- {}", session.live.runner.limits.describe());
