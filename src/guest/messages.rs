@@ -1,6 +1,7 @@
 //! What host and guest say to each other. Paths are `OsString`s, because not all are UTF-8.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::{fmt, fs, io};
@@ -9,6 +10,13 @@ use serde::{Deserialize, Serialize};
 
 /// An empty directory in the box, where the guest creates decoys before it mounts them.
 pub const DECOY_STAGING: &str = "/run/boxgate/decoys";
+
+/// Where the guest answers DNS queries.
+pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
+/// From here on, an address of the box's loopback stands for a destination outside.
+pub const FIRST_ROUTE: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
+/// The limit for the answer to `Request::Servers`.
+pub const MAX_SERVERS: usize = 16;
 
 /// `guest bridge ADDRESS FIRST_LINE` joins its stdio to a port of the box's loopback.
 pub const BRIDGE: &str = "bridge";
@@ -49,8 +57,11 @@ pub struct Setup {
     pub settings_links: Vec<(OsString, OsString)>,
     /// Loopback ports whose connections go to the host.
     pub ports: Vec<u16>,
-    /// The port whose listener the guest hands to the host, so that its traffic bypasses the link.
-    pub direct_port: Option<u16>,
+    /// The one of `ports` to which connections that would leave the box are redirected. Under
+    /// bubblewrap the guest hands its listener to the host, so that its traffic bypasses the link.
+    pub proxy_port: Option<u16>,
+    /// The host names without a dot that resolve.
+    pub short_names: Vec<String>,
     /// Other addresses to listen on, and the port that each stands for.
     pub stand_in_ports: Vec<(std::net::SocketAddr, u16)>,
     /// An rlimit on processes, for hosts where no cgroup can limit them.
@@ -71,7 +82,8 @@ pub struct Identity {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SetupOutcome {
-    /// The listener of `direct_port` is sent next, and then another outcome.
+    /// The listener of `proxy_port` and the resolver's socket are sent next. The host binds the
+    /// latter and answers with one byte. Then comes another outcome.
     ListenerFollows,
     Ready,
     /// This system lets only bubblewrap itself mount.
@@ -209,6 +221,10 @@ pub enum Request {
     WriteFile(OsString),
     /// Answered by one byte if this port of the box's loopback accepts, then by the connection.
     Connect(u16),
+    /// Answered by the `Call` that this address stands for, if there is one.
+    Route(Ipv4Addr),
+    /// Answered by a list of `Server`s.
+    Servers,
     /// Only in a container.
     Open(Channel),
 }
@@ -291,8 +307,24 @@ pub enum FileOutcome {
     Failed(String),
 }
 
-/// Opens a stream from the guest, which then carries one TCP connection.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Connection {
+/// Opens a stream from the guest.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// The stream carries a TCP connection to one of the setup's ports.
+    Port(u16),
+    /// The stream carries a TCP connection that was meant for this host and port.
+    Remote { host: String, port: u16 },
+    /// Nothing in the box listens on this port. Answered by one byte if the host's may stand in.
+    IsHostsPort(u16),
+    /// A program has begun to listen on some socket.
+    HasListened,
+    /// Connections cannot be redirected on this system, for this reason.
+    OnlyProxy(String),
+}
+
+/// A program that listens on the box's `localhost`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Server {
     pub port: u16,
+    pub program: String,
 }

@@ -3,7 +3,10 @@
 pub mod container_messages;
 pub mod descriptors;
 pub mod link;
+pub mod listeners;
 pub mod messages;
+#[cfg(any(test, fuzzing))]
+pub mod resolver;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 

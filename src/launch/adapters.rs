@@ -18,6 +18,7 @@ use crate::base::config::{Package, Release, Settings};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
 use crate::base::log;
+use crate::guest::messages::Call;
 use crate::network::{self, Dialer};
 use crate::sandbox::ProbeDepth;
 
@@ -267,8 +268,8 @@ async fn run_npm(app: &App, wanted: &str, home: &Path, settings: &Settings) -> R
     };
     let plan = inputs.compose().await?.0.plan;
     let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
-    let accept = move |port, stream| {
-        if port == PROXY_PORT {
+    let accept = move |call, stream| {
+        if call == Call::Port(PROXY_PORT) {
             let proxy = network::Proxy::new(registries.clone(), dialer.clone(), None);
             spawn_local(network::serve_proxy(stream, proxy));
         }

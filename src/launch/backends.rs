@@ -5,6 +5,7 @@ use std::path::Path;
 use super::App;
 use crate::base::config::BackendSetting;
 use crate::base::error::{Cause, Context, Result};
+use crate::guest::messages::Call;
 use crate::sandbox::leftovers::{Entry, Inventory};
 use crate::sandbox::{Backend, BoxConnection, Chooser, Chosen, Plan, ProbeDepth, Running};
 
@@ -48,7 +49,7 @@ pub(super) async fn start(
     backend: Backend,
     plan: Plan,
     workspace: Option<&Path>,
-    accept: impl Fn(u16, BoxConnection) + 'static,
+    accept: impl Fn(Call, BoxConnection) + 'static,
 ) -> Result<Running> {
     let entry = Entry::create(&app.directories, &backend, &app.agent.name(), workspace)?;
     let engine = backend.containers().map(|containers| containers.engine.clone());

@@ -240,6 +240,10 @@ impl Admit for BoxGate {
         })
     }
 
+    fn note_failure(&self, what: &str) {
+        self.context.stops().record_as_cause([Stop::Unreachable(what.into())]);
+    }
+
     fn note_distrust(&self, to: &Destination) {
         self.record_refusal(&Subject::Connect(to.clone()).denial(
             "built in: the box's certificate authority",

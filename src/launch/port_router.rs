@@ -14,6 +14,8 @@ use super::{BoxGate, no_engine};
 use crate::base::box_layout::{BRIDGE_PORT, BROKER_PORT, ENGINE_PORT, MCP_PORT, PROXY_PORT};
 use crate::base::error::Result;
 use crate::base::net::{Destination, Host};
+use crate::gate::quoted;
+use crate::guest::messages::Call;
 use crate::network::{
     self, Authority, Broker, Credential, Credentials, Dialer, Issuers, Proxy, Registries,
 };
@@ -75,12 +77,46 @@ impl PortRouter {
         });
     }
 
-    /// The box names the port, so a forwarded one is judged like any other destination.
-    pub fn accept(&self, port: u16, stream: BoxConnection) {
+    pub fn answer(&self, call: Call, stream: BoxConnection) {
+        match call {
+            Call::Port(port) => self.accept(port, stream),
+            Call::Remote { host, port } => match host.parse() {
+                Ok(host) => {
+                    let (to, proxy) = (Destination { host, port }, self.proxy_for(&stream));
+                    self.spawn(network::serve_connection(stream, to, proxy));
+                }
+                Err(why) => tracing::warn!("closed a connection from the box: {why}"),
+            },
+            Call::OnlyProxy(why) => self.mention_only_proxy(&why),
+            Call::IsHostsPort(_) | Call::HasListened => {}
+        }
+    }
+
+    /// The user is told once in a project.
+    fn mention_only_proxy(&self, why: &str) {
+        let BoxGate { app, context, prompter, .. } = &*self.box_gate;
+        let topic = "only the proxy";
+        if let Some(workspace) = &context.workspace
+            && app.store.was_notice_shown(workspace, topic).is_ok_and(|was_shown| !was_shown)
+            && app.store.mark_notice_shown(workspace, topic).is_ok()
+        {
+            prompter.tell(format!(
+                "In this box, only programs that use `HTTP_PROXY` reach the network: {}.",
+                quoted(why)
+            ));
+        }
+    }
+
+    fn proxy_for(&self, stream: &BoxConnection) -> Proxy {
         let (gate, dialer) = (self.box_gate.clone(), self.dialer.clone());
-        let socket =
-            if let BoxConnection::Right(direct) = &stream { direct.socket() } else { None };
-        let proxy = Proxy::new(gate.clone(), dialer.clone(), socket).with(self.credentials.clone());
+        let socket = if let BoxConnection::Right(direct) = stream { direct.socket() } else { None };
+        Proxy::new(gate, dialer, socket).with(self.credentials.clone())
+    }
+
+    /// The box names the port, so a forwarded one is judged like any other destination.
+    fn accept(&self, port: u16, stream: BoxConnection) {
+        let (gate, dialer) = (self.box_gate.clone(), self.dialer.clone());
+        let proxy = self.proxy_for(&stream);
         self.serve(match port {
             PROXY_PORT => network::serve_proxy(stream, proxy).boxed_local(),
             BROKER_PORT if let Some(broker) = self.broker.clone() => {

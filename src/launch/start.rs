@@ -150,7 +150,7 @@ impl Launch<'_> {
         let image_warnings = built.map(|built| built.warnings(context.view.clone()));
 
         // Start the box. If the view has broken down, that explains a failure best.
-        let accept = move |port, stream| router.accept(port, stream);
+        let accept = move |call, stream| router.answer(call, stream);
         let started = backends::start(app, chosen.backend, plan, self.workspace, accept).await;
         let mut running =
             started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;

@@ -76,6 +76,12 @@ impl From<Error> for Refusal {
 }
 
 impl Refusal {
+    pub(super) fn into_closing_response(self) -> Response<Body> {
+        let mut response = self.into_response();
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        response
+    }
+
     fn into_response(self) -> Response<Body> {
         let (status, body, reason) = match self {
             Self::Malformed(what) => (StatusCode::BAD_REQUEST, json!({ "error": what }), what),

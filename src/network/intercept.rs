@@ -14,7 +14,7 @@ use super::proxy::Proxy;
 use super::{Authority, Server};
 use crate::base::net::Destination;
 
-const TLS_HANDSHAKE: u8 = 0x16;
+pub(super) const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Gives the connection back if it is neither TLS nor HTTP/1.
 pub(super) async fn serve(
@@ -47,7 +47,7 @@ pub(super) async fn serve(
 }
 
 /// A method and a space, or as much of that as has come. `PRI` opens HTTP/2 without TLS.
-fn starts_like_http(opening: &[u8]) -> bool {
+pub(super) fn starts_like_http(opening: &[u8]) -> bool {
     let method = opening.split(|&byte| byte == b' ').next().unwrap_or_default();
     !method.is_empty() && method != b"PRI" && method.iter().all(u8::is_ascii_uppercase)
 }

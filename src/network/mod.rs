@@ -24,6 +24,7 @@ mod splice;
 mod tests;
 mod tls;
 mod tunnel;
+mod turn_away;
 mod upstream;
 
 pub use authority::Authority;

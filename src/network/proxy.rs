@@ -20,6 +20,7 @@ use super::dialer::{Duplex, Endpoint, NextHop, Scheme, Stream};
 use super::download::{self, Download};
 use super::flushed::Watched;
 use super::http::{self, Body, ClientEof, Refusal};
+use super::turn_away::turn_away;
 use super::upstream::Upstream;
 use super::{Answer, Credentials, Dialer, Redactor, Server, intercept, tunnel};
 use crate::base::denial::Denial;
@@ -56,6 +57,9 @@ pub trait Admit {
 
     /// A program has refused the certificate that boxgate showed in this server's place.
     fn note_distrust(&self, _to: &Destination) {}
+
+    /// A connection that a program takes for established could not be made.
+    fn note_failure(&self, _what: &str) {}
 }
 
 pub async fn serve_proxy(stream: impl Duplex, proxy: Proxy) {
@@ -70,8 +74,7 @@ pub async fn serve_proxy(stream: impl Duplex, proxy: Proxy) {
     proxy.finish().await;
 }
 
-/// Serves a connection that the box has made to `to`, such as one to a forwarded port. There is no
-/// way to word a refusal in an unknown protocol, so that only closes the connection.
+/// Serves a connection that the box has made to `to`, such as one to a forwarded port.
 pub async fn serve_connection(stream: impl Duplex, to: Destination, proxy: Proxy) {
     proxy.carry(stream, &to).await;
     proxy.finish().await;
@@ -186,8 +189,12 @@ impl Proxy {
         let Some(client) = client else { return };
         match self.open_tunnel(to).await {
             Ok(server) => tunnel::join(client, server, to, socket, Redactor::default()).await,
-            Err(Refusal::Failed(error)) => tracing::warn!("{error}"),
-            Err(Refusal::Denied(_) | Refusal::Malformed(_)) => {}
+            Err(why) => {
+                if let Refusal::Failed(error) = &why {
+                    self.gate.note_failure(&error.what);
+                }
+                turn_away(client, socket, why).await
+            }
         }
     }
 

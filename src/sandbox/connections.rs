@@ -2,6 +2,7 @@
 //! guest has handed over.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
@@ -22,7 +23,7 @@ use crate::base::box_layout::PROXY_PORT;
 use crate::base::host::kernel::allow_many_descriptors;
 use crate::guest::descriptors;
 use crate::guest::link::{self, Link, MAX_STREAMS, Side, Stream};
-use crate::guest::messages::Connection;
+use crate::guest::messages::{Call, FIRST_ROUTE, RESOLVER, Request};
 
 pub type BoxConnection = Either<Stream, DirectConnection>;
 
@@ -36,7 +37,7 @@ pub struct DirectConnection {
 pub fn carry(
     transport: impl AsyncRead + AsyncWrite + Unpin + 'static,
     proxy: Option<TcpListener>,
-    accept: impl Fn(u16, BoxConnection) + 'static,
+    accept: impl Fn(Call, BoxConnection) + 'static,
     closed: &CancellationToken,
 ) -> (Link, AbortOnDropHandle<()>) {
     let accept = Rc::new(accept);
@@ -44,12 +45,13 @@ pub fn carry(
     let (link, driver) = Link::new(transport, Side::Client, move |mut stream| {
         let accept = accept.clone();
         spawn_local(async move {
-            if let Ok(Connection { port }) = link::receive(&mut stream, MAX_MESSAGE_BYTES).await {
-                accept(port, Either::Left(stream));
+            if let Ok(call) = link::receive(&mut stream, MAX_MESSAGE_BYTES).await {
+                accept(call, Either::Left(stream));
             }
         });
     });
-    let listening = proxy.map(|it| AbortOnDropHandle::new(spawn_local(listen(it, accept_direct))));
+    let listening = proxy.map(|it| spawn_local(listen(it, link.clone(), accept_direct)));
+    let listening = listening.map(AbortOnDropHandle::new);
     let closes = closed.clone().drop_guard();
     let task = spawn_local(async move {
         driver.await;
@@ -58,26 +60,43 @@ pub fn carry(
     (link, AbortOnDropHandle::new(task))
 }
 
-pub(super) async fn receive_listener(link: &UnixStream) -> io::Result<TcpListener> {
-    let [listener] = descriptors::receive_async(link).await?;
+pub(super) async fn receive_listener(link: &mut UnixStream) -> io::Result<TcpListener> {
+    let [listener, resolver] = descriptors::receive_async(link).await?;
+    // The socket is in the box's network, where the guest may not take a port below 1024. We may,
+    // because the kernel gives the owner of a user namespace every capability in it.
+    _ = rustix::net::bind(&resolver, &RESOLVER);
+    drop(resolver);
+    link.write_u8(0).await?;
     // BBR, if it is the default, would set a timer for each packet on the box's loopback.
     #[cfg(target_os = "linux")]
     let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     TcpListener::from_std(listener.into())
 }
 
-async fn listen(listener: TcpListener, accept: Rc<impl Fn(u16, BoxConnection)>) {
+async fn listen(listener: TcpListener, link: Link, accept: Rc<impl Fn(Call, BoxConnection)>) {
     // Each connection takes up to six descriptors, and the rest of boxgate needs some too.
     let max_connections = (allow_many_descriptors() as usize / 8).min(MAX_STREAMS / 2);
     let slots = Arc::new(Semaphore::new(max_connections));
     while let Ok(permit) = slots.clone().acquire_owned().await {
         match listener.accept().await.and_then(|(it, _)| it.set_nodelay(true).map(|()| it)) {
             Ok(socket) => {
-                accept(PROXY_PORT, Either::Right(DirectConnection { socket, _permit: permit }))
+                if let Ok(Some(call)) = purpose_of(&socket, &link).await {
+                    accept(call, Either::Right(DirectConnection { socket, _permit: permit }));
+                }
             }
             // We are out of descriptors, which lasts only until some close.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
+    }
+}
+
+/// The address at which a redirected connection arrives stands for its destination.
+async fn purpose_of(socket: &TcpStream, link: &Link) -> io::Result<Option<Call>> {
+    match socket.local_addr()?.ip() {
+        IpAddr::V4(address) if address >= FIRST_ROUTE => {
+            link::receive(&mut link.open(&Request::Route(address)).await?, MAX_MESSAGE_BYTES).await
+        }
+        _ => Ok(Some(Call::Port(PROXY_PORT))),
     }
 }
 

@@ -55,7 +55,7 @@ const UNDER_ANY_VIEW: Hints = &[
             "ENETUNREACH",
             "Name or service not known",
         ],
-        "the box has no network of its own; the program must use HTTP_PROXY, and the host must be in network.allow",
+        "the box carries only TCP, and resolves a name without a dot only if network.allow has it; on macOS and under gVisor, the program must use HTTP_PROXY",
     ),
     (
         &[

@@ -21,7 +21,6 @@ use super::running::{Process, Started};
 use super::seatbelt::{self, Stage};
 use super::stderr::StderrTail;
 use super::{AgentPipes, MAX_MESSAGE_BYTES, Plan, connections};
-use crate::base::box_layout::PROXY_PORT;
 use crate::base::error::{Cause, Context, Error, Result};
 use crate::base::host::process::{self, Options};
 use crate::base::text;
@@ -33,7 +32,6 @@ pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<Started>
     let mut limits = Limits::prepare(plan.limits);
     let cgroups = std::mem::take(&mut limits.membership_files);
     plan.setup.max_processes = limits.processes_for_guest();
-    plan.setup.direct_port = Some(PROXY_PORT);
     let started = match plan.fusermount.take() {
         Some(fusermount) => {
             attempt_with_host_mount(program, &fusermount, &mut plan, &cgroups).await?
@@ -163,8 +161,8 @@ async fn handshake(
         filtered::hand_over(&socket, view_descriptors).await?;
         let (mut outcome, mut proxy) = (link::receive(&mut socket, MAX_MESSAGE_BYTES).await?, None);
         // A listener is accepted only as the first message, which precedes all untrusted code.
-        if matches!(outcome, SetupOutcome::ListenerFollows) && setup.direct_port.is_some() {
-            proxy = Some(connections::receive_listener(&socket).await?);
+        if matches!(outcome, SetupOutcome::ListenerFollows) && setup.proxy_port.is_some() {
+            proxy = Some(connections::receive_listener(&mut socket).await?);
             outcome = link::receive(&mut socket, MAX_MESSAGE_BYTES).await?;
         }
         std::io::Result::Ok((outcome, socket, proxy))

@@ -24,7 +24,7 @@ use crate::base::stops::{Audience, Mark, Stop, Stops, as_hint};
 use crate::base::text;
 use crate::guest::link::{self, Link, MAX_FRAME, MAX_STREAMS};
 use crate::guest::messages::{
-    Channel, Control, Exit, FileOutcome, Request, RunFrame, RunSpec, Streams,
+    Channel, Control, Exit, FileOutcome, Request, RunFrame, RunSpec, Server, Streams,
 };
 use crate::workspace::{ViewFailure, ViewKind};
 
@@ -238,6 +238,16 @@ impl Runner {
             _ = tokio::io::copy_bidirectional(client, &mut server).await;
         }
         is_accepted
+    }
+
+    /// The servers that the box's commands have started.
+    pub async fn servers(&self) -> Vec<Server> {
+        let list = async {
+            let _permit = self.stream_slots.acquire().await;
+            link::receive(&mut self.link.open(&Request::Servers).await?, HINT_BYTES).await
+        };
+        let listed = tokio::time::timeout(PIPE_TIMEOUT, list).await;
+        listed.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     /// Brings `limits` up to date, where only the guest can read the box's cgroups.

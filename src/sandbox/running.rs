@@ -21,7 +21,7 @@ use super::stderr::StderrTail;
 use super::{Backend, MAX_MESSAGE_BYTES, Plan, Relocation, Runner, late_covers, native};
 use crate::base::error::{Context, Result};
 use crate::guest::link::{self, Stream};
-use crate::guest::messages::{Channel, Exit, Request};
+use crate::guest::messages::{Call, Channel, Exit, Request};
 
 /// Dropping it ends the box.
 pub struct Running {
@@ -66,13 +66,13 @@ pub struct AgentPipes {
 }
 
 impl Running {
-    /// The one place that starts a box. `accept` gets each connection that the box makes to one of
-    /// the plan's ports.
+    /// The one place that starts a box. `accept` gets each connection that the box makes, and
+    /// each other call of its guest.
     pub async fn start(
         backend: &Backend,
         mut plan: Plan,
         entry: Entry,
-        accept: impl Fn(u16, BoxConnection) + 'static,
+        accept: impl Fn(Call, BoxConnection) + 'static,
     ) -> Result<Self> {
         let (locks, has_agent) = (std::mem::take(&mut plan.locks), plan.setup.agent.is_some());
         let view_failure = plan.view_failure.clone();

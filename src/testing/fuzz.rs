@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 pub use crate::testing::oracles::compose::check as compose;
+pub use crate::testing::oracles::dns::check as dns;
 pub use crate::testing::oracles::ignore::check as ignore;
 pub use crate::testing::oracles::images::check as images;
 pub use crate::testing::oracles::link::check as link;
@@ -41,7 +42,19 @@ mod tests {
             })*
         };
     }
-    targets!(compose, ignore, images, link, placeholders, proxy, relay, shell, stand_ins, wire);
+    targets!(
+        compose,
+        dns,
+        ignore,
+        images,
+        link,
+        placeholders,
+        proxy,
+        relay,
+        shell,
+        stand_ins,
+        wire
+    );
 
     /// Checks each seed whole, cut short, and with a byte missing.
     fn holds_on_its_seeds(name: &str, check: fn(&[u8])) {

@@ -4,6 +4,7 @@
 mod support;
 
 mod accounts;
+mod any_program;
 mod attachments;
 mod cards;
 mod command_rules;

@@ -6,6 +6,7 @@
 mod editor;
 mod engine;
 mod family;
+mod greeter;
 mod http;
 mod internet;
 mod issuer;
@@ -19,6 +20,7 @@ mod world;
 pub use editor::{Editor, Turn};
 pub use engine::{BUSYBOX, DEBIAN, Engine};
 pub use family::{Family, entries};
+pub use greeter::greeter;
 pub use http::{Received, Server, free_port};
 pub use internet::Internet;
 pub use issuer::{Issuer, Ledger};

@@ -7,7 +7,7 @@ mod request_pattern;
 mod route;
 
 pub use address::AddressClass;
-pub use destination::{Destination, Host, LOOPBACK};
+pub use destination::{Destination, Host, LOOPBACK, split_port};
 pub use pattern::HostPattern;
 pub use request_pattern::{RequestPattern, SecretHost};
 pub use route::{PlainPath, Route};

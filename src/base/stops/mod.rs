@@ -34,6 +34,8 @@ pub enum Stop {
     /// The view has refused to change this key of git's config.
     GitKey(String),
     Connection(Denial),
+    /// The host could not make a connection that the program had already seen succeed.
+    Unreachable(String),
     /// A program has called for Docker's engine.
     Engine,
     /// The project needs a folder that the box lacks. Without `named_in`, a command named it.
@@ -145,7 +147,9 @@ impl Stop {
                 &["No such file", "ENOENT", "Permission denied", "EACCES"]
             }
             Self::Path { .. } => &["ead-only file system", "EROFS", "resource busy", "EBUSY"],
-            Self::Connection(_) => &["403"],
+            Self::Connection(_) => {
+                &["403", "reset by peer", "onnection reset", "ECONNRESET", "access denied"]
+            }
             _ => &[],
         };
         errors.iter().any(|error| output.contains(error))

@@ -133,6 +133,10 @@ fn clause(group: &[&Stop], is_in_thread: bool) -> String {
             denial.rule,
             denial.hint
         ),
+        Stop::Unreachable(what) => format!(
+            "a connection failed on the host: {}; in the box, the lookup and `connect` succeed before that is known",
+            code_span(&text::shortened(what, MAX_NAME_CHARACTERS))
+        ),
         Stop::Engine => NO_ENGINE.into(),
         Stop::MissingFolder { folder, named_in } => {
             let path = text::path(folder);

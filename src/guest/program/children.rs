@@ -1,6 +1,6 @@
 //! Starts processes, and reaps every one that ends in the box, as process 1 must.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
@@ -22,6 +22,7 @@ pub struct Children {
     environment: Vec<(OsString, OsString)>,
     directory: OsString,
     waiting: Waiting,
+    pub agent: Cell<Option<Pid>>,
 }
 
 pub struct Child {
@@ -41,7 +42,7 @@ impl Children {
         // bubblewrap left us in a directory that a cover may since have hidden.
         std::env::set_current_dir("/")?;
         let (environment, directory) = (setup.environment.clone(), setup.directory.clone());
-        Ok(Self { environment, directory, waiting })
+        Ok(Self { environment, directory, waiting, agent: Cell::default() })
     }
 
     pub fn command(&self, argv: &[OsString]) -> io::Result<Command> {
@@ -64,6 +65,7 @@ impl Children {
         command.process_group(0);
         let failed = |error| format!("cannot run {} in the box: {error}", argv[0].display());
         let agent = self.spawn(command).map_err(failed).map_err(SetupError::AgentNotStarted)?;
+        self.agent.set(Some(agent.pid));
         // Close our copies of the agent's pipes, or the host would never see end of file.
         close_stdio()?;
         Ok(agent)

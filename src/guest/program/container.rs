@@ -23,6 +23,7 @@ use crate::container_messages::{
 };
 use crate::link::{self, Link, Side, Stream};
 use crate::messages::{Channel, Exit, SetupError};
+use crate::redirect::{self, Redirector};
 use crate::runs::Runs;
 use crate::{descriptors, mount_check, ports, seccomp, serving, view};
 
@@ -50,7 +51,7 @@ pub async fn serve() -> io::Result<i32> {
         None => (None, None),
     };
     let started = serving::send_outcome(&mut transport, start(&mut request, pipes)).await?;
-    let Some((listeners, children, agent)) = started else { return Ok(1) };
+    let Some((listeners, redirector, children, agent)) = started else { return Ok(1) };
 
     let transport = control_socket.map_or(Either::Left(transport), Either::Right);
     let (runs, agent) = (Rc::new(Runs::new(children)), Rc::new(agent));
@@ -63,6 +64,7 @@ pub async fn serve() -> io::Result<i32> {
         });
     });
     ports::forward_to_host(listeners, &link);
+    redirector.serve(&link);
     driver.await;
     Ok(0)
 }
@@ -128,13 +130,14 @@ fn count(files: [&str; 2], event: &str) -> u64 {
 fn start(
     request: &mut StartRequest,
     pipes: Option<[OwnedFd; 2]>,
-) -> Result<(Vec<ports::Listener>, Children, Agent), SetupError> {
+) -> Result<(Vec<ports::Listener>, Redirector, Children, Agent), SetupError> {
     mount_check::check(request)?;
     let setup = &mut request.setup;
     let listeners = crate::setup::apply(setup)?;
     // Our seccomp filter goes on top of the engine's, which leaves some of these calls open.
     seccompiler::apply_filter_all_threads(&seccomp::program().map_err(io::Error::other)?)
         .map_err(io::Error::other)?;
+    let redirector = Redirector::start(setup, redirect::resolver_socket()?);
     // The image may lack the user's shell.
     for (_, shell) in setup.environment.iter_mut().filter(|(name, _)| name == "SHELL") {
         if !Path::new(shell).exists() {
@@ -147,7 +150,7 @@ fn start(
         replace_stdio(input, output)?;
         agent.exit.set(Some(children.spawn_agent(argv)?.exit));
     }
-    Ok((listeners, children, agent))
+    Ok((listeners, redirector, children, agent))
 }
 
 impl Agent {

@@ -10,10 +10,16 @@ mod children;
 mod files;
 #[path = "../link.rs"]
 mod link;
+#[path = "../listeners.rs"]
+mod listeners;
 #[path = "../messages.rs"]
 mod messages;
 mod ports;
+#[path = "../resolver.rs"]
+mod resolver;
+mod routes;
 mod runs;
+mod servers;
 mod serving;
 
 use std::io;
@@ -47,9 +53,10 @@ async fn serve(link: i32) -> io::Result<i32> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     socket.set_nonblocking(true)?;
     let mut socket = tokio::net::UnixStream::from_std(socket)?;
-    let setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
+    let mut setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
     serving::prepare_home(&setup, &setup.caches);
-    let status = serving::serve(socket, &setup, Ok(ports::listen(&setup))).await;
+    serving::rely_on_proxy(&mut setup);
+    let status = serving::serve(socket, &setup, Ok(ports::listen(&setup)), |_| {}).await;
     // SAFETY: it takes no pointer, and the profile keeps it to the box's other processes.
     unsafe { libc::kill(-1, libc::SIGKILL) };
     status

@@ -15,16 +15,24 @@ mod files;
 mod late_covers;
 #[path = "../link.rs"]
 mod link;
+#[path = "../listeners.rs"]
+mod listeners;
 #[path = "../messages.rs"]
 mod messages;
 mod mount_check;
 mod mounter;
+mod notifications;
 mod overlays;
 mod ports;
 mod privileges;
+mod redirect;
+#[path = "../resolver.rs"]
+mod resolver;
+mod routes;
 mod runs;
 #[path = "../seccomp.rs"]
 mod seccomp;
+mod servers;
 mod service_relay;
 mod serving;
 mod setup;

@@ -10,9 +10,12 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
 use crate::link::{Link, MAX_STREAMS, Stream};
-use crate::messages::{Connection, Setup};
+use crate::messages::{Call, FIRST_ROUTE, Setup};
+use crate::routes;
 
 const BUFFER: usize = 128 << 10;
+/// Connections wait here while the box has as many open as it may.
+const BACKLOG: i32 = 4096;
 
 pub struct Listener {
     socket: TcpListener,
@@ -23,11 +26,14 @@ pub fn listen(setup: &Setup) -> Vec<Listener> {
     let bind = |address: IpAddr, port| {
         let socket = std::net::TcpListener::bind((address, port))?;
         socket.set_nonblocking(true)?;
+        rustix::net::listen(&socket, BACKLOG)?;
         TcpListener::from_std(socket).map(|socket| Listener { socket, port })
     };
     let mut listeners = Vec::new();
     for &port in &setup.ports {
-        match bind(Ipv4Addr::LOCALHOST.into(), port) {
+        let has_routes = setup.proxy_port == Some(port);
+        let address = if has_routes { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
+        match bind(address.into(), port) {
             Ok(listener) => listeners.push(listener),
             Err(error) => eprintln!("cannot open port {port} in the box: {error}"),
         }
@@ -43,7 +49,7 @@ pub fn listen(setup: &Setup) -> Vec<Listener> {
     listeners
 }
 
-/// Removes and returns the first listener for this port, which is the one on 127.0.0.1.
+/// Removes and returns the first listener for this port, which is the one for IPv4.
 pub fn take(listeners: &mut Vec<Listener>, port: u16) -> Option<std::net::TcpListener> {
     let index = listeners.iter().position(|listener| listener.port == port)?;
     listeners.remove(index).socket.into_std().ok()
@@ -70,7 +76,11 @@ async fn accept(listener: Listener, link: Link, slots: Arc<Semaphore>) {
         spawn_local(async move {
             let _permit = permit;
             client.set_nodelay(true)?;
-            let mut host = link.open(&Connection { port }).await?;
+            let call = match client.local_addr()?.ip() {
+                IpAddr::V4(address) if address >= FIRST_ROUTE => routes::call_at(address),
+                _ => Some(Call::Port(port)),
+            };
+            let mut host = link.open(&call.ok_or(io::ErrorKind::NotFound)?).await?;
             tokio::io::copy_bidirectional_with_sizes(&mut client, &mut host, BUFFER, BUFFER).await
         });
     }

@@ -73,6 +73,10 @@ impl Runs {
         to_host.into_inner().shutdown().await
     }
 
+    pub fn agent(&self) -> Option<Pid> {
+        self.children.agent.get()
+    }
+
     pub fn control(&self, run: u64, control: Control) -> io::Result<()> {
         match (control, self.active.borrow().get(&run)) {
             (Control::Signal(number), Some((group, _))) => match Signal::from_named_raw(number) {

@@ -12,7 +12,7 @@ use crate::children::Children;
 use crate::link::{self, Link, Side, Stream};
 use crate::messages::{Cache, Channel, Request, Setup, SetupError, SetupOutcome};
 use crate::runs::Runs;
-use crate::{caches, files, ports};
+use crate::{caches, files, ports, routes, servers};
 
 pub fn exit_after(work: impl Future<Output = io::Result<i32>>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -41,11 +41,17 @@ pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Ca
     }
 }
 
+/// For a box whose connections cannot be redirected. Node uses a proxy only if it is told to.
+pub fn rely_on_proxy(setup: &mut Setup) {
+    setup.environment.insert(0, ("NODE_USE_ENV_PROXY".into(), "1".into()));
+}
+
 /// Starts the agent on our own stdio. Returns its status, or 0 when the link closes.
 pub async fn serve(
     mut socket: UnixStream,
     setup: &Setup,
     listeners: Result<Vec<ports::Listener>, SetupError>,
+    use_link: impl FnOnce(&Link),
 ) -> io::Result<i32> {
     let started = listeners.and_then(|listeners| {
         let children = Children::start(setup)?;
@@ -59,6 +65,7 @@ pub async fn serve(
     let (link, driver) =
         Link::new(socket, Side::Server, |stream| _ = spawn_local(answer(stream, runs.clone())));
     ports::forward_to_host(listeners, &link);
+    use_link(&link);
 
     let agent_exited = async {
         match agent {
@@ -92,6 +99,8 @@ pub async fn answer(mut stream: Stream, runs: Rc<Runs>) -> io::Result<Option<(Ch
         Request::ReadFile(path) => files::read(path.into(), stream).await,
         Request::WriteFile(path) => files::write(path.into(), stream).await,
         Request::Connect(port) => ports::forward_from_host(port, stream).await,
+        Request::Route(address) => link::send(&mut stream, &routes::call_at(address)).await,
+        Request::Servers => link::send(&mut stream, &servers::list(runs.agent())).await,
         Request::Open(channel) => return Ok(Some((channel, stream))),
     }
     .map(|()| None)

@@ -3,12 +3,13 @@
 //! `container.rs`, and calls `apply` too.
 
 use std::io;
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 
-use tokio::io::Interest;
+use tokio::io::{AsyncReadExt, Interest};
 
 use crate::messages::{Setup, SetupError, SetupOutcome};
+use crate::redirect::{self, Redirector};
 use crate::{covers, descriptors, link, overlays, ports, privileges, serving, view};
 
 /// Takes the link's descriptor, and closes every other one above stderr. A descriptor gives access
@@ -31,7 +32,7 @@ pub fn inherited_link(number: &str) -> io::Result<UnixStream> {
 
 pub async fn serve(link: UnixStream) -> io::Result<i32> {
     let mut socket = tokio::net::UnixStream::from_std(link)?;
-    let setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
+    let mut setup: Setup = link::receive(&mut socket, link::MAX_FRAME).await?;
 
     // Mounting takes CAP_SYS_ADMIN in the user namespace that owns the mount namespace.
     let may_mount = privileges::enter_own_mount_namespace();
@@ -45,13 +46,16 @@ pub async fn serve(link: UnixStream) -> io::Result<i32> {
     }
     let mut listeners = apply(&setup);
     // A socket stays in the network namespace that made it, so the host can accept on this one.
-    let direct = listeners.as_mut().ok().and_then(|all| ports::take(all, setup.direct_port?));
+    let direct = listeners.as_mut().ok().and_then(|all| ports::take(all, setup.proxy_port?));
+    let lookups = redirect::resolver_socket()?;
     if let Some(listener) = direct {
         link::send(&mut socket, &SetupOutcome::ListenerFollows).await?;
-        let send = || descriptors::send(&socket, &[0], &[&listener]);
+        let send = || descriptors::send(&socket, &[0], &[listener.as_fd(), lookups.as_fd()]);
         socket.async_io(Interest::WRITABLE, send).await?;
+        socket.read_u8().await?;
     }
-    serving::serve(socket, &setup, listeners).await
+    let redirector = Redirector::start(&mut setup, lookups);
+    serving::serve(socket, &setup, listeners, |link| redirector.serve(link)).await
 }
 
 /// Finishes the mounts, opens the ports and drops all privileges.

@@ -104,7 +104,7 @@ impl PlanInputs {
         }
         system::add_user(&mut plan);
         system::add_proxy(&mut plan);
-        system::add_host_names(&mut plan, self.viewer.settings.compose.as_ref());
+        system::add_host_names(&mut plan, &self.viewer.settings);
         let home = self.add_home(&mut plan)?;
 
         let mut places = Places::new(&directories, &self.programs, workspace);

@@ -5,9 +5,11 @@ use std::fs;
 use std::path::Path;
 
 use crate::base::box_layout::{BOX_HOME, BRIDGE_PORT, MCP_PORT, PROXY_PORT};
-use crate::base::config::compose::Compose;
+use crate::base::config::Settings;
 use crate::base::host::files::read_own;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
+use crate::base::net::split_port;
+use crate::guest::messages::RESOLVER;
 use crate::launch::plan::etc;
 use crate::sandbox::{Mount, Plan};
 
@@ -20,7 +22,6 @@ const PRIVATE_IN_USR: [&str; 4] = ["/usr/etc", "/usr/local/etc", "/usr/src", "/u
 /// listen on the same port of `localhost`.
 const SERVICES_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 2);
 
-const NODE_PRELOAD: &str = "/run/boxgate/fetch-by-proxy.cjs";
 /// Variables that programs of all kinds obey, so that results would differ without them.
 const PASSED: &str = "
     LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME LC_PAPER LC_NAME
@@ -69,7 +70,7 @@ pub fn add_user(plan: &mut Plan) {
     for (path, text) in [
         ("/etc/passwd", passwd),
         ("/etc/group", format!("boxgate:x:{group}:\nroot:x:0:\nnogroup:x:65534:\n")),
-        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
     ] {
         plan.add(path, Mount::File(text.into_bytes()));
     }
@@ -112,28 +113,29 @@ pub fn add_proxy(plan: &mut Plan) {
         plan.set(name, value);
         plan.set(&name.to_lowercase(), value);
     }
-    plan.set("NODE_USE_ENV_PROXY", "1");
-    plan.add(NODE_PRELOAD, Mount::File(include_bytes!("fetch-by-proxy.cjs").into()));
+    plan.setup.proxy_port = Some(PROXY_PORT);
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
 }
 
 /// Call this once the user's variables are set, so that their `NODE_OPTIONS` adds to the preload.
 pub fn preload_in_node(plan: &mut Plan, for_agent: Option<&Path>) {
-    let mut options = OsString::from(format!("--require {NODE_PRELOAD}"));
-    if let Some(file) = for_agent {
-        options.extend([OsStr::new(" --require="), file.as_os_str()]);
-    }
+    let Some(file) = for_agent else { return };
+    let mut options = OsString::from_iter([OsStr::new("--require="), file.as_os_str()]);
     if let Some(users) = plan.variables.get(OsStr::new("NODE_OPTIONS")) {
         options.extend([OsStr::new(" "), users]);
     }
     plan.set("NODE_OPTIONS", options);
 }
 
-/// Lets a box reach each of the project's services by its name and its own port, as in `db:5432`.
+/// Has the guest resolve names, and lets a box reach each service by its name and port, as in `db:5432`.
 /// Call this after `add_proxy`, whose exceptions it extends.
-pub fn add_host_names(plan: &mut Plan, compose: Option<&Compose>) {
+pub fn add_host_names(plan: &mut Plan, settings: &Settings) {
+    plan.add("/etc/resolv.conf", Mount::File(format!("nameserver {}\n", RESOLVER.ip()).into()));
+    let hosts = settings.allowed_hosts.iter().map(|it| it.rule.to_string());
+    let names = hosts.filter_map(|it| Some(split_port(&it).ok()?.0.to_owned()));
+    plan.setup.short_names = names.filter(|name| !name.contains('.')).collect();
     let mut hosts = "127.0.0.1 localhost boxgate\n::1 localhost\n".to_owned();
-    if let Some(compose) = compose {
+    if let Some(compose) = &settings.compose {
         let names: Vec<_> = compose.services.iter().map(|service| service.name.as_str()).collect();
         hosts += &format!("{SERVICES_ADDRESS} {}\n", names.join(" "));
         for name in ["NO_PROXY", "no_proxy"] {

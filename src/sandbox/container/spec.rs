@@ -99,6 +99,8 @@ impl Spec<'_> {
         let processes = self.limits.processes.filter(|_| self.containers.info.bounds_processes);
         Ok(HostConfig {
             network_mode: Some("none".into()),
+            // The guest's resolver needs port 53. This setting is one of the container's own network.
+            sysctls: Some([("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into()),
             cap_drop: Some(vec!["ALL".into()]),
             security_opt: Some(security),
             masked_paths: Some(

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guest::container_messages::ContainerReport;
 use crate::guest::link::{self, Link, Side, Stream};
-use crate::guest::messages::{Connection, FileOutcome, RunFrame};
+use crate::guest::messages::{Call, FileOutcome, RunFrame};
 use crate::sandbox::{Command, Event, Limits, Relocation, Runner, WantedLimits, carry};
 
 const MAX_OUTPUT: usize = 40;
@@ -23,7 +23,7 @@ pub fn check(input: &[u8]) {
         let (sender, mut connections) = mpsc::unbounded_channel();
         let closed = CancellationToken::new();
         let (link, _task) =
-            carry(ours, None, move |port, stream| _ = sender.send((port, stream)), &closed);
+            carry(ours, None, move |call, stream| _ = sender.send((call, stream)), &closed);
         let runner =
             Runner::new(link, Limits::default(), "test", Relocation::default(), Default::default());
         if kind % 4 == 0 {
@@ -66,14 +66,14 @@ pub fn check(input: &[u8]) {
                 if let Some(report) = first(sent) {
                     limits_are_never_overstated(&report);
                 }
-                let Some(header @ Connection { .. }) = first(sent) else { return };
+                let Some(header) = first::<Call>(sent) else { return };
                 let rest = &sent[4 + frames(sent).next().unwrap().len()..];
                 let mut stream = guest.open(&header).await.unwrap();
                 stream.write_all(rest).await.unwrap();
                 stream.shutdown().await.unwrap();
-                let ((port, mut accepted), mut got) = (connections.recv().await.unwrap(), vec![]);
+                let ((call, mut accepted), mut got) = (connections.recv().await.unwrap(), vec![]);
                 accepted.read_to_end(&mut got).await.unwrap();
-                assert_eq!((port, &got[..]), (header.port, rest));
+                assert_eq!((call, &got[..]), (header, rest));
             }
         }
     });

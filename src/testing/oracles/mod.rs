@@ -1,6 +1,7 @@
 //! Properties that must hold for any input. The seeded tests and the fuzz targets both check them.
 
 pub mod compose;
+pub mod dns;
 pub mod ignore;
 pub mod images;
 pub mod link;
