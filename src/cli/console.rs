@@ -22,7 +22,7 @@ use super::commands::run::Unattended;
 use super::terminal;
 use crate::base::{log, text};
 use crate::gate::{Answer, Asker, Question, Scope};
-use crate::launch::Prompter;
+use crate::launch::{OfferStyle, Prompter};
 
 /// How long the input must be quiet before a question shows. This also keeps a question from
 /// taking a word that the user is typing for the command.
@@ -189,6 +189,10 @@ impl Asker for Console {
 }
 
 impl Prompter for Console {
+    fn offer_style(&self) -> OfferStyle {
+        OfferStyle::Question
+    }
+
     fn session(&self) -> Option<String> {
         None
     }

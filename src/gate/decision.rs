@@ -432,6 +432,7 @@ fn hint_for(subject: &Subject) -> String {
             let folder = shlex::try_quote(&folder).unwrap_or_default();
             format!("allow it beforehand with `boxgate grants add fs.read {folder}`")
         }
+        Subject::Serve(port) => format!("allow it with `boxgate grants add net.serve {port}`"),
         Subject::McpCall(_) => "allow it beforehand with `boxgate grants add`".into(),
         Subject::Connect(to) | Subject::McpServer(to) => format!(
             "add \"{}\" to network.allow",

@@ -176,7 +176,10 @@ fn headline(context: &BoxContext, request: &Request, open: &[&Subject]) -> (Stri
         },
         Subject::Peer { name, .. } => (format!("Start the peer {}?", quoted(name)), "other"),
         Subject::Read { .. } | Subject::Companion(_) => (format!("Read {}?", paths()), "read"),
-        Subject::Serve(port) => (format!("Publish port {port} of the box?"), "other"),
+        Subject::Serve(port) => (
+            format!("A server listens on port {port} of the box. Publish it on your `localhost`?"),
+            "other",
+        ),
         Subject::Held(_) => {
             let warning = "Programs outside the box obey these files.";
             (format!("Apply the box's changes to {}? {warning}", paths()), "edit")
@@ -242,6 +245,7 @@ fn describe_grant(
             format!("any use of {}", quoted(action))
         }
         _ if action.contains(':') => format!("{} for {}", quoted(action), quoted(pattern)),
+        ("net.serve", _) => format!("publishing port {pattern}"),
         ("browser.open", _) => format!("opening any page of {}", quoted(pattern)),
         _ => format!("connections to {}", quoted(pattern)),
     })

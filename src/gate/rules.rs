@@ -222,7 +222,9 @@ impl BoxContext {
                 Some("a read-only check that the user started".into())
             }
             Subject::Remote(it) => it.allowed_by.clone(),
-            Subject::Serve(_) => Some("serve.ports".into()),
+            Subject::Serve(port) => {
+                self.settings.served_ports.contains(port).then(|| "serve.ports".into())
+            }
             // The peer's own requests pass the gate one by one.
             Subject::Peer { .. } => Some("the user named this peer".into()),
             _ if self.is_agents_host(subject) => Some("the agent's own hosts".into()),

@@ -50,7 +50,7 @@ pub enum Subject {
     /// A read of the host outside the box, which mounting this folder would make possible.
     Companion(PathBuf),
     Connect(Destination),
-    /// A port of the box that `serve.ports` publishes on the host.
+    /// A port of the box that would be published on the host.
     Serve(u16),
     Open {
         url: String,
@@ -164,7 +164,8 @@ impl Subject {
                 _ => Some(at.to_string()),
             },
             Self::Tool { name, edits: false } | Self::McpCall(name) => Some(name.clone()),
-            Self::Held(_) | Self::BeyondUndo { .. } | Self::Serve(_) | Self::Peer { .. } => None,
+            Self::Serve(port) => Some(port.to_string()),
+            Self::Held(_) | Self::BeyondUndo { .. } | Self::Peer { .. } => None,
             Self::Opaque { .. } | Self::Unparsable { .. } => None,
             Self::Tool { .. } | Self::Model(_) => None,
         }

@@ -11,6 +11,7 @@ const LISTENING: &str = "0A";
 pub struct Listening {
     pub port: u16,
     pub inode: u64,
+    pub user: u32,
 }
 
 /// Those of this process's network namespace.
@@ -35,7 +36,7 @@ fn parse(row: &str) -> Option<Listening> {
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
     };
     let (port, inode) = (u16::from_str_radix(port, 16).ok()?, fields.get(9)?.parse().ok()?);
-    is_localhost(address).then_some(Listening { port, inode })
+    is_localhost(address).then_some(Listening { port, inode, user: fields[7].parse().ok()? })
 }
 
 /// Whether it is `localhost`, or stands for every address of the machine.

@@ -8,13 +8,14 @@ use futures_util::future::LocalBoxFuture;
 use hyper::Method;
 use tokio_util::sync::CancellationToken;
 
-use super::App;
 use super::agents::{AgentChoice, AgentSpec};
+use super::host_ports::HostPorts;
+use super::{App, OfferStyle};
 use crate::base::config::Policy;
 use crate::base::denial::Denial;
 use crate::base::error::Result;
 use crate::base::host::git::Git;
-use crate::base::net::{AddressClass, Destination, Reach};
+use crate::base::net::{AddressClass, Destination, Host, Reach};
 use crate::base::stops::{Stop, as_sentence};
 use crate::base::text;
 use crate::gate::{
@@ -32,6 +33,10 @@ pub trait Prompter: Asker {
 
     fn turn(&self) -> Option<OpenTurn> {
         None
+    }
+
+    fn offer_style(&self) -> OfferStyle {
+        OfferStyle::Notice
     }
 
     /// Shows a dialog on behalf of a sub-run, whose own gate has worded it.
@@ -65,6 +70,7 @@ pub struct BoxGate {
     pub prompter: Rc<dyn Prompter>,
     /// `ask` and `auto` treat alike whatever leaves the box, so this only tells `plan` from those.
     policy: Policy,
+    pub(super) host_ports: HostPorts,
 }
 
 /// What a box started now would see and be allowed. It starts none, and changes nothing.
@@ -110,7 +116,7 @@ impl BoxGate {
         let tree = context.workspace.as_ref().and_then(|root| context.view.tree_of(root));
         let policy =
             if tree.is_some_and(|tree| tree.writable) { Policy::Ask } else { Policy::Plan };
-        Rc::new(Self { app, context, owner, prompter, policy })
+        Rc::new(Self { app, context, owner, prompter, policy, host_ports: HostPorts::default() })
     }
 
     /// The gate of `place` for what the user has boxgate do with no box, such as a plugin's call.
@@ -127,7 +133,14 @@ impl BoxGate {
         let context = context(app, &viewer, place, view, &agent, Vec::new());
         let context = Rc::new(BoxContext { principal: "user".into(), ..context });
         let owner = AnswerOwner::Box(0);
-        Ok(Rc::new(Self { app: app.clone(), context, owner, prompter, policy }))
+        Ok(Rc::new(Self {
+            app: app.clone(),
+            context,
+            owner,
+            prompter,
+            policy,
+            host_ports: HostPorts::default(),
+        }))
     }
 
     pub fn actor(&self) -> Actor<'_> {
@@ -182,6 +195,12 @@ impl Admit for BoxGate {
     fn admit(&self, to: Destination) -> LocalBoxFuture<'_, Result<Reach, Denial>> {
         let reach = if self.context.names(&to) { Reach::Named } else { Reach::PublicOnly };
         Box::pin(async move {
+            if reach == Reach::PublicOnly
+                && to.is_same(&Destination { host: Host::Localhost, port: to.port })
+                && let Some(used) = self.use_of_hosts_port(to.port).await
+            {
+                return self.pass_remote(used).await.map(|()| Reach::Named);
+            }
             let decision = self.decide(Subject::Connect(to)).await;
             decision.map(|()| reach).inspect_err(|denial| self.record_refusal(denial))
         })

@@ -1,9 +1,11 @@
-//! Serves the connections that a box makes to its own loopback: the proxy, the key broker, MCP
-//! servers and forwarded ports. Each of them asks the gate.
+//! Serves the connections that a box makes: to the proxy, the key broker, MCP servers and
+//! forwarded ports, and those that its guest has redirected. Each of them asks the gate.
 
 use std::rc::Rc;
 
 use futures_util::FutureExt;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::agents::AgentSpec;
@@ -27,6 +29,7 @@ pub struct PortRouter {
     broker: Option<Rc<Broker>>,
     credentials: Rc<Credentials>,
     secrets: Rc<BoxSecrets>,
+    pub has_listened: Rc<Notify>,
     closed: CancellationToken,
 }
 
@@ -55,6 +58,7 @@ impl PortRouter {
             broker,
             credentials,
             secrets,
+            has_listened: Rc::default(),
             closed: CancellationToken::new(),
         })
     }
@@ -83,12 +87,21 @@ impl PortRouter {
             Call::Remote { host, port } => match host.parse() {
                 Ok(host) => {
                     let (to, proxy) = (Destination { host, port }, self.proxy_for(&stream));
-                    self.spawn(network::serve_connection(stream, to, proxy));
+                    self.serve(network::serve_connection(stream, to, proxy));
                 }
                 Err(why) => tracing::warn!("closed a connection from the box: {why}"),
             },
             Call::OnlyProxy(why) => self.mention_only_proxy(&why),
-            Call::IsHostsPort(_) | Call::HasListened => {}
+            Call::IsHostsPort(port) => {
+                let (gate, mut stream) = (self.box_gate.clone(), stream);
+                self.spawn(async move {
+                    if gate.use_of_hosts_port(port).await.is_some() {
+                        _ = stream.write_u8(0).await;
+                    }
+                    _ = stream.shutdown().await;
+                });
+            }
+            Call::HasListened => self.has_listened.notify_one(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The steps of a launch, in order.
 
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,14 +10,14 @@ use tokio_util::sync::DropGuard;
 
 use super::agents::accounts::LoginAccess;
 use super::agents::{AgentChoice, AgentSpec};
-use super::dev_servers::Published;
+use super::dev_servers::Publication;
 use super::plan::{Composition, PlanInputs};
 use super::port_router::PortRouter;
 use super::secrets::{BoxSecrets, OutsideFiles};
 use super::view_driver::ViewDriver;
 use super::{
-    App, BoxGate, BoxUndo, Freshness, Prompter, TurnMonitor, adapters, backends, box_gate, images,
-    no_engine, services, undo,
+    App, BoxGate, BoxUndo, Freshness, Prompter, ServerOffers, TurnMonitor, adapters, backends,
+    box_gate, images, no_engine, services, undo,
 };
 use crate::base::config::Settings;
 use crate::base::error::{Error, Result};
@@ -47,7 +47,9 @@ pub struct Launched {
     /// Where the box's dev servers and services are, in Markdown that also reads as plain text.
     pub addresses: Vec<String>,
     /// Dropping this ends the box's connections and closes its published ports.
-    pub connections: (DropGuard, Published),
+    pub connections: (DropGuard, Vec<Publication>),
+    /// It ends with `connections`.
+    pub server_offers: Weak<ServerOffers>,
 }
 
 /// What stays the same when a launch is tried again on another back end.
@@ -150,7 +152,9 @@ impl Launch<'_> {
         let image_warnings = built.map(|built| built.warnings(context.view.clone()));
 
         // Start the box. If the view has broken down, that explains a failure best.
-        let accept = move |call, stream| router.answer(call, stream);
+        let router = Rc::new(router);
+        let answering = router.clone();
+        let accept = move |call, stream| answering.answer(call, stream);
         let started = backends::start(app, chosen.backend, plan, self.workspace, accept).await;
         let mut running =
             started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
@@ -172,7 +176,11 @@ impl Launch<'_> {
         }
         let mut addresses = service_addresses(settings);
         let published = app.dev_servers.publish(&box_gate, &running.runner, &mut addresses).await;
+        let offers = Rc::new(ServerOffers::new(box_gate, running.runner.clone()));
+        let server_offers = Rc::downgrade(&offers);
+        router.spawn(offers.watch(router.has_listened.clone()));
         Ok(Launched {
+            server_offers,
             running,
             backends_reason,
             undo: tracker.map(|it| BoxUndo::new(it, &context)),

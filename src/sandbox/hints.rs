@@ -64,7 +64,7 @@ const UNDER_ANY_VIEW: Hints = &[
             "Couldn't connect to server",
             "Could not connect to server",
         ],
-        "the box has a loopback of its own; for a server on the host, add \"localhost:PORT\" to network.allow",
+        "the box has a loopback of its own; for a server on the host that the project's settings do not name, add \"localhost:PORT\" to network.allow",
     ),
 ];
 

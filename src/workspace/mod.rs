@@ -12,6 +12,7 @@ mod link_escapes;
 mod locate;
 mod mount_plan;
 pub mod mount_watcher;
+pub mod named_ports;
 mod observer;
 mod rules;
 pub mod scan;

@@ -160,3 +160,14 @@ fn a_held_change_is_shown_without_markdown_fences() {
     assert!(shown.contains("  | +one") && !shown.contains("```"), "{shown}");
     assert_eq!(world.read(".mcp.json"), "one\n");
 }
+
+#[test]
+fn a_server_that_stays_up_is_offered() {
+    let (world, port) = (World::new(), crate::support::free_port());
+    world.write("server.pl", crate::dev_servers::SERVER);
+    let mut terminal = Terminal::start(&world, &["run", &format!("perl server.pl {port}")], None);
+    terminal.after(&format!("port {port} of the box"), "").after("[N]o:", "y\r");
+    terminal.after(&format!("http://localhost:{port}"), "");
+    assert_eq!(crate::dev_servers::ask(("127.0.0.1", port)), Some(format!("{port} got hello\n")));
+    assert!(world.grants().is_empty());
+}

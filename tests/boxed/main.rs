@@ -23,6 +23,7 @@ mod gateways;
 mod git;
 mod git_filters;
 mod history;
+mod host_ports;
 mod isolation;
 mod limits;
 mod mcp;

@@ -63,7 +63,7 @@ impl OwnCommand {
         AvailableCommand {
             name: "box-grants",
             description: "List, add or revoke remembered answers",
-            input: Some(CommandInput { hint: "inside, reveal NAME, or revoke ID" }),
+            input: Some(CommandInput { hint: "inside, reveal NAME, publish PORT, or revoke ID" }),
         },
         AvailableCommand {
             name: "box-undo",

@@ -19,7 +19,7 @@ use crate::base::error::Error;
 use crate::base::host::git::Git;
 use crate::base::quote::code_span;
 use crate::gate::{AnswerOwner, Asker, BoxContext};
-use crate::launch::{App, BoxUndo, Freshness, Launched, TurnMonitor, launch};
+use crate::launch::{App, BoxUndo, Freshness, Launched, ServerOffers, TurnMonitor, launch};
 use crate::sandbox::{AgentPipes, LimitHits, Runner, Running};
 use crate::workspace::mount_watcher::Phase;
 use crate::workspace::remove_planted;
@@ -66,6 +66,7 @@ pub struct LiveBox {
     pub monitor: TurnMonitor,
     pub undo: Option<BoxUndo>,
     pub addresses: Vec<String>,
+    pub server_offers: std::rc::Weak<ServerOffers>,
     /// Notices in Markdown that wait for the next turn in this box.
     pub notices: RefCell<Vec<String>>,
     /// Notices of what the box lacks of the user's own set-up. Each is told once in a project.
@@ -218,6 +219,7 @@ impl Boxes {
             notices: RefCell::new(notices.collect()),
             left_out: RefCell::new(left_out.collect()),
             addresses,
+            server_offers: launched.server_offers,
             told_this_turn: RefCell::default(),
             stops: ThreadStops::default(),
             turns_ended: RefCell::default(),

@@ -71,7 +71,9 @@ impl Host for HostLookups {
     fn needs_review(&self, of: BoxId) -> bool {
         let has_changes =
             |live: Rc<LiveBox>| live.writable && live.undo.iter().any(|it| it.has_changes());
+        let offers = self.live.get(of).and_then(|live| live.server_offers.upgrade());
         self.holds_changes(of)
+            || offers.is_some_and(|it| it.may_have_offers())
             || self.app.within().is_none() && self.live.get(of).is_some_and(has_changes)
     }
 

@@ -8,6 +8,7 @@ mod attachments;
 mod boxes;
 mod buffers;
 mod busy_poll;
+mod dev_servers;
 mod editor_writes;
 mod elicitation;
 mod files;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::undo::UndoRecorder;
-use super::{SessionContext, reveal};
+use super::{SessionContext, dev_servers, reveal};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
@@ -58,7 +58,8 @@ async fn status(session: &SessionContext) -> Result<String> {
     let unlisted = format!("{:?}", context.settings.unlisted).to_lowercase();
     _ = writeln!(status, "- Open hosts: {}. Others: `{unlisted}`.", listed(hosts));
     _ = writeln!(status, "- {}", session.live.runner.limits.describe());
-    for address in &session.live.addresses {
+    let servers = session.live.server_offers.upgrade().map(|it| it.describe());
+    for address in session.live.addresses.iter().chain(servers.iter().flatten()) {
         _ = writeln!(status, "- {address}");
     }
     if session.live.has_key {
@@ -85,7 +86,7 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
     let (store, gate) = (&session.app.store, &session.app.gate);
     let workspace = session.live.context.workspace.clone().unwrap_or_default();
     let holders = [AnswerOwner::Session(session.key.0), AnswerOwner::Box(session.info.in_box.0)];
-    let usage = "`/box-grants inside` allows everything inside the box. `/box-grants revoke ID` takes a grant back, and `/box-grants revoke session` all of this session's. `/box-grants reveal NAME` shows the box one hidden file or value.";
+    let usage = "`/box-grants inside` allows everything inside the box. `/box-grants revoke ID` takes a grant back, and `/box-grants revoke session` all of this session's. `/box-grants reveal NAME` shows the box one hidden file or value, and `/box-grants publish PORT` lets your browser reach a server in the box.";
     match arguments.split_whitespace().collect::<Vec<_>>().as_slice() {
         [] | ["list"] => {}
         ["revoke", "session"] => {
@@ -105,6 +106,9 @@ async fn grants(session: &SessionContext, arguments: &str) -> Result<String> {
             return Ok(format!(
                 "Everything inside the box is now allowed in this project, for every agent. What leaves the box still asks, and deny rules hold. `/box-grants revoke {id}` takes this back."
             ));
+        }
+        ["publish", port] if let Ok(port @ 1..) = port.parse() => {
+            return dev_servers::publish(session, port).await;
         }
         ["reveal", ..] => {
             let name = arguments.trim().trim_start_matches("reveal").trim();

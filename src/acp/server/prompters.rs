@@ -11,7 +11,7 @@ use crate::acp::messages::{ToolCallContent, to_json};
 use crate::acp::relay::{BoxId, DialogOwner};
 use crate::base::text;
 use crate::gate::{Answer, Asker, Card, Dialog, DialogOption, OptionId, Question, Reply, Scope};
-use crate::launch::{BoxGate, OpenTurn, Prompter};
+use crate::launch::{BoxGate, OfferStyle, OpenTurn, Prompter};
 use crate::network::Dialer;
 use crate::sandbox::BoxConnection;
 
@@ -180,6 +180,10 @@ impl Prompter for BoxPrompter {
         let relay = relay.read();
         let (place, policy) = relay.strictest_turn_in(self.id)?;
         Some(OpenTurn { place: place.clone(), policy, ended })
+    }
+
+    fn offer_style(&self) -> OfferStyle {
+        OfferStyle::InThread
     }
 
     fn pass_on(&self, dialog: Dialog) -> LocalBoxFuture<'_, Reply> {

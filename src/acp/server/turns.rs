@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::trust::ProjectTrust;
 use super::undo::UndoRecorder;
-use super::{Boxes, RelayHandle, attachments, own_commands, reveal};
+use super::{Boxes, RelayHandle, attachments, dev_servers, own_commands, reveal};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::base::stops::as_sentence;
@@ -109,6 +109,7 @@ impl Turns {
             turns.review_held_changes(key, turn).await;
             if let Some(session) = turns.boxes.session(key) {
                 turns.undo.end_turn(&session.live, key, turn).await;
+                dev_servers::offer(&session).await;
             }
             turns.relay.with(|relay| relay.handle_turn_reviewed(key, turn));
         });

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
+use crate::base::config::is_reserved_port;
 use crate::base::error::{Error, Result};
 use crate::base::net::{Destination, HostPattern};
 use crate::base::store::{Grant, GrantScope};
@@ -32,7 +33,7 @@ enum Action {
     /// Allow something beforehand
     #[command(after_help = EXAMPLES)]
     Add {
-        /// box, shell, net.connect, fs.read, fs.write, tool.use, mcp.call, browser.open, or PLUGIN:ACTION
+        /// box, shell, net.connect, net.serve, fs.read, fs.write, tool.use, mcp.call, browser.open, or PLUGIN:ACTION
         #[arg(value_parser = grantable)]
         action: String,
         /// The command, host, folder, tool or subject that it covers
@@ -57,6 +58,7 @@ Examples:
   boxgate grants add box inside
   boxgate grants add shell 'cargo test *'
   boxgate grants add net.connect '*.example.org' --everywhere
+  boxgate grants add net.connect localhost:5432
   boxgate grants add fs.write project
   boxgate grants add github:comment me/app
   boxgate grants add fs.read ~/src/docs";
@@ -99,6 +101,7 @@ fn grantable(action: &str) -> Result<String, String> {
         "box",
         "shell",
         "net.connect",
+        "net.serve",
         "secret.use",
         "git.fetch",
         "git.push",
@@ -122,11 +125,18 @@ fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
         "box" if (action, pattern) == INSIDE_THE_BOX => Ok(pattern.to_owned()),
         "box" => Err(Error::usage("the only grant for `box` is `inside`")),
         "shell" => shell::grant_pattern(pattern).map_err(Error::usage),
+        "net.serve" => match pattern.parse() {
+            Ok(port @ 1..) if !is_reserved_port(port) => Ok(port.to_string()),
+            _ => Err(Error::usage("give the port on which the server listens in the box")),
+        },
+        "net.connect" if let Some(port) = hosts_port(pattern) => Ok(format!("localhost:{port}")),
         "net.connect" | "browser.open"
             if pattern.parse::<Destination>().is_ok_and(|to| to.is_local()) =>
         {
-            Err(Error::usage("no grant opens your own machine or network")
-                .fix("name it in network.allow"))
+            Err(Error::usage(
+                "no grant opens your own machine or network, except for one port of localhost",
+            )
+            .fix("name it in network.allow"))
         }
         "net.connect" | "browser.open" => {
             pattern.parse::<HostPattern>().map(|host| host.to_string()).map_err(Error::usage)
@@ -147,6 +157,10 @@ fn canonical(app: &App, action: &str, pattern: &str) -> Result<String> {
         }
         _ => Ok(pattern.to_owned()),
     }
+}
+
+fn hosts_port(pattern: &str) -> Option<u16> {
+    pattern.parse::<HostPattern>().ok()?.loopback_port().filter(|port| !is_reserved_port(*port))
 }
 
 fn show(grants: &[Grant], as_json: bool) -> Result<ExitCode> {
