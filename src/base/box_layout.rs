@@ -8,6 +8,10 @@ pub const BROKER_PORT: u16 = 29171;
 /// and the next one for those that speak stdio.
 pub const MCP_PORT: u16 = 29180;
 pub const BRIDGE_PORT: u16 = 29181;
+/// The proxy for git alone, on which boxgate reads every request.
+pub const GIT_PROXY_PORT: u16 = 29176;
+/// For the guest, when it stands in for git's ssh.
+pub const GIT_SSH_PORT: u16 = 29177;
 /// Answers in place of Docker's engine.
 pub const ENGINE_PORT: u16 = 29183;
 /// This differs from the user's home path, so that no mount point ever lies in a directory that a

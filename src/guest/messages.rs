@@ -20,11 +20,30 @@ pub const MAX_SERVERS: usize = 16;
 
 /// `guest bridge ADDRESS FIRST_LINE` joins its stdio to a port of the box's loopback.
 pub const BRIDGE: &str = "bridge";
+/// `guest git-ssh ADDRESS ARGUMENT...` stands in for ssh. It sends an [`SshRequest`] as one line of
+/// JSON and then its stdin, and gets [`SshFrame`]s back.
+pub const GIT_SSH: &str = "git-ssh";
 /// `guest cover USER_NAMESPACE MOUNT_NAMESPACE` adds covers to a running box.
 pub const COVER: &str = "cover";
 /// `guest LINK view-is-bound` says that bubblewrap has already bound the filtered view. The socket
 /// to the view's server then arrives first on the link.
 pub const VIEW_IS_BOUND: &str = "view-is-bound";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SshRequest {
+    pub arguments: Vec<String>,
+    pub wants_version_2: bool,
+}
+
+/// A frame is one of these bytes and a big-endian `u32`: the length of the output that follows, or
+/// the exit status.
+pub struct SshFrame;
+
+impl SshFrame {
+    pub const STDOUT: u8 = 1;
+    pub const STDERR: u8 = 2;
+    pub const EXIT: u8 = 3;
+}
 
 /// `guest MODE PORT...` relays connections to a project's services.
 pub struct RelayMode;

@@ -10,6 +10,7 @@ mod dev_servers;
 pub mod fixed_answer;
 mod folders;
 mod freshness;
+mod git_remotes;
 mod gone_projects;
 mod held;
 mod host_ports;

@@ -10,6 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::agents::AgentSpec;
 use super::agents::accounts::Refreshes;
+use super::git_remotes::GitRemotes;
 use super::model_key::ModelKey;
 use super::secrets::BoxSecrets;
 use super::{BoxGate, no_engine};
@@ -30,6 +31,7 @@ pub struct PortRouter {
     credentials: Rc<Credentials>,
     secrets: Rc<BoxSecrets>,
     pub has_listened: Rc<Notify>,
+    git: Rc<GitRemotes>,
     closed: CancellationToken,
 }
 
@@ -41,6 +43,7 @@ impl PortRouter {
         authority: Authority,
         registries: Registries,
         secrets: Rc<BoxSecrets>,
+        git: Rc<GitRemotes>,
     ) -> Result<Self> {
         let brokered = agent.brokered.clone();
         let broker = brokered
@@ -59,6 +62,7 @@ impl PortRouter {
             credentials,
             secrets,
             has_listened: Rc::default(),
+            git,
             closed: CancellationToken::new(),
         })
     }
@@ -137,6 +141,9 @@ impl PortRouter {
             }
             ENGINE_PORT => no_engine::serve(stream, gate.context.stops().clone()).boxed_local(),
             MCP_PORT | BRIDGE_PORT => self.box_gate.prompter.serve_mcp(port, stream, gate, dialer),
+            _ if self.git.serves(port) => {
+                self.git.clone().serve(port, stream, self.credentials.clone()).boxed_local()
+            }
             _ => {
                 let to = Destination { host: Host::Localhost, port };
                 network::serve_connection(stream, to, proxy).boxed_local()

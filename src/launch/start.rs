@@ -11,6 +11,7 @@ use tokio_util::sync::DropGuard;
 use super::agents::accounts::LoginAccess;
 use super::agents::{AgentChoice, AgentSpec};
 use super::dev_servers::Publication;
+use super::git_remotes::GitRemotes;
 use super::plan::{Composition, PlanInputs};
 use super::port_router::PortRouter;
 use super::secrets::{BoxSecrets, OutsideFiles};
@@ -144,8 +145,17 @@ impl Launch<'_> {
         let box_gate =
             BoxGate::new(Rc::clone(app), context.clone(), self.owner, self.prompter.clone());
         let secrets = BoxSecrets::new(box_gate.clone(), viewer.git.clone(), outside_files);
-        let router =
-            PortRouter::new(box_gate.clone(), dialer, &agent_spec, authority, registries, secrets)?;
+        let git =
+            GitRemotes::new(box_gate.clone(), dialer.clone(), viewer.git_settings(*place).clone());
+        let router = PortRouter::new(
+            box_gate.clone(),
+            dialer,
+            &agent_spec,
+            authority,
+            registries,
+            secrets,
+            git.clone(),
+        )?;
         let closing = router.closing();
         router.spawn(pass_on_notices(notices, self.prompter.clone()));
         router.spawn(undo::ask_about_room(questions, box_gate.clone()));
@@ -160,6 +170,7 @@ impl Launch<'_> {
             started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
         running.runner.stops = context.stops().clone();
         running.runner.view_kind = driver.kind();
+        git.attach(&running.runner);
 
         // Watch it. A box with no agent runs one command, whose whole life counts as a turn.
         let phase =

@@ -10,6 +10,7 @@ mod dialer;
 mod download;
 mod fetch;
 mod flushed;
+pub mod git;
 mod host_proxy;
 pub mod http;
 mod intercept;

@@ -47,6 +47,15 @@ const UNDER_ANY_VIEW: Hints = &[
     ),
     (
         &[
+            "ssh: Could not resolve",
+            "ssh: connect to host",
+            "Host key verification",
+            "denied (publickey",
+        ],
+        "ssh in the box has none of your keys or settings; only git can use those, and only while GIT_SSH_COMMAND stays as the box sets it",
+    ),
+    (
+        &[
             "Could not resolve host",
             "Temporary failure in name resolution",
             "Network is unreachable",

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 pub use crate::testing::oracles::compose::check as compose;
 pub use crate::testing::oracles::dns::check as dns;
+pub use crate::testing::oracles::git::check as git;
 pub use crate::testing::oracles::ignore::check as ignore;
 pub use crate::testing::oracles::images::check as images;
 pub use crate::testing::oracles::link::check as link;
@@ -45,6 +46,7 @@ mod tests {
     targets!(
         compose,
         dns,
+        git,
         ignore,
         images,
         link,

@@ -12,7 +12,7 @@ use crate::tools;
 pub struct Gitea {
     process: Child,
     /// Apart from the world of the test, in which no token may turn up.
-    world: World,
+    pub world: World,
     pub url: String,
     pub bots_token: String,
     owners_token: String,
@@ -20,12 +20,16 @@ pub struct Gitea {
 
 impl Gitea {
     pub fn start() -> Self {
-        let world = World::new();
         let port = crate::support::free_port();
-        let url = format!("http://127.0.0.1:{port}");
+        Self::serving(World::new(), port, &format!("http://127.0.0.1:{port}"), "DISABLE_SSH = true")
+    }
+
+    /// `url` leads to `port` for the programs of `world`. `server` has more lines for that section.
+    pub fn serving(world: World, port: u16, url: &str, server: &str) -> Self {
+        let url = url.to_owned();
         let settings = format!(
             "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\nWORK_PATH = {}\n\
-             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}\nDISABLE_SSH = true\nOFFLINE_MODE = true\n\
+             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}\n{server}\nOFFLINE_MODE = true\n\
              [database]\nDB_TYPE = sqlite3\nSQLITE_TIMEOUT = 30000\n[security]\nINSTALL_LOCK = true\n\
              [webhook]\nALLOWED_HOST_LIST = loopback\nDELIVER_TIMEOUT = 60\n[api]\nMAX_RESPONSE_ITEMS = 2\n\
              [indexer]\nISSUE_INDEXER_TYPE = db\n[cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Error\n",

@@ -14,10 +14,12 @@ macro_rules! cases {
 #[path = "../support/mod.rs"]
 mod support;
 
+mod forge;
 mod gitea;
 mod model;
 mod schema;
 mod signing_in;
+mod sshd;
 mod tools;
 
 mod agents;
@@ -27,6 +29,7 @@ mod dialog_counts;
 mod distribution;
 mod frameworks;
 mod git_crypt;
+mod git_remotes;
 mod install;
 mod jj;
 mod logins;

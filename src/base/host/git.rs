@@ -34,6 +34,8 @@ pub type Config = Vec<(String, String)>;
 pub struct GitSettings {
     /// From the system's and the user's files.
     pub users: Config,
+    /// The file of each entry of `users`.
+    pub files_of_users: Vec<PathBuf>,
     /// From the repository's config and what that includes, each with its file.
     pub local: Vec<(PathBuf, (String, String))>,
 }
@@ -88,10 +90,12 @@ impl Git {
         let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
         let mut settings = GitSettings::default();
         for [scope, origin, entry] in fields.as_chunks().0 {
+            let Some(file) = origin.strip_prefix(b"file:") else { continue };
+            let file = directory.join(OsStr::from_bytes(file));
             if matches!(*scope, b"system" | b"global") {
                 settings.users.push(config_entry(entry));
-            } else if let Some(file) = origin.strip_prefix(b"file:") {
-                let file = directory.join(OsStr::from_bytes(file));
+                settings.files_of_users.push(file);
+            } else {
                 settings.local.push((file, config_entry(entry)));
             }
         }
@@ -308,11 +312,15 @@ impl Git {
     }
 }
 
-/// The name that these contents have as a blob, by the hash function that gave the name `like`.
 pub fn blob_name(like: &str, contents: &[u8]) -> String {
+    object_name("blob", like, contents)
+}
+
+/// The name that these contents have as an object, by the hash function that gave the name `like`.
+pub fn object_name(kind: &str, like: &str, contents: &[u8]) -> String {
     use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
     let mut hash = Context::new(if like.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
-    hash.update(format!("blob {}\0", contents.len()).as_bytes());
+    hash.update(format!("{kind} {}\0", contents.len()).as_bytes());
     hash.update(contents);
     hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

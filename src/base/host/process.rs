@@ -74,6 +74,21 @@ pub fn command(program: impl AsRef<OsStr>, options: Options) -> Command {
     command
 }
 
+/// Keeps the process and its children from asking questions on boxgate's terminal.
+pub fn without_terminal(command: &mut Command) {
+    // SAFETY: between fork and exec the closure only calls open, ioctl and close.
+    unsafe {
+        command.pre_exec(|| {
+            let terminal = libc::open(c"/dev/tty".as_ptr(), libc::O_RDWR);
+            if terminal >= 0 {
+                libc::ioctl(terminal, libc::TIOCNOTTY as _);
+                libc::close(terminal);
+            }
+            Ok(())
+        });
+    }
+}
+
 /// Blocks until the command ends, and returns its stdout, or `None` if it exits with a failure.
 /// Kills it if its stdout is still open after `limit`.
 pub fn stdout_within(command: &mut Command, limit: Duration) -> io::Result<Option<Vec<u8>>> {

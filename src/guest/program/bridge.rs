@@ -17,7 +17,7 @@ pub fn run(address: &str, first_line: &str) -> io::Result<()> {
 }
 
 /// `io::copy` would splice, which keeps a pipe locked while it waits for the socket.
-fn pump(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
+pub fn pump(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let read @ 1.. = from.read(&mut buffer)? {
         to.write_all(&buffer[..read])?;

@@ -8,6 +8,7 @@ mod bridge;
 mod caches;
 mod children;
 mod files;
+mod git_ssh;
 #[path = "../link.rs"]
 mod link;
 #[path = "../listeners.rs"]
@@ -33,6 +34,9 @@ fn main() -> io::Result<()> {
     match &std::env::args().collect::<Vec<_>>()[..] {
         [_, mode, address, first_line] if mode == messages::BRIDGE => {
             bridge::run(address, first_line)
+        }
+        [_, mode, address, for_ssh @ ..] if mode == messages::GIT_SSH => {
+            git_ssh::run(address, for_ssh)
         }
         [_, link] => serving::exit_after(serve(link.parse().map_err(io::Error::other)?)),
         _ => Err(io::Error::other("only boxgate starts this program")),

@@ -12,6 +12,7 @@ mod covers;
 #[path = "../descriptors.rs"]
 mod descriptors;
 mod files;
+mod git_ssh;
 mod late_covers;
 #[path = "../link.rs"]
 mod link;
@@ -41,13 +42,14 @@ mod view;
 use std::io;
 
 use container_messages::{CONTAINER_INIT, MOUNT_FROM_HOST, MOUNT_FROM_SIDECAR, OPEN_CACHE};
-use messages::{BRIDGE, COVER, RelayMode, VIEW_IS_BOUND};
+use messages::{BRIDGE, COVER, GIT_SSH, RelayMode, VIEW_IS_BOUND};
 use serving::exit_after;
 
 fn main() -> io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [BRIDGE, address, first_line] => bridge::run(address, first_line),
+        [GIT_SSH, address, ref for_ssh @ ..] => git_ssh::run(address, for_ssh),
         [COVER, user, mounts] => late_covers::run(user, mounts),
         [mode @ (RelayMode::INSIDE | RelayMode::OUTSIDE | RelayMode::REACH), ref ports @ ..] => {
             exit_after(service_relay::run(mode, ports))

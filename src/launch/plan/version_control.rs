@@ -1,13 +1,21 @@
-//! The box's git and jj settings: the user's own, and nothing that signs or signs in.
+//! The box's git and jj settings: the user's own, with no credential, and git's ways to its remotes.
 
 use std::path::Path;
 
 use super::system::{entries, pass_variables, read_user_config};
+use crate::base::box_layout::{GIT_PROXY_PORT, GIT_SSH_PORT};
 use crate::base::host::git::Config;
-use crate::sandbox::{Mount, Plan};
-use crate::workspace::{FILTER_SCRIPT, KEEP_INDEXED_FILTER, Viewer, copies, users_git_file};
+use crate::guest::messages::GIT_SSH;
+use crate::sandbox::{GUEST, Mount, Plan};
+use crate::workspace::{
+    FILTER_SCRIPT, GitKey, KEEP_INDEXED_FILTER, Viewer, copies, users_git_file,
+};
 
-const CONFIG: &str = "/etc/gitconfig";
+/// Git itself is pointed at this file.
+const CONFIG: &str = "/etc/git/config";
+/// Libraries such as libgit2 read this one. Cargo would send all its downloads to git's proxy if that
+/// stood here, and no library can use the stand-in for ssh.
+const CONFIG_OF_LIBRARIES: &str = "/etc/gitconfig";
 const IGNORES: &str = "/etc/gitignore";
 const ATTRIBUTES: &str = "/etc/gitattributes";
 /// Holds a copy of each other file that the user's settings name.
@@ -36,13 +44,27 @@ pub fn add_git(plan: &mut Plan, viewer: &Viewer, user_config: &Config, authoriti
          [gc]\n\tworktreePruneExpire = never\n\
          [filter \"{KEEP_INDEXED_FILTER}\"]\n\tclean = sh {FILTER_SCRIPT} hidden %f\n\tsmudge = cat\n\trequired = true\n"
     );
-    let users = copies::of_git_config(&with_files_in_box(plan, viewer, user_config));
-    plan.add(CONFIG, Mount::File((users + &own + authorities).into_bytes()));
+    let (to_ssh, others) =
+        with_files_in_box(plan, viewer, user_config).into_iter().partition(|(key, value)| {
+            GitKey::parse(key).is_some_and(|key| key.sends_web_to_ssh(value))
+        });
+    let shared = copies::of_git_config(&others) + &own + authorities;
+    let remotes = copies::of_git_config(&to_ssh) + &add_remotes(plan);
+    plan.add(CONFIG, Mount::File(format!("{shared}{remotes}").into_bytes()));
+    plan.add(CONFIG_OF_LIBRARIES, Mount::File(shared.into_bytes()));
     plan.set("GIT_CONFIG_SYSTEM", CONFIG);
     add_read_only_lfs(plan, user_config);
     for role in ["AUTHOR", "COMMITTER"] {
         pass_variables(plan, ["DATE", "NAME", "EMAIL"].map(|part| format!("GIT_{role}_{part}")));
     }
+}
+
+/// Leads git's connections to `launch/git_remotes`. Returns the lines for its config.
+fn add_remotes(plan: &mut Plan) -> String {
+    plan.setup.ports.extend([GIT_PROXY_PORT, GIT_SSH_PORT]);
+    // Gemini blanks `core.sshCommand`, and npm and Go set this variable unless it is set.
+    plan.set("GIT_SSH_COMMAND", format!("{GUEST} {GIT_SSH} 127.0.0.1:{GIT_SSH_PORT}"));
+    format!("[http]\n\tproxy = http://127.0.0.1:{GIT_PROXY_PORT}\n[ssh]\n\tvariant = ssh\n")
 }
 
 /// The user's settings, with a copy in the box of each file that they name outside the project.

@@ -1,11 +1,8 @@
 //! Pushes a commit. The box wrote the repository, so git reads it in another box, and the host only
 //! sends the pack that comes out.
 
-use std::collections::HashMap;
-
-use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY};
-
 use super::remote::{FLUSH, Reference, Remote, check_branch, pkt_line, read_pkt_line};
+use crate::network::git::descends;
 use crate::plugins::boxes::ReadOnlyBox;
 use crate::plugins::{Error, Result};
 
@@ -80,38 +77,4 @@ async fn pack(
         shared.map(|it| format!("^{}\n", it.object)).chain([format!("{commit}\n")]).collect();
     git(&["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"], wanted.into())
         .await
-}
-
-/// Whether `commit` descends from `ancestor`. Git's protocol does not refuse a forced push, and a
-/// box can make git lie about history. So the host itself hashes each commit in `batch`, the output
-/// of `git cat-file --batch`.
-pub fn descends(commit: &str, ancestor: &str, mut batch: &[u8]) -> bool {
-    let mut parents = HashMap::new();
-    while let Some((content, rest)) = next_object(batch) {
-        let mut hasher = Hasher::new(&SHA1_FOR_LEGACY_USE_ONLY);
-        hasher.update(format!("commit {}\0", content.len()).as_bytes());
-        hasher.update(content);
-        let name: String =
-            hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        // Git counts only the lines right after the `tree` line as parents.
-        let lines = content.split(|byte| *byte == b'\n').skip(1);
-        let own = lines.map_while(|line| str::from_utf8(line.strip_prefix(b"parent ")?).ok());
-        parents.insert(name, own.collect::<Vec<_>>());
-        batch = rest;
-    }
-    let mut open = vec![commit];
-    while let Some(name) = open.pop() {
-        if name == ancestor {
-            return true;
-        }
-        open.extend(parents.remove(name).unwrap_or_default());
-    }
-    false
-}
-
-fn next_object(batch: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (header, rest) = batch.split_at(memchr::memchr(b'\n', batch)?);
-    let size = str::from_utf8(header).ok()?.rsplit(' ').next()?.parse().ok()?;
-    let (content, rest) = rest[1..].split_at_checked(size)?;
-    Some((content, rest.get(1..)?))
 }

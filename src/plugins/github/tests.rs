@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::limit_in;
-use super::push::descends;
 use super::remote::check_branch;
 use super::{GitHub, REPOSITORY, web_url};
 use crate::plugins::tests::response;
@@ -46,21 +45,6 @@ fn an_invalid_branch_name_is_refused() {
     for name in ["", "a b", "a\0b", "a\n", "../tags/v1", "refs/tags/v1", "a/", "a.lock", "HEAD"] {
         assert!(check_branch(name).is_err(), "{name:?}");
     }
-}
-
-#[test]
-fn history_counts_only_by_its_hashes() {
-    let (old, other) = ("a".repeat(40), "b".repeat(40));
-    let batch = |parent: &str| {
-        let content = format!("tree {other}\nparent {parent}\n\nparent {other}\n");
-        format!("{NAME} commit {}\n{content}\n", content.len())
-    };
-    // What `git hash-object --literally -t commit` says of the content with the parent `old`.
-    const NAME: &str = "4a7cc4e4ad5024748278524c708e0847d899743a";
-    assert!(descends(NAME, &old, batch(&old).as_bytes()));
-    assert!(!descends(NAME, &other, batch(&old).as_bytes()), "a message names no parent");
-    assert!(!descends(NAME, &other, batch(&other).as_bytes()), "the content is not the name's");
-    assert!(!descends(NAME, &old, b"x commit 99999\nshort"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod compose;
 pub mod dns;
+pub mod git;
 pub mod ignore;
 pub mod images;
 pub mod link;

@@ -13,7 +13,7 @@ const OF_THE_HOST: &str = "
     commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign log.showsignature
     http.proxy http.proxyauthmethod http.proxysslcainfo http.proxysslcert http.curloptresolve
     http.sslcert http.sslcainfo http.sslcapath remote.proxy init.templatedir maintenance.repo
-    gc.worktreepruneexpire";
+    gc.worktreepruneexpire ssh.variant lfs.access";
 /// Settings that exist to carry a credential, although their names do not say so.
 const CREDENTIALS: &str = "http.extraheader push.pushoption";
 /// A variable with one of these in its name is a credential. Git gives names in lower case, so
@@ -96,7 +96,7 @@ impl<'a> Key<'a> {
             && self.subsection.is_some_and(|name| {
                 suggests_encryption(name) || is_command && suggests_encryption(value)
             });
-        if self.is_in(OF_THE_HOST) || decrypts || self.sends_web_to_ssh(value) {
+        if self.is_in(OF_THE_HOST) || decrypts {
             return None;
         }
         if self.is_secret(value) {
@@ -116,8 +116,8 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// The box has no SSH keys, and such a rule would break each download from a public repository.
-    fn sends_web_to_ssh(&self, value: &str) -> bool {
+    /// Whether this is a rule that rewrites web addresses to those of ssh.
+    pub fn sends_web_to_ssh(&self, value: &str) -> bool {
         let is_ssh = |base: &str| match base.split_once("://") {
             Some((scheme, _)) => scheme.contains("ssh"),
             None => base.split('/').next().is_some_and(|host| host.contains(':')),
@@ -209,7 +209,7 @@ mod tests {
             ("diff.external", "/nix/store/8k2b7xq1zr9f4c6m3w5yd0hjl1a7s9vp-difft/bin/difft"),
             ("branch.x.merge", &format!("refs/heads/{TOKEN}")),
             ("remote.origin.url", &format!("https://forge.example/{TOKEN}.git")),
-            ("url.git@forge.example:.insteadof", "forge:"),
+            ("url.git@forge.example:.insteadof", "https://forge.example/"),
             ("interactive.singlekey", "true"),
             ("pager.branch", "false"),
             ("merge.ours.driver", "true"),
@@ -248,8 +248,6 @@ mod tests {
     #[test]
     fn what_needs_the_host_is_left_out() {
         for (key, value) in [
-            ("url.git@forge.example:.insteadof", "https://forge.example/"),
-            ("url.ssh://git@forge.example/.insteadof", "https://forge.example/"),
             ("http.https://forge.example.proxy", "http://proxy.example"),
             ("diff.git-crypt.textconv", "git-crypt diff"),
             ("credential.helper", "store"),
