@@ -21,6 +21,7 @@ pub mod node;
 pub mod plan;
 mod port_router;
 mod registries;
+mod registry_gate;
 mod secrets;
 mod server_offers;
 pub mod services;

@@ -21,6 +21,7 @@ use crate::gate::quoted;
 use crate::guest::messages::Call;
 use crate::network::{
     self, Authority, Broker, Credential, Credentials, Dialer, Issuers, Proxy, Registries,
+    RegistryCredential,
 };
 use crate::sandbox::BoxConnection;
 
@@ -48,6 +49,7 @@ impl PortRouter {
         let brokered = agent.brokered.clone();
         let broker = brokered
             .map(|it| ModelKey::broker(box_gate.clone(), it, dialer.clone(), &secrets).into());
+        let registries = RegistryCredential::new(registries, box_gate.clone());
         let mut all: Vec<Rc<dyn Credential>> = vec![secrets.clone(), Rc::new(registries)];
         if let Some(login) = agent.login_access.shared() {
             let background_tasks = box_gate.app.background_tasks.clone();

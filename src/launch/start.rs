@@ -110,8 +110,9 @@ impl Launch<'_> {
         // Plan it.
         let surveyed = SystemTime::now();
         let withheld_before = inputs.viewer.withheld.clone();
-        let (Composition { mut plan, mut view, registries, authority, copied }, inputs) =
+        let (Composition { mut plan, mut view, registries, authority, bundles, copied }, inputs) =
             inputs.compose().await?;
+        dialer.also_trust(bundles);
         let PlanInputs { viewer, mut agent_spec, companions, .. } = inputs;
         // The store must know both of these before the box can change anything.
         app.store.update_withheld(&withheld_before, &viewer.withheld)?;

@@ -104,6 +104,19 @@ impl Dialer {
         Ok(Self { proxies: ProxySettings::from_env(&lookup)?, tls: Tls::from_env(&lookup) })
     }
 
+    /// Whether this is the web's port, and the host has a proxy for plain HTTP. Most such proxies
+    /// refuse a tunnel there.
+    pub(super) fn needs_requests(&self, to: &Destination) -> bool {
+        let (scheme, to) = (Scheme::Http, to.clone());
+        to.port == scheme.default_port()
+            && self.proxies.proxy_for(&Endpoint { scheme, to }).is_some()
+    }
+
+    /// Call this once, before the first connection.
+    pub fn also_trust(&self, bundles: Vec<std::path::PathBuf>) {
+        _ = self.tls.of_tools.set(bundles);
+    }
+
     pub(super) async fn next_hop(&self, target: &Endpoint) -> Result<NextHop> {
         match self.proxies.proxy_for(target) {
             Some(proxy) => Ok(NextHop::Proxy(proxy.clone())),

@@ -40,5 +40,5 @@ pub use proxy::{Admit, Proxy, serve_connection, serve_proxy};
 pub use redact::Redactor;
 #[cfg(any(test, fuzzing))]
 pub use redact::StreamRedactor;
-pub use registry::Registries;
+pub use registry::{AskAboutRegistry, Registries, Registry, RegistryCredential, RegistryFile};
 pub use remote::{Remote, RemotePolicy, SseEndpoints, Transport, serve_remotes};

@@ -179,7 +179,9 @@ impl Proxy {
 
     async fn carry(&self, client: impl Duplex, to: &Destination) {
         let mut socket = self.client_socket.take();
-        let client = match self.reads(to) {
+        let for_hosts_proxy =
+            || self.credentials.as_deref().filter(|_| self.dialer.needs_requests(to));
+        let client = match self.reads(to).or_else(for_hosts_proxy) {
             None => Some(Box::new(client) as Stream),
             Some(credentials) => {
                 socket = None;

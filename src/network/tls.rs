@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
@@ -23,6 +23,8 @@ const READ_BUFFER: usize = 64 << 10;
 pub(super) struct Tls {
     instead_of_system: Option<PathBuf>,
     extra: Option<PathBuf>,
+    /// The bundles that the user has given to single tools, in whose place boxgate connects.
+    pub of_tools: OnceLock<Vec<PathBuf>>,
     /// Created on first use, since reading the system's certificates would slow every start.
     connector: OnceCell<TlsConnector>,
 }
@@ -31,7 +33,7 @@ impl Tls {
     pub fn from_env(lookup: &impl Fn(&str) -> Option<String>) -> Self {
         let path = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let (instead_of_system, extra) = (path("SSL_CERT_FILE"), path("NODE_EXTRA_CA_CERTS"));
-        Self { instead_of_system, extra, connector: OnceCell::new() }
+        Self { instead_of_system, extra, of_tools: OnceLock::new(), connector: OnceCell::new() }
     }
 
     pub async fn secure(&self, stream: Stream, host: &Host, protocols: &[&[u8]]) -> Result<Stream> {
@@ -68,7 +70,8 @@ impl Tls {
             None => load_native_certs(),
         };
         let mut store = RootCertStore::empty();
-        for loaded in [base, load_certs_from_paths(self.extra.as_deref(), None)] {
+        let more = self.extra.iter().chain(self.of_tools.get().into_iter().flatten());
+        for loaded in more.map(|file| load_certs_from_paths(Some(file), None)).chain([base]) {
             for error in loaded.errors {
                 tracing::warn!("cannot load CA certificates: {error}");
             }

@@ -14,3 +14,19 @@ pub fn without_credentials(value: &str) -> String {
         false => format!("{scheme}://{rest}"),
     }
 }
+
+/// The items of a list of URLs, each with the separator that follows it. A password may hold a
+/// comma, so a URL ends only where the next starts.
+pub fn split_list(value: &str) -> Vec<(&str, &str)> {
+    let is_separator = |it: char| it.is_ascii_whitespace() || ",|".contains(it);
+    let (mut items, mut start, mut searched) = (Vec::new(), 0, 0);
+    for (at, _) in value.match_indices("://") {
+        if let Some(end) = value[searched..at].rfind(is_separator).map(|end| searched + end) {
+            items.push((&value[start..end], &value[end..=end]));
+            start = end + 1;
+        }
+        searched = at;
+    }
+    items.push((&value[start..], ""));
+    items
+}

@@ -12,6 +12,7 @@ pub use crate::testing::oracles::images::check as images;
 pub use crate::testing::oracles::link::check as link;
 pub use crate::testing::oracles::placeholders::check as placeholders;
 pub use crate::testing::oracles::proxy::check as proxy;
+pub use crate::testing::oracles::registries::check as registries;
 pub use crate::testing::oracles::relay::check as relay;
 pub use crate::testing::oracles::shell::check as shell;
 pub use crate::testing::oracles::stand_ins::check as stand_ins;
@@ -52,6 +53,7 @@ mod tests {
         link,
         placeholders,
         proxy,
+        registries,
         relay,
         shell,
         stand_ins,

@@ -22,6 +22,7 @@ mod filtered;
 mod gateways;
 mod git;
 mod git_filters;
+mod git_remotes;
 mod history;
 mod host_ports;
 mod isolation;

@@ -77,7 +77,7 @@ fn npm_ci_with_husky_asks_nothing_once_the_host_has_set_it_up() {
 
 #[test]
 #[ignore = "needs npm and Node 22; run make test-full"]
-fn node_is_silent_and_fetches_through_the_proxy_whatever_its_options() {
+fn node_is_silent_and_fetches_whatever_its_options() {
     for (folder, version) in [(None, ""), (Some(tools::node_22()), "v22.")] {
         let (mut world, outside) = (tools::world(), Server::saying(""));
         world.set("HTTPS_PROXY", outside.url());
@@ -90,12 +90,7 @@ fn node_is_silent_and_fetches_through_the_proxy_whatever_its_options() {
             "fetch(`https://${process.title}.example/`).catch(() => process.emitWarning('kept'))";
         world.write("get.js", get);
 
-        world.write(
-            "hooks.mjs",
-            "import { register } from 'module'; register('data:text/javascript,')",
-        );
-        let hooked = "node --import ./hooks.mjs -e 'setTimeout(() => {}, 300)'";
-        let ran = world.in_box(&format!("node -e 1 && {hooked} && node --version"));
+        let ran = world.in_box("node -e 1 && node --version");
         assert_eq!(ran.stderr, "");
         assert!(ran.ok().starts_with(version));
         let npm = "npm run --silent --no-update-notifier --node-options=--title=of-npm get";

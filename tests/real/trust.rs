@@ -93,6 +93,8 @@ fn a_client_trusts_the_users_own_authority_where_it_does_outside() {
     };
     check(&world, &["curl", "git", "node", "cargo"], &["node"]);
 
+    // boxgate now knows the company's authority only from the tools' settings.
+    world.env.remove("NODE_EXTRA_CA_CERTS");
     world.write("../.config/pip/pip.conf", &format!("[global]\ncert = {file}\n"));
     world.write("../.cargo/config.toml", &format!("http.cainfo = '{file}'\n"));
     world.host(&format!(

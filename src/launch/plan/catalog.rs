@@ -33,6 +33,8 @@ pub struct Tool {
     /// Folders of Python venvs that lie outside their projects.
     pub environments: Vec<String>,
     pub settings: Vec<SettingsFile>,
+    /// The first of these that exists has the tool's logins to registries. The box gets no copy.
+    pub logins: Vec<String>,
     /// Settings files that an installation may hold, by their name or their path below its top. A
     /// folder stands for those of its files that have a token.
     pub installed_settings: BTreeMap<String, Format>,

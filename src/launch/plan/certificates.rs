@@ -3,14 +3,15 @@
 //! The system's bundle gets one more certificate, which serves programs that read no variable or
 //! have lost theirs. Clients with a bundle of their own are given a variable or a setting.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::etc::is_public;
 use super::places::{self, Places};
 use super::system::{entries, read_user_config};
 use crate::base::box_layout::SYSTEM_BUNDLES;
-use crate::base::host::BoxWritableDirs;
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::host::git::Config;
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
@@ -48,6 +49,8 @@ pub struct Trust {
     files: Vec<(String, String)>,
     /// The authorities from settings that `FOR_REQUESTS` overrides.
     overridden: String,
+    /// The bundles that the user has named, and that no box can change.
+    users: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Trust {
@@ -69,8 +72,8 @@ impl Trust {
         let system = files.first().map(|(it, _)| it.clone()).or_else(of_host).unwrap_or_default();
         let (home, box_writable) =
             (places.directories.home.clone(), places.programs.box_writable.clone());
-        let overridden = String::new();
-        Self { authority: authority.into(), home, box_writable, system, files, overridden }
+        let (overridden, users) = Default::default();
+        Self { authority: authority.into(), home, box_writable, system, files, overridden, users }
     }
 
     /// The box's counterpart of a file of authorities that a setting names. `None` if that has none.
@@ -139,6 +142,11 @@ impl Trust {
         }
     }
 
+    /// Where boxgate ends a tool's TLS, it must accept the servers that the tool would.
+    pub fn into_users_bundles(self) -> Vec<PathBuf> {
+        self.users.into_inner().into_iter().collect()
+    }
+
     fn with_system(&self, users: Option<String>) -> String {
         self.system.clone() + &users.filter(|it| *it != self.system).unwrap_or_default()
     }
@@ -168,7 +176,12 @@ impl Trust {
 
     fn read(&self, file: &str) -> Option<String> {
         let file = Some(places::expand(&self.home, file.as_ref())).filter(|it| it.is_file())?;
-        Some(in_text(&read_user_config(&file, &self.box_writable)?)).filter(|it| !it.is_empty())
+        let certificates = in_text(&read_user_config(&file, &self.box_writable)?);
+        let resolved = ResolvedPath::of(&file).filter(|_| !certificates.is_empty())?;
+        if !self.box_writable.touches(&resolved) {
+            self.users.borrow_mut().insert(resolved.end);
+        }
+        Some(certificates)
     }
 
     /// Bundles are large, so the box gets one file for all that have the same certificates.

@@ -66,6 +66,8 @@ pub struct Composition {
     pub view: View,
     pub registries: Registries,
     pub authority: Authority,
+    /// The files of authorities that the user has given to their tools.
+    pub bundles: Vec<PathBuf>,
     /// The user's instruction files and scripts, of which the box has copies.
     pub copied: std::collections::BTreeSet<PathBuf>,
 }
@@ -165,7 +167,8 @@ impl PlanInputs {
         }
         let hidden = &self.viewer.settings.hidden_variables;
         let users = variables::of_user(hidden, &self.agent_spec.secrets);
-        let (registries, mut trust) = settings.add(&mut plan, &places, &users, &mut view.warnings);
+        let (mut registries, mut trust) =
+            settings.add(&mut plan, &places, &users, &mut view.warnings);
         settings::add_scripts(&mut plan, &places, &project, &mut view.warnings);
         if let Some(workspace) = workspace {
             variables::add_empty_tokens(&mut plan, workspace);
@@ -192,14 +195,16 @@ impl PlanInputs {
             }
         }
         self.add_agent_spec(&mut plan, &home, mounted);
-        if workspace.is_some() {
+        if let Some(workspace) = workspace {
+            let visible = variables::in_box(&plan);
+            registries.add_project(workspace, &project.folders, users.clone(), visible);
             view.stops.set_missing_variables(variables::missing(&plan, users));
         }
         if self.image.is_none() {
             packaged_settings::add(&mut plan, &directories)?;
         }
         view.link_check = interpreters::link_check(&plan);
-        Ok(Composition { plan, view, registries, authority, copied })
+        Ok(Composition { plan, view, registries, authority, bundles: trust.into_users_bundles(), copied })
     }
 
     /// Returns the host's directory that becomes the box's home.

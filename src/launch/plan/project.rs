@@ -21,6 +21,8 @@ pub const VENV_MARK: &str = "pyvenv.cfg";
 #[derive(Default)]
 pub struct Project {
     file_names: BTreeSet<String>,
+    /// The folders whose files were listed, the top one first.
+    pub folders: Vec<PathBuf>,
     /// Folders that may be venvs.
     pub venvs: Vec<PathBuf>,
 }
@@ -35,6 +37,7 @@ impl Project {
                 continue;
             }
             listed += 1;
+            project.folders.push(folder.clone());
             let mut below = Vec::new();
             for entry in entries(&folder).take(MAX_ENTRIES[level.min(1)]) {
                 let name = entry.file_name().to_string_lossy().into_owned();

@@ -1,6 +1,5 @@
 //! Gives the box the user's settings for each tool, without the credentials, and without what names
-//! a thing that the box lacks. A project's own files are not read here, so they cannot decide where
-//! a token is sent.
+//! a thing that the box lacks. The credentials go to `Registries`, which stays on the host.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,9 +16,9 @@ use crate::base::error::Result;
 use crate::base::host::ResolvedPath;
 use crate::base::host::files::read_unless_link;
 use crate::base::text;
-use crate::network::Registries;
+use crate::network::{Registries, RegistryFile};
 use crate::sandbox::{Mount, Plan};
-use crate::secrets::addresses::without_credentials;
+use crate::secrets::addresses::{split_list, without_credentials};
 use crate::secrets::formats::{Change, Document, Entry, Format};
 use crate::secrets::tokens;
 
@@ -60,7 +59,7 @@ impl UserSettings {
     /// Reads the files, and tells `places` of the settings that move a cache.
     pub fn read(plan: &Plan, places: &mut Places, trust: Trust) -> Result<Self> {
         let (mut files, mut added, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-        let mut npmrc = String::new();
+        let mut for_registries = Vec::new();
         for (name, tool) in TOOLS.iter().filter(|(_, tool)| tool.is_in(plan)) {
             for file in &tool.settings {
                 let Some(place) = file.to.as_ref().or(file.at.last()) else { continue };
@@ -69,9 +68,13 @@ impl UserSettings {
                 let source = locate(name, file, places).and_then(|path| {
                     let parsed = read(&path, places).and_then(|(text, is_trusted)| {
                         let is_usual = path == places.directories.home.join(".npmrc");
-                        if format == Format::Npmrc && (is_trusted || is_usual) {
-                            npmrc.extend([&text, "\n"]);
-                        }
+                        let open_to_box = (!is_trusted && !is_usual).then(|| path.clone());
+                        for_registries.push(RegistryFile {
+                            tool: name,
+                            format: Some(format),
+                            text: text.clone(),
+                            open_to_box,
+                        });
                         let parsed = Document::parse(format, &text).map_err(|it| it.to_string());
                         Ok(Source { path: path.clone(), document: parsed?, is_trusted })
                     });
@@ -84,11 +87,20 @@ impl UserSettings {
                 }
                 files.push(UserFile { tool: (name, tool), place, source });
             }
+            let mut logins = tool.logins.iter().filter_map(|place| places.on_host(place));
+            if let Some(path) = logins.find(|path| path.is_file())
+                && let Ok((text, is_trusted)) = read(&path, places)
+            {
+                let (format, open_to_box) = (Format::of(&path), (!is_trusted).then_some(path));
+                for_registries.push(RegistryFile {
+                    tool: name,
+                    format: format.filter(|_| name != "netrc"),
+                    text,
+                    open_to_box,
+                });
+            }
         }
-        for name in ["npm_config_registry", "NPM_CONFIG_REGISTRY"] {
-            npmrc.extend(std::env::var(name).map(|url| format!("registry={url}\n")));
-        }
-        let registries = Registries::of(&npmrc, &|name| std::env::var(name).ok());
+        let registries = Registries::of(for_registries, &variables::all().collect());
         let copier = Copier { home: places.directories.home.clone(), trust, warnings };
         Ok(Self { files, added, registries, copier })
     }
@@ -134,6 +146,7 @@ impl UserSettings {
             }
         }
         variables::add(plan, users, &mut copier, &referred_to);
+        registries.stand_ins().iter().for_each(|(name, value)| plan.set(name, value));
         warnings.append(&mut copier.warnings);
         (registries, copier.trust)
     }
@@ -269,7 +282,7 @@ impl Copier {
     }
 }
 
-/// Cleans each URL of a list. A password may hold a comma, so a URL ends only where the next starts.
+/// Cleans each URL of a list.
 fn without_url_credentials(value: &str, token_mark: Option<&str>) -> String {
     let clean = |url: &str| {
         let url = without_credentials(url);
@@ -280,14 +293,5 @@ fn without_url_credentials(value: &str, token_mark: Option<&str>) -> String {
             None => url,
         }
     };
-    let is_separator = |it: char| it.is_ascii_whitespace() || ",|".contains(it);
-    let (mut cleaned, mut start, mut searched) = (String::new(), 0, 0);
-    for (at, _) in value.match_indices("://") {
-        if let Some(end) = value[searched..at].rfind(is_separator).map(|end| searched + end) {
-            cleaned.extend([&clean(&value[start..end]), &value[end..=end]]);
-            start = end + 1;
-        }
-        searched = at;
-    }
-    cleaned + &clean(&value[start..])
+    split_list(value).into_iter().map(|(url, separator)| clean(url) + separator).collect()
 }

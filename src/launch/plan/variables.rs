@@ -31,7 +31,7 @@ pub fn of_user(hidden: &[String], secrets: &[String]) -> Variables {
     all().filter(|(name, value)| !hidden.has(name) && !secrets.contains(value)).collect()
 }
 
-fn all() -> impl Iterator<Item = (String, String)> {
+pub fn all() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
@@ -108,6 +108,11 @@ pub fn add_for_agent(plan: &mut Plan, users: &Variables, layout: &Layout) -> Opt
     })
 }
 
+pub fn in_box(plan: &Plan) -> Variables {
+    let text = |it: &OsStr| it.to_string_lossy().into_owned();
+    plan.variables.iter().map(|(name, value)| (text(name), text(value))).collect()
+}
+
 /// The variables of no tool that the finished plan lacks.
 pub fn missing(plan: &Plan, users: Variables) -> Vec<String> {
     let is_missing = |name: &String| !plan.variables.contains_key(OsStr::new(name));
@@ -115,7 +120,7 @@ pub fn missing(plan: &Plan, users: Variables) -> Vec<String> {
 }
 
 /// Projects commit `_authToken=${NPM_TOKEN}`. Without that variable, npm would send those very
-/// characters as a token, and Yarn would not start. With an empty one, public downloads work.
+/// characters as a token, and Yarn would not start. The real one is added outside the box.
 pub fn add_empty_tokens(plan: &mut Plan, workspace: &Path) {
     for file in [".npmrc", ".yarnrc.yml"] {
         let text = read_beneath(workspace, file.as_ref()).ok().flatten().unwrap_or_default();
@@ -123,7 +128,9 @@ pub fn add_empty_tokens(plan: &mut Plan, workspace: &Path) {
             |line: &&str| ["_auth", "_password", "npmAuth"].iter().any(|it| line.contains(it));
         for name in text.lines().filter(is_login).flat_map(referred_to) {
             if !name.is_empty() && std::env::var_os(&name).is_some() {
-                plan.variables.entry(name.into()).or_default();
+                // With this setting, Yarn asks no registry until it has some token.
+                let value = if text.contains("npmAlwaysAuth") { "boxgate-placeholder" } else { "" };
+                plan.variables.entry(name.into()).or_insert(value.into());
             }
         }
     }

@@ -8,6 +8,7 @@ pub mod images;
 pub mod link;
 pub mod placeholders;
 pub mod proxy;
+pub mod registries;
 pub mod relay;
 pub mod shell;
 pub mod stand_ins;
