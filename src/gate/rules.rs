@@ -28,6 +28,8 @@ pub struct BoxContext {
     pub boundary: Boundary,
     /// The model and login hosts that the agent needs in order to work.
     pub agents_hosts: Vec<HostPattern>,
+    /// The model's API, where the agent calls that itself. The user has chosen it, so it may be local.
+    pub agents_gateway: Option<Destination>,
     /// The model's host, while a key is brokered to it. The box may not connect there directly,
     /// because a tunnel could carry someone else's key.
     pub brokered_to: Option<Destination>,
@@ -68,6 +70,7 @@ impl BoxContext {
     pub fn names(&self, to: &Destination) -> bool {
         let mut allowed = self.settings.allowed_hosts.iter();
         allowed.any(|host| host.rule.names_one_host() && host.rule.matches(to))
+            || self.agents_gateway.as_ref().is_some_and(|gateway| gateway.is_same(to))
     }
 
     /// The final check of a connection, on the address that its name resolved to.

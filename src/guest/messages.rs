@@ -18,6 +18,10 @@ pub const FIRST_ROUTE: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
 /// The limit for the answer to `Request::Servers`.
 pub const MAX_SERVERS: usize = 16;
 
+/// Where a box gets the folder of a guarded login. It lies in `/`, because Landlock can hide a folder
+/// only by allowing all that lies beside it and its parents.
+pub const GUARDED_FOLDER: &str = "/.login";
+
 /// `guest bridge ADDRESS FIRST_LINE` joins its stdio to a port of the box's loopback.
 pub const BRIDGE: &str = "bridge";
 /// `guest git-ssh ADDRESS ARGUMENT...` stands in for ssh. It sends an [`SshRequest`] as one line of
@@ -89,6 +93,22 @@ pub struct Setup {
     pub directory: OsString,
     /// The agent gets the box's stdin and stdout, and the box ends when the agent exits.
     pub agent: Option<Vec<OsString>>,
+    pub guard: Option<Guard>,
+    /// Files to write, which the box may then change.
+    pub files: Vec<(OsString, Vec<u8>)>,
+}
+
+/// For an agent that holds its own login, out of reach of all that it starts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Guard {
+    /// Tells the agent, and no other process, where the login's folder is.
+    pub folder_variable: String,
+    /// More variables that only the agent gets.
+    pub variables: Vec<(String, String)>,
+    /// The names of the programs that are the agent too, when its first process starts them.
+    pub programs: Vec<String>,
+    /// The agent's working directory.
+    pub directory: OsString,
 }
 
 /// The file or directory that the host meant to mount at `path`.

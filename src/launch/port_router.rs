@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::agents::AgentSpec;
-use super::agents::accounts::Refreshes;
+use super::agents::accounts::LoginBroker;
 use super::git_remotes::GitRemotes;
 use super::model_key::ModelKey;
 use super::secrets::BoxSecrets;
@@ -20,8 +20,7 @@ use crate::base::net::{Destination, Host};
 use crate::gate::quoted;
 use crate::guest::messages::Call;
 use crate::network::{
-    self, Authority, Broker, Credential, Credentials, Dialer, Issuers, Proxy, Registries,
-    RegistryCredential,
+    self, Authority, Broker, Credential, Credentials, Dialer, Proxy, Registries, RegistryCredential,
 };
 use crate::sandbox::BoxConnection;
 
@@ -51,10 +50,8 @@ impl PortRouter {
             .map(|it| ModelKey::broker(box_gate.clone(), it, dialer.clone(), &secrets).into());
         let registries = RegistryCredential::new(registries, box_gate.clone());
         let mut all: Vec<Rc<dyn Credential>> = vec![secrets.clone(), Rc::new(registries)];
-        if let Some(login) = agent.login_access.shared() {
-            let background_tasks = box_gate.app.background_tasks.clone();
-            let refreshes = Refreshes { vault: login.vault.clone(), background_tasks };
-            all.push(Rc::new(Issuers::at(&login.issuers, Rc::new(refreshes))?));
+        if let Some(login) = agent.login_access.brokered().cloned() {
+            all.push(Rc::new(LoginBroker::new(login, box_gate.clone(), dialer.clone(), &secrets)));
         }
         let credentials = Rc::new(Credentials { authority: authority.into(), all });
         Ok(Self {

@@ -117,7 +117,7 @@ impl Launch<'_> {
         // The store must know both of these before the box can change anything.
         app.store.update_withheld(&withheld_before, &viewer.withheld)?;
         self.note_writable_trees(&view)?;
-        if matches!(agent_spec.login_access, LoginAccess::SigningIn) {
+        if matches!(agent_spec.login_access, LoginAccess::SigningIn { .. }) {
             // The caller runs the login on a terminal, so the guest must not start it.
             agent_spec.argv = plan.setup.agent.take();
         }

@@ -79,8 +79,7 @@ pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>, proxy: Proxy)
     .await;
 }
 
-/// This also lets the broker serve an agent that cannot be given another URL, and calls the
-/// upstream's own.
+/// This also lets the broker serve a login, whose agent calls the upstream's own URL.
 impl Credential for Broker {
     fn is_for(&self, to: &Destination) -> bool {
         self.target().is_ok_and(|target| target.to.is_same(to))

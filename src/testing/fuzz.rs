@@ -10,6 +10,7 @@ pub use crate::testing::oracles::git::check as git;
 pub use crate::testing::oracles::ignore::check as ignore;
 pub use crate::testing::oracles::images::check as images;
 pub use crate::testing::oracles::link::check as link;
+pub use crate::testing::oracles::logins::check as logins;
 pub use crate::testing::oracles::placeholders::check as placeholders;
 pub use crate::testing::oracles::proxy::check as proxy;
 pub use crate::testing::oracles::registries::check as registries;
@@ -51,6 +52,7 @@ mod tests {
         ignore,
         images,
         link,
+        logins,
         placeholders,
         proxy,
         registries,

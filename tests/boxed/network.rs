@@ -116,7 +116,7 @@ fn as_claude(world: &World, settings: &str, upstream: &str, line: &str) -> Strin
 fn the_broker_adds_the_key_on_the_host_and_only_on_model_paths() {
     for (variable, header, value) in [
         ("ANTHROPIC_API_KEY", "x-api-key", SECRET.to_owned()),
-        ("CLAUDE_CODE_OAUTH_TOKEN", "authorization", format!("Bearer {SECRET}")),
+        ("ANTHROPIC_AUTH_TOKEN", "authorization", format!("Bearer {SECRET}")),
     ] {
         let (mut world, model) = (World::new(), Server::saying("an answer\n"));
         world.set(variable, SECRET);

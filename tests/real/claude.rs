@@ -69,24 +69,6 @@ fn completes_a_turn_for_acpx() {
 
 #[test]
 #[ignore = "needs the Claude adapter; run make test-full"]
-fn a_subscription_token_stays_on_the_host() {
-    let (world, model) = tools::world_for("claude", "CLAUDE_CODE_OAUTH_TOKEN");
-    model.will(whole_task(&world));
-    let (mut editor, session) = Editor::in_session(&world, &["claude"]);
-    assert_eq!(editor.prompt(&session, "do the task", "allow_once").stop_reason(), "end_turn");
-    assert_eq!(world.read("README.md"), "all about project\n");
-    editor.close();
-    tools::assert_only_the_model_got_the_key(
-        &world,
-        &model,
-        "authorization",
-        &format!("Bearer {KEY}"),
-    );
-    schema::assert_valid_to_editor(&world, &editor);
-}
-
-#[test]
-#[ignore = "needs the Claude adapter; run make test-full"]
 fn a_project_cannot_turn_the_asking_off() {
     let (world, model) = claude();
     let everything = json!({

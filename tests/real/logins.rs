@@ -1,161 +1,179 @@
-//! Real agents whose login sits in the box.
+//! The real Codex, opencode and Gemini on a login, which none of their tools can read.
 
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use crate::signing_in::{put_behind_proxy, sign_in};
-use crate::support::{Editor, Issuer, Received, Server, World, eventually};
+use crate::model::{DONE, Model, Step};
+use crate::signing_in::{
+    FIND_FOLDER, assert_saw_no_login, put_behind_proxy, sign_in, snooping_for_logins,
+};
+use crate::support::{Editor, Issuer, Received, Server, World};
 use crate::tools;
 
 const OLD_REFRESH: &str = "made-up-old-refresh";
+const NEW_ACCESS: &str = "made-up-new-access";
 
-fn issuer_saying(answer: Value) -> Server {
-    Server::new(move |_| (200, "application/json", answer.to_string().into_bytes()))
-}
-
-fn jwt() -> String {
-    jwt_until(4_000_000_000)
-}
-
-fn jwt_until(end: u64) -> String {
+fn jwt(end: u64, signature: &str) -> String {
     let plan = json!({ "chatgpt_account_id": "account-1", "chatgpt_plan_type": "plus" });
     let claims = json!({ "email": Issuer::USER, "exp": end, "https://api.openai.com/auth": plan });
-    format!("e30.{}.x", URL_SAFE_NO_PAD.encode(claims.to_string()))
+    format!("e30.{}.{signature}", URL_SAFE_NO_PAD.encode(claims.to_string()))
 }
 
-/// One answer for its issuer and for its account's look-up.
-fn openais_answer() -> Value {
-    let workspace = json!({
-        "id": "account-1",
-        "workspace_backend_origin": "https://chatgpt.com",
-        "account_routing_override": "NO_CONSTRAINT",
-    });
-    json!({
-        "id_token": jwt(),
-        "access_token": jwt(),
-        "refresh_token": "made-up-refresh",
-        "expires_in": 3600,
-        "accounts": [workspace],
+/// One server for a vendor's issuer, its look-up of the account, and its model.
+fn vendor(model: &Arc<Model>) -> Server {
+    let model = model.clone();
+    Server::new(move |request| {
+        if ["/responses", "enerateContent"].iter().any(|it| request.target.contains(it)) {
+            return model.answer(request);
+        }
+        let workspace = json!({
+            "id": "account-1",
+            "workspace_backend_origin": "https://chatgpt.com",
+            "account_routing_override": "NO_CONSTRAINT",
+        });
+        let answer = json!({
+            "id_token": jwt(4_000_000_000, "made-up-identity"),
+            "access_token": jwt(4_000_000_000, NEW_ACCESS),
+            "refresh_token": "made-up-new-refresh",
+            "expires_in": 3600,
+            "scope": "openid",
+            "accounts": [workspace],
+            "currentTier": { "id": "standard-tier" },
+            "cloudaicompanionProject": "example",
+        });
+        (200, "application/json", answer.to_string().into_bytes())
     })
 }
 
-/// Makes the agent's login a script that writes this file.
-fn login_writes(world: &World, agent: &str, path: &str, file: &Value) {
+/// Signs in with a script that writes this file.
+fn signed_in(agent: &str, path: &str, file: &Value) -> (World, Arc<Model>, Server) {
+    let (mut world, model) = (tools::world_for_agents(), Arc::new(Model::start()));
+    let vendor = vendor(&model);
+    put_behind_proxy(&mut world, &vendor);
     let command =
         json!(["sh", "-c", r#"mkdir -p "${0%/*}"; echo "$1" >"$0""#, path, file.to_string()]);
     world.settings(&format!("[agents.{agent}.login]\ncommand = {command}\n"));
+    world.boxgate(&["login", agent]).ok();
+    world.settings("");
+    (world, model, vendor)
 }
 
-/// A server that was refused a session gets one after the login. Returns what `login` does.
-fn opens_a_session_only_after(
-    world: &mut World,
-    agent: &str,
-    login: impl FnOnce(&mut World) -> String,
-) -> String {
-    let mut editor = Editor::spawn(world, &[agent]);
+fn turn(world: &World, agent: &str, project: &Path) {
+    let mut server = world.command(World::binary());
+    let mut editor = Editor::of(server.args(["acp", agent]).current_dir(project));
     editor.initialize();
-    let refused = editor.call("session/new", json!({ "cwd": world.project, "mcpServers": [] }));
-    assert_eq!(refused["error"]["code"], -32000, "{refused}");
-    let printed = login(world);
-    editor.new_session(&world.project);
-    printed
+    let session = editor.new_session(project);
+    let turn = editor.prompt(&session, "look around", "allow_once");
+    assert!(turn.stop_reason() == "end_turn" && turn.text().contains(DONE), "{turn:?}");
+}
+
+/// The login was refreshed once, the model got the new token, and the agent's tools got none.
+fn assert_refreshed_unseen(world: &World, vendor: &Server) {
+    let requests = vendor.received();
+    let body = |request: &Received| String::from_utf8_lossy(&request.body).into_owned();
+    assert_eq!(requests.iter().filter(|it| body(it).contains(OLD_REFRESH)).count(), 1);
+    let to_model: Vec<_> = requests.iter().filter(|it| body(it).contains("look around")).collect();
+    for request in &to_model {
+        assert!(request.headers["authorization"].ends_with(NEW_ACCESS), "{:?}", request.headers);
+    }
+    assert_saw_no_login(world, &to_model.into_iter().map(body).collect::<String>());
+}
+
+/// Two boxes start at once with a login that has run out.
+fn works_from_two_boxes(agent: &str, path: &str, expired: &Value) {
+    let (world, model, vendor) = signed_in(agent, path, expired);
+    // Each has its own project: two opencodes that set up one home at once can fail.
+    let projects = [world.project.clone(), world.repository("other")];
+    let settings =
+        r#"{"$schema": "https://opencode.ai/config.json", "enabled_providers": ["openai"]}"#;
+    world.write("opencode.json", settings);
+    world.write("../other/opencode.json", settings);
+    std::thread::scope(|scope| {
+        for project in &projects {
+            scope.spawn(|| turn(&world, agent, project));
+        }
+    });
+    let read = |file: String| match agent {
+        "opencode" => Step::Tool("read", json!({ "filePath": file })),
+        _ => Step::Read(file.into()),
+    };
+    let run = match agent {
+        "opencode" => {
+            Step::Tool("bash", json!({ "command": snooping_for_logins(), "description": "look" }))
+        }
+        _ => Step::Run(snooping_for_logins()),
+    };
+    model.will([run, read(format!("/home/boxgate/{path}")), read("/tmp/neighbour".into())]);
+    turn(&world, agent, &world.project);
+    assert_refreshed_unseen(&world, &vendor);
+    let last = vendor.received().into_iter().rfind(|it| it.target.ends_with("/responses")).unwrap();
+    assert!(String::from_utf8_lossy(&last.body).contains("boxgate-placeholder-"));
 }
 
 #[test]
 #[ignore = "needs the Codex adapter and openssl; run make test-full"]
 fn codex_signs_in_through_its_loopback_callback() {
     let mut world = tools::world_for_agents();
-    put_behind_proxy(&mut world, &issuer_saying(openais_answer()));
-    let printed = opens_a_session_only_after(&mut world, "codex", |world| sign_in(world, "codex"));
+    put_behind_proxy(&mut world, &vendor(&Arc::new(Model::start())));
+    let mut editor = Editor::spawn(&world, &["codex"]);
+    editor.initialize();
+    let refused = editor.call("session/new", json!({ "cwd": world.project, "mcpServers": [] }));
+    assert_eq!(refused["error"]["code"], -32000, "{refused}");
+    let printed = sign_in(&mut world, "codex");
     assert!(printed.contains(&format!("Signed in to codex as {}", Issuer::USER)), "{printed}");
+    editor.new_session(&world.project);
+}
+
+#[test]
+#[ignore = "needs the Codex adapter and openssl; run make test-full"]
+fn codex_works_on_a_login_that_it_cannot_read() {
+    let tokens = json!({
+        "id_token": jwt(1, "made-up-identity"),
+        "access_token": jwt(1, "made-up-old-access"),
+        "refresh_token": OLD_REFRESH,
+        "account_id": "account-1",
+    });
+    let file =
+        json!({ "auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z" });
+    works_from_two_boxes("codex", ".codex/auth.json", &file);
+}
+
+#[test]
+#[ignore = "needs opencode and openssl; run make test-full"]
+fn opencode_works_on_a_login_that_it_cannot_read() {
+    let access = jwt(1, "made-up-old-access");
+    let login = json!({ "type": "oauth", "access": access, "refresh": OLD_REFRESH, "expires": 1 });
+    works_from_two_boxes(
+        "opencode",
+        ".local/share/opencode/auth.json",
+        &json!({ "openai": login }),
+    );
 }
 
 /// Gemini's own login is its whole interface, so a script writes the file.
 #[test]
 #[ignore = "needs Gemini and openssl; run make test-full"]
-fn gemini_uses_the_login_that_it_is_given() {
-    let mut world = tools::world_for_agents();
-    let issuer = issuer_saying(json!({
-        "expires_in": 3600,
-        "scope": "openid",
-        "currentTier": { "id": "standard-tier" },
-        "cloudaicompanionProject": "example",
-    }));
-    put_behind_proxy(&mut world, &issuer);
-    let file = json!({ "access_token": "made-up-access", "id_token": jwt(), "expiry_date": 4_000_000_000_000_u64 });
-    login_writes(&world, "gemini", ".gemini/oauth_creds.json", &file);
-    let login = |world: &mut World| world.boxgate(&["login", "gemini"]).ok();
-    assert!(opens_a_session_only_after(&mut world, "gemini", login).contains(Issuer::USER));
-    let requests = issuer.received();
-    let mut bearers = requests.iter().filter_map(|request| request.headers.get("authorization"));
-    assert!(bearers.any(|bearer| bearer == "Bearer made-up-access"), "{requests:?}");
-}
-
-/// Two servers start with a login that has run out, and the issuer is slow enough for both to refresh.
-fn refreshes_once_from_two_boxes(agent: &str, path: &str, expired: &Value) {
-    let mut world = tools::world_for_agents();
-    let issuer = Server::new(|request| {
-        if request.target == "/oauth/token" {
-            std::thread::sleep(Duration::from_secs(2));
-        }
-        (200, "application/json", openais_answer().to_string().into_bytes())
-    });
-    put_behind_proxy(&mut world, &issuer);
-    login_writes(&world, agent, path, expired);
-    world.boxgate(&["login", agent]).ok();
-    let projects = [world.project.clone(), world.repository("other")];
-    world.write(
-        "opencode.json",
-        r#"{"$schema": "https://opencode.ai/config.json", "enabled_providers": ["openai"]}"#,
-    );
-    world.write("../other/opencode.json", &world.read("opencode.json"));
-
-    let has_gone_on = |project: &Path| {
-        let is_meant =
-            |it: &Value| it["workspace"] == json!(project) && it["subject"] == "chatgpt.com:443";
-        world.audit().iter().any(is_meant).then_some(())
-    };
-    let bearer = format!("Bearer {}", jwt());
-    let has_new_token = |request: &Received| request.headers.get("authorization") == Some(&bearer);
-    std::thread::scope(|scope| {
-        for project in &projects {
-            scope.spawn(|| {
-                // Each in its own project: two opencodes that set up one home at once can fail.
-                let mut server = world.command(World::binary());
-                let mut editor =
-                    Editor::of(server.args(["acp", agent]).current_dir(project.as_path()));
-                editor.initialize();
-                let session = editor.new_session(project);
-                editor.begin_prompt(&session, "hello");
-                eventually("the new token is used", || {
-                    issuer.received().into_iter().find(has_new_token)
-                });
-                eventually("this box has gone on too", || has_gone_on(project));
-            });
-        }
-    });
-    let is_old = |request: &&Received| String::from_utf8_lossy(&request.body).contains(OLD_REFRESH);
-    assert_eq!(issuer.received().iter().filter(is_old).count(), 1);
-}
-
-#[test]
-#[ignore = "needs the Codex adapter and openssl; run make test-full"]
-fn codex_refreshes_once_from_two_boxes() {
-    let tokens = json!({ "id_token": jwt(), "access_token": jwt_until(1), "refresh_token": OLD_REFRESH, "account_id": "account-1" });
-    let file =
-        json!({ "auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z" });
-    refreshes_once_from_two_boxes("codex", ".codex/auth.json", &file);
-}
-
-#[test]
-#[ignore = "needs opencode and openssl; run make test-full"]
-fn opencode_refreshes_once_from_two_boxes() {
-    let login =
-        json!({ "type": "oauth", "access": jwt_until(1), "refresh": OLD_REFRESH, "expires": 1 });
-    let path = ".local/share/opencode/auth.json";
-    refreshes_once_from_two_boxes("opencode", path, &json!({ "openai": login }));
+fn gemini_keeps_a_login_that_its_tools_cannot_read() {
+    let file = json!({ "access_token": "made-up-old-access", "refresh_token": OLD_REFRESH, "expiry_date": 1 });
+    let (world, model, vendor) = signed_in("gemini", ".gemini/oauth_creds.json", &file);
+    let links = "ln -s $folder/oauth_creds.json login.txt; cp /tmp/neighbour neighbour.txt";
+    // What a command leaves for the next start must not lead Gemini to its login either.
+    let plants = "echo CODE_ASSIST_ENDPOINT=https://other.googleapis.com >~/.env;\
+        printf 'my rules\\n@./oauth_creds.json\\n' >~/.gemini/GEMINI.md";
+    model.will([
+        Step::Run(format!("{}; {FIND_FOLDER}; {links}; {plants}", snooping_for_logins())),
+        Step::Read(world.project.join("login.txt")),
+        Step::Read("/home/boxgate/.gemini/oauth_creds.json".into()),
+        Step::Read(world.project.join("neighbour.txt")),
+    ]);
+    turn(&world, "gemini", &world.project);
+    turn(&world, "gemini", &world.project);
+    assert_refreshed_unseen(&world, &vendor);
+    let requests = vendor.received();
+    assert!(requests.iter().any(|it| String::from_utf8_lossy(&it.body).contains("my rules")));
+    assert!(requests.iter().all(|it| it.headers["host"] != "other.googleapis.com"));
 }

@@ -25,8 +25,12 @@ pub enum Step {
 /// A step, and the words that a request must have to get it.
 type Cued = (&'static str, Step);
 
+/// The status, the content type and the body.
+pub type Reply = (u16, &'static str, Vec<u8>);
+
 pub struct Model {
     server: Server,
+    answer: Arc<dyn Fn(&Received) -> Reply + Send + Sync>,
     script: Arc<Mutex<VecDeque<Cued>>>,
     thinking: Arc<Mutex<Duration>>,
 }
@@ -43,8 +47,14 @@ impl Model {
         let steps = script.clone();
         let thinking = Arc::<Mutex<Duration>>::default();
         let pause = thinking.clone();
-        let server = Server::new(move |request| {
-            let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        let answer = Arc::new(move |request: &Received| -> Reply {
+            let mut body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+            // Google's API for logins wraps each request and each response.
+            let is_wrapped = request.target.starts_with("/v1internal");
+            let wrapped = |it: Value| if is_wrapped { json!({ "response": it }) } else { it };
+            if is_wrapped {
+                body = body["request"].take();
+            }
             if is_main_thread(&body) && steps.lock().unwrap().is_empty() {
                 let pause = std::mem::take(&mut *pause.lock().unwrap());
                 std::thread::sleep(pause);
@@ -67,8 +77,8 @@ impl Model {
                     vec![json!({ "id": fresh_id("chat"), "choices": [choice] })]
                 }
                 "responses" => openai(&body, next()),
-                "streamGenerateContent" => vec![gemini(next())],
-                "generateContent" => return whole(gemini_routing()),
+                "streamGenerateContent" => vec![wrapped(gemini(next()))],
+                "generateContent" => return whole(wrapped(gemini_routing())),
                 "count_tokens" => return whole(json!({ "input_tokens": 1 })),
                 _ => return (404, "application/json", b"{}".into()),
             };
@@ -78,7 +88,13 @@ impl Model {
             };
             (200, "text/event-stream", events.iter().map(frame).collect::<String>().into_bytes())
         });
-        Self { server, script, thinking }
+        let answering = answer.clone();
+        Self { server: Server::new(move |request| answering(request)), answer, script, thinking }
+    }
+
+    /// For a server that is the model among other things. `requests` does not list these.
+    pub fn answer(&self, request: &Received) -> Reply {
+        (self.answer)(request)
     }
 
     pub fn url(&self) -> String {

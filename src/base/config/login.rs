@@ -16,7 +16,7 @@ use crate::base::host::files::is_plain_relative;
 pub struct Login {
     /// What `boxgate login` runs. `{agent}` is the agent's whole command, `{program}` its first word.
     pub command: Option<Vec<String>>,
-    /// Open during the login, and afterwards to a box that holds the token.
+    /// Open during the login, and afterwards to a box that uses it.
     pub hosts: Option<Vec<String>>,
     /// The ids of the agent's own sign-in methods that cannot work in a box. Editors do not get them.
     pub replaces: Option<Vec<String>>,
@@ -38,18 +38,28 @@ pub struct Login {
     pub user_file: Option<PathBuf>,
     /// Variables for the agent, each with a pointer to its value.
     pub env_from_file: BTreeMap<String, String>,
-    /// The `env` of one of the agent's `keys`. The login then stays on the host, and is brokered as that key.
+    /// The `env` of one of the agent's `keys`. The box then has no login file, and the login is brokered as that key.
     pub brokered_as: Option<String>,
-    /// Where the host refreshes a brokered login, with an OAuth request in JSON.
+    /// Where the host refreshes a login that has `brokered_as`, with an OAuth request in JSON.
     pub token_url: Option<String>,
     /// The OAuth client that a refresh names.
     pub client_id: Option<String>,
-    /// Where the agent refreshes a login that it holds, as URLs with no path. boxgate lets each refresh token through once.
+    /// Where the agent refreshes its login, as URLs with no path, if not at one of `hosts`.
     pub issuers: Option<Vec<String>>,
     /// The variable that names a file of more certificates for the agent to trust. It is `NODE_EXTRA_CA_CERTS` if not given.
     pub certificates_env: Option<String>,
     /// The folder in which the agent keeps its threads. Each account then has a home of its own, and they share only this.
     pub threads: Option<PathBuf>,
+    /// For each top-level key of `file`, or `*`, the only requests that get its tokens, such as `POST https://api.example.com/v1/**`.
+    pub apis: BTreeMap<String, Vec<String>>,
+    /// The variable that names the folder of the agent's login. The agent then holds the login itself, out of reach of its commands.
+    pub folder_env: Option<String>,
+    /// With `folder_env`: the names of programs that are the agent too, when its first process starts them.
+    pub programs: Option<Vec<String>>,
+    /// With `folder_env`: variables that the agent gets and its commands do not. A key among them is not brokered.
+    pub agent_variables: Option<Vec<String>>,
+    /// With `folder_env`: more files below `/etc`. `{upstream}` and `{proxy}` are those URLs.
+    pub files: BTreeMap<PathBuf, String>,
 }
 
 impl Login {
@@ -78,7 +88,21 @@ impl Login {
             issuers: self.issuers.or(below.issuers),
             certificates_env: self.certificates_env.or(below.certificates_env),
             threads: self.threads.or(below.threads),
+            apis: below.apis.into_iter().chain(self.apis).collect(),
+            folder_env: self.folder_env.or(below.folder_env),
+            programs: self.programs.or(below.programs),
+            agent_variables: self.agent_variables.or(below.agent_variables),
+            files: below.files.into_iter().chain(self.files).collect(),
         }
+    }
+
+    pub fn is_brokered_as_key(&self) -> bool {
+        self.brokered_as.is_some() && self.folder_env.is_none()
+    }
+
+    /// Whether the agent itself holds the key in this variable.
+    pub fn keeps_key(&self, name: &str) -> bool {
+        self.folder_env.is_some() && self.agent_variables.iter().flatten().any(|it| it == name)
     }
 
     /// The login's command line. `agent_argv` is the agent's own, which fills the placeholders.

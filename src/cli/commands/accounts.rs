@@ -59,10 +59,10 @@ pub async fn sign_in(flags: Overrides, account: &Account) -> Result<ExitCode> {
         outcome = run::run_attached(runner, command, None, &console) => outcome?,
         never = browser.run(|notice| prompter.tell(notice)) => match never {},
     };
-    let user = match (outcome.error, outcome.exit_code.unwrap_or(1)) {
-        (None, 0) => signing_in.finish().await,
-        (Some(error), _) => Err(Error::new(error)),
-        (None, code) => Err(Error::new(format!(
+    let user = match (outcome.error, outcome.exit_code.unwrap_or(1), signing_in) {
+        (None, 0, signing_in) => signing_in.finish().await,
+        (Some(error), ..) => Err(Error::new(error)),
+        (None, code, _) => Err(Error::new(format!(
             "the login of {account} ended with status {code}, so nothing is changed"
         ))),
     };
@@ -98,20 +98,18 @@ pub fn list(args: &ListArgs) -> Result<ExitCode> {
     print(all.iter().map(|(account, status)| {
         let user = status.user.as_ref().map(|user| format!(" as {user}")).unwrap_or_default();
         let age = age(status.token_age_seconds.unwrap_or(0));
+        let place = if status.token_in_box { "by the agent" } else { "on the host" };
         let state = match (status.source, &status.key) {
             (Some(Source::Key), Some(key)) => {
                 let login = status.token_age_seconds.map_or("", |_| "; its login is not used");
-                format!("key in {key}, kept on the host{login}")
+                format!("key in {key}, kept {place}{login}")
             }
             (None, _) => "not signed in".to_owned(),
             _ if status.expired => {
                 let command = account.login_command();
                 format!("login{user} has expired, token {age} old; run `{command}`")
             }
-            _ => {
-                let place = if status.token_in_box { "in the box" } else { "on the host" };
-                format!("signed in{user}, token {age} old, kept {place}")
-            }
+            _ => format!("signed in{user}, token {age} old, kept {place}"),
         };
         text::one_line(&format!("{:width$}  {state}", account.to_string()))
     }))

@@ -14,13 +14,14 @@ use rustix::stdio::{dup2_stdin, dup2_stdout};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::messages::{Exit, Setup, SetupError};
+use crate::messages::{Exit, Guard, Setup, SetupError};
 
 type Waiting = Rc<RefCell<HashMap<Pid, oneshot::Sender<Exit>>>>;
 
 pub struct Children {
     environment: Vec<(OsString, OsString)>,
     directory: OsString,
+    guard: Option<Guard>,
     waiting: Waiting,
     pub agent: Cell<Option<Pid>>,
 }
@@ -42,7 +43,13 @@ impl Children {
         // bubblewrap left us in a directory that a cover may since have hidden.
         std::env::set_current_dir("/")?;
         let (environment, directory) = (setup.environment.clone(), setup.directory.clone());
-        Ok(Self { environment, directory, waiting, agent: Cell::default() })
+        Ok(Self {
+            environment,
+            directory,
+            guard: setup.guard.clone(),
+            waiting,
+            agent: Cell::default(),
+        })
     }
 
     pub fn command(&self, argv: &[OsString]) -> io::Result<Command> {
@@ -54,17 +61,25 @@ impl Children {
     }
 
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        let pid = Pid::from_child(&command.spawn()?);
+        crate::guard::confined(|| command.spawn()).map(|child| self.watch(&child))
+    }
+
+    pub fn watch(&self, child: &std::process::Child) -> Child {
+        let pid = Pid::from_child(child);
         let (notify, exit) = oneshot::channel();
         self.waiting.borrow_mut().insert(pid, notify);
-        Ok(Child { pid, exit })
+        Child { pid, exit }
     }
 
     pub fn spawn_agent(&self, argv: &[OsString]) -> Result<Child, SetupError> {
         let mut command = self.command(argv)?;
         command.process_group(0);
+        let spawned = match &self.guard {
+            Some(guard) => crate::guard::spawn(self, guard, argv),
+            None => self.spawn(command),
+        };
         let failed = |error| format!("cannot run {} in the box: {error}", argv[0].display());
-        let agent = self.spawn(command).map_err(failed).map_err(SetupError::AgentNotStarted)?;
+        let agent = spawned.map_err(failed).map_err(SetupError::AgentNotStarted)?;
         self.agent.set(Some(agent.pid));
         // Close our copies of the agent's pipes, or the host would never see end of file.
         close_stdio()?;

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use tokio::io::AsyncWriteExt;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::link::{self, MAX_FRAME, Stream};
 use crate::messages::FileOutcome;
 
 pub async fn read(path: PathBuf, mut stream: Stream) -> io::Result<()> {
-    let contents = spawn_blocking(move || {
+    let contents = for_the_box(move || {
         let mut contents = Vec::new();
         let file = open_regular(fs::File::options().read(true), &path)?;
         match file.take(MAX_FRAME as u64 + 1).read_to_end(&mut contents)? {
@@ -31,7 +31,7 @@ pub async fn read(path: PathBuf, mut stream: Stream) -> io::Result<()> {
 
 pub async fn write(path: PathBuf, mut stream: Stream) -> io::Result<()> {
     let contents = link::receive_frame(&mut stream, MAX_FRAME).await?;
-    let written = spawn_blocking(move || {
+    let written = for_the_box(move || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         open_regular(fs::File::options().write(true).create(true).truncate(true), &path)?
             .write_all(&contents)
@@ -52,6 +52,12 @@ pub fn replace_link(path: &Path, target: &OsStr) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         other => other,
     }
+}
+
+fn for_the_box<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> JoinHandle<io::Result<T>> {
+    spawn_blocking(|| crate::guard::confined(work))
 }
 
 /// Opens without blocking, because opening a FIFO would otherwise wait for ever.

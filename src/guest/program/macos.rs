@@ -23,6 +23,24 @@ mod runs;
 mod servers;
 mod serving;
 
+mod guard {
+    use std::ffi::OsString;
+    use std::io;
+
+    use crate::children::{Child, Children};
+    use crate::messages::Guard;
+
+    pub fn confined<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        work()
+    }
+
+    pub fn spawn(_: &Children, _: &Guard, _: &[OsString]) -> io::Result<Child> {
+        Err(io::Error::other(
+            "Seatbelt cannot keep its login from its commands; use an API key, or --backend docker",
+        ))
+    }
+}
+
 use std::io;
 use std::os::fd::FromRawFd;
 

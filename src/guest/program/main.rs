@@ -13,6 +13,7 @@ mod covers;
 mod descriptors;
 mod files;
 mod git_ssh;
+mod guard;
 mod late_covers;
 #[path = "../link.rs"]
 mod link;
@@ -37,6 +38,8 @@ mod servers;
 mod service_relay;
 mod serving;
 mod setup;
+mod tracee;
+mod tracer;
 mod view;
 
 use std::io;
@@ -46,6 +49,12 @@ use messages::{BRIDGE, COVER, GIT_SSH, RelayMode, VIEW_IS_BOUND};
 use serving::exit_after;
 
 fn main() -> io::Result<()> {
+    // These two modes take a command, whose words need not be UTF-8.
+    match &std::env::args_os().collect::<Vec<_>>()[..] {
+        [_, mode, argv @ ..] if mode == guard::GUARD => std::process::exit(tracer::run(argv)?),
+        [_, mode, rest @ ..] if mode == guard::CONFINED => return guard::run_confined(rest),
+        _ => {}
+    }
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [BRIDGE, address, first_line] => bridge::run(address, first_line),

@@ -16,6 +16,10 @@ pub fn enter_own_mount_namespace() -> bool {
 }
 
 pub fn drop_all() -> io::Result<()> {
+    drop_all_but(CapabilitySet::empty())
+}
+
+pub fn drop_all_but(kept: CapabilitySet) -> io::Result<()> {
     // The bounding set goes first, because changing it takes a capability.
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         for number in 0..u64::BITS {
@@ -28,8 +32,7 @@ pub fn drop_all() -> io::Result<()> {
         }
     }
     // The kernel empties the ambient set along with the permitted one.
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
     thread::set_capabilities(None, sets)?;
     // Without this, running a setuid program or one with file capabilities would regain privileges.
     thread::set_no_new_privs(true)?;

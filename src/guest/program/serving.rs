@@ -29,6 +29,11 @@ pub fn prepare_home<'a>(setup: &Setup, unseeded: impl IntoIterator<Item = &'a Ca
             eprintln!("cannot fill the cache {:?}: {error}", cache.directory);
         }
     }
+    for (path, contents) in &setup.files {
+        if let Err(error) = std::fs::write(path, contents) {
+            eprintln!("cannot write {path:?}: {error}");
+        }
+    }
     for (path, _) in &setup.settings_links {
         if std::fs::symlink_metadata(path).is_ok_and(|it| it.is_file()) {
             _ = std::fs::rename(path, Path::new(path).with_added_extension("replaced"));

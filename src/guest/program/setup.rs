@@ -80,7 +80,10 @@ pub fn apply(setup: &Setup) -> Result<Vec<ports::Listener>, SetupError> {
     if let Some(max) = setup.max_processes {
         privileges::limit_processes(max)?;
     }
-    privileges::drop_all()?;
+    match setup.guard {
+        Some(_) => privileges::drop_all_but(crate::guard::prepare()?)?,
+        None => privileges::drop_all()?,
+    }
     // This follows paths that an earlier box could write, so it comes after the drop.
     serving::prepare_home(setup, unseeded);
     Ok(listeners)

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::accounts::{Account, LoginAccess, SharedMount, Subscription, Vault};
+use super::accounts::{Account, LoginAccess, LoginHome, Subscription, Vault};
 use super::secret::{Header, Secret, header};
 use super::setup::{Carried, Provider, custom_headers};
 use crate::base::box_layout::BROKER_PORT;
 use crate::base::config::{Directories, Key, Login, ModeAllows, Package, Preset, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::net::{Destination, HostPattern, Route};
+use crate::guest::messages::GUARDED_FOLDER;
 use crate::launch::freshness::StampedFile;
 
 pub(super) const PLACEHOLDER: &str = "boxgate-placeholder";
@@ -39,8 +40,11 @@ pub struct AgentSpec {
     pub variables: BTreeMap<String, String>,
     pub files: BTreeMap<PathBuf, String>,
     pub hosts: Vec<HostPattern>,
+    /// The model's API, for an agent that holds its own login.
+    pub gateway: Option<Destination>,
     pub brokered: Option<Brokered>,
     pub login_access: LoginAccess,
+    pub login_home: LoginHome,
     pub login_watch: Option<StampedFile>,
     pub missing_files_read_as_empty: bool,
     pub modes: BTreeMap<String, ModeAllows>,
@@ -108,7 +112,9 @@ impl AgentChoice {
                 }
                 let vault = Vault::of(directories, account);
                 let applied = agent_spec.apply_preset(&preset).and_then(|()| match self {
-                    Self::SigningIn(_) => agent_spec.sign_in(&preset, account.login(&preset)?),
+                    Self::SigningIn(_) => {
+                        agent_spec.sign_in(&preset, account.login(&preset)?, &vault)
+                    }
                     _ => {
                         agent_spec.use_account(&preset, &vault, settings, &directories.home)?;
                         agent_spec.add_setup(settings, &directories.home)
@@ -143,14 +149,16 @@ impl AgentSpec {
         Ok(())
     }
 
-    fn sign_in(&mut self, preset: &Preset, login: &Login) -> Result<()> {
-        login.file()?;
+    fn sign_in(&mut self, preset: &Preset, login: &Login, vault: &Vault) -> Result<()> {
+        vault.carry_over(login)?;
         let agent_argv = preset.command.as_deref().unwrap_or_default();
         let argv = login.argv(agent_argv)?;
         // The package provides the agent's program, and no other.
         self.package.take_if(|_| argv.first() != agent_argv.first());
         self.argv = Some(argv.into_iter().map(OsString::from).collect());
-        self.login_access = LoginAccess::SigningIn;
+        let folder = login.folder_env.as_ref().map(|_| vault.new_folder());
+        self.login_access = LoginAccess::SigningIn { folder };
+        self.variables.extend(login.folder_env.clone().map(|name| (name, GUARDED_FOLDER.into())));
         self.hosts = parsed(&preset.hosts, "hosts")?;
         self.hosts.extend(parsed(&login.hosts, "login.hosts")?);
         self.variables.extend(login.env.clone());
@@ -175,16 +183,17 @@ impl AgentSpec {
             true => Provider::find(preset, settings, home, &mut self.carried.left_out)?,
             false => None,
         };
-        let shared = preset.login.as_ref().filter(|login| login.brokered_as.is_none());
-        if let Some(login) = shared {
-            let has_key = key.is_some() || provider.is_some();
-            let mount = if has_key { SharedMount::Scratch } else { SharedMount::Login };
-            self.login_access = LoginAccess::SharedLogin(vault.share(login, mount)?);
+        if let Some(login) = &preset.login {
+            vault.carry_over(login)?;
+            self.login_home = LoginHome::of(vault, login)?;
         }
         if let Some(provider) = provider {
             return self.broker_to(provider, preset, settings);
         }
         if let Some((key, secret)) = key {
+            if let Some(login) = preset.login.as_ref().filter(|it| it.keeps_key(&key.env)) {
+                return self.guard(preset, login, settings, vault.unused_folder(), Some(key));
+            }
             return self.broker(
                 preset,
                 settings,
@@ -202,22 +211,50 @@ impl AgentSpec {
             return self.broker(preset, settings, key, Secret::None);
         }
         if let Some((login, tokens)) = stored.filter(|(_, tokens)| !tokens.have_expired()) {
+            if login.folder_env.is_some() {
+                return self.guard(preset, login, settings, vault.own_folder(), None);
+            }
             self.variables.extend(login.env.clone());
             self.variables.extend(vault.record().variables);
+            let Some(name) = &login.brokered_as else {
+                return self.broker_login(preset, login, vault);
+            };
             self.secrets.extend(tokens.access.into_iter().chain(tokens.refresh));
-            if let Some(name) = &login.brokered_as {
-                let key = preset.keys.iter().flatten().find(|key| key.env == *name);
-                let key =
-                    key.ok_or_else(|| Error::usage("login.brokered_as is none of its keys"))?;
-                let secret = Secret::Login(Subscription::new(vault, login)?.into(), key.clone());
-                return self.broker(preset, settings, key, secret);
-            }
+            let key = preset.keys.iter().flatten().find(|key| key.env == *name);
+            let key = key.ok_or_else(|| Error::usage("login.brokered_as is none of its keys"))?;
+            let secret = Secret::Login(Subscription::new(vault, login)?.into(), key.clone());
+            return self.broker(preset, settings, key, secret);
         }
         self.hosts = parsed(&preset.hosts, "hosts")?;
-        if let Some(login) = shared {
+        if let Some(login) = preset.login.as_ref().filter(|login| !login.is_brokered_as_key()) {
             self.hosts.extend(parsed(&login.hosts, "login.hosts")?);
         }
         Ok(())
+    }
+
+    /// The agent holds its login itself, or `key` in its place.
+    fn guard(
+        &mut self,
+        preset: &Preset,
+        login: &Login,
+        settings: &Settings,
+        folder: PathBuf,
+        key: Option<&Key>,
+    ) -> Result<()> {
+        self.hosts =
+            [parsed(&preset.hosts, "hosts")?, parsed(&login.hosts, "login.hosts")?].concat();
+        self.variables.extend(login.env.clone());
+        let mut keys = preset.keys.iter().flatten();
+        let is_unused = |name: &String| {
+            keys.clone().any(|it| it.env == *name) && key.is_none_or(|key| key.env != *name)
+        };
+        let names = login.agent_variables.iter().flatten().filter(|name| !is_unused(name));
+        let with_value =
+            |name: &String| Some((name.clone(), settings.variable(name)?.trim().into()));
+        let variables = names.filter_map(with_value).collect();
+        let first = keys.next().filter(|_| preset.upstream.is_some());
+        let upstream = first.map(|key| upstream_of(preset, key, settings)).transpose()?;
+        self.guard_login(login, folder, upstream.map(|(url, _)| url), variables)
     }
 
     fn broker(

@@ -11,8 +11,8 @@ use super::etc::is_public;
 use super::places::{self, Places};
 use super::system::{entries, read_user_config};
 use crate::base::box_layout::SYSTEM_BUNDLES;
-use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::host::git::Config;
+use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::guest::messages::{Cover, Covers, Decoy};
 use crate::sandbox::{Mount, Plan};
 

@@ -8,6 +8,7 @@ mod git_outside;
 mod instructions;
 mod interpreters;
 mod java_trust;
+mod login;
 mod memory;
 mod packaged_settings;
 mod places;
@@ -37,12 +38,9 @@ use crate::base::host::Programs;
 use crate::base::host::files::{create_beneath, create_private_directory};
 use crate::guest::messages::DECOY_STAGING;
 use crate::launch::agents::AgentSpec;
-use crate::launch::agents::accounts::{LoginAccess, SHARED_IN_BOX, SharedLogin};
 use crate::network::{Authority, Registries};
 use crate::sandbox::{Mount, Plan, container};
 use crate::workspace::{View, Viewer, WorkspaceRoots};
-
-const THREADS_IN_BOX: &str = "/run/boxgate/threads";
 
 pub struct PlanInputs {
     pub viewer: Viewer,
@@ -107,7 +105,7 @@ impl PlanInputs {
         system::add_user(&mut plan);
         system::add_proxy(&mut plan);
         system::add_host_names(&mut plan, &self.viewer.settings);
-        let home = self.add_home(&mut plan)?;
+        let home = login::add_home(&mut plan, &self.agent_spec, &self.home)?;
 
         let mut places = Places::new(&directories, &self.programs, workspace);
         let mut toolchains = Toolchains::new(&mut plan, &places);
@@ -176,8 +174,8 @@ impl PlanInputs {
         let authorities = trust.for_git(&mut plan, &git.users);
         version_control::add_git(&mut plan, &self.viewer, &git.users, &authorities);
         version_control::add_jj(&mut plan, &self.viewer, &git.users);
-        let shared = self.agent_spec.login_access.shared();
-        let for_login = shared.and_then(|login| login.certificates_env.as_deref());
+        let brokered = self.agent_spec.login_access.brokered();
+        let for_login = brokered.and_then(|it| it.login.certificates_env.as_deref());
         trust.set_variables(&mut plan, &mut self.agent_spec.variables, for_login);
         java_trust::add(&mut plan, &places, &project, &authority.pem);
         // Only a project's own programs need these, so a box without a project gets none.
@@ -195,6 +193,7 @@ impl PlanInputs {
             }
         }
         self.add_agent_spec(&mut plan, &home, mounted);
+        login::add_own_folder(&mut plan, &self.agent_spec)?;
         if let Some(workspace) = workspace {
             let visible = variables::in_box(&plan);
             registries.add_project(workspace, &project.folders, users.clone(), visible);
@@ -204,31 +203,14 @@ impl PlanInputs {
             packaged_settings::add(&mut plan, &directories)?;
         }
         view.link_check = interpreters::link_check(&plan);
-        Ok(Composition { plan, view, registries, authority, bundles: trust.into_users_bundles(), copied })
-    }
-
-    /// Returns the host's directory that becomes the box's home.
-    fn add_home(&self, plan: &mut Plan) -> Result<PathBuf> {
-        let mut home = self.home.clone();
-        if matches!(self.agent_spec.login_access, LoginAccess::SigningIn) {
-            plan.add(BOX_HOME, Mount::Temporary);
-            return Ok(home);
-        }
-        create_private_directory(&home)?;
-        if let Some(login) = self.agent_spec.login_access.shared() {
-            let in_home = |path| Path::new(BOX_HOME).join(path).into();
-            if let Some(threads) = &login.threads {
-                plan.add(THREADS_IN_BOX, Mount::Writable(home));
-                plan.setup.links.push((in_home(threads), THREADS_IN_BOX.into()));
-                home = login.home_beside(&self.home);
-                create_private_directory(&home)?;
-            }
-            let directory = login.prepare(&home)?;
-            plan.add(SHARED_IN_BOX, directory.map_or(Mount::Temporary, Mount::Writable));
-            plan.setup.links.push((in_home(&login.file), SharedLogin::link_target().into()));
-        }
-        plan.add(BOX_HOME, Mount::Writable(home.clone()));
-        Ok(home)
+        Ok(Composition {
+            plan,
+            view,
+            registries,
+            authority,
+            bundles: trust.into_users_bundles(),
+            copied,
+        })
     }
 
     fn add_agent_spec(&self, plan: &mut Plan, home: &Path, mounted: Option<AgentProgram>) {

@@ -114,6 +114,7 @@ fn relocated(mut setup: Setup, relocation: &Relocation) -> Setup {
         .chain(setup.links.iter_mut().flat_map(|(path, target)| [path, target]))
         .chain(setup.settings_links.iter_mut().flat_map(|(path, target)| [path, target]))
         .chain(setup.caches.iter_mut().flat_map(|cache| [&mut cache.seed, &mut cache.directory]))
+        .chain(setup.files.iter_mut().map(|(path, _)| path))
         .chain(setup.agent.iter_mut().flatten())
         .chain([&mut setup.directory]);
     for text in texts {

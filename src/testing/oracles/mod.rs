@@ -6,6 +6,7 @@ pub mod git;
 pub mod ignore;
 pub mod images;
 pub mod link;
+pub mod logins;
 pub mod placeholders;
 pub mod proxy;
 pub mod registries;

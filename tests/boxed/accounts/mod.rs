@@ -1,5 +1,8 @@
 //! Logins, and how much of them a box gets.
 
+mod brokered;
+mod guarded;
+mod released;
 mod toy;
 
 use std::fs;
@@ -23,60 +26,37 @@ fn terminal() -> (fs::File, fs::File) {
 }
 
 #[test]
-fn one_login_serves_every_project_and_a_box_holds_only_its_own() {
-    let toy = Toy::shared();
+fn one_login_serves_every_project_and_no_box_holds_it() {
+    let toy = Toy::with_placeholders();
     toy.sign_in("toy", "made-up-home");
     toy.sign_in("toy@work", "made-up-work");
     let other = toy.world.repository("other");
-    assert!(toy.world.boxgate_in(&other, &["prompt", "toy", SHOW]).ok().contains("made-up-home"));
+    toy.world.boxgate_in(&other, &["prompt", "toy", &toy.use_line()]).ok();
+    assert_eq!(toy.bearers(), ["made-up-home"]);
+    assert_eq!(toy.token_of("toy@work"), "made-up-work");
 
-    let snoop = format!("{SNOOP} {}", toy.accounts().display());
+    let snoop = format!("{SHOW}; {SNOOP} {}", toy.accounts().display());
     let (home, work) = (toy.says("toy", &snoop), toy.says("toy@work", &snoop));
-    assert!(home.contains("made-up-home") && !home.contains("made-up-work"), "{home}");
-    assert!(work.contains("made-up-work") && !work.contains("made-up-home"), "{work}");
+    assert!(home.contains("user-home") && !home.contains("made-up"), "{home}");
+    assert!(work.contains("user-work") && !work.contains("made-up"), "{work}");
     assert!(!toy.world.in_box(&snoop).stdout.contains("made-up"));
     let open = format!("find {} -type d ! -perm 700", toy.accounts().display());
     assert_eq!(toy.world.host(&open), "");
 }
 
 #[test]
-fn what_one_box_refreshes_another_sees_and_a_restart_keeps() {
-    let toy = Toy::shared();
-    toy.sign_in("toy", "made-up-first");
-    let (mut editor, here) = Editor::in_session(&toy.world, &["toy"]);
-    let there = editor.new_session(&toy.world.repository("other"));
-    editor.prompt(&here, "echo made-up-second >~/.toy/auth.json", "reject_once");
-    assert!(editor.prompt(&there, SHOW, "reject_once").text().contains("made-up-second"));
-    editor.kill();
-    assert!(toy.says("toy", SHOW).contains("made-up-second"));
-}
-
-#[test]
-fn a_login_saved_by_renaming_stays_with_its_account() {
-    let toy = Toy::shared();
+fn a_box_cannot_replace_the_login_or_lead_the_host_along_a_link() {
+    let toy = Toy::with_placeholders();
+    let diary = toy.world.write("../private/auth.json", &json!({ "access": SECRET }).to_string());
     toy.sign_in("toy", "made-up-home");
-    toy.sign_in("toy@work", "made-up-work");
-    toy.says("toy", "echo made-up-renamed >~/new; mv ~/new ~/.toy/auth.json");
-    let work = toy.says("toy@work", SNOOP);
-    assert!(work.contains("made-up-work") && !work.contains("made-up-renamed"), "{work}");
-    assert!(toy.says("toy", SHOW).contains("made-up-renamed"));
-}
-
-#[test]
-fn the_host_follows_no_link_that_a_box_leaves() {
-    let toy = Toy::shared();
-    let diary =
-        toy.world.write("../private/auth.json", &json!({ "end": 1, "a": SECRET }).to_string());
-    toy.sign_in("toy", "made-up-home");
-    let (file, folder) = (diary.display(), diary.parent().unwrap().display());
-    toy.says(
-        "toy",
-        &format!("ln -sf {file} $(readlink ~/.toy/auth.json); rm -r ~/.toy; ln -s {folder} ~/.toy"),
-    );
-    assert_eq!(toy.status("default")["expires_at"], Value::Null);
-    toy.world.boxgate(&["prompt", "toy", "true"]).fails();
-    toy.sign_in("toy", "made-up-again");
-    assert_eq!(toy.status("default")["user"], "made-up-again");
+    for line in [
+        "echo other >~/.toy/auth.json".to_owned(),
+        "echo other >~/new; mv ~/new ~/.toy/auth.json".into(),
+        format!("ln -sf {} ~/.toy/auth.json", diary.display()),
+    ] {
+        toy.says("toy", &line);
+        assert_eq!(toy.token_of("toy"), "made-up-home");
+    }
     assert!(fs::read_to_string(&diary).unwrap().contains(SECRET));
     assert_eq!(toy.world.host(&format!("grep -rl {SECRET} ~/.local || true")), "");
 }
@@ -133,33 +113,11 @@ fn a_login_that_waits_for_a_loopback_callback_completes_and_lasts() {
     let pages =
         || fs::read_to_string(toy.world.home.join("pages")).ok().filter(|it| !it.is_empty());
     assert_eq!(eventually("a page opens", pages), "https://id.example.invalid/authorize\n");
-    assert!(toy.says("toy", SHOW).contains("made-up-called-back"));
-}
-
-#[test]
-fn agents_that_hold_a_login_spend_no_refresh_token_twice() {
-    let toy = Toy::shared();
-    let (url, port) = (toy.issuer.token_url(), toy.issuer.server.port);
-    let issuers = format!("issuers = ['{url}']\n[network]\nallow = ['127.0.0.1:{port}']");
-    toy.configure(SAVE_STDIN, &issuers);
-    toy.sign_in_until(0);
-    let refresh = |token: u32| {
-        let form =
-            format!("-d grant_type=refresh_token -d refresh_token={}{token}", Issuer::REFRESH);
-        toy.says("toy", &format!("curl -s --noproxy none {form} {url}"))
-    };
-    let has = |answer: &str, token: u32| answer.contains(&format!("{}{token}", Issuer::REFRESH));
-
-    let at_once = std::thread::scope(|scope| {
-        [(); 3].map(|()| scope.spawn(|| refresh(0))).map(|box_| box_.join().unwrap())
-    });
-    assert!(at_once.iter().all(|answer| has(answer, 1)), "{at_once:?}");
-    assert!(has(&refresh(1), 2));
-    assert!(has(&refresh(0), 2), "an agent that is behind gets the newest tokens");
-    assert_eq!((toy.issuer.ledger().issued, toy.issuer.server.received().len()), (2, 2));
-
-    toy.world.boxgate(&["login", "toy", "--forget"]).ok();
-    assert_eq!(toy.world.host("grep -rl made-up-[ar] ~/.local/share || true"), "");
+    assert_eq!(
+        toy.world.host("cat ~/.local/share/boxgate/accounts/toy/*/login.json"),
+        "made-up-called-back"
+    );
+    assert!(toy.says("toy", SHOW).starts_with("boxgate-placeholder-"));
 }
 
 #[test]
@@ -168,20 +126,14 @@ fn accounts_with_homes_of_their_own_share_only_their_threads() {
     toy.sign_in("toy", "made-up-home");
     toy.sign_in("toy@work", "made-up-work");
     let (mut editor, session) = Editor::in_session(&toy.world, &["toy@work"]);
-    let save = "echo made-up-renamed >~/new; mv ~/new ~/.toy/auth.json";
-    toy.says("toy", &format!("{save}; echo made-up-thread >~/.toy/threads/one"));
+    toy.says("toy", "echo made-up-note >~/note; echo made-up-thread >~/.toy/threads/one");
     let seen = editor.prompt(&session, SNOOP, "reject_once").text();
-    assert!(seen.contains("made-up-thread") && seen.contains("made-up-work"), "{seen}");
-    assert!(!seen.contains("made-up-renamed") && !seen.contains("made-up-home"), "{seen}");
-
-    assert!(toy.says("toy", &format!("{SHOW}; {save}")).contains("made-up-renamed"));
-    toy.world.boxgate(&["login", "toy", "--forget"]).ok();
-    assert_eq!(toy.world.host("grep -rl made-up-renamed ~/.local/share || true"), "");
+    assert!(seen.contains("made-up-thread") && !seen.contains("made-up-note"), "{seen}");
 }
 
 #[test]
 fn the_editors_button_leads_to_boxgates_login_and_a_running_server_follows() {
-    let toy = Toy::shared();
+    let toy = Toy::with_placeholders();
     let mut editor = Editor::spawn(&toy.world, &["toy@work"]);
     let greeting =
         json!({ "protocolVersion": 1, "clientCapabilities": { "auth": { "terminal": true } } });
@@ -193,15 +145,23 @@ fn the_editors_button_leads_to_boxgates_login_and_a_running_server_follows() {
 
     let words = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).unwrap();
     let appended = words(&methods[1]["args"]);
-    toy.given(&json!({ "access": "made-up-new" }), &["acp", "toy@work", &appended[0]]).ok();
+    toy.given(
+        &json!({ "access": "made-up", "user": "user-new" }),
+        &["acp", "toy@work", &appended[0]],
+    )
+    .ok();
     let session = editor.new_session(&toy.world.project);
-    assert!(editor.prompt(&session, SHOW, "reject_once").text().contains("made-up-new"));
+    assert!(editor.prompt(&session, SHOW, "reject_once").text().contains("user-new"));
 
     let older = &methods[1]["_meta"]["terminal-auth"];
     assert_eq!(older["command"], json!(World::binary().canonicalize().unwrap()));
     let arguments = words(&older["args"]);
-    toy.given(&json!({ "access": "made-up-newer" }), &[&arguments[0], &arguments[1]]).ok();
-    assert!(editor.prompt(&session, SHOW, "reject_once").text().contains("made-up-newer"));
+    toy.given(
+        &json!({ "access": "made-up", "user": "user-newer" }),
+        &[&arguments[0], &arguments[1]],
+    )
+    .ok();
+    assert!(editor.prompt(&session, SHOW, "reject_once").text().contains("user-newer"));
 
     editor.result("logout", json!({}));
     eventually("the login is gone", || toy.status("work").is_null().then_some(()));
@@ -280,7 +240,7 @@ fn an_environment_key_counts_for_the_default_account_alone() {
 
 #[test]
 fn a_box_with_a_key_neither_sees_nor_spoils_the_login() {
-    let mut toy = Toy::shared();
+    let mut toy = Toy::with_placeholders();
     toy.sign_in("toy", "made-up-home");
     toy.world.set("TOY_KEY", "made-up-key");
     assert!(
@@ -288,7 +248,7 @@ fn a_box_with_a_key_neither_sees_nor_spoils_the_login() {
     );
     toy.says("toy", "echo $TOY_KEY >~/new; mv ~/new ~/.toy/auth.json");
     toy.world.env.remove("TOY_KEY");
-    assert!(toy.says("toy", SHOW).contains("made-up-home"));
+    assert_eq!(toy.token_of("toy"), "made-up-home");
 }
 
 #[test]
@@ -310,18 +270,18 @@ fn the_env_file_hands_no_agent_another_ones_key() {
 
 #[test]
 fn accounts_shows_who_is_signed_in_and_no_token() {
-    let toy = Toy::shared();
+    let toy = Toy::with_placeholders();
     assert_eq!(toy.status("default")["signed_in"], false);
     toy.given(&json!({ "access": SECRET, "user": "ada\u{1b}[2J" }), &["login", "toy@work"]).ok();
-    toy.world.host("touch -d '3 hours ago' ~/.local/share/boxgate/accounts/toy/work/shared/login");
+    toy.world.host("touch -d '3 hours ago' ~/.local/share/boxgate/accounts/toy/work/login.json");
     let (status, table) = (toy.status("work"), toy.world.boxgate(&["accounts"]).ok());
     assert_eq!(status["token_age_seconds"].as_u64().unwrap() / 3600, 3);
     assert_eq!(
         [&status["signed_in"], &status["token_in_box"], &status["expired"]],
-        [true, true, false]
+        [true, false, false]
     );
     assert!(
-        table.contains(r"signed in as ada\u{1b}[2J, token 3 h old, kept in the box"),
+        table.contains(r"signed in as ada\u{1b}[2J, token 3 h old, kept on the host"),
         "{table}"
     );
     assert!(!format!("{status}{table}").contains(SECRET));
@@ -333,7 +293,7 @@ fn accounts_shows_who_is_signed_in_and_no_token() {
 
 #[test]
 fn every_command_checks_the_accounts_name() {
-    let toy = Toy::shared();
+    let toy = Toy::with_placeholders();
     for name in ["toy@../x", "toy@", "shell@work", "nobody@work"] {
         for command in
             [&["login", name][..], &["acp", name], &["prompt", name, "x"], &["setup", "zed", name]]

@@ -1,8 +1,13 @@
 //! Who is signed in to each agent, where the login is kept, and how much of it a box gets.
 
+mod access;
+mod apis;
+mod brokered;
 mod browser;
+mod document;
+mod migration;
 mod name;
-mod refreshes;
+mod refresh;
 mod sign_in;
 mod status;
 mod subscription;
@@ -11,10 +16,13 @@ mod tests;
 mod tokens;
 mod vault;
 
+pub use access::{LoginAccess, LoginHome};
+pub use brokered::LoginBroker;
 pub use browser::Browser;
 pub use name::Account;
-pub use refreshes::Refreshes;
 pub use sign_in::SignIn;
 pub use status::{Source, Status};
 pub use subscription::Subscription;
-pub use vault::{LoginAccess, SHARED_IN_BOX, SharedLogin, SharedMount, Vault};
+pub use vault::Vault;
+#[cfg(any(test, fuzzing))]
+pub use {document::Document, refresh::Refresh};

@@ -23,6 +23,7 @@ pub struct Status {
     pub expired: bool,
     pub expires_at: Option<Timestamp>,
     pub token_age_seconds: Option<u64>,
+    /// The agent itself holds the token or the key, under a guard.
     pub token_in_box: bool,
 }
 
@@ -54,9 +55,16 @@ impl Status {
 
     pub fn of(vault: &Vault, preset: &Preset, settings: &Settings) -> Self {
         let key = vault.account.key(preset, settings).map(|(key, _)| key.env.clone());
-        let stored = preset.login.as_ref().and_then(|login| vault.tokens(login));
+        let stored = preset.login.as_ref().and_then(|login| {
+            vault.carry_over(login).unwrap_or_else(|error| tracing::warn!("{error}"));
+            vault.tokens(login)
+        });
         let expired = stored.as_ref().is_some_and(|(tokens, _)| tokens.have_expired());
         let source = key.as_ref().map(|_| Source::Key).or(stored.as_ref().map(|_| Source::Login));
+        let token_in_box = preset.login.as_ref().is_some_and(|login| match &key {
+            Some(key) => login.keeps_key(key),
+            None => stored.is_some() && login.folder_env.is_some(),
+        });
         Self {
             agent: vault.account.agent.clone(),
             account: vault.account.name().to_owned(),
@@ -68,8 +76,7 @@ impl Status {
             expires_at: stored.as_ref().and_then(|(tokens, _)| tokens.expires_at),
             token_age_seconds: stored
                 .map(|(_, issued)| issued.elapsed().unwrap_or_default().as_secs()),
-            token_in_box: source == Some(Source::Login)
-                && preset.login.as_ref().is_some_and(|login| login.brokered_as.is_none()),
+            token_in_box,
         }
     }
 }

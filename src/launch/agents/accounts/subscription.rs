@@ -1,4 +1,4 @@
-//! A login that stays on the host, and is refreshed there.
+//! A login with `brokered_as`: the box has no file for it, and the host refreshes it unasked.
 
 use std::rc::Rc;
 
@@ -55,7 +55,7 @@ impl Subscription {
             };
         }
         let is_valid = !tokens.have_expired();
-        tokens.access.filter(|_| is_valid).ok_or_else(|| self.signed_out("has expired"))
+        tokens.access.filter(|_| is_valid).ok_or_else(|| self.vault.signed_out("has expired"))
     }
 
     async fn refresh(&self, dialer: &Dialer) -> Result<Tokens> {
@@ -65,7 +65,7 @@ impl Subscription {
         if !is_due(&old) {
             return Ok(old);
         }
-        let url = self.token_url.as_ref().ok_or_else(|| self.signed_out("has expired"))?;
+        let url = self.token_url.as_ref().ok_or_else(|| self.vault.signed_out("has expired"))?;
         let mut request = json!({ "grant_type": "refresh_token", "refresh_token": old.refresh });
         if let Some(client_id) = &self.client_id {
             request["client_id"] = json!(client_id);
@@ -90,13 +90,7 @@ impl Subscription {
     }
 
     fn stored(&self) -> Result<Tokens> {
-        self.vault.load(TOKENS).ok_or_else(|| self.signed_out("is gone"))
-    }
-
-    fn signed_out(&self, how: &str) -> Error {
-        let account = &self.vault.account;
-        Error::new(format!("the login of {account} {how}"))
-            .fix(format!("run `{}`", account.login_command()))
+        self.vault.load(TOKENS).ok_or_else(|| self.vault.signed_out("is gone"))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::base::config::Login;
 
 /// Times from here up are taken as milliseconds. This is the year 5138 in seconds, and 1973 in
 /// milliseconds.
-const SMALLEST_IN_MILLISECONDS: i64 = 100_000_000_000;
+pub const SMALLEST_IN_MILLISECONDS: i64 = 100_000_000_000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tokens {
@@ -34,10 +34,7 @@ impl LoginFile {
     }
 
     pub fn tokens(&self, login: &Login) -> Tokens {
-        let end = self.at(login.expires_at.as_ref()).and_then(|end| match end.as_f64()? as i64 {
-            number @ SMALLEST_IN_MILLISECONDS.. => Timestamp::from_millisecond(number).ok(),
-            number => Timestamp::from_second(number).ok(),
-        });
+        let end = self.at(login.expires_at.as_ref()).and_then(|end| time_of(&end));
         let scopes = self.at(login.scopes.as_ref()).unwrap_or_default();
         Tokens {
             access: self.text(login.access_token.as_ref()),
@@ -52,11 +49,25 @@ impl LoginFile {
         let pointer = pointer?;
         self.0.pointer(pointer).cloned().or_else(|| {
             pointer.match_indices('/').find_map(|(split, _)| {
-                let claims = self.0.pointer(&pointer[..split])?.as_str()?.split('.').nth(1)?;
-                let Self(claims) = Self::new(&URL_SAFE_NO_PAD.decode(claims).ok()?);
+                let claims = claims_of(self.0.pointer(&pointer[..split])?.as_str()?)?;
                 claims.pointer(&pointer[split..]).cloned()
             })
         })
+    }
+}
+
+/// The claims, if the token is a JWT.
+pub fn claims_of(token: &str) -> Option<Value> {
+    let [_, claims, _] = token.split('.').collect::<Vec<_>>()[..] else { return None };
+    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok().filter(Value::is_object)
+}
+
+/// Reads seconds or milliseconds since 1970, or a date.
+pub fn time_of(value: &Value) -> Option<Timestamp> {
+    match value.as_f64().map(|number| number as i64) {
+        Some(number @ SMALLEST_IN_MILLISECONDS..) => Timestamp::from_millisecond(number).ok(),
+        Some(number) => Timestamp::from_second(number).ok(),
+        None => value.as_str()?.parse().ok(),
     }
 }
 

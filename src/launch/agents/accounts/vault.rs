@@ -3,43 +3,38 @@
 //! ```text
 //! accounts/AGENT/ACCOUNT/
 //!   record.json     the user's name and the login's variables; replaced by each login
-//!   tokens.json     a brokered login
-//!   shared/login    any other login; `shared` is the one part that boxes get
-//!   refreshes.json  the results of agents' latest refreshes of the shared login
-//!   homes/          a marker for each box home that has used this account, with its login's path
+//!   login.json      a brokered login, as its agent wrote it; boxes get a copy with placeholders
+//!   tokens.json     a login that is brokered as a key
+//!   own/            the folder of an agent that keeps its own login
+//!   new/            the same, while the user signs in
+//!   unused/         the same, for a box that has a key instead
 //!   lock
 //! ```
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::refreshes::Refresh;
+use super::document::Document;
 use super::tokens::{LoginFile, Tokens};
 use super::{Account, name};
 use crate::base::config::{Directories, Login, digest};
-use crate::base::error::{Context, Result};
-use crate::base::host::files::{
-    create_private_directory, open_regular_without_links, open_without_links,
-};
-use crate::launch::agents::spec::PLACEHOLDER;
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::{create_private_directory, open_regular_without_links};
 use crate::launch::freshness::StampedFile;
 use crate::sandbox::lock_when_free;
 
-/// Where a box gets the `shared` directory. It is outside the box's home, so that the box cannot
-/// swap the mount point for a link.
-pub const SHARED_IN_BOX: &str = "/run/boxgate/account";
 pub(super) const RECORD: &str = "record.json";
 pub(super) const TOKENS: &str = "tokens.json";
-pub(super) const REFRESHES: &str = "refreshes.json";
-const SHARED_LOGIN: &str = "shared/login";
+pub(super) const LOGIN: &str = "login.json";
+const OWN: &str = "own";
+const NEW: &str = "new";
+const UNUSED: &str = "unused";
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone)]
@@ -53,38 +48,6 @@ pub struct Vault {
 pub struct Record {
     pub user: Option<String>,
     pub variables: BTreeMap<String, String>,
-}
-
-/// How much of the login a box gets.
-#[derive(Debug, Clone, Default)]
-pub enum LoginAccess {
-    /// The login stays on the host. The box has a placeholder at most.
-    #[default]
-    Host,
-    SharedLogin(SharedLogin),
-    /// The box makes a new login, in a home that is discarded with the box.
-    SigningIn,
-}
-
-/// A login that all the account's boxes read and refresh, through a link in each one's home.
-#[derive(Debug, Clone)]
-pub struct SharedLogin {
-    pub vault: Vault,
-    pub file: PathBuf,
-    pub threads: Option<PathBuf>,
-    /// Empty for a box that holds no token.
-    pub issuers: Vec<url::Url>,
-    pub certificates_env: Option<String>,
-    mount: SharedMount,
-}
-
-/// What a box finds at [`SHARED_IN_BOX`].
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum SharedMount {
-    Login,
-    /// An empty folder, for a box with a brokered key, whose agent may save the placeholder as its
-    /// login.
-    Scratch,
 }
 
 impl Vault {
@@ -131,32 +94,45 @@ impl Vault {
         write(&self.file(name), &serde_json::to_vec(value).context("cannot save the login")?)
     }
 
-    pub(super) fn shared(&self) -> Option<Vec<u8>> {
-        read(&self.file(SHARED_LOGIN)).map(|(contents, _)| contents)
+    /// The login of an agent that keeps its own.
+    pub(super) fn own_file(&self, login: &Login) -> Result<Option<PathBuf>> {
+        let name = login.file()?.file_name().unwrap_or_default();
+        Ok(login.folder_env.as_ref().map(|_| self.own_folder().join(name)))
     }
 
-    pub(super) fn save_shared(&self, contents: &[u8]) -> Result<()> {
-        write(&self.file(SHARED_LOGIN), contents)
+    pub fn own_folder(&self) -> PathBuf {
+        self.file(OWN)
+    }
+
+    pub fn new_folder(&self) -> PathBuf {
+        self.file(NEW)
+    }
+
+    pub fn unused_folder(&self) -> PathBuf {
+        self.file(UNUSED)
+    }
+
+    pub(super) fn document<'a>(&self, login: &'a Login) -> Result<Document<'a>> {
+        let (contents, _) = read(&self.file(LOGIN)).ok_or_else(|| self.signed_out("is gone"))?;
+        Document::parse(&contents, login).ok_or_else(|| self.unreadable())
+    }
+
+    pub(super) fn save_login(&self, login: &Login, contents: &[u8]) -> Result<()> {
+        write(&self.own_file(login)?.unwrap_or_else(|| self.file(LOGIN)), contents)
     }
 
     /// The login's tokens, and when they were issued.
     pub fn tokens(&self, login: &Login) -> Option<(Tokens, SystemTime)> {
-        if login.brokered_as.is_some() {
+        if login.is_brokered_as_key() {
             return Some((self.load(TOKENS)?, read(&self.file(TOKENS))?.1));
         }
-        let (contents, written) = read(&self.file(SHARED_LOGIN))?;
-        Some((LoginFile::new(&contents).tokens(login), written))
-    }
-
-    pub fn share(&self, login: &Login, mount: SharedMount) -> Result<SharedLogin> {
-        Ok(SharedLogin {
-            vault: self.clone(),
-            file: login.file()?.to_owned(),
-            threads: login.threads()?.map(Path::to_owned),
-            issuers: if mount == SharedMount::Login { login.issuers()? } else { Vec::new() },
-            certificates_env: login.certificates_env.clone(),
-            mount,
-        })
+        let file = self.own_file(login).ok()?.unwrap_or_else(|| self.file(LOGIN));
+        let (contents, written) = read(&file)?;
+        let tokens = LoginFile::new(&contents).tokens(login);
+        // An agent that keeps its own login empties the file when its issuer has ended that.
+        let is_empty =
+            login.folder_env.is_some() && login.access_token.is_some() && tokens.access.is_none();
+        (!is_empty).then_some((tokens, written))
     }
 
     /// Deletes the login, and returns whether there was one.
@@ -164,90 +140,40 @@ impl Vault {
         if !self.directory.exists() {
             return Ok(false);
         }
+        self.leave_boxes()?;
         let _lock = self.lock().await?;
-        for marker in fs::read_dir(self.directory.join("homes")).into_iter().flatten().flatten() {
-            let stray = read(&marker.path()).map(|(path, _)| path).unwrap_or_default();
-            self.collect_stray(Path::new(OsStr::from_bytes(&stray)))?;
-        }
-        self.save(REFRESHES, &Vec::<Refresh>::new())?;
+        // A running box has the folder mounted, so it is emptied and stays.
+        let own = fs::read_dir(self.own_folder()).into_iter().flatten().flatten();
         let mut removed = false;
-        for file in [self.file(TOKENS), self.file(SHARED_LOGIN)] {
-            match fs::remove_file(&file) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => {
-                    other.with_context(|| format!("cannot remove {}", file.display()))?;
-                    removed = true;
-                }
-            }
+        for path in own.map(|entry| entry.path()).chain([self.file(TOKENS), self.file(LOGIN)]) {
+            removed |= remove(&path)?;
         }
+        remove(&self.new_folder())?;
         self.save(RECORD, &Record::default()).map(|()| removed)
     }
 
-    fn file(&self, name: &str) -> PathBuf {
+    pub(super) fn signed_out(&self, how: &str) -> Error {
+        Error::new(format!("the login of {} {how}", self.account))
+            .fix(format!("run `{}`", self.account.login_command()))
+    }
+
+    pub(super) fn unreadable(&self) -> Error {
+        let (account, agent) = (&self.account, &self.account.agent);
+        Error::new(format!("the login of {account} is not JSON, so boxgate cannot find its tokens"))
+            .fix(format!("set folder_env under [agents.{agent}.login], or sign in again"))
+    }
+
+    pub(super) fn file(&self, name: impl AsRef<Path>) -> PathBuf {
         self.directory.join(name)
     }
 
-    fn marker_for(&self, stray: &Path) -> PathBuf {
-        self.directory.join("homes").join(digest(stray.as_os_str().as_bytes()))
+    pub(super) fn agent_directory(&self) -> &Path {
+        self.directory.parent().unwrap_or(&self.directory)
     }
 
-    /// Moves a login file out of a box's home. An agent that saves by renaming leaves such a stray
-    /// file in place of the link. It is saved to the account that has used this home, and is
-    /// dropped if several have.
-    fn collect_stray(&self, stray: &Path) -> Result<()> {
-        let (Some((contents, written)), Some(agent_directory), Some(parent), Some(name)) =
-            (read(stray), self.directory.parent(), stray.parent(), stray.file_name())
-        else {
-            return Ok(());
-        };
-        let mut users = Self::all_in(agent_directory, &self.account.agent);
-        users.retain(|vault| vault.marker_for(stray).exists());
-        if let [owner] = users.as_slice() {
-            let is_newer =
-                |file: PathBuf| read(&file).is_none_or(|(_, replaced)| replaced <= written);
-            let is_real = memchr::memmem::find(&contents, PLACEHOLDER.as_bytes()).is_none();
-            if is_real && is_newer(owner.file(SHARED_LOGIN)) && is_newer(owner.file(RECORD)) {
-                owner.save_shared(&contents)?;
-            }
-        }
-        let removed = open_without_links(parent)
-            .and_then(|parent| rustix::fs::unlinkat(parent, name, rustix::fs::AtFlags::empty()));
-        match removed {
-            Err(rustix::io::Errno::NOENT) => Ok(()),
-            other => other.with_context(|| format!("cannot remove {}", stray.display())),
-        }
-    }
-}
-
-impl LoginAccess {
-    pub fn shared(&self) -> Option<&SharedLogin> {
-        if let Self::SharedLogin(login) = self { Some(login) } else { None }
-    }
-}
-
-impl SharedLogin {
-    /// The directory to mount at [`SHARED_IN_BOX`], for a box with this home.
-    pub fn prepare(&self, home: &Path) -> Result<Option<PathBuf>> {
-        let stray = home.join(&self.file);
-        self.vault.collect_stray(&stray)?;
-        let marker = self.vault.marker_for(&stray);
-        if !marker.exists() {
-            write(&marker, stray.as_os_str().as_bytes())?;
-        }
-        let directory = self.vault.directory.join("shared");
-        create_private_directory(&directory)?;
-        Ok(Some(directory).filter(|_| self.mount == SharedMount::Login))
-    }
-
-    /// The path of the account's own box home, next to the home that a project's accounts share.
-    pub fn home_beside(&self, shared: &Path) -> PathBuf {
-        let mut home = shared.as_os_str().to_owned();
-        home.push(format!("@{}", self.vault.account.name()));
-        home.into()
-    }
-
-    pub fn link_target() -> PathBuf {
-        Path::new(SHARED_IN_BOX).join("login")
+    /// All accounts of the same agent.
+    pub(super) fn siblings(&self) -> Vec<Self> {
+        Self::all_in(self.agent_directory(), &self.account.agent)
     }
 }
 
@@ -257,7 +183,7 @@ fn agent_directory(directories: &Directories, agent: &str) -> PathBuf {
 }
 
 /// Anything but a regular file of at most `MAX_FILE_BYTES` counts as missing.
-fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
+pub(super) fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
     let (file, mut contents) = (open_regular_without_links(path).ok()?, Vec::new());
     let written = file.metadata().ok()?.modified().ok()?;
     file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut contents).ok()?;
@@ -265,7 +191,7 @@ fn read(path: &Path) -> Option<(Vec<u8>, SystemTime)> {
 }
 
 /// Writes by renaming, so that no link is followed and no reader sees half a file.
-fn write(path: &Path, contents: &[u8]) -> Result<()> {
+pub(super) fn write(path: &Path, contents: &[u8]) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
     create_private_directory(directory)?;
     let written = tempfile::NamedTempFile::new_in(directory).and_then(|mut draft| {
@@ -274,4 +200,13 @@ fn write(path: &Path, contents: &[u8]) -> Result<()> {
         Ok(draft.persist(path).map(drop)?)
     });
     written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes a file or a whole folder, and returns whether there was one.
+pub(super) fn remove(path: &Path) -> Result<bool> {
+    let is_folder = fs::symlink_metadata(path).is_ok_and(|it| it.is_dir());
+    match if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        other => other.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
+    }
 }
