@@ -27,7 +27,10 @@ pub fn downloads() {
         ),
         _ => send(DOWNLOAD_BYTES, client),
     });
+    // A connection to a granted port of the host is redirected, as one to any other name is.
+    let unproxied = Server::raw(|_, client| send(DOWNLOAD_BYTES, client));
     let mut world = World::new();
+    world.boxgate(&["grants", "add", "net.connect", &format!("localhost:{}", unproxied.port)]).ok();
     let secure = Internet::of(&mut world, &[], |_, client| send(DOWNLOAD_BYTES, client)).port;
     world.env.remove("HTTPS_PROXY");
     world.set("KEY", SECRET);
@@ -41,6 +44,7 @@ pub fn downloads() {
         ("in a tunnel, as HTTPS is", format!("{plain} --proxytunnel")),
         ("as plain HTTP", plain.clone()),
         ("as plain HTTP, redirected", format!("{plain}/moved --location")),
+        ("with no proxy", format!("{} --noproxy '*'", unproxied.url())),
         ("with TLS ended and masked", format!("https://127.0.0.1:{secure} -H \"X-Key: $KEY\"")),
     ] {
         let line = format!("curl -so /dev/null -w '%{{size_download}}' --noproxy none {request}");

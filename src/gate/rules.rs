@@ -28,6 +28,8 @@ pub struct BoxContext {
     pub boundary: Boundary,
     /// The model and login hosts that the agent needs in order to work.
     pub agents_hosts: Vec<HostPattern>,
+    /// Whether boxgate adds the agent's login to its requests, and so reads those anyway.
+    pub brokers_login: bool,
     /// The model's API, where the agent calls that itself. The user has chosen it, so it may be local.
     pub agents_gateway: Option<Destination>,
     /// The model's host, while a key is brokered to it. The box may not connect there directly,
@@ -71,6 +73,12 @@ impl BoxContext {
         let mut allowed = self.settings.allowed_hosts.iter();
         allowed.any(|host| host.rule.names_one_host() && host.rule.matches(to))
             || self.agents_gateway.as_ref().is_some_and(|gateway| gateway.is_same(to))
+    }
+
+    /// Whether boxgate may end TLS for this host. An agent that holds its own login must reach its
+    /// vendor unread, since the vendor's terms may forbid anything else.
+    pub fn may_read(&self, to: &Destination) -> bool {
+        self.brokers_login || !self.agents_hosts.iter().any(|host| host.matches(to))
     }
 
     /// The final check of a connection, on the address that its name resolved to.

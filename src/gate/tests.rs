@@ -19,6 +19,7 @@ fn context(settings: &str) -> BoxContext {
         view: Arc::default(),
         shown: Vec::new(),
         boundary: Boundary::Kernel,
+        brokers_login: false,
         agents_gateway: None,
         agents_hosts: Vec::new(),
         brokered_to: None,

@@ -99,6 +99,7 @@ pub(super) fn context(
         view: Arc::new(view),
         shown,
         agents_hosts: agent.hosts.clone(),
+        brokers_login: agent.login_access.brokered().is_some(),
         agents_gateway: agent.gateway.clone(),
         brokered_to: upstream.and_then(|url| Destination::from_url(url).ok()),
         secrets: agent.secrets.clone(),

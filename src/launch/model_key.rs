@@ -13,7 +13,7 @@ use crate::base::denial::Denial;
 use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
 use crate::gate::Subject;
-use crate::network::{AwsSigner, Broker, Dialer, KeySource};
+use crate::network::{AwsSigner, Broker, Dialer, HeldBodies, KeySource};
 
 /// The agent's API key or login, which the broker adds to each request that the gate allows.
 pub(super) struct ModelKey {
@@ -36,6 +36,7 @@ impl ModelKey {
             replaced_prefix: brokered.replaced_prefix.clone(),
             routes: brokered.routes.clone(),
             source: Rc::new(Self { box_gate, brokered, dialer, mask }),
+            held: HeldBodies::default(),
         }
     }
 

@@ -9,9 +9,8 @@ use crate::gate::{Always, RemoteUse, Subject, quoted};
 use crate::network::{Approval, AskAboutRegistry, Registry};
 
 impl AskAboutRegistry for BoxGate {
-    /// The agent's own login passes on its hosts.
     fn may_read(&self, to: &Destination) -> bool {
-        !self.context.agents_hosts.iter().any(|host| host.matches(to))
+        self.context.may_read(to)
     }
 
     fn admit_download<'a>(

@@ -12,10 +12,10 @@ use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, ClientEof, Refusal};
-use super::{Answer, Approval, AwsSigner, Credential, Proxy, Redactor, Server};
+use super::{Answer, Approval, AwsSigner, HeldBodies, Proxy, Redactor, Server};
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
-use crate::base::net::{Destination, Route};
+use crate::base::net::Route;
 
 /// With these the box could act as another account, or move a request off its route.
 const STRIPPED_HEADERS: [&str; 7] = [
@@ -32,8 +32,6 @@ const STRIPPED_HEADER_FAMILIES: [&str; 5] =
 /// Names are compared by their letters only, so that `$key`, `api_key` and `apiKey` all match.
 const STRIPPED_PARAMETERS: [&str; 6] =
     ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
-/// A request is held in memory to be searched or signed. The models' APIs take less than this.
-const MAX_HELD_BODY: usize = 128 << 20;
 
 pub struct Broker {
     /// This URL's path is put before each request's. Routes match the request's path alone.
@@ -42,6 +40,7 @@ pub struct Broker {
     pub replaced_prefix: String,
     pub routes: Vec<Route>,
     pub source: Rc<dyn KeySource>,
+    pub held: HeldBodies,
 }
 
 pub trait KeySource {
@@ -79,63 +78,42 @@ pub async fn serve_broker(stream: impl Duplex, broker: Rc<Broker>, proxy: Proxy)
     .await;
 }
 
-/// This also lets the broker serve a login, whose agent calls the upstream's own URL.
-impl Credential for Broker {
-    fn is_for(&self, to: &Destination) -> bool {
-        self.target().is_ok_and(|target| target.to.is_same(to))
-    }
-
-    fn covers(&self, target: &Endpoint, _: &Parts) -> bool {
-        self.target().is_ok_and(|own| own.scheme == target.scheme)
-    }
-
-    fn send<'a>(
-        &'a self,
-        server: &'a Server,
-        request: Request<Body>,
-    ) -> LocalBoxFuture<'a, Answer> {
-        Box::pin(async move {
-            let (mut head, body) = request.into_parts();
-            if !self.serves(&head.method, &head.uri) {
-                return Err(off_route(&head.method, &head.uri, &server.target).into());
-            }
-            head.uri = self.upstream_uri(&head.uri)?;
-            http::remove_hop_by_hop(&mut head.headers);
-            http::remove_headers(&mut head.headers, is_stripped_header);
-            // A compressed error could not be checked for the credential.
-            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-
-            let mut credential = self.source.headers().await?;
-            let signer = self.source.signer().await?;
-            let has_secrets = self.source.has_secrets().await;
-            let body = match has_secrets || signer.is_some() {
-                false => body,
-                true => {
-                    let bytes = self.held_body(&mut head, body, has_secrets).await?;
-                    if let Some(signer) = signer {
-                        http::remove_headers(&mut head.headers, |name| name.starts_with("x-amz-"));
-                        let request = (&head.method, &*server.target.authority(), &head.uri);
-                        credential.extend(signer.headers(
-                            request,
-                            &bytes,
-                            jiff::Timestamp::now(),
-                        )?);
-                    }
-                    http::whole(bytes)
-                }
-            };
-            let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
-            for (name, mut value) in credential {
-                value.set_sensitive(true);
-                head.headers.insert(name, value);
-            }
-            let request = Request::from_parts(head, body);
-            server.send(request, Approval::Always, &secrets).await
-        })
-    }
-}
-
 impl Broker {
+    pub async fn send(&self, server: &Server<'_>, request: Request<Body>) -> Answer {
+        let (mut head, body) = request.into_parts();
+        if !self.serves(&head.method, &head.uri) {
+            return Err(off_route(&head.method, &head.uri, &server.target).into());
+        }
+        head.uri = self.upstream_uri(&head.uri)?;
+        http::remove_hop_by_hop(&mut head.headers);
+        http::remove_headers(&mut head.headers, is_stripped_header);
+        // A compressed error could not be checked for the credential.
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+
+        let mut credential = self.source.headers().await?;
+        let signer = self.source.signer().await?;
+        let has_secrets = self.source.has_secrets().await;
+        let body = match has_secrets || signer.is_some() {
+            false => body,
+            true => {
+                let bytes = self.held_body(&mut head, body, has_secrets).await?;
+                if let Some(signer) = signer {
+                    http::remove_headers(&mut head.headers, |name| name.starts_with("x-amz-"));
+                    let request = (&head.method, &*server.target.authority(), &head.uri);
+                    credential.extend(signer.headers(request, &bytes, jiff::Timestamp::now())?);
+                }
+                http::whole(bytes)
+            }
+        };
+        let secrets = Redactor::of_headers(credential.iter().map(|(_, value)| value));
+        for (name, mut value) in credential {
+            value.set_sensitive(true);
+            head.headers.insert(name, value);
+        }
+        let request = Request::from_parts(head, body);
+        server.send(request, Approval::Always, &secrets).await
+    }
+
     fn target(&self) -> Result<Endpoint> {
         Endpoint::from_url(&self.upstream).map_err(|why| Error::usage(why).within("upstream"))
     }
@@ -146,9 +124,8 @@ impl Broker {
             let why = "a compressed request cannot be searched for the project's secrets";
             return Err(Refusal::Malformed(why.into()));
         }
-        let unread = |why| Refusal::Malformed(format!("cannot read the request: {why}"));
-        let bytes = http::read_body(body, MAX_HELD_BODY).await.map_err(unread)?;
-        let bytes = if masks { self.source.without_secrets(bytes) } else { bytes };
+        let mask = |bytes| if masks { self.source.without_secrets(bytes) } else { bytes };
+        let bytes = self.held.read(body, mask).await?;
         if !bytes.is_empty() {
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
         }

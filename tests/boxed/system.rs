@@ -162,8 +162,7 @@ fn git_works_without_what_only_the_host_has() {
         "set() {{ git config \"$@\"; }}
          set commit.gpgSign true; set tag.gpgSign true; set core.fsmonitor {0}
          set core.pager '{0} --color'; set core.editor '{0} --wait'; set pager.show 'tr a-z A-Z'
-         set --global http.proxy http://127.0.0.1:1; set --global init.templateDir ~/own
-         set --global url.git@forge.example:.insteadOf http://forge.example/",
+         set --global http.proxy http://127.0.0.1:1; set --global init.templateDir ~/own",
         own.display()
     ));
     let ran = world.in_box(

@@ -199,7 +199,7 @@ fn a_tools_variables_arrive_without_credentials() {
         ("GOFLAGS", "-mod=mod -tags=a,b", "-mod=mod -tags=a,b"),
         ("MAVEN_OPTS", "-Xmx1g -Ddb.password=PW -Dhttp.proxyHost=gone -ea", "-Xmx1g -ea"),
         ("GRADLE_OPTS", "-Dsecret='a -PW'", ""),
-        ("CARGO_REGISTRIES_CORP_TOKEN", "PW", ""),
+        ("CARGO_REGISTRIES_CORP_TOKEN", "PW", "boxgate-placeholder"),
         ("CHROME_BIN", "/usr/bin/chromium", "/usr/bin/chromium"),
         ("CORP_REGISTRY", "https://r.example/", "https://r.example/"),
         ("UNRELATED", "PW", ""),

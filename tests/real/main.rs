@@ -52,4 +52,5 @@ mod threads;
 mod toolchains;
 mod trust;
 mod view;
+mod whole_task;
 mod wire;

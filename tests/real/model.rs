@@ -239,7 +239,11 @@ fn openai(request: &Value, step: Option<Step>) -> Vec<Value> {
             json!({ "type": "custom_tool_call", "id": item_id, "call_id": fresh_id("call"), "namespace": "functions", "name": "exec", "input": script })
         }
         Some((name, input)) => {
-            json!({ "type": "function_call", "id": item_id, "call_id": fresh_id("call"), "name": name, "arguments": input.to_string() })
+            let item = json!({ "type": "function_call", "id": item_id, "call_id": fresh_id("call"), "name": name, "arguments": input.to_string(), "status": "completed" });
+            events.push(
+                json!({ "type": "response.output_item.added", "output_index": 0, "item": item }),
+            );
+            item
         }
         None => {
             let message = |text| json!({ "type": "message", "id": item_id, "role": "assistant", "content": [{ "type": "output_text", "text": text }] });

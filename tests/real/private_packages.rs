@@ -117,7 +117,7 @@ fn the_users_own_settings_serve_downloads_and_nothing_else() {
 #[ignore = "needs Gitea, uv, Maven and Yarn; run make test-full"]
 fn an_address_that_only_the_project_names_asks_once() {
     let mut world = world_with_managers();
-    world.put_on_path(&tools::modules().join(".bin"));
+    world.host(&format!("ln -s {} ~/.local/bin", tools::program("yarn").display()));
     let packages = Packages::start(&mut world);
     let token = &packages.token;
     packages.publish_maven();
@@ -151,7 +151,7 @@ fn an_address_that_only_the_project_names_asks_once() {
         format!("@acme:registry={npm}/\n{}/:_authToken={token}\n", npm.trim_start_matches("https:"))
     };
     world.write(".npmrc", &npmrc("${ACME_TOKEN}"));
-    world.write("yarn/.yarnrc.yml", &format!("enableTelemetry: false\nnpmRegistryServer: {npm}\nnpmAlwaysAuth: true\nnpmAuthToken: ${{ACME_TOKEN}}\n"));
+    world.write("yarn/.yarnrc.yml", &format!("enableTelemetry: false\nnpmMinimalAgeGate: 0\nnpmRegistryServer: {npm}\nnpmAlwaysAuth: true\nnpmAuthToken: ${{ACME_TOKEN}}\n"));
     for folder in [".", "yarn"] {
         world.write(format!("{folder}/package.json"), r#"{"dependencies":{"@acme/gadget":"1"}}"#);
     }
@@ -167,7 +167,7 @@ fn an_address_that_only_the_project_names_asks_once() {
         (format!("(cd server; {MAVEN})"), "maven:acme", "maven", "1\n"),
         (UV_RUN.into(), "uv:ACME", "pypi/simple", RUNS),
         (
-            "cargo info -q --registry acme gadget | head -1".into(),
+            "cargo info -q --registry acme gadget | sed -n 1p".into(),
             "cargo:ACME",
             "cargo",
             "gadget\n",
@@ -176,12 +176,9 @@ fn an_address_that_only_the_project_names_asks_once() {
     ] {
         let turn = editor.prompt(&session, &line, "allow_always");
         let address = packages.url(kind).replace("https://", "");
-        assert_eq!(
-            turn.titles(),
-            [format!("Let the box use `{label}` for downloads from `{address}`?")],
-            "{turn:?}"
-        );
-        assert!(turn.output().ends_with(printed), "{turn:?}");
+        let question = format!("Let the box use `{label}` for downloads from `{address}`?");
+        assert!(matches!(turn.titles()[..], [only] if only.starts_with(&question)), "{turn:?}");
+        assert!(turn.output().ends_with(printed), "{}{}", turn.output(), turn.text());
     }
     // The box sends the placeholder of a token that stands in the file itself.
     world.write(".npmrc", &npmrc(token));

@@ -97,10 +97,7 @@ fn a_client_trusts_the_users_own_authority_where_it_does_outside() {
     world.env.remove("NODE_EXTRA_CA_CERTS");
     world.write("../.config/pip/pip.conf", &format!("[global]\ncert = {file}\n"));
     world.write("../.cargo/config.toml", &format!("http.cainfo = '{file}'\n"));
-    world.host(&format!(
-        "git config --global http.https://localhost:{}.sslCAInfo {file}",
-        site.tunnelled
-    ));
+    world.host(&format!("git config --global http.sslCAInfo {file}"));
     check(&world, &["curl", "git", "pip", "cargo"], &["git", "pip", "cargo"]);
 
     world.set("SSL_CERT_FILE", &site.company.file);

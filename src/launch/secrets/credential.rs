@@ -19,8 +19,7 @@ const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog
 
 impl Credential for BoxSecrets {
     fn is_for(&self, to: &Destination) -> bool {
-        // The agent's own login passes on these hosts, and its vendor may forbid reading that.
-        !self.box_gate.context.agents_hosts.iter().any(|host| host.matches(to))
+        self.box_gate.context.may_read(to)
             && self.current().usable.iter().flat_map(|it| &it.rule.hosts).any(|it| it.is_for(to))
     }
 

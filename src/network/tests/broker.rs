@@ -34,6 +34,7 @@ fn broker_with(upstream: &str, login: Login, env: &[(&str, &str)]) -> DuplexStre
         replaced_prefix: String::new(),
         routes,
         source: Rc::new(login),
+        held: HeldBodies::default(),
     };
     let (client, stream) = tokio::io::duplex(1 << 16);
     let proxy = Proxy::new(Gate::new(Reach::Named, &[]), dialer(env), None);

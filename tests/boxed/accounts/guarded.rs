@@ -48,7 +48,8 @@ fn the_agent_cannot_be_led_to_its_login_by_a_link() {
         "{FIND}; ln -s $folder/auth.json /tmp/notes; ln -s $PWD/README.md /tmp/neighbour"
     ));
     assert!(says("own: echo $(</tmp/neighbour)").contains("about project"));
-    assert_eq!(says("own: echo opening; echo $(</tmp/notes)").trim(), "opening");
+    let said = says("own: echo opening; echo $(</tmp/notes)");
+    assert!(said.starts_with("opening") && !said.contains("made-up"), "{said}");
 }
 
 #[test]

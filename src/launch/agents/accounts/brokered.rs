@@ -23,7 +23,9 @@ use crate::launch::agents::secret::Header;
 use crate::launch::agents::spec::PLACEHOLDER;
 use crate::launch::secrets::{BoxSecrets, ModelMask};
 use crate::network::http::{self, Body, Refusal};
-use crate::network::{Answer, Broker, Credential, Dialer, Endpoint, KeySource, Scheme, Server};
+use crate::network::{
+    Answer, Broker, Credential, Dialer, Endpoint, HeldBodies, KeySource, Scheme, Server,
+};
 
 #[derive(Debug, Clone)]
 pub struct BrokeredLogin {
@@ -41,6 +43,7 @@ pub struct LoginBroker {
     box_gate: Rc<BoxGate>,
     dialer: Rc<Dialer>,
     mask: Rc<ModelMask>,
+    held: HeldBodies,
 }
 
 /// What the key broker adds to one request.
@@ -56,7 +59,8 @@ impl LoginBroker {
         dialer: Rc<Dialer>,
         secrets: &Rc<BoxSecrets>,
     ) -> Self {
-        Self { brokered, box_gate, dialer, mask: ModelMask::start(secrets.clone()).into() }
+        let mask = ModelMask::start(secrets.clone()).into();
+        Self { brokered, box_gate, dialer, mask, held: HeldBodies::default() }
     }
 
     /// The token for a placeholder, if this request may have it.
@@ -114,6 +118,7 @@ impl LoginBroker {
             replaced_prefix: String::new(),
             routes: vec!["* /**".parse().map_err(Error::new)?],
             source: Rc::new(Swapped { header: (name, value), mask: self.mask.clone() }),
+            held: self.held.clone(),
         };
         broker.send(server, Request::from_parts(head, body)).await
     }
