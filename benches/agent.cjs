@@ -1,5 +1,7 @@
 // An agent that only answers, so that the benchmark measures everything else.
 "use strict";
+const { execFileSync } = require("node:child_process");
+const { readFileSync } = require("node:fs");
 const readline = require("node:readline");
 
 /**
@@ -42,6 +44,8 @@ async function handle({ id, method, params }) {
   if (method === "session/new") return send({ id, result: { sessionId: "s" } });
   const [job, count] = (params?.prompt?.[0]?.text ?? "").split(" ");
   if (job === "stream") stream(Number(count));
+  if (job === "read") for (let read = 0; read < Number(count); read++) readFileSync(__filename);
+  if (job === "run") for (let run = 0; run < Number(count); run++) execFileSync("true");
   if (job === "ask") await ask(Number(count));
   send({ id, result: { stopReason: "end_turn" } });
 }

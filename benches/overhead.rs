@@ -1,6 +1,6 @@
 //! What boxgate adds to an agent. The bare and the boxed agent take turns in one run.
 //!
-//! Arguments pick parts: `relay`, `downloads`, `masking`, `connections`, `checkpoints`.
+//! Arguments pick parts: `relay`, `downloads`, `masking`, `connections`, `guard`, `checkpoints`.
 
 #[path = "support/client.rs"]
 mod client;
@@ -80,13 +80,43 @@ fn checkpoints() {
     }
 }
 
+/// The same agent in a box, without a login and with one that it keeps under a guard.
+fn guard() {
+    let mut world = World::new();
+    world.set("PATH", std::env::var_os("PATH").unwrap());
+    let agent = world.write("../agent.cjs", include_str!("agent.cjs"));
+    let command = format!("command = ['node', {agent:?}]");
+    world.settings(&format!(
+        "[agents.plain]\n{command}\n[agents.guarded]\n{command}\n[agents.guarded.login]
+        command = ['sh', '-c', 'echo made-up >$LOGIN/login']\nfile = 'login'\nfolder_env = 'LOGIN'"
+    ));
+    world.boxgate(&["login", "guarded"]).ok();
+    let measure = |name| {
+        let (mut command, start) = (world.command(World::binary()), Instant::now());
+        command.args(["acp", name]);
+        let mut client = Client::start(command, &world);
+        let start_up = start.elapsed().as_secs_f64();
+        let mut time = |job| seconds(|| _ = client.prompt(job));
+        [start_up, time("stream 200000"), time("read 1000"), time("run 100")]
+    };
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| ["plain", "guarded"].map(measure)).collect();
+    let names = ["spawn to session/new", "200,000 updates", "1,000 file reads", "100 commands"];
+    println!("{:<34}{:>10}{:>10}", "(ms)", "no guard", "guard");
+    for (index, name) in names.iter().enumerate() {
+        let [plain, guarded] =
+            [0, 1].map(|side| median(rounds.iter().map(|it| it[side][index])) * 1e3);
+        println!("{name:<34}{plain:>10.1}{guarded:>10.1}");
+    }
+}
+
 fn main() {
     let picked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("relay", relay),
         ("downloads", network::downloads),
         ("masking", network::masking),
         ("connections", network::connections),
+        ("guard", guard),
         ("checkpoints", checkpoints),
     ];
     for (name, part) in parts {

@@ -7,31 +7,17 @@ use hyper::body::{Bytes, Incoming};
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Uri};
-use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::dialer::{Duplex, Endpoint};
 use super::http::{self, Body, ClientEof, Refusal};
-use super::{Answer, Approval, AwsSigner, HeldBodies, Proxy, Redactor, Server};
+use super::{Answer, Approval, AwsSigner, HeldBodies, Proxy, Redactor, Server, overrides};
 use crate::base::denial::Denial;
 use crate::base::error::{Context, Error, Result};
 use crate::base::net::Route;
 
-/// With these the box could act as another account, or move a request off its route.
-const STRIPPED_HEADERS: [&str; 7] = [
-    "authorization",
-    "api-key",
-    "cookie",
-    "forwarded",
-    "x-api-key",
-    "x-goog-api-key",
-    "x-method-override",
-];
-const STRIPPED_HEADER_FAMILIES: [&str; 5] =
-    ["proxy-", "x-forwarded-", "x-http-method", "x-original-", "x-rewrite-"];
-/// Names are compared by their letters only, so that `$key`, `api_key` and `apiKey` all match.
-const STRIPPED_PARAMETERS: [&str; 6] =
-    ["key", "apikey", "accesstoken", "bearertoken", "oauthtoken", "httpmethod"];
+/// With these, as with those of `overrides`, the box could act as someone else.
+const STRIPPED_HEADER_STARTS: [&str; 4] = ["cookie", "forwarded", "proxy-", "x-forwarded-"];
 
 pub struct Broker {
     /// This URL's path is put before each request's. Routes match the request's path alone.
@@ -154,16 +140,13 @@ impl Broker {
 }
 
 fn is_stripped_header(name: &str) -> bool {
-    // Many servers read `_` in a header's name as `-`.
-    let name = name.replace('_', "-");
-    STRIPPED_HEADERS.contains(&name.as_str())
-        || STRIPPED_HEADER_FAMILIES.iter().any(|start| name.starts_with(start))
+    overrides::is_key_header(name)
+        || overrides::is_route_header(name)
+        || STRIPPED_HEADER_STARTS.iter().any(|start| name.replace('_', "-").starts_with(start))
 }
 
 fn is_stripped_parameter(pair: &str) -> bool {
-    let name = percent_decode_str(pair.split_once('=').map_or(pair, |(name, _)| name));
-    let letters: Vec<u8> = name.filter(u8::is_ascii_alphabetic).collect();
-    STRIPPED_PARAMETERS.iter().any(|stripped| letters.eq_ignore_ascii_case(stripped.as_bytes()))
+    overrides::is_key_parameter(pair) || overrides::is_route_parameter(pair)
 }
 
 fn off_route(method: &Method, uri: &Uri, target: &Endpoint) -> Denial {

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::dialer::{Endpoint, NextHop};
 use super::http::{self, Body, Refusal};
 use super::proxy::{Proxy, Tunnel};
-use super::{Authority, Redactor};
+use super::{Authority, Redactor, overrides};
 use crate::base::error::{Context, Error};
 use crate::base::net::{Destination, Reach};
 
@@ -139,6 +139,10 @@ impl<'p> Server<'p> {
         let reach = match approval {
             Approval::Always => Reach::Named,
             _ if proxy.gate.lists_routes(&target.to) => {
+                if overrides::changes_route(request.headers(), request.uri().query()) {
+                    let why = "network.allow lists this host's routes, so no header or parameter may override the method or the path";
+                    return Err(Refusal::Malformed(why.into()));
+                }
                 proxy.gate.admit_request(&target.to, request.method(), request.uri().path()).await?
             }
             Approval::Given(reach) => reach,

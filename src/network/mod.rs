@@ -15,6 +15,7 @@ mod held_bodies;
 mod host_proxy;
 pub mod http;
 mod intercept;
+pub mod overrides;
 mod placeholders;
 mod proxy;
 mod redact;
@@ -35,7 +36,7 @@ pub use credential::{Answer, Approval, Credential, Credentials, Server};
 pub use dialer::{Dialer, Endpoint, Scheme};
 pub use fetch::{fetch, post};
 pub use held_bodies::HeldBodies;
-pub use placeholders::{Places, Swap, swap};
+pub use placeholders::{Places, Swap, keys_in_headers, swap};
 pub use proxy::{Admit, Proxy, serve_connection, serve_proxy};
 pub use redact::Redactor;
 #[cfg(any(test, fuzzing))]

@@ -9,11 +9,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Redactor;
 use super::http::Refusal;
+use super::overrides::is_key_header;
 
 /// Without a limit, a head full of placeholders would grow to many times its size.
 const MAX_SWAPS: usize = 16;
-/// A header or a parameter with one of these in its name carries a credential.
-const CREDENTIAL_NAMES: [&str; 5] = ["auth", "key", "token", "secret", "pass"];
+/// A header or a parameter whose name ends in one of these carries a credential.
+const CREDENTIAL_ENDS: [&str; 7] =
+    ["auth", "authorization", "key", "token", "secret", "pass", "password"];
 
 /// Where in a request a placeholder counts.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,12 +29,16 @@ pub struct Swap {
     pub placeholder: String,
     pub secret: String,
     pub places: Places,
+    /// A password such as `postgres` stays in answers, where that word would be there anyway.
+    pub is_common: bool,
 }
 
 impl Places {
     fn include(self, name: &str) -> bool {
         let name = name.to_ascii_lowercase();
-        self == Self::Anywhere || CREDENTIAL_NAMES.iter().any(|word| name.contains(word))
+        // A server keeps an idempotency key, and shows it in the logs of the account that sent it.
+        self == Self::Anywhere
+            || CREDENTIAL_ENDS.iter().any(|end| name.ends_with(end)) && !name.contains("idempot")
     }
 
     /// Whether `swap` would replace this placeholder.
@@ -42,7 +48,9 @@ impl Places {
             .headers
             .iter()
             .filter_map(|(name, value)| Some((name.as_str(), text_of(name, value)?.1)));
-        let has = |(name, text): (&str, String)| self.include(name) && text.contains(placeholder);
+        let has = |(name, text): (&str, String)| {
+            self.include(name) && starts_of(placeholder, &text).next().is_some()
+        };
         headers.any(has) || parameters.any(has)
     }
 }
@@ -51,15 +59,20 @@ impl Places {
 pub fn swap(request: &mut Parts, swaps: &[Swap]) -> Result<Redactor, Refusal> {
     let malformed = |why: &str| Refusal::Malformed(format!("boxgate has added no secret: {why}"));
     let (mut secrets, mut count) = (Redactor::default(), 0);
-    swaps.iter().for_each(|it| secrets.add_swapped(&it.secret, &it.placeholder));
+    for it in swaps.iter().filter(|it| !it.is_common) {
+        secrets.add_swapped(&it.secret, &it.placeholder);
+    }
     let mut swapped = |name: &str, text: &str, spell: fn(&str) -> String| {
         let mut text = text.to_owned();
         for Swap { placeholder, secret, .. } in swaps.iter().filter(|it| it.places.include(name)) {
-            count += text.matches(placeholder).count();
+            let starts: Vec<_> = starts_of(placeholder, &text).collect();
+            count += starts.len();
             if count > MAX_SWAPS {
                 return Err(malformed(&format!("the request has over {MAX_SWAPS} placeholders")));
             }
-            text = text.replace(placeholder, &spell(secret));
+            for start in starts.into_iter().rev() {
+                text.replace_range(start..start + placeholder.len(), &spell(secret));
+            }
         }
         Ok(text)
     };
@@ -71,6 +84,10 @@ pub fn swap(request: &mut Parts, swaps: &[Swap]) -> Result<Redactor, Refusal> {
             continue;
         }
         if is_basic {
+            // One placeholder may stand for a URL's user and password, and a client adds a colon.
+            if text.find(':') == Some(text.len() - 1) && real.matches(':').count() > 1 {
+                real.pop();
+            }
             let encoded = STANDARD.encode(&real);
             secrets.add_swapped(
                 encoded.trim_end_matches('='),
@@ -93,6 +110,19 @@ pub fn swap(request: &mut Parts, swaps: &[Swap]) -> Result<Redactor, Refusal> {
         request.uri = uri.map_err(|_| malformed("the URL would be too long"))?;
     }
     Ok(secrets)
+}
+
+/// The texts of the headers by which an API tells whose account a request is for.
+pub fn keys_in_headers(request: &Parts) -> impl Iterator<Item = String> {
+    let keys = request.headers.iter().filter(|(name, _)| is_key_header(name.as_str()));
+    keys.map(|(name, value)| text_of(name, value).unwrap_or_default().1)
+}
+
+/// A placeholder that was cut short is also the start of every longer one, which does not count.
+fn starts_of(placeholder: &str, text: &str) -> impl Iterator<Item = usize> {
+    let goes_on = |end: usize| text[end..].starts_with(|it: char| it.is_ascii_alphanumeric());
+    let starts = text.match_indices(placeholder).map(|(start, _)| start);
+    starts.filter(move |start| !goes_on(start + placeholder.len()))
 }
 
 pub(super) fn in_query(secret: &str) -> String {

@@ -15,6 +15,7 @@ use super::placeholders::in_query;
 const MAX_ERROR_BODY: usize = 1024 * 1024;
 /// A shorter string would turn up by chance.
 const MIN_SECRET: usize = 6;
+const MIN_HALF: usize = 16;
 /// A chunk that ends in this many of a secret's first bytes waits for the next. Waiting on fewer
 /// would stall conversations in which a message happens to end in the same letter.
 const MIN_HELD: usize = 4;
@@ -53,6 +54,9 @@ impl Redactor {
         self.searches_success = true;
         self.add_token(secret.as_bytes());
         self.add_token(in_query(secret).as_bytes());
+        // It may be a user and a password, of which an answer repeats one.
+        let halves = secret.split(':').filter(|half| half.len() >= MIN_HALF);
+        halves.for_each(|half| self.add_token(half.as_bytes()));
         if secret.len() >= MIN_SECRET {
             let spellings = [secret.into(), in_query(secret)];
             self.placeholders.extend(spellings.map(|it| (it, placeholder.into())));

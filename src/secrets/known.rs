@@ -16,7 +16,8 @@ const MIN_WORDS_ONLY: usize = 24;
 const COMMON: &str =
     "password passw pass secret admin administrator root test testing dev development
     postgres postgresql mysql redis rabbitmq minio minioadmin guest user example changeme default
-    qwerty letmein welcome abc abcd abcdef token key local localhost";
+    qwerty letmein welcome abc abcd abcdef token key local localhost elastic grafana keycloak
+    mongodb influxdb clickhouse";
 
 /// One value of a hidden file. It has no `Debug`, so that it cannot be logged by accident.
 #[derive(Clone)]
@@ -106,10 +107,14 @@ fn aligned<'a>(value: &'a str, stand_in: &'a str) -> Option<Vec<(&'a str, &'a st
 
 fn is_distinctive(secret: &str) -> bool {
     let is_in_words = |it: char| it.is_alphabetic() || " _-./".contains(it);
-    let stem = secret.trim_end_matches(|it: char| !it.is_alphabetic());
     let is_words = secret.chars().all(is_in_words) && !looks_random(secret.as_bytes());
     // A number may stand in JSON without quotes, where no placeholder can replace it.
     secret.parse::<f64>().is_err()
         && secret.len() >= if is_words { MIN_WORDS_ONLY } else { MIN_DISTINCTIVE }
-        && !is_listed(COMMON, stem)
+        && !is_listed(COMMON, secret.trim_end_matches(|it: char| !it.is_alphabetic()))
+}
+
+/// Whether the secret is a word that software has for its default password.
+pub fn is_common(secret: &str) -> bool {
+    is_listed(COMMON, secret)
 }

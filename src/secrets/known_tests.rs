@@ -39,6 +39,25 @@ fn the_model_gets_the_value_that_the_box_has() {
 }
 
 #[test]
+fn a_secret_is_found_however_the_agents_json_escapes_it() {
+    let known = known_in("API_TOKEN='Xk3&9fQ2é7z'\n");
+    let masker = Masker::new(known[0].parts.iter().map(|part| (part, ()))).unwrap();
+    for json in [r"Xk3\u00269fQ2é7z", r"Xk3&9fQ2\u00e97z"] {
+        assert_eq!(masker.masked(json.as_bytes(), |()| {}).unwrap(), known[0].stand_in.as_bytes());
+    }
+}
+
+#[test]
+fn half_of_a_urls_login_is_masked_and_a_files_data_is_not_searched_for() {
+    let (user, password) = ("9f8Zk2Lq7Xw1Rb5Tn3Vy", "4eC39HqLyjWDarjtT1zdp7dc");
+    let mut known = known_in(&format!("API_URL=https://{user}:{password}@api.example.com\n"));
+    let data = "T1zdp7dc".repeat(100_000);
+    known.extend(known::in_text(Path::new("/p/secrets/blob"), &data));
+    assert!(!masked(&known, password).contains(password));
+    assert!(masked(&known, &data) == data);
+}
+
+#[test]
 fn short_common_and_ordinary_values_stay() {
     let lines = "DB_PASSWORD=postgres\nA_PASSWORD=Password123!\nB_PASSWORD=x7Kq2\nPIN_SECRET=12345678901\n\
         C_SECRET=my-app-secret\nBUCKET=acme-assets-2024\nDATABASE_URL=postgres://shop_user1:admin@db/shop_dev1\n";

@@ -2,13 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use percent_encoding::percent_decode_str;
 
 use super::known::Part;
+use super::randomness::looks_random;
 
 /// A key is often printed line by line, with line numbers or other line ends.
 const MIN_LINE: usize = 32;
+/// A secret may be a user and a password, of which a text has one.
+const MIN_HALF: usize = 16;
+/// A longer text is no key, but a file's data.
+const MAX_SPELLING: usize = 16 << 10;
+/// The limit on all spellings together. The search takes about 20 bytes of memory for each byte.
+const MAX_BYTES: usize = 2 << 20;
+/// The library's fastest search takes 500 for each.
+const MAX_BYTES_FOR_FASTEST: usize = 4 << 10;
 
 /// `T` says where a secret comes from.
 pub struct Masker<T> {
@@ -20,17 +29,23 @@ pub struct Masker<T> {
 impl<T: Clone> Masker<T> {
     /// `None` if no part is distinctive. Of two equal secrets, the first one's placeholder counts.
     pub fn new<'a>(parts: impl Iterator<Item = (&'a Part, T)>) -> Option<Self> {
-        let mut all = BTreeMap::new();
+        let (mut all, mut bytes) = (BTreeMap::new(), 0);
         for (part, source) in parts.filter(|(part, _)| part.is_distinctive) {
-            for spelling in spellings(&part.secret) {
-                all.entry(spelling).or_insert((in_json(&part.placeholder), source.clone()));
+            for spelling in spellings(&part.secret).filter(|it| it.len() <= MAX_SPELLING) {
+                if bytes + spelling.len() <= MAX_BYTES && !all.contains_key(&spelling) {
+                    bytes += spelling.len();
+                    all.insert(spelling, (in_json(&part.placeholder), source.clone()));
+                }
             }
         }
         if all.is_empty() {
             return None;
         }
-        let finder =
-            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(all.keys());
+        let kind = (bytes > MAX_BYTES_FOR_FASTEST).then_some(AhoCorasickKind::ContiguousNFA);
+        let finder = AhoCorasick::builder()
+            .kind(kind)
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(all.keys());
         let finder = finder.expect("the limits on known secrets are far below the library's");
         Some(Self { finder, replacements: all.into_values().collect() })
     }
@@ -45,10 +60,14 @@ impl<T: Clone> Masker<T> {
             let start = (hit.start()
                 + rest_of_escape(&json[copied..hit.start()], json[hit.start()]))
             .min(hit.end());
-            masked.extend([&json[copied..start], placeholder.as_bytes()].concat());
+            masked.extend(&json[copied..start]);
+            masked.extend(placeholder.as_bytes());
             copied = hit.end();
         }
-        (copied > 0).then(|| [&masked, &json[copied..]].concat())
+        (copied > 0).then(|| {
+            masked.extend(&json[copied..]);
+            masked
+        })
     }
 }
 
@@ -58,8 +77,27 @@ fn spellings(secret: &str) -> impl Iterator<Item = String> {
     let encoded = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
     let decoded = percent_decode_str(secret).decode_utf8_lossy().into_owned();
     let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE);
-    let plain = [secret.into(), in_json(secret), encoded, decoded].into_iter();
-    plain.chain(lines.map(str::to_owned)).map(|it| in_json(&it))
+    let halves = secret.split(':').filter(|it| it.len() >= MIN_HALF && looks_random(it.as_bytes()));
+    let whole = [secret.into(), in_json(secret), encoded, decoded].into_iter();
+    let plain =
+        whole.filter(|it| it.len() <= MAX_SPELLING).chain(lines.chain(halves).map(str::to_owned));
+    plain.map(|it| in_json(&it)).flat_map(|json| {
+        // Go's and Python's JSON escape more than they must.
+        [escaped(&json, |it| "&<>".contains(it)), escaped(&json, |it| !it.is_ascii()), json]
+    })
+}
+
+fn escaped(json: &str, is_escaped: fn(char) -> bool) -> String {
+    let mut text = String::new();
+    for character in json.chars() {
+        match is_escaped(character) {
+            true => text.extend(
+                character.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")),
+            ),
+            false => text.push(character),
+        }
+    }
+    text
 }
 
 fn in_json(text: &str) -> String {

@@ -112,11 +112,18 @@ fn enter_landlock() -> io::Result<()> {
     }
     const RULE_PATH_BENEATH: usize = 1;
     const WRITE_AND_READ_FILE: u64 = 0b110;
+    const ASK_VERSION: usize = 1;
+    /// Version 3, of Linux 6.2, added this.
+    const TRUNCATE: u64 = 1 << 14;
     /// Removing, making and moving each kind of file.
     const CHANGE_NAMES: u64 = 0b11_1111_1111_0000;
     let checked = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
 
-    let handled = WRITE_AND_READ_FILE | CHANGE_NAMES;
+    // SAFETY: with this flag the call takes no pointer.
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) };
+    let on_files = WRITE_AND_READ_FILE | if version >= 3 { TRUNCATE } else { 0 };
+    let handled = on_files | CHANGE_NAMES;
     // SAFETY: the kernel reads 8 bytes from the pointer, and returns a new descriptor.
     let rules = unsafe {
         let created = libc::syscall(libc::SYS_landlock_create_ruleset, &handled, 8usize, 0usize);
@@ -130,7 +137,7 @@ fn enter_landlock() -> io::Result<()> {
         }
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let parent = rustix::fs::open(entry.path(), flags, Mode::empty())?;
-        let allowed = if kind.is_dir() { handled } else { WRITE_AND_READ_FILE };
+        let allowed = if kind.is_dir() { handled } else { on_files };
         let (rules, rule) =
             (rules.as_raw_fd(), PathBeneath { allowed, parent: parent.as_raw_fd() });
         // SAFETY: the kernel only reads the rule.

@@ -29,6 +29,8 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_EXITKILL;
 /// Names the login's folder to boxgate's own preload for Node, whatever the agent's variable is.
 const FOLDER_VARIABLE: &str = "BOXGATE_LOGIN_FOLDER";
+/// A shorter value would turn up in a command by chance.
+const MIN_SECRET: usize = 8;
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const EXEC_STOP: i32 = libc::SIGTRAP | libc::PTRACE_EVENT_EXEC << 8;
 const DUMPING_SIGNALS: [i32; 9] = {
@@ -130,6 +132,7 @@ impl Tracer {
             }
             eprintln!("boxgate: {named:?} gets no login, since the box could have written it");
         }
+        self.check_given(tracee)?;
         // For a script, the kernel has already put the interpreter before the arguments.
         let is_as_named = named.is_absolute() && is_same_file(&named, &program);
         let program = if is_as_named { named } else { program };
@@ -139,6 +142,19 @@ impl Tracer {
         let guest = self.folder.with_file_name("exe");
         self.wrapped.insert(tracee);
         tracee.wrap([guest.as_ref(), CONFINED.as_ref(), withheld.as_ref(), program.as_ref()])
+    }
+
+    /// An agent expands `${NAME}` in settings that a command can write, such as an MCP server's.
+    fn check_given(&self, tracee: Tracee) -> io::Result<()> {
+        for (name, value) in self.guard.variables.iter().filter(|it| it.1.len() >= MIN_SECRET) {
+            let given = [fs::read(tracee.file("cmdline"))?, fs::read(tracee.file("environ"))?];
+            let (given, own) = (given.concat(), format!("{name}={value}"));
+            let mut words = given.split(|byte| *byte == 0).map(String::from_utf8_lossy);
+            if words.any(|word| word != own && word.contains(value)) {
+                return Err(io::Error::other(format!("it was given the value of {name}")));
+            }
+        }
+        Ok(())
     }
 
     fn check_call(&mut self, tracee: Tracee) -> io::Result<()> {
@@ -171,7 +187,9 @@ impl Tracer {
         let path = tracee.path_at(path)?;
         // The preload adds a dot, which no path has that an agent made from a file's text.
         let dot = if self.guard.folder_variable == FOLDER_VARIABLE { "." } else { "" };
-        let spelled = self.folder.join(dot).join(opened.file_name().unwrap_or_default());
+        // The agent of another box may have replaced the file since it was opened.
+        let name = opened.file_name().unwrap_or_default().to_string_lossy();
+        let spelled = self.folder.join(dot).join(name.trim_end_matches(" (deleted)"));
         match !is_memory && path.as_os_str() == spelled.as_os_str() {
             true => Ok(()),
             false => Err(io::Error::other(format!("{path:?} leads to the login"))),

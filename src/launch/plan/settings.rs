@@ -67,8 +67,7 @@ impl UserSettings {
                 added.extend(file.add.clone().map(|line| (place.as_str(), line)));
                 let source = locate(name, file, places).and_then(|path| {
                     let parsed = read(&path, places).and_then(|(text, is_trusted)| {
-                        let is_usual = path == places.directories.home.join(".npmrc");
-                        let open_to_box = (!is_trusted && !is_usual).then(|| path.clone());
+                        let open_to_box = (!is_trusted).then(|| path.clone());
                         for_registries.push(RegistryFile {
                             tool: name,
                             format: Some(format),

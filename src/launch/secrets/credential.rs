@@ -9,13 +9,14 @@ use super::BoxSecrets;
 use super::usable::{Usable, Value};
 use crate::base::denial::Denial;
 use crate::base::host::Programs;
-use crate::base::net::{Destination, Reach};
+use crate::base::net::{Destination, Reach, Route};
 use crate::base::text;
 use crate::gate::{Always, RemoteUse, Subject, quoted};
 use crate::network::http::{self, Body};
-use crate::network::{self, Answer, Approval, Credential, Endpoint, Scheme, Server, Swap};
-
-const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
+use crate::network::{
+    self, Answer, Approval, Credential, Endpoint, Places, Scheme, Server, Swap, overrides,
+};
+use crate::secrets::known::is_common;
 
 impl Credential for BoxSecrets {
     fn is_for(&self, to: &Destination) -> bool {
@@ -39,7 +40,7 @@ impl Credential for BoxSecrets {
             self.refresh().await;
             let (to, used) = (&server.target.to, self.used_in(&server.target, &head));
             for secret in &used {
-                self.check_route(secret, to, &head)?;
+                self.check_request(secret, &used, to, &head)?;
             }
             for secret in &used {
                 self.box_gate.pass_remote(use_of(secret, to)).await?;
@@ -48,7 +49,8 @@ impl Credential for BoxSecrets {
             let mut swaps = Vec::new();
             for it in used {
                 let secret = self.value_of(&it, to).await?;
-                swaps.push(Swap { placeholder: it.placeholder, secret, places: it.rule.places });
+                let (places, is_common) = (it.rule.places, is_common(&secret));
+                swaps.push(Swap { placeholder: it.placeholder, secret, places, is_common });
             }
             let secrets = network::swap(&mut head, &swaps)?;
             server.send(Request::from_parts(head, body), approval, &secrets).await
@@ -63,7 +65,7 @@ impl BoxSecrets {
         for it in &self.current().usable {
             if it.rule.hosts.iter().any(|host| host.matches(&target.to, is_encrypted))
                 && it.rule.places.have(request, &it.placeholder)
-                && !used.iter().any(|longer| longer.placeholder.contains(&it.placeholder))
+                && !used.iter().any(|earlier| earlier.is_same(it))
             {
                 used.push(it.clone());
             }
@@ -71,23 +73,39 @@ impl BoxSecrets {
         used
     }
 
-    fn check_route(
+    fn check_request(
         &self,
         secret: &Usable,
+        used: &[Usable],
         to: &Destination,
         request: &Parts,
     ) -> Result<(), Denial> {
         let (method, path) = (&request.method, request.uri.path());
         let decoded =
             percent_decode_str(&request.uri.to_string()).decode_utf8_lossy().to_lowercase();
-        let is_routed =
-            |routes: &Vec<crate::base::net::Route>| routes.iter().any(|it| it.allows(method, path));
+        let is_routed = |routes: &Vec<Route>| {
+            routes.iter().any(|it| it.allows(method, path))
+                && !overrides::changes_route(&request.headers, request.uri.query())
+        };
         let (rule, hint) = if decoded.contains("git-receive-pack") {
             ("built in: a push asks".into(), "push with git, to a URL that has no token in it")
         } else if !secret.rule.routes.as_ref().is_none_or(is_routed) {
             (
                 format!("secrets.{}.routes", secret.name),
                 "do without it, or ask the user to add the route",
+            )
+        } else if used.iter().filter(|it| it.placeholder == secret.placeholder).count() > 1 {
+            (
+                "built in: two short secrets have this placeholder".into(),
+                "ask the user to keep one of them in a file that git ignores",
+            )
+        } else if secret.rule.places == Places::CredentialsOnly
+            && !network::keys_in_headers(request).all(|key| is_one_of(used, &key))
+        {
+            (
+                "built in: the request signs in with another key, whose owner could read this one"
+                    .into(),
+                "send one key, or ask the user to name this host under [secrets]",
             )
         } else {
             return Ok(());
@@ -107,10 +125,11 @@ impl BoxSecrets {
         };
         let is_named = context.names(to) || used.iter().any(is_set);
         // At the model's host, a key that is not the user's would put the project in a stranger's account.
-        let is_ours = |value: &str| used.iter().any(|it| value.contains(&it.placeholder));
-        let mut keys = KEY_HEADERS.iter().flat_map(|name| request.headers.get_all(*name));
+        let in_query = overrides::parameters(request.uri.query());
+        let in_query = in_query.filter(|it| overrides::is_key_parameter(it)).map(str::to_owned);
+        let keys: Vec<_> = network::keys_in_headers(request).chain(in_query).collect();
         let has_foreign_key = context.brokered_to.as_ref().is_some_and(|it| it.host == to.host)
-            && !keys.all(|value| value.to_str().is_ok_and(is_ours));
+            && (keys.is_empty() || !keys.iter().all(|key| is_one_of(used, key)));
         match is_named {
             _ if used.is_empty() || has_foreign_key => Approval::AsConnection,
             true => Approval::Given(Reach::Named),
@@ -132,6 +151,10 @@ impl BoxSecrets {
             self.box_gate.refuse(subject, "the secret's command", &error.what, &hint)
         })
     }
+}
+
+fn is_one_of(used: &[Usable], key: &str) -> bool {
+    used.iter().any(|it| key.contains(&it.placeholder))
 }
 
 fn use_of(secret: &Usable, to: &Destination) -> RemoteUse {

@@ -48,6 +48,17 @@ pub struct Rule {
     pub allowed_by: Option<String>,
 }
 
+impl Usable {
+    /// Placeholders that were cut short can be alike for different values.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.placeholder == other.placeholder
+            && match (&self.value, &other.value) {
+                (Value::Fixed(one), Value::Fixed(other)) => one == other,
+                _ => self.name == other.name,
+            }
+    }
+}
+
 impl Rule {
     /// For hosts that boxgate has worked out itself. The user is asked about those.
     pub fn inferred(hosts: &str) -> Self {

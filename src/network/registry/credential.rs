@@ -64,6 +64,9 @@ impl Credential for RegistryCredential {
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
             let registry = self.registries.borrow().find(&server.target, &head).cloned();
+            // With `env.pass`, the box has the credential itself.
+            let is_there = |(name, value): &(_, _)| head.headers.get(name) == Some(value);
+            let registry = registry.filter(|it| !it.login.header.as_ref().is_some_and(is_there));
             let Some(registry) = registry else {
                 return server.forward(Request::from_parts(head, body)).await;
             };

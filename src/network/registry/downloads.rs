@@ -67,8 +67,13 @@ fn is_npm_package(segments: &[&str]) -> bool {
     match after_name {
         [] => true,
         [version] => is_version(version),
-        // GitLab puts a project's path before the package's name.
-        [.., file] => file.ends_with(".tgz") && after_name.contains(&"-"),
+        // GitLab puts a project's path before the package's name. Its archives of source code have
+        // such paths too, but with a word and a branch after the hyphen.
+        [.., "-", file] => file.ends_with(".tgz"),
+        [.., "-", folder, file] => {
+            file.ends_with(".tgz") && (folder.starts_with('@') || is_version(folder))
+        }
+        _ => false,
     }
 }
 

@@ -79,6 +79,8 @@ fn a_token_only_reads_packages() {
         ("GET", "download/@scope/name/1.0.0/abc", true),
         ("POST", "-/npm/v1/security/advisories/bulk", true),
         ("PUT", "name", false),
+        ("GET", "name/-/1.0.0/name-1.0.0.tgz", true),
+        ("GET", "me/private/-/archive/main/private-1.tgz", false),
         ("DELETE", "name/-/name-1.0.0.tgz", false),
         ("POST", "-/npm/v1/tokens", false),
         ("GET", "-/npm/v1/tokens", false),

@@ -28,7 +28,8 @@ pub fn check(input: &[u8]) {
     }
     let places = [Places::Anywhere, Places::CredentialsOnly][input.len() % 2];
     let (before, is_used) = (head.clone(), places.have(&head, PLACEHOLDER));
-    let swaps = [Swap { placeholder: PLACEHOLDER.into(), secret: SECRET.into(), places }];
+    let swaps =
+        [Swap { placeholder: PLACEHOLDER.into(), secret: SECRET.into(), places, is_common: false }];
     let secrets = match swap(&mut head, &swaps) {
         Ok(secrets) => secrets,
         Err(Refusal::Malformed(why)) => return assert!(!why.contains("z9")),

@@ -22,6 +22,7 @@ fn the_agent_reads_and_saves_its_login_and_no_command_can() {
         "cat README.md /.login/* /proc/*/cwd/auth.json /proc/*/root/.login/* /proc/*/environ",
         FIND,
         "ln -s $folder link; cat link/auth.json; echo spoilt >link/auth.json; rm link",
+        "perl -e 'truncate shift, 0' /.login/auth.json",
         "unshare -Urm sh -c 'umount /.login; cat /.login/* /proc/*/cwd/auth.json'",
         "for p in /proc/[0-9]*; do grep -q authMethod[s] $p/cmdline && : <$p/mem && echo opened-$p; done",
         SNOOP,
@@ -31,6 +32,7 @@ fn the_agent_reads_and_saves_its_login_and_no_command_can() {
     assert!(!said.contains("made-up") && !said.contains("opened-/"), "{said}");
     assert!(!said.contains("TOY_LOGIN"), "{said}");
 
+    assert!(toy.says("toy", READ).contains("made-up-home"));
     toy.says("toy", "own: echo {${q}access$q:${q}made-up-new$q} >$TOY_LOGIN/auth.json");
     let other = toy.world.repository("other");
     assert!(toy.world.boxgate_in(&other, &["prompt", "toy", READ]).ok().contains("made-up-new"));
@@ -84,6 +86,9 @@ fn a_key_that_may_not_be_brokered_goes_to_the_agent_alone() {
     assert!(own.contains("made-up-key") && !own.contains("auth.json"), "{own}");
     let said = toy.says("toy", &format!("cat /proc/*/environ; {SNOOP}"));
     assert!(said.contains("PATH=") && !said.contains("made-up"), "{said}");
+    let said =
+        toy.says("toy", "own: A=x$TOY_KEY printenv A; /bin/echo $TOY_KEY; A=plain printenv A");
+    assert!(said.contains("plain") && !said.contains("made-up"), "{said}");
 }
 
 #[test]

@@ -37,7 +37,13 @@ impl Refresh {
         let in_json = serde_json::from_slice(body).ok();
         let is_json = in_json.is_some();
         let field = |(name, value): (_, _)| (String::from(name), Value::from(value));
-        let fields = in_json.unwrap_or_else(|| form_urlencoded::parse(body).map(field).collect());
+        let mut fields: Map<_, _> =
+            in_json.unwrap_or_else(|| form_urlencoded::parse(body).map(field).collect());
+        // An issuer might take `Refresh_Token` for the token, and answer with a stranger's login.
+        fields.retain(|name, _| {
+            let is_plain = name.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+            name == "refresh_token" || is_plain && !name.contains("token")
+        });
         let refresh = Self { fields, is_json };
         let is_refresh = refresh.fields.get("grant_type")? == "refresh_token";
         (is_refresh && refresh.placeholder().contains(PLACEHOLDER)).then_some(refresh)
@@ -76,8 +82,10 @@ impl Refresh {
             return Ok((StatusCode::OK, document.answer(&token, lifetime)));
         }
 
-        let mut request = Request::post("/");
-        for name in [CONTENT_TYPE, ACCEPT, USER_AGENT] {
+        // The box does not choose the type, since one body can be valid both as JSON and as a form.
+        let kind = if self.is_json { "json" } else { "x-www-form-urlencoded" };
+        let mut request = Request::post("/").header(CONTENT_TYPE, format!("application/{kind}"));
+        for name in [ACCEPT, USER_AGENT] {
             if let Some(value) = headers.get(&name) {
                 request = request.header(name, value);
             }
