@@ -94,10 +94,14 @@ pub fn connections() {
     for (name, is_read) in [("tunnels", false), ("connections with TLS ended", true)] {
         let mut world = World::new();
         let port = Internet::of(&mut world, &[], |_, client| {
-            send(1_000_000, client)?;
-            client.flush()?;
-            std::thread::sleep(std::time::Duration::from_secs(120));
-            Ok(())
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            client.write_all(&[b'a'; 1_000_000])?;
+            // As a stream of events does, this goes on until the client has gone.
+            loop {
+                client.flush()?;
+                std::thread::sleep(std::time::Duration::from_secs(1));
+                client.write_all(b"a")?;
+            }
         })
         .port;
         world.set("KEY", SECRET);
@@ -114,7 +118,7 @@ pub fn connections() {
         let mut wave = |count: usize| {
             shell.ok(&format!("rm -f held; node hold.cjs {port} {count} & until [ -e held ]; do kill -0 $! || exit; sleep 0.1; done"));
             let memory = resident();
-            shell.ok("kill $!; wait");
+            shell.ok("kill $!; wait; sleep 4");
             memory
         };
         let [one, first, .., last] =

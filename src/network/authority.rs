@@ -21,9 +21,11 @@ const DOING: &str = "cannot make a certificate for the box";
 /// A wildcard in a rule lets the box pick any number of names.
 const MAX_KEPT: usize = 256;
 
+type HostAndProtocol = (Host, &'static [u8]);
+
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    issued: Mutex<HashMap<(Host, &'static [u8]), Arc<ServerConfig>>>,
+    issued: Mutex<HashMap<HostAndProtocol, Arc<ServerConfig>>>,
     /// The certificate that the box is given to trust.
     pub pem: String,
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::http::{self, Body, Refusal};
+use super::http::{Body, Refusal};
 use crate::base::error::Context;
 
 /// The models' APIs take less than this.
@@ -35,7 +37,8 @@ impl HeldBodies {
         body: Body,
         change: impl FnOnce(Bytes) -> Bytes,
     ) -> Result<Bytes, Refusal> {
-        let length = body.size_hint().exact().unwrap_or(MAX_BODY as u64);
+        let announced = body.size_hint().exact();
+        let length = announced.unwrap_or(MAX_BODY as u64);
         if length > MAX_BODY as u64 {
             let why = format!("a model request may have {} MiB", MAX_BODY >> 20);
             return Err(Refusal::Malformed(why));
@@ -43,7 +46,13 @@ impl HeldBodies {
         let room = self.0.clone().acquire_many_owned(length as u32).await;
         let mut room = room.context("cannot hold the request")?;
         let unread = |why| Refusal::Malformed(format!("cannot read the request: {why}"));
-        let bytes = http::read_body(body, MAX_BODY).await.map_err(unread)?;
+        // Collecting the chunks first would take twice the memory, and the time to get it.
+        let mut bytes = Vec::with_capacity(announced.unwrap_or_default() as usize);
+        let mut chunks = Limited::new(body, MAX_BODY).into_data_stream();
+        while let Some(chunk) = chunks.try_next().await.map_err(unread)? {
+            bytes.extend_from_slice(&chunk);
+        }
+        let bytes = Bytes::from(bytes);
         Ok(Bytes::from_owner(Held { _room: room.split(bytes.len()), bytes: change(bytes) }))
     }
 }
@@ -59,6 +68,7 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::network::http;
 
     #[test]
     fn a_request_waits_until_earlier_ones_have_been_sent() {

@@ -120,6 +120,7 @@ pub async fn serve(
     let connection = hyper::server::conn::http1::Builder::new()
         .half_close(eof == ClientEof::StillListening)
         .max_header_size(MAX_HEAD)
+        .max_buf_size(MAX_HEAD)
         .preserve_header_case(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(stream), service);

@@ -18,6 +18,7 @@ mod intercept;
 pub mod overrides;
 mod placeholders;
 mod proxy;
+mod read_ahead;
 mod redact;
 mod registry;
 mod remote;

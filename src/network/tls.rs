@@ -8,16 +8,14 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig, RootCertStore};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
-use tokio::io::BufReader;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::dialer::Stream;
+use super::read_ahead::ReadAhead;
 use crate::base::error::{Context, Error, Result};
 use crate::base::net::Host;
-
-const READ_BUFFER: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(super) struct Tls {
@@ -47,7 +45,7 @@ impl Tls {
             tokio::task::spawn_blocking(move || tls.new_connector()).await.context(&doing)?
         });
         // By itself, rustls would read 4 KiB at a time.
-        let stream: Stream = Box::new(BufReader::with_capacity(READ_BUFFER, stream));
+        let stream: Stream = Box::new(ReadAhead::new(stream));
         let protocols = protocols.iter().map(|name| name.to_vec()).collect();
         let stream =
             connector.await?.with_alpn(protocols).connect(name, stream).await.map_err(|cause| {

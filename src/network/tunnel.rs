@@ -1,5 +1,6 @@
 //! Copies bytes between the box and a server that it was allowed to reach.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -10,13 +11,12 @@ use tokio::net::TcpStream;
 use tokio_util::io::ReaderStream;
 
 use super::dialer::{self, Duplex, Stream};
+use super::read_ahead::poll_piece;
 use super::redact::{Redactor, StreamRedactor};
 use super::splice::{self, MIN_SPLICE_BYTES};
 use crate::base::net::{Destination, Host};
 
-/// A buffer grows only while reads fill it, so that many quiet connections take little memory.
-const MIN_BUFFER: usize = 4 << 10;
-const MAX_BUFFER: usize = 256 << 10;
+const MAX_PIECE: usize = 128 << 10;
 const MAX_CLIENT_HELLO: usize = 64 * 1024;
 
 /// Copies until both directions have ended, or one has broken. `client_socket` is a duplicate
@@ -86,17 +86,15 @@ async fn copy(
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), TunnelError> {
-    let mut buffer = Vec::with_capacity(MIN_BUFFER);
-    while from.read_buf(&mut buffer).await.map_err(TunnelError::Reader)? > 0 {
-        to.write_all(&buffer).await.map_err(TunnelError::Writer)?;
-        to.flush().await.map_err(TunnelError::Writer)?;
-        let fitting = (buffer.len() * 4).next_power_of_two().clamp(MIN_BUFFER, MAX_BUFFER);
-        buffer.clear();
-        if fitting != buffer.capacity() {
-            buffer = Vec::with_capacity(fitting);
+    loop {
+        let piece =
+            poll_fn(|cx| poll_piece(from, MAX_PIECE, cx)).await.map_err(TunnelError::Reader)?;
+        if piece.is_empty() {
+            return Ok(());
         }
+        to.write_all(&piece).await.map_err(TunnelError::Writer)?;
+        to.flush().await.map_err(TunnelError::Writer)?;
     }
-    Ok(())
 }
 
 async fn copy_masked(

@@ -15,6 +15,9 @@ use super::http::{Body, clean, remove_hop_by_hop};
 use super::tls;
 use crate::base::error::{Context, Result};
 
+/// hyper keeps its buffer while a connection is idle. An answer's head must fit into it.
+const MAX_BUFFER: usize = 32 << 10;
+
 /// The server side of one client connection. It keeps its last connection for the next request.
 #[derive(Default)]
 pub(super) struct Upstream {
@@ -142,7 +145,7 @@ impl Upstream {
 
 fn http1() -> Builder {
     let mut client = Builder::new();
-    client.preserve_header_case(true).title_case_headers(true);
+    client.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_BUFFER);
     client
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use percent_encoding::percent_decode_str;
 
 use super::known::Part;
+use super::prefixes::{PREFIX, Prefixes};
 use super::randomness::looks_random;
 
 /// A key is often printed line by line, with line numbers or other line ends.
@@ -16,11 +17,10 @@ const MIN_HALF: usize = 16;
 const MAX_SPELLING: usize = 16 << 10;
 /// The limit on all spellings together. The search takes about 20 bytes of memory for each byte.
 const MAX_BYTES: usize = 2 << 20;
-/// The library's fastest search takes 500 for each.
-const MAX_BYTES_FOR_FASTEST: usize = 4 << 10;
 
 /// `T` says where a secret comes from.
 pub struct Masker<T> {
+    prefixes: Prefixes,
     finder: AhoCorasick,
     /// For each pattern of `finder`.
     replacements: Vec<(String, T)>,
@@ -31,7 +31,9 @@ impl<T: Clone> Masker<T> {
     pub fn new<'a>(parts: impl Iterator<Item = (&'a Part, T)>) -> Option<Self> {
         let (mut all, mut bytes) = (BTreeMap::new(), 0);
         for (part, source) in parts.filter(|(part, _)| part.is_distinctive) {
-            for spelling in spellings(&part.secret).filter(|it| it.len() <= MAX_SPELLING) {
+            for spelling in
+                spellings(&part.secret).filter(|it| (PREFIX..=MAX_SPELLING).contains(&it.len()))
+            {
                 if bytes + spelling.len() <= MAX_BYTES && !all.contains_key(&spelling) {
                     bytes += spelling.len();
                     all.insert(spelling, (in_json(&part.placeholder), source.clone()));
@@ -41,25 +43,30 @@ impl<T: Clone> Masker<T> {
         if all.is_empty() {
             return None;
         }
-        let kind = (bytes > MAX_BYTES_FOR_FASTEST).then_some(AhoCorasickKind::ContiguousNFA);
+        // The kind that the library would pick takes 25 times the memory.
+        let kind = Some(AhoCorasickKind::ContiguousNFA);
         let finder = AhoCorasick::builder()
             .kind(kind)
             .match_kind(MatchKind::LeftmostLongest)
             .build(all.keys());
         let finder = finder.expect("the limits on known secrets are far below the library's");
-        Some(Self { finder, replacements: all.into_values().collect() })
+        let prefixes = Prefixes::of(all.keys().map(String::as_bytes));
+        Some(Self { prefixes, finder, replacements: all.into_values().collect() })
     }
 
     /// `None` if the text has no secret. `found` hears of each one.
     pub fn masked(&self, json: &[u8], mut found: impl FnMut(&T)) -> Option<Vec<u8>> {
         let (mut masked, mut copied) = (Vec::new(), 0);
-        for hit in self.finder.find_iter(json) {
+        while let Some(skipped) = self.prefixes.first_in(&json[copied..])
+            && let Some(hit) = self.finder.find(Input::new(json).range(copied + skipped..))
+        {
             let (placeholder, source) = &self.replacements[hit.pattern()];
             found(source);
             // The text before may end in an escape that only happens to spell the secret's start.
             let start = (hit.start()
                 + rest_of_escape(&json[copied..hit.start()], json[hit.start()]))
             .min(hit.end());
+            masked.reserve(json.len() - copied + placeholder.len());
             masked.extend(&json[copied..start]);
             masked.extend(placeholder.as_bytes());
             copied = hit.end();

@@ -9,6 +9,7 @@ pub mod known;
 mod known_tests;
 pub mod masker;
 pub mod names;
+mod prefixes;
 pub mod providers;
 pub mod randomness;
 pub mod redact;

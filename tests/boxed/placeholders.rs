@@ -214,6 +214,23 @@ fn a_placeholder_that_was_cut_short_stands_for_one_value_or_is_refused() {
 }
 
 #[test]
+fn an_npmrc_that_a_box_can_write_sends_no_variable_unasked() {
+    let mut world = World::new();
+    let internet = Internet::echoing(&mut world, &[OTHER]);
+    world.set("CORP_TOKEN", RANDOM);
+    world.settings(&format!("network.allow = ['{OTHER}']"));
+    world.write("npmrc", &format!("//{OTHER}/:_authToken=${{CORP_TOKEN}}\n"));
+    world.host("ln -s $PWD/npmrc ~/.npmrc");
+    let has_token = || {
+        world.in_box(&format!("curl -sf https://{OTHER}/gadget")).ok();
+        format!("{:?}", internet.take()[0].headers).contains(RANDOM)
+    };
+    assert!(!has_token());
+    world.boxgate(&["grants", "add", "secret.use", &format!("CORP_TOKEN {OTHER}")]).ok();
+    assert!(has_token());
+}
+
+#[test]
 fn deny_rules_capabilities_and_trust_bind_a_secret_too() {
     let (world, internet) = with_stripe_key();
     let call = |host| format!(". ./.env; curl -s https://{host}/ -u $STRIPE_KEY:");

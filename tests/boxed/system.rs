@@ -153,17 +153,16 @@ fn no_credential_of_git_enters_the_box() {
 
 #[test]
 fn git_works_without_what_only_the_host_has() {
-    let mut world = World::new();
-    let server = Server::saying("");
-    world.set("HTTP_PROXY", server.url());
+    let (world, server) = (World::new(), Server::saying(""));
     world.settings("[network]\nallow = ['forge.example']");
     let own = world.script("../own/tool", "#!/bin/sh\nexit 1");
     world.host(&format!(
         "set() {{ git config \"$@\"; }}
          set commit.gpgSign true; set tag.gpgSign true; set core.fsmonitor {0}
          set core.pager '{0} --color'; set core.editor '{0} --wait'; set pager.show 'tr a-z A-Z'
-         set --global http.proxy http://127.0.0.1:1; set --global init.templateDir ~/own",
-        own.display()
+         set --global http.proxy {1}; set --global init.templateDir ~/own",
+        own.display(),
+        server.url()
     ));
     let ran = world.in_box(
         "set -e; git status -s; git init -q /tmp/new

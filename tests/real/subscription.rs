@@ -76,9 +76,9 @@ fn nothing_that_a_command_leaves_for_claude_gets_its_login() {
         "scopes": ["user:inference", "user:profile"],
     });
     let stored = "../.local/share/boxgate/accounts/claude/default";
-    world.write(&format!("{stored}/tokens.json"), &tokens.to_string());
+    world.write(format!("{stored}/tokens.json"), &tokens.to_string());
     world.write(
-        &format!("{stored}/record.json"),
+        format!("{stored}/record.json"),
         r#"{"user":"ada","variables":{"CLAUDE_CODE_SUBSCRIPTION_TYPE":"max"}}"#,
     );
 

@@ -136,7 +136,8 @@ fn inferred_hosts(known: &Known) -> Option<String> {
     let url =
         Url::parse(&known.stand_in).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     // A user with no password is mostly a public key, such as that in Sentry's address.
-    let is_sent = url.password().is_some() || url.query().is_some();
+    let has_password = |text| Url::parse(text).is_ok_and(|it| it.password().is_some());
+    let is_sent = has_password(&known.value) || url.password().is_some() || url.query().is_some();
     let to = Destination::from_url(&url).ok().filter(|_| is_sent)?;
     Some(format!("{}://{to}", url.scheme()))
 }

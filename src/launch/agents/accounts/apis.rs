@@ -40,7 +40,7 @@ impl Apis {
         let issuers =
             login.issuers()?.into_iter().map(|url| Ok(Destination::from_url(&url)?.to_string()));
         let named = login.hosts.iter().flatten().cloned().map(Ok).chain(issuers);
-        let parse = |host: Result<String, String>| host?.parse().map_err(|why| format!("{why}"));
+        let parse = |host: Result<String, String>| host?.parse();
         let wrong = |why| Error::usage(format!("login.hosts: {why}"));
         let mut others: Vec<HostPattern> =
             named.map(parse).collect::<Result<_, _>>().map_err(wrong)?;
