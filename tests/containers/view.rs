@@ -8,7 +8,7 @@ use crate::{engine, only_container, status};
 fn auto_takes_the_filtered_view_on_every_engine() {
     let world = World::new();
     // On Docker the test is another user than the engine, so the helper container mounts the view.
-    let (view, kept) = ("filtered", 11);
+    let (view, kept) = ("filtered", 12);
     let status = status(&world);
     assert!(status.contains(&format!("`{view}` view")), "{status}");
 
@@ -25,7 +25,11 @@ fn the_container_has_neither_the_tree_nor_a_capability_nor_a_way_back() {
     let mut shell = Shell::in_box(&world);
     assert_eq!(shell.ok("stat -fc %T .; cat README.md"), "fuseblk\nabout project\n");
     let rights = shell.ok("cat /proc/1/task/*/status | grep -E '^(Cap|Seccomp_)' | sort -u");
-    assert_eq!(rights, shell.ok("grep -E '^(Cap|Seccomp_)' /proc/self/status | sort"));
+    // Each thread has the engine's filter and the box's. The one that starts commands also has the
+    // filter that redirects their connections.
+    let of_command = shell.ok("grep -E '^(Cap|Seccomp_)' /proc/self/status | sort");
+    assert_eq!(rights.replace("Seccomp_filters:\t2\n", ""), of_command);
+    assert!(of_command.ends_with("Seccomp_filters:\t3\n"), "{of_command}");
     assert_eq!(rights.matches("\t0000000000000000").count(), 5, "{rights}");
     assert_eq!(shell.ok("ls -A /run/boxgate/hatch"), "");
     assert!(!shell.ok("cat /proc/[0-9]*/cmdline").contains("mount-from"));
