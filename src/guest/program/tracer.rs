@@ -7,13 +7,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use crate::children::close_stdio;
@@ -161,7 +162,9 @@ impl Tracer {
         let call = tracee.call()?;
         if !call.is_entry() {
             return match self.opening.remove(&tracee) {
-                Some(path) if call.value >= 0 => self.check_opened(tracee, path, call.value),
+                Some(path) if call.value >= 0 => {
+                    self.check_opened(tracee, path, tracee.file(&format!("fd/{}", call.value)))
+                }
                 _ => Ok(()),
             };
         }
@@ -169,13 +172,21 @@ impl Tracer {
         if self.wrapped.contains(&tracee) && call.value != libc::SYS_execve {
             return Err(io::Error::other("a program ran before it was confined"));
         }
-        self.opening.extend(path_to_open(&call).map(|path| (tracee, path)));
+        let Some((path, flags)) = path_to_open(&call) else { return Ok(()) };
+        self.opening.insert(tracee, path);
+        // By the time that such a call returns, the file is empty.
+        if flags & libc::O_TRUNC as u64 != 0
+            && let Ok(named) = tracee.path_at(path)
+            && let Ok(file) =
+                rustix::fs::open(tracee.file("cwd").join(named), OFlags::PATH, Mode::empty())
+        {
+            self.check_opened(tracee, path, format!("/proc/self/fd/{}", file.as_raw_fd()).into())?;
+        }
         Ok(())
     }
 
     /// This judges the file that the kernel has opened, so no link can change in between.
-    fn check_opened(&self, tracee: Tracee, path: u64, descriptor: i64) -> io::Result<()> {
-        let link = tracee.file(&format!("fd/{descriptor}"));
+    fn check_opened(&self, tracee: Tracee, path: u64, link: PathBuf) -> io::Result<()> {
         let Ok(opened) = fs::read_link(&link) else { return Ok(()) };
         let is_memory = opened.starts_with("/proc")
             && opened.file_name().is_some_and(|name| {
@@ -197,8 +208,8 @@ impl Tracer {
     }
 }
 
-/// The address of the path, if the call opens a file for more than a look at its name.
-fn path_to_open(call: &Call) -> Option<u64> {
+/// The address of the path and the flags, if the call opens a file for more than a look at its name.
+fn path_to_open(call: &Call) -> Option<(u64, u64)> {
     let (path, flags) = match (call.value, call.arguments) {
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_open, [path, flags, ..]) => (path, flags),
@@ -206,7 +217,7 @@ fn path_to_open(call: &Call) -> Option<u64> {
         (libc::SYS_openat2, [_, path, ..]) => (path, 0),
         _ => return None,
     };
-    (flags & libc::O_PATH as u64 == 0).then_some(path)
+    (flags & libc::O_PATH as u64 == 0).then_some((path, flags))
 }
 
 /// Stops tracing a process that has become `guest confined`.

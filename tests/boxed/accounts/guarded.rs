@@ -52,6 +52,8 @@ fn the_agent_cannot_be_led_to_its_login_by_a_link() {
     assert!(says("own: echo $(</tmp/neighbour)").contains("about project"));
     let said = says("own: echo opening; echo $(</tmp/notes)");
     assert!(said.starts_with("opening") && !said.contains("made-up"), "{said}");
+    says("own: echo spoilt >/tmp/notes");
+    assert!(says(READ).contains("made-up-home"));
 }
 
 #[test]
