@@ -12,6 +12,7 @@
 mod acp;
 mod base;
 mod cli;
+mod forks;
 mod gate;
 mod guest;
 mod headless;

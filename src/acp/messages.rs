@@ -151,6 +151,7 @@ pub enum SessionUpdate {
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum ToolCallContent {
     Content { content: ContentBlock },
+    Diff { path: String, old_text: Option<String>, new_text: String },
     Terminal { terminal_id: String },
 }
 

@@ -20,6 +20,10 @@ pub enum Cause {
     UnfitBackend,
     /// The guest may not mount the filtered view. The host still can.
     GuestMayNotMount,
+    /// This machine has no filtered view to give. A fork can do without.
+    NoFilteredView,
+    /// A file has changed between two looks at it, and nothing has been written. Start again.
+    ChangedMeanwhile,
 }
 
 /// Decides the exit status, and the JSON-RPC code.

@@ -4,6 +4,7 @@ pub mod box_layout;
 pub mod config;
 pub mod denial;
 pub mod error;
+pub mod fork_name;
 pub mod host;
 pub mod jsonrpc;
 pub mod log;

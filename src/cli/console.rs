@@ -155,7 +155,7 @@ impl Asker for Console {
     fn ask(&self, question: Question) -> LocalBoxFuture<'_, Answer> {
         Box::pin(async move {
             if !io::stderr().is_terminal() {
-                return Answer::Nobody("`boxgate run` has no terminal to ask on");
+                return Answer::Nobody("there is no terminal to ask on");
             }
             if self.waiting.get() >= MAX_WAITING_QUESTIONS {
                 return Answer::Nobody("32 questions are waiting already");

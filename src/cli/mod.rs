@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    accounts, acp, boxes, explain, grants, install, log, plugin, prompt, run, scan, services,
+    accounts, acp, boxes, explain, fork, grants, install, log, plugin, prompt, run, scan, services,
     trust, undo, watch,
 };
 
@@ -86,6 +86,8 @@ enum Command {
     Watch(watch::Args),
     /// Take back what a turn changed in the project, git's state included
     Undo(undo::Args),
+    /// List, show, apply and discard the private copies that --fork makes
+    Fork(fork::Args),
     /// Print a script that completes boxgate's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -173,6 +175,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             print([String::from_utf8_lossy(&script).trim_end()])
         }
         Command::Undo(args) => undo::run(&args),
+        Command::Fork(args) => fork::run(args).await,
     }
 }
 

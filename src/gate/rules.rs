@@ -22,6 +22,8 @@ pub struct BoxContext {
     pub principal: String,
     pub workspace: Option<PathBuf>,
     pub settings: Arc<Settings>,
+    /// The fork that the box has in the place of the workspace.
+    pub fork: Option<crate::base::fork_name::ForkName>,
     pub view: Arc<View>,
     /// The system directories and toolchains that the box has.
     pub shown: Vec<PathBuf>,

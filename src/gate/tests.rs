@@ -13,6 +13,7 @@ fn context(settings: &str) -> BoxContext {
     let file = SettingsFile::parse(settings, "config.toml".as_ref()).unwrap();
     let settings = Settings::combine(&directories(), file, None, false, FIRST_PORT).unwrap();
     BoxContext {
+        fork: None,
         principal: "agent:test".into(),
         workspace: None,
         settings: Arc::new(settings),

@@ -12,6 +12,7 @@ use super::{Client, Frontend, Next, TurnEvent};
 use crate::acp::messages::{OpenSessionRequest, SetConfigOptionRequest, SetModelRequest, to_json};
 use crate::base::config::{Capabilities, Policy};
 use crate::base::error::{Error, Result};
+use crate::base::fork_name::ForkName;
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::gate::{Dialog, Reply};
@@ -35,6 +36,8 @@ pub struct SubRun {
     /// The workspace of the turn that waits for this one. The box gets exactly that, whatever
     /// `directory` holds, and undoing that turn takes back both.
     pub within: Option<WorkspaceRoots>,
+    /// The fork to work in. A continued session keeps its own.
+    pub fork: Option<ForkName>,
     /// The `session` of an earlier report, to continue it.
     pub session: Option<String>,
     pub model: Option<String>,
@@ -94,6 +97,7 @@ impl SubRun {
             directory,
             prompt,
             within: None,
+            fork: None,
             session: None,
             model: None,
             max_turns: None,
@@ -113,6 +117,7 @@ impl SubRun {
             capabilities: self.capabilities.clone(),
         };
         let app = caller.for_sub_run(self.agent.clone(), self.policy, delegation);
+        app.fork.replace(self.fork.clone());
         if let Some(toolbox) = &self.toolbox {
             app.tools.add(toolbox.clone());
         }

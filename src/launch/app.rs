@@ -1,6 +1,6 @@
 //! The handles that all boxes of one boxgate process share, and who is acting through them.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use super::undo::Trackers;
 use crate::base::config::setup::{LAYOUTS, Setup};
 use crate::base::config::{Capabilities, Directories, Overrides, Policy, Settings, Untrusted};
 use crate::base::error::{Context, Result};
+use crate::base::fork_name::ForkName;
 use crate::base::host::git::Git;
 use crate::base::host::{BoxWritableDirs, Programs};
 use crate::base::stops;
@@ -28,6 +29,8 @@ pub struct App {
     pub store: Rc<Store>,
     pub gate: Gate,
     pub flags: Overrides,
+    /// The fork in which boxes work, unless a thread has another. Set it before the first box starts.
+    pub fork: RefCell<Option<ForkName>>,
     pub agent: AgentChoice,
     pub tools: Toolboxes,
     /// Tasks that must finish before boxgate exits.
@@ -78,6 +81,7 @@ impl App {
             gate: Gate::new(store.clone()),
             store,
             flags,
+            fork: RefCell::default(),
             agent,
             tools: Toolboxes::default(),
             folders: NeededFolders::default(),
@@ -181,10 +185,11 @@ impl App {
     }
 
     pub fn locate(&self, cwd: &Path, extra: &[PathBuf]) -> Result<WorkspaceRoots> {
-        match self.within() {
-            Some(place) => Ok(place.clone()),
-            None => workspace::locate(cwd, extra, &self.directories, &self.box_writable(None)?),
-        }
+        let place = match self.within() {
+            Some(place) => place.clone(),
+            None => workspace::locate(cwd, extra, &self.directories, &self.box_writable(None)?)?,
+        };
+        Ok(WorkspaceRoots { fork: self.fork.borrow().clone().or(place.fork), ..place })
     }
 
     /// The workspace of the directory that boxgate was started in.

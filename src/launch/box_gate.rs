@@ -94,6 +94,7 @@ pub(super) fn context(
     BoxContext {
         principal: app.principal(),
         workspace: place.map(|place| place.root.clone()),
+        fork: place.and_then(|place| place.fork.clone()),
         boundary: sandbox::boundary(&viewer.settings),
         settings: viewer.settings.clone(),
         view: Arc::new(view),

@@ -94,6 +94,13 @@ impl DevServers {
         let workspace = box_gate.context.workspace.as_deref()?;
         let reserved = box_gate.app.store.service_ports().unwrap_or_default();
         let same = (preference == Preference::SamePort && is_unused(port)).then_some(port);
+        // Each fork has ports of its own, so that a URL always shows the same copy.
+        let fork = box_gate
+            .context
+            .fork
+            .as_ref()
+            .map(|name| box_gate.context.directories.forks(workspace).join(name.as_str()));
+        let workspace = fork.as_deref().unwrap_or(workspace);
         let candidates = same.into_iter().chain(stable_ports(workspace, "", port));
         let host_port =
             self.listen(workspace, port, candidates.filter(|it| !reserved.contains(it)))?;

@@ -1,13 +1,12 @@
 //! What boxgate still keeps for projects whose folders no longer exist.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::App;
 use crate::base::error::{Context, Result};
-use crate::base::host::walk;
+use crate::base::host::files::{remove_tree, visit_tree};
 use crate::base::text;
 
 pub struct GoneProject {
@@ -28,7 +27,7 @@ impl GoneProject {
                 (all.into_iter().filter(|it| it.is_dir()).collect(), 0);
             folders
                 .iter()
-                .for_each(|folder| visit(folder, &mut |_, it| bytes += it.blocks() * 512));
+                .for_each(|folder| visit_tree(folder, &mut |_, it| bytes += it.blocks() * 512));
             (!folders.is_empty()).then_some(GoneProject { workspace, bytes, folders })
         };
         Ok(app.store.known_directories()?.into_iter().filter(is_gone).filter_map(measure).collect())
@@ -39,27 +38,7 @@ impl GoneProject {
     pub fn forget(&self, app: &App) -> Result<()> {
         app.store.forget_sessions_in(&self.workspace)?;
         self.folders.iter().try_for_each(|folder| {
-            remove(folder).with_context(|| format!("cannot remove {}", text::path(folder)))
+            remove_tree(folder).with_context(|| format!("cannot remove {}", text::path(folder)))
         })
-    }
-}
-
-/// Makes each folder writable first, because tools such as Go make their caches read-only.
-fn remove(folder: &Path) -> io::Result<()> {
-    visit(folder, &mut |path, metadata| {
-        if metadata.is_dir() {
-            _ = fs::set_permissions(path, Permissions::from_mode(0o700));
-        }
-    });
-    fs::remove_dir_all(folder)
-}
-
-/// Sees a directory before its entries, follows no link below `top`, and skips what is unreadable.
-fn visit(top: &Path, see: &mut dyn FnMut(&Path, &fs::Metadata)) {
-    let mut enter = |path: &Path| {
-        path.symlink_metadata().inspect(|it| see(path, it)).is_ok_and(|it| it.is_dir())
-    };
-    if let (true, Ok(top)) = (enter(top), top.canonicalize()) {
-        _ = walk::each_entry(&top, |_| true, |path, _, _| Ok(enter(path)));
     }
 }

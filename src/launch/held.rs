@@ -56,7 +56,7 @@ pub async fn review_held(
 
 /// Joins the diffs for the dialog. A change that does not fit cannot be accepted, since the user
 /// would not have seen it.
-fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, String) {
+pub(super) fn show(mut changes: Vec<HeldChange>, workspace: &Path) -> (Vec<HeldChange>, String) {
     let mut all = String::new();
     for change in changes.iter_mut().filter(|change| change.obstacle.is_none()) {
         let diff = change.diff(change.path.strip_prefix(workspace).unwrap_or(&change.path));

@@ -18,10 +18,10 @@ use super::secrets::{BoxSecrets, OutsideFiles};
 use super::view_driver::ViewDriver;
 use super::{
     App, BoxGate, BoxUndo, Freshness, Prompter, ServerOffers, TurnMonitor, adapters, backends,
-    box_gate, images, no_engine, services, undo,
+    box_gate, forks, images, no_engine, services, undo,
 };
-use crate::base::config::Settings;
-use crate::base::error::{Error, Result};
+use crate::base::config::{Settings, ViewSetting};
+use crate::base::error::{Cause, Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::git::Git;
 use crate::base::quote::code_span;
@@ -63,6 +63,10 @@ struct Launch<'a> {
     prompter: Rc<dyn Prompter>,
     settings: Arc<Settings>,
     programs: Programs,
+    /// True for a fork that has no folder of the host beside it. The host saves no secret in a fork,
+    /// so mounts are as safe there as the filtered view.
+    needs_no_view: bool,
+    view: ViewSetting,
 }
 
 /// Starts a box for `place`. The gate asks `prompter` about whatever leaves it.
@@ -78,10 +82,29 @@ pub async fn launch(
         let (settings, programs) = (Arc::new(app.settings(workspace)?), app.programs(place)?);
         // This comes before the attempts, so that one that fails does not swallow the warning.
         let planted = workspace.and_then(workspace::remove_planted);
-        let launch =
-            Launch { app, place, workspace, writable, owner, prompter, settings, programs };
-        let chooser = app.chooser(&launch.settings, &launch.programs);
-        let mut launched = backends::on_best(app, &chooser, async |it| launch.on(it).await).await?;
+        let (view, needs_no_view) = (settings.view, is_lone_fork(app, place, &settings)?);
+        let mut launch = Launch {
+            app,
+            place,
+            workspace,
+            writable,
+            owner,
+            prompter,
+            settings,
+            programs,
+            needs_no_view,
+            view,
+        };
+        let mut launched = match launch.on_best_backend().await {
+            // Only a start shows that the system forbids the view's mount.
+            Err(Error { cause: Some(Cause::NoFilteredView | Cause::UnfitBackend), .. })
+                if needs_no_view =>
+            {
+                launch.view = ViewSetting::Mounts;
+                launch.on_best_backend().await
+            }
+            launched => launched,
+        }?;
         launched.warnings.splice(..0, planted);
         let held = app.directories.held(workspace);
         launched.warnings.extend(workspace::held::left_unreviewed(&held));
@@ -90,7 +113,19 @@ pub async fn launch(
     launching.await.map_err(|error: Error| error.within("cannot start the box"))
 }
 
+fn is_lone_fork(app: &App, place: Option<&WorkspaceRoots>, settings: &Settings) -> Result<bool> {
+    let Some(place) = place.filter(|it| it.fork.is_some() && it.extra.is_empty()) else {
+        return Ok(false);
+    };
+    Ok(settings.companions.is_empty() && app.gate.companions(&place.root)?.is_empty())
+}
+
 impl Launch<'_> {
+    async fn on_best_backend(&self) -> Result<Launched> {
+        let chooser = self.app.chooser(&self.settings, &self.programs);
+        backends::on_best(self.app, &chooser, async |it| self.on(it).await).await
+    }
+
     async fn on(&self, chosen: Chosen) -> Result<Launched> {
         let Self { app, place, settings, .. } = self;
         let dialer = Rc::new(Dialer::from_env(|name| std::env::var(name).ok())?);
@@ -99,7 +134,8 @@ impl Launch<'_> {
 
         // Find what the box is made of. The view is chosen first, since it may refuse the box and
         // an image can take minutes to build.
-        let driver = ViewDriver::choose(app, &chosen.backend, settings.view, self.workspace)?;
+        let driver =
+            ViewDriver::choose(app, &chosen.backend, self.view, *place, self.needs_no_view)?;
         let (image, built) = images::provide(app, &chosen.backend, settings, *place).await?;
         let mut inputs = self.plan_inputs(driver.kind(), image)?;
         let adapter = adapters::provide(app, &mut inputs).await?;
@@ -110,8 +146,10 @@ impl Launch<'_> {
         // Plan it.
         let surveyed = SystemTime::now();
         let withheld_before = inputs.viewer.withheld.clone();
-        let (Composition { mut plan, mut view, registries, authority, bundles, copied }, inputs) =
-            inputs.compose().await?;
+        let (
+            Composition { mut plan, mut view, fork, registries, authority, bundles, copied },
+            inputs,
+        ) = inputs.compose().await?;
         dialer.also_trust(bundles);
         let PlanInputs { viewer, mut agent_spec, companions, .. } = inputs;
         // The store must know both of these before the box can change anything.
@@ -129,16 +167,27 @@ impl Launch<'_> {
         warnings.append(&mut view.warnings);
 
         // Start what serves it on the host: the view, undo's recording, services and ports.
-        let tracker = self.workspace.map(|root| app.trackers.of(root, &viewer.git, settings));
+        let (fork, in_fork) = fork.unzip();
+        let mounted = in_fork.as_ref().unwrap_or(&view);
+        let tracker = self.workspace.and_then(|root| match &fork {
+            None => Some(app.trackers.of(root, &viewer.git, settings)),
+            Some(fork) => driver
+                .kind()
+                .reports_changes()
+                .then(|| app.trackers.of_fork(fork, root, &viewer.git, settings)),
+        });
+        let borrowed =
+            fork.iter().flat_map(|fork| fork.derived().iter().map(|it| fork.on_disk(it)));
         let (ask, questions) = unbounded_channel();
         let (tell, notices) = unbounded_channel();
         let observer = tracker
             .as_ref()
             .filter(|_| self.writable)
-            .map(|it| it.observer(view.project_roots(), ask));
-        driver.prepare(&mut plan, &view, &viewer, observer, tell)?;
+            .map(|it| it.observer(mounted.project_roots(), borrowed.collect(), ask));
+        driver.prepare(&mut plan, mounted, &viewer, observer, tell)?;
         let context =
             Rc::new(box_gate::context(app, &viewer, *place, view, &agent_spec, plan.shown()));
+        let mounted = in_fork.map_or_else(|| context.view.clone(), Arc::new);
         services::up(&context).await?;
         let read_once = adapter.pointer.into_iter().chain(copied);
         let freshness =
@@ -168,18 +217,18 @@ impl Launch<'_> {
         let accept = move |call, stream| answering.answer(call, stream);
         let started = backends::start(app, chosen.backend, plan, self.workspace, accept).await;
         let mut running =
-            started.map_err(|error| context.view.failure().get().cloned().unwrap_or(error))?;
+            started.map_err(|error| mounted.failure().get().cloned().unwrap_or(error))?;
         running.runner.stops = context.stops().clone();
         running.runner.view_kind = driver.kind();
         git.attach(&running.runner);
+        fork.iter().for_each(forks::fill_in_background);
 
         // Watch it. A box with no agent runs one command, whose whole life counts as a turn.
         let phase =
             if app.agent == AgentChoice::NoAgent { Phase::InTurn } else { Phase::BetweenTurns };
-        let mut monitor = TurnMonitor::new(context.view.clone(), phase, surveyed);
+        let mut monitor = TurnMonitor::new(mounted.clone(), phase, surveyed);
         if driver.needs_watcher() {
-            let watcher =
-                MountWatcher::new(context.view.clone(), surveyed, phase, running.coverer());
+            let watcher = MountWatcher::new(mounted, surveyed, phase, running.coverer());
             monitor.run_watcher(watcher, self.prompter.clone());
         }
         warnings.extend(running.runner.limits.warning(settings.limits));

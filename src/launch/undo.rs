@@ -10,14 +10,15 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::spawn_blocking;
 
-use super::BoxGate;
+use super::{App, BoxGate};
 use crate::base::config::{Directories, Settings};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::host::git::Git;
 use crate::base::text;
+use crate::forks::Fork;
 use crate::gate::{BoxContext, Subject};
 use crate::undo::{BackupQuestion, Label, Losses, Scope, Style, Tracker};
-use crate::workspace::View;
+use crate::workspace::{View, ViewKind};
 
 /// The user is told of a checkpoint that takes longer than this.
 const SLOW_CHECKPOINT: Duration = Duration::from_secs(2);
@@ -35,8 +36,33 @@ impl Trackers {
     }
 
     pub fn of(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
-        let (directory, budget) =
-            (self.directories.checkpoints(workspace), settings.undo.budget_bytes());
+        self.kept_in(self.directories.checkpoints(workspace), workspace, git, settings)
+    }
+
+    /// A fork has a history of its own, which goes when the fork does.
+    pub fn of_fork(
+        &self,
+        fork: &Fork,
+        workspace: &Path,
+        git: &Git,
+        settings: &Settings,
+    ) -> Arc<Tracker> {
+        self.kept_in(
+            fork.undo_history(),
+            &fork.on_disk(workspace),
+            &git.for_fork(fork.files()),
+            settings,
+        )
+    }
+
+    fn kept_in(
+        &self,
+        directory: PathBuf,
+        workspace: &Path,
+        git: &Git,
+        settings: &Settings,
+    ) -> Arc<Tracker> {
+        let budget = settings.undo.budget_bytes();
         let new = || Arc::new(Tracker::new(directory, workspace.into(), git.clone(), budget));
         let tracker =
             self.by_workspace.borrow_mut().entry(workspace.into()).or_insert_with(new).clone();
@@ -68,9 +94,33 @@ pub struct BoxUndo {
 
 impl BoxUndo {
     pub fn new(tracker: Arc<Tracker>, context: &BoxContext) -> Self {
-        let uses_checkpoints = !context.view.kind().reports_changes();
+        let uses_checkpoints =
+            !context.view.fork_kind.unwrap_or(context.view.kind()).reports_changes();
         let scope = context.view.clone();
         Self { tracker, scope, uses_checkpoints, has_had_turn: false.into() }
+    }
+
+    /// The project's history, even for a box in a fork. An apply is recorded there.
+    pub fn of_project(app: &App, context: &BoxContext) -> Option<Self> {
+        let tracker =
+            app.trackers.of(context.workspace.as_ref()?, &app.git(context), &context.settings);
+        Some(Self { uses_checkpoints: tracker.has_checkpoint(), ..Self::new(tracker, context) })
+    }
+
+    /// The history in which a running box's changes are recorded.
+    pub fn of_box(app: &App, context: &BoxContext) -> Result<Self> {
+        let (git, settings) = (app.git(context), &context.settings);
+        let workspace =
+            context.workspace.as_ref().ok_or_else(|| Error::new("this box has no project"))?;
+        let Some(name) = &context.fork else {
+            return Ok(Self::new(app.trackers.of(workspace, &git, settings), context));
+        };
+        let fork = Fork::find(&app.directories.forks(workspace), name)?;
+        let fork = fork.filter(|_| context.view.fork_kind.is_some_and(ViewKind::reports_changes));
+        let fork = fork.ok_or_else(|| {
+            Error::new("a fork's changes are recorded only under the filtered view")
+        })?;
+        Ok(Self::new(app.trackers.of_fork(&fork, workspace, &git, settings), context))
     }
 
     /// Runs blocking work on another thread. `work` gets a scope only if this box uses checkpoints.

@@ -1,7 +1,6 @@
 //! The three ways to hold a box to the path rules. This file has all that a launch does
 //! differently for each, so nothing else in `launch` asks which kind of view a box has.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use rustix::process::{getgid, getuid};
@@ -9,11 +8,11 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::App;
 use crate::base::config::ViewSetting;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::host::Programs;
 use crate::base::store::Store;
 use crate::sandbox::{self, Backend, Plan};
-use crate::workspace::{Observer, View, ViewKind, Viewer, filtered};
+use crate::workspace::{Observer, View, ViewKind, Viewer, WorkspaceRoots, filtered};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ViewDriver {
@@ -26,14 +25,24 @@ pub enum ViewDriver {
 }
 
 impl ViewDriver {
-    /// Fails if the box cannot have the view that the settings ask for.
+    /// Fails if the box cannot have the view that the settings ask for. A fork that `needs_no_view`
+    /// gets mounts instead.
     pub fn choose(
         app: &App,
         backend: &Backend,
         setting: ViewSetting,
-        workspace: Option<&Path>,
+        place: Option<&WorkspaceRoots>,
+        needs_no_view: bool,
     ) -> Result<Self> {
-        Ok(match (backend.view(setting, workspace)?, backend) {
+        let kind = match backend.view(setting, place.map(|place| place.root.as_path())) {
+            Err(error) if needs_no_view && error.cause.is_some() => ViewKind::Mounts,
+            kind => kind?,
+        };
+        Ok(match (kind, backend) {
+            (_, Backend::Seatbelt) if place.is_some_and(|place| place.fork.is_some()) => {
+                let what = "a fork needs Linux: Seatbelt cannot put a copy at the project's path";
+                return Err(Error::usage(what).fix("work in the project, or in a git worktree"));
+            }
             (ViewKind::Mounts, Backend::Seatbelt) => Self::SeatbeltProfile,
             (ViewKind::Mounts, _) => Self::Mounts,
             (ViewKind::Filtered, Backend::Bubblewrap(_)) => {
@@ -65,7 +74,7 @@ impl ViewDriver {
             Self::Filtered { is_mounted_by_host } => {
                 // `choose` has checked the project's disk, but not those of the other trees.
                 view.outermost().try_for_each(ViewKind::check_disk)?;
-                plan.filter(view.outermost());
+                plan.filter(view.mount_points());
                 let mut user = plan.user;
                 if is_mounted_by_host {
                     plan.fusermount =

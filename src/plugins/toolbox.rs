@@ -24,6 +24,7 @@ pub struct Plugins {
 }
 
 /// A successful action that writes.
+#[derive(Clone)]
 pub struct RecordedWrite {
     pub plugin: String,
     pub tasks: Vec<String>,
@@ -42,8 +43,15 @@ impl Plugins {
         Self { writes: Some(RefCell::default()), ..Self::default() }
     }
 
-    pub fn take_writes(&self) -> Vec<RecordedWrite> {
-        self.writes.as_ref().map(RefCell::take).unwrap_or_default()
+    pub fn writes(&self) -> Vec<RecordedWrite> {
+        self.writes.as_ref().map(|it| it.borrow().clone()).unwrap_or_default()
+    }
+
+    pub fn has_written(&self, plugin: &str, task: &str) -> bool {
+        let is_it = |write: &RecordedWrite| {
+            write.plugin == plugin && write.tasks.iter().any(|it| it == task)
+        };
+        self.writes.iter().any(|writes| writes.borrow().iter().any(is_it))
     }
 
     async fn for_box(&self, context: &BoxContext) -> Rc<BoxPlugins> {

@@ -139,7 +139,7 @@ pub fn invocation(
         if mounter == CoverMounter::Guest && call.below_overlay(plan, target) {
             continue;
         }
-        call.mount(target, mount)?;
+        call.mount(target, mount, plan.source_of(target))?;
         if let Some(tree) = covers.iter().find(|tree| {
             tree.root == target.as_os_str() && matches!(mount, Mount::Tree { writable: true })
         }) {
@@ -242,12 +242,12 @@ impl Invocation {
         Ok(())
     }
 
-    fn mount(&mut self, target: &Path, mount: &Mount) -> Result<()> {
+    fn mount(&mut self, target: &Path, mount: &Mount, tree: &Path) -> Result<()> {
         match mount {
             Mount::ReadOnly(source) => self.at("--ro-bind", &[source, target]),
             Mount::Writable(source) => self.at("--bind", &[source, target]),
             Mount::Tree { writable } => {
-                self.at(if *writable { "--bind" } else { "--ro-bind" }, &[target, target])
+                self.at(if *writable { "--bind" } else { "--ro-bind" }, &[tree, target])
             }
             Mount::Temporary => self.at("--tmpfs", &[target]),
             Mount::Directory => self.at("--dir", &[target]),

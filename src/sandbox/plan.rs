@@ -16,6 +16,8 @@ use crate::guest::messages::{Covers, Identity, Setup};
 pub struct Plan {
     /// By their path in the box, which sorts parents first.
     mounts: BTreeMap<PathBuf, Mount>,
+    /// For a tree that the host has at another path than the box, as a fork's: that path.
+    sources: BTreeMap<PathBuf, PathBuf>,
     pub variables: BTreeMap<OsString, OsString>,
     /// What the guest does once the mounts are there.
     pub setup: Setup,
@@ -100,9 +102,18 @@ impl Plan {
         }
     }
 
+    pub fn take_tree_from(&mut self, root: &Path, source: PathBuf) {
+        self.sources.insert(root.to_owned(), source);
+    }
+
+    /// Where the host has the tree that the box gets at `root`.
+    pub fn source_of<'a>(&'a self, root: &'a Path) -> &'a Path {
+        self.sources.get(root).map_or(root, PathBuf::as_path)
+    }
+
     /// Has the guest check that it got this very directory: another box may be swapping links in.
     pub fn verify(&mut self, path: &Path) -> Result<()> {
-        let read = || std::fs::File::from(open_without_links(path)?).metadata();
+        let read = || std::fs::File::from(open_without_links(self.source_of(path))?).metadata();
         let metadata = read().with_context(|| format!("cannot open {}", text::path(path)))?;
         let (device, inode) = (metadata.dev(), metadata.ino());
         self.setup.identities.push(Identity { path: path.into(), device, inode });
@@ -110,7 +121,7 @@ impl Plan {
     }
 
     /// The guest mounts the filtered view at these roots, and the trees themselves stay outside.
-    pub fn filter<'a>(&mut self, roots: impl Iterator<Item = &'a Path>) {
+    pub fn filter(&mut self, roots: impl Iterator<Item = PathBuf>) {
         let Setup { filtered, identities, .. } = &mut self.setup;
         filtered.extend(roots.map(OsString::from));
         identities

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use globset::{Glob, GlobSet};
 
@@ -112,4 +113,16 @@ pub fn originals(name: &str) -> impl Iterator<Item = &str> {
 
 pub fn is_source_code(path: &Path) -> bool {
     path.extension().and_then(OsStr::to_str).is_some_and(|it| is_listed(SOURCE_EXTENSIONS, it))
+}
+
+/// A save can take this long on a busy disk, and the box seldom wants a file with such a name.
+pub const TEMPORARY_LIFE: Duration = Duration::from_secs(10);
+/// What Rust's, Python's and GLib's libraries, `mktemp`, `sed -i` and Chromium name their files.
+const TEMPORARY: &str = r"^\.tmp|\.tmp(\.[0-9a-f.]+)?$|^tmp(\w{8}|\.\w{10})$|^sed[[:alnum:]]{6}$|^\.goutputstream-|\.crswap$";
+
+/// Whether an editor may be saving a secret under this name.
+pub fn is_temporary(name: &OsStr) -> bool {
+    static NAMES: LazyLock<regex_lite::Regex> =
+        LazyLock::new(|| regex_lite::Regex::new(TEMPORARY).expect("it is valid"));
+    NAMES.is_match(&name.to_string_lossy())
 }

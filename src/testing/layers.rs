@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 10] = [
     &["headless"],
     &["acp"],
     &["launch"],
-    &["gate", "network", "sandbox", "undo"],
+    &["gate", "network", "sandbox", "undo", "forks"],
     &["workspace"],
     &["secrets"],
     &["base"],

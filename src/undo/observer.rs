@@ -35,14 +35,15 @@ impl Drop for BackupQuestion {
 }
 
 impl Tracker {
-    /// The observer for one box, which may write below `roots`.
+    /// The observer for one box, which may write below `roots`. It keeps nothing below `skipped`.
     pub fn observer(
         self: &Arc<Self>,
         roots: Vec<PathBuf>,
+        skipped: Vec<PathBuf>,
         questions: UnboundedSender<BackupQuestion>,
     ) -> Arc<dyn Observer> {
         let tracker = self.clone();
-        Arc::new(BoxObserver { tracker, roots, questions, last_found: Mutex::default() })
+        Arc::new(BoxObserver { tracker, roots, skipped, questions, last_found: Mutex::default() })
     }
 }
 
@@ -50,6 +51,7 @@ struct BoxObserver {
     tracker: Arc<Tracker>,
     /// Outermost first.
     roots: Vec<PathBuf>,
+    skipped: Vec<PathBuf>,
     questions: UnboundedSender<BackupQuestion>,
     /// Caches the last result of `name_of`, which has to walk the project.
     last_found: Mutex<Option<(FileKey, Option<PathBuf>)>>,
@@ -63,7 +65,8 @@ impl BoxObserver {
     /// A file that was moved into a rebuildable folder is followed there until the record ends.
     fn is_recorded(&self, recording: &mut Recording, path: &Path) -> bool {
         self.root_of(path).is_some_and(|root| {
-            !recording.areas.is_in_rebuildable(&self.tracker.git, root, path)
+            let is_skipped = self.skipped.iter().any(|it| path.starts_with(it) && path != it);
+            !is_skipped && !recording.areas.is_in_rebuildable(&self.tracker.git, root, path)
                 || recording.recorder.as_ref().is_some_and(|recorder| recorder.has_recorded(path))
         })
     }

@@ -65,6 +65,12 @@ pub struct UndoResult {
     pub(super) earlier: Option<PathBuf>,
 }
 
+impl Proposal {
+    pub fn began(&self) -> Time {
+        self.turn.header.label.began
+    }
+}
+
 impl UndoResult {
     pub fn is_complete(&self) -> bool {
         self.outcome.failed.is_empty() && self.outcome.left_alone.is_empty()
@@ -104,6 +110,12 @@ impl Tracker {
             }
         }
         Ok(None)
+    }
+
+    /// Whether the turn that began at this time is undone. `None` if it is not in the history.
+    pub fn is_undone(&self, began: Time) -> Option<bool> {
+        let turns = turns(&self.history).ok()?;
+        turns.iter().find(|turn| turn.header.label.began == began).map(|turn| turn.is_undone)
     }
 
     fn candidates(&self, choice: &Choice) -> Result<Vec<Turn>> {

@@ -65,7 +65,6 @@ impl BoxWritten {
     }
 
     /// It writes to the disk. If that fails, later boxes take these contents for the user's.
-    #[cfg(target_os = "linux")]
     pub fn remember(&self, mut digests: Vec<Digest>) {
         digests.retain(|digest| self.all().insert(digest.clone()));
         let Some((state, workspace)) = self.kept_in.as_ref().filter(|_| !digests.is_empty()) else {

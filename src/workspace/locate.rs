@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::config::Directories;
 use crate::base::error::{Error, Result};
+use crate::base::fork_name::ForkName;
 use crate::base::host::{BoxWritableDirs, ResolvedPath};
 use crate::base::text;
 
@@ -33,6 +34,8 @@ pub struct WorkspaceRoots {
     /// The links and `..` in the editor's spelling of these paths, which must work in the box too.
     pub links: BTreeMap<PathBuf, PathBuf>,
     pub detours: BTreeSet<PathBuf>,
+    /// If set, the box has this fork in the place of `root`, and cannot write the other roots.
+    pub fork: Option<ForkName>,
 }
 
 pub fn locate(

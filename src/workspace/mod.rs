@@ -5,6 +5,7 @@ mod box_written;
 pub mod copies;
 #[cfg_attr(not(target_os = "linux"), path = "filtered/absent.rs")]
 pub mod filtered;
+pub mod fork_tree;
 mod git;
 pub mod held;
 pub mod hidden_files;
@@ -14,6 +15,7 @@ mod mount_plan;
 pub mod mount_watcher;
 pub mod named_ports;
 mod observer;
+pub mod projection;
 mod rules;
 pub mod scan;
 pub mod secret_values;
@@ -38,7 +40,7 @@ pub use rules::by_name::{Filter, PathFilters, literal};
 pub use rules::{Rules, patterns::Patterns};
 pub use stand_in::Kind;
 pub use view::{LinkCheck, View, ViewFailure};
-pub use view_kind::ViewKind;
+pub use view_kind::{ViewKind, ignores_case};
 pub use viewer::{Viewer, users_git_file};
 
 #[cfg(test)]

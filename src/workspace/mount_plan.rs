@@ -45,6 +45,11 @@ pub fn plan(trees: &[Tree]) -> Vec<Covers> {
     trees.iter().zip(planned).map(|(tree, planned)| planned.finish(tree.writable)).collect()
 }
 
+/// One tree's covers by their full paths, without git's notes.
+pub fn covers(tree: &Tree) -> BTreeMap<PathBuf, Cover> {
+    cover_tree(tree).covers
+}
+
 struct Planned {
     root: PathBuf,
     covers: BTreeMap<PathBuf, Cover>,

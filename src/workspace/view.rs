@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
+use super::fork_tree::ForkTree;
 use super::git::directories::Outside;
 use super::held::{HeldChange, SetAside};
 use super::mount_plan;
@@ -34,6 +35,12 @@ pub enum Role {
     Companion,
 }
 
+impl Role {
+    pub(super) fn is_forked(self) -> bool {
+        matches!(self, Self::Workspace | Self::GitDirectory)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Tree {
     pub role: Role,
@@ -52,6 +59,11 @@ pub struct View {
     pub stops: Arc<Stops>,
     /// Only the filtered view can ask this.
     pub link_check: Option<Arc<dyn LinkCheck>>,
+    /// Set if the box has a fork of these trees, so that this view only says what the rules are. It
+    /// is the kind of the view by which the box gets the fork.
+    pub fork_kind: Option<ViewKind>,
+    /// Set if the workspace and its repository are a fork's copies.
+    pub(super) fork: Option<Arc<ForkTree>>,
     pub(super) roots: Roots,
     /// Set for the filtered view, whose box starts before the trees are surveyed.
     pub(super) published: Option<Arc<PublishedRules>>,
@@ -127,6 +139,16 @@ impl PublishedRules {
 impl Tree {
     pub fn root(&self) -> &Path {
         &self.survey.rules.root
+    }
+
+    /// Whether a fork has a copy of this tree.
+    pub fn is_forked(&self) -> bool {
+        self.role.is_forked()
+    }
+
+    /// Where the box has this path of the tree.
+    pub fn in_box(&self, path: &Path) -> PathBuf {
+        self.survey.rules.fork.as_ref().map_or_else(|| path.to_owned(), |it| it.in_project(path))
     }
 
     /// Whether a change here can be held for review. Git's directories have rules of their own.
@@ -242,9 +264,9 @@ impl View {
         self.published.as_ref().is_some_and(|it| it.has_new_ignore_file.load(Ordering::Relaxed))
     }
 
-    /// False under mounts, and outside every tree.
+    /// False where mounts enforce the rules, and outside every tree.
     fn ask_filtered(&self, path: &Path, ask: impl FnOnce(&Tree, &Lineage) -> bool) -> bool {
-        self.kind() == ViewKind::Filtered
+        (self.kind() == ViewKind::Filtered || self.fork_kind.is_some())
             && self.current(|view| {
                 let lineage = |tree: &Tree| tree.survey.rules.lineage(path, path.is_dir());
                 view.tree_of(path).is_some_and(|tree| ask(tree, &lineage(tree)))
@@ -280,6 +302,19 @@ impl View {
     pub fn outermost(&self) -> impl Iterator<Item = &Path> {
         let roots = || self.trees.iter().map(Tree::root);
         roots().filter(move |root| !roots().any(|other| other != *root && root.starts_with(other)))
+    }
+
+    /// Where the box has each of `outermost`.
+    pub fn mount_points(&self) -> impl Iterator<Item = PathBuf> {
+        self.outermost().filter_map(|root| Some(self.tree_of(root)?.in_box(root)))
+    }
+
+    /// The trees of which a fork has no copy.
+    pub fn beside_fork(&self) -> Self {
+        let mut others = Self { fork_kind: None, ..self.clone() };
+        others.trees.retain(|tree| !tree.is_forked());
+        others.roots.retain(|_, (role, _)| !role.is_forked());
+        others
     }
 
     pub fn mount_plan(&self) -> Vec<Covers> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Cause, Error, Result};
 use crate::base::text;
 
 /// How many of a folder's names are tried in another letter case.
@@ -28,13 +28,20 @@ impl ViewKind {
             "the file system of {} ignores letter case, and the rules know one spelling of a name",
             text::path(root)
         );
-        Err(Self::refusal(why, "keep that folder on a case-sensitive file system"))
+        Err(Self::refusal_offering(why, "keep that folder on a case-sensitive file system", ""))
     }
 
     /// Refuses a box that cannot have the filtered view. Only the user may choose mounts instead.
     pub fn refusal(why: impl std::fmt::Display, remedy: &str) -> Error {
+        let fork = "or add `--fork NAME`, which gives the box a copy without your secrets and needs no view; ";
+        // A Mac's disk ignores letter case, on which no fork can be made.
+        Self::refusal_offering(why, remedy, if cfg!(target_os = "linux") { fork } else { "" })
+            .caused_by(Cause::NoFilteredView)
+    }
+
+    fn refusal_offering(why: impl std::fmt::Display, remedy: &str, fork: &str) -> Error {
         Error::new(format!("the filtered view is not available: {why}")).fix(format!(
-            "{remedy}; or set workspace.view = \"mounts\" in your settings, which lets the box read a secret that you save while it runs"
+            "{remedy}; {fork}or set workspace.view = \"mounts\" in your settings, which lets the box read a secret that you save while it runs"
         ))
     }
 
@@ -64,7 +71,7 @@ impl ViewKind {
 }
 
 /// No system call tells this for every file system, so this looks some names up in the other case.
-fn ignores_case(root: &Path) -> bool {
+pub fn ignores_case(root: &Path) -> bool {
     let mut paths: Vec<_> = names_in(root).take(NAMES_TRIED).map(|name| root.join(name)).collect();
     // An empty folder has only its own name to try.
     paths.push(if paths.is_empty() { root.into() } else { root.join(".git") });

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use super::box_written::BoxWritten;
+use super::fork_tree::ForkTree;
 use super::git::directories::Outside;
 use super::locate::{WorkspaceRoots, mountable};
 use super::rules::patterns::Patterns;
@@ -83,15 +84,48 @@ impl Viewer {
         }
     }
 
+    /// The rules of a box in a fork, with a survey from which the fork can be made. It changes nothing.
+    pub fn look_for_fork(
+        &mut self,
+        place: &WorkspaceRoots,
+        companions: &[PathBuf],
+        writable: bool,
+    ) -> Result<View> {
+        let kind = std::mem::replace(&mut self.kind, ViewKind::Mounts);
+        let view = self.look(Some(place), companions, false);
+        self.kind = kind;
+        let mut view = View { fork_kind: Some(kind), ..view? };
+        view.trees.iter_mut().for_each(|tree| tree.writable = writable && tree.is_forked());
+        Ok(view)
+    }
+
+    /// The filtered view that serves a fork's copies in the place of the trees of `project`.
+    pub fn serve_fork(&self, project: &View, fork: ForkTree) -> Result<View> {
+        let on_disk = |(root, (role, outside)): (&PathBuf, &(Role, Option<Outside>))| match role
+            .is_forked()
+        {
+            true => (fork.on_disk(root), (*role, None)),
+            false => (root.clone(), (*role, outside.clone())),
+        };
+        let roots = project.roots.iter().map(on_disk).collect();
+        let (stops, link_check) = (project.stops.clone(), project.link_check.clone());
+        let view = View { roots, stops, link_check, fork: Some(fork.into()), ..View::default() };
+        self.read_rules_only(view, project.trees.iter().any(|tree| tree.writable))
+    }
+
     /// Reads the rules and lists no directory, so it takes the same time for any tree.
     fn read_rules_only(&self, mut view: View, writable: bool) -> Result<View> {
         for (root, (role, _)) in &view.roots {
+            if let Some(tree) = fork_tree(&view, root, *role, writable) {
+                view.trees.push(tree);
+                continue;
+            }
             // A broken ignore file should refuse the launch now, and not stop the box once it runs.
             for name in IGNORE_FILES.into_iter().filter(|name| !root.join(name).is_dir()) {
                 read_ignore_file(root, &root.join(name))?;
             }
             let survey = Survey::new(self.rules(root, *role)?);
-            let writable = writable && *role != Role::Companion;
+            let writable = writable && *role != Role::Companion && view.fork.is_none();
             view.trees.push(Tree { role: *role, writable, survey, read_at: SystemTime::now() });
         }
         Ok(View { published: Some(Arc::default()), ..view })
@@ -102,9 +136,13 @@ impl Viewer {
         let (roots, read_at) = (view.roots.clone(), SystemTime::now());
         let users = &self.git_settings(None).users.clone();
         for (root, (role, outside)) in &roots {
+            if let Some(tree) = fork_tree(&view, root, *role, writable) {
+                view.trees.push(tree);
+                continue;
+            }
             let is_nested = |other: &&PathBuf| other.starts_with(root) && *other != root;
             let nested: Vec<_> = roots.keys().filter(is_nested).cloned().collect();
-            let writable = writable && *role != Role::Companion;
+            let writable = writable && *role != Role::Companion && view.fork.is_none();
             let rules = self.rules(root, *role)?;
             let key = "core.attributesfile";
             let users_attributes = users_git_file(users, &self.directories, key, "attributes");
@@ -184,6 +222,13 @@ pub fn users_git_file(users: &Config, directories: &Directories, key: &str, name
         Some((_, path)) => directories.expand(Path::new(path), &directories.home),
         None => directories.config_home.join("git").join(name),
     }
+}
+
+/// A fork's copy has no rules to read, and nothing for a survey to find.
+fn fork_tree(view: &View, root: &Path, role: Role, writable: bool) -> Option<Tree> {
+    let mut rules = Rules::new(root);
+    rules.fork = Some(view.fork.clone().filter(|_| role.is_forked())?);
+    Some(Tree { role, writable, survey: Survey::new(rules), read_at: SystemTime::now() })
 }
 
 fn folder_of(place: Option<&WorkspaceRoots>) -> &Path {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
+use super::forks::FORK_OPTION;
 use super::options::{POLICY_OPTION, Setting};
 use super::protocol::PROTOCOL;
 use super::sessions::{Attachment, Opening, Session};
@@ -200,6 +201,9 @@ impl<H: Host> Relay<H> {
         match (message.request_id(), message.method(), to) {
             (Some(id), "session/set_config_option", _) if params()["configId"] == POLICY_OPTION => {
                 return self.switch_policy(key, id, &params()["value"]);
+            }
+            (Some(id), "session/set_config_option", _) if params()["configId"] == FORK_OPTION => {
+                return self.switch_fork(key, id, &params()["value"]);
             }
             (Some(_), "session/prompt" | "session/close" | "session/delete", _) if in_turn => {
                 return Progress::Blocked;

@@ -20,6 +20,11 @@ impl<H: Host> Relay<H> {
         self.mention_held_changes(key);
         let Some(session) = self.sessions.get_mut(key) else { return };
         session.attachment = Attachment::Detached;
+        // The editor is told that the move has failed, and goes on showing the old choice.
+        if let Some(fork) = session.fork_before.take() {
+            session.place.fork = fork;
+            session.notes.pop();
+        }
         let deferred = std::mem::take(&mut session.deferred);
         self.refuse_deferred(deferred, error);
     }
@@ -120,7 +125,7 @@ impl<H: Host> Relay<H> {
         let Some(session) = self.sessions.get_mut(key) else { return };
         let notice = "One of the agent's options could not be set again in the new box.";
         match outcome {
-            Ok(mut result) => session.add_policy_option(&mut result),
+            Ok(mut result) => session.add_own_options(&mut result),
             Err(_) => session.thread.queue_notice(notice.into()),
         }
         self.configure(key, rest);

@@ -10,6 +10,7 @@ mod boxes;
 mod calls;
 mod cards;
 mod dialogs;
+mod forks;
 mod from_agent;
 mod from_editor;
 mod handshake;
@@ -44,7 +45,7 @@ pub use modes::KnownModes;
 use pending::Purpose;
 use serde_json::Value;
 pub use stops::{Explanation, ToolEnd};
-pub use turns::{OwnCommand, Preparation};
+pub use turns::{ForkCommand, OwnCommand, Preparation};
 pub use unowned::RequestQuestion;
 
 use crate::base::config::{ModeAllows, Policy};
@@ -114,6 +115,9 @@ pub trait Host {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Visibility {
     Visible,
+    /// The box has a fork's version. A link would lead to the project's, and the editor must not open
+    /// the fork's, whose settings and hooks are the box's.
+    InFork,
     Hidden,
     Outside,
 }
@@ -180,6 +184,7 @@ pub enum Timer {
 pub struct SessionInfo {
     pub name: String,
     pub cwd: PathBuf,
+    pub place: WorkspaceRoots,
     pub policy: Policy,
     pub mode: ModeAllows,
     pub in_box: BoxId,
@@ -266,6 +271,7 @@ impl<H: Host> Relay<H> {
         Some(SessionInfo {
             name: session.name.clone(),
             cwd: session.cwd.clone().into(),
+            place: session.place.clone(),
             policy: session.policy,
             mode: session.mode.allows(),
             in_box: session.in_box()?,

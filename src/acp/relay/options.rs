@@ -59,7 +59,7 @@ impl Session {
     pub fn show_made_options(&mut self, to_editor: &mut Outgoing) {
         if self.thread.has_made_options {
             let mut update = json!({ "sessionUpdate": "config_option_update" });
-            self.add_policy_option(&mut update);
+            self.add_own_options(&mut update);
             self.send(to_editor, update);
         }
     }
@@ -82,7 +82,7 @@ impl Session {
         let is_option = setting.is_option;
         self.remember(setting);
         if is_option {
-            self.add_policy_option(result);
+            self.add_own_options(result);
         }
     }
 
@@ -102,8 +102,8 @@ impl Session {
         self.settings.insert(setting.name.clone(), setting);
     }
 
-    /// In the editor, each `configOptions` list replaces the last, so each must include the policy.
-    pub fn add_policy_option(&mut self, owner: &mut Value) {
+    /// In the editor, each `configOptions` list replaces the last, so each must include boxgate's.
+    pub fn add_own_options(&mut self, owner: &mut Value) {
         if !owner.is_object() {
             *owner = json!({});
         }
@@ -118,7 +118,8 @@ impl Session {
             self.thread.agents_options = options.iter().filter(is_agents).cloned().collect();
         }
         let agents = self.thread.agents_options.iter().cloned();
-        owner["configOptions"] = agents.chain([policy_option(self.policy)]).collect();
+        owner["configOptions"] =
+            agents.chain([policy_option(self.policy)]).chain(self.fork_option()).collect();
     }
 
     /// An option that the agent has since changed by itself is restored as it last stood.
@@ -196,7 +197,7 @@ impl<H: Host> Relay<H> {
             return Progress::Blocked;
         }
         let mut result = json!({});
-        session.add_policy_option(&mut result);
+        session.add_own_options(&mut result);
         self.effects.push_back(Effect::SaveSession(session.record()));
         self.answer(id, Ok(result));
         Progress::Done

@@ -75,8 +75,15 @@ pub fn error(mut error: RpcError) -> RpcError {
 pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bool {
     // Each lookup costs system calls on the relay's thread, so later paths count as outside.
     let lookups = std::cell::Cell::new(0);
-    let is_visible = |path: &Path| {
-        lookups.replace(lookups.get() + 1) < MAX_PATHS && visibility(path) == Visibility::Visible
+    let look_up =
+        |path: &Path| (lookups.replace(lookups.get() + 1) < MAX_PATHS).then(|| visibility(path));
+    let is_visible = |path: &Path| look_up(path) == Some(Visibility::Visible);
+    // A diff brings both texts along, so its path only names it.
+    let can_be_shown = |diff: &Value| {
+        matches!(
+            diff["path"].as_str().and_then(|it| look_up(it.as_ref())),
+            Some(Visibility::Visible | Visibility::InFork)
+        )
     };
     let has_visible_path =
         |item: &Value| item["path"].as_str().map(Path::new).is_some_and(is_visible);
@@ -91,7 +98,7 @@ pub fn paths(update: &mut Value, visibility: &dyn Fn(&Path) -> Visibility) -> bo
     let is_dropped = |item: &mut Value| !item.is_object() || is_own_id(&item["terminalId"]);
     is_changed |= items.extract_if(.., is_dropped).count() > 0;
     for item in items {
-        if item["type"] == "diff" && !has_visible_path(item) {
+        if item["type"] == "diff" && !can_be_shown(item) {
             let text = format!(
                 "A change to {}, which is no visible file of the project.",
                 code_span(item["path"].as_str().unwrap_or_default())

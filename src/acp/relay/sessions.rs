@@ -16,6 +16,7 @@ use super::updates::Thread;
 use super::{BoxId, BoxSpec, Effect, Host, Purpose, Relay, SessionKey};
 use crate::acp::messages::{ListSessionsResponse, ListedSession, to_json};
 use crate::base::config::Policy;
+use crate::base::fork_name::ForkName;
 use crate::base::jsonrpc::{Id, Message, RpcError};
 use crate::base::store::SessionRecord;
 use crate::base::text;
@@ -32,6 +33,8 @@ pub(super) struct Session {
     pub cwd: String,
     pub title: Option<String>,
     pub place: WorkspaceRoots,
+    /// While the session moves into or out of a fork: where it was, in case the move fails.
+    pub fork_before: Option<Option<ForkName>>,
     pub policy: Policy,
     pub mode: Mode,
     pub attachment: Attachment,
@@ -96,6 +99,7 @@ impl Session {
             cwd,
             title: None,
             place,
+            fork_before: None,
             policy,
             mode: Mode::default(),
             attachment: Attachment::Detached,
@@ -140,6 +144,7 @@ impl Session {
             cwd: self.cwd.clone(),
             additional_directories: Vec::deserialize(&self.opened_with["additionalDirectories"])
                 .unwrap_or_default(),
+            fork: self.place.fork.clone(),
             is_used: self.has_history && !self.name.is_empty(),
             policy: self.policy,
             title: self.title.clone(),
@@ -174,7 +179,7 @@ impl<H: Host> Relay<H> {
         let extra: Option<Vec<PathBuf>> =
             Deserialize::deserialize(&params["additionalDirectories"])
                 .map_err(|_| invalid("additionalDirectories is a list of paths"))?;
-        let (place, policy) = self.host.locate(Path::new(&cwd), &extra.unwrap_or_default())?;
+        let (mut place, policy) = self.host.locate(Path::new(&cwd), &extra.unwrap_or_default())?;
 
         let name = match opening {
             Opening::New => remove(&mut params, "/_meta/boxgate", "sessionId"),
@@ -200,6 +205,7 @@ impl<H: Host> Relay<H> {
             let workspace = text::path(&known.workspace);
             return Err(RpcError::invalid_params(format!("this session belongs to {workspace}")));
         }
+        place.fork = known.as_ref().and_then(|known| known.fork.clone()).or(place.fork);
         // A stored session gets its last policy back only if the settings are not stricter.
         let policy = open
             .map(|open| open.policy)
@@ -304,7 +310,7 @@ impl<H: Host> Relay<H> {
                 session.mode = Mode::start(self.host.modes(id), &result);
                 session.make_options(&mut result);
             }
-            session.add_policy_option(&mut result);
+            session.add_own_options(&mut result);
         }
         self.bind(key);
         Ok(result)
@@ -324,7 +330,7 @@ impl<H: Host> Relay<H> {
     pub(super) fn go_live(&mut self, key: SessionKey) {
         let Some((id, session)) = self.sessions.attached(key) else { return };
         let was_opening = matches!(session.attachment, Attachment::Opening(_));
-        session.attachment = Attachment::Live(id);
+        (session.attachment, session.fork_before) = (Attachment::Live(id), None);
         self.effects.push_back(Effect::SaveSession(session.record()));
         self.attach_subagents(key, id);
         if was_opening {

@@ -77,7 +77,7 @@ impl<H: Host> Relay<H> {
     fn drop_unseen_directories(&self, id: BoxId, update: &mut Value) {
         let is_visible = |path: &Value| {
             let visibility = path.as_str().map(|path| self.host.visibility(id, Path::new(path)));
-            visibility == Some(Visibility::Visible)
+            matches!(visibility, Some(Visibility::Visible | Visibility::InFork))
         };
         if !update["cwd"].is_null() && !is_visible(&update["cwd"]) {
             remove(update, "", "cwd");

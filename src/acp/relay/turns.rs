@@ -42,6 +42,15 @@ pub enum OwnCommand {
     Status,
     Grants(String),
     Undo(String),
+    Fork(ForkCommand),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ForkCommand {
+    Diff,
+    Apply,
+    Update,
+    Discard,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,6 +79,26 @@ impl OwnCommand {
             description: "Take back this thread's last turn",
             input: Some(CommandInput { hint: "list, redo, or a turn's number" }),
         },
+        AvailableCommand {
+            name: "box-diff",
+            description: "Show what is waiting in this thread's fork",
+            input: None,
+        },
+        AvailableCommand {
+            name: "box-apply",
+            description: "Bring the fork's work into the project",
+            input: None,
+        },
+        AvailableCommand {
+            name: "box-update",
+            description: "Bring the project's newer changes into the fork",
+            input: None,
+        },
+        AvailableCommand {
+            name: "box-discard",
+            description: "Remove this thread's fork",
+            input: None,
+        },
     ];
 
     fn of(message: &Message) -> Option<Self> {
@@ -80,6 +109,10 @@ impl OwnCommand {
             ("/box", _) => Some(Self::Status),
             ("/box-grants", arguments) => Some(Self::Grants(arguments.trim().to_owned())),
             ("/box-undo", arguments) => Some(Self::Undo(arguments.trim().to_owned())),
+            ("/box-diff", _) => Some(Self::Fork(ForkCommand::Diff)),
+            ("/box-apply", _) => Some(Self::Fork(ForkCommand::Apply)),
+            ("/box-update", _) => Some(Self::Fork(ForkCommand::Update)),
+            ("/box-discard", _) => Some(Self::Fork(ForkCommand::Discard)),
             _ => None,
         }
     }
@@ -111,19 +144,20 @@ impl<H: Host> Relay<H> {
         id: TurnId,
         prepared: Result<Preparation, Error>,
     ) {
-        let Some((to, session)) = self.sessions.attached(key) else { return };
-        let turn = session.turn.as_mut().filter(|turn| turn.id == id);
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        let (to, turn) = (session.in_box(), session.turn.as_mut().filter(|turn| turn.id == id));
         let Some(line) = turn.and_then(|turn| turn.unsent.take()) else { return };
-        let is_outdated = self.boxes.get(&to).is_some_and(|agent| agent.is_outdated);
-        match prepared {
-            Ok(Preparation::Proceed) if !is_outdated => {
+        let is_outdated =
+            to.and_then(|to| self.boxes.get(&to)).is_some_and(|agent| agent.is_outdated);
+        match (prepared, to) {
+            (Ok(Preparation::Proceed), Some(to)) if !is_outdated => {
                 self.send_prompt(key, to, &line);
                 if let Some(turn) = self.sessions.get_mut(key).and_then(|it| it.turn.as_mut()) {
                     turn.sent = Some(line);
                 }
                 return;
             }
-            Ok(Preparation::Proceed | Preparation::ReplaceBox) => {
+            (Ok(Preparation::Proceed | Preparation::ReplaceBox), Some(to)) => {
                 session.turn = None;
                 session.deferred.put_back(line);
                 self.effects.push_back(Effect::TurnEnded(key, id, to));
@@ -132,8 +166,9 @@ impl<H: Host> Relay<H> {
                 }
                 self.leave_box(key);
             }
-            Ok(Preparation::Answered) => self.end_turn(key, Ok(to_json(PromptResponse::EndTurn))),
-            Err(error) => self.end_turn(key, Err(box_failure(&error))),
+            // Only `/box-discard` leaves its session without a box.
+            (Ok(_), _) => self.end_turn(key, Ok(to_json(PromptResponse::EndTurn))),
+            (Err(error), _) => self.end_turn(key, Err(box_failure(&error))),
         }
         self.send_deferred(key);
     }
@@ -219,11 +254,9 @@ impl<H: Host> Relay<H> {
         true
     }
 
-    /// Tells every agent that has worked in this session's project, along with its next prompt.
+    /// Tells every agent that has worked on this session's files, along with its next prompt.
     pub fn tell_agents(&mut self, key: SessionKey, note: &str) {
-        let Some(root) = self.sessions.get(key).map(|it| it.place.root.clone()) else { return };
-        let others = self.sessions.iter().filter(|(_, it)| it.place.root == root);
-        for key in others.map(|(key, _)| key).collect::<Vec<_>>() {
+        for key in self.sharing_files_with(key) {
             self.tell_agent(key, note);
         }
     }

@@ -188,7 +188,7 @@ impl Session {
             }
             "current_mode_update" if self.thread.is_subagents => return is_changed,
             "config_option_update" => {
-                self.add_policy_option(update);
+                self.add_own_options(update);
                 self.follow_agents_options();
             }
             "available_commands_update" => {

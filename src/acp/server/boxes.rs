@@ -137,6 +137,14 @@ impl Boxes {
         self.relay.note_shrunk_queue();
     }
 
+    /// Returns once the last of a box's processes has ended.
+    pub async fn gone(&self, id: BoxId) {
+        let task = self.tasks.borrow().get(&id).cloned();
+        if let Some(task) = task {
+            task.gone.cancelled().await;
+        }
+    }
+
     pub fn stop_all(&self) {
         self.tasks.borrow().values().for_each(|task| task.stop.cancel());
     }

@@ -45,7 +45,8 @@ pub async fn editors_buffer(
 ) -> Buffer {
     let view = &session.live.context.view;
     let real = view.resolve(path);
-    let can_ask = session.relay.read().editor().reads_files;
+    // The editor's buffers are the project's, and so say nothing of a fork's files.
+    let can_ask = session.relay.read().editor().reads_files && view.fork_kind.is_none();
     let Some(root) = view.tree_of(&real).filter(|_| can_ask).map(|tree| tree.root()) else {
         return Buffer::Unknown;
     };

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn is_wanted(session: &SessionContext) -> bool {
     let (context, can_write) = (&session.live.context, session.relay.read().editor().writes_files);
-    if context.settings.writer != Writer::Editor || !can_write {
+    if context.settings.writer != Writer::Editor || !can_write || context.fork.is_some() {
         return false;
     }
     let notice = "The box wrote the file, and not the editor: `workspace.writer` needs the filtered view, and this box has mounts. `boxgate doctor` says why.";

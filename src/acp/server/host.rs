@@ -39,6 +39,12 @@ impl Host for HostLookups {
             Some(verdict) if verdict.access == Access::Hidden || view.has_copy(&path) => {
                 Visibility::Hidden
             }
+            Some(_)
+                if view.fork_kind.is_some()
+                    && view.tree_of(&path).is_some_and(|it| it.is_forked()) =>
+            {
+                Visibility::InFork
+            }
             Some(_) => Visibility::Visible,
             None if path.iter().rev().take(2).any(is_secret_name) => Visibility::Hidden,
             None => Visibility::Outside,
@@ -73,6 +79,8 @@ impl Host for HostLookups {
             |live: Rc<LiveBox>| live.writable && live.undo.iter().any(|it| it.has_changes());
         let offers = self.live.get(of).and_then(|live| live.server_offers.upgrade());
         self.holds_changes(of)
+            || self.app.within().is_none()
+                && self.live.get(of).is_some_and(|it| it.context.fork.is_some())
             || offers.is_some_and(|it| it.may_have_offers())
             || self.app.within().is_none() && self.live.get(of).is_some_and(has_changes)
     }

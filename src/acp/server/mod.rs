@@ -12,6 +12,7 @@ mod dev_servers;
 mod editor_writes;
 mod elicitation;
 mod files;
+mod forks;
 mod host;
 mod mcp;
 mod own_commands;

@@ -1,9 +1,9 @@
-//! `/box`, `/box-grants` and `/box-undo`. The agent sees neither them nor their answers.
+//! boxgate's own slash commands. The agent sees neither them nor their answers.
 
 use std::fmt::Write;
 
 use super::undo::UndoRecorder;
-use super::{SessionContext, dev_servers, reveal};
+use super::{Boxes, SessionContext, dev_servers, forks, reveal};
 use crate::acp::relay::{OwnCommand, TurnId};
 use crate::base::error::Result;
 use crate::base::quote::code_span;
@@ -14,7 +14,7 @@ use crate::gate::{AnswerOwner, INSIDE_THE_BOX};
 const MAX_LISTED: usize = 100;
 
 pub async fn answer(
-    undo: &UndoRecorder,
+    (undo, boxes): (&UndoRecorder, &Boxes),
     session: &SessionContext,
     turn: TurnId,
     command: OwnCommand,
@@ -23,6 +23,7 @@ pub async fn answer(
         OwnCommand::Status => status(session).await?,
         OwnCommand::Grants(arguments) => grants(session, &arguments).await?,
         OwnCommand::Undo(arguments) => undo.command(session, turn, &arguments).await?,
+        OwnCommand::Fork(command) => forks::answer(boxes, session, turn, command).await?,
     };
     session.relay.with(|relay| relay.say(session.key, &answer));
     Ok(())
@@ -45,12 +46,23 @@ async fn status(session: &SessionContext) -> Result<String> {
     let mut status = format!(
         "**The box**\n\n- Back end: {}, with the `{}` view. Policy: `{}`.\n- Chosen because {}.\n",
         session.live.runner.backend,
-        context.view.kind().name(),
+        session.live.runner.view_kind.name(),
         session.info.policy.name(),
         session.live.backends_reason.replace(['`', '[', '<'], "")
     );
     _ = writeln!(status, "- Folders: {}.", listed(context.view.describe()));
-    _ = writeln!(status, "- Hidden: {}. {}", listed(hidden), context.view.kind().leaves_open());
+    let limits = match &context.fork {
+        Some(name) => {
+            _ = writeln!(
+                status,
+                "- The box has the fork {} in the place of the project.",
+                code_span(name.as_str())
+            );
+            "The fork holds only their stand-ins."
+        }
+        None => context.view.kind().leaves_open(),
+    };
+    _ = writeln!(status, "- Hidden: {}. {limits}", listed(hidden));
     let allowed = context.settings.allowed_hosts.iter().map(|host| &host.rule);
     let routes = context.settings.allowed_requests.iter().map(|route| route.rule.to_string());
     let hosts =

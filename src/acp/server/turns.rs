@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::trust::ProjectTrust;
 use super::undo::UndoRecorder;
-use super::{Boxes, RelayHandle, attachments, dev_servers, own_commands, reveal};
+use super::{Boxes, RelayHandle, attachments, dev_servers, forks, own_commands, reveal};
 use crate::acp::relay::{BoxId, DialogOwner, OwnCommand, Preparation, SessionKey, TurnId};
 use crate::base::error::Result;
 use crate::base::stops::as_sentence;
@@ -78,7 +78,8 @@ impl Turns {
         }
         self.moved_for_tree.borrow_mut().remove(&key);
         if let Some(command) = command {
-            Box::pin(own_commands::answer(&self.undo, session, turn, command)).await?;
+            Box::pin(own_commands::answer((&self.undo, &self.boxes), session, turn, command))
+                .await?;
             return Ok(Preparation::Answered);
         }
         if !live.has_had_turn.replace(true) && is_users {
@@ -110,6 +111,9 @@ impl Turns {
             if let Some(session) = turns.boxes.session(key) {
                 turns.undo.end_turn(&session.live, key, turn).await;
                 dev_servers::offer(&session).await;
+                if turns.app.within().is_none() {
+                    Box::pin(forks::tell_what_waits(&session)).await;
+                }
             }
             turns.relay.with(|relay| relay.handle_turn_reviewed(key, turn));
         });

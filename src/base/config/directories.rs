@@ -59,8 +59,9 @@ impl Directories {
     }
 
     /// Where boxes write, besides their workspaces.
-    pub fn box_storage(&self) -> [PathBuf; 5] {
+    pub fn box_storage(&self) -> [PathBuf; 6] {
         [
+            self.data.join("forks"),
             self.boxes(),
             self.data.join("homes"),
             self.data.join("accounts"),
@@ -93,6 +94,11 @@ impl Directories {
         self.state.join("held").join(folder_name(workspace))
     }
 
+    /// Holds a folder for each fork. Forks have work that exists nowhere else, so they are data.
+    pub fn forks(&self, workspace: &Path) -> PathBuf {
+        self.data.join("forks").join(folder_name(Some(workspace)))
+    }
+
     pub fn checkpoints(&self, workspace: &Path) -> PathBuf {
         self.state.join("checkpoints").join(folder_name(Some(workspace)))
     }
@@ -103,9 +109,10 @@ impl Directories {
     }
 
     /// Every folder that boxgate keeps for one project. The rest is in the store.
-    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 6] {
+    pub fn of_project(&self, workspace: &Path) -> [PathBuf; 7] {
         let project = Some(workspace);
         [
+            self.forks(workspace),
             self.data.join("homes").join(folder_name(project)),
             self.box_caches(project),
             self.plugin_files(project),

@@ -1,10 +1,10 @@
 //! Opens files without following a link that a box planted, and without blocking on a FIFO.
 
-use std::fs::{DirBuilder, File, Metadata};
+use std::fs::{DirBuilder, File, Metadata, Permissions};
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Component, Path};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -16,7 +16,7 @@ use crate::base::text;
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// How far a file's time can lag behind the clock.
-const CLOCK_LAG: Duration = Duration::from_millis(10);
+pub const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// Without `NONBLOCK`, opening a FIFO waits for a writer.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
@@ -57,7 +57,11 @@ pub fn changed_at(metadata: &Metadata) -> SystemTime {
 
 /// `None` if the path does not exist.
 pub fn has_changed(path: &Path, since: SystemTime) -> Option<bool> {
-    Some(changed_at(&path.symlink_metadata().ok()?) + CLOCK_LAG >= since)
+    Some(has_changed_since(&path.symlink_metadata().ok()?, since))
+}
+
+pub fn has_changed_since(metadata: &Metadata, since: SystemTime) -> bool {
+    changed_at(metadata) + CLOCK_LAG >= since
 }
 
 pub fn create_private_directory(path: &Path) -> Result<()> {
@@ -84,6 +88,32 @@ pub fn create_beneath(root: &Path, path: &Path, contents: &[u8]) -> io::Result<(
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     File::from(open_no_links(folder, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?)
         .write_all(contents)
+}
+
+/// Removes a file, or a folder with all in it. Tools such as Go make their folders read-only, so
+/// each is made writable if that is needed.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return std::fs::remove_file(path);
+    }
+    std::fs::remove_dir_all(path).or_else(|_| {
+        visit_tree(path, &mut |path, metadata| {
+            if metadata.is_dir() {
+                _ = std::fs::set_permissions(path, Permissions::from_mode(0o700));
+            }
+        });
+        std::fs::remove_dir_all(path)
+    })
+}
+
+/// Sees a directory before its entries, follows no link below `top`, and skips what is unreadable.
+pub fn visit_tree(top: &Path, see: &mut dyn FnMut(&Path, &Metadata)) {
+    let mut enter = |path: &Path| {
+        path.symlink_metadata().inspect(|it| see(path, it)).is_ok_and(|it| it.is_dir())
+    };
+    if let (true, Ok(top)) = (enter(top), top.canonicalize()) {
+        _ = super::walk::each_entry(&top, |_| true, |path, _, _| Ok(enter(path)));
+    }
 }
 
 /// A file in memory, to hand to a child process.

@@ -25,6 +25,8 @@ const INTENT_TO_ADD: u32 = 1 << 29;
 pub struct Git {
     program: Option<PathBuf>,
     home: PathBuf,
+    /// The folder with a fork's files. Git never runs in there, since the box can write its config.
+    fork: Option<PathBuf>,
 }
 
 /// Keys have section and variable in lower case. A key that stands alone has the value `true`.
@@ -72,7 +74,18 @@ pub struct IndexedStat {
 
 impl Git {
     pub fn new(programs: &Programs, home: &Path) -> Self {
-        Self { program: programs.find("git"), home: home.to_owned() }
+        Self { program: programs.find("git"), home: home.to_owned(), fork: None }
+    }
+
+    /// For questions about the files in `fork`. The project's repository says which of those are
+    /// ignored or tracked.
+    pub fn for_fork(&self, fork: PathBuf) -> Self {
+        Self { fork: Some(fork), ..self.clone() }
+    }
+
+    fn in_project(&self, path: &Path) -> PathBuf {
+        let inner = self.fork.as_ref().and_then(|fork| path.strip_prefix(fork).ok());
+        inner.map_or_else(|| path.to_owned(), |inner| Path::new("/").join(inner))
     }
 
     /// All settings that hold in `directory`, with the includes that apply there.
@@ -186,7 +199,7 @@ impl Git {
             let relative = paths.iter().flat_map(|path| path.strip_prefix(work_tree));
             // Without `./`, git would take a colon at the start of a name for pathspec magic.
             let list = relative.flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"]);
-            let mut command = self.in_repository(work_tree)?;
+            let mut command = self.in_repository(&self.in_project(work_tree))?;
             command.stdin(memory_file(&list.collect::<Vec<_>>().concat())?);
             output(command.args(["check-ignore", "-z", "--stdin"]))
         };
@@ -198,13 +211,27 @@ impl Git {
 
     /// Whether the index or the last commit has a file below `folder`.
     pub fn tracks_below(&self, work_tree: &Path, folder: &Path) -> io::Result<bool> {
+        Ok(!self.tracked_among(work_tree, &[folder.to_owned()])?.is_empty())
+    }
+
+    /// The files that the index or the last commit has below any of `folders`.
+    pub fn tracked_among(&self, work_tree: &Path, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
         let list = |options: &[&str]| {
-            let mut command = self.in_repository(work_tree)?;
+            let mut command = self.in_repository(&self.in_project(work_tree))?;
             command.env("GIT_LITERAL_PATHSPECS", "1").args(["ls-files", "-z"]).args(options);
-            output(command.arg("--").arg(folder))
+            output(command.arg("--").args(folders.iter().map(|it| self.in_project(it))))
         };
         // `--with-tree=HEAD` fails before the first commit.
-        Ok(!list(&["--with-tree=HEAD"]).or_else(|_| list(&[]))?.is_empty())
+        let listed = list(&["--with-tree=HEAD"]).or_else(|_| list(&[]))?;
+        Ok(records(&listed).map(|name| work_tree.join(OsStr::from_bytes(name))).collect())
+    }
+
+    /// A command for a git directory that boxgate has made for itself.
+    pub fn in_scratch(&self, git_directory: &Path, work_tree: &Path) -> io::Result<Command> {
+        let mut command = self.command(work_tree)?;
+        command.arg("--git-dir").arg(git_directory).args(["--work-tree=.", "--no-replace-objects"]);
+        command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        Ok(command)
     }
 
     /// Runs any command in a repository that boxgate has made for itself.
@@ -303,6 +330,9 @@ impl Git {
 
     fn command(&self, directory: &Path) -> io::Result<Command> {
         let program = self.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        if self.fork.as_ref().is_some_and(|fork| directory.starts_with(fork)) {
+            return Err(io::Error::other("git never runs in a fork"));
+        }
         let mut command = process::command(program, Options::default());
         command.arg("--no-pager").current_dir(directory).env("HOME", &self.home);
         // A partial clone would otherwise fetch a missing object, by a command of its choosing.

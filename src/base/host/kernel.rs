@@ -5,6 +5,15 @@ pub use linux::*;
 #[cfg(target_os = "macos")]
 pub use macos::*;
 
+#[derive(Clone, Copy)]
+pub struct FileTimes {
+    /// The device and the inode.
+    pub identity: (u64, u64),
+    /// `None` where the file system does not keep it.
+    pub created: Option<std::time::SystemTime>,
+    pub modified: std::time::SystemTime,
+}
+
 /// Raises this process's limit on open files, and returns how many it can now count on.
 pub fn allow_many_descriptors() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -56,6 +65,26 @@ mod linux {
         mode: Mode,
     ) -> Result<OwnedFd> {
         openat2(from, path, flags, mode, ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// Follows no link.
+    pub fn times_at(
+        folder: impl AsFd,
+        name: &std::ffi::OsStr,
+    ) -> std::io::Result<super::FileTimes> {
+        use rustix::fs::{AtFlags, StatxFlags, StatxTimestamp, makedev, statx};
+        let wanted = StatxFlags::INO | StatxFlags::MTIME | StatxFlags::BTIME;
+        let found = statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, wanted)?;
+        let time = |it: StatxTimestamp| {
+            std::time::UNIX_EPOCH
+                + std::time::Duration::new(it.tv_sec.max(0).cast_unsigned(), it.tv_nsec)
+        };
+        Ok(super::FileTimes {
+            identity: (makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino),
+            created: (found.stx_mask & StatxFlags::BTIME.bits() != 0)
+                .then(|| time(found.stx_btime)),
+            modified: time(found.stx_mtime),
+        })
     }
 
     /// `XDEV` for a link that leaves `root`.
@@ -180,6 +209,22 @@ mod macos {
     }
 
     /// macOS has no such call. The child learns that boxgate has ended when its input closes.
+    pub fn times_at(
+        folder: impl AsFd,
+        name: &std::ffi::OsStr,
+    ) -> std::io::Result<super::FileTimes> {
+        let found = rustix::fs::statat(folder, name, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?;
+        let time = |seconds: i64, nanoseconds: i64| {
+            std::time::UNIX_EPOCH
+                + std::time::Duration::new(seconds.max(0) as u64, nanoseconds as u32)
+        };
+        Ok(super::FileTimes {
+            identity: (found.st_dev as u64, found.st_ino),
+            created: Some(time(found.st_birthtime, found.st_birthtime_nsec)),
+            modified: time(found.st_mtime, found.st_mtime_nsec),
+        })
+    }
+
     pub fn kill_when_parent_exits(_: &mut tokio::process::Command) {}
 
     /// A link that is swapped in after the check makes the open fail.

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -102,7 +102,19 @@ pub fn stdout_within(command: &mut Command, limit: Duration) -> io::Result<Optio
     Ok(status.success().then_some(read?))
 }
 
-fn read_until(mut pipe: std::process::ChildStdout, deadline: Instant) -> io::Result<Vec<u8>> {
+/// Blocks until the command ends, and returns its status and its stderr. Kills it if its stderr is
+/// still open after `limit`.
+pub fn stderr_within(command: &mut Command, limit: Duration) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let mut child = command.stderr(Stdio::piped()).as_std_mut().spawn()?;
+    let stderr = child.stderr.take().ok_or(io::ErrorKind::BrokenPipe.into());
+    let read = stderr.and_then(|pipe| read_until(pipe, Instant::now() + limit));
+    if read.is_err() {
+        child.kill()?;
+    }
+    Ok((child.wait()?, read?))
+}
+
+fn read_until(mut pipe: impl Read + AsFd, deadline: Instant) -> io::Result<Vec<u8>> {
     let (mut all, mut buffer) = (Vec::new(), [0; 16 << 10]);
     loop {
         let left = deadline.saturating_duration_since(Instant::now());

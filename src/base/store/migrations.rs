@@ -9,7 +9,7 @@ use super::{BUSY_TIMEOUT, Store, failure};
 use crate::base::error::{Error, Result};
 
 /// Paths are blobs, because not all are UTF-8. Times are milliseconds since 1970.
-const STEPS: [&str; 5] = ["
+const STEPS: [&str; 6] = ["
     CREATE TABLE workspaces (path BLOB PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE trust (workspace BLOB PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE withheld (path BLOB PRIMARY KEY, link BLOB NOT NULL) WITHOUT ROWID;
@@ -76,6 +76,8 @@ const STEPS: [&str; 5] = ["
         session TEXT NOT NULL,
         blocks TEXT NOT NULL
     );
+", "
+    ALTER TABLE sessions ADD COLUMN fork TEXT;
 "];
 
 impl Store {

@@ -1,6 +1,6 @@
 //! The host's index of sessions. A box knows only its own workspace's, so lists come from here.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rusqlite::Row;
@@ -8,6 +8,7 @@ use rusqlite::Row;
 use super::{Store, blob, path_at, time_at};
 use crate::base::config::Policy;
 use crate::base::error::Result;
+use crate::base::fork_name::ForkName;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SessionRecord {
@@ -20,6 +21,7 @@ pub struct SessionRecord {
     pub cwd: String,
     /// As the editor wrote them.
     pub additional_directories: Vec<String>,
+    pub fork: Option<ForkName>,
     /// An agent saves a session only once it has a prompt, so an unused one cannot be opened again.
     pub is_used: bool,
     pub policy: Policy,
@@ -31,7 +33,7 @@ pub struct SessionRecord {
 const MAX_PROMPTS: u32 = 2000;
 
 const SELECT: &str =
-    "SELECT id, agents_id, workspace, cwd, policy, title, updated, additional_directories
+    "SELECT id, agents_id, workspace, cwd, policy, title, updated, additional_directories, fork
     FROM sessions WHERE agent = ?1";
 
 impl Store {
@@ -39,8 +41,9 @@ impl Store {
         let SessionRecord { id, agents_id, workspace, cwd, policy, title, updated, .. } = session;
         let (policy, updated) = (policy.name(), updated.as_millisecond());
         let more = serde_json::json!(session.additional_directories).to_string();
-        let row = (agent, id, agents_id, blob(workspace), cwd, policy, title, updated, more);
-        let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let fork = session.fork.as_ref().map(ForkName::as_str);
+        let row = (agent, id, agents_id, blob(workspace), cwd, policy, title, updated, more, fork);
+        let sql = "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.with_short_timeout(|| self.execute(sql, row))
     }
 
@@ -86,7 +89,19 @@ impl Store {
         self.rows(&sql, (agent, cwd, limit, skip), session)
     }
 
-    pub fn forget_sessions_in(&self, workspace: &std::path::Path) -> Result<()> {
+    /// The title, or else the id, of each session of any agent that works in this fork. Newest first.
+    pub fn threads_in_fork(&self, workspace: &Path, fork: &ForkName) -> Result<Vec<String>> {
+        let sql = "SELECT coalesce(title, id) FROM sessions WHERE workspace = ? AND fork = ? ORDER BY updated DESC";
+        self.rows(sql, (blob(workspace), fork.as_str()), |row| row.get(0))
+    }
+
+    pub fn fork_of_session(&self, workspace: &Path, id: &str) -> Result<Option<ForkName>> {
+        let sql = "SELECT fork FROM sessions WHERE workspace = ? AND id = ? AND fork IS NOT NULL";
+        let names = self.rows(sql, (blob(workspace), id), |row| row.get::<_, String>(0))?;
+        Ok(names.first().and_then(|name| name.parse().ok()))
+    }
+
+    pub fn forget_sessions_in(&self, workspace: &Path) -> Result<()> {
         let prompts = "DELETE FROM prompts
             WHERE (agent, session) IN (SELECT agent, id FROM sessions WHERE workspace = ?)";
         self.execute(prompts, [blob(workspace)])?;
@@ -106,6 +121,7 @@ fn session(row: &Row) -> rusqlite::Result<SessionRecord> {
         workspace: path_at(row, 2)?,
         cwd: row.get(3)?,
         additional_directories: serde_json::from_str(&row.get::<_, String>(7)?).unwrap_or_default(),
+        fork: row.get::<_, Option<String>>(8)?.and_then(|name| name.parse().ok()),
         is_used: true,
         policy: Policy::named(&row.get::<_, String>(4)?).unwrap_or(Policy::Plan),
         title: row.get(5)?,

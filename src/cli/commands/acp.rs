@@ -26,6 +26,8 @@ pub struct Args {
     #[command(flatten)]
     flags: Overrides,
     #[command(flatten)]
+    fork: super::fork::Flag,
+    #[command(flatten)]
     peers: crate::cli::peers::Args,
     /// Append all that the editor and boxgate say to each other to this file, prompts and tokens too
     #[arg(long, value_name = "FILE")]
@@ -49,6 +51,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         args.agent.as_deref().map_or(Ok(AgentChoice::Command(args.command)), AgentChoice::named);
     let prepared = agent.and_then(|agent| {
         let app = args.peers.app_for(args.flags, agent)?;
+        app.fork.replace(args.fork.fork);
         let open = |file| Trace::open(file, &app.box_writable(app.here().ok().as_ref())?);
         let trace = args.trace.as_deref().map(open).transpose()?;
         Ok((app, trace))

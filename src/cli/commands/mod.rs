@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod acp;
 pub mod boxes;
 pub mod explain;
+pub mod fork;
 pub mod grants;
 pub mod install;
 pub mod log;

@@ -25,6 +25,8 @@ pub struct Args {
     #[command(flatten)]
     flags: Overrides,
     #[command(flatten)]
+    fork: super::fork::Flag,
+    #[command(flatten)]
     peers: crate::cli::peers::Args,
 }
 
@@ -37,6 +39,7 @@ struct Terminal {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let app = args.peers.app_for(args.flags, AgentChoice::named(&args.agent)?)?;
+    app.fork.replace(args.fork.fork);
     let text = if args.text == "-" {
         std::io::read_to_string(std::io::stdin()).context("cannot read the prompt")?
     } else {

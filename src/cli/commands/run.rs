@@ -23,7 +23,7 @@ use crate::cli::{print_json, terminal};
 use crate::gate::{Actor, Answer, AnswerOwner, Asker, Question};
 use crate::guest::messages::Streams;
 use crate::launch::agents::AgentChoice;
-use crate::launch::{App, Prompter, Scan, current_directory, launch, review_held};
+use crate::launch::{App, Forks, Prompter, Scan, current_directory, launch, review_held};
 use crate::sandbox::{self, Command, Control, Event, Outcome, Runner};
 use crate::undo::{Label, Style};
 use crate::workspace::mount_watcher::Phase;
@@ -58,6 +58,8 @@ pub struct ShellArgs {
     read_only: bool,
     #[command(flatten)]
     flags: Overrides,
+    #[command(flatten)]
+    fork: super::fork::Flag,
 }
 
 /// A prompter that cannot ask. It holds the reason to give.
@@ -153,6 +155,7 @@ async fn execute(
     captured: Option<&mut Vec<u8>>,
 ) -> Result<Outcome> {
     let app = App::open(args.flags, AgentChoice::NoAgent)?;
+    app.fork.replace(args.fork.fork.clone());
     let place = app.here()?;
     let settings = app.settings(Some(&place.root))?;
     let writable = !args.read_only && settings.policy != Policy::Plan;
@@ -223,10 +226,21 @@ async fn execute(
         log::note(notice);
     }
     if let Some(undo) = undo {
-        if let Some(notice) = undo.end_turn().await.describe(Style::Plain, "boxgate undo") {
+        let in_fork = place.fork.as_ref().map(|name| format!(" --fork {name}")).unwrap_or_default();
+        if let Some(notice) =
+            undo.end_turn().await.describe(Style::Plain, &format!("boxgate undo{in_fork}"))
+        {
             prompter.tell(notice);
         }
         undo.close().await;
+    }
+    if let Some(name) = &place.fork {
+        let next = format!("`boxgate fork apply {name}` brings that into the project.");
+        Forks::of(&app, &place)?
+            .waiting(name, &next)
+            .await
+            .into_iter()
+            .for_each(|line| prompter.tell(line));
     }
     Ok(outcome)
 }

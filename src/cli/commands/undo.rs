@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use crate::base::error::{Error, Result};
+use crate::base::fork_name::{self, ForkName};
 use crate::base::host::git::Git;
 use crate::cli::{fails_if, print, terminal};
-use crate::launch::preview;
+use crate::launch::{Forks, preview};
 use crate::undo::{Choice, Direction, Scope, Style};
 
 const MAX_NAMED: usize = 50;
@@ -26,13 +27,26 @@ pub struct Args {
     /// Reverse an undo
     #[arg(long)]
     redo: bool,
+    /// Act on the turns in this fork, and not on the project's
+    #[arg(long, value_name = "NAME", value_parser = fork_name::parse)]
+    fork: Option<ForkName>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let app = crate::cli::app()?;
     let place = app.here()?;
     let git = Git::new(&app.programs(Some(&place))?, &app.directories.home);
-    let tracker = app.trackers.of(&place.root, &git, &app.settings(Some(&place.root))?);
+    let settings = app.settings(Some(&place.root))?;
+    let tracker = match &args.fork {
+        Some(name) => {
+            app.trackers.of_fork(&Forks::of(&app, &place)?.get(name)?, &place.root, &git, &settings)
+        }
+        None => app.trackers.of(&place.root, &git, &settings),
+    };
+    let command = format!(
+        "boxgate undo{}",
+        args.fork.as_ref().map(|it| format!(" --fork {it}")).unwrap_or_default()
+    );
     let previewed = tracker.has_checkpoint().then(|| preview(&app, &place)).transpose()?;
     let view = previewed.map(|(context, _)| context.view);
     let scope = view.as_deref().map(|view| view as &dyn Scope);
@@ -45,12 +59,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let (direction, nothing, flag, reverse) = match args.redo {
-        true => (Direction::Redo, "no undo could be reversed", " --redo", "boxgate undo"),
+        true => (Direction::Redo, "no undo could be reversed", " --redo", ""),
         false => (
             Direction::Undo,
             "no turn has changed anything that could be taken back",
             "",
-            "boxgate undo --redo",
+            " --redo",
         ),
     };
     let choice = Choice { direction, turn: args.turn, session: None };
@@ -64,11 +78,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             None => {
                 let turn = args.turn.map(|turn| format!(" {turn}")).unwrap_or_default();
                 return Err(Error::new("nothing was changed: there is no terminal to ask on")
-                    .fix(format!("run `boxgate undo{flag}{turn} --yes`")));
+                    .fix(format!("run `{command}{flag}{turn} --yes`")));
             }
         }
     }
     let undone = tracker.carry_out(&proposal, scope)?;
-    print(undone.describe(Style::Plain, MAX_NAMED, reverse))?;
+    print(undone.describe(Style::Plain, MAX_NAMED, &(command + reverse)))?;
     Ok(fails_if(!undone.is_complete()))
 }

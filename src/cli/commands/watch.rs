@@ -13,7 +13,7 @@ use crate::base::text;
 use crate::cli::commands::run::{Unattended, seconds};
 use crate::launch::BoxGate;
 use crate::launch::agents::AgentChoice;
-use crate::plugins::watch::{LogEntry, Watcher};
+use crate::plugins::watch::{Limits, LogEntry, Watcher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +25,12 @@ pub struct Args {
     /// Seconds after which a run is ended
     #[arg(long, value_name = "S", value_parser = period, default_value = "3600")]
     timeout: Duration,
+    /// How many tasks run at once, each in a fork of the project
+    #[arg(long, value_name = "N", default_value = "4")]
+    jobs: std::num::NonZeroUsize,
+    /// Edit the project itself, one task at a time
+    #[arg(long, conflicts_with = "jobs")]
+    in_place: bool,
     /// Take webhooks at http://127.0.0.1:PORT/PLUGIN; 0 picks a free port
     #[arg(long)]
     port: Option<u16>,
@@ -52,7 +58,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let [terminated, interrupted] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
     let mut terminated = terminated.context("cannot watch for signals")?;
     let mut interrupted = interrupted.context("cannot watch for signals")?;
-    let watcher = Watcher::new(box_gate, args.timeout, Box::new(report)).await?;
+    // No fork can be made on a Mac.
+    let jobs = (!args.in_place && cfg!(target_os = "linux")).then_some(args.jobs);
+    let watcher =
+        Watcher::new(box_gate, Limits { run_timeout: args.timeout, jobs }, Box::new(report))
+            .await?;
     let ended = tokio::select! {
         ended = async { if args.once { watcher.once().await } else { watcher.watch(args.port, args.interval).await } } => ended,
         _ = terminated.recv() => Ok(()),
@@ -76,7 +86,7 @@ fn line(entry: LogEntry) -> String {
             let doing = if resumed { "resuming its session" } else { "starting a session" };
             format!("{plugin} {task}: {doing}")
         }
-        LogEntry::Finished { plugin, task, report } => {
+        LogEntry::Finished { plugin, task, report, .. } => {
             let text = [report.notices, vec![report.answer]].concat().join("\n");
             format!("{plugin} {task}: done ({})\n{text}", report.stop_reason)
         }

@@ -59,7 +59,10 @@ pub fn send_device(server: &UnixStream, fuse: OwnedFd, replay_thread: u32) -> io
 
 /// Moves each of the view's trees from `place` to its real path.
 pub fn move_trees_into_place(place: &str, roots: &[OsString]) -> io::Result<()> {
-    for (index, root) in roots.iter().enumerate() {
+    // A fork may lie inside another tree, which has to be in place first.
+    let mut roots: Vec<_> = roots.iter().enumerate().collect();
+    roots.sort_by_key(|(_, root)| root.len());
+    for (index, root) in roots {
         let tree = covers::detached_copy(&Path::new(place).join(index.to_string()))?;
         covers::attach(&tree, Path::new(root))?;
     }

@@ -13,18 +13,20 @@ use tokio::sync::Semaphore;
 
 use crate::base::config::{Policy, Role, Settings};
 use crate::base::error::{Error, Result};
+use crate::base::fork_name::ForkName;
 use crate::base::text;
 use crate::gate::{Actor, Asker, BoxContext, Decision, PeerTask, Request, Subject};
 use crate::headless::{Report, SubRun};
 use crate::launch::agents::AgentChoice;
 use crate::launch::tools::{Failure, Tool, Toolbox};
-use crate::launch::{App, BoxGate, BoxUndo, OpenTurn};
+use crate::launch::{App, BoxGate, BoxUndo, Forks, OpenTurn};
 use crate::undo::Difference;
-use crate::workspace::Access;
+use crate::workspace::{Access, WorkspaceRoots};
 
 /// Each running peer costs a box and an agent's process. Further calls wait.
 const MAX_RUNNING: usize = 4;
 const MAX_PROMPT_BYTES: usize = 1 << 20;
+const MAX_PATCH_CHARACTERS: usize = 64_000;
 const MAX_LISTED_FILES: usize = 500;
 
 pub struct Peers {
@@ -41,6 +43,8 @@ struct Arguments {
     directory: Option<PathBuf>,
     model: Option<String>,
     max_turns: Option<NonZeroU32>,
+    #[serde(default)]
+    fork: bool,
 }
 
 impl Peers {
@@ -93,7 +97,10 @@ impl Peers {
             let _permit = self.running.acquire().await;
             match task {
                 PeerTask::Consult => Ok(json!(run.run(&lead.app).await?)),
-                PeerTask::Delegate => delegate(run, lead, &turn.place.root).await,
+                PeerTask::Delegate if run.fork.is_some() => {
+                    delegate_in_fork(run, lead, &turn.place).await
+                }
+                PeerTask::Delegate => delegate(run, lead).await,
             }
         };
         turn.ended.run_until_cancelled(work).await.ok_or_else(cancelled)?.map_err(Failure::from)
@@ -107,7 +114,14 @@ impl Peers {
         turn: &OpenTurn,
     ) -> Result<SubRun> {
         let directory = directory_in(&lead.context, turn, given.directory.as_deref())?;
+        if given.fork && turn.place.fork.is_some() {
+            let what = "you work in a fork yourself, and a peer's fork would lack your changes";
+            return Err(Error::new(what).fix("leave out `fork`"));
+        }
         Ok(SubRun {
+            fork: given
+                .fork
+                .then(|| ForkName::derived(&given.peer, &uuid::Uuid::now_v7().to_string())),
             within: Some(turn.place.clone()),
             session: given.session,
             model: given.model.or_else(|| self.role.models.get(&given.peer).cloned()),
@@ -136,6 +150,9 @@ impl Arguments {
             Self { session: Some(_), .. } if task == PeerTask::Delegate => {
                 Err(wrong(&"only `consult` continues a session"))
             }
+            Self { fork: true, .. } if task == PeerTask::Consult => {
+                Err(wrong(&"only `delegate` takes `fork`"))
+            }
             _ => Ok(given),
         }
     }
@@ -158,14 +175,44 @@ fn directory_in(context: &BoxContext, turn: &OpenTurn, given: Option<&Path>) -> 
 }
 
 /// Compares files and not commits, so nothing that the peer does to git can hide a change.
-async fn delegate(run: SubRun, lead: &BoxGate, workspace: &Path) -> Result<Value> {
-    let tracker =
-        lead.app.trackers.of(workspace, &lead.app.git(&lead.context), &lead.context.settings);
-    let undo = BoxUndo::new(tracker, &lead.context);
+async fn delegate(run: SubRun, lead: &BoxGate) -> Result<Value> {
+    let undo = match BoxUndo::of_box(&lead.app, &lead.context) {
+        Ok(undo) => undo,
+        Err(error) => return delegation_result(run.run(&lead.app).await, Err(error)),
+    };
     let baseline = undo.work(|tracker, scope| tracker.baseline(scope)).await?;
     let report = run.run(&lead.app).await;
     let difference = undo.work(|tracker, scope| tracker.changes_since(baseline, scope)).await;
     delegation_result(report, difference)
+}
+
+/// The work stays in the fork for the user to apply. The lead gets it as a patch to read.
+async fn delegate_in_fork(run: SubRun, lead: &BoxGate, place: &WorkspaceRoots) -> Result<Value> {
+    let (forks, name) = (
+        Forks::of(&lead.app, place)?,
+        run.fork.clone().ok_or_else(|| Error::new("there is no fork"))?,
+    );
+    let (report, work) = (run.run(&lead.app).await, forks.work(&name).await);
+    let difference = work.as_ref().map_err(Clone::clone).map(|work| {
+        let (changed, deleted) = work.changed_and_removed();
+        Difference { changed, deleted }
+    });
+    let result = delegation_result(report, difference);
+    let Some(work) = work.ok().filter(|work| !work.is_empty()) else {
+        // An empty fork is worth nothing, and one that cannot be read stays for the user to look at.
+        if forks.work(&name).await.is_ok() {
+            forks.discard(&name).await?;
+        }
+        return result;
+    };
+    let next = format!("`boxgate fork apply {name}` brings that into the project.");
+    forks.waiting(&name, &next).await.into_iter().for_each(|line| lead.prompter.tell(line));
+    let mut result = result?;
+    let patch = work
+        .patch()
+        .map(|patch| text::shortened(&String::from_utf8_lossy(&patch), MAX_PATCH_CHARACTERS));
+    result["fork"] = json!({ "name": name, "commits": work.commits(), "patch": patch.unwrap_or_else(|error| error.what) });
+    Ok(result)
 }
 
 /// The run and the comparison can each fail, and the lead still needs the other's result.

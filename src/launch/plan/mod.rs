@@ -36,11 +36,13 @@ use crate::base::box_layout::{BOX_HOME, BROKER_PORT};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Programs;
 use crate::base::host::files::{create_beneath, create_private_directory};
+use crate::forks::Fork;
 use crate::guest::messages::DECOY_STAGING;
 use crate::launch::agents::AgentSpec;
+use crate::launch::forks::{self, OpenFork};
 use crate::network::{Authority, Registries};
 use crate::sandbox::{Mount, Plan, container};
-use crate::workspace::{View, Viewer, WorkspaceRoots};
+use crate::workspace::{View, ViewKind, Viewer, WorkspaceRoots};
 
 pub struct PlanInputs {
     pub viewer: Viewer,
@@ -62,6 +64,8 @@ pub struct PlanInputs {
 pub struct Composition {
     pub plan: Plan,
     pub view: View,
+    /// For a box in a fork, with the view that it really gets. `view` then only has the project's rules.
+    pub fork: Option<(Fork, View)>,
     pub registries: Registries,
     pub authority: Authority,
     /// The files of authorities that the user has given to their tools.
@@ -128,8 +132,19 @@ impl PlanInputs {
         let hooks_folder = hooks.as_ref().and_then(|it| it.mount(&mut toolchains));
         let companions = self.companions.iter().chain(packages).chain(&skills).chain(&hooks_folder);
         let companions: Vec<_> = companions.cloned().collect();
-        let mut view = self.viewer.look(self.place.as_ref(), &companions, self.writable)?;
+        let (mut view, fork) =
+            match self.place.as_ref().and_then(|it| Some((it, it.fork.as_ref()?))) {
+                Some((place, name)) => {
+                    let (view, fork) =
+                        forks::open(&mut self.viewer, (place, &companions, self.writable), name)?;
+                    (view, Some(fork))
+                }
+                None => (self.viewer.look(self.place.as_ref(), &companions, self.writable)?, None),
+            };
         for tree in &view.trees {
+            if let Some(OpenFork { fork, .. }) = fork.as_ref().filter(|_| tree.is_forked()) {
+                toolchains.plan.take_tree_from(tree.root(), fork.on_disk(tree.root()));
+            }
             toolchains.plan.add(tree.root(), Mount::Tree { writable: tree.writable });
             toolchains.plan.verify(tree.root())?;
         }
@@ -145,7 +160,11 @@ impl PlanInputs {
         hooks.iter().for_each(|it| it.add_programs(&mut toolchains));
         git_outside::add_includes(&mut toolchains, &git);
         toolchains.cover_credentials(&mut settings.copier);
-        let mut trees = view.mount_plan();
+        let mut trees = match view.fork_kind {
+            None => view.mount_plan(),
+            Some(ViewKind::Mounts) => view.beside_fork().mount_plan(),
+            Some(ViewKind::Filtered) => Vec::new(),
+        };
         trees.retain(|tree| !tree.covers.is_empty() || !tree.pinned_links.is_empty());
         plan.setup.trees.extend(trees);
         if let Some(place) = &self.place {
@@ -203,7 +222,17 @@ impl PlanInputs {
             packaged_settings::add(&mut plan, &directories)?;
         }
         view.link_check = interpreters::link_check(&plan);
+        let fork = fork.map(|OpenFork { fork, hold, tree }| {
+            plan.locks.push(hold);
+            match self.viewer.kind {
+                ViewKind::Mounts => Ok((fork, view.beside_fork())),
+                ViewKind::Filtered => {
+                    self.viewer.serve_fork(&view, tree).map(|served| (fork, served))
+                }
+            }
+        });
         Ok(Composition {
+            fork: fork.transpose()?,
             plan,
             view,
             registries,

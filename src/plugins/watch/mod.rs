@@ -1,4 +1,4 @@
-//! `boxgate watch`: runs an unattended agent on the work that plugins report, one run at a time.
+//! `boxgate watch`: runs an unattended agent on the work that plugins report.
 
 mod polls;
 mod runs;
@@ -8,11 +8,13 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::net::Ipv4Addr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use polls::Listing;
+use runs::{Reason, Runs, Wake};
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
@@ -23,6 +25,7 @@ use super::registry::Registry;
 use super::{Event, Wakes};
 use crate::base::config::digest;
 use crate::base::error::{Context, Error, Result};
+use crate::base::fork_name::ForkName;
 use crate::base::store::{Waiting, WatcherState};
 use crate::headless::Report;
 use crate::launch::BoxGate;
@@ -42,12 +45,19 @@ pub struct Watcher {
     /// The store's key for this agent in this workspace.
     name: String,
     _lock: File,
-    run_timeout: Duration,
+    limits: Limits,
+    runs: Runs,
     arrived: Notify,
     identities: RefCell<HashMap<String, String>>,
     /// Failed runs of polled work, by plugin, task and signature. The store counts events' runs.
     attempts: RefCell<HashMap<[String; 3], u32>>,
     log: Box<dyn Fn(LogEntry)>,
+}
+
+pub struct Limits {
+    pub run_timeout: Duration,
+    /// How many runs work at once, each in a fork. `None` for one at a time, in the project itself.
+    pub jobs: Option<NonZeroUsize>,
 }
 
 /// One line of what `boxgate watch` prints.
@@ -70,6 +80,9 @@ pub enum LogEntry {
     Finished {
         plugin: String,
         task: String,
+        /// The fork in which the run's work is waiting.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        fork: Option<ForkName>,
         #[serde(flatten)]
         report: Report,
     },
@@ -90,12 +103,14 @@ pub enum LogEntry {
 struct Attempted {
     events: HashSet<i64>,
     tasks: HashSet<(String, String)>,
+    /// Those of `events` that only wait for a run to end, and how many had ended by then.
+    postponed: (Vec<i64>, u64),
 }
 
 impl Watcher {
     pub async fn new(
         box_gate: Rc<BoxGate>,
-        run_timeout: Duration,
+        limits: Limits,
         log: Box<dyn Fn(LogEntry)>,
     ) -> Result<Rc<Self>> {
         let workspace = box_gate.context.workspace.clone();
@@ -118,7 +133,8 @@ impl Watcher {
             workspace,
             name,
             _lock: lock,
-            run_timeout,
+            limits,
+            runs: Runs::default(),
             arrived: Notify::new(),
             identities: RefCell::default(),
             attempts: RefCell::default(),
@@ -127,9 +143,16 @@ impl Watcher {
     }
 
     /// Handles the work that exists now, and returns.
-    pub async fn once(&self) -> Result<()> {
+    pub async fn once(self: &Rc<Self>) -> Result<()> {
         self.log_sources(None)?;
-        self.round(&mut Attempted::default(), None).await
+        let mut attempted = Attempted::default();
+        loop {
+            self.round(&mut attempted, None).await?;
+            if self.runs.count() == 0 {
+                return Ok(());
+            }
+            self.runs.one_ended().await;
+        }
     }
 
     /// Ends only with an error.
@@ -148,6 +171,7 @@ impl Watcher {
     }
 
     pub async fn shut_down(&self) {
+        self.runs.stop_all();
         self.registry.shut_down().await;
     }
 
@@ -182,34 +206,52 @@ impl Watcher {
         Ok(())
     }
 
-    async fn run_forever(&self, interval: Duration, grace: Option<Duration>) -> Result<()> {
+    async fn run_forever(
+        self: &Rc<Self>,
+        interval: Duration,
+        grace: Option<Duration>,
+    ) -> Result<()> {
         let warn = |error: Error| tracing::warn!("{error}");
         loop {
             let mut attempted = Attempted::default();
             self.round(&mut attempted, grace).await.unwrap_or_else(warn);
             let next = Instant::now() + interval;
             loop {
-                tokio::select! {
+                let handled = tokio::select! {
                     biased;
                     () = sleep_until(next) => break,
-                    () = self.arrived.notified() => {}
-                }
-                self.handle_events(&mut attempted).await.unwrap_or_else(warn);
+                    () = self.arrived.notified() => self.handle_events(&mut attempted).await,
+                    () = self.runs.one_ended() => self.round(&mut attempted, grace).await,
+                };
+                handled.unwrap_or_else(warn);
             }
         }
     }
 
-    /// Handles each event and changed task. A run can take long, so it polls again after each.
-    async fn round(&self, attempted: &mut Attempted, grace: Option<Duration>) -> Result<()> {
+    /// Starts a run for each event and changed task. It polls again before each, since it may have waited long.
+    async fn round(
+        self: &Rc<Self>,
+        attempted: &mut Attempted,
+        grace: Option<Duration>,
+    ) -> Result<()> {
         loop {
             self.handle_events(attempted).await?;
-            let snapshot = self.poll().await;
-            let changes = self.changes(&snapshot)?;
+            self.wait_for_room().await;
+            let (ended, snapshot) = (self.runs.ended(), Rc::new(self.poll().await));
+            // A run that has ended meanwhile has moved the watermarks past this snapshot.
+            if self.runs.ended() != ended {
+                continue;
+            }
+            let mut changes = self.changes(&snapshot)?;
+            changes.retain(|(listing, work)| !self.is_busy(&listing.plugin, &work.task));
             if let Some(grace) = grace.filter(|_| !changes.is_empty()) {
                 tokio::time::sleep(grace).await;
             }
             // A new event goes first, since it may report the same change in more detail.
-            if self.stored().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence)) {
+            if self.stored().waiting()?.iter().any(|it| !attempted.events.contains(&it.sequence))
+                || self.runs.ended() != ended
+                || attempted.postponed.1 != ended
+            {
                 continue;
             }
             let first_try = changes.into_iter().find(|(listing, work)| {
@@ -220,20 +262,18 @@ impl Watcher {
             };
             let key = [plugin.clone(), work.task.clone(), work.signature.clone()];
             let attempt = self.attempts.borrow_mut().remove(&key).unwrap_or(0) + 1;
-            let summary = format!("{kind}: {}", work.summary);
-            if self.wake((plugin, &work.task), &summary, attempt, &snapshot, None).await? {
-                continue;
-            }
-            if attempt < MAX_ATTEMPTS {
-                self.attempts.borrow_mut().insert(key, attempt);
-            } else {
-                self.advance_watermarks((plugin, &work.task), &snapshot, &[]).await?;
-            }
+            let (plugin, task, summary) =
+                (plugin.clone(), work.task.clone(), format!("{kind}: {}", work.summary));
+            let reason = Reason::Poll { signature: work.signature.clone() };
+            self.start(Wake { plugin, task, summary, attempt, before: snapshot.clone(), reason })?;
         }
     }
 
-    async fn handle_events(&self, attempted: &mut Attempted) -> Result<()> {
-        let stored = self.stored();
+    async fn handle_events(self: &Rc<Self>, attempted: &mut Attempted) -> Result<()> {
+        let (stored, ended) = (self.stored(), self.runs.ended());
+        if std::mem::replace(&mut attempted.postponed.1, ended) != ended {
+            attempted.postponed.0.drain(..).for_each(|event| _ = attempted.events.remove(&event));
+        }
         while let Some(waiting) =
             stored.waiting()?.into_iter().find(|it| attempted.events.insert(it.sequence))
         {
@@ -245,11 +285,16 @@ impl Watcher {
     }
 
     async fn handle_event(
-        &self,
+        self: &Rc<Self>,
         installed: &Installed,
         waiting: &Waiting,
         attempted: &mut Attempted,
     ) -> Result<()> {
+        self.wait_for_room().await;
+        // Its own run may have ended meanwhile.
+        if !self.stored().waiting()?.iter().any(|it| it.sequence == waiting.sequence) {
+            return Ok(());
+        }
         let Ok(Event { task, sender, summary, wakes, .. }) = serde_json::from_str(&waiting.event)
         else {
             return self.stored().finish(waiting.sequence);
@@ -257,6 +302,10 @@ impl Watcher {
         let plugin = installed.name.clone();
         let is_sender =
             |name: &String| sender.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name.trim()));
+        if self.is_busy(&plugin, &task) {
+            attempted.postponed.0.push(waiting.sequence);
+            return Ok(());
+        }
         let own = match self.identity(installed).await {
             Ok(own) => own,
             Err(error) => {
@@ -276,11 +325,16 @@ impl Watcher {
         } else {
             // Counted first, so that an event that crashes boxgate is not retried for ever.
             self.stored().count_attempt(waiting.sequence)?;
-            let snapshot = self.poll().await;
-            let (attempt, event) = (waiting.attempts + 1, Some(waiting.sequence));
-            self.wake((&plugin, &task), &summary, attempt, &snapshot, event).await?;
-            attempted.tasks.insert((plugin, task));
-            return Ok(());
+            let (attempt, before) = (waiting.attempts + 1, Rc::new(self.poll().await));
+            attempted.tasks.insert((plugin.clone(), task.clone()));
+            return self.start(Wake {
+                plugin,
+                task,
+                summary,
+                attempt,
+                before,
+                reason: Reason::Event(waiting.sequence),
+            });
         };
         self.stored().finish(waiting.sequence)?;
         (self.log)(LogEntry::Skipped { plugin, task, reason });

@@ -49,7 +49,9 @@ pub(super) fn of(plan: &mut Plan, guest: &[u8], pinning: Pinning, folder: &Path)
             Mount::ReadOnly(source) => builder.bind(target, source.clone(), false),
             Mount::Writable(source) => builder.bind(target, source.clone(), true),
             Mount::Tree { .. } if !plan.setup.filtered.is_empty() => {}
-            Mount::Tree { writable } => builder.checked_bind(target, target.to_owned(), *writable),
+            Mount::Tree { writable } => {
+                builder.checked_bind(target, plan.source_of(target).to_owned(), *writable)
+            }
             Mount::Temporary => _ = builder.mounts.temporary.insert(target.to_owned()),
             Mount::File(contents) | Mount::Replacement(contents) => {
                 builder.bind_new_file(target, contents, false)?

@@ -38,7 +38,8 @@ fn a_turn_that_is_killed_at_any_change_comes_undone() {
             (Action::Replace(&main), Box::new(|| fs::remove_file(&main))),
         ];
         let tracker = p.open();
-        let observer = tracker.observer(p.roots(), tokio::sync::mpsc::unbounded_channel().0);
+        let observer =
+            tracker.observer(p.roots(), Vec::new(), tokio::sync::mpsc::unbounded_channel().0);
         tracker.begin_turn(Label::new("agent".into(), "prompt", None));
         let die_at = |now: usize| (now == moment).then(|| resume_unwind(Box::new(())));
         let turn = AssertUnwindSafe(|| {

@@ -179,7 +179,8 @@ fn a_removed_file_comes_back_with_its_extended_attributes() {
     let p = Project::with(&["a"]);
     let (path, tracker, mut value) = (p.path("a"), p.open(), [0u8; 4]);
     rustix::fs::setxattr(&path, "user.tag", b"mine", rustix::fs::XattrFlags::empty()).unwrap();
-    let observer = tracker.observer(p.roots(), tokio::sync::mpsc::unbounded_channel().0);
+    let observer =
+        tracker.observer(p.roots(), Vec::new(), tokio::sync::mpsc::unbounded_channel().0);
     observer.observe(crate::workspace::Action::Replace(&path), &mut || p.remove("a")).unwrap();
     tracker.close();
     p.undo();

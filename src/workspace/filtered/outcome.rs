@@ -36,6 +36,8 @@ pub enum SlowWork {
     Git(GitQuery),
     /// Creates this `info` folder of a git directory, for the notes about hidden files.
     CreateInfo(PathBuf),
+    /// Brings a fork's borrowed files up to date.
+    Borrowed(Box<dyn FnOnce() -> io::Result<()> + Send>),
 }
 
 impl From<Errno> for Halt {

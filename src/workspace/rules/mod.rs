@@ -14,6 +14,7 @@ use std::sync::Arc;
 use patterns::{Matched, Patterns};
 use serde::Serialize;
 
+use super::fork_tree::ForkTree;
 use crate::base::config::PathRules;
 use crate::base::error::Result;
 use crate::base::text;
@@ -69,6 +70,8 @@ pub struct Rules {
     pub box_storage: Vec<PathBuf>,
     /// The hidden files in whose place the survey found something that the box may read.
     pub with_copies: HashSet<PathBuf>,
+    /// Set if the root is a fork's copy, in which no rule applies.
+    pub fork: Option<Arc<ForkTree>>,
     /// Each is a file's absolute path, a colon, and the name of a value that the user has revealed.
     revealed_values: HashSet<PathBuf>,
     pub(super) settings: Vec<SettingsPatterns>,
@@ -194,11 +197,16 @@ impl Rules {
         let above =
             self.root.ancestors().skip(1).filter_map(|directory| self.ignore_files.get(directory));
         let ignore_files = above.flatten().cloned().collect();
-        Lineage { ignore_files, in_git_storage: self.is_git_storage, ..Lineage::default() }
+        // The view looks for no secret among dependencies, and a fork has none either.
+        let (in_git_storage, in_dependencies) = (self.is_git_storage, self.fork.is_some());
+        Lineage { ignore_files, in_git_storage, in_dependencies, ..Lineage::default() }
     }
 
     /// Turns a directory's own lineage into the one that its entries inherit.
     pub fn enter(&self, lineage: &mut Lineage, directory: &Path) {
+        if self.fork.is_some() {
+            return;
+        }
         if let Some(files) = self.ignore_files.get(directory) {
             lineage.ignore_files.extend_from_slice(files);
         }
@@ -222,6 +230,9 @@ impl Rules {
 
     /// The lineage of an entry. `parent` is its directory's, after `enter`.
     pub fn step(&self, parent: &Lineage, path: &Path, is_directory: bool) -> Lineage {
+        if self.fork.is_some() {
+            return parent.clone();
+        }
         let depth = parent.depth + 1;
         let mut lineage =
             Lineage { is_git_directory: false, may_be_venv: false, depth, ..parent.clone() };

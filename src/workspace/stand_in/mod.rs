@@ -46,7 +46,7 @@ pub enum StandIn {
 }
 
 /// The three kinds of file with a secret's name, as `explain` gives them.
-#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Hash, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Ordinary,

@@ -53,6 +53,8 @@ pub struct Survey {
     pub decoys: HashMap<PathBuf, Vec<u8>>,
     /// Under mounts, the kind of each hidden file, and the reason for it.
     pub kinds: HashMap<PathBuf, (Kind, String)>,
+    /// Under mounts, the blob that git has for each tracked hidden file.
+    pub indexed_blobs: HashMap<PathBuf, String>,
     pub templates: templates::Templates,
     pub box_written: BoxWritten,
     pub warnings: Vec<String>,
@@ -277,6 +279,7 @@ impl Surveyor<'_> {
             Some(left) => *room = left,
             None => (stand_in, why) = (StandIn::Unreadable, "the stand-ins exceed 8 MiB".into()),
         }
+        self.survey.indexed_blobs.extend(tracked.map(|it| (path.to_owned(), it.object.clone())));
         self.survey.kinds.insert(path.to_owned(), (stand_in.kind(), why));
         if stand_in.is_usable() {
             // The gate looks for the copy in `found`, where the walk lists no file of a hidden

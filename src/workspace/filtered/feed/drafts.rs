@@ -3,18 +3,12 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use regex_lite::Regex;
-
+use crate::secrets::names::{TEMPORARY_LIFE, is_temporary};
 use crate::workspace::filtered::inodes::Name;
 
 const ORDINARY_LIFE: Duration = Duration::from_millis(200);
-/// A save can take this long on a busy disk, and the box seldom wants a file with such a name.
-pub const TEMPORARY_LIFE: Duration = Duration::from_secs(10);
-/// What Rust's, Python's and GLib's libraries, `mktemp`, `sed -i` and Chromium name their files.
-const TEMPORARY: &str = r"^\.tmp|\.tmp(\.[0-9a-f.]+)?$|^tmp(\w{8}|\.\w{10})$|^sed[[:alnum:]]{6}$|^\.goutputstream-|\.crswap$";
 
 /// The names that count as drafts, each with the time at which that ends.
 #[derive(Default)]
@@ -43,9 +37,4 @@ impl Drafts {
 
 pub fn life(name: &OsStr) -> Duration {
     if is_temporary(name) { TEMPORARY_LIFE } else { ORDINARY_LIFE }
-}
-
-pub fn is_temporary(name: &OsStr) -> bool {
-    static NAMES: LazyLock<Regex> = LazyLock::new(|| Regex::new(TEMPORARY).expect("it is valid"));
-    NAMES.is_match(&name.to_string_lossy())
 }

@@ -16,6 +16,7 @@ use crate::workspace::filtered::open_files::Source;
 use crate::workspace::filtered::requests::open::Opened;
 use crate::workspace::filtered::server::Runner;
 use crate::workspace::filtered::state::State;
+use crate::workspace::fork_tree::Hidden;
 use crate::workspace::stand_in::NOTICE;
 use crate::workspace::view::Role;
 
@@ -115,10 +116,13 @@ impl Witness {
         // Git and search tools look for these in every directory.
         let is_probe = name.as_bytes().starts_with(b".git") || name.as_bytes().ends_with(b"ignore");
         if let Ok(scope) = state.scope(parent.0)
-            && scope.is_closed
+            && (scope.is_closed || state.policy.is_closed_in_fork(&scope))
             && !is_probe
         {
-            let cause = Cause::Hidden(scope.lineage.verdict().rule.to_string());
+            let cause = Cause::Hidden(match scope.is_closed {
+                true => scope.lineage.verdict().rule.to_string(),
+                false => "the project's rules".into(),
+            });
             let path = state.policy.in_project(&scope.path);
             self.0.stops.record(Stop::Path { operation: Operation::Read, path, cause });
         }
@@ -144,8 +148,15 @@ impl Parts {
 }
 
 fn stand_in(state: &State, node: INodeNo, handle: u64) -> Option<StandIn> {
-    let Source::StandIn { bytes, .. } = &state.files.get(handle).ok()?.source else { return None };
     let path = state.inodes.path(node.0)?;
+    let Source::StandIn { bytes, .. } = &state.files.get(handle).ok()?.source else {
+        let hidden = state.policy.hidden_in_fork(&path, &state.inodes.get(node.0).ok()?.stat)?;
+        return Some(match (hidden, state.policy.in_project(&path)) {
+            (Hidden::GitConfig, _) => StandIn::GitConfig,
+            (Hidden::Blank(_) | Hidden::Directory, path) => StandIn::Blank(path),
+            (Hidden::WithPlaceholders(_), path) => StandIn::WithPlaceholders(path),
+        });
+    };
     let is_blank = NOTICE.starts_with(&bytes[..bytes.len().min(NOTICE.len())]);
     match cause(state, &path)? {
         Cause::GitConfig => Some(StandIn::GitConfig),

@@ -217,6 +217,7 @@ impl Policy {
     pub fn holds_path(&self, tree: usize, path: &Path, lineage: &Lineage) -> bool {
         let is_in_held = || path.parent().is_some_and(|parent| self.held.has_version(parent));
         self.trees[tree].writable
+            && self.fork(tree).is_none()
             && !lineage.is_secret()
             && (self.held.contains(path)
                 || is_rebase_state(path)

@@ -2,6 +2,7 @@
 //! goes by paths and files on the disk, and knows nothing of the kernel's ids or of inotify.
 
 mod admission;
+mod forks;
 pub mod git_config;
 mod held;
 mod own_files;
@@ -359,6 +360,9 @@ impl Policy {
     }
 
     pub fn add_git_directory(&mut self, tree: usize, path: PathBuf) {
+        if self.fork(tree).is_some() {
+            return;
+        }
         let survey = self.survey_mut(tree);
         if let Some(work_tree) = path.parent().filter(|_| path.ends_with(".git")) {
             survey.repositories.insert(work_tree.to_owned(), path.clone());

@@ -196,7 +196,12 @@ impl Policy {
 
     /// Comes before a file is read or changed, since another of its hard links may be hidden.
     pub fn require_vetted(&self, entry: &Entry) -> Outcome<()> {
-        match entry.is_hidden() || self.is_vetted(&entry.stat) || self.has_fresh_survey() {
+        let has_no_secret = self.fork(entry.tree).is_some();
+        match has_no_secret
+            || entry.is_hidden()
+            || self.is_vetted(&entry.stat)
+            || self.has_fresh_survey()
+        {
             true => Ok(()),
             false => Err(Halt::Needs(SlowWork::Vet(entry.path.clone()))),
         }

@@ -48,7 +48,17 @@ fn set_by_id(mutation: &mut Mutation, id: NodeId, new: &NewAttributes) -> Outcom
     let (entry, file) = match catch_refusal(mutation.reach_vetted(id))? {
         Ok(reached) => {
             let mode = reached.0.stat.mode;
-            if new.size.is_some() || new.mode.is_some_and(|new| (new ^ mode) & 0o777 != 0) {
+            let is_borrowed = mutation.policy.is_borrowed(reached.0.stat.identity);
+            let is_change =
+                new.size.is_some() || new.mode.is_some_and(|new| (new ^ mode) & 0o777 != 0);
+            // Git renews the time of a pack in which it finds an object, which is worth no copy.
+            if is_borrowed
+                && !is_change
+                && reached.0.path.iter().any(|it| it == "objects")
+                && mode & 0o222 == 0
+            {
+                return Ok(());
+            } else if is_change || is_borrowed {
                 shared_inodes::unshare(mutation, id, &reached)?;
             }
             let (entry, file) = held::copy_up(mutation, id, reached)?;

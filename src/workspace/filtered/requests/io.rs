@@ -14,9 +14,9 @@ use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::base::stops::{Cause, Operation, Stop};
 use crate::base::text;
+use crate::secrets::names::is_temporary;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
-use crate::workspace::filtered::feed::drafts;
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::open_files::{self, Handle, Source};
 use crate::workspace::filtered::outcome::Outcome;
@@ -124,7 +124,7 @@ fn admit_copy_of_stand_in(mutation: &mut Mutation, id: NodeId) -> Outcome<()> {
     let Some(path) = mutation.inodes.path(id) else { return Ok(()) };
     let Some(entry) = mutation.policy.hosts_entry(&path) else { return Ok(()) };
     // An editor saves the stand-in itself by way of a temporary name.
-    if entry.lineage.in_git_storage || drafts::is_temporary(entry.name()) {
+    if entry.lineage.in_git_storage || is_temporary(entry.name()) {
         return Ok(());
     }
     let work_tree = mutation.policy.repository_of(&path).map(|(work_tree, _)| work_tree.clone());

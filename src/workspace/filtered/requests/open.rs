@@ -126,7 +126,10 @@ fn open_on_disk(
     may_map: bool,
 ) -> Outcome<Opened> {
     state.files.check_room()?;
-    let may_map = may_map && admit_mapping(state, entry, reached, flags);
+    // The witness hears only of an uncached open, and so tells of a fork's stand-in.
+    let is_stand_in =
+        !writes(flags) && state.policy.hidden_in_fork(&entry.path, &entry.stat).is_some();
+    let may_map = may_map && !is_stand_in && admit_mapping(state, entry, reached, flags);
     let source = Source::Disk(Arc::new(disk::reopen(reached, host_flags(flags))?.into()));
     let known = state.inodes.get(id)?.stat;
     state.inodes.set_stat(id, entry.stat);

@@ -9,8 +9,8 @@ use rustix::fs::{self, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::{git_config, held, names, repositories};
+use crate::secrets::names::is_temporary;
 use crate::workspace::filtered::disk::{self, Identity, Stat, Time};
-use crate::workspace::filtered::feed::drafts::is_temporary;
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::{Halt, Outcome};
 use crate::workspace::filtered::policy::git_config::is_config;
@@ -215,7 +215,7 @@ fn admit_move(
     if !stays_in_repository {
         admit_new_name(state, from, entry, (to, name), lineage, moving)?;
     }
-    if !entry.stat.is_directory() {
+    if !entry.stat.is_directory() || state.policy.fork(entry.tree).is_some() {
         return Ok(());
     }
 

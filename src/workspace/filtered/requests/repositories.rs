@@ -23,6 +23,7 @@ pub fn admit_marker(
 ) -> Outcome<()> {
     let has = |marker: &str| name == marker || Stat::at(opened, marker).is_ok();
     if scope.lineage.is_git_directory
+        || mutation.policy.fork(scope.tree).is_some()
         || !["HEAD", "objects", "refs", "commondir"].iter().any(|marker| name == *marker)
         || !is_repository(has)
     {

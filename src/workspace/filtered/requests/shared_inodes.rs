@@ -1,13 +1,15 @@
 //! pnpm, bun and uv install a package by hard-linking its files from a store, which all of the
-//! user's projects share. The box must change only this project's file, so that gets a copy first.
+//! user's projects share, and a fork borrows the project's files in the same way. The box must change
+//! only its own file, so that gets a copy first.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{self, AtFlags, OFlags};
+use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
-use crate::workspace::filtered::disk;
+use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::outcome::Outcome;
@@ -22,22 +24,37 @@ pub fn unshare(
     id: NodeId,
     (entry, file): &(Entry, OwnedFd),
 ) -> Outcome<()> {
-    let names = &mutation.inodes.get(id)?.names;
-    // With several known names, the view cannot tell which the box means. pnpm links the files of
-    // a workspace's own packages in order to share their changes.
-    let [(parent, _)] = names[..] else { return Ok(()) };
-    if !(entry.lineage.in_dependencies && entry.stat.is_file() && entry.stat.links > 1)
+    let names = mutation.inodes.get(id)?.names.clone();
+    let is_shared = match mutation.policy.fork(entry.tree) {
+        Some(_) => mutation.policy.is_borrowed(entry.stat.identity),
+        // With several known names, the view cannot tell which the box means. pnpm links the files
+        // of a workspace's own packages in order to share their changes.
+        None => names.len() == 1 && entry.lineage.in_dependencies && entry.stat.links > 1,
+    };
+    if !(is_shared && entry.stat.is_file())
         || entry.access() != Access::Visible
         || !mutation.policy.trees()[entry.tree].writable
     {
         return Ok(());
     }
-    let folder =
-        mutation.policy.open_path(entry.path.parent().ok_or(Errno::INVAL)?, OFlags::PATH)?;
+    for (parent, name) in names {
+        replace_with_copy(mutation, (parent, &name), &entry.stat, file)?;
+    }
+    Err(Errno::STALE.into())
+}
+
+fn replace_with_copy(
+    mutation: &mut Mutation,
+    (parent, name): (NodeId, &OsStr),
+    stat: &Stat,
+    file: &OwnedFd,
+) -> Outcome<()> {
+    let (path, folder) =
+        (mutation.scope(parent)?.path.join(name), mutation.open_directory(parent)?);
     let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
     let copy = || {
         let mut original = File::open(disk::proc_path(file))?;
-        let mut copy = disk::create(&folder, &draft, disk::permissions(entry.stat.mode, false))?;
+        let mut copy = disk::create(&folder, &draft, disk::permissions(stat.mode, false))?;
         std::io::copy(&mut original, &mut copy)?;
         copy.set_permissions(original.metadata()?.permissions())?;
         Ok(copy.set_modified(original.metadata()?.modified()?)?)
@@ -45,12 +62,11 @@ pub fn unshare(
     let copied = mutation.write_unlocked(OwnWrite::Draft((parent, draft.clone().into())), copy);
     // The view takes the rename for the host's, and so forgets the old file under this name.
     let replaced = copied.and_then(|()| {
-        mutation.change_name(Action::Replace(&entry.path), |state| {
-            fs::renameat(&folder, &draft, &folder, entry.name())?;
+        mutation.change_name(Action::Replace(&path), |state| {
+            fs::renameat(&folder, &draft, &folder, name)?;
             state.apply_host_changes();
             Ok(())
         })
     });
-    replaced.inspect_err(|_| _ = fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
-    Err(Errno::STALE.into())
+    replaced.inspect_err(|_| _ = fs::unlinkat(&folder, &draft, AtFlags::empty()))
 }

@@ -182,6 +182,10 @@ impl<'a> Mutation<'a> {
         prepare: impl FnOnce(&mut Self) -> Outcome<()>,
         write: impl FnOnce() -> Outcome<T>,
     ) -> Outcome<T> {
+        // The project has this very file. A request that still leads to it by name gets a copy first.
+        if self.policy.is_borrowed(identity) {
+            return Err(Errno::STALE.into());
+        }
         let act = |this: &mut Self| {
             this.confirm(&[])?;
             prepare(this)?;
@@ -260,6 +264,7 @@ impl<'a> Mutation<'a> {
     pub fn complete<T>(&mut self, mut step: impl FnMut(&mut State) -> Outcome<T>) -> Outcome<T> {
         loop {
             match step(self) {
+                Err(Halt::Needs(SlowWork::Borrowed(work))) => self.unlocked(work)?,
                 Err(Halt::Needs(work)) => {
                     self.waiting_since.get_or_insert_with(Instant::now);
                     self.perform(work);
@@ -290,6 +295,7 @@ impl<'a> Mutation<'a> {
                 let State { stand_ins, policy, .. } = &mut **self;
                 store(stand_ins.git(), policy);
             }
+            SlowWork::Borrowed(work) => _ = self.unlocked(work),
             SlowWork::CreateInfo(info) => {
                 _ = self.recorded(Action::Create(&info), |this| {
                     Ok(this.unlocked(|| create_directory(&info))?)

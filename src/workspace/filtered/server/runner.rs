@@ -76,12 +76,14 @@ impl<'a> Attempt<'a> {
 
     fn perform(&mut self, work: SlowWork) -> Outcome<()> {
         self.waiting_since.get_or_insert_with(Instant::now);
-        if let SlowWork::Git(query) = work {
-            let store = query(&self.shared.git);
-            let state = &mut *self.shared.lock(None).ok_or(Errno::IO)?;
-            store(state.stand_ins.git(), &state.policy);
-        } else {
-            Mutation::begin(self.shared, self.waiting_since, true)?.perform(work);
+        match work {
+            SlowWork::Git(query) => {
+                let store = query(&self.shared.git);
+                let state = &mut *self.shared.lock(None).ok_or(Errno::IO)?;
+                store(state.stand_ins.git(), &state.policy);
+            }
+            SlowWork::Borrowed(work) => work()?,
+            _ => Mutation::begin(self.shared, self.waiting_since, true)?.perform(work),
         }
         Ok(())
     }

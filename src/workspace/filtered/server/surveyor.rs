@@ -48,10 +48,11 @@ impl Surveyor {
         record: RecordWithheld,
     ) -> io::Result<Self> {
         let writable = view.trees.iter().any(|tree| tree.writable);
-        let roots = view.roots.clone();
+        let (roots, fork) = (view.roots.clone(), view.fork.clone());
         let mut walk: Walk = Box::new(move || {
             let before = viewer.withheld.clone();
-            let view = viewer.survey(View { roots: roots.clone(), ..View::default() }, writable)?;
+            let bare = View { roots: roots.clone(), fork: fork.clone(), ..View::default() };
+            let view = viewer.survey(bare, writable)?;
             if before != viewer.withheld {
                 record(&before, &viewer.withheld)?;
             }

@@ -174,6 +174,8 @@ fn replay(shared: &Arc<Shared>) -> io::Result<()> {
         };
         let Some(directory) = state.inodes.path(name.0) else { continue };
         let (path, is_unverified) = (directory.join(&name.1), state.replay.is_unverified(&name));
+        let Ok(tree) = state.policy.tree_at(&path) else { continue };
+        let in_box = state.policy.trees()[tree].in_box(&path);
         drop(state);
         let is_tracked = |it: &mut Attempt| {
             it.query(|state| state.stand_ins.git().tracks_any(&state.policy, &path))
@@ -181,7 +183,7 @@ fn replay(shared: &Arc<Shared>) -> io::Result<()> {
         if is_unverified && !Attempt::blocking(shared).complete(is_tracked).unwrap_or(false) {
             continue;
         }
-        let message = serde_json::json!(ReplayedEvent { event, path: path.into() });
+        let message = serde_json::json!(ReplayedEvent { event, path: in_box.into() });
         (&shared.guest).write_all(format!("{message}\n").as_bytes())?;
         (&shared.guest).read_exact(&mut [0])?;
     }

@@ -11,7 +11,7 @@ use super::State;
 use crate::base::host::inotify::Event;
 use crate::base::text;
 use crate::guest::messages::FsEvent;
-use crate::secrets::names::IGNORE_FILES;
+use crate::secrets::names::{IGNORE_FILES, TEMPORARY_LIFE};
 use crate::workspace::filtered::disk::{self, Stat, age};
 use crate::workspace::filtered::feed::{EventFlags, OwnWrite, Ticket, Urgency, drafts};
 use crate::workspace::filtered::inodes::{Name, NodeId};
@@ -133,7 +133,8 @@ impl State {
         {
             self.files.stop_writing(entry.stat.identity);
         }
-        if flags.contains(EventFlags::CREATE) && !is_directory && !scope.lineage.in_git_storage {
+        let may_be_secret = !scope.lineage.in_git_storage && self.policy.fork(scope.tree).is_none();
+        if flags.contains(EventFlags::CREATE) && !is_directory && may_be_secret {
             self.drafts.add(name.clone(), Duration::ZERO);
         }
         // `None` if only git can tell. The replay thread then asks git, outside the state lock.
@@ -210,8 +211,7 @@ impl State {
         self.policy.request_survey_if(self.policy.has_unsurveyed_input(scope, opened));
         let is_changed = |stat: &Stat| is_watched && self.policy.is_newer_than_survey(stat);
         let Some(stat) = Stat::of(opened).ok().filter(is_changed) else { return };
-        let has_drafts =
-            age(stat.changed) < drafts::TEMPORARY_LIFE && !scope.lineage.in_git_storage;
+        let has_drafts = age(stat.changed) < TEMPORARY_LIFE && !scope.lineage.in_git_storage;
         self.check_new_entries(id, scope, opened, has_drafts);
     }
 

@@ -27,13 +27,18 @@ impl State {
     pub fn enter(&mut self, id: NodeId) -> Outcome<Directory> {
         let opened = self.open_directory(id)?;
         self.policy.require_current()?;
-        Ok(Directory { id, scope: self.scope(id)?, opened })
+        let directory = Directory { id, scope: self.scope(id)?, opened };
+        if !self.feed.is_watched(id) {
+            self.policy.require_filled(&directory.scope, &directory.opened)?;
+        }
+        Ok(directory)
     }
 
     pub fn open_directory(&mut self, id: NodeId) -> Result<OwnedFd> {
         let (identity, scope) = (self.inodes.get(id)?.stat.identity, self.scope(id)?);
         let (opened, _) = self.policy.open_exactly(&scope.path, identity, OFlags::PATH)?;
-        if !self.feed.is_watched(id) {
+        // The entries that fill a fork's directory are no news for the box's watchers.
+        if !self.feed.is_watched(id) && !self.policy.is_unfilled(&scope, &opened) {
             self.start_watching(id, &scope, &opened);
         }
         Ok(opened)
@@ -63,6 +68,7 @@ impl State {
     /// As `judge`. But if a hidden file turns out to hold no secret, it becomes the box's own.
     pub fn judge_contents(&mut self, scope: &Scope, name: &OsStr, stat: Stat) -> Outcome<Entry> {
         let entry = self.judge(scope, name, stat);
+        self.policy.require_as_borrowed(&entry)?;
         match self.stand_ins.ordinary(&self.policy, &entry)? {
             Some(contents) if contents.len() <= self.policy.own().room() => {
                 self.policy.own_mut().add(stat.identity, Some(contents));

@@ -1,0 +1,254 @@
+//! Lists and reads one side: the project as a box sees it, or a fork. Paths are always the project's.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::layout::{DRAFTS, Layout, sign_of};
+use super::version::{Version, path_from};
+use super::{Fork, at, changed_meanwhile};
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::open_regular_without_links;
+use crate::base::host::git::Git;
+use crate::base::host::walk::{self, Entry};
+use crate::workspace::projection::{Clearance, Projection, Replacement};
+
+const MAX_ENTRIES: usize = 1_000_000;
+/// A larger file is neither shown nor merged.
+const MAX_SMALL_BYTES: u64 = 4 << 20;
+/// Git's index has to be merged, however large it is.
+const MAX_GIT_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Side<'a> {
+    Project(&'a Projection),
+    Fork(&'a Fork),
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// An entry that only a box would have, such as git's notes on stand-ins, has no metadata.
+    pub entries: BTreeMap<PathBuf, Option<Metadata>>,
+    /// The dependency and build folders, which are not entered.
+    pub derived: Vec<PathBuf>,
+    /// Git's stores of objects, which are not entered either.
+    pub stores: Vec<PathBuf>,
+}
+
+impl Side<'_> {
+    pub fn on_disk(self, path: &Path) -> PathBuf {
+        match self {
+            Self::Project(_) => path.to_owned(),
+            Self::Fork(fork) => fork.on_disk(path),
+        }
+    }
+
+    pub fn replacement(&self, path: &Path) -> Option<&Replacement> {
+        if let Self::Project(project) = self { project.replaced.get(path) } else { None }
+    }
+
+    /// A folder for which `is_plain` holds is entered, whatever it looks like.
+    pub fn list(
+        self,
+        layout: &Layout,
+        git: &Git,
+        is_plain: &dyn Fn(&Path) -> bool,
+    ) -> Result<Listing> {
+        let mut listing = Listing::default();
+        let mut waiting: Vec<_> = layout.roots.iter().map(|root| (root.clone(), true)).collect();
+        for root in &layout.roots {
+            listing.entries.insert(root.clone(), self.on_disk(root).symlink_metadata().ok());
+        }
+        // Git is asked about all the folders of one round at once.
+        while !waiting.is_empty() {
+            let mut unsure = BTreeMap::new();
+            while let Some((folder, is_settled)) = waiting.pop() {
+                let Some(entries) = self.entries_of(&folder)? else { continue };
+                let is_in_git = layout.is_in_git(&folder);
+                match sign_of(&folder, &entries) {
+                    Some(sign) if !is_settled && !is_in_git && !is_plain(&folder) => {
+                        unsure.insert(folder, sign);
+                    }
+                    _ => {
+                        let below = self.add(&mut listing, layout, &folder, entries)?;
+                        waiting.extend(below.into_iter().map(|folder| (folder, false)));
+                    }
+                }
+            }
+            let derived = layout.derived_among(git, &unsure);
+            waiting
+                .extend(unsure.into_keys().filter(|it| !derived.contains(it)).map(|it| (it, true)));
+            for folder in derived {
+                listing.entries.remove(&folder);
+                listing.derived.push(folder);
+            }
+        }
+        if let Self::Project(project) = self {
+            listing.add_replacements(project, layout);
+        }
+        Ok(listing)
+    }
+
+    /// `None` if the folder is gone.
+    fn entries_of(self, folder: &Path) -> Result<Option<Vec<Entry>>> {
+        let list = || {
+            let opened = walk::open(&self.on_disk(folder))?;
+            // The box may have moved a folder here that it had never entered.
+            if let Self::Fork(fork) = self {
+                fork.fill(&opened)?;
+            }
+            walk::list(&opened, || Ok(()))
+        };
+        self.unless_out_of_reach(list(), folder)
+    }
+
+    /// Returns the folders to enter.
+    fn add(
+        self,
+        listing: &mut Listing,
+        layout: &Layout,
+        folder: &Path,
+        entries: Vec<Entry>,
+    ) -> Result<Vec<PathBuf>> {
+        let (is_in_git, on_disk) = (layout.is_in_git(folder), self.on_disk(folder));
+        let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+        let is_git_directory = is_in_git && has("HEAD") && has("refs");
+        let clearance =
+            if let Self::Project(it) = self { Some(it.clearance_in(folder)) } else { None };
+        let mut below = Vec::new();
+        for Entry { name, .. } in &entries {
+            let path = folder.join(name);
+            let is_lock = is_in_git && name.as_encoded_bytes().ends_with(b".lock");
+            let found = self.unless_out_of_reach(on_disk.join(name).symlink_metadata(), &path)?;
+            let Some(metadata) = found.filter(|_| !is_lock && self.replacement(&path).is_none())
+            else {
+                continue;
+            };
+            if clearance.as_ref().is_some_and(|it| it(&path, &metadata) == Clearance::LeftOut) {
+                continue;
+            } else if metadata.is_dir() {
+                if is_git_directory && (name == "objects" || name == "lfs") {
+                    listing.stores.push(path);
+                    continue;
+                } else if layout.derived.contains(&path) {
+                    listing.derived.push(path);
+                    continue;
+                } else if path.ends_with(DRAFTS) || layout.roots.contains(&path) {
+                    continue;
+                }
+                below.push(path.clone());
+            } else if !metadata.is_file() && !metadata.is_symlink() {
+                continue;
+            }
+            listing.entries.insert(path, Some(metadata));
+        }
+        if listing.entries.len() > MAX_ENTRIES {
+            return Err(Error::new(
+                "a fork can have 1,000,000 files besides its dependency and build folders",
+            )
+            .fix("hide the large folders in .boxgateignore"));
+        }
+        Ok(below)
+    }
+
+    /// What the user cannot read in the project, no box can. In a fork it may be work, and must not
+    /// pass for deleted.
+    fn unless_out_of_reach<T>(self, result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+        match (result.as_ref().map_err(io::Error::kind), self) {
+            (Err(ErrorKind::NotFound), _)
+            | (Err(ErrorKind::PermissionDenied), Self::Project(_)) => Ok(None),
+            (Err(ErrorKind::PermissionDenied), Self::Fork(fork)) => {
+                let fix = format!("run `chmod u+rX` on it in `boxgate shell --fork {}`", fork.name);
+                result.with_context(at("read the fork's", path)).map(Some).map_err(|it| it.fix(fix))
+            }
+            _ => result.with_context(at("read", path)).map(Some),
+        }
+    }
+
+    /// `listed` is the entry's value in a `Listing`. Returns the metadata of what was read.
+    pub fn read(
+        self,
+        layout: &Layout,
+        path: &Path,
+        listed: &Option<Metadata>,
+    ) -> Result<Option<(Version, Option<Metadata>)>> {
+        let mode = |default| listed.as_ref().map_or(default, MetadataExt::mode);
+        let version = match (self.replacement(path), listed) {
+            (Some(Replacement::File { contents, .. }), _) => {
+                Version::file(&contents[..], mode(0o644))
+            }
+            (Some(Replacement::Link(target)), _) => Version::link(target),
+            (None, Some(link)) if link.is_symlink() => {
+                let read = || {
+                    let folder =
+                        walk::open(self.on_disk(path).parent().ok_or(ErrorKind::NotFound)?)?;
+                    Ok(rustix::fs::readlinkat(folder, path.file_name().unwrap_or_default(), [])?)
+                };
+                let Some(target) = self.unless_out_of_reach(read(), path)? else { return Ok(None) };
+                Version::link(&path_from(target.as_bytes()))
+            }
+            (None, Some(file)) if file.is_file() => return self.read_file(layout, path, file),
+            _ => Version::directory(mode(0o755)),
+        };
+        let modified = listed.as_ref().and_then(|it| it.modified().ok());
+        Ok(Some((Version { modified, ..version }, listed.clone())))
+    }
+
+    fn read_file(
+        self,
+        layout: &Layout,
+        path: &Path,
+        listed: &Metadata,
+    ) -> Result<Option<(Version, Option<Metadata>)>> {
+        let is_gits = listed.len() > MAX_SMALL_BYTES && layout.is_in_git(path);
+        let (on_disk, limit) =
+            (self.on_disk(path), if is_gits { MAX_GIT_BYTES } else { MAX_SMALL_BYTES });
+        let read = open_regular_without_links(&on_disk)
+            .and_then(|file| Ok((Version::read(&on_disk, &file, limit)?, file.metadata()?)));
+        let Some(((version, before), after)) = self.unless_out_of_reach(read, path)? else {
+            return Ok(None);
+        };
+        let clearance = match (self, path.parent()) {
+            (Self::Project(project), Some(folder))
+                if project.is_newer(&after) || after.ino() != listed.ino() =>
+            {
+                project.clearance_in(folder)(path, &after)
+            }
+            _ => Clearance::Real,
+        };
+        match clearance {
+            Clearance::Real => Ok(Some((version, Some(before)))),
+            Clearance::LeftOut => Ok(None),
+            Clearance::NeedsSurvey => Err(changed_meanwhile(path)),
+        }
+    }
+}
+
+impl Listing {
+    fn add_replacements(&mut self, project: &Projection, layout: &Layout) {
+        for path in project.replaced.keys() {
+            if self.derived.iter().chain(&self.stores).any(|folder| path.starts_with(folder)) {
+                continue;
+            }
+            let is_inside = |it: &&Path| layout.roots.iter().any(|root| it.starts_with(root));
+            for path in path.ancestors().take_while(is_inside) {
+                self.entries.entry(path.to_owned()).or_insert_with(|| path.symlink_metadata().ok());
+            }
+        }
+    }
+
+    pub fn is_directory(&self, path: &Path) -> Option<bool> {
+        Some(self.entries.get(path)?.as_ref().is_some_and(Metadata::is_dir))
+    }
+}
+
+/// The entries of a sorted map that lie below `folder`.
+pub fn below<'a, T>(
+    map: &'a BTreeMap<PathBuf, T>,
+    folder: &'a Path,
+) -> impl Iterator<Item = (&'a PathBuf, &'a T)> {
+    let after = (std::ops::Bound::Excluded(folder), std::ops::Bound::Unbounded);
+    map.range::<Path, _>(after).take_while(move |(path, _)| path.starts_with(folder))
+}

@@ -1,0 +1,168 @@
+//! Brings the project's changes into a fork: all of them when the user asks, and the stand-ins at
+//! each start of a box.
+
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use super::Fork;
+use super::baseline::{Changes, Entries};
+use super::git::is_state;
+use super::listing::Side;
+use super::merge::{Merge, fit_folders};
+use super::version::node_of;
+use super::work::{IsUndone, Work};
+use super::writer::Writer;
+use crate::base::error::{Context, Result};
+use crate::base::host::git::Git;
+use crate::workspace::projection::Projection;
+
+#[derive(Default)]
+pub struct Updated {
+    pub(super) workspace: PathBuf,
+    pub(super) has_news: bool,
+    /// The files that now have conflict markers.
+    pub(super) marked: BTreeSet<PathBuf>,
+    /// The conflicts that markers cannot show, as in a binary or a removed file.
+    pub(super) unmarked: BTreeSet<PathBuf>,
+    /// Commits have conflicted, so git is in the middle of a merge.
+    pub(super) is_merging: bool,
+}
+
+/// A new version of Rust may hash otherwise, which only costs one comparison.
+pub fn hash_of_stand_ins(project: &Projection) -> u64 {
+    let mut hasher = std::hash::DefaultHasher::new();
+    project.replaced.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Fork {
+    /// Follows a change to the rules or to a hidden file, as a box in the project would. The caller
+    /// has the lock. What the box has changed stays as it is.
+    pub(super) fn renew_stand_ins(
+        &mut self,
+        project: &Projection,
+        git: &Git,
+        is_undone: IsUndone,
+    ) -> Result<()> {
+        let hash = hash_of_stand_ins(project);
+        if hash == self.record.stand_ins {
+            return Ok(());
+        }
+        let mut work = self.clone().scan(git, is_undone)?;
+        let (_, mut edits, mut git_files) = work.scan_project(Side::Project(project))?;
+        edits.append(&mut git_files);
+        let is_hidden = |path: &Path| {
+            project.stands_in(path)
+                || work.baseline.entries.get(path).is_some_and(|it| it.is_hidden)
+        };
+        edits.retain(|path, _| {
+            path.ancestors().any(is_hidden)
+                && !work.files.contains_key(path)
+                && !work.git_files.contains_key(path)
+        });
+        // The host's new hidden file may lie in a folder that the fork does not have.
+        edits.retain(|path, _| {
+            path.parent().is_some_and(|it| {
+                work.listing.entries.contains_key(it)
+                    || it.ancestors().any(is_hidden)
+                    || it.ends_with("info")
+            })
+        });
+        fit_folders(&mut edits, &work.listing);
+        let entries = work.entries_of(&edits, project)?;
+        work.write(&edits, &[])?;
+        work.baseline.advance(entries).context("cannot write the fork's baseline")?;
+        self.record.stand_ins = hash;
+        self.withhold(project).and_then(|()| self.save()).context("cannot update the fork")
+    }
+
+    /// Merges the project's newer state into the fork. Conflicts stay there, for the box to resolve.
+    pub fn update(
+        mut self,
+        project: &Projection,
+        git: &Git,
+        is_undone: IsUndone,
+    ) -> Result<Updated> {
+        let _lock = self.lock()?;
+        self.renew_stand_ins(project, git, is_undone)?;
+        let mut work = self.scan(git, is_undone)?;
+        let (listing, mut files, git_files) = work.scan_project(Side::Project(project))?;
+        work.read_repositories(&git_files)?;
+        let layout = &work.fork.layout;
+        files.retain(|path, _| !layout.is_in_other_history(path));
+        let merge = Merge {
+            fork: &work.fork,
+            git,
+            baseline: &work.baseline,
+            target: ("fork", &work.files),
+            source: ("project", &files),
+        };
+        let mut merged = merge.run()?;
+        merged.conflicts.extend(fit_folders(&mut merged.edits, &work.listing));
+        let has_markers = |path: &PathBuf| {
+            let bytes = merged.edits.get(path).and_then(|it| it.as_ref()?.bytes());
+            bytes.is_some_and(|it| memchr::memmem::find(it, b"<<<<<<< fork").is_some())
+        };
+        let (marked, unmarked) = merged.conflicts.iter().cloned().partition(has_markers);
+        let mut updated = Updated {
+            workspace: layout.workspace.clone(),
+            has_news: !merged.edits.is_empty(),
+            marked,
+            unmarked,
+            is_merging: false,
+        };
+        files.retain(|path, _| !merged.ignored.contains(path));
+
+        let (mut unchanged, mut merging) = (Vec::new(), Vec::new());
+        for repository in work.repositories.iter().filter(|it| !it.is_new) {
+            let Some(plan) = repository.plan_update(&work, &git_files, &listing)? else { continue };
+            merged.edits.extend(repository.edits_for_fork(&work, &plan)?);
+            unchanged.extend(repository.guards());
+            merging.extend(
+                plan.unmerged.clone().map(|it| (repository.repository.work_tree.clone(), it)),
+            );
+            let taken = git_files.iter().filter(|(path, _)| is_state(&repository.repository, path));
+            files.extend(taken.map(|(path, version)| (path.clone(), version.clone())));
+            updated.has_news = true;
+        }
+        let entries = work.entries_of(&files, project)?;
+        work.write(&merged.edits, &unchanged)?;
+        updated.is_merging = !merging.is_empty();
+        work.baseline.marked.extend(updated.marked.iter().cloned());
+        work.baseline.merging.extend(merging);
+        work.baseline.settle_applies(0);
+        work.baseline.advance(entries).context("cannot write the fork's baseline")?;
+        Ok(updated)
+    }
+}
+
+impl Work {
+    fn entries_of(&self, changes: &Changes, project: &Projection) -> Result<Entries> {
+        let entry = |(path, version): (&PathBuf, &Option<_>)| {
+            let mut entry = version.as_ref().map(|it| self.baseline.keep(it)).transpose()?;
+            entry.iter_mut().for_each(|entry| entry.is_hidden = project.stands_in(path));
+            std::io::Result::Ok((path.clone(), entry))
+        };
+        changes
+            .iter()
+            .map(entry)
+            .collect::<Result<_, _>>()
+            .context("cannot write the fork's baseline")
+    }
+
+    fn write(&self, edits: &Changes, unchanged: &[PathBuf]) -> Result<()> {
+        let is_news = |(path, version): &(&PathBuf, &Option<_>)| {
+            node_of(version).is_some() || self.listing.entries.contains_key(*path)
+        };
+        let edits: Changes =
+            edits.iter().filter(is_news).map(|(path, it)| (path.clone(), it.clone())).collect();
+        let writer = Writer {
+            side: Side::Fork(&self.fork),
+            layout: &self.fork.layout,
+            listing: &self.listing,
+            observer: None,
+        };
+        writer.write(&edits, unchanged, &self.fork.folder.join("drafts"))
+    }
+}

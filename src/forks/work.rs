@@ -1,0 +1,127 @@
+//! A fork's work at one moment. It is read once, so what is applied later is what was shown.
+
+use std::path::{Path, PathBuf};
+
+use super::Fork;
+use super::baseline::{Baseline, Changes};
+use super::git::{RepositoryWork, is_state};
+use super::listing::{Listing, Side};
+use super::version::Version;
+use crate::base::error::Result;
+use crate::base::host::git::Git;
+use crate::workspace::projection::Repository;
+
+/// Whether the apply that began at this time is undone. `None` if undo's history no longer has it.
+pub type IsUndone<'a> = &'a dyn Fn(u64) -> Option<bool>;
+
+pub struct Work {
+    pub fork: Fork,
+    pub(super) git: Git,
+    pub(super) baseline: Baseline,
+    pub(super) listing: Listing,
+    /// The changes to the work trees, and to git's directories.
+    pub(super) files: Changes,
+    pub(super) git_files: Changes,
+    /// Each repository in which the fork has changed git's state.
+    pub(super) repositories: Vec<RepositoryWork>,
+}
+
+impl Fork {
+    pub fn work(mut self, git: &Git, is_undone: IsUndone) -> Result<Work> {
+        let _lock = self.lock()?;
+        let mut work = self.scan(git, is_undone)?;
+        work.read_repositories(&Changes::new())?;
+        Ok(work)
+    }
+
+    /// The caller has the fork's lock. The repositories are left to `read_repositories`.
+    pub(super) fn scan(self, git: &Git, is_undone: IsUndone) -> Result<Work> {
+        let (baseline, side) = (Baseline::load(&self.folder, is_undone)?, Side::Fork(&self));
+        let listing =
+            side.list(&self.layout, git, &|folder| baseline.entries.contains_key(folder))?;
+        let changes = baseline.changes(side, &self.layout, &listing)?;
+        let (git_files, files) =
+            changes.into_iter().partition(|(path, _)| self.layout.is_in_git(path));
+        Ok(Work {
+            fork: self,
+            git: git.clone(),
+            baseline,
+            listing,
+            files,
+            git_files,
+            repositories: Vec::new(),
+        })
+    }
+}
+
+impl Work {
+    /// Reads each repository whose state the fork has changed, or `others` do.
+    pub(super) fn read_repositories(&mut self, others: &Changes) -> Result<()> {
+        let known = self.fork.layout.repositories.iter().cloned();
+        for repository in known.chain(self.new_repositories()).collect::<Vec<_>>() {
+            if self.git_files.keys().chain(others.keys()).any(|path| is_state(&repository, path)) {
+                self.repositories.push(RepositoryWork::read(self, repository)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that the box has made with `git init` or `git clone`.
+    fn new_repositories(&self) -> Vec<Repository> {
+        let layout = &self.fork.layout;
+        let repository = |head: &PathBuf| {
+            let common = head.parent().filter(|_| head.ends_with(".git/HEAD"))?;
+            let work_tree = common.parent().filter(|it| !layout.is_in_git(it))?.to_owned();
+            let is_new = !self.baseline.entries.contains_key(head)
+                && layout.repositories.iter().all(|it| it.common != common);
+            is_new.then(|| Repository {
+                work_tree,
+                own: common.to_owned(),
+                common: common.to_owned(),
+            })
+        };
+        self.git_files.keys().filter_map(repository).collect()
+    }
+
+    /// The project's side, as of now: its listing, its changes to work trees, and those to git's directories.
+    pub(super) fn scan_project(&self, side: Side) -> Result<(Listing, Changes, Changes)> {
+        let layout = &self.fork.layout;
+        let is_plain = |folder: &Path| {
+            self.baseline.entries.contains_key(folder) || self.files.contains_key(folder)
+        };
+        let listing = side.list(layout, &self.git, &is_plain)?;
+        let changes = self.baseline.changes(side, layout, &listing)?;
+        let (git_files, files) = changes.into_iter().partition(|(path, _)| layout.is_in_git(path));
+        Ok((listing, files, git_files))
+    }
+
+    /// The changed paths, without the folders that only hold other changes.
+    pub(super) fn changed(&self) -> impl Iterator<Item = (&PathBuf, &Option<Version>)> {
+        self.files.iter().filter(|(path, version)| {
+            let was_folder =
+                self.baseline.entries.get(*path).is_none_or(|it| it.node.is_directory());
+            let is_folder = version.as_ref().is_none_or(|it| it.node.is_directory());
+            !(was_folder && is_folder && super::listing::below(&self.files, path).next().is_some())
+        })
+    }
+
+    /// The git directories of submodules that the box has added. No apply brings those along.
+    pub(super) fn new_submodules(&self) -> impl Iterator<Item = &Path> {
+        let heads = self
+            .git_files
+            .keys()
+            .filter(|it| it.ends_with("HEAD") && !self.baseline.entries.contains_key(*it));
+        let is_submodules = |it: &&Path| {
+            it.iter().any(|name| name == "modules")
+                && self.listing.stores.contains(&it.join("objects"))
+        };
+        heads.filter_map(|head| head.parent()).filter(is_submodules)
+    }
+
+    /// Whether discarding the fork would lose nothing.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+            && self.new_submodules().next().is_none()
+            && self.repositories.iter().all(RepositoryWork::is_empty)
+    }
+}
