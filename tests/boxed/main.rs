@@ -19,6 +19,7 @@ mod editor_writes;
 mod embedded;
 mod extras;
 mod filtered;
+mod forks;
 mod gateways;
 mod git;
 mod git_filters;

@@ -137,6 +137,25 @@ fn a_delegate_reports_its_changes_even_if_it_commits_and_one_undo_takes_all_back
 }
 
 #[test]
+fn a_delegate_in_a_fork_leaves_its_work_there_for_the_user() {
+    let world = world("policy = \"auto\"");
+    let mut lead = Lead::start(&world, &["lead", "--peer", "shell"]);
+    let turn = lead.stage.begin_turn();
+    let idle = lead.call("delegate", json!({ "peer": "shell", "prompt": "true", "fork": true }));
+    let result = lead.call(
+        "delegate",
+        json!({ "peer": "shell", "prompt": "echo peer >README.md", "fork": true }),
+    );
+    assert_eq!((&idle["fork"], &result["files"]["changed"]), (&Value::Null, &json!(["README.md"])));
+    assert!(result["fork"]["patch"].as_str().unwrap().ends_with("+peer\n"), "{result}");
+    let name = result["fork"]["name"].as_str().unwrap();
+    assert!(lead.stage.end_turn(turn).text().contains(&format!("boxgate fork apply {name}")));
+    assert_eq!(world.read("README.md"), "about project\n");
+    world.boxgate(&["fork", "apply", "--yes"]).ok();
+    assert_eq!(world.read("README.md"), "peer\n");
+}
+
+#[test]
 fn a_peer_gets_its_model_its_turn_limit_and_its_session_back() {
     let role = "[roles.pair]\nlead = \"lead\"\npeers = [\"other\"]\nmodels = { other = \"small\" }\nmax_turns = 2";
     let world = world(&format!("policy = \"auto\"\n{role}"));

@@ -48,6 +48,28 @@ fn without_fuse_the_default_is_refused_and_only_the_user_can_choose_mounts() {
     assert_eq!(world.in_box("cat .env README.md").ok(), "about project\n");
 }
 
+#[test]
+fn without_the_view_the_refusal_offers_a_fork_which_needs_none() {
+    let (plain, denied) = (World::with_view("auto"), restricted());
+    denied.script("../restricted/fusermount3", DENIED_FUSERMOUNT);
+    plain.settings(&format!("backend = \"bubblewrap\"\n{DEFAULT_VIEW}"));
+    let commands: [&dyn Fn() -> Command; 2] =
+        [&|| without_fuse(&plain), &|| denied.command(World::binary())];
+    for (world, command) in [&plain, &denied].into_iter().zip(commands) {
+        world.write("deploy.key", SECRET);
+        world.write("node_modules/dep", "dep\n");
+        assert!(Ran::of(command().args(["run", "true"])).fails().contains("add `--fork NAME`"));
+        let line = "cat deploy.key README.md node_modules/dep; echo work | tee -a README.md >>node_modules/dep";
+        let ran = Ran::of(command().args(["run", "--fork", "f", line]));
+        // Some systems let no bubblewrap run inside the one that hides the device.
+        if !(std::ptr::eq(world, &plain) && can_open_fuse() && ran.stderr.contains("bwrap:")) {
+            assert_eq!(ran.ok(), "about project\ndep\n");
+            Ran::of(command().args(["fork", "apply", "--yes"])).ok();
+            assert_eq!(world.host("cat README.md node_modules/dep"), "about project\nwork\ndep\n");
+        }
+    }
+}
+
 /// To answer `initialize`, a boxgate that is started outside any project starts a box without one.
 #[test]
 fn a_box_with_no_project_needs_no_view() {

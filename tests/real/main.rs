@@ -29,6 +29,7 @@ mod api_clients;
 mod claude;
 mod dialog_counts;
 mod distribution;
+mod forks;
 mod frameworks;
 mod git_crypt;
 mod git_remotes;

@@ -106,8 +106,13 @@ impl Run {
     }
 
     fn reply(&mut self, id: &str) -> String {
-        let line =
-            mcp_line("tools/call", json!({ "name": "forge_reply", "arguments": { "id": id } }));
+        self.shell(&mcp_line(
+            "tools/call",
+            json!({ "name": "forge_reply", "arguments": { "id": id } }),
+        ))
+    }
+
+    fn shell(&mut self, line: &str) -> String {
         let session = &self.prompt["params"]["sessionId"];
         let command = json!({ "sessionId": session, "command": "bash", "args": ["-c", line] });
         let mut terminal = self.agent.call("terminal/create", command)["result"].clone();
@@ -226,4 +231,37 @@ fn work_whose_run_fails_is_not_lost() {
     watch.rest();
     let mut watch = desk.once();
     desk.run("session/new", "s2").end(&mut watch);
+}
+
+#[test]
+fn tasks_run_side_by_side_in_forks_unless_told_to_work_in_place() {
+    let desk = Desk::new("");
+    ["1", "2"].iter().for_each(|id| desk.comment(id));
+    let start = |more: &[&str]| {
+        Watch::start(&desk.world, &[&["played", "--once", "--policy", "auto"], more].concat())
+    };
+    let mut watch = start(&[]);
+    let (mut one, mut other) = (desk.run("session/new", "s1"), desk.run("session/new", "s2"));
+    one.shell("echo one >README.md");
+    assert_eq!(other.shell("cat README.md"), "about project\n");
+    assert_eq!(other.end(&mut watch)["fork"], Value::Null);
+    let finished = one.end(&mut watch);
+    watch.rest();
+    let forks = desk.world.boxgate(&["fork", "list", "--json"]).json();
+    assert_eq!((forks.as_array().unwrap().len(), &forks[0]["name"]), (1, &finished["fork"]));
+
+    desk.comment(finished["task"].as_str().unwrap());
+    let mut watch = start(&[]);
+    let mut resumed = desk.run("session/load", "s1");
+    assert_eq!(resumed.shell("cat README.md"), "one\n");
+    resumed.end(&mut watch);
+    watch.rest();
+    assert_eq!(desk.world.read("README.md"), "about project\n");
+
+    desk.comment("3");
+    let mut watch = start(&["--in-place"]);
+    let mut run = desk.run("session/new", "s3");
+    run.shell("echo three >README.md");
+    run.end(&mut watch);
+    assert_eq!(desk.world.read("README.md"), "three\n");
 }

@@ -4,6 +4,7 @@
 //! `BOXGATE_TEST_SEED` and a round's number fix its plan. `BOXGATE_TEST_ROUNDS` says how many run.
 
 mod conversation;
+mod forks;
 mod site;
 mod undo;
 
@@ -72,6 +73,7 @@ impl Plan {
 #[test]
 #[ignore = "needs a small disk of its own; run scripts/test-endurance"]
 fn no_fault_loses_an_answer_a_grant_or_a_file_or_leaves_anything_behind() {
+    let _disk = site::DISK.lock();
     let (seed, rounds) =
         (number_from("BOXGATE_TEST_SEED", 1), number_from("BOXGATE_TEST_ROUNDS", 12));
     let (outside, mut tally) = (Server::saying("from outside"), BTreeMap::<_, u32>::new());

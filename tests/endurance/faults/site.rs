@@ -24,13 +24,20 @@ pub struct Site {
     cgroups: BTreeSet<PathBuf>,
 }
 
+/// One test at a time may fill the small disk.
+pub static DISK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
+pub fn folder_on_small_disk() -> tempfile::TempDir {
+    let disk = std::env::var_os("BOXGATE_TEST_DISK").expect("scripts/test-endurance runs this");
+    let room = rustix::fs::statvfs(&disk).unwrap();
+    assert!(room.f_blocks * room.f_frsize <= MAX_DISK_BYTES, "this disk is not one to fill");
+    tempfile::tempdir_in(disk).unwrap()
+}
+
 impl Site {
     /// With `shares_disk`, the project is on the small disk too, and undo can link to its files.
     pub fn new(view: &str, shares_disk: bool, outside: &Server) -> Self {
-        let disk = std::env::var_os("BOXGATE_TEST_DISK").expect("scripts/test-endurance runs this");
-        let room = rustix::fs::statvfs(&disk).unwrap();
-        assert!(room.f_blocks * room.f_frsize <= MAX_DISK_BYTES, "this disk is not one to fill");
-        let own = tempfile::tempdir_in(disk).unwrap();
+        let own = folder_on_small_disk();
         let mut world =
             Engine::under_test().map_or_else(|| World::with_view(view), |_| World::new());
         for name in ["XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "TMPDIR"] {

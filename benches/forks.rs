@@ -1,0 +1,99 @@
+//! What a fork costs, beside `git worktree add`.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use support::{World, eventually};
+
+const ROUNDS: usize = 9;
+const FORKS: &str = "~/.local/share/boxgate/forks";
+
+fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+/// 5,000 source files of 2 KB, and packages of 100 files in 10 folders each.
+fn project(dependencies: usize) -> World {
+    let world = World::with_view("filtered");
+    for file in 0..5000 {
+        let text: String = (0..100).map(|line| format!("let a{file:04} = {line:07};\n")).collect();
+        world.write(format!("src/{}/{}/{file}.js", file / 1000, file / 20), &text);
+    }
+    (0..dependencies).for_each(|it| {
+        _ = world.write(format!("node_modules/{}/{}/{it}.js", it / 100, it / 10), "text")
+    });
+    world.host("echo node_modules >.gitignore; git add -A; git commit -qm all; git gc -q; sync");
+    world
+}
+
+fn wait_until_filled(world: &World) {
+    eventually("the forks are filled", || {
+        world.host(&format!("find {FORKS} -maxdepth 3 -name unfilled")).is_empty().then_some(())
+    });
+}
+
+fn print(name: &str, mut times: Vec<f64>) {
+    times.sort_by(f64::total_cmp);
+    println!(
+        "{name:<52}{:>8.0} ms ({:.0} to {:.0})",
+        times[times.len() / 2],
+        times[0],
+        times[times.len() - 1]
+    );
+}
+
+fn main() {
+    for dependencies in [0, 200_000] {
+        let world = project(dependencies);
+        println!("With {dependencies} files of dependencies");
+        let first = "cat src/0/0/0.js node_modules/0/0/0.js 2>/dev/null; true";
+        let run = |name: &str, line: &str| _ = world.boxgate(&["run", "--fork", name, line]).ok();
+        world.in_box("true").ok();
+        let mut times = [const { Vec::new() }; 7];
+        for round in 0..ROUNDS {
+            let name = format!("f{round}");
+            world.host("sync");
+            times[0]
+                .push(milliseconds(|| _ = world.host(&format!("git worktree add -q ../w{round}"))));
+            world.host("sync");
+            times[1].push(milliseconds(|| run(&name, first)));
+            times[2].push(milliseconds(|| wait_until_filled(&world)));
+            times[3].push(milliseconds(|| run(&name, first)));
+            times[4].push(milliseconds(|| _ = world.in_box(first).ok()));
+            run(&name, &format!("echo {round} >>src/0/0/{round}.js; git commit -qam work"));
+            times[5].push(milliseconds(|| _ = world.boxgate(&["fork", "diff", &name]).ok()));
+            times[6]
+                .push(milliseconds(|| _ = world.boxgate(&["fork", "apply", &name, "--yes"]).ok()));
+            world.host("git worktree prune --expire=now");
+        }
+        let names = [
+            "git worktree add",
+            "a first command in a new fork, to its exit",
+            "then, until the fork has all dependencies",
+            "a command in that fork again",
+            "a command with no fork",
+            "fork diff",
+            "fork apply",
+        ];
+        names.into_iter().zip(times).for_each(|(name, times)| print(name, times));
+        let listed = world.boxgate(&["fork", "list", "--json"]).json();
+        let whole = world.host("du -sm --exclude .git . | cut -f1");
+        println!(
+            "one fork takes {} MiB of disk, and the project {} MiB",
+            listed[0]["bytes"].as_u64().unwrap() >> 20,
+            whole.trim()
+        );
+
+        let all = milliseconds(|| {
+            std::thread::scope(|scope| {
+                (0..10).for_each(|it| _ = scope.spawn(move || run(&format!("t{it}"), first)))
+            });
+        });
+        print("ten new forks at once", vec![all]);
+        wait_until_filled(&world);
+    }
+}
