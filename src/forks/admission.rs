@@ -60,8 +60,9 @@ impl Rules<'_> {
     /// tree, only those names are returned.
     fn new_repositories(&self, edits: &Changes) -> BTreeSet<PathBuf> {
         const MARKERS: [&str; 4] = ["HEAD", "objects", "refs", "commondir"];
+        // A removal does not count, since it may yet be refused.
         let has = |path: PathBuf| {
-            edits.get(&path).map_or_else(|| path.symlink_metadata().is_ok(), Option::is_some)
+            edits.get(&path).is_some_and(Option::is_some) || path.symlink_metadata().is_ok()
         };
         let marked = edits
             .keys()
@@ -80,13 +81,22 @@ impl Rules<'_> {
         found
     }
 
-    /// The rules for links refuse a `..` after a name, so the target can be judged as it is written.
     fn leaves_project(&self, link: &Path, target: &Path) -> bool {
-        let mut end = link.with_file_name("");
+        let (mut end, mut has_name) = (link.with_file_name(""), false);
         for part in target.components() {
-            if part == Component::ParentDir { _ = end.pop() } else { end.push(part) }
+            match part {
+                // That name may be a link, now or later, and `..` would then start from its end.
+                Component::ParentDir if has_name => return true,
+                Component::ParentDir => _ = end.pop(),
+                _ => {
+                    has_name |= matches!(part, Component::Normal(_));
+                    end.push(part);
+                }
+            }
         }
-        !end.starts_with(&self.layout.workspace)
+        // The way may lead through a link of the user's own.
+        let resolved = end.ancestors().find_map(|it| it.canonicalize().ok());
+        ![Some(end), resolved].iter().flatten().all(|it| it.starts_with(&self.layout.workspace))
     }
 
     /// Takes out of `edits` what the user has to review, and returns it. Parents come first.

@@ -54,6 +54,7 @@ impl Plan {
 
 impl Work {
     pub fn plan(&self, project: Arc<Projection>) -> Result<Plan> {
+        self.refuse_unread()?;
         self.refuse_markers()?;
         let (layout, baseline) = (&self.fork.layout, &self.baseline);
         let (listing, changes, git_files) = self.scan_project(Side::Project(&project))?;
@@ -89,7 +90,10 @@ impl Work {
         for (index, work) in self.repositories.iter().enumerate().filter(|(_, it)| it.has_changes())
         {
             let (common, work_tree) = (&work.repository.common, &work.repository.work_tree);
-            if work.is_new
+            if work.is_removed() {
+                left.insert(common.clone(), "an apply removes no repository".into());
+                continue;
+            } else if work.is_new
                 && (common.symlink_metadata().is_ok()
                     || !project.admits_repository(work_tree)
                     || left.contains_key(work_tree))
@@ -165,7 +169,8 @@ impl Work {
         let (mut unchanged, mut commits, mut are_signed) = (Vec::new(), 0, false);
         for (index, merged) in &plan.repositories {
             let work = &self.repositories[*index];
-            let signer = signer(&work.repository.work_tree);
+            let signer =
+                work.takes_signatures().then(|| signer(&work.repository.work_tree)).flatten();
             plan.edits.extend(work.edits_for_project(self, merged, signer.as_ref())?);
             unchanged.extend(work.guards());
             (commits, are_signed) = (commits + work.commits.len(), are_signed || signer.is_some());
@@ -198,7 +203,7 @@ impl Work {
         Ok(Applied {
             files: self.changed().filter(|(path, _)| !plan.left.contains_key(*path)).count(),
             commits,
-            are_signed: are_signed && commits > 0,
+            are_signed,
             notes: plan.notes().cloned().collect(),
             derived: self
                 .listing

@@ -209,11 +209,22 @@ impl Baseline {
     }
 
     /// Makes all but the latest `kept` applies final. A redo can no longer bring an undone one back.
-    pub fn settle_applies(&mut self, kept: usize) {
+    fn settle_applies(&mut self, kept: usize) {
         let Stored { generation, entries, applies, .. } = &mut self.stored;
         applies.retain(|apply| !apply.is_undone);
         let settled = applies.drain(..applies.len().saturating_sub(kept));
         settled.flat_map(|apply| apply.entries).for_each(|(path, entry)| set(entries, path, entry));
+        *generation += 1;
+    }
+
+    /// Makes final what the applies have done to these paths.
+    pub fn settle(&mut self, is_settled: impl Fn(&Path) -> bool) {
+        let Stored { generation, entries, applies, .. } = &mut self.stored;
+        for apply in applies {
+            let settled = apply.entries.extract_if(.., |(path, _)| is_settled(&path_from(path)));
+            let counted = settled.filter(|_| !apply.is_undone);
+            counted.for_each(|(path, entry)| set(entries, path, entry));
+        }
         *generation += 1;
     }
 

@@ -11,9 +11,9 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -25,16 +25,16 @@ use super::fork::UNFILLED;
 use super::layout::packages_of;
 use super::version::{path_from, stored};
 use super::writer::{copy_file, set_modified};
-use crate::base::host::files::{CLOCK_LAG, remove_tree};
+use crate::base::host::files::CLOCK_LAG;
 use crate::base::host::kernel::{FileTimes, open_no_links, times_at};
 use crate::base::host::walk::{self, Entry};
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::secrets::formats::has_placeholder;
 use crate::secrets::names::is_secret_name;
-use crate::workspace::Kind;
 use crate::workspace::fork_tree::{ForkTree, Hidden, Lender};
 use crate::workspace::projection::{Projection, Replacement};
+use crate::workspace::{Kind, may_hold_token};
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
@@ -63,7 +63,7 @@ impl Fork {
         };
         ForkTree {
             folder: self.files(),
-            borrowed_until: self.record.borrows.then(|| self.made()),
+            borrowed_until: self.borrowed_until(),
             derived: self.layout.derived.clone(),
             unfilled_mark: self.record.unfilled_mark.clone().into(),
             hidden: project.replaced.iter().filter_map(hidden).collect::<HashMap<_, _>>(),
@@ -115,6 +115,7 @@ impl Fork {
         let Ok(source) = rustix::fs::readlinkat(&lock, mark, []) else { return Ok(()) };
         let (source, to) = (path_from(source.as_bytes()), lock.try_clone()?.into());
         let modified = match walk::open(&source) {
+            _ if !self.may_lend(&source) => None,
             Err(error) if is_out_of_reach(&error) => None,
             from => Some(self.fill_from((&source, &from?), &to)?),
         };
@@ -126,15 +127,25 @@ impl Fork {
         modified.map_or(Ok(()), |modified| lock.set_modified(modified.min(self.made())))
     }
 
+    /// A mark lies among the box's files, so its secret name is not all that protects the host.
+    fn may_lend(&self, source: &Path) -> bool {
+        source.components().all(|it| matches!(it, Component::RootDir | Component::Normal(_)))
+            && self.layout.derived.iter().any(|it| source.starts_with(it))
+            && !source.ancestors().any(|it| self.record.withheld.contains(&stored(it)))
+    }
+
     /// Returns when the source last gained or lost an entry.
     fn fill_from(&self, (source, from): (&Path, &OwnedFd), to: &OwnedFd) -> io::Result<SystemTime> {
-        for Entry { name, kind, .. } in walk::list(from, || Ok(()))? {
+        let entries = walk::list(from, || Ok(()))?;
+        let modified = File::from(from.try_clone()?).metadata()?.modified()?;
+        for Entry { name, kind, .. } in entries {
             let path = source.join(&name);
             let Ok(times) = times_at(from, &name) else { continue };
             let (made, created) = (self.made(), times.created.unwrap_or(times.modified));
-            // The survey may have just missed a secret that was saved as it began.
-            let may_be_secret =
-                created + CLOCK_LAG > made && packages_of(&path).is_none() && is_secret_name(&name);
+            let is_sensitive =
+                packages_of(&path).is_none() && (is_secret_name(&name) || may_hold_token(&path));
+            // The survey has not seen a secret that was saved as it began, or moved here since.
+            let may_be_secret = is_sensitive && created.max(modified) + CLOCK_LAG > made;
             if created > made || may_be_secret || self.record.withheld.contains(&stored(&path)) {
                 continue;
             }
@@ -149,12 +160,13 @@ impl Fork {
                     set_modified(to, &name, times.modified)?;
                 }
                 FileType::RegularFile if !is_rewritten || self.note_changed_packages(&path) => {
-                    _ = self.borrow((from, to), &name, &times, !is_rewritten)?;
+                    // The host may yet write a secret into a sensitive file.
+                    _ = self.borrow((from, to), &name, &times, !is_rewritten && !is_sensitive)?;
                 }
                 _ => {}
             }
         }
-        File::from(from.try_clone()?).metadata()?.modified()
+        Ok(modified)
     }
 
     /// Links a file, or copies it where a link is not possible or not safe. Returns false if it has gone.
@@ -209,23 +221,29 @@ impl Fork {
         true
     }
 
-    /// Fills every directory below these paths of the fork's. `see` gets each file.
+    /// Fills every directory below these paths of the fork's. `see` gets each file, and each directory
+    /// that cannot be opened.
     fn walk_filled(
         &self,
         tops: Vec<PathBuf>,
-        mut see: impl FnMut(&Path) -> io::Result<()>,
+        mut see: impl FnMut(io::Result<&Path>) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut waiting = tops;
         while let Some(folder) = waiting.pop().filter(|_| self.still_exists()) {
-            // The box may have moved or removed it. The view fills a moved one when that is needed.
-            let Ok(opened) = walk::open(&folder) else { continue };
+            let opened = match walk::open(&folder) {
+                Ok(opened) => opened,
+                Err(error) => {
+                    see(Err(error))?;
+                    continue;
+                }
+            };
             match self.fill(&opened).and_then(|()| walk::list(&opened, || Ok(()))) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 entries => {
                     for Entry { name, kind, .. } in entries? {
                         match kind {
                             FileType::Directory => waiting.push(folder.join(name)),
-                            FileType::RegularFile => see(&folder.join(name))?,
+                            FileType::RegularFile => see(Ok(&folder.join(name)))?,
                             _ => {}
                         }
                     }
@@ -243,6 +261,7 @@ impl Fork {
                 (self.clone(), File::open(self.files()).and_then(|it| it.lock().map(|()| it))?);
             self.record.borrows = false;
             self.walk_filled(vec![self.files()], |file| {
+                let file = file?;
                 match lender.record.borrows && lender.is_borrowed(&file.symlink_metadata()?) {
                     true if lender.is_rewritten(file) => lender.settle(file),
                     true => own(file),
@@ -278,8 +297,11 @@ impl Fork {
                 .symlink_metadata()
                 .and_then(|it| it.modified())
                 .is_ok_and(|it| it <= self.made());
-            if is_projects && copy.parent().is_some_and(|folder| walk::open(folder).is_ok()) {
-                remove_tree(&copy)?;
+            // A running box could put a link in the way of a path, but not of a descriptor.
+            if is_projects && let Ok((folder, name)) = in_folder(&copy) {
+                let pinned =
+                    Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+                fs::remove_file(&pinned).or_else(|_| fs::remove_dir_all(&pinned))?;
             }
         }
         Ok(())
@@ -352,6 +374,7 @@ pub fn fill_all(mut fork: Fork) -> io::Result<()> {
         // Another process may have stopped the borrowing before this one got the lock.
         let forks = fork.folder.parent().unwrap_or(&fork.folder).to_owned();
         fork = Fork::find(&forks, &fork.name).ok().flatten().ok_or(ErrorKind::NotFound)?;
+        // The box may have moved or removed a directory. The view fills a moved one when that is needed.
         fork.walk_filled(fork.layout.derived.iter().map(|it| fork.on_disk(it)).collect(), |_| {
             Ok(())
         })?;

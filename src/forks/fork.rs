@@ -185,8 +185,13 @@ impl Fork {
         bytes
     }
 
+    /// The files that are this old are the project's too.
+    pub fn borrowed_until(&self) -> Option<SystemTime> {
+        self.record.borrows.then(|| self.made())
+    }
+
     pub(super) fn is_borrowed(&self, file: &fs::Metadata) -> bool {
-        self.record.borrows && file.created().is_ok_and(|created| created <= self.made())
+        self.borrowed_until().is_some_and(|until| file.created().is_ok_and(|it| it <= until))
     }
 
     /// `notice` is one line of Markdown. It is shown once, however often it is left.

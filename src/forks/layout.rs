@@ -99,6 +99,11 @@ impl Layout {
     }
 }
 
+/// People also keep reports and exports in a folder of such a name, and no build brings those back.
+pub fn may_hold_results(folder: &Path) -> bool {
+    ["build", "dist", "out"].iter().any(|name| folder.ends_with(name))
+}
+
 pub fn sign_of(folder: &Path, entries: &[Entry]) -> Option<Sign> {
     let name = folder.file_name()?.to_str()?;
     if DEPENDENCY_TREES.contains(&name)

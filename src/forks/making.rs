@@ -10,6 +10,7 @@ use super::baseline::{Baseline, Entry};
 use super::borrowed::{in_folder, is_out_of_reach};
 use super::fork::{self, Record, UNFILLED};
 use super::git::index::{FileStat, restamp};
+use super::git::refuse_unfinished;
 use super::layout::Layout;
 use super::listing::{Listing, Side};
 use super::version::{Stamp, Version};
@@ -51,6 +52,12 @@ impl Fork {
             })?,
         };
         if !may_borrow {
+            if fork.record.borrows && fork.is_in_use() {
+                let what = format!(
+                    "the fork {name} is in use under the filtered view, which this box lacks"
+                );
+                return Err(Error::new(what).fix("end the other box first"));
+            }
             fork.stop_borrowing().context("cannot copy the fork's dependency and build folders")?;
         }
         let hold = fork.hold().with_context(at("lock", &folder))?;
@@ -72,6 +79,9 @@ impl Fork {
         let (workspace, repositories) = (project.workspace().to_owned(), project.repositories());
         let mut layout = Layout { workspace, roots, repositories, derived: Vec::new() };
         let listing = Side::Project(project).list(&layout, git, &|_| false)?;
+        for repository in &layout.repositories {
+            refuse_unfinished(repository, &listing, "the project")?;
+        }
         layout.derived.clone_from(&listing.derived);
         let mut record = Record::default();
         record.made =

@@ -7,7 +7,7 @@ use super::Fork;
 use super::baseline::{Baseline, Changes};
 use super::git::{Files, Scratch};
 use super::listing::{Listing, below};
-use super::version::{Node, Version, node_of};
+use super::version::{Node, Version, node_of, path_from};
 use crate::base::error::Result;
 use crate::base::host::git::Git;
 
@@ -38,7 +38,13 @@ impl Merge<'_> {
         let ignored = self.fork.layout.ignored(self.git, theirs.keys());
         for (path, their) in theirs {
             let base = self.baseline.entries.get(path).map(|entry| &entry.node);
+            let differs = |it: &PathBuf| {
+                ours.get(it).is_some_and(|our| theirs.get(it).map(node_of) != Some(node_of(our)))
+            };
             let result = match ours.get(path) {
+                _ if ignored.contains(path) && rest_of_database(path).any(|it| differs(&it)) => {
+                    None
+                }
                 None => Some(their.clone()),
                 Some(our) if node_of(our) == node_of(their) => continue,
                 Some(our) => by_parts(base, our, their),
@@ -118,6 +124,17 @@ impl Merge<'_> {
         }
         Ok(())
     }
+}
+
+/// The other files of an SQLite database. One side's journal would corrupt the other side's database.
+fn rest_of_database(path: &Path) -> impl Iterator<Item = PathBuf> {
+    const SUFFIXES: [&[u8]; 4] = [b"-wal", b"-shm", b"-journal", b""];
+    let name = path.as_os_str().as_encoded_bytes();
+    let database = SUFFIXES.iter().find_map(|it| name.strip_suffix(*it)).unwrap_or(name);
+    SUFFIXES
+        .into_iter()
+        .map(move |it| path_from([database, it].concat()))
+        .filter(move |it| it != path)
 }
 
 fn is_small_file(node: &Node) -> bool {

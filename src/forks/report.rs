@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::admission::Left;
-use super::version::{Content, Node, node_of};
+use super::version::{Content, Node, Version, node_of};
 use super::{Applied, Plan, Updated, Work};
 use crate::base::quote::code_span;
 use crate::base::text;
@@ -15,6 +15,7 @@ impl Work {
     /// Such as "3 changed files and 1 commit". `None` if nothing is waiting.
     pub fn headline(&self) -> Option<String> {
         let has_other = self.new_submodules().next().is_some()
+            || !self.unread.is_empty()
             || self.repositories.iter().any(|it| !it.events.is_empty());
         let parts = counts(self.changed().count(), "changed file", self.commits());
         match () {
@@ -22,6 +23,14 @@ impl Work {
             () if parts.is_empty() && has_other => Some("changes to git's state".into()),
             () => Some(parts.join(" and ")),
         }
+    }
+
+    /// What discarding the fork would lose, worded like `headline`.
+    pub fn at_stake(&self) -> Option<String> {
+        self.headline().or_else(|| {
+            let names: Vec<_> = self.own_results().map(|it| self.name_of(it)).collect();
+            (!names.is_empty()).then(|| format!("new files in {}", text::some_of(&names, 5)))
+        })
     }
 
     pub fn commits(&self) -> usize {
@@ -45,7 +54,8 @@ impl Work {
 
     /// A line for each commit, each other change to git's state, and each changed file.
     pub fn summary(&self) -> Vec<String> {
-        let mut lines = Vec::new();
+        let mut lines =
+            Vec::from_iter(self.unread.iter().map(|it| code_span(&text::one_line(&it.what))));
         for work in &self.repositories {
             let place = match work.repository.work_tree == self.fork.layout.workspace {
                 true => String::new(),
@@ -88,6 +98,13 @@ impl Work {
                 (Some(Node::Directory { .. }), ..) => " (a folder)".into(),
                 (Some(Node::File { content: Content::Large { size, .. }, .. }), ..) => {
                     format!(" ({} MiB, too large to show)", size >> 20)
+                }
+                _ if version
+                    .as_ref()
+                    .and_then(Version::bytes)
+                    .is_some_and(|it| it.contains(&0)) =>
+                {
+                    " (binary)".into()
                 }
                 (_, None, Some(mode)) if mode & 0o100 != 0 => " (executable)".into(),
                 _ => String::new(),
@@ -139,7 +156,12 @@ impl Work {
                 _ => format!("Applied {}{signed}. `{undo}` takes that back.", parts.join(" and ")),
             }];
         lines.extend(applied.notes.iter().cloned().chain(self.left(&applied.left)));
-        if !applied.left.is_empty() && applied.commits > 0 {
+        let has_committed_derived = self.repositories.iter().any(|work| {
+            let files = work.commits.iter().flat_map(|it| &it.files);
+            let mut paths = files.map(|it| work.repository.work_tree.join(it));
+            paths.any(|path| self.listing.derived.iter().any(|it| path.starts_with(it)))
+        });
+        if (!applied.left.is_empty() || has_committed_derived) && applied.commits > 0 {
             lines.push("What was left may differ from `HEAD`, so check `git status` before the next commit.".into());
         }
         if applied.has_git_settings {

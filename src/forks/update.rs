@@ -88,7 +88,8 @@ impl Fork {
         self.renew_stand_ins(project, git, is_undone)?;
         let mut work = self.scan(git, is_undone)?;
         let (listing, mut files, git_files) = work.scan_project(Side::Project(project))?;
-        work.read_repositories(&git_files)?;
+        work.read_repositories(&git_files);
+        work.refuse_unread()?;
         let layout = &work.fork.layout;
         files.retain(|path, _| !layout.is_in_other_history(path));
         let merge = Merge {
@@ -114,8 +115,9 @@ impl Fork {
         };
         files.retain(|path, _| !merged.ignored.contains(path));
 
-        let (mut unchanged, mut merging) = (Vec::new(), Vec::new());
-        for repository in work.repositories.iter().filter(|it| !it.is_new) {
+        let (mut unchanged, mut merging, mut updated_repositories) =
+            (Vec::new(), Vec::new(), Vec::new());
+        for repository in work.repositories.iter().filter(|it| !it.is_new && !it.is_removed()) {
             let Some(plan) = repository.plan_update(&work, &git_files, &listing)? else { continue };
             merged.edits.extend(repository.edits_for_fork(&work, &plan)?);
             unchanged.extend(repository.guards());
@@ -124,6 +126,7 @@ impl Fork {
             );
             let taken = git_files.iter().filter(|(path, _)| is_state(&repository.repository, path));
             files.extend(taken.map(|(path, version)| (path.clone(), version.clone())));
+            updated_repositories.push(repository.repository.clone());
             updated.has_news = true;
         }
         let entries = work.entries_of(&files, project)?;
@@ -131,7 +134,8 @@ impl Fork {
         updated.is_merging = !merging.is_empty();
         work.baseline.marked.extend(updated.marked.iter().cloned());
         work.baseline.merging.extend(merging);
-        work.baseline.settle_applies(0);
+        // A repository's files make sense only together, so an undo must not move some of them back.
+        work.baseline.settle(|path| updated_repositories.iter().any(|it| is_state(it, path)));
         work.baseline.advance(entries).context("cannot write the fork's baseline")?;
         Ok(updated)
     }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use super::Fork;
 use super::baseline::{Baseline, Changes};
 use super::git::{RepositoryWork, is_state};
+use super::layout::may_hold_results;
 use super::listing::{Listing, Side};
 use super::version::Version;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::host::git::Git;
 use crate::workspace::projection::Repository;
 
@@ -24,21 +25,24 @@ pub struct Work {
     pub(super) git_files: Changes,
     /// Each repository in which the fork has changed git's state.
     pub(super) repositories: Vec<RepositoryWork>,
+    /// Why others cannot be read. The changes to files can still be shown and saved.
+    pub(super) unread: Vec<Error>,
 }
 
 impl Fork {
     pub fn work(mut self, git: &Git, is_undone: IsUndone) -> Result<Work> {
         let _lock = self.lock()?;
         let mut work = self.scan(git, is_undone)?;
-        work.read_repositories(&Changes::new())?;
+        work.read_repositories(&Changes::new());
         Ok(work)
     }
 
     /// The caller has the fork's lock. The repositories are left to `read_repositories`.
     pub(super) fn scan(self, git: &Git, is_undone: IsUndone) -> Result<Work> {
         let (baseline, side) = (Baseline::load(&self.folder, is_undone)?, Side::Fork(&self));
-        let listing =
-            side.list(&self.layout, git, &|folder| baseline.entries.contains_key(folder))?;
+        let is_plain =
+            |folder: &Path| baseline.entries.contains_key(folder) || may_hold_results(folder);
+        let listing = side.list(&self.layout, git, &is_plain)?;
         let changes = baseline.changes(side, &self.layout, &listing)?;
         let (git_files, files) =
             changes.into_iter().partition(|(path, _)| self.layout.is_in_git(path));
@@ -50,20 +54,31 @@ impl Fork {
             files,
             git_files,
             repositories: Vec::new(),
+            unread: Vec::new(),
         })
     }
 }
 
 impl Work {
     /// Reads each repository whose state the fork has changed, or `others` do.
-    pub(super) fn read_repositories(&mut self, others: &Changes) -> Result<()> {
+    pub(super) fn read_repositories(&mut self, others: &Changes) {
         let known = self.fork.layout.repositories.iter().cloned();
         for repository in known.chain(self.new_repositories()).collect::<Vec<_>>() {
             if self.git_files.keys().chain(others.keys()).any(|path| is_state(&repository, path)) {
-                self.repositories.push(RepositoryWork::read(self, repository)?);
+                match RepositoryWork::read(self, repository) {
+                    Ok(work) => self.repositories.push(work),
+                    Err(error) => self.unread.push(error),
+                }
             }
         }
-        Ok(())
+    }
+
+    pub(super) fn refuse_unread(&self) -> Result<()> {
+        let fix = format!(
+            "repair it in the fork, or save the files' changes with `boxgate fork diff {}`",
+            self.fork.name
+        );
+        self.unread.first().map_or(Ok(()), |error| Err(error.clone().fix(fix)))
     }
 
     /// Those that the box has made with `git init` or `git clone`.
@@ -118,9 +133,15 @@ impl Work {
         heads.filter_map(|head| head.parent()).filter(is_submodules)
     }
 
-    /// Whether discarding the fork would lose nothing.
+    /// The project's output folders in which the box has written. No apply brings those files along.
+    pub(super) fn own_results(&self) -> impl Iterator<Item = &PathBuf> {
+        self.listing.derived.iter().filter(|it| may_hold_results(it) && self.fork.has_own_files(it))
+    }
+
+    /// Whether an apply would have nothing to do.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+            && self.unread.is_empty()
             && self.new_submodules().next().is_none()
             && self.repositories.iter().all(RepositoryWork::is_empty)
     }

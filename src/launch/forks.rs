@@ -106,27 +106,28 @@ impl Forks {
         self.blocking(move |it| it.with_project(|_, project| work.plan(project.clone()))).await
     }
 
-    /// Puts a plan's protected and hidden files to the user, as the end of a turn does.
+    /// Puts a plan's protected and hidden files to the user, as the end of a turn does. `None` if
+    /// the user cancels.
     pub async fn review(
         &self,
         plan: &mut Plan,
         (gate, actor): (&Gate, &Actor<'_>),
         asker: &dyn Asker,
-    ) -> Review {
+    ) -> Option<Review> {
         let (mut shown, diff) = held::show(std::mem::take(&mut plan.held), &self.place.root);
         shown.retain(|change| change.obstacle.is_none());
         let paths: Vec<_> = shown.iter().map(|change| change.path.clone()).collect();
-        let refused = |refusal: String| Review { accepted: Vec::new(), refusal };
+        let refused = |refusal: String| Some(Review { accepted: Vec::new(), refusal });
         if paths.is_empty() {
             return refused("it was not among the changes that you were shown".into());
         }
         match gate.decide(actor, &Request::held(paths, diff), asker).await {
-            Decision::Allowed => Review {
+            Decision::Allowed => Some(Review {
                 accepted: shown,
                 refusal: "it was not among the changes that you were shown".into(),
-            },
+            }),
             Decision::Denied(denial) => refused(denial.reason),
-            Decision::Cancelled => refused("it needs your review".into()),
+            Decision::Cancelled => None,
         }
     }
 
@@ -141,6 +142,8 @@ impl Forks {
         let work = work.clone();
         self.blocking(move |this| {
             let (root, programs) = (this.place.root.clone(), this.programs.clone());
+            // Two applies at once would each plan without the other's changes.
+            let _one_at_a_time = File::open(this.folder()).and_then(|it| it.lock().map(|()| it)).context("cannot lock the project's forks")?;
             // Another thread's open turn must not share this record, so this is not the app's tracker.
             let (tracker, began) = (Arc::new(tracker(&this.viewer, &root)), label.began);
             // Nobody answers here, so undo refuses a change that it has no room for.
@@ -181,6 +184,15 @@ impl Forks {
     pub async fn discard(&self, name: &ForkName) -> Result<()> {
         let name = name.clone();
         self.blocking(move |it| Fork::discard(&it.folder(), &name)).await
+    }
+
+    /// Discards a fork that has nothing to lose. Returns whether it stays.
+    pub async fn keep_if_worth_it(&self, name: &ForkName) -> bool {
+        if self.find(name).is_ok_and(|it| it.is_none()) {
+            return false;
+        }
+        let is_empty = self.work(name).await.is_ok_and(|work| work.at_stake().is_none());
+        !is_empty || self.discard(name).await.is_err()
     }
 
     /// The lines with which a turn or a command in a fork ends. `next` says how to go on.

@@ -17,17 +17,20 @@ use crate::base::host::git::Git;
 use crate::base::text;
 use crate::forks::Fork;
 use crate::gate::{BoxContext, Subject};
-use crate::undo::{BackupQuestion, Label, Losses, Scope, Style, Tracker};
+use crate::undo::{BackupQuestion, History, Label, Losses, Scope, Style, Tracker};
 use crate::workspace::{View, ViewKind};
 
 /// The user is told of a checkpoint that takes longer than this.
 const SLOW_CHECKPOINT: Duration = Duration::from_secs(2);
 
+/// A fork that is discarded and made again has the same folder, but not the same time.
+type Key = (PathBuf, Option<std::time::SystemTime>);
+
 /// One tracker for each workspace, which all boxes of that workspace report to.
 #[derive(Clone)]
 pub struct Trackers {
     directories: Directories,
-    by_workspace: Rc<RefCell<BTreeMap<PathBuf, Arc<Tracker>>>>,
+    by_workspace: Rc<RefCell<BTreeMap<Key, Arc<Tracker>>>>,
 }
 
 impl Trackers {
@@ -36,7 +39,12 @@ impl Trackers {
     }
 
     pub fn of(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
-        self.kept_in(self.directories.checkpoints(workspace), workspace, git, settings)
+        let directory = self.directories.checkpoints(workspace);
+        self.kept_in(
+            History { directory, workspace: workspace.into(), borrowed_until: None },
+            git,
+            settings,
+        )
     }
 
     /// A fork has a history of its own, which goes when the fork does.
@@ -47,25 +55,16 @@ impl Trackers {
         git: &Git,
         settings: &Settings,
     ) -> Arc<Tracker> {
-        self.kept_in(
-            fork.undo_history(),
-            &fork.on_disk(workspace),
-            &git.for_fork(fork.files()),
-            settings,
-        )
+        let (directory, borrowed_until) = (fork.undo_history(), fork.borrowed_until());
+        let history = History { directory, workspace: fork.on_disk(workspace), borrowed_until };
+        self.kept_in(history, &git.for_fork(fork.files()), settings)
     }
 
-    fn kept_in(
-        &self,
-        directory: PathBuf,
-        workspace: &Path,
-        git: &Git,
-        settings: &Settings,
-    ) -> Arc<Tracker> {
-        let budget = settings.undo.budget_bytes();
-        let new = || Arc::new(Tracker::new(directory, workspace.into(), git.clone(), budget));
-        let tracker =
-            self.by_workspace.borrow_mut().entry(workspace.into()).or_insert_with(new).clone();
+    fn kept_in(&self, history: History, git: &Git, settings: &Settings) -> Arc<Tracker> {
+        let (key, budget) =
+            ((history.workspace.clone(), history.borrowed_until), settings.undo.budget_bytes());
+        let new = || Arc::new(Tracker::of(history, git.clone(), budget));
+        let tracker = self.by_workspace.borrow_mut().entry(key).or_insert_with(new).clone();
         tracker.set_budget(budget);
         tracker
     }

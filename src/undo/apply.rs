@@ -59,9 +59,22 @@ impl<'a> Applier<'a> {
     }
 
     fn record<T>(&mut self, action: Action, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        if let Action::Truncate(path) | Action::Attributes(path) = action
+            && self.is_borrowed(path)
+        {
+            return Err(io::Error::other("the fork shares this file with the project"));
+        }
         let roots = std::slice::from_ref(&self.contents.history.workspace);
         let options = RecordOptions { roots, ..RecordOptions::default() };
         self.recorder.record(&action, &options, act).map_err(|failure| failure.error)?
+    }
+
+    fn is_borrowed(&self, path: &Path) -> bool {
+        self.contents.history.borrowed_until.is_some_and(|until| {
+            let created =
+                path.symlink_metadata().ok().filter(|it| it.is_file()).map(|it| it.created());
+            created.is_some_and(|it| it.is_ok_and(|it| it <= until))
+        })
     }
 
     /// Gives the owner access to the recorded paths' folders. The next plan restores the modes.
@@ -199,7 +212,7 @@ impl<'a> Applier<'a> {
             return Ok(());
         };
         let now = self.check(path, step)?;
-        if now.links < 2 {
+        if now.links < 2 || self.is_borrowed(path) {
             return Ok(());
         }
         if !self.overwritten.contains(&now.key) {
@@ -349,6 +362,7 @@ impl<'a> Applier<'a> {
             && step.to.version().is_some()
             && step.changes_contents()
             && !is_git_path
+            && !self.is_borrowed(path)
         {
             self.last_time = disk::now().max(self.last_time + 1);
             let (time, retimed) = (self.last_time, &self.recorder.record.retimed);

@@ -29,6 +29,8 @@ const MAX_HEADER_BYTES: u64 = 64 << 10;
 pub struct History {
     pub directory: PathBuf,
     pub workspace: PathBuf,
+    /// In a fork, the files that are this old are the project's too, and must never be written.
+    pub borrowed_until: Option<std::time::SystemTime>,
 }
 
 /// A file lock, held until it is dropped.

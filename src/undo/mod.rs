@@ -32,6 +32,7 @@ mod turns;
 
 pub use checkpoint::Scope;
 pub use diff::Difference;
+pub use history::History;
 pub use losses::Losses;
 pub use observer::BackupQuestion;
 pub use record::Label;

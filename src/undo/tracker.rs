@@ -67,7 +67,10 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Tracker {
     /// Touches no file until something changes. `budget` is in bytes.
     pub fn new(directory: PathBuf, workspace: PathBuf, git: Git, budget: u64) -> Self {
-        let history = History { directory, workspace };
+        Self::of(History { directory, workspace, borrowed_until: None }, git, budget)
+    }
+
+    pub fn of(history: History, git: Git, budget: u64) -> Self {
         Self {
             checkpoints: Checkpoints::new(history.clone(), git.clone()).into(),
             history,

@@ -39,6 +39,7 @@ pub use rules::by_name::{Filter, PathFilters, literal};
 #[cfg(any(test, fuzzing))]
 pub use rules::{Rules, patterns::Patterns};
 pub use stand_in::Kind;
+pub use survey::token_files::may_hold_token;
 pub use view::{LinkCheck, View, ViewFailure};
 pub use view_kind::{ViewKind, ignores_case};
 pub use viewer::{Viewer, users_git_file};

@@ -134,6 +134,7 @@ impl InFork<'_> {
         let prompter = session.prompter(DialogOwner::Turn(session.key, self.turn));
         let review =
             forks.review(&mut plan, (&session.app.gate, &session.actor()), &prompter).await;
+        let Some(review) = review else { return Ok("Nothing was changed.".into()) };
         let label =
             Label::new("fork".into(), &format!("apply {name}"), Some(session.info.name.clone()));
         match forks.apply(&work, review, label).await? {
@@ -172,7 +173,7 @@ impl InFork<'_> {
         let lost = forks
             .work(name)
             .await
-            .map_or_else(|_| Some("work that cannot be read".into()), |it| it.headline());
+            .map_or_else(|_| Some("work that cannot be read".into()), |it| it.at_stake());
         if let Some(lost) = lost
             && !self
                 .ask(

@@ -226,7 +226,9 @@ async fn apply(
     if !plan.held.is_empty() {
         let (context, _) = preview(app, place)?;
         let actor = Actor::outside_session(&context, Policy::Ask, AnswerOwner::Box(0));
-        review = forks.review(&mut plan, (&app.gate, &actor), &*Console::new()).await;
+        let answer = forks.review(&mut plan, (&app.gate, &actor), &*Console::new()).await;
+        review =
+            answer.ok_or_else(|| Error::new("nothing was changed: the review was cancelled"))?;
     }
     let label = Label::new("fork".into(), &format!("apply {name}"), None);
     let applied =
@@ -240,7 +242,7 @@ async fn discard(forks: &Forks, name: &ForkName, yes: bool) -> Result<ExitCode> 
     }
     if !yes && forks.find(name)?.is_some() {
         let lost = match forks.work(name).await {
-            Ok(work) => work.headline().map(|headline| (work.summary(), headline)),
+            Ok(work) => work.at_stake().map(|headline| (work.summary(), headline)),
             Err(error) => {
                 Some((vec![text::one_line(&error.what)], "work that cannot be read".into()))
             }

@@ -4,16 +4,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::commits::Join;
-use super::mirror::{Head, REMOTES, State};
-use super::scratch::{Repo, fields_and_path};
+use super::join::{Join, Joined};
+use super::mirror::{Head, State};
+use super::scratch::fields_and_path;
 use crate::base::error::{Error, Result};
-use crate::base::fork_name::ForkName;
 use crate::base::quote::code_span;
 
 pub struct Sides<'a> {
-    pub repo: &'a Repo,
-    pub name: &'a ForkName,
+    pub join: Join<'a>,
     pub base: &'a State,
     pub project: &'a State,
     pub fork: &'a State,
@@ -35,12 +33,9 @@ pub struct Merged {
 
 impl Sides<'_> {
     pub fn merge(&self) -> Result<Merged> {
-        let Self { repo, base, project, fork, .. } = *self;
-        let merge_message = format!("Merge the fork {}\n", self.name);
-        let others = fork.refs.iter().filter(|(name, _)| Some(name.as_str()) != fork.branch());
-        let join =
-            Join { repo, published: others.map(|(_, it)| it.as_str()).collect(), merge_message };
-        let state = State { stashes: self.stashes(), ..project.clone() };
+        let Self { base, project, fork, .. } = *self;
+        let skipped = &project.skipped | &fork.skipped;
+        let state = State { stashes: self.stashes(), skipped, ..project.clone() };
         let mut merged = Merged {
             state,
             unmerged: None,
@@ -52,15 +47,17 @@ impl Sides<'_> {
         // The work tree gets both sides' changes, so the checked-out commit has to get both sides' commits.
         let has_switched = fork.branch() != base.branch() || base.head.is_none();
         let branch = if has_switched { fork.branch() } else { project.branch() };
-        let commit =
-            join.of(base.commit(), project.commit(), fork.commit())?.unwrap_or_else(|conflicts| {
-                (merged.conflicts, merged.unmerged) = (conflicts, project.commit().map(Into::into));
-                fork.commit().map(Into::into)
-            });
+        let commit = self.join_heads(has_switched, &mut merged)?;
+        if !has_switched && project.branch() != base.branch() && fork.commit() != base.commit() {
+            let place = branch.map_or("a commit on no branch".into(), |it| code_span(short(it)));
+            merged
+                .notes
+                .push(format!("The project has moved to {place}, which gets the fork's commits."));
+        }
         let settled = [branch, fork.branch()];
         for name in base.refs.keys().chain(fork.refs.keys()).collect::<BTreeSet<_>>() {
             if !settled.contains(&Some(name)) {
-                self.merge_ref(&join, name, &mut merged)?;
+                self.merge_ref(name, &mut merged)?;
             }
         }
         merged.state.head = match branch {
@@ -75,6 +72,48 @@ impl Sides<'_> {
         Ok(merged)
     }
 
+    fn join_heads(&self, has_switched: bool, merged: &mut Merged) -> Result<Option<String>> {
+        let [base, project, fork] = [self.base, self.project, self.fork].map(State::commit);
+        // The fork has gone to another line of history, which the project's commits are no part of.
+        if let Some((base, own)) = base.zip(fork).filter(|_| has_switched && project != base)
+            && self.project.branch().is_some_and(|it| Some(it) != self.fork.branch())
+            && !self.join.repo.is_ancestor(base, own)?
+        {
+            let note =
+                "Your newer commits stay on their branch. Their changes are staged on the fork's.";
+            merged.notes.push(note.into());
+            return Ok(Some(own.into()));
+        }
+        Ok(self.join(base, project, fork, merged)?.unwrap_or_else(|conflicts| {
+            (merged.conflicts, merged.unmerged) = (conflicts, project.map(Into::into));
+            fork.map(Into::into)
+        }))
+    }
+
+    /// The commit that has both sides' work, or else the files that conflict.
+    fn join(
+        &self,
+        base: Option<&str>,
+        project: Option<&str>,
+        fork: Option<&str>,
+        merged: &mut Merged,
+    ) -> Result<Result<Option<String>, Vec<PathBuf>>> {
+        let (commit, note) = match self.join.of(base, project, fork)? {
+            Joined::Whole(commit) => return Ok(Ok(commit)),
+            Joined::Conflict(files) => return Ok(Err(files)),
+            Joined::Squashed(commit) => (
+                commit,
+                "The project's history has been rewritten, so the fork's commits become one.",
+            ),
+            Joined::Contained(commit) => (
+                commit,
+                "The project's commits already have all the changes of the fork's, which are left out.",
+            ),
+        };
+        merged.notes.push(note.into());
+        Ok(Ok(Some(commit)))
+    }
+
     /// The fork may have switched to a name under which the project has meanwhile put other commits.
     fn free_for_head(&self, name: &str, merged: &mut Merged) -> String {
         let [base, project, fork] =
@@ -84,13 +123,10 @@ impl Sides<'_> {
         if is_taken { self.other_name(name, merged) } else { name.to_owned() }
     }
 
-    fn merge_ref(&self, join: &Join, name: &str, merged: &mut Merged) -> Result<()> {
+    fn merge_ref(&self, name: &str, merged: &mut Merged) -> Result<()> {
         let [base, project, fork] =
             [self.base, self.project, self.fork].map(|it| it.refs.get(name).map(String::as_str));
-        if fork == base
-            || fork == project
-            || project != base && (fork.is_none() || name.starts_with(REMOTES))
-        {
+        if fork == base || fork == project || project != base && fork.is_none() {
             return Ok(());
         }
         let joined = match () {
@@ -98,7 +134,7 @@ impl Sides<'_> {
             () if project == base => Some(fork.map(Into::into)),
             // Two sides that have each made a ref of one name have not made the same thing.
             () if base.is_none() || name.starts_with("refs/tags/") => None,
-            () => join.of(base, project, fork)?.ok(),
+            () => self.join(base, project, fork, merged)?.ok(),
         };
         match joined {
             Some(object) => set(&mut merged.state, name, object),
@@ -112,7 +148,7 @@ impl Sides<'_> {
     }
 
     fn other_name(&self, name: &str, merged: &mut Merged) -> String {
-        let suffix = self.name.as_str().replace('.', "-");
+        let suffix = self.join.name.as_str().replace('.', "-");
         let names = (1..).map(|number| {
             if number == 1 {
                 format!("{name}-{suffix}")
@@ -148,9 +184,12 @@ impl Sides<'_> {
                 .clone()
                 .ok_or_else(|| Error::new(what).fix("resolve and commit them, or abort that merge"))
         };
-        let base =
-            self.base.index.clone().map_or_else(|| self.repo.tree_of(self.base.commit()), Ok)?;
-        let index = self.repo.merge_trees(
+        let base = self
+            .base
+            .index
+            .clone()
+            .map_or_else(|| self.join.repo.tree_of(self.base.commit()), Ok)?;
+        let index = self.join.trees(
             &base,
             &staged(self.fork, "the fork")?,
             &staged(self.project, "the project")?,

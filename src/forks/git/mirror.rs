@@ -1,23 +1,23 @@
 //! One side's refs, reflogs and index, copied to a scratch repository. Git reads and changes them
 //! there, in whatever format the repository has, and the files that it has changed are copied back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::scratch::{self, Repo, Scratch, fields_and_path, records};
+use super::scratch::{self, Change, Repo, Scratch, fields_and_path, records};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::walk;
 use crate::base::text;
 use crate::forks::baseline::{Baseline, Changes};
 use crate::forks::listing::below;
-use crate::forks::version::{Bytes, Node, Version};
+use crate::forks::version::{Bytes, Node, Version, path_from, stored};
 use crate::workspace::projection::Repository;
 
 /// No other ref comes across. `refs/replace`, for one, would change what git shows of any commit.
-const KINDS: [&str; 4] = ["refs/heads/", "refs/tags/", "refs/notes/", REMOTES];
-pub const REMOTES: &str = "refs/remotes/";
+const KINDS: [&str; 3] = ["refs/heads/", "refs/tags/", "refs/notes/"];
+const REMOTES: &str = "refs/remotes/";
 const STASH: &str = "refs/stash";
 const MAX_REFS: usize = 100_000;
 
@@ -26,10 +26,14 @@ pub struct State {
     /// `None` where there is no repository.
     pub head: Option<Head>,
     pub refs: BTreeMap<String, String>,
+    /// What has been fetched. The project never takes a box's word for what a remote has.
+    pub remotes: BTreeMap<String, String>,
     /// Each with its message, newest first.
     pub stashes: Vec<(String, String)>,
     /// The tree of what is staged. `None` while that has conflicts.
     pub index: Option<String>,
+    /// The paths of the index that git does not expect in the work tree, as in a sparse checkout.
+    pub skipped: BTreeSet<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -72,7 +76,7 @@ impl State {
         if let Some(Head::Branch(name)) = &self.head { Some(name) } else { None }
     }
 
-    /// All that the refs point at.
+    /// All that the refs point at, but for those of remotes.
     pub fn tips(&self) -> impl Iterator<Item = &str> {
         let stashes = self.stashes.iter().map(|(commit, _)| commit);
         self.refs.values().chain(stashes).map(String::as_str).chain(self.commit())
@@ -86,7 +90,7 @@ impl State {
     }
 
     pub fn remote_tips(&self) -> impl Iterator<Item = &str> {
-        self.refs.iter().filter(|(name, _)| name.starts_with(REMOTES)).map(|(_, it)| it.as_str())
+        self.remotes.values().map(String::as_str)
     }
 }
 
@@ -120,6 +124,7 @@ impl Mirror {
                 _ => {}
             }
         }
+        check_tables(&files)?;
         let make = || {
             let folder = scratch.folder()?;
             let has_reftable = files.contains_key(Path::new("reftable/tables.list"));
@@ -170,6 +175,7 @@ impl Mirror {
         let stash = |line: &str| {
             line.split_once(' ').map(|(commit, why)| (commit.to_owned(), why.to_owned()))
         };
+        let remotes = refs.extract_if(.., |name, _| name.starts_with(REMOTES)).collect();
         refs.retain(|name, _| KINDS.iter().any(|kind| name.starts_with(kind)));
         let head = match self.repo.ask(&["symbolic-ref", "--quiet", "HEAD"], b"")? {
             (name, Ok(())) => match str::from_utf8(&name).map(str::trim_end) {
@@ -182,12 +188,27 @@ impl Mirror {
             Err(_) if !self.repo.run(&["ls-files", "--unmerged"], b"")?.is_empty() => None,
             tree => Some(tree?),
         };
+        let tagged = self.repo.run(&["ls-files", "-t", "-z"], b"")?;
         Ok(State {
+            skipped: records(&tagged)
+                .filter_map(|it| Some(it.strip_prefix(b"S ")?.into()))
+                .collect(),
             head: Some(head),
             refs,
+            remotes,
             stashes: stashes.lines().filter_map(stash).collect(),
             index,
         })
+    }
+
+    /// The commits whose parents the repository lacks.
+    pub fn shallow(&self) -> impl Iterator<Item = &str> {
+        let file = self.files.get(Path::new("shallow")).and_then(|it| str::from_utf8(it).ok());
+        let is_name = |line: &&str| {
+            [40, 64].contains(&line.len())
+                && line.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+        };
+        file.unwrap_or_default().lines().filter(is_name)
     }
 
     /// The branches that the repository's other work trees have checked out.
@@ -217,14 +238,12 @@ impl Mirror {
         why: &str,
     ) -> Result<Changes> {
         let repo = Repo::clone(&self.repo).with([("GIT_OBJECT_DIRECTORY", objects)]);
+        let [before, after] =
+            [old, new].map(|it| BTreeMap::from_iter(it.refs.iter().chain(&it.remotes)));
         // A branch `a/b` has to go before a branch `a` can come.
-        let removals: String = old
-            .refs
-            .keys()
-            .filter(|it| !new.refs.contains_key(*it))
-            .map(|it| format!("delete {it}\n"))
-            .collect();
-        let moved = new.refs.iter().filter(|(name, object)| old.refs.get(*name) != Some(object));
+        let removed = before.keys().filter(|it| !after.contains_key(*it));
+        let removals: String = removed.map(|it| format!("delete {it}\n")).collect();
+        let moved = after.iter().filter(|(name, object)| before.get(*name) != Some(object));
         let updates: String =
             moved.map(|(name, object)| format!("update {name} {object}\n")).collect();
         for commands in [removals, updates].iter().filter(|it| !it.is_empty()) {
@@ -247,10 +266,8 @@ impl Mirror {
             repo.run(&["update-ref", "--create-reflog", "-m", message, STASH, commit], b"")?;
         }
         let has_new_index = old.index != new.index || !stages.is_empty();
-        if let Some((old, new)) =
-            old.index.as_ref().zip(new.index.as_ref()).filter(|_| has_new_index)
-        {
-            write_index(&repo, old, new, stages)?;
+        if let Some(trees) = old.index.as_ref().zip(new.index.as_ref()).filter(|_| has_new_index) {
+            write_index(&repo, trees, stages, &new.skipped)?;
         }
         self.changed_files(has_new_index).context("cannot read a scratch repository")
     }
@@ -280,33 +297,55 @@ impl Mirror {
     }
 }
 
+/// Git opens whatever path a list of reftables names.
+fn check_tables(files: &BTreeMap<PathBuf, Bytes>) -> Result<()> {
+    for (path, list) in files.iter().filter(|(path, _)| path.ends_with("reftable/tables.list")) {
+        let is_beside = |name: &[u8]| {
+            name.is_empty()
+                || !name.contains(&b'/')
+                    && files.contains_key(&path.with_file_name(path_from(name)))
+        };
+        if !list.split(|byte| *byte == b'\n').all(is_beside) {
+            return Err(Error::new(format!(
+                "{} names a table that is not there",
+                text::path(path)
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Touches only the entries that differ, so the others keep their flags and what git knows of their files.
-fn write_index(repo: &Repo, old: &str, new: &str, stages: &[Vec<u8>]) -> Result<()> {
-    let listed = repo.run(
-        &["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new],
-        b"",
-    )?;
-    let (mut removals, mut additions, records) =
-        (Vec::new(), Vec::new(), records(&listed).collect::<Vec<_>>());
+fn write_index(
+    repo: &Repo,
+    (old, new): (&String, &String),
+    stages: &[Vec<u8>],
+    skipped: &BTreeSet<Vec<u8>>,
+) -> Result<()> {
+    let (mut removals, mut additions, mut to_skip) = (Vec::new(), Vec::new(), Vec::new());
     let mut remove = |path: &[u8]| {
         removals.extend([b"0 ", "0".repeat(old.len()).as_bytes(), b"\t", path, b"\0"].concat())
     };
-    let conflicts: Vec<_> =
-        stages.iter().filter_map(|line| Some(fields_and_path(line)?.1)).collect();
-    for [change, path] in records.as_chunks().0 {
-        let change = String::from_utf8_lossy(change);
-        match change.split(' ').collect::<Vec<_>>()[..] {
-            [_, "000000", ..] => remove(path),
-            _ if conflicts.iter().any(|it| it.as_os_str().as_encoded_bytes() == *path) => {}
-            [_, mode, _, object, ..] => {
-                additions.extend([format!("{mode} {object}\t").as_bytes(), path, b"\0"].concat())
-            }
-            _ => {}
+    let conflicts: BTreeSet<_> =
+        stages.iter().filter_map(|line| Some(stored(&fields_and_path(line)?.1))).collect();
+    for Change { path, new: (mode, object), .. } in repo.changes(old, new)? {
+        if mode == "000000" {
+            remove(&path);
+        } else if !conflicts.contains(&path) {
+            additions.extend([format!("{mode} {object}\t").as_bytes(), &path, b"\0"].concat());
+            to_skip.extend(skipped.get(&path).into_iter().flat_map(|it| it.iter().chain(&[0])));
         }
     }
-    conflicts.iter().for_each(|path| remove(path.as_os_str().as_encoded_bytes()));
+    conflicts.iter().for_each(|path| remove(path));
     additions.extend(stages.iter().flat_map(|line| line.iter().chain(&[0])));
-    let arguments =
-        ["-c", "core.splitIndex=false", "update-index", "--add", "--replace", "-z", "--index-info"];
-    repo.run(&arguments, &[removals, additions].concat()).map(drop)
+    let update = ["-c", "core.splitIndex=false", "update-index", "-z"];
+    repo.run(
+        &[&update[..], &["--add", "--replace", "--index-info"]].concat(),
+        &[removals, additions].concat(),
+    )?;
+    // Git would else take the missing files for deleted.
+    if !to_skip.is_empty() {
+        repo.run(&[&update[..], &["--skip-worktree", "--stdin"]].concat(), &to_skip)?;
+    }
+    Ok(())
 }

@@ -7,6 +7,8 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, CWD, linkat};
+
 use super::scratch::{Repo, Scratch};
 use crate::base::error::{Context, Result};
 use crate::base::host::files::{memory_file, open_regular_without_links};
@@ -42,14 +44,19 @@ impl Stores {
                 {
                     continue;
                 }
-                // A link would let a running box swap in a FIFO, or change the file under git.
-                match open_regular_without_links(&fork.join(&folder).join(&entry.name)) {
+                fs::create_dir_all(&to)?;
+                let (source, copy) = (fork.join(&folder).join(&entry.name), to.join(&entry.name));
+                // After `git gc` in the fork, one pack holds all history. Its index is still copied, so
+                // that a running box cannot change what git has checked of that.
+                let is_linked = source.extension().is_some_and(|it| it == "pack")
+                    && linkat(&from, &entry.name, CWD, &copy, AtFlags::empty()).is_ok();
+                if is_linked && copy.symlink_metadata()?.is_file() {
+                    continue;
+                }
+                _ = fs::remove_file(&copy);
+                match open_regular_without_links(&source) {
                     Err(error) if is_out_of_reach(&error) => {}
-                    file => copy_file(
-                        &file?,
-                        &fs::create_dir_all(&to).and_then(|()| walk::open(&to))?,
-                        &entry.name,
-                    )?,
+                    file => copy_file(&file?, &walk::open(&to)?, &entry.name)?,
                 }
             }
         }
@@ -111,7 +118,11 @@ pub fn transfer(from: &Repo, to: &Repo, selection: &str) -> Result<()> {
     let (pack, outcome) =
         from.call(&arguments, memory_file(selection.as_bytes()).context("cannot run git")?)?;
     outcome?;
-    to.call(&["index-pack", "--stdin", "--strict"], pack)?.1
+    // Old commits of real projects have these flaws, which harm nothing.
+    let flaws = "badTimezone badDate badName badEmail missingEmail missingNameBeforeEmail \
+        missingSpaceBeforeDate missingSpaceBeforeEmail zeroPaddedDate zeroPaddedFilemode";
+    let ignored: Vec<_> = flaws.split_whitespace().map(|it| format!("{it}=ignore")).collect();
+    to.call(&["index-pack", "--stdin", &format!("--strict={}", ignored.join(","))], pack)?.1
 }
 
 /// The files that give the store `target` the selection, but for the commits in `left_out`.

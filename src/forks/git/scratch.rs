@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ring::digest::{Context as Hash, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{create_private_directory, memory_file};
 use crate::base::host::git::Git;
@@ -46,6 +48,21 @@ pub struct MergedTree {
     pub tree: String,
     /// The versions of each file with a conflict, as the lines of `update-index --index-info`.
     pub stages: Vec<Vec<u8>>,
+}
+
+/// A mode and an object, as a tree has them. The mode of a missing entry is `000000`.
+pub type TreeEntry = (String, String);
+
+pub struct Change {
+    pub path: Vec<u8>,
+    pub old: TreeEntry,
+    pub new: TreeEntry,
+}
+
+impl Change {
+    pub fn is_submodule(&self) -> bool {
+        self.old.0 == "160000" || self.new.0 == "160000"
+    }
 }
 
 impl Scratch {
@@ -90,26 +107,26 @@ impl Scratch {
             theirs.0,
         )?;
         let listed = self.repository.run(&["ls-tree", "-r", "-z", &merged.tree], b"")?;
-        let entries: Vec<_> = records(&listed).filter_map(fields_and_path).collect();
-        let asked: String = entries.iter().map(|(fields, _)| format!("{}\n", fields[2])).collect();
-        let printed =
-            self.repository.run(&["cat-file", "--batch=%(objectsize)"], asked.as_bytes())?;
-        let (mut rest, mut files) = (printed.as_slice(), Files::new());
-        for (fields, path) in entries {
-            let mut next = || {
-                let (size, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-                let (blob, after) =
-                    after.split_at_checked(str::from_utf8(size).ok()?.trim().parse().ok()?)?;
-                rest = after.get(1..)?;
-                Some(blob)
-            };
-            let blob = next().ok_or_else(|| Error::new("git has left out a merged file"))?;
-            files.insert(
-                path,
-                Version::file(blob, if fields[0] == "100755" { 0o755 } else { 0o644 }),
-            );
+        let entries = records(&listed).filter_map(fields_and_path);
+        let entries = entries.map(|([mode, _, object], path)| (path, (mode.into(), object.into())));
+        Ok((self.repository.files(entries.collect())?, merged.conflicts()))
+    }
+
+    /// The name that git gives a file with these contents.
+    pub(super) fn blob_name(&self, bytes: &[u8]) -> String {
+        let mut hash = Hash::new(if self.is_sha256 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
+        hash.update(format!("blob {}\0", bytes.len()).as_bytes());
+        hash.update(bytes);
+        hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// `commits` are those whose parents git is not to look for, one on each line.
+    pub(super) fn set_shallow(&self, commits: &str) -> Result<()> {
+        if commits.is_empty() {
+            return Ok(());
         }
-        Ok((files, merged.conflicts()))
+        fs::write(self.repository.directory.join("shallow"), commits)
+            .context("cannot make a scratch repository")
     }
 
     /// Makes a branch of each set of files. The first is the parent of the others.
@@ -222,6 +239,52 @@ impl Repo {
     pub fn wrap(&self, tree: &str, parent: Option<&str>) -> Result<String> {
         let parent = parent.into_iter().flat_map(|parent| ["-p", parent]);
         self.text(&["commit-tree", tree].into_iter().chain(parent).collect::<Vec<_>>(), b"")
+    }
+
+    pub fn changes(&self, old: &str, new: &str) -> Result<Vec<Change>> {
+        let arguments =
+            ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new];
+        let listed = self.run(&arguments, b"")?;
+        let change = |[fields, path]: &[&[u8]; 2]| {
+            let fields = String::from_utf8_lossy(fields.get(1..)?);
+            let [old_mode, mode, old, new, _] =
+                Vec::from_iter(fields.split(' ')).try_into().ok()?;
+            let (old, new) = ((old_mode.into(), old.into()), (mode.into(), new.into()));
+            Some(Change { path: path.to_vec(), old, new })
+        };
+        Ok(Vec::from_iter(records(&listed)).as_chunks().0.iter().filter_map(change).collect())
+    }
+
+    /// Reads the contents of these entries.
+    pub fn files(&self, entries: Vec<(PathBuf, TreeEntry)>) -> Result<Files> {
+        let asked: String = entries.iter().flat_map(|(_, (_, object))| [object, "\n"]).collect();
+        let printed = self.run(&["cat-file", "--batch=%(objectsize)"], asked.as_bytes())?;
+        let (mut rest, mut files) = (printed.as_slice(), Files::new());
+        for (path, (mode, _)) in entries {
+            let mut next = || {
+                let (size, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+                let (blob, after) =
+                    after.split_at_checked(str::from_utf8(size).ok()?.trim().parse().ok()?)?;
+                rest = after.get(1..)?;
+                Some(blob)
+            };
+            let blob = next().ok_or_else(|| Error::new("git has left out a file"))?;
+            let version = match &*mode {
+                "120000" => Version::link(&path_from(blob)),
+                "100755" => Version::file(blob, 0o755),
+                _ => Version::file(blob, 0o644),
+            };
+            files.insert(path, version);
+        }
+        Ok(files)
+    }
+
+    /// `entries` replace those of `tree`, and are in the format of `update-index -z --index-info`.
+    pub fn tree_with(&self, tree: &str, entries: &[u8]) -> Result<String> {
+        let repo = self.with([("GIT_INDEX_FILE", self.scratch.join("index"))]);
+        repo.run(&["read-tree", tree], b"")?;
+        repo.run(&["update-index", "-z", "--index-info"], entries)?;
+        repo.text(&["write-tree", "--missing-ok"], b"")
     }
 
     pub fn merge_trees(&self, base: &str, ours: &str, theirs: &str) -> Result<MergedTree> {

@@ -192,6 +192,8 @@ async fn delegate_in_fork(run: SubRun, lead: &BoxGate, place: &WorkspaceRoots) -
         Forks::of(&lead.app, place)?,
         run.fork.clone().ok_or_else(|| Error::new("there is no fork"))?,
     );
+    // A cancelled turn drops this task, and the user still has to find the work.
+    lead.prompter.tell(format!("The peer works in the fork `{name}`."));
     let (report, work) = (run.run(&lead.app).await, forks.work(&name).await);
     let difference = work.as_ref().map_err(Clone::clone).map(|work| {
         let (changed, deleted) = work.changed_and_removed();
@@ -199,10 +201,7 @@ async fn delegate_in_fork(run: SubRun, lead: &BoxGate, place: &WorkspaceRoots) -
     });
     let result = delegation_result(report, difference);
     let Some(work) = work.ok().filter(|work| !work.is_empty()) else {
-        // An empty fork is worth nothing, and one that cannot be read stays for the user to look at.
-        if forks.work(&name).await.is_ok() {
-            forks.discard(&name).await?;
-        }
+        forks.keep_if_worth_it(&name).await;
         return result;
     };
     let next = format!("`boxgate fork apply {name}` brings that into the project.");

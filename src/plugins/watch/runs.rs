@@ -144,6 +144,8 @@ impl Watcher {
         let session = stored.session_of(&plugin, &task)?.filter(|_| wake.attempt < MAX_ATTEMPTS);
         let resumed = session.is_some();
         (self.log)(LogEntry::Woke { plugin: plugin.clone(), task: task.clone(), resumed });
+        // The user may have applied the fork since the task's last run.
+        self.keep_if_worth_it(fork).await;
         let run = SubRun {
             session,
             fork: self.limits.jobs.map(|_| fork.clone()),
@@ -187,9 +189,7 @@ impl Watcher {
     async fn keep_if_worth_it(&self, name: &ForkName) -> Option<ForkName> {
         let app = &self.box_gate.app;
         let forks = Forks::of(app, &app.here().ok()?).ok()?;
-        forks.find(name).ok()??;
-        let is_empty = forks.work(name).await.is_ok_and(|work| work.is_empty());
-        (!is_empty || forks.discard(name).await.is_err()).then(|| name.clone())
+        forks.keep_if_worth_it(name).await.then(|| name.clone())
     }
 }
 

@@ -15,7 +15,7 @@ fn commits_and_changes_merge_with_the_users_and_an_apply_can_be_undone() {
     let said = apply(&world).ok();
     assert!(said.contains("you have changed it too: `run.log`"), "{said}");
     let after = "one\ntwenty\nsecond\nfirst\n M b\nA  staged\n?? untracked\n";
-    assert_eq!(world.host(&format!("git fsck; {LOG}")), after);
+    assert_eq!(world.host(&format!("git fsck --no-dangling; {LOG}")), after);
     assert_eq!(
         world.host("sed -n '1p;20p' moved; cat untracked run.log"),
         "one\ntwenty\nmine\nnew\nfork\nm\n"
@@ -118,7 +118,7 @@ fn a_project_without_git_is_merged_too_and_gets_the_forks_new_repository() {
     .ok();
     world.host("echo 21 >>a");
     apply(&world).ok();
-    assert_eq!(world.host("git fsck; git log --format=%s; git diff --stat=20 | tail -1; head -1 a; tail -c 5 large"), "begin\n 1 file changed, 1 insertion(+)\none\nmore\n");
+    assert_eq!(world.host("git fsck --no-dangling; git log --format=%s; git diff --stat=20 | tail -1; head -1 a; tail -c 5 large"), "begin\n 1 file changed, 1 insertion(+)\none\nmore\n");
     in_fork(&world, "git commit -q --allow-empty -m again; echo again >>large").ok();
     world.host("echo mine >>large");
     assert!(apply(&world).fails().contains("both changed `large`"));
@@ -137,12 +137,12 @@ fn other_formats_of_repository_work() {
         world.host("git add -A; git commit -qm first; git update-index --index-version 4");
         in_fork(
             &world,
-            "git diff-files --quiet; echo a >a; git add a; git commit -qm a; git branch other",
+            "git diff --quiet; echo a >a; git add a; git commit -qm a; git branch other",
         )
         .ok();
         world.host("git commit -q --allow-empty -m mine");
         apply(&world).ok();
-        let state = world.host("git fsck; git status --short; git log -1 --format=%s other; git rev-list --count HEAD; cat a");
+        let state = world.host("git fsck --no-dangling; git status --short; git log -1 --format=%s other; git rev-list --count HEAD; cat a");
         assert_eq!(state, "a\n4\na\n", "{options}");
     }
 }

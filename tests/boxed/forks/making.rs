@@ -45,7 +45,7 @@ fn a_fork_holds_the_same_stand_ins_and_no_secret() {
     assert!(seen.starts_with("PORT=1\nAPI_KEY=") && seen.contains("built"), "{seen}");
     in_fork(&world, "find . >/dev/null; echo a >>a; git add -A; git commit -qm all").ok();
     let changed = in_fork(&world, "git show --format= --name-only").ok();
-    assert_eq!(changed, ".boxgateignore\na\nb\nuntracked\n");
+    assert_eq!(changed, ".boxgateignore\n.env.local\na\nb\nuntracked\n");
     let forks = "~/.local/share/boxgate/forks";
     assert_eq!(world.host(&format!("grep -rls {SECRET} {forks}; true")), "");
     assert_ne!(world.host(&format!("grep -rls built {forks}")), "");

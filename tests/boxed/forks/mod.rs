@@ -2,6 +2,7 @@
 
 mod applying;
 mod borrowing;
+mod histories;
 mod making;
 mod sequences;
 mod threads;

@@ -105,3 +105,37 @@ fn the_hosts_git_never_runs_in_a_fork() {
     let log = world.read(log);
     assert!(log.contains("/f/scratch/") && !log.contains("/f/files"), "{log}");
 }
+
+#[test]
+fn contents_that_only_a_commit_or_the_index_has_are_shown() {
+    let world = world();
+    let work =
+        "echo committed >>a; git commit -qm harmless a; echo staged >>a; git add a; seq 20 >a
+                echo plain >c; git add c; git commit -qm plain c; printf 'latin \\351\\n' >d";
+    in_fork(&world, work).ok();
+    let patch = world.boxgate(&["fork", "diff"]).ok();
+    assert!(patch.contains("#   +committed") && patch.contains("#   +staged"), "{patch}");
+    assert!(patch.contains("\n+plain") && !patch.contains("#   +plain"), "{patch}");
+}
+
+#[test]
+fn a_fork_cannot_cut_history_short_name_tables_or_chain_links() {
+    let world = world();
+    world.host("ln -s .. mine");
+    let work = "git commit -qm own b; git rev-parse HEAD >.git/shallow
+                mkdir x; ln -s .. x/up; ln -s x/up/.. chained; ln -s mine/other through";
+    in_fork(&world, work).ok();
+    apply(&world).ok();
+    assert_eq!(
+        world.host("git log --format=%s; find . -type l | sort"),
+        "own\nsecond\nfirst\n./mine\n./x/up\n"
+    );
+
+    in_fork(
+        &world,
+        "mkdir .git/reftable; echo ../../../other >.git/reftable/tables.list; echo kept >kept",
+    )
+    .ok();
+    assert!(apply(&world).fails().contains("names a table"));
+    assert!(world.boxgate(&["fork", "diff"]).ok().contains("+kept"));
+}
