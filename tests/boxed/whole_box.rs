@@ -80,7 +80,8 @@ fn with_menus(world: &World, mode: &str) -> (Stage, Value) {
 }
 
 fn values(owner: &Value) -> Vec<&Value> {
-    owner["configOptions"].as_array().unwrap().iter().map(|it| &it["currentValue"]).collect()
+    let options = owner["configOptions"].as_array().unwrap().iter();
+    options.filter(|it| it["id"] != "boxgate.fork").map(|it| &it["currentValue"]).collect()
 }
 
 /// Returns the agent's request and the editor's result.

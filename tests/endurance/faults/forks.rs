@@ -10,7 +10,7 @@ use super::site::{DISK, folder_on_small_disk};
 use crate::number_from;
 use crate::support::*;
 
-const SET_UP: &str = "rm -rf .git; git init -q; mkdir src node_modules; echo node_modules >.gitignore; echo dep >node_modules/dep
+const SET_UP: &str = "rm -rf .git README.md; git init -q; mkdir src node_modules; echo node_modules >.gitignore; echo dep >node_modules/dep
     for it in $(seq 100); do seq $it 900 >src/$it; done; git add -A; git commit -qm first";
 const WORK: &str =
     "sed -i 1s/$/-fork/ src/*; git commit -qam fork; echo more >>src/1; cat node_modules/dep";
