@@ -3,11 +3,11 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use support::{World, eventually};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 const FORKS: &str = "~/.local/share/boxgate/forks";
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -50,29 +50,36 @@ fn main() {
     for dependencies in [0, 200_000] {
         let world = project(dependencies);
         println!("With {dependencies} files of dependencies");
-        let first = "cat src/0/0/0.js node_modules/0/0/0.js 2>/dev/null; true";
+        let first = "(cat src/0/0/0.js node_modules/0/0/0.js 2>/dev/null; true)";
         let run = |name: &str, line: &str| _ = world.boxgate(&["run", "--fork", name, line]).ok();
         world.in_box("true").ok();
-        let mut times = [const { Vec::new() }; 7];
+        let mut times = [const { Vec::new() }; 9];
         for round in 0..ROUNDS {
             let name = format!("f{round}");
             world.host("sync");
             times[0]
                 .push(milliseconds(|| _ = world.host(&format!("git worktree add -q ../w{round}"))));
             world.host("sync");
-            times[1].push(milliseconds(|| run(&name, first)));
-            times[2].push(milliseconds(|| wait_until_filled(&world)));
-            times[3].push(milliseconds(|| run(&name, first)));
-            times[4].push(milliseconds(|| _ = world.in_box(first).ok()));
+            let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64() * 1e3;
+            let (began, line) = (now(), format!("date +%s%3N; {first} >/dev/null; date +%s%3N"));
+            let printed = world.boxgate(&["run", "--fork", &name, &line]).ok();
+            let printed = printed.lines().map(|it| it.parse().unwrap());
+            let moments: Vec<f64> = [began].into_iter().chain(printed).chain([now()]).collect();
+            (1..4).for_each(|it| times[it].push(moments[it] - moments[it - 1]));
+            times[4].push(milliseconds(|| wait_until_filled(&world)));
+            times[5].push(milliseconds(|| run(&name, first)));
+            times[6].push(milliseconds(|| _ = world.in_box(first).ok()));
             run(&name, &format!("echo {round} >>src/0/0/{round}.js; git commit -qam work"));
-            times[5].push(milliseconds(|| _ = world.boxgate(&["fork", "diff", &name]).ok()));
-            times[6]
+            times[7].push(milliseconds(|| _ = world.boxgate(&["fork", "diff", &name]).ok()));
+            times[8]
                 .push(milliseconds(|| _ = world.boxgate(&["fork", "apply", &name, "--yes"]).ok()));
             world.host("git worktree prune --expire=now");
         }
         let names = [
             "git worktree add",
-            "a first command in a new fork, to its exit",
+            "a new fork, until its first command starts",
+            "then, reading a source file and a dependency",
+            "then, until boxgate exits",
             "then, until the fork has all dependencies",
             "a command in that fork again",
             "a command with no fork",

@@ -116,3 +116,21 @@ fn a_granted_server_gets_another_port_if_the_host_uses_its_own() {
     let (_, rest) = text.split_once("http://localhost:").expect(&text);
     assert_eq!(ask(("127.0.0.1", rest[..5].parse().unwrap())), Some(format!("{port} got hello\n")));
 }
+
+#[test]
+fn a_dev_server_and_a_shell_in_a_fork_have_the_forks_files() {
+    let (world, port) = (World::new(), free_port());
+    world.write("server.pl", SERVER);
+    let (mut editor, session) =
+        Editor::in_session(&world, &["shell", "--policy", "auto", "--fork", "f"]);
+    editor.prompt(&session, &format!("sed -i 's/ got / forked /' server.pl; {}", start(port)), "");
+    editor.prompt(&session, &format!("/box-grants publish {port}"), "");
+    assert_eq!(ask(("127.0.0.1", port)), Some(format!("{port} forked hello\n")));
+    let look = |flags| {
+        format!(
+            "echo 'grep -c forked server.pl; exit 0' | {} shell {flags} 2>/dev/null",
+            World::binary().display()
+        )
+    };
+    assert_eq!([world.host(&look("--fork f")), world.host(&look(""))], ["1\n", "0\n"]);
+}

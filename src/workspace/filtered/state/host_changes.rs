@@ -1,14 +1,15 @@
 //! Applies the host's changes. The host's kernel queues an inotify event before the host's call
 //! returns, and every request first reads that queue, so no request is judged by an older state.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::{FileType, OFlags};
 
 use super::State;
-use crate::base::host::inotify::Event;
+use crate::base::host::inotify::{Event, WatchId};
 use crate::base::text;
 use crate::guest::messages::FsEvent;
 use crate::secrets::names::{IGNORE_FILES, TEMPORARY_LIFE};
@@ -27,6 +28,21 @@ const APPEARED: EventFlags = EventFlags::CREATE.union(EventFlags::MOVED_TO);
 const LEFT: EventFlags = EventFlags::DELETE.union(EventFlags::MOVED_FROM);
 const RENAMED: EventFlags = APPEARED.union(LEFT);
 
+/// What has happened where, and the cookie that joins the two ends of a move.
+type Queued = ((WatchId, Option<OsString>, EventFlags), u32);
+
+/// A host that saves one file without pause would else keep the view from ever answering. An event
+/// only makes the view look at the disk as it is now, so the first and the last of its kind are enough.
+fn without_repeats(events: Vec<Queued>) -> impl Iterator<Item = Queued> {
+    let (mut first_and_last, mut is_kept) = (HashMap::new(), vec![false; events.len()]);
+    for (index, (kind @ (.., flags), _)) in events.iter().enumerate() {
+        is_kept[index] = flags.contains(EventFlags::ISDIR);
+        first_and_last.entry(kind).or_insert([index; 2])[1] = index;
+    }
+    first_and_last.into_values().flatten().for_each(|index| is_kept[index] = true);
+    events.into_iter().zip(is_kept).filter_map(|(event, is_kept)| is_kept.then_some(event))
+}
+
 impl State {
     pub fn apply_host_changes(&mut self) {
         self.skip_own_events(&[]);
@@ -37,33 +53,39 @@ impl State {
     pub fn skip_own_events(&mut self, names: &[(NodeId, &OsStr)]) {
         let Some(inotify) = self.feed.inotify() else { return };
         let (mut expected, mut has_moved) = (names.to_vec(), false);
-        let mut apply = |event: Event| {
-            let (flags, directory) = (event.flags, self.feed.directory_of(event.watch));
-            if let Some(name) = directory.zip(event.name) {
-                // A second event for the same name is the host's.
-                if let Some(own) = expected.iter().position(|own| *own == name) {
-                    expected.swap_remove(own);
-                    return;
+        let mut has_more = true;
+        while has_more {
+            let mut events = Vec::new();
+            has_more = inotify.read(|event: Event| {
+                let (flags, directory) = (event.flags, self.feed.directory_of(event.watch));
+                if let Some(name) = directory.zip(event.name) {
+                    // A second event for the same name is the host's.
+                    if let Some(own) = expected.iter().position(|own| *own == name) {
+                        expected.swap_remove(own);
+                        return;
+                    }
+                    if self.is_from_own_write(name, flags) {
+                        return self.feed.note_skipped((name.0, name.1.to_owned()));
+                    }
                 }
-                if self.is_from_own_write(name, flags) {
-                    return self.feed.note_skipped((name.0, name.1.to_owned()));
+                events.push(((event.watch, event.name.map(OsStr::to_owned), flags), event.cookie));
+            });
+            for ((watch, name, flags), cookie) in without_repeats(events) {
+                has_moved |= flags.intersects(EventFlags::MOVED_FROM | EventFlags::QUEUE_OVERFLOW);
+                self.policy.request_survey_if(
+                    self.feed.is_git_watch(watch) && name.as_deref().is_some_and(is_config),
+                );
+                match (self.feed.directory_of(watch), name) {
+                    _ if flags.contains(EventFlags::QUEUE_OVERFLOW) => self.recover_from_overflow(),
+                    _ if flags.contains(EventFlags::IGNORED) => self.feed.note_watch_ended(watch),
+                    (Some(directory), Some(name)) => {
+                        self.apply_change((directory, name), flags, cookie)
+                    }
+                    (Some(directory), None) => self.invalidate(directory),
+                    (None, _) => {}
                 }
             }
-            has_moved |= flags.intersects(EventFlags::MOVED_FROM | EventFlags::QUEUE_OVERFLOW);
-            self.policy.request_survey_if(
-                self.feed.is_git_watch(event.watch) && event.name.is_some_and(is_config),
-            );
-            match (directory, event.name) {
-                _ if flags.contains(EventFlags::QUEUE_OVERFLOW) => self.recover_from_overflow(),
-                _ if flags.contains(EventFlags::IGNORED) => self.feed.note_watch_ended(event.watch),
-                (Some(directory), Some(name)) => {
-                    self.apply_change((directory, name.to_owned()), flags, event.cookie)
-                }
-                (Some(directory), None) => self.invalidate(directory),
-                (None, _) => {}
-            }
-        };
-        while inotify.read(&mut apply) {}
+        }
         if has_moved {
             self.files.note_new_name();
             self.judge_open_files_again();
