@@ -63,8 +63,9 @@ impl Desk {
         *self.tickets.lock().unwrap().entry(id.into()).or_default() += 1;
     }
 
+    /// With one job, the runs come in a known order.
     fn once(&self) -> Watch {
-        Watch::start(&self.world, &["played", "--once"])
+        Watch::start(&self.world, &["played", "--once", "--jobs", "1"])
     }
 
     /// Whether a look for work finds none.
@@ -73,7 +74,8 @@ impl Desk {
     }
 
     fn listen(&self) -> (Watch, String) {
-        let mut watch = Watch::start(&self.world, &["played", "--port", "0", "--interval", "3600"]);
+        let arguments = ["played", "--port", "0", "--interval", "3600", "--jobs", "1"];
+        let mut watch = Watch::start(&self.world, &arguments);
         let url = watch.expect("listening")["url"].as_str().unwrap().to_owned();
         (watch, url)
     }
