@@ -235,8 +235,7 @@ fn check_digest(path: &Path, drafts: &OwnedFd, draft: &str) -> io::Result<()> {
     while let read @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..read]);
     }
-    let digest: String = hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    path.ends_with(digest)
+    path.ends_with(text::hex(hash.finish().as_ref()))
         .then_some(())
         .ok_or_else(|| io::Error::other("it is not what its name says"))
 }

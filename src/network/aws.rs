@@ -43,7 +43,7 @@ impl AwsSigner {
         let signature = scope.into_iter().chain([&*to_sign]).fold(first_key, |key, text| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().into()
         });
-        let signature: String = signature.iter().map(|byte| format!("{byte:02x}")).collect();
+        let signature = crate::base::text::hex(&signature);
         let (id, scope) = (&self.id, scope.join("/"));
         let authorization = format!(
             "{ALGORITHM} Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}"

@@ -145,7 +145,7 @@ pub fn sha256(bytes: &[u8]) -> [u8; 32] {
 }
 
 pub fn digest(bytes: &[u8]) -> String {
-    sha256(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::base::text::hex(&sha256(bytes))
 }
 
 /// A workspace's folder name: its own name for people to read, and a hash to tell clones apart.

@@ -352,7 +352,7 @@ pub fn object_name(kind: &str, like: &str, contents: &[u8]) -> String {
     let mut hash = Context::new(if like.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
     hash.update(format!("{kind} {}\0", contents.len()).as_bytes());
     hash.update(contents);
-    hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::base::text::hex(hash.finish().as_ref())
 }
 
 /// Whether a checkout of this blob can give these contents. Git may convert the line ends.

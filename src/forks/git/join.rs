@@ -8,14 +8,16 @@ use super::objects::selection;
 use super::scratch::{MergedTree, Repo, fields_and_path};
 use crate::base::error::Result;
 use crate::base::fork_name::ForkName;
+use crate::base::host::git::blob_name;
+use crate::forks::version::Bytes;
 
 /// Each takes four runs of git. More are joined by a merge commit.
 const MAX_REPLAYED: usize = 200;
 
 pub struct Join<'a> {
     pub repo: &'a Repo,
-    /// Git's name for the contents that a file of the work tree has in the baseline.
-    pub in_baseline: &'a dyn Fn(&Path) -> Option<String>,
+    /// The contents that a file of the work tree has in the baseline.
+    pub in_baseline: &'a dyn Fn(&Path) -> Option<Bytes>,
     /// What the fork has fetched, pushed, tagged or branched from. Those commits keep their names.
     pub published: Vec<&'a str>,
     pub may_rewrite: bool,
@@ -93,7 +95,9 @@ impl Join<'_> {
         let mut entries = Vec::new();
         sides.retain(|path, sides| {
             let (mode, object) = match (&sides[..], (self.in_baseline)(path)) {
-                ([old, new] | [new, old], Some(shared)) if old.1 == shared => new,
+                ([old, new] | [new, old], Some(shared)) if old.1 == blob_name(old.1, &shared) => {
+                    new
+                }
                 _ => return false,
             };
             let path = path.as_os_str().as_encoded_bytes();

@@ -100,10 +100,8 @@ impl RepositoryWork {
             return Err(Error::new("the fork has not finished its merge of the project's commits")
                 .fix(format!("run `git merge {commit}` in the fork")));
         }
-        let in_baseline = |path: &Path| {
-            let version = work.baseline.version(&work_tree.join(path)).ok()??;
-            Some(self.scratch.blob_name(version.bytes()?))
-        };
+        let in_baseline =
+            |path: &Path| work.baseline.version(&work_tree.join(path)).ok()??.bytes().cloned();
         let others =
             self.fork.refs.iter().filter(|(name, _)| Some(name.as_str()) != self.fork.branch());
         let join = Join {

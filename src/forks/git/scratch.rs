@@ -9,8 +9,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ring::digest::{Context as Hash, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
-
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{create_private_directory, memory_file};
 use crate::base::host::git::Git;
@@ -110,14 +108,6 @@ impl Scratch {
         let entries = records(&listed).filter_map(fields_and_path);
         let entries = entries.map(|([mode, _, object], path)| (path, (mode.into(), object.into())));
         Ok((self.repository.files(entries.collect())?, merged.conflicts()))
-    }
-
-    /// The name that git gives a file with these contents.
-    pub(super) fn blob_name(&self, bytes: &[u8]) -> String {
-        let mut hash = Hash::new(if self.is_sha256 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
-        hash.update(format!("blob {}\0", bytes.len()).as_bytes());
-        hash.update(bytes);
-        hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// `commits` are those whose parents git is not to look for, one on each line.

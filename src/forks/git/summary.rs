@@ -8,6 +8,7 @@ use super::objects::selection;
 use super::scratch::{self, Files};
 use super::{RepositoryWork, staged_commits};
 use crate::base::error::Result;
+use crate::base::host::git::blob_name;
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::forks::Work;
@@ -163,7 +164,7 @@ impl RepositoryWork {
                 if current
                     .as_ref()
                     .and_then(Version::bytes)
-                    .is_none_or(|it| self.scratch.blob_name(it) != change.new.1)
+                    .is_none_or(|it| blob_name(&change.new.1, it) != change.new.1)
                 {
                     let name = work.fork.layout.relative(&path).to_owned();
                     old.extend((change.old.0 != "000000").then(|| (name.clone(), change.old)));
