@@ -159,9 +159,10 @@ impl Fork {
                     rustix::fs::symlinkat(target, to, &name)?;
                     set_modified(to, &name, times.modified)?;
                 }
-                FileType::RegularFile if !is_rewritten || self.note_changed_packages(&path) => {
+                FileType::RegularFile if is_rewritten => self.withdraw(&path, (to, &name))?,
+                FileType::RegularFile => {
                     // The host may yet write a secret into a sensitive file.
-                    _ = self.borrow((from, to), &name, &times, !is_rewritten && !is_sensitive)?;
+                    _ = self.borrow((from, to), &name, &times, !is_sensitive)?;
                 }
                 _ => {}
             }
@@ -211,19 +212,18 @@ impl Fork {
         Ok(is_same)
     }
 
-    /// Tells the user if `path` is among installed packages, which no build would bring back.
-    fn note_changed_packages(&self, path: &Path) -> bool {
-        let Some(packages) = packages_of(path) else { return false };
+    /// Tells the user that a folder of packages may have lost entries before the fork had linked them.
+    fn note_changed_packages(&self, path: &Path) {
+        let Some(packages) = packages_of(path) else { return };
         self.leave_notice(&format!(
-            "The project's {} has changed in a way that reaches the fork. If a package misbehaves there, run the install in the fork.",
+            "The project's {} changed before the fork had all of it. If a package is missing there, run the install in the fork.",
             code_span(&text::path(self.layout.relative(packages)))
         ));
-        true
     }
 
     /// Fills every directory below these paths of the fork's. `see` gets each file, and each directory
     /// that cannot be opened.
-    fn walk_filled(
+    pub(super) fn walk_filled(
         &self,
         tops: Vec<PathBuf>,
         mut see: impl FnMut(io::Result<&Path>) -> io::Result<()>,
@@ -274,7 +274,7 @@ impl Fork {
         Ok(())
     }
 
-    fn is_rewritten(&self, file: &Path) -> bool {
+    pub(super) fn is_rewritten(&self, file: &Path) -> bool {
         self.layout.derived.iter().any(|folder| file.starts_with(self.on_disk(folder)))
             && file.symlink_metadata().and_then(|it| it.modified()).is_ok_and(|it| it > self.made())
     }
@@ -331,15 +331,9 @@ impl Lender for Fork {
         Fork::fill(self, directory)
     }
 
-    /// The old contents are lost. A build makes its output again, but a package's file has to stay.
     fn settle(&self, file: &Path) -> io::Result<()> {
-        let in_project = Path::new("/").join(file.strip_prefix(self.files()).unwrap_or(file));
-        let settled = match self.note_changed_packages(&in_project) {
-            true => own(file),
-            false => in_folder(file).and_then(|(folder, name)| {
-                Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?)
-            }),
-        };
+        let settled = in_folder(file)
+            .and_then(|(folder, name)| self.withdraw(&self.in_project(file), (&folder, name)));
         settled
             .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
@@ -347,11 +341,20 @@ impl Lender for Fork {
 
 /// Puts a copy in a file's place.
 fn own(file: &Path) -> io::Result<()> {
-    let ((folder, name), draft) = (in_folder(file)?, format!(".boxgate-{}", uuid::Uuid::now_v7()));
+    let (folder, name) = in_folder(file)?;
     let source = open_no_links(&folder, name.as_ref(), READ, Mode::empty())?.into();
-    let placed = copy_file(&source, &folder, draft.as_ref())
-        .and_then(|_| Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?));
-    placed.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
+    replace((&folder, name), |draft| copy_file(&source, &folder, draft))
+}
+
+/// `write` creates the new file under another name, so that no box sees a part of it.
+pub(super) fn replace(
+    (folder, name): (&OwnedFd, &OsStr),
+    write: impl FnOnce(&OsStr) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
+    let placed = write(draft.as_ref())
+        .and_then(|()| Ok(rustix::fs::renameat(folder, &draft, folder, name)?));
+    placed.inspect_err(|_| _ = rustix::fs::unlinkat(folder, &draft, AtFlags::empty()))
 }
 
 pub(super) fn in_folder(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {

@@ -163,6 +163,10 @@ impl Fork {
         fork_tree::on_disk(&self.files(), path)
     }
 
+    pub(super) fn in_project(&self, on_disk: &Path) -> PathBuf {
+        Path::new("/").join(on_disk.strip_prefix(self.files()).unwrap_or(on_disk))
+    }
+
     /// The project's trees of which the fork has a copy.
     pub fn roots(&self) -> &[PathBuf] {
         &self.layout.roots

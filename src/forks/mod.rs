@@ -18,6 +18,7 @@ mod making;
 mod merge;
 mod patch;
 mod report;
+mod rewritten;
 mod update;
 mod version;
 mod work;

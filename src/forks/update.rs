@@ -131,6 +131,8 @@ impl Fork {
         }
         let entries = work.entries_of(&files, project)?;
         work.write(&merged.edits, &unchanged)?;
+        updated.has_news |=
+            work.fork.take_rewritten(project).context("cannot update the fork's packages")?;
         updated.is_merging = !merging.is_empty();
         work.baseline.marked.extend(updated.marked.iter().cloned());
         work.baseline.merging.extend(merging);

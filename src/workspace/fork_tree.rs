@@ -39,7 +39,7 @@ pub enum Hidden {
 pub trait Lender: std::fmt::Debug + Send + Sync {
     /// Gives an unfilled directory its entries.
     fn fill(&self, directory: BorrowedFd) -> io::Result<()>;
-    /// Takes away or replaces a borrowed file that the host has written in place.
+    /// Takes from the box a borrowed file that the host has written in place.
     fn settle(&self, file: &Path) -> io::Result<()>;
 }
 

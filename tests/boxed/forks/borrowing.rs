@@ -46,11 +46,18 @@ fn the_hosts_later_builds_and_installs_never_pass_for_the_forks() {
         shell.ok("cat target/rewritten 2>/dev/null; ls -A target; cat target/*"),
         "replaced\nold\n"
     );
-    assert_eq!(shell.ok("cat node_modules/dep/lib/* node_modules/dep/patched"), "dep\nnew\n");
+    let look =
+        "cat node_modules/dep/lib/* node_modules/dep/{patched,private,linked} 2>/dev/null; echo $?";
+    assert_eq!(shell.ok(look), "dep\n1\n");
+    assert!(shell.ok("cat node_modules/dep/patched 2>&1; true").contains("Permission denied"));
+
+    // An update brings the new version, and nothing that is hidden.
+    world.host(&format!("echo {SECRET} >node_modules/dep/private; echo private >.boxgateignore; ln .env node_modules/dep/linked"));
+    shell.ok("cd node_modules/dep; touch private linked; chmod 0 private linked; cd -");
+    world.boxgate(&["fork", "update"]).ok();
+    assert_eq!(shell.ok(look), "dep\nnew\n1\n");
     shell.finish();
-    assert!(
-        shell.last_words().contains("`node_modules` has changed in a way that reaches the fork")
-    );
+    assert!(shell.last_words().contains("has rewritten files in `node_modules`"));
 }
 
 #[test]
