@@ -14,6 +14,7 @@ fn gh_lists_pull_requests_with_the_users_login_and_no_token_in_the_box() {
     let mut world = World::new();
     world.put_on_path(&tools::modules().with_file_name("gh/bin"));
     world.set("GH_NO_UPDATE_NOTIFIER", "1");
+    world.set("GH_TELEMETRY", "false");
     let token = "gho_4eC39HqLyjWDarjtT1zdp7dcZk2Lq7Xw1Rb5";
     let internet = Internet::of(&mut world, &["api.github.com"], move |request, client| {
         let pull = json!({ "number": 7, "title": "Mend the gate", "headRefName": "mend", "state": "OPEN", "createdAt": "2026-01-02T03:04:05Z" });
@@ -35,7 +36,9 @@ fn gh_lists_pull_requests_with_the_users_login_and_no_token_in_the_box() {
     assert!(outside.contains("Mend the gate") && !internet.take().is_empty());
 
     let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
-    let turn = editor.prompt(&session, "gh pr list && gh pulls", "allow_once");
+    // Left alone, `gh` reports only one run in a hundred, from a process that outlasts it.
+    let line = "GH_TELEMETRY_SAMPLE_RATE=100 gh pr list && gh pulls && sleep 1";
+    let turn = editor.prompt(&session, line, "allow_once");
     assert!(
         turn.dialogs.len() == 1 && turn.titles()[0].contains("`GH_TOKEN` with `api.github.com`"),
         "{turn:?}"

@@ -113,6 +113,8 @@ pub fn add_proxy(plan: &mut Plan) {
         plan.set(name, value);
         plan.set(&name.to_lowercase(), value);
     }
+    // One run of `gh` in a hundred reports to a host of its own, which would raise a dialog out of nowhere.
+    plan.set("GH_TELEMETRY", "false");
     plan.setup.proxy_port = Some(PROXY_PORT);
     plan.setup.ports.extend([PROXY_PORT, MCP_PORT, BRIDGE_PORT]);
 }
