@@ -32,7 +32,7 @@ fn project(dependencies: usize) -> World {
 
 fn wait_until_filled(world: &World) {
     eventually("the forks are filled", || {
-        world.host(&format!("find {FORKS} -maxdepth 3 -name unfilled")).is_empty().then_some(())
+        world.host(&format!("find {FORKS} -maxdepth 3 -name uncaptured")).is_empty().then_some(())
     });
 }
 

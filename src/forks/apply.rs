@@ -210,7 +210,7 @@ impl Work {
                 .derived
                 .iter()
                 .filter(is_worth_a_word)
-                .filter(|it| fork.has_own_files(it))
+                .filter(|it| fork.has_own_files(it, |_| true))
                 .cloned()
                 .collect(),
             has_git_settings: self.git_files.keys().any(|path| {

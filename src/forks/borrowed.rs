@@ -1,40 +1,34 @@
 //! Gives a fork its dependency and build folders, in no time and on nearly no disk.
 //!
 //! Each file is *borrowed*: it is a hard link to the project's, so it outlasts the host's next install
-//! or clean. A new fork has only the empty folders, each with a mark that names its source. The view
-//! fills a directory when the box first enters it, and a process of its own fills the rest meanwhile.
-//!
-//! Only what the project had when the fork was made is taken. A later file may be a secret that no
-//! survey has seen, or the output of a build of other sources.
+//! or clean. A new fork has only the empty folders, each with a mark that has its number in the snapshot.
+//! The view fills a directory from there when the box first enters it.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Fork;
-use super::fork::UNFILLED;
-use super::layout::packages_of;
+use super::catalog::Subdirectory;
+use super::fork::UNCAPTURED;
+use super::rewritten::is_withdrawn;
 use super::version::{path_from, stored};
 use super::writer::{copy_file, set_modified};
-use crate::base::host::files::CLOCK_LAG;
+use crate::base::host::files::remove_tree;
 use crate::base::host::kernel::{FileTimes, open_no_links, times_at};
 use crate::base::host::walk::{self, Entry};
-use crate::base::quote::code_span;
-use crate::base::text;
 use crate::secrets::formats::has_placeholder;
-use crate::secrets::names::is_secret_name;
+use crate::workspace::Kind;
 use crate::workspace::fork_tree::{ForkTree, Hidden, Lender};
 use crate::workspace::projection::{Projection, Replacement};
-use crate::workspace::{Kind, may_hold_token};
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
@@ -71,36 +65,31 @@ impl Fork {
         }
     }
 
-    pub fn is_unfilled(&self) -> bool {
-        self.folder.join(UNFILLED).exists()
-    }
-
-    /// Makes `name` in `to` an unfilled copy of the project's directory `source`.
-    pub(super) fn add_unfilled(&self, source: &Path, to: &OwnedFd, name: &OsStr) -> io::Result<()> {
-        let from = match walk::open(source) {
-            Err(error) if is_out_of_reach(&error) => return Ok(()),
-            from => File::from(from?),
-        };
-        let metadata = from.metadata()?;
-        let mode = Mode::from_raw_mode((metadata.mode() & 0o777 | 0o700) as _);
-        match rustix::fs::mkdirat(to, name, mode) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(errno) => return Err(errno.into()),
-        }
-        // Without a mark, `rmdir` removes an empty directory here as it does in the project.
-        let is_empty =
-            walk::list(&from.into(), || Err(ErrorKind::DirectoryNotEmpty.into())).is_ok();
-        if !is_empty {
-            match rustix::fs::symlinkat(
-                source,
-                to,
-                Path::new(name).join(&self.record.unfilled_mark),
-            ) {
-                Ok(()) | Err(Errno::EXIST) => {}
-                Err(errno) => return Err(errno.into()),
+    /// Gives a new fork its derived folders, all unfilled.
+    pub(super) fn add_derived(&self) -> io::Result<()> {
+        for (id, folder) in (0..).zip(&self.layout.derived) {
+            let (from, name) = in_folder(folder)?;
+            if let Some(top) = self.subdirectory(&from, name)? {
+                let top = Subdirectory { id: top.id.and(Some(id)), ..top };
+                self.add_unfilled(&in_folder(&self.on_disk(folder))?.0, &top)?;
             }
         }
-        set_modified(to, name, metadata.modified()?)
+        if !self.layout.derived.is_empty() {
+            fs::create_dir(self.snapshot())?;
+            File::create(self.folder.join(UNCAPTURED))?;
+        }
+        Ok(())
+    }
+
+    fn add_unfilled(&self, to: &OwnedFd, directory: &Subdirectory) -> io::Result<()> {
+        let name = path_from(&directory.name);
+        let once = |made| if made == Err(Errno::EXIST) { Ok(()) } else { made };
+        once(rustix::fs::mkdirat(to, &name, Mode::from_raw_mode(directory.mode as _)))?;
+        // Without a mark, `rmdir` removes an empty directory here as it does in the project.
+        if let Some(id) = directory.id {
+            once(rustix::fs::symlinkat(id.to_string(), to, name.join(&self.record.unfilled_mark)))?;
+        }
+        set_modified(to, name.as_os_str(), directory.modified.into())
     }
 
     /// Does nothing to a directory that has no mark. No box has seen one that has, so this can start
@@ -112,164 +101,98 @@ impl Fork {
         }
         let lock = File::from(rustix::fs::openat(&directory, ".", READ, Mode::empty())?);
         lock.lock()?;
-        let Ok(source) = rustix::fs::readlinkat(&lock, mark, []) else { return Ok(()) };
-        let (source, to) = (path_from(source.as_bytes()), lock.try_clone()?.into());
-        let modified = match walk::open(&source) {
-            _ if !self.may_lend(&source) => None,
-            Err(error) if is_out_of_reach(&error) => None,
-            from => Some(self.fill_from((&source, &from?), &to)?),
+        let Ok(id) = rustix::fs::readlinkat(&lock, mark, []) else { return Ok(()) };
+        let id = id.to_string_lossy().parse().map_err(io::Error::other)?;
+        let (source, Some(contents)) = self.captured(id)? else {
+            self.set_aside(&fs::read_link(pinned(&lock))?)?;
+            return Err(Errno::NOENT.into());
         };
-        if modified.is_none_or(|modified| modified > self.made()) {
-            self.note_changed_packages(&source);
+        let (kept, to) = (walk::open(&self.snapshot())?, lock.try_clone()?.into());
+        let is_shown = |name: &Vec<u8>| !self.withholds(&source.join(path_from(name)));
+        for (index, name) in contents.files.iter().enumerate().filter(|(_, name)| is_shown(name)) {
+            match rustix::fs::renameat(&kept, contents.kept_name(id, index), &to, &name[..]) {
+                Err(Errno::NOENT) if times_at(&to, path_from(name).as_os_str()).is_ok() => {}
+                moved => moved?,
+            }
+        }
+        for below in contents.directories.iter().filter(|it| is_shown(&it.name)) {
+            self.add_unfilled(&to, below)?;
         }
         rustix::fs::unlinkat(&to, mark, AtFlags::empty())?;
         // Some build tools go by a directory's time.
-        modified.map_or(Ok(()), |modified| lock.set_modified(modified.min(self.made())))
+        lock.set_modified(contents.modified.into())
     }
 
-    /// A mark lies among the box's files, so its secret name is not all that protects the host.
-    fn may_lend(&self, source: &Path) -> bool {
-        source.components().all(|it| matches!(it, Component::RootDir | Component::Normal(_)))
-            && self.layout.derived.iter().any(|it| source.starts_with(it))
-            && !source.ancestors().any(|it| self.record.withheld.contains(&stored(it)))
-    }
-
-    /// Returns when the source last gained or lost an entry.
-    fn fill_from(&self, (source, from): (&Path, &OwnedFd), to: &OwnedFd) -> io::Result<SystemTime> {
-        let entries = walk::list(from, || Ok(()))?;
-        let modified = File::from(from.try_clone()?).metadata()?.modified()?;
-        for Entry { name, kind, .. } in entries {
-            let path = source.join(&name);
-            let Ok(times) = times_at(from, &name) else { continue };
-            let (made, created) = (self.made(), times.created.unwrap_or(times.modified));
-            let is_sensitive =
-                packages_of(&path).is_none() && (is_secret_name(&name) || may_hold_token(&path));
-            // The survey has not seen a secret that was saved as it began, or moved here since.
-            let may_be_secret = is_sensitive && created.max(modified) + CLOCK_LAG > made;
-            if created > made || may_be_secret || self.record.withheld.contains(&stored(&path)) {
-                continue;
-            }
-            let is_rewritten =
-                (made..SystemTime::now()).contains(&times.modified) && times.modified != made;
-            match kind {
-                FileType::Directory => self.add_unfilled(&path, to, &name)?,
-                FileType::Symlink => {
-                    let Ok(target) = rustix::fs::readlinkat(from, &name, []) else { continue };
-                    _ = rustix::fs::unlinkat(to, &name, AtFlags::empty());
-                    rustix::fs::symlinkat(target, to, &name)?;
-                    set_modified(to, &name, times.modified)?;
-                }
-                FileType::RegularFile if is_rewritten => self.withdraw(&path, (to, &name))?,
-                FileType::RegularFile => {
-                    // The host may yet write a secret into a sensitive file.
-                    _ = self.borrow((from, to), &name, &times, !is_sensitive)?;
-                }
-                _ => {}
-            }
-        }
-        Ok(modified)
-    }
-
-    /// Links a file, or copies it where a link is not possible or not safe. Returns false if it has gone.
+    /// Links a file, or copies it where a link is not possible or not safe. Returns false if it has
+    /// gone, or the user may not read it.
     pub(super) fn borrow(
         &self,
-        (from, to): (&OwnedFd, &OwnedFd),
-        name: &OsString,
+        (from, name): (&OwnedFd, &OsStr),
+        (to, new_name): (&OwnedFd, &OsStr),
         times: &FileTimes,
         may_link: bool,
     ) -> io::Result<bool> {
-        if self.record.secrets.contains(&times.identity) {
-            return Ok(true);
-        }
-        let link = || rustix::fs::linkat(from, name, to, name, AtFlags::empty());
-        let remove = || rustix::fs::unlinkat(to, name, AtFlags::empty());
         // The view takes a file for the box's own, and lets the box write it, unless it is this old.
         let is_old = times.created.is_some_and(|it| it <= self.made());
         if may_link && self.record.borrows && is_old {
-            let linked = link().or_else(|errno| {
-                if errno == Errno::EXIST { remove().and_then(|()| link()) } else { Err(errno) }
-            });
+            let linked = rustix::fs::linkat(from, name, to, new_name, AtFlags::empty());
             let is_same =
                 |it: FileTimes| (it.identity, it.created) == (times.identity, times.created);
-            if linked.is_ok() && times_at(to, name).is_ok_and(is_same) {
+            if linked.is_ok() && times_at(to, new_name).is_ok_and(is_same) {
                 return Ok(true);
             }
+            _ = rustix::fs::unlinkat(to, new_name, AtFlags::empty());
         }
-        _ = remove();
         let source = match open_no_links(from, name.as_ref(), READ, Mode::empty())
             .map_err(io::Error::from)
         {
-            Err(error) if is_out_of_reach(&error) => {
-                return Ok(error.kind() == ErrorKind::PermissionDenied);
-            }
+            Err(error) if is_out_of_reach(&error) => return Ok(false),
             source => File::from(source?),
         };
         let metadata = source.metadata()?;
         let is_same = metadata.is_file() && (metadata.dev(), metadata.ino()) == times.identity;
         if is_same {
-            copy_file(&source, to, name)?;
+            copy_file(&source, to, new_name)?;
         }
         Ok(is_same)
     }
 
-    /// Tells the user that a folder of packages may have lost entries before the fork had linked them.
-    fn note_changed_packages(&self, path: &Path) {
-        let Some(packages) = packages_of(path) else { return };
-        self.leave_notice(&format!(
-            "The project's {} changed before the fork had all of it. If a package is missing there, run the install in the fork.",
-            code_span(&text::path(self.layout.relative(packages)))
-        ));
-    }
-
-    /// Fills every directory below these paths of the fork's. `see` gets each file, and each directory
-    /// that cannot be opened.
-    pub(super) fn walk_filled(
-        &self,
-        tops: Vec<PathBuf>,
-        mut see: impl FnMut(io::Result<&Path>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut waiting = tops;
-        while let Some(folder) = waiting.pop().filter(|_| self.still_exists()) {
-            let opened = match walk::open(&folder) {
-                Ok(opened) => opened,
-                Err(error) => {
-                    see(Err(error))?;
-                    continue;
-                }
+    /// Fills every directory of the fork's, and shows `see` each file.
+    fn walk_filled(&self, mut see: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
+        let mut waiting = vec![self.files()];
+        while let Some(folder) = waiting.pop() {
+            let list = |opened| self.fill(&opened).and_then(|()| walk::list(&opened, || Ok(())));
+            let entries = match walk::open(&folder).and_then(list) {
+                // It was part of a tree that has been set aside.
+                Err(error) if error.kind() == ErrorKind::NotFound && !folder.exists() => continue,
+                entries => entries?,
             };
-            match self.fill(&opened).and_then(|()| walk::list(&opened, || Ok(()))) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                entries => {
-                    for Entry { name, kind, .. } in entries? {
-                        match kind {
-                            FileType::Directory => waiting.push(folder.join(name)),
-                            FileType::RegularFile => see(Ok(&folder.join(name)))?,
-                            _ => {}
-                        }
-                    }
+            for Entry { name, kind, .. } in entries {
+                match kind {
+                    FileType::Directory => waiting.push(folder.join(name)),
+                    FileType::RegularFile => see(&folder.join(name))?,
+                    _ => {}
                 }
             }
         }
         Ok(())
     }
 
-    /// Replaces every borrowed file with a copy. Without the view, nothing else would keep the box
-    /// from writing the project's files.
+    /// Fills all directories, and replaces every borrowed file with a copy. Without the view, nothing
+    /// else would keep the box from writing the project's files.
     pub(super) fn stop_borrowing(&mut self) -> io::Result<()> {
-        if self.record.borrows || self.is_unfilled() {
-            let (lender, _filler) =
+        if self.record.borrows || self.snapshot().exists() {
+            let (lender, _background) =
                 (self.clone(), File::open(self.files()).and_then(|it| it.lock().map(|()| it))?);
             self.record.borrows = false;
-            self.walk_filled(vec![self.files()], |file| {
-                let file = file?;
-                match lender.record.borrows && lender.is_borrowed(&file.symlink_metadata()?) {
-                    true if lender.is_rewritten(file) => lender.settle(file),
-                    true => own(file),
-                    false => Ok(()),
-                }
+            self.walk_filled(|file| match lender.is_borrowed(&file.symlink_metadata()?) {
+                true if lender.is_rewritten(file) => lender.settle(file),
+                true => own(file),
+                false => Ok(()),
             })?;
             self.save()?;
-            _ = fs::remove_file(self.folder.join(UNFILLED));
+            _ = fs::remove_file(self.folder.join(UNCAPTURED));
+            _ = remove_tree(&self.snapshot());
         }
         Ok(())
     }
@@ -299,26 +222,31 @@ impl Fork {
                 .is_ok_and(|it| it <= self.made());
             // A running box could put a link in the way of a path, but not of a descriptor.
             if is_projects && let Ok((folder, name)) = in_folder(&copy) {
-                let pinned =
-                    Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
-                fs::remove_file(&pinned).or_else(|_| fs::remove_dir_all(&pinned))?;
+                let copy = pinned(&folder).join(name);
+                fs::remove_file(&copy).or_else(|_| fs::remove_dir_all(&copy))?;
             }
         }
         Ok(())
     }
 
-    /// Whether the box has changed anything in this derived folder.
-    pub(super) fn has_own_files(&self, folder: &Path) -> bool {
-        let is_new = |path: &Path| {
-            path.symlink_metadata().and_then(|it| it.modified()).is_ok_and(|it| it > self.made())
+    /// Whether the box has made or changed a file in this derived folder, among those that `counts`.
+    pub(super) fn has_own_files(&self, folder: &Path, counts: fn(&Path) -> bool) -> bool {
+        let is_own = |file: &Path| {
+            let is_new = |it: fs::Metadata| {
+                !self.is_borrowed(&it)
+                    && !is_withdrawn(&it)
+                    && it.modified().is_ok_and(|it| it > self.made())
+            };
+            !self.layout.derived.iter().any(|it| it == folder)
+                || file.symlink_metadata().is_ok_and(is_new)
         };
-        let (top, mut found) =
-            (self.on_disk(folder), !self.layout.derived.iter().any(|it| it == folder));
+        let mut found = false;
         _ = walk::each_entry(
-            &top,
+            &self.on_disk(folder),
             |_| true,
             |path, _, entry| {
-                found = found || entry.kind.is_file() && is_new(path);
+                found =
+                    found || entry.kind.is_file() && counts(&self.in_project(path)) && is_own(path);
                 Ok(!found && entry.kind.is_dir())
             },
         );
@@ -370,18 +298,6 @@ pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
     )
 }
 
-/// Fills all of a fork's derived folders, unless another process is doing so.
-pub fn fill_all(mut fork: Fork) -> io::Result<()> {
-    let files = File::open(fork.files())?;
-    if files.try_lock().is_ok() && fork.is_unfilled() {
-        // Another process may have stopped the borrowing before this one got the lock.
-        let forks = fork.folder.parent().unwrap_or(&fork.folder).to_owned();
-        fork = Fork::find(&forks, &fork.name).ok().flatten().ok_or(ErrorKind::NotFound)?;
-        // The box may have moved or removed a directory. The view fills a moved one when that is needed.
-        fork.walk_filled(fork.layout.derived.iter().map(|it| fork.on_disk(it)).collect(), |_| {
-            Ok(())
-        })?;
-        fs::remove_file(fork.folder.join(UNFILLED))?;
-    }
-    Ok(())
+fn pinned(opened: &impl AsRawFd) -> PathBuf {
+    Path::new("/proc/self/fd").join(opened.as_raw_fd().to_string())
 }

@@ -6,7 +6,9 @@
 //! | `files/` | What the box gets. The project's `/a/b` is `files/a/b` |
 //! | `baseline`, `contents` | See `baseline.rs` |
 //! | `in-use` | Each running box has a shared lock on it |
-//! | `unfilled` | Exists while some derived folder still lacks entries |
+//! | `snapshot/` | The derived folders' entries that `files/` does not have yet. See `snapshot.rs` |
+//! | `uncaptured` | Exists while the snapshot still lacks some directory |
+//! | `incomplete/` | Trees of packages that the host changed before the snapshot had them |
 //! | `notices` | Lines for the user, from whichever process had something to say |
 //! | `undo/`, `scratch/` | The history of the fork's turns, and git's temporary repositories |
 //!
@@ -22,6 +24,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::at;
 use super::layout::Layout;
+use super::snapshot::SharedCatalog;
 use super::version::{path_from, stored};
 use crate::base::error::{Context, Error, Result};
 use crate::base::fork_name::ForkName;
@@ -34,7 +37,7 @@ const RECORD: &str = "record";
 const IN_USE: &str = "in-use";
 const NOTICES: &str = "notices";
 pub(super) const FILES: &str = "files";
-pub(super) const UNFILLED: &str = "unfilled";
+pub(super) const UNCAPTURED: &str = "uncaptured";
 
 #[derive(Debug, Clone)]
 pub struct Fork {
@@ -42,6 +45,7 @@ pub struct Fork {
     pub(super) folder: PathBuf,
     pub(super) layout: Layout,
     pub(super) record: Record,
+    pub(super) catalog: SharedCatalog,
 }
 
 #[derive(Debug, Clone, Default, BorshSerialize, BorshDeserialize)]
@@ -88,7 +92,13 @@ impl Fork {
             repositories: record.repositories.iter().map(repository).collect(),
             derived: record.derived.iter().map(path_from).collect(),
         };
-        Ok(Some(Self { name: name.clone(), folder, layout, record }))
+        Ok(Some(Self {
+            name: name.clone(),
+            folder,
+            layout,
+            record,
+            catalog: SharedCatalog::default(),
+        }))
     }
 
     /// In order. Some may be the remains of a fork that a kill has left half made.
@@ -241,7 +251,7 @@ impl Fork {
 /// Empties a fork's folder, whose lock the caller has.
 pub(super) fn clear(folder: &Path) -> io::Result<()> {
     _ = fs::remove_file(folder.join(RECORD));
-    // The process that fills the derived folders has this lock, and ends once the record is gone.
+    // The process that finishes the snapshot has this lock, and ends once the record is gone.
     let _filler = File::open(folder.join(FILES)).and_then(|files| files.lock().map(|()| files));
     fs::read_dir(folder)?.try_for_each(|entry| remove_tree(&entry?.path()))
 }

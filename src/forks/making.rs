@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::baseline::{Baseline, Entry};
-use super::borrowed::{in_folder, is_out_of_reach};
-use super::fork::{self, Record, UNFILLED};
+use super::borrowed::is_out_of_reach;
+use super::fork::{self, Record};
 use super::git::index::{FileStat, restamp};
 use super::git::refuse_unfinished;
 use super::layout::Layout;
@@ -91,7 +91,8 @@ impl Fork {
         record.unfilled_mark = format!(".unfilled-{}", uuid::Uuid::now_v7().simple());
         record.secrets = project.secrets.iter().copied().collect();
         record.stand_ins = update::hash_of_stand_ins(project);
-        let mut fork = Self { name: name.clone(), folder: folder.to_owned(), layout, record };
+        let (name, catalog) = (name.clone(), Default::default());
+        let mut fork = Self { name, folder: folder.to_owned(), layout, record, catalog };
 
         // The fork's own files must be stamped later than `made`, by a clock that lags.
         std::thread::sleep(
@@ -103,14 +104,7 @@ impl Fork {
             fork.borrow_objects(project, store)?;
         }
         let finish = || {
-            for derived in &listing.derived {
-                let on_disk = fork.on_disk(derived);
-                let (to, name) = in_folder(&on_disk)?;
-                fork.add_unfilled(derived, &to, name)?;
-            }
-            if !listing.derived.is_empty() {
-                File::create(folder.join(UNFILLED))?;
-            }
+            fork.add_derived()?;
             fork.withhold(project)?;
             let entries = fork.restamp_indexes(copied)?;
             // Adding entries has changed each directory's time, by which some build tools go.
@@ -207,16 +201,18 @@ impl Fork {
                 let is_draft = [&b"tmp"[..], b".tmp"]
                     .iter()
                     .any(|it| entry.name.as_encoded_bytes().starts_with(it));
-                if entry.kind.is_file()
-                    && !is_draft
-                    && !self.borrow(
-                        (&from, &to),
-                        &entry.name,
-                        &times_at(&from, &entry.name)?,
-                        true,
-                    )?
+                if !entry.kind.is_file() || is_draft {
+                    continue;
+                }
+                let (name, times) = (&*entry.name, times_at(&from, &entry.name)?);
+                if !self.record.secrets.contains(&times.identity)
+                    && !self.borrow((&from, name), (&to, name), &times, true)?
                 {
-                    return Err(ErrorKind::NotFound.into());
+                    // No box could read an object that is still there, and was not taken.
+                    let now = times_at(&from, name)?;
+                    if now.identity != times.identity {
+                        return Err(ErrorKind::NotFound.into());
+                    }
                 }
             }
             io::Result::Ok(())

@@ -10,6 +10,7 @@ mod admission;
 mod apply;
 mod baseline;
 mod borrowed;
+mod catalog;
 mod fork;
 mod git;
 mod layout;
@@ -19,16 +20,17 @@ mod merge;
 mod patch;
 mod report;
 mod rewritten;
+mod snapshot;
 mod update;
 mod version;
 mod work;
 mod writer;
 
 pub use apply::{Applied, Plan};
-pub use borrowed::fill_all;
 pub use fork::Fork;
 pub use git::Signer;
 pub use patch::FileDiff;
+pub use snapshot::finish_snapshot;
 pub use update::Updated;
 pub use work::Work;
 

@@ -1,6 +1,6 @@
 //! A fork's changes to files, as a patch or as pairs of texts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Work;
 use super::git::{Files, OnlyInGit, Scratch};
@@ -33,14 +33,21 @@ impl Work {
             true => Ok(Vec::new()),
             false => Scratch::new(&self.git, &self.fork, false)?.patch(old, new),
         };
-        let mut all = Vec::new();
-        for OnlyInGit { place, old, new } in self.only_in_git()? {
-            all.extend(format!("# In {place}, and not in the work tree:\n").bytes());
+        let mut all = patch(&old, &new)?;
+        let (mut old, mut new) = (Files::new(), Files::new());
+        for (index, version) in self.only_in_git()?.into_iter().enumerate() {
+            // The number keeps git's order, and two stashes apart.
+            let name =
+                Path::new(&format!("{:04} in {}", index + 1, version.place)).join(version.name);
+            old.extend(version.old.map(|it| (name.clone(), it)));
+            new.insert(name, version.new);
+        }
+        if !new.is_empty() {
+            all.extend(b"# Versions that git has, and the work tree does not:\n");
             let lines = patch(&old, &new)?;
             let lines = lines.split_inclusive(|byte| *byte == b'\n');
             all.extend(lines.flat_map(|line| b"#   ".iter().chain(line)));
         }
-        all.extend(patch(&old, &new)?);
         Ok(all)
     }
 
@@ -53,12 +60,10 @@ impl Work {
                 after.as_ref(),
             ));
         }
-        for OnlyInGit { place, old, new } in self.only_in_git()? {
-            for (name, after) in &new {
-                let mut path = self.fork.layout.workspace.join(name).into_os_string();
-                path.push(format!(" (only in {})", place.replace('`', "")));
-                diffs.extend(FileDiff::of(path.into(), old.get(name), Some(after)));
-            }
+        for OnlyInGit { place, name, old, new } in self.only_in_git()? {
+            let mut path = self.fork.layout.workspace.join(name).into_os_string();
+            path.push(format!(" (only in {place})"));
+            diffs.extend(FileDiff::of(path.into(), old.as_ref(), Some(&new)));
         }
         Ok(diffs)
     }

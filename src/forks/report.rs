@@ -29,7 +29,7 @@ impl Work {
     pub fn at_stake(&self) -> Option<String> {
         self.headline().or_else(|| {
             let names: Vec<_> = self.own_results().map(|it| self.name_of(it)).collect();
-            (!names.is_empty()).then(|| format!("new files in {}", text::some_of(&names, 5)))
+            (!names.is_empty()).then(|| format!("files of its own in {}", text::some_of(&names, 5)))
         })
     }
 

@@ -2,6 +2,7 @@
 //! and the box must not take the new one for it.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -12,10 +13,12 @@ use rustix::io::Errno;
 
 use super::Fork;
 use super::borrowed::{in_folder, is_out_of_reach, replace};
+use super::catalog::Row;
 use super::layout::packages_of;
 use super::version::Version;
 use super::writer::{copy_file, create};
 use crate::base::host::files::open_regular_without_links;
+use crate::base::host::walk;
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::workspace::projection::Projection;
@@ -44,41 +47,74 @@ impl Fork {
 
     /// Gives the fork the project's version of each such file of a package. Returns whether there was one.
     pub(super) fn take_rewritten(&self, project: &Projection) -> io::Result<bool> {
+        self.fill_where_rewritten()?;
         let mut has_taken = false;
-        self.walk_filled(
-            self.layout.derived.iter().map(|it| self.on_disk(it)).collect(),
-            |file| {
-                let Some((file, found)) =
-                    file.ok().and_then(|it| Some((it, it.symlink_metadata().ok()?)))
-                else {
-                    return Ok(());
-                };
-                let is_withdrawn = found.len() == 0 && found.mode() & 0o777 == 0;
-                if !(is_withdrawn || self.is_borrowed(&found) && self.is_rewritten(file)) {
-                    return Ok(());
+        for top in &self.layout.derived {
+            walk::each_entry(&self.on_disk(top), is_out_of_reach, |file, _, entry| {
+                if entry.kind.is_file() && self.lacks_version(file) {
+                    has_taken |= self.take_from_project(file, project)?;
                 }
-                // The box can make such a file too, and must get only what any box may read.
-                let path = self.in_project(file);
-                if packages_of(&path).is_none()
-                    || path.ancestors().any(|it| project.replaced.contains_key(it))
-                {
-                    return Ok(());
-                }
-                let source = match open_regular_without_links(&path) {
-                    Err(error) if is_out_of_reach(&error) => return Ok(()),
-                    source => source?,
-                };
-                if source
-                    .metadata()
-                    .is_ok_and(|it| !project.secrets.contains(&(it.dev(), it.ino())))
-                {
-                    let (folder, name) = in_folder(file)?;
-                    replace((&folder, name), |draft| copy_file(&source, &folder, draft))?;
-                    has_taken = true;
-                }
-                Ok(())
-            },
-        )?;
+                Ok(entry.kind.is_dir())
+            })?;
+        }
         Ok(has_taken)
     }
+
+    fn lacks_version(&self, file: &Path) -> bool {
+        file.symlink_metadata().is_ok_and(|it| {
+            is_withdrawn(&it)
+                || self.is_borrowed(&it) && it.modified().is_ok_and(|it| it > self.made())
+        })
+    }
+
+    /// Brings such files out of the snapshot, so that one update renews all of a package.
+    fn fill_where_rewritten(&self) -> io::Result<()> {
+        let (snapshot, mut sources) = (self.snapshot(), Vec::new());
+        if !snapshot.exists() {
+            return Ok(());
+        }
+        self.capture_all(|_| {})?;
+        self.capture_all(|Row { id, source, contents }| {
+            let Some(contents) = contents.as_ref().filter(|_| packages_of(source).is_some()) else {
+                return;
+            };
+            let mut kept = (0..contents.files.len()).map(|it| contents.kept_name(*id, it));
+            if kept.any(|name| self.lacks_version(&snapshot.join(name))) {
+                sources.push(source.clone());
+            }
+        })?;
+        for source in sources {
+            for directory in Vec::from_iter(source.ancestors()).into_iter().rev() {
+                match walk::open(&self.on_disk(directory)).and_then(|it| self.fill(it)) {
+                    Err(error) if is_out_of_reach(&error) => break,
+                    filled => filled?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_from_project(&self, file: &Path, project: &Projection) -> io::Result<bool> {
+        // The box can make such a file too, and must get only what any box may read.
+        let path = self.in_project(file);
+        if packages_of(&path).is_none()
+            || path.ancestors().any(|it| project.replaced.contains_key(it))
+        {
+            return Ok(false);
+        }
+        let source = match open_regular_without_links(&path) {
+            Err(error) if is_out_of_reach(&error) => return Ok(false),
+            source => source?,
+        };
+        let metadata = source.metadata()?;
+        if project.secrets.contains(&(metadata.dev(), metadata.ino())) {
+            return Ok(false);
+        }
+        let (folder, name) = in_folder(file)?;
+        replace((&folder, name), |draft| copy_file(&source, &folder, draft)).map(|()| true)
+    }
+}
+
+pub(super) fn is_withdrawn(file: &Metadata) -> bool {
+    file.len() == 0 && file.mode() & 0o777 == 0
 }

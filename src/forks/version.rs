@@ -152,3 +152,20 @@ pub fn stored(path: &Path) -> Vec<u8> {
 pub fn path_from(bytes: impl AsRef<[u8]>) -> PathBuf {
     OsStr::from_bytes(bytes.as_ref()).into()
 }
+
+/// Seconds and nanoseconds since 1970, as a fork stores them.
+#[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
+pub struct Time(pub u64, pub u32);
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(since.as_secs(), since.subsec_nanos())
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(Time(seconds, nanoseconds): Time) -> Self {
+        Self::UNIX_EPOCH + std::time::Duration::new(seconds, nanoseconds)
+    }
+}

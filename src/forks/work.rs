@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Fork;
 use super::baseline::{Baseline, Changes};
 use super::git::{RepositoryWork, is_state};
-use super::layout::may_hold_results;
+use super::layout::{may_hold_results, packages_of};
 use super::listing::{Listing, Side};
 use super::version::Version;
 use crate::base::error::{Error, Result};
@@ -133,9 +133,13 @@ impl Work {
         heads.filter_map(|head| head.parent()).filter(is_submodules)
     }
 
-    /// The project's output folders in which the box has written. No apply brings those files along.
+    /// The derived folders in which the box has written what no build may bring back: results, and
+    /// changes to packages. No apply brings those files along.
     pub(super) fn own_results(&self) -> impl Iterator<Item = &PathBuf> {
-        self.listing.derived.iter().filter(|it| may_hold_results(it) && self.fork.has_own_files(it))
+        self.listing.derived.iter().filter(|folder| match may_hold_results(folder) {
+            true => self.fork.has_own_files(folder, |_| true),
+            false => self.fork.has_own_files(folder, |file| packages_of(file).is_some()),
+        })
     }
 
     /// Whether an apply would have nothing to do.

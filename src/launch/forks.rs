@@ -237,18 +237,19 @@ pub(super) fn open(
     })
 }
 
-/// Has a process of its own finish the fork's dependency and build folders, so that the host's later
-/// changes cannot reach them and no command has to wait. Without it, the view still fills what it needs.
-pub(super) fn fill_in_background(fork: &Fork) {
-    let Some(program) = fork.is_unfilled().then(std::env::current_exe).and_then(Result::ok) else {
+/// Has a process of its own finish the snapshot of the dependency and build folders, so that the host's
+/// later changes cannot reach them and no command has to wait. The view captures what it needs sooner.
+pub(super) fn snapshot_in_background(fork: &Fork) {
+    let Some(program) = fork.is_uncaptured().then(std::env::current_exe).and_then(Result::ok)
+    else {
         return;
     };
     let options =
         Options { has_own_group: true, lifetime: Lifetime::Detached, ..Options::default() };
     if let Err(error) =
-        process::command(program, options).args(["fork", "fill"]).arg(fork.folder()).spawn()
+        process::command(program, options).args(["fork", "snapshot"]).arg(fork.folder()).spawn()
     {
-        tracing::warn!("cannot fill the fork's folders ahead of their use: {error}");
+        tracing::warn!("cannot start the snapshot of the fork's folders: {error}");
     }
 }
 

@@ -221,7 +221,7 @@ impl Launch<'_> {
         running.runner.stops = context.stops().clone();
         running.runner.view_kind = driver.kind();
         git.attach(&running.runner);
-        fork.iter().for_each(forks::fill_in_background);
+        fork.iter().for_each(forks::snapshot_in_background);
 
         // Watch it. A box with no agent runs one command, whose whole life counts as a turn.
         let phase =

@@ -11,7 +11,7 @@ use crate::base::fork_name::{self, ForkName};
 use crate::base::{log, text};
 use crate::cli::console::Console;
 use crate::cli::{fails_if, print, print_json, terminal};
-use crate::forks::{Fork, Plan, Work, fill_all};
+use crate::forks::{Fork, Plan, Work, finish_snapshot};
 use crate::gate::{Actor, AnswerOwner};
 use crate::launch::{App, Forks, preview};
 use crate::undo::Label;
@@ -48,9 +48,9 @@ enum Command {
     Update(Named),
     /// Remove a fork
     Discard(Confirmed),
-    /// boxgate runs this by itself, to finish a new fork's dependency and build folders
+    /// boxgate runs this by itself, to keep the project's dependency and build folders for a new fork
     #[command(hide = true)]
-    Fill { folder: PathBuf },
+    Snapshot { folder: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -84,12 +84,12 @@ struct Listed {
 }
 
 pub async fn run(Args { command }: Args) -> Result<ExitCode> {
-    if let Command::Fill { folder } = &command {
+    if let Command::Snapshot { folder } = &command {
         let name = folder.file_name().unwrap_or_default().to_string_lossy().parse()?;
         let fork = Fork::find(folder.parent().unwrap_or(folder), &name)?;
         return fork
-            .map_or(Ok(()), fill_all)
-            .context("cannot fill the fork")
+            .map_or(Ok(()), |it| finish_snapshot(&it))
+            .context("cannot finish the fork's snapshot")
             .map(|()| ExitCode::SUCCESS);
     }
     let app = crate::cli::app()?;
@@ -108,7 +108,7 @@ pub async fn run(Args { command }: Args) -> Result<ExitCode> {
         Command::Discard(Confirmed { fork, yes }) => {
             discard(&forks, &fork.among(&forks)?, yes).await
         }
-        Command::Fill { .. } => Ok(ExitCode::SUCCESS),
+        Command::Snapshot { .. } => Ok(ExitCode::SUCCESS),
     }
 }
 

@@ -58,6 +58,14 @@ pub struct Change {
 }
 
 impl Change {
+    /// From the two records of git's raw format.
+    fn of(fields: &[u8], path: &[u8]) -> Option<Self> {
+        let fields = String::from_utf8_lossy(fields.get(1..)?);
+        let [old_mode, mode, old, new, _] = Vec::from_iter(fields.split(' ')).try_into().ok()?;
+        let (old, new) = ((old_mode.into(), old.into()), (mode.into(), new.into()));
+        Some(Self { path: path.to_vec(), old, new })
+    }
+
     pub fn is_submodule(&self) -> bool {
         self.old.0 == "160000" || self.new.0 == "160000"
     }
@@ -235,14 +243,31 @@ impl Repo {
         let arguments =
             ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new];
         let listed = self.run(&arguments, b"")?;
-        let change = |[fields, path]: &[&[u8]; 2]| {
-            let fields = String::from_utf8_lossy(fields.get(1..)?);
-            let [old_mode, mode, old, new, _] =
-                Vec::from_iter(fields.split(' ')).try_into().ok()?;
-            let (old, new) = ((old_mode.into(), old.into()), (mode.into(), new.into()));
-            Some(Change { path: path.to_vec(), old, new })
-        };
-        Ok(Vec::from_iter(records(&listed)).as_chunks().0.iter().filter_map(change).collect())
+        let records = Vec::from_iter(records(&listed));
+        Ok(records
+            .as_chunks()
+            .0
+            .iter()
+            .filter_map(|[fields, path]| Change::of(fields, path))
+            .collect())
+    }
+
+    /// What each selected commit changes against its first parent, oldest first.
+    pub fn changes_of_commits(&self, selection: &str) -> Result<Vec<(String, Change)>> {
+        let arguments = "log --reverse --topo-order --raw -z --no-abbrev --no-renames --root \
+            --diff-merges=first-parent --format=%H --stdin";
+        let listed =
+            self.run(&Vec::from_iter(arguments.split_whitespace()), selection.as_bytes())?;
+        let (mut records, mut commit, mut changes) = (records(&listed), String::new(), Vec::new());
+        while let Some(record) = records.next().map(<[u8]>::trim_ascii_start) {
+            if record.starts_with(b":") {
+                let change = Change::of(record, records.next().unwrap_or_default());
+                changes.extend(change.map(|it| (commit.clone(), it)));
+            } else {
+                commit = String::from_utf8_lossy(record).into_owned();
+            }
+        }
+        Ok(changes)
     }
 
     /// Reads the contents of these entries.

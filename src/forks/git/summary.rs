@@ -1,11 +1,12 @@
 //! What a fork has done in one repository, for the user to review.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::merge::short;
 use super::mirror::State;
 use super::objects::selection;
-use super::scratch::{self, Files};
+use super::scratch::{self, Change, TreeEntry};
 use super::{RepositoryWork, staged_commits};
 use crate::base::error::Result;
 use crate::base::host::git::blob_name;
@@ -14,21 +15,21 @@ use crate::base::text;
 use crate::forks::Work;
 use crate::forks::version::{Version, path_from};
 
-/// Each takes four runs of git. The summary still names the others, and the files of their commits.
-const MAX_PLACES: usize = 50;
-
 pub struct CommitSummary {
     /// Its short name, its subject and its author.
     pub title: String,
     pub files: Vec<String>,
 }
 
-/// New versions of files that a branch, a tag, a stash or the index has, and the work tree does not.
+/// A new version of a file that a commit, a stash or the index has, and the work tree does not.
 pub struct OnlyInGit {
-    /// Where they are, in Markdown.
+    /// Such as "commit 1a2b3c4", "a stash" or "the index".
     pub place: String,
-    pub old: Files,
-    pub new: Files,
+    /// Relative to the project.
+    pub name: PathBuf,
+    /// What the commit's parent has.
+    pub old: Option<Version>,
+    pub new: Version,
 }
 
 impl RepositoryWork {
@@ -135,46 +136,49 @@ impl RepositoryWork {
         }
         let (base, fork, repo) = (&self.base, &self.fork, &self.scratch.repository);
         let (staged, was_staged) = (staged_commits(repo, [fork])?, staged_commits(repo, [base])?);
-        let mut places = Vec::from_iter(fork.commit().map(|it| ("`HEAD`".to_owned(), it)));
-        places.extend(staged.iter().map(|it| ("the index".to_owned(), it.as_str())));
         let moved = fork.refs.iter().filter(|(name, it)| base.refs.get(*name) != Some(it));
-        places.extend(moved.map(|(name, it)| (code_span(short(name)), it.as_str())));
         let stashed = fork.stashes.iter().filter(|it| !base.stashes.contains(it));
-        places.extend(stashed.map(|(commit, _)| ("a stash".to_owned(), commit.as_str())));
-        places.truncate(MAX_PLACES);
-
-        let known = self.known().chain(was_staged.iter().map(String::as_str));
-        let selection = selection(places.iter().map(|(_, it)| *it), known);
+        let tips = (fork.commit().into_iter()).chain(
+            moved
+                .map(|(_, it)| it)
+                .chain(stashed.map(|(it, _)| it))
+                .chain(&staged)
+                .map(String::as_str),
+        );
+        let selection = selection(tips, self.known().chain(was_staged.iter().map(String::as_str)));
         let arguments =
             ["rev-list", "--objects", "--no-object-names", "--filter=blob:limit=4m", "--stdin"];
         let listed = repo.text(&arguments, selection.as_bytes())?;
-        let (unknown, before) = (BTreeSet::from_iter(listed.lines()), repo.tree_of(base.commit())?);
+        let unknown = BTreeSet::from_iter(listed.lines());
         let (mut seen, mut found) = (BTreeSet::new(), Vec::new());
-        for (place, tip) in places {
-            // A tag may name a file, which is in no tree.
-            let Ok(tree) = repo.tree_of(Some(tip)) else { continue };
-            let (mut old, mut new) = (Vec::new(), Vec::new());
-            for change in repo.changes(&before, &tree)? {
-                let path = self.repository.work_tree.join(path_from(&change.path));
-                let is_new = unknown.contains(&*change.new.1) && !change.is_submodule();
-                if !is_new || !seen.insert((path.clone(), change.new.clone())) {
-                    continue;
-                }
-                let current = work.baseline.with_changes(&work.files, &path)?;
-                if current
-                    .as_ref()
-                    .and_then(Version::bytes)
-                    .is_none_or(|it| blob_name(&change.new.1, it) != change.new.1)
-                {
-                    let name = work.fork.layout.relative(&path).to_owned();
-                    old.extend((change.old.0 != "000000").then(|| (name.clone(), change.old)));
-                    new.push((name, change.new));
-                }
+        for (commit, change) in repo.changes_of_commits(&selection)? {
+            let path = self.repository.work_tree.join(path_from(&change.path));
+            let is_new = unknown.contains(&*change.new.1) && !change.is_submodule();
+            if !is_new || !seen.insert((path.clone(), change.new.clone())) {
+                continue;
             }
-            if !new.is_empty() {
-                found.push(OnlyInGit { place, old: repo.files(old)?, new: repo.files(new)? });
+            let current = work.baseline.with_changes(&work.files, &path)?;
+            let current = current.as_ref().and_then(Version::bytes);
+            if current.is_none_or(|it| blob_name(&change.new.1, it) != change.new.1) {
+                let place = match () {
+                    () if staged.contains(&commit) => "the index".into(),
+                    () if fork.stashes.iter().any(|(it, _)| *it == commit) => "a stash".into(),
+                    () => format!("commit {}", &commit[..7]),
+                };
+                found.push((place, work.fork.layout.relative(&path).to_owned(), change));
             }
         }
-        Ok(found)
+        // Several commits may change one path, so the versions go by their numbers.
+        let read = |side: fn(&Change) -> &TreeEntry| {
+            let entries = found.iter().map(|(.., change)| side(change).clone()).enumerate();
+            let entries = entries.filter(|(_, (mode, _))| mode != "000000");
+            repo.files(entries.map(|(index, entry)| (index.to_string().into(), entry)).collect())
+        };
+        let (mut old, mut new) = (read(|it| &it.old)?, read(|it| &it.new)?);
+        let version = |(index, (place, name, _)): (usize, _)| {
+            let key = PathBuf::from(index.to_string());
+            Some(OnlyInGit { place, name, old: old.remove(&key), new: new.remove(&key)? })
+        };
+        Ok(found.into_iter().enumerate().filter_map(version).collect())
     }
 }

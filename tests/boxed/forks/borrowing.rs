@@ -2,11 +2,11 @@
 
 use super::*;
 
-fn is_filled(world: &World) -> Option<()> {
+fn is_captured(world: &World) -> Option<()> {
     world
         .host("ls ~/.local/share/boxgate/forks/*/f")
         .lines()
-        .all(|it| it != "unfilled")
+        .all(|it| it != "uncaptured")
         .then_some(())
 }
 
@@ -23,7 +23,7 @@ fn no_way_of_changing_a_borrowed_file_reaches_the_project() {
     assert_eq!(in_fork(&world, work).ok(), "1\nx\n7\nx\n");
     assert_eq!(everything(&world), before);
     assert_eq!(in_fork(&world, "ls -A moved/lib; cat moved/lib/*").ok(), "index.js\ndep\n");
-    eventually("the folders are filled", || is_filled(&world));
+    eventually("the snapshot is whole", || is_captured(&world));
     assert!(listed(&world)[0]["bytes"].as_u64().unwrap() < 4_000_000);
 }
 
@@ -36,7 +36,7 @@ fn the_hosts_later_builds_and_installs_never_pass_for_the_forks() {
     );
     let mut shell = Shell::of(world.command(World::binary()).args(["run", "--fork", "f", "bash"]));
     assert_eq!(shell.ok("cat target/*"), "old\nold\n");
-    eventually("the folders are filled", || is_filled(&world));
+    eventually("the snapshot is whole", || is_captured(&world));
     world.host(&format!(
         "rm -r target/replaced node_modules/dep/lib; echo {SECRET} >target/.env
          echo new | tee target/rewritten target/replaced target/added >node_modules/dep/patched"
@@ -70,4 +70,100 @@ fn a_fork_that_loses_the_view_stops_sharing_files() {
     let work = "echo x >>node_modules/dep/lib/index.js; chmod -R u+w .git/objects; cat a node_modules/dep/lib/*";
     assert_eq!(in_fork(&world, work).ok(), "work\ndep\nx\n");
     assert_eq!(everything(&world), before);
+}
+
+const FORK: &str = "~/.local/share/boxgate/forks/*/f";
+
+/// A new fork, as it would be if its background process had been killed at once.
+fn fork_without_snapshot(world: &World) {
+    in_fork(world, "true").ok();
+    eventually("the snapshot is whole", || is_captured(world));
+    world.host(&format!("cd {FORK}; rm snapshot/*; touch uncaptured"));
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn packages_take_directories_only_where_the_box_looks_and_outlast_the_hosts() {
+    let world = world();
+    world.host(
+        "cd node_modules; for it in $(seq 200); do mkdir -p p/$it/lib p/$it/empty; echo $it >p/$it/lib/a; done
+         ln -s lib/a p/1/link; chmod 750 p/2 p/2/lib/a; touch -d 2001-02-03 p/3; touch -d '9 years' p/4/lib/a",
+    );
+    let look = "find node_modules -printf '%p %y %m %l %Ts\\n' | sort; cat node_modules/p/*/lib/a";
+    let outside = world.host(look);
+    in_fork(&world, "cat node_modules/p/7/lib/a").ok();
+    eventually("the snapshot is whole", || is_captured(&world));
+    let count = world.host(&format!("find {FORK} -type d -name lib | wc -l"));
+    assert_eq!(count, "1\n");
+    world.host("rm -r node_modules");
+    assert_eq!(in_fork(&world, look).ok(), outside);
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn packages_that_change_before_the_snapshot_has_them_go_as_a_whole() {
+    for change in [
+        "rm -r node_modules/dep/lib",
+        "rm node_modules/dep/lib/index.js",
+        "cd node_modules; mv dep ../../old; cp -a ../../old dep",
+        "rm -r node_modules",
+    ] {
+        let world = world();
+        world.write("node_modules/other/index.js", "other\n");
+        world.write("web/node_modules/third/index.js", "third\n");
+        fork_without_snapshot(&world);
+        world.host(change);
+        let ran = in_fork(&world, "cat node_modules/dep/lib/index.js");
+        assert!(ran.code != 0 && ran.stderr.contains("has no `node_modules`"), "{ran:?}");
+        eventually("the snapshot is whole", || is_captured(&world));
+        let install = "test ! -e node_modules; mkdir node_modules; echo own >node_modules/own";
+        in_fork(&world, install).ok();
+        assert_eq!(in_fork(&world, "cat node_modules/* web/node_modules/*/*").ok(), "own\nthird\n");
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn running_a_program_on_the_host_costs_a_new_fork_no_package() {
+    let world = world();
+    world.write(".venv/pyvenv.cfg", "");
+    world.write(".venv/lib/site-packages/dep/__init__.py", "print('dep')\n");
+    fork_without_snapshot(&world);
+    let line = "PYTHONPATH=.venv/lib/site-packages python3 -c 'import dep'";
+    let outside = world.host(&format!("mkdir node_modules/.cache; {line}"));
+    assert!(world.host("ls .venv/lib/site-packages/dep").contains("__pycache__"));
+    let inside = in_fork(&world, &format!("{line}; cat node_modules/dep/lib/*"));
+    assert_eq!(inside.ok(), outside + "dep\n");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn an_open_file_never_gives_what_the_host_has_written_since() {
+    let world = world();
+    world.host(
+        "cd node_modules; echo old | tee grown emptied replaced; mkdir deep; echo old >deep/unseen",
+    );
+    let mut shell = Shell::of(world.command(World::binary()).args(["run", "--fork", "f", "bash"]));
+    shell.ok("exec 3<node_modules/grown 4<node_modules/emptied 5<node_modules/replaced");
+    eventually("the snapshot is whole", || is_captured(&world));
+    world.host(
+        "cd node_modules; rm replaced; echo newer | tee grown replaced deep/unseen; : >emptied",
+    );
+    let read = "for it in 3 4 5; do python3 -c \"import os; os.write(1, os.read($it, 9))\" 2>/dev/null || echo failed; done";
+    assert_eq!(shell.ok(read), "failed\nfailed\nold\n");
+    world.boxgate(&["fork", "update"]).ok();
+    assert_eq!(shell.ok("cat node_modules/{grown,deep/unseen}"), "newer\nnewer\n");
+}
+
+#[test]
+fn discarding_asks_about_a_changed_package_and_not_about_a_cache() {
+    let world = world();
+    world.write("target/CACHEDIR.TAG", "");
+    in_fork(&world, "mkdir node_modules/.cache; touch node_modules/.cache/a target/b; cat node_modules/dep/lib/*").ok();
+    world.boxgate(&["fork", "discard"]).ok();
+
+    in_fork(&world, "echo patched >>node_modules/dep/lib/index.js").ok();
+    let refused = world.boxgate(&["fork", "discard"]);
+    assert!(refused.code != 0 && refused.stderr.contains("--yes"), "{refused:?}");
+    assert_eq!(in_fork(&world, "cat node_modules/dep/lib/*").ok(), "dep\npatched\n");
 }

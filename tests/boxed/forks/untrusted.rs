@@ -116,6 +116,17 @@ fn contents_that_only_a_commit_or_the_index_has_are_shown() {
     let patch = world.boxgate(&["fork", "diff"]).ok();
     assert!(patch.contains("#   +committed") && patch.contains("#   +staged"), "{patch}");
     assert!(patch.contains("\n+plain") && !patch.contains("#   +plain"), "{patch}");
+
+    let work = "git commit -qam all; echo between >>c; git commit -qam one; echo plain >c; git commit -qam two
+        for it in $(seq 60); do echo on$it >e; git add e; git branch b$it $(git commit-tree -p @ -m e $(git write-tree)); done
+        git rm -qf e; echo stashed >e; git stash -qu";
+    in_fork(&world, work).ok();
+    let patch = world.boxgate(&["fork", "diff"]).ok();
+    for line in (1..=60).map(|it| format!("on{it}")).chain(["between".into(), "stashed".into()]) {
+        assert!(patch.contains(&format!("#   +{line}\n")), "{line}: {patch}");
+    }
+    world.write("../patch", &patch);
+    world.host("git apply --check ../patch");
 }
 
 #[test]

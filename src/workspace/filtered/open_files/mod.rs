@@ -59,8 +59,16 @@ pub struct Handle {
     pub pointer: Option<PathBuf>,
     /// The file's stamp when it was opened.
     pub stamp: Option<Stamp>,
-    /// The file is a settings file that becomes hidden when the user puts a token in it.
-    pub may_hold_token: bool,
+    pub recheck: Option<Recheck>,
+}
+
+/// Why each read must look whether the host has written the file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recheck {
+    /// It is a settings file that becomes hidden when the user puts a token in it.
+    Token,
+    /// It is a fork's link to one of the project's dependencies or build outputs.
+    Borrowed,
 }
 
 /// A `_pin` keeps another file from reusing the inode, which would fail every call on this handle.

@@ -24,6 +24,15 @@ impl Policy {
         self.any_fork().is_some_and(|fork| fork.is_borrowed(system_time(file.born)))
     }
 
+    pub fn is_borrowed_derived(&self, entry: &Entry) -> bool {
+        self.fork(entry.tree)
+            .is_some_and(|it| self.is_borrowed(entry.stat.identity) && it.is_derived(&entry.path))
+    }
+
+    pub fn is_newer_than_fork(&self, stat: &Stat) -> bool {
+        self.any_fork().is_some_and(|fork| !fork.is_borrowed(system_time(stat.modified)))
+    }
+
     pub fn is_unfilled(&self, scope: &Scope, opened: &OwnedFd) -> bool {
         self.fork(scope.tree).is_some_and(|fork| Stat::at(opened, &fork.unfilled_mark).is_ok())
     }

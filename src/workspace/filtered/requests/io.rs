@@ -18,7 +18,7 @@ use crate::secrets::names::is_temporary;
 use crate::workspace::Action;
 use crate::workspace::filtered::disk::{self, Identity, Stat};
 use crate::workspace::filtered::inodes::NodeId;
-use crate::workspace::filtered::open_files::{self, Handle, Source};
+use crate::workspace::filtered::open_files::{self, Handle, Recheck, Source};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::policy::Entry;
 use crate::workspace::filtered::server::{Attempt, Mutation};
@@ -46,12 +46,13 @@ pub fn read(handle: u64, offset: u64, size: usize) -> impl FnMut(&mut Attempt) -
 }
 
 fn readable(state: &mut State, handle: u64, offset: u64, size: usize) -> Outcome<Readable> {
-    let Handle { identity, source, may_hold_token, .. } = state.files.get(handle)?;
+    let Handle { identity, source, recheck, .. } = state.files.get(handle)?;
     // A token can be read a moment before inotify reports the write, but not before the file's
     // change time has moved.
-    if let (Source::Disk(file), true) = (source, may_hold_token) {
+    if let (Source::Disk(file), Some(Recheck::Token)) = (source, recheck) {
         state.policy.request_survey_if(state.policy.is_newer_than_survey(&Stat::of(&**file)?));
     }
+    state.require_unwritten_by_host(handle)?;
     state.policy.require_current()?;
     let part = |all: &[u8]| {
         let rest = all.get(usize::try_from(offset).unwrap_or(usize::MAX)..).unwrap_or_default();

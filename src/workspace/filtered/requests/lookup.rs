@@ -171,7 +171,11 @@ pub fn attributes(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
             let reply = describe(state, id, &entry, shown);
             Ok(EntryReply { is_cacheable: reply.is_cacheable && entry.stat.links > 0, ..reply })
         }
-        (Err(_), Some(file)) => uncached(Stat::of(&*file)?),
+        (Err(_), Some(file)) => {
+            // Given a smaller size, the kernel would end a read without asking.
+            handle.map_or(Ok(()), |it| state.require_unwritten_by_host(it))?;
+            uncached(Stat::of(&*file)?)
+        }
         (Err(_), None) if is_removed || handle.is_some() => uncached(Stat { links: 0, ..known }),
         (Err(_), None) if state.pins.is_vacated(id) => Err(Errno::NOENT.into()),
         (Err(errno), None) => Err(errno.into()),

@@ -13,7 +13,7 @@ use super::{held, io, names, shared_inodes};
 use crate::workspace::Coverage;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::inodes::NodeId;
-use crate::workspace::filtered::open_files::{Handle, Source};
+use crate::workspace::filtered::open_files::{Handle, Recheck, Source};
 use crate::workspace::filtered::outcome::{Halt, Outcome, catch_refusal};
 use crate::workspace::filtered::policy::{Entry, New};
 use crate::workspace::filtered::server::{Attempt, Mutation};
@@ -77,7 +77,7 @@ fn open_stand_in(
     pin: Option<OwnedFd>,
 ) -> Outcome<Opened> {
     state.files.check_room()?;
-    add_handle(state, id, Source::StandIn { bytes, _pin: pin }, UNCACHED, None, false)
+    add_handle(state, id, Source::StandIn { bytes, _pin: pin }, UNCACHED, None, None)
 }
 
 fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<Opened> {
@@ -142,7 +142,11 @@ fn open_on_disk(
     let may_hold_token = !entry.is_held
         && entry.lineage.needs_token_search()
         && token_files::may_hold_token(&entry.path);
-    add_handle(state, id, source, caching, writes(flags).then_some(entry), may_hold_token)
+    let recheck = match state.policy.is_borrowed_derived(entry) {
+        true => Some(Recheck::Borrowed),
+        false => may_hold_token.then_some(Recheck::Token),
+    };
+    add_handle(state, id, source, caching, writes(flags).then_some(entry), recheck)
 }
 
 /// Whether the box may map the file. If it could have written through a mapping, the user is told.
@@ -170,7 +174,7 @@ pub fn create(
         let may_map = admit_mapping(state, &entry, &file, flags);
         let caching = if may_map { FopenFlags::empty() } else { UNCACHED };
         let source = Source::Disk(Arc::new(file.into()));
-        let opened = add_handle(state, reply.id, source, caching, Some(&entry), false)?;
+        let opened = add_handle(state, reply.id, source, caching, Some(&entry), None)?;
         state.files.note_created(entry.stat.identity);
         Ok((reply, opened))
     };
@@ -194,7 +198,7 @@ fn add_handle(
     source: Source,
     caching: FopenFlags,
     written: Option<&Entry>,
-    may_hold_token: bool,
+    recheck: Option<Recheck>,
 ) -> Outcome<Opened> {
     let known = state.inodes.get(node)?.stat;
     if let Some(entry) = written.filter(|entry| entry.is_own) {
@@ -207,7 +211,7 @@ fn add_handle(
         may_write: written.is_some(),
         pointer: written.and_then(Entry::pointer_path),
         stamp: known.stamp().filter(|_| caching != UNCACHED),
-        may_hold_token,
+        recheck,
     });
     state.inodes.add_handle(node, handle);
     Ok(Opened { handle, caching })

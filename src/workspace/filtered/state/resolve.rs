@@ -12,6 +12,7 @@ use super::State;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
 use crate::workspace::filtered::inodes::{Name, NodeId};
+use crate::workspace::filtered::open_files::{Handle, Recheck, Source};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::policy::{Admitted, Entry, New, Scope};
 use crate::workspace::rules::{Access, Lineage};
@@ -174,6 +175,18 @@ impl State {
             self.inodes.path(*parent).and_then(|path| self.policy.stat_path(&path.join(name)));
         // A directory has only one name, so a second name means that it has moved.
         !file.is_directory() && stat.is_some_and(|it| it.identity == file.identity)
+    }
+
+    /// Fails once the host has written into a borrowed file that the box has open.
+    pub fn require_unwritten_by_host(&self, handle: u64) -> Result<()> {
+        match self.files.get(handle)? {
+            Handle { source: Source::Disk(file), recheck: Some(Recheck::Borrowed), .. }
+                if self.policy.is_newer_than_fork(&Stat::of(&**file)?) =>
+            {
+                Err(Errno::STALE)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn may_be_a_draft(&self, id: NodeId) -> bool {
