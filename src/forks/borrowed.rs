@@ -103,8 +103,9 @@ impl Fork {
         lock.lock()?;
         let Ok(id) = rustix::fs::readlinkat(&lock, mark, []) else { return Ok(()) };
         let id = id.to_string_lossy().parse().map_err(io::Error::other)?;
-        let (source, Some(contents)) = self.captured(id)? else {
-            self.set_aside(&fs::read_link(pinned(&lock))?)?;
+        let (source, contents) = self.captured(id)?;
+        let Some(contents) = contents else {
+            self.set_aside(&source)?;
             return Err(Errno::NOENT.into());
         };
         let (kept, to) = (walk::open(&self.snapshot())?, lock.try_clone()?.into());
@@ -157,9 +158,13 @@ impl Fork {
         Ok(is_same)
     }
 
-    /// Fills every directory of the fork's, and shows `see` each file.
-    fn walk_filled(&self, mut see: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-        let mut waiting = vec![self.files()];
+    /// Fills `top` and every directory below it, and shows `see` each file.
+    fn walk_filled(
+        &self,
+        top: &Path,
+        mut see: impl FnMut(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut waiting = vec![top.to_owned()];
         while let Some(folder) = waiting.pop() {
             let list = |opened| self.fill(&opened).and_then(|()| walk::list(&opened, || Ok(())));
             let entries = match walk::open(&folder).and_then(list) {
@@ -185,10 +190,12 @@ impl Fork {
             let (lender, _background) =
                 (self.clone(), File::open(self.files()).and_then(|it| it.lock().map(|()| it))?);
             self.record.borrows = false;
-            self.walk_filled(|file| match lender.is_borrowed(&file.symlink_metadata()?) {
-                true if lender.is_rewritten(file) => lender.settle(file),
-                true => own(file),
-                false => Ok(()),
+            self.walk_filled(&self.files(), |file| {
+                match lender.is_borrowed(&file.symlink_metadata()?) {
+                    true if lender.is_rewritten(file) => lender.settle(file),
+                    true => own(file),
+                    false => Ok(()),
+                }
             })?;
             self.save()?;
             _ = fs::remove_file(self.folder.join(UNCAPTURED));
@@ -257,6 +264,10 @@ impl Fork {
 impl Lender for Fork {
     fn fill(&self, directory: BorrowedFd) -> io::Result<()> {
         Fork::fill(self, directory)
+    }
+
+    fn fill_below(&self, directory: &Path) -> io::Result<()> {
+        self.walk_filled(directory, |_| Ok(()))
     }
 
     fn settle(&self, file: &Path) -> io::Result<()> {

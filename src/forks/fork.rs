@@ -23,7 +23,7 @@ use std::time::{Duration, SystemTime};
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::at;
-use super::layout::Layout;
+use super::layout::{Layout, may_hold_results};
 use super::snapshot::SharedCatalog;
 use super::version::{path_from, stored};
 use crate::base::error::{Context, Error, Result};
@@ -182,8 +182,9 @@ impl Fork {
         &self.layout.roots
     }
 
-    pub fn derived(&self) -> &[PathBuf] {
-        &self.layout.derived
+    /// The derived folders that hold only what a tool brings back, by their paths on the disk.
+    pub fn rebuildable(&self) -> impl Iterator<Item = PathBuf> {
+        self.layout.derived.iter().filter(|it| !may_hold_results(it)).map(|it| self.on_disk(it))
     }
 
     /// The disk space that discarding the fork would free.

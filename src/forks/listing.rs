@@ -93,15 +93,8 @@ impl Side<'_> {
 
     /// `None` if the folder is gone.
     fn entries_of(self, folder: &Path) -> Result<Option<Vec<Entry>>> {
-        let list = || {
-            let opened = walk::open(&self.on_disk(folder))?;
-            // The box may have moved a folder here that it had never entered.
-            if let Self::Fork(fork) = self {
-                fork.fill(&opened)?;
-            }
-            walk::list(&opened, || Ok(()))
-        };
-        self.unless_out_of_reach(list(), folder)
+        let listed = walk::open(&self.on_disk(folder)).and_then(|it| walk::list(&it, || Ok(())));
+        self.unless_out_of_reach(listed, folder)
     }
 
     /// Returns the folders to enter.

@@ -31,7 +31,7 @@ use crate::base::host::walk::{self, Entry};
 use crate::base::quote::code_span;
 use crate::base::text;
 use crate::secrets::names::is_secret_name;
-use crate::workspace::may_hold_token;
+use crate::workspace::{fork_tree, may_hold_token};
 
 /// How many directories the background process stores at once.
 const BATCH: u32 = 64;
@@ -80,7 +80,7 @@ impl Fork {
             rows.iter().for_each(&mut see);
             rows.retain(|it| it.contents.is_none());
             for source in self.capture(rows)? {
-                self.set_aside(&self.on_disk(&source))?;
+                self.set_aside(&source)?;
             }
         }
         Ok(())
@@ -214,15 +214,14 @@ impl Fork {
         !withheld.is_empty() && path.ancestors().any(|it| withheld.contains(&stored(it)))
     }
 
-    /// Takes from the box the whole tree of packages that holds `directory`. With only a part of it
+    /// Takes from the box the whole tree of packages that holds the project's `directory`. With only a part of it
     /// missing, a program might quietly load another version, and an installer would see nothing to do.
     pub(super) fn set_aside(&self, directory: &Path) -> io::Result<()> {
-        let path = self.in_project(directory);
-        let tree = packages_of(&path).unwrap_or(&path);
+        let tree = packages_of(directory).unwrap_or(directory);
         let (on_disk, aside) = (self.on_disk(tree), self.folder.join("incomplete"));
-        let target = crate::workspace::fork_tree::on_disk(&aside, tree);
+        let target = fork_tree::on_disk(&aside, tree);
         // Each tree goes once, since what stands there afterwards is the box's own install.
-        if !directory.starts_with(self.files()) || target.exists() {
+        if target.exists() {
             return Ok(());
         }
         fs::create_dir_all(target.parent().unwrap_or(&aside))?;

@@ -176,14 +176,13 @@ impl Launch<'_> {
                 .reports_changes()
                 .then(|| app.trackers.of_fork(fork, root, &viewer.git, settings)),
         });
-        let borrowed =
-            fork.iter().flat_map(|fork| fork.derived().iter().map(|it| fork.on_disk(it)));
+        let rebuildable = fork.iter().flat_map(|fork| fork.rebuildable());
         let (ask, questions) = unbounded_channel();
         let (tell, notices) = unbounded_channel();
         let observer = tracker
             .as_ref()
             .filter(|_| self.writable)
-            .map(|it| it.observer(mounted.project_roots(), borrowed.collect(), ask));
+            .map(|it| it.observer(mounted.project_roots(), rebuildable.collect(), ask));
         driver.prepare(&mut plan, mounted, &viewer, observer, tell)?;
         let context =
             Rc::new(box_gate::context(app, &viewer, *place, view, &agent_spec, plan.shown()));

@@ -65,6 +65,11 @@ impl Areas {
         false
     }
 
+    pub fn take_for_rebuildable(&mut self, folder: &Path) {
+        self.known.insert(folder.to_owned(), Area::Rebuildable);
+        self.rebuildable.insert(folder.to_owned());
+    }
+
     fn classify(&mut self, git: &Git, folder: &Path, may_be_rebuildable: bool) -> Area {
         let area = if is_git_directory(folder, |name| disk::exists(&folder.join(name))) {
             self.git_directories.insert(folder.to_owned());

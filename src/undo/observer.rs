@@ -35,7 +35,7 @@ impl Drop for BackupQuestion {
 }
 
 impl Tracker {
-    /// The observer for one box, which may write below `roots`. It keeps nothing below `skipped`.
+    /// The observer for one box, which may write below `roots`. It takes the folders in `skipped` for rebuildable.
     pub fn observer(
         self: &Arc<Self>,
         roots: Vec<PathBuf>,
@@ -65,8 +65,11 @@ impl BoxObserver {
     /// A file that was moved into a rebuildable folder is followed there until the record ends.
     fn is_recorded(&self, recording: &mut Recording, path: &Path) -> bool {
         self.root_of(path).is_some_and(|root| {
-            let is_skipped = self.skipped.iter().any(|it| path.starts_with(it) && path != it);
-            !is_skipped && !recording.areas.is_in_rebuildable(&self.tracker.git, root, path)
+            if let Some(folder) = self.skipped.iter().find(|it| path.starts_with(it) && path != *it)
+            {
+                recording.areas.take_for_rebuildable(folder);
+            }
+            !recording.areas.is_in_rebuildable(&self.tracker.git, root, path)
                 || recording.recorder.as_ref().is_some_and(|recorder| recorder.has_recorded(path))
         })
     }

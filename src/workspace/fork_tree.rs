@@ -35,10 +35,12 @@ pub enum Hidden {
     Directory,
 }
 
-/// Changes the borrowed files. Both calls block.
+/// Changes the borrowed files. Each call blocks.
 pub trait Lender: std::fmt::Debug + Send + Sync {
     /// Gives an unfilled directory its entries.
     fn fill(&self, directory: BorrowedFd) -> io::Result<()>;
+    /// Does so for a directory and all that are below it.
+    fn fill_below(&self, directory: &Path) -> io::Result<()>;
     /// Takes from the box a borrowed file that the host has written in place.
     fn settle(&self, file: &Path) -> io::Result<()>;
 }

@@ -167,3 +167,28 @@ fn discarding_asks_about_a_changed_package_and_not_about_a_cache() {
     assert!(refused.code != 0 && refused.stderr.contains("--yes"), "{refused:?}");
     assert_eq!(in_fork(&world, "cat node_modules/dep/lib/*").ok(), "dep\npatched\n");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn undo_in_a_fork_treats_borrowed_folders_as_it_does_in_the_project() {
+    for work in [
+        "mv node_modules/dep vendored; mv build/a kept",
+        "mv build other; git gc -q --prune=now",
+        "echo new >>build/a/b/c; chmod 600 build/a/d; touch build/e",
+        "rm -r build node_modules",
+    ] {
+        let world = world();
+        world.host(
+            "echo build >>.gitignore; mkdir -p build/a/b; echo old | tee build/a/b/c >build/a/d",
+        );
+        let look = "find . -name .git -prune -o ! -name .env -printf '%p %y %m\\n' | sort; grep -r . build | sort";
+        let before = everything(&world);
+        in_fork(&world, work).ok();
+        world.boxgate(&["undo", "--fork", "f", "--yes"]).ok();
+        let forked = in_fork(&world, &format!("git fsck 2>/dev/null >&2; {look}")).ok();
+        assert_eq!(everything(&world), before, "{work}");
+        world.in_box(work).ok();
+        world.boxgate(&["undo", "--yes"]).ok();
+        assert_eq!(forked, world.host(look), "{work}");
+    }
+}
