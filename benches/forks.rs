@@ -30,8 +30,8 @@ fn project(dependencies: usize) -> World {
     world
 }
 
-fn wait_until_filled(world: &World) {
-    eventually("the forks are filled", || {
+fn wait_for_snapshots(world: &World) {
+    eventually("the snapshots are whole", || {
         world.host(&format!("find {FORKS} -maxdepth 3 -name uncaptured")).is_empty().then_some(())
     });
 }
@@ -66,7 +66,7 @@ fn main() {
             let printed = printed.lines().map(|it| it.parse().unwrap());
             let moments: Vec<f64> = [began].into_iter().chain(printed).chain([now()]).collect();
             (1..4).for_each(|it| times[it].push(moments[it] - moments[it - 1]));
-            times[4].push(milliseconds(|| wait_until_filled(&world)));
+            times[4].push(milliseconds(|| wait_for_snapshots(&world)));
             times[5].push(milliseconds(|| run(&name, first)));
             times[6].push(milliseconds(|| _ = world.in_box(first).ok()));
             run(&name, &format!("echo {round} >>src/0/0/{round}.js; git commit -qam work"));
@@ -101,6 +101,6 @@ fn main() {
             });
         });
         print("ten new forks at once", vec![all]);
-        wait_until_filled(&world);
+        wait_for_snapshots(&world);
     }
 }

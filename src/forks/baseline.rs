@@ -187,6 +187,12 @@ impl Baseline {
         Ok(changes)
     }
 
+    /// Saves a new fork's first baseline.
+    pub fn begin(mut self, entries: Vec<(PathBuf, Entry)>) -> io::Result<()> {
+        self.stored.entries = entries.into_iter().map(|(path, it)| (stored(&path), it)).collect();
+        self.save()
+    }
+
     /// Moves the baseline for good.
     pub fn advance(&mut self, entries: Entries) -> io::Result<()> {
         let moved: BTreeSet<_> = entries.iter().map(|(path, _)| stored(path)).collect();

@@ -16,6 +16,8 @@ use crate::base::host::walk::{self, Entry};
 use crate::workspace::projection::{Clearance, Projection, Replacement};
 
 const MAX_ENTRIES: usize = 1_000_000;
+/// Fewer folders are listed sooner than a thread starts.
+const MIN_FOR_THREADS: usize = 16;
 /// A larger file is neither shown nor merged.
 const MAX_SMALL_BYTES: u64 = 4 << 20;
 /// Git's index has to be merged, however large it is.
@@ -37,6 +39,36 @@ pub struct Listing {
     pub stores: Vec<PathBuf>,
 }
 
+/// A part of a listing, in no order.
+#[derive(Default)]
+struct Found {
+    entries: Vec<(PathBuf, Option<Metadata>)>,
+    derived: Vec<PathBuf>,
+    stores: Vec<PathBuf>,
+    /// The folders to enter, and whether each is known not to be derived.
+    waiting: Vec<(PathBuf, bool)>,
+}
+
+impl Found {
+    fn extend(&mut self, other: Self) -> Result<()> {
+        self.entries.extend(other.entries);
+        self.derived.extend(other.derived);
+        self.stores.extend(other.stores);
+        self.waiting.extend(other.waiting);
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.entries.len() > MAX_ENTRIES {
+            return Err(Error::new(
+                "a fork can have 1,000,000 files besides its dependency and build folders",
+            )
+            .fix("hide the large folders in .boxgateignore"));
+        }
+        Ok(())
+    }
+}
+
 impl Side<'_> {
     pub fn on_disk(self, path: &Path) -> PathBuf {
         match self {
@@ -54,37 +86,49 @@ impl Side<'_> {
         self,
         layout: &Layout,
         git: &Git,
-        is_plain: &dyn Fn(&Path) -> bool,
+        is_plain: &(dyn Fn(&Path) -> bool + Sync),
     ) -> Result<Listing> {
-        let mut listing = Listing::default();
-        let mut waiting: Vec<_> = layout.roots.iter().map(|root| (root.clone(), true)).collect();
+        let (mut all, mut unsure) = (Found::default(), BTreeMap::new());
         for root in &layout.roots {
-            listing.entries.insert(root.clone(), self.on_disk(root).symlink_metadata().ok());
+            all.entries.push((root.clone(), self.on_disk(root).symlink_metadata().ok()));
+            all.waiting.push((root.clone(), true));
         }
-        // Git is asked about all the folders of one round at once.
-        while !waiting.is_empty() {
-            let mut unsure = BTreeMap::new();
-            while let Some((folder, is_settled)) = waiting.pop() {
-                let Some(entries) = self.entries_of(&folder)? else { continue };
-                let is_in_git = layout.is_in_git(&folder);
-                match sign_of(&folder, &entries) {
-                    Some(sign) if !is_settled && !is_in_git && !is_plain(&folder) => {
-                        unsure.insert(folder, sign);
+        let list = |folders: &mut dyn Iterator<Item = &(PathBuf, bool)>| {
+            let (mut found, mut unsure) = (Found::default(), Vec::new());
+            for (folder, is_settled) in folders {
+                let Some(entries) = self.entries_of(folder)? else { continue };
+                match sign_of(folder, &entries) {
+                    Some(sign) if !is_settled && !layout.is_in_git(folder) && !is_plain(folder) => {
+                        unsure.push((folder.clone(), sign));
                     }
-                    _ => {
-                        let below = self.add(&mut listing, layout, &folder, entries)?;
-                        waiting.extend(below.into_iter().map(|folder| (folder, false)));
-                    }
+                    _ => self.add(&mut found, layout, folder, entries)?,
                 }
             }
-            let derived = layout.derived_among(git, &unsure);
-            waiting
-                .extend(unsure.into_keys().filter(|it| !derived.contains(it)).map(|it| (it, true)));
-            for folder in derived {
-                listing.entries.remove(&folder);
-                listing.derived.push(folder);
+            Ok::<_, Error>((found, unsure))
+        };
+        while !all.waiting.is_empty() {
+            let level = std::mem::take(&mut all.waiting);
+            let threads = if level.len() < MIN_FOR_THREADS { 1 } else { walk::threads() };
+            for part in walk::in_parallel(&level, threads, list) {
+                let (found, more) = part?;
+                all.extend(found)?;
+                unsure.extend(more);
+            }
+            // Git is asked about as many folders at once as can be.
+            if all.waiting.is_empty() {
+                let derived = layout.derived_among(git, &unsure);
+                let plain =
+                    std::mem::take(&mut unsure).into_keys().filter(|it| !derived.contains(it));
+                all.waiting.extend(plain.map(|it| (it, true)));
+                all.derived.extend(derived);
             }
         }
+        let Found { entries, mut derived, mut stores, .. } = all;
+        let mut entries = BTreeMap::from_iter(entries);
+        derived.iter().for_each(|it| _ = entries.remove(it));
+        derived.sort();
+        stores.sort();
+        let mut listing = Listing { entries, derived, stores };
         if let Self::Project(project) = self {
             listing.add_replacements(project, layout);
         }
@@ -97,20 +141,18 @@ impl Side<'_> {
         self.unless_out_of_reach(listed, folder)
     }
 
-    /// Returns the folders to enter.
     fn add(
         self,
-        listing: &mut Listing,
+        listing: &mut Found,
         layout: &Layout,
         folder: &Path,
         entries: Vec<Entry>,
-    ) -> Result<Vec<PathBuf>> {
+    ) -> Result<()> {
         let (is_in_git, on_disk) = (layout.is_in_git(folder), self.on_disk(folder));
         let has = |name: &str| entries.iter().any(|entry| entry.name == name);
         let is_git_directory = is_in_git && has("HEAD") && has("refs");
         let clearance =
             if let Self::Project(it) = self { Some(it.clearance_in(folder)) } else { None };
-        let mut below = Vec::new();
         for Entry { name, .. } in &entries {
             let path = folder.join(name);
             let is_lock = is_in_git && name.as_encoded_bytes().ends_with(b".lock");
@@ -131,19 +173,13 @@ impl Side<'_> {
                 } else if path.ends_with(DRAFTS) || layout.roots.contains(&path) {
                     continue;
                 }
-                below.push(path.clone());
+                listing.waiting.push((path.clone(), false));
             } else if !metadata.is_file() && !metadata.is_symlink() {
                 continue;
             }
-            listing.entries.insert(path, Some(metadata));
+            listing.entries.push((path, Some(metadata)));
         }
-        if listing.entries.len() > MAX_ENTRIES {
-            return Err(Error::new(
-                "a fork can have 1,000,000 files besides its dependency and build folders",
-            )
-            .fix("hide the large folders in .boxgateignore"));
-        }
-        Ok(below)
+        listing.check_size()
     }
 
     /// What the user cannot read in the project, no box can. In a fork it may be work, and must not

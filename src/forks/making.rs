@@ -98,7 +98,7 @@ impl Fork {
         std::thread::sleep(
             (made + CLOCK_LAG).duration_since(SystemTime::now()).unwrap_or_default(),
         );
-        let mut baseline = Baseline::empty(folder).with_context(at("write in", folder))?;
+        let baseline = Baseline::empty(folder).with_context(at("write in", folder))?;
         let copied = fork.copy(project, &listing, &baseline)?;
         for store in &listing.stores {
             fork.borrow_objects(project, store)?;
@@ -117,7 +117,7 @@ impl Fork {
                     )?;
                 }
             }
-            baseline.advance(entries)?;
+            baseline.begin(entries)?;
             fork.save()
         };
         finish().with_context(at("write in", folder))?;
@@ -235,10 +235,7 @@ impl Fork {
 
     /// Makes each index know the fork's copies. Git would else read every file again, and stop at one
     /// that needs a filter of the host's.
-    fn restamp_indexes(
-        &self,
-        mut copied: Vec<Copied>,
-    ) -> io::Result<Vec<(PathBuf, Option<Entry>)>> {
+    fn restamp_indexes(&self, mut copied: Vec<Copied>) -> io::Result<Vec<(PathBuf, Entry)>> {
         let copies: HashMap<_, _> = copied.iter().filter_map(|(.., stats)| *stats).collect();
         for (path, entry, _) in &mut copied {
             if !path.ends_with("index") || !self.layout.is_in_git(path) || entry.in_fork.is_none() {
@@ -255,6 +252,6 @@ impl Fork {
                     create(rustix::fs::CWD, on_disk.as_os_str(), &version)?.as_ref().map(Stamp::of);
             }
         }
-        Ok(copied.into_iter().map(|(path, entry, _)| (path, Some(entry))).collect())
+        Ok(copied.into_iter().map(|(path, entry, _)| (path, entry)).collect())
     }
 }

@@ -146,3 +146,21 @@ fn other_formats_of_repository_work() {
         assert_eq!(state, "a\n4\na\n", "{options}");
     }
 }
+
+#[test]
+fn forks_that_are_applied_at_once_all_arrive() {
+    let (world, lines) = (world(), [2, 8, 14, 20]);
+    for line in lines {
+        let work = format!("sed -i {line}s/$/x/ a; git commit -qm {line} a");
+        world.boxgate(&["run", "--fork", &format!("f{line}"), &work]).ok();
+    }
+    std::thread::scope(|scope| {
+        for line in lines {
+            let world = &world;
+            scope.spawn(move || {
+                world.boxgate(&["fork", "apply", &format!("f{line}"), "--yes"]).ok()
+            });
+        }
+    });
+    assert_eq!(world.host("git show @:a | grep x; git diff a"), "2x\n8x\n14x\n20x\n");
+}
