@@ -80,6 +80,23 @@ fn a_sparse_checkout_stays_sparse() {
 }
 
 #[test]
+fn an_update_brings_a_history_that_the_project_has_fetched_in_part() {
+    let world = world();
+    world.repository("other");
+    in_fork(&world, "git commit -qm work b").ok();
+    world.host(
+        "for n in 1 2 3; do git -C ../other commit -q --allow-empty -m $n; done
+         git fetch -q --depth 2 ../other main:other",
+    );
+    world.boxgate(&["fork", "update"]).ok();
+    let check = "git fsck --no-dangling; git log --format=%s other";
+    assert_eq!(world.host(check), "3\n2\n");
+    assert_eq!(in_fork(&world, check).ok(), "3\n2\n");
+    apply(&world).ok();
+    assert_eq!(world.host(&format!("{check}; git log -1 --format=%s")), "3\n2\nwork\n");
+}
+
+#[test]
 fn no_fork_is_made_during_a_merge_and_no_apply_removes_a_repository() {
     let world = world();
     world.host("git rev-parse HEAD~ >.git/MERGE_HEAD");

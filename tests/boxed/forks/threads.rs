@@ -110,6 +110,24 @@ fn what_is_applied_is_what_was_shown_and_protected_files_are_held() {
 }
 
 #[test]
+fn cancelling_the_dialog_about_held_files_applies_nothing() {
+    let world = world();
+    let (mut editor, session) = Editor::in_session(&world, &[&AUTO[..], &["--fork", "f"]].concat());
+    editor.prompt(&session, "echo changed >a; mkdir .zed; echo '{}' >.zed/tasks.json", "");
+    let (before, id) = (everything(&world), editor.begin_prompt(&session, "/box-apply"));
+    let dialog = editor.dialog();
+    editor.choose(&dialog, "allow_once");
+    let held = editor.dialog();
+    editor.notify("session/cancel", json!({ "sessionId": session }));
+    editor.respond(&held, json!({ "outcome": { "outcome": "cancelled" } }));
+    assert_eq!(editor.finish(&id, "").stop_reason(), "cancelled");
+    assert_eq!(everything(&world), before);
+
+    editor.prompt(&session, "/box-apply", "allow_once");
+    assert_eq!(world.host("cat a .zed/*"), "changed\n{}\n");
+}
+
+#[test]
 fn a_reopened_thread_finds_its_fork_and_no_link_leads_to_the_projects_file() {
     let world = world();
     let open = |method: &str, id: Option<&str>| {
