@@ -6,10 +6,13 @@ use super::Work;
 use super::git::{Files, OnlyInGit, Scratch};
 use super::version::Version;
 use crate::base::error::Result;
+use crate::base::text;
 
 /// One changed file that is text on both sides.
 pub struct FileDiff {
     pub path: PathBuf,
+    /// The path as the user knows it, on one line.
+    pub name: String,
     /// `None` for a new file.
     pub old: Option<String>,
     /// Empty for a removed one.
@@ -54,16 +57,13 @@ impl Work {
     pub fn diffs(&self) -> Result<Vec<FileDiff>> {
         let mut diffs = Vec::new();
         for (path, after) in self.changed() {
-            diffs.extend(FileDiff::of(
-                path.clone(),
-                self.baseline.version(path)?.as_ref(),
-                after.as_ref(),
-            ));
+            let before = self.baseline.version(path)?;
+            diffs.extend(self.diff(path.clone(), before.as_ref(), after.as_ref()));
         }
         for OnlyInGit { place, name, old, new } in self.only_in_git()? {
             let mut path = self.fork.layout.workspace.join(name).into_os_string();
             path.push(format!(" (only in {place})"));
-            diffs.extend(FileDiff::of(path.into(), old.as_ref(), Some(&new)));
+            diffs.extend(self.diff(path.into(), old.as_ref(), Some(&new)));
         }
         Ok(diffs)
     }
@@ -72,17 +72,21 @@ impl Work {
         let each = self.repositories.iter().map(|it| it.only_in_git(self));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
-}
 
-impl FileDiff {
     /// `None` unless the text has changed. The summary says what the others are.
-    fn of(path: PathBuf, old: Option<&Version>, new: Option<&Version>) -> Option<Self> {
+    fn diff(
+        &self,
+        path: PathBuf,
+        old: Option<&Version>,
+        new: Option<&Version>,
+    ) -> Option<FileDiff> {
+        let name = text::path(self.fork.layout.relative(&path));
         let text = |version: Option<&Version>| match version {
             None => Some(None),
             Some(it) if it.node.target().is_some() || it.bytes()?.contains(&0) => None,
             Some(it) => Some(Some(String::from_utf8_lossy(it.bytes()?).into_owned())),
         };
         let (old, new) = (text(old)?, text(new)?);
-        (old != new).then(|| Self { path, old, new: new.unwrap_or_default() })
+        (old != new).then(|| FileDiff { path, name, old, new: new.unwrap_or_default() })
     }
 }

@@ -66,7 +66,7 @@ impl InFork<'_> {
         format!("Nothing is waiting in the fork {}.", code_span(self.name.as_str()))
     }
 
-    /// Sends the diffs as a tool call, and returns the list of all changes. `None` if there are none.
+    /// Sends the diffs as tool calls, and returns the list of all changes. `None` if there are none.
     fn show(&self, work: &Work) -> Result<Option<String>> {
         let Some(headline) = work.headline() else { return Ok(None) };
         let (diffs, mut room) = (work.diffs()?, MAX_DIFF_BYTES);
@@ -75,21 +75,17 @@ impl InFork<'_> {
             let left = room.checked_sub(diff.new.len() + diff.old.as_ref().map_or(0, String::len));
             left.inspect(|left| room = *left).is_some()
         };
-        let content = |FileDiff { path, old, new }| ToolCallContent::Diff {
-            path: path.to_string_lossy().into_owned(),
-            old_text: old,
-            new_text: new,
-        };
-        let content: Vec<_> = diffs.into_iter().filter(fits).take(MAX_DIFFS).map(content).collect();
+        let diffs: Vec<_> = diffs.into_iter().filter(fits).take(MAX_DIFFS).collect();
         let lines = work.summary();
-        let is_cut = content.len() < count || lines.len() > MAX_LINES;
-        if !content.is_empty() {
-            let id = format!("{OWN_ID_PREFIX}fork-{}", self.turn.0);
-            let title = Some(format!("Changes in the fork {}", self.name));
+        let is_cut = diffs.len() < count || lines.len() > MAX_LINES;
+        // Zed does not show a diff's path, so each gets a call whose title has it.
+        for (index, FileDiff { path, name, old, new }) in diffs.into_iter().enumerate() {
+            let id = format!("{OWN_ID_PREFIX}fork-{}-{index}", self.turn.0);
+            let path = path.to_string_lossy().into_owned();
             let call = ToolCall {
-                title,
+                title: Some(code_span(&name)),
                 kind: Some("edit"),
-                content: Some(content),
+                content: Some(vec![ToolCallContent::Diff { path, old_text: old, new_text: new }]),
                 ..ToolCall::new(&id, ToolCallStatus::Completed)
             };
             self.session

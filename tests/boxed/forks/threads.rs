@@ -40,10 +40,8 @@ fn two_threads_work_apart_and_both_are_applied_one_after_a_conflict() {
     }
     let shown = editor.prompt(&first, "/box-diff", "");
     let diff = json!({ "type": "diff", "path": world.project.join("a"), "oldText": world.read("a"), "newText": world.read("a") + "one\n" });
-    assert_eq!(
-        shown.updates.iter().find(|it| it["kind"] == "edit").unwrap()["content"],
-        json!([diff])
-    );
+    let call = shown.updates.iter().find(|it| it["kind"] == "edit").unwrap();
+    assert_eq!((&call["title"], &call["content"]), (&json!("`a`"), &json!([diff])));
     assert_eq!(
         editor.prompt(&first, "/box-apply", "reject_once").titles(),
         ["Apply 1 changed file to the project?"]
@@ -107,6 +105,25 @@ fn what_is_applied_is_what_was_shown_and_protected_files_are_held() {
     assert_eq!(world.host("ls -A ~/.local/share/boxgate/forks"), "");
     assert_eq!(editor.prompt(&session, "cat .zed/*; touch fresh", "").output(), "{}\n");
     assert!(!world.has("fresh"));
+}
+
+#[test]
+fn each_diff_has_its_files_name_for_a_title() {
+    let world = world();
+    let (mut editor, session) = Editor::in_session(&world, &[&AUTO[..], &["--fork", "f"]].concat());
+    let work = "echo 1 >a; git commit -qm draft a; echo 2 >a; mkdir x; echo 3 >'x/[`y`](z)'";
+    editor.prompt(&session, work, "");
+    let commit = in_fork(&world, "git rev-parse HEAD").ok();
+    let shown = editor.prompt(&session, "/box-diff", "");
+    let calls = shown.updates.iter().filter(|it| it["kind"] == "edit");
+    assert_eq!(
+        Vec::from_iter(calls.map(|it| json!([it["title"], it["content"][0]["newText"]]))),
+        [
+            json!(["`a`", "2\n"]),
+            json!(["``x/[`y`](z)``", "3\n"]),
+            json!([format!("`a (only in commit {})`", &commit[..7]), "1\n"])
+        ]
+    );
 }
 
 #[test]
