@@ -7,7 +7,20 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use support::{World, eventually};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
+const DEPENDENCIES: [usize; 2] = [0, 200_000];
+const STEPS: [&str; 9] = [
+    "git worktree add",
+    "a new fork, until its first command starts",
+    "then, reading a source file and a dependency",
+    "then, until boxgate exits",
+    "then, until the fork has all dependencies",
+    "a command in that fork again",
+    "a command with no fork",
+    "fork diff",
+    "fork apply",
+];
+const READ: &str = "(cat src/0/0/0.js node_modules/0/0/0.js 2>/dev/null; true)";
 const FORKS: &str = "~/.local/share/boxgate/forks";
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -46,47 +59,42 @@ fn print(name: &str, mut times: Vec<f64>) {
     );
 }
 
+fn run(world: &World, fork: &str, line: &str) {
+    world.boxgate(&["run", "--fork", fork, line]).ok();
+}
+
+/// The time of each of `STEPS`.
+fn one_round(world: &World, round: usize) -> [f64; STEPS.len()] {
+    let name = format!("f{round}");
+    world.host("sync");
+    let worktree = milliseconds(|| _ = world.host(&format!("git worktree add -q ../w{round}")));
+    world.host("sync");
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64() * 1e3;
+    let (began, line) = (now(), format!("date +%s%3N; {READ} >/dev/null; date +%s%3N"));
+    let printed = world.boxgate(&["run", "--fork", &name, &line]).ok();
+    let printed = printed.lines().map(|it| it.parse().unwrap());
+    let moments: Vec<f64> = [began].into_iter().chain(printed).chain([now()]).collect();
+    let [start, read, exit] = [1, 2, 3].map(|it| moments[it] - moments[it - 1]);
+    let snapshot = milliseconds(|| wait_for_snapshots(world));
+    let again = milliseconds(|| run(world, &name, READ));
+    let no_fork = milliseconds(|| _ = world.in_box(READ).ok());
+    run(world, &name, &format!("echo {round} >>src/0/0/{round}.js; git commit -qam work"));
+    let diff = milliseconds(|| _ = world.boxgate(&["fork", "diff", &name]).ok());
+    let apply = milliseconds(|| _ = world.boxgate(&["fork", "apply", &name, "--yes"]).ok());
+    [worktree, start, read, exit, snapshot, again, no_fork, diff, apply]
+}
+
 fn main() {
-    for dependencies in [0, 200_000] {
-        let world = project(dependencies);
-        println!("With {dependencies} files of dependencies");
-        let first = "(cat src/0/0/0.js node_modules/0/0/0.js 2>/dev/null; true)";
-        let run = |name: &str, line: &str| _ = world.boxgate(&["run", "--fork", name, line]).ok();
-        world.in_box("true").ok();
-        let mut times = [const { Vec::new() }; 9];
-        for round in 0..ROUNDS {
-            let name = format!("f{round}");
-            world.host("sync");
-            times[0]
-                .push(milliseconds(|| _ = world.host(&format!("git worktree add -q ../w{round}"))));
-            world.host("sync");
-            let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64() * 1e3;
-            let (began, line) = (now(), format!("date +%s%3N; {first} >/dev/null; date +%s%3N"));
-            let printed = world.boxgate(&["run", "--fork", &name, &line]).ok();
-            let printed = printed.lines().map(|it| it.parse().unwrap());
-            let moments: Vec<f64> = [began].into_iter().chain(printed).chain([now()]).collect();
-            (1..4).for_each(|it| times[it].push(moments[it] - moments[it - 1]));
-            times[4].push(milliseconds(|| wait_for_snapshots(&world)));
-            times[5].push(milliseconds(|| run(&name, first)));
-            times[6].push(milliseconds(|| _ = world.in_box(first).ok()));
-            run(&name, &format!("echo {round} >>src/0/0/{round}.js; git commit -qam work"));
-            times[7].push(milliseconds(|| _ = world.boxgate(&["fork", "diff", &name]).ok()));
-            times[8]
-                .push(milliseconds(|| _ = world.boxgate(&["fork", "apply", &name, "--yes"]).ok()));
-            world.host("git worktree prune --expire=now");
+    let worlds = DEPENDENCIES.map(project);
+    worlds.iter().for_each(|world| _ = world.in_box("true").ok());
+    // The projects take turns, so that both meet the disk in the same state.
+    let rounds: Vec<_> =
+        (0..ROUNDS).map(|round| worlds.each_ref().map(|it| one_round(it, round))).collect();
+    for (index, world) in worlds.iter().enumerate() {
+        println!("With {} files of dependencies", DEPENDENCIES[index]);
+        for (step, name) in STEPS.iter().enumerate() {
+            print(name, rounds.iter().map(|it| it[index][step]).collect());
         }
-        let names = [
-            "git worktree add",
-            "a new fork, until its first command starts",
-            "then, reading a source file and a dependency",
-            "then, until boxgate exits",
-            "then, until the fork has all dependencies",
-            "a command in that fork again",
-            "a command with no fork",
-            "fork diff",
-            "fork apply",
-        ];
-        names.into_iter().zip(times).for_each(|(name, times)| print(name, times));
         let listed = world.boxgate(&["fork", "list", "--json"]).json();
         let whole = world.host("du -sm --exclude .git . | cut -f1");
         println!(
@@ -97,10 +105,10 @@ fn main() {
 
         let all = milliseconds(|| {
             std::thread::scope(|scope| {
-                (0..10).for_each(|it| _ = scope.spawn(move || run(&format!("t{it}"), first)))
+                (0..10).for_each(|it| _ = scope.spawn(move || run(world, &format!("t{it}"), READ)))
             });
         });
         print("ten new forks at once", vec![all]);
-        wait_for_snapshots(&world);
+        wait_for_snapshots(world);
     }
 }
