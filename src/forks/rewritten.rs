@@ -6,7 +6,7 @@ use std::fs::Metadata;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 use rustix::io::Errno;
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::Fork;
 use super::borrowed::{in_folder, is_out_of_reach, replace};
 use super::catalog::Row;
-use super::layout::packages_of;
+use super::layout::{may_hold_results, packages_of};
 use super::version::Version;
 use super::writer::{copy_file, create};
 use crate::base::host::files::open_regular_without_links;
@@ -32,6 +32,7 @@ impl Fork {
         (folder, name): (&OwnedFd, &OsStr),
     ) -> io::Result<()> {
         let Some(packages) = packages_of(path) else {
+            self.tell_of_missing_output(path);
             return match rustix::fs::unlinkat(folder, name, AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => Ok(()),
                 Err(errno) => Err(errno.into()),
@@ -45,7 +46,18 @@ impl Fork {
         replace((folder, name), |draft| create(folder, draft, &Version::file([], 0)).map(drop))
     }
 
-    /// Gives the fork the project's version of each such file of a package. Returns whether there was one.
+    /// Says nothing of caches and folders such as `target`, which only a build tool reads.
+    pub(super) fn tell_of_missing_output(&self, path: &Path) {
+        let holds = |it: &&PathBuf| path.starts_with(it) && may_hold_results(it);
+        if let Some(folder) = self.layout.derived.iter().find(holds) {
+            self.leave_notice(&format!(
+                "The host has changed {}, so the fork may lack files there. Build in the fork to make them again.",
+                code_span(&text::path(self.layout.relative(folder)))
+            ));
+        }
+    }
+
+    /// Gives the fork the project's version of each rewritten file of a package. Returns whether there was one.
     pub(super) fn take_rewritten(&self, project: &Projection) -> io::Result<bool> {
         self.fill_where_rewritten()?;
         let mut has_taken = false;

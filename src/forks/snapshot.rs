@@ -102,10 +102,11 @@ impl Fork {
                 Err(error) if is_out_of_reach(&error) => Ok(false),
                 from => self.keep_entries(&row, (&from?, &kept), &mut contents),
             };
-            // A build makes missing output again.
-            if is_whole.inspect_err(|_| forget(row.id, &contents))?
-                || packages_of(&row.source).is_none()
-            {
+            if is_whole.inspect_err(|_| forget(row.id, &contents))? {
+                captured.push((row, contents));
+            } else if packages_of(&row.source).is_none() {
+                // A build makes missing output again.
+                self.tell_of_missing_output(&row.source);
                 captured.push((row, contents));
             } else {
                 forget(row.id, &contents);

@@ -124,6 +124,24 @@ fn packages_that_change_before_the_snapshot_has_them_go_as_a_whole() {
 
 #[test]
 #[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn the_user_is_told_of_results_that_the_hosts_build_has_cost_the_fork() {
+    for (change, is_early) in [("echo new >dist/one", false), ("rm dist/one", true)] {
+        let world = World::with_view("filtered");
+        world.host("echo dist >.gitignore; mkdir dist; echo old | tee dist/one >dist/two");
+        if is_early {
+            fork_without_snapshot(&world);
+        } else {
+            assert!(!in_fork(&world, "cat dist/*").stderr.contains("may lack"));
+        }
+        world.host(change);
+        let ran = in_fork(&world, "cat dist/*");
+        assert!(ran.stderr.contains("changed `dist`, so the fork may lack"), "{}", ran.stderr);
+        assert_eq!(ran.stdout, "old\n");
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
 fn running_a_program_on_the_host_costs_a_new_fork_no_package() {
     let world = world();
     world.write(".venv/pyvenv.cfg", "");
