@@ -221,5 +221,6 @@ fn a_service_whose_usual_port_is_taken_gets_another_for_good(engine: Engine) {
     let refusal = world.boxgate(&["up"]).fails();
     assert!(refusal.contains(&port.to_string()) && refusal.contains("choose another"), "{refusal}");
     drop(program);
+    eventually("the port is free again", || support::can_bind(port).then_some(()));
     assert_eq!(project.up(), url);
 }

@@ -106,7 +106,13 @@ pub fn read_request(reader: &mut impl BufRead) -> Option<Received> {
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || 2000 + ((std::process::id() * 50 + TAKEN.fetch_add(1, Relaxed)) % 8000) as u16;
-    std::iter::repeat_with(next)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap()
+    std::iter::repeat_with(next).find(|port| can_bind(*port)).unwrap()
+}
+
+/// The probe must not listen. A child that another test is spawning holds a copy of it until the
+/// child executes, and a listening copy would keep the port from the test that asked for it.
+pub fn can_bind(port: u16) -> bool {
+    let probe = tokio::net::TcpSocket::new_v4().unwrap();
+    probe.set_reuseaddr(true).unwrap();
+    probe.bind(([127, 0, 0, 1], port).into()).is_ok()
 }

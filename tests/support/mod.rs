@@ -21,7 +21,7 @@ pub use editor::{Editor, Turn};
 pub use engine::{BUSYBOX, DEBIAN, Engine};
 pub use family::{Family, entries};
 pub use greeter::greeter;
-pub use http::{Received, Server, free_port};
+pub use http::{Received, Server, can_bind, free_port};
 pub use internet::Internet;
 pub use issuer::{Issuer, Ledger};
 pub use peer::Peer;
