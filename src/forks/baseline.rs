@@ -12,11 +12,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use super::fork::write_whole;
+use super::fork::{FILES, write_whole};
 use super::layout::Layout;
 use super::listing::{Listing, Side};
 use super::version::{Data, Node, Stamp, Version, path_from, stored};
 use crate::base::error::{Context, Error, Result};
+use crate::base::host::files::open_regular_without_links;
+use crate::workspace::fork_tree::on_disk;
 
 const LIST: &str = "baseline";
 const CONTENTS: &str = "contents";
@@ -34,11 +36,24 @@ pub struct Entry {
     pub node: Node,
     /// The offset and length of its contents, unless it is a directory or large.
     kept: Option<(u64, u64)>,
+    /// That of a large file, by which a change shows that has kept the size and the time.
+    digest: Option<[u8; 32]>,
     /// A file that has one of these stamps, on that side, is known to be unchanged.
     pub in_project: Option<Stamp>,
     pub in_fork: Option<Stamp>,
     /// It stands in for a hidden path.
     pub is_hidden: bool,
+}
+
+impl Entry {
+    /// Marks a large file that has this entry's size and time, but other contents.
+    fn tell_apart(&self, version: Version) -> Version {
+        if self.digest.is_none() || version.node.content() != self.node.content() {
+            return version;
+        }
+        let digest = version.digest().filter(|it| Some(*it) != self.digest);
+        version.with_digest(digest)
+    }
 }
 
 /// What one apply has moved the baseline by. It counts only while that apply is not undone.
@@ -136,8 +151,9 @@ impl Baseline {
         };
         let kept = version.bytes().map(|bytes| keep(bytes)).transpose()?;
         Ok(Entry {
-            node: version.node.clone(),
+            node: version.clone().with_digest(None).node,
             kept,
+            digest: version.digest(),
             in_project: None,
             in_fork: None,
             is_hidden: false,
@@ -170,7 +186,10 @@ impl Baseline {
             if known.is_some() && known == stamp && side.replacement(path).is_none() {
                 continue;
             }
-            let version = side.read(layout, path, listed)?.map(|(version, _)| version);
+            let version = side.read(layout, path, listed)?.map(|(version, _)| match entry {
+                Some(entry) => entry.tell_apart(version),
+                None => version,
+            });
             if version.as_ref().map(|it| &it.node) != entry.map(|it| &it.node) {
                 bytes += version.as_ref().and_then(Version::bytes).map_or(0, |it| it.len());
                 changes.insert(path.clone(), version);
@@ -182,7 +201,8 @@ impl Baseline {
                 .fix("remove those that a tool has generated"));
             }
         }
-        let removed = self.entries.keys().filter(|path| !listing.entries.contains_key(*path));
+        let is_there = |path| listing.entries.contains_key(path) || listing.drafts.contains(path);
+        let removed = self.entries.keys().filter(|path| !is_there(*path));
         changes.extend(removed.map(|path| (path.clone(), None)));
         Ok(changes)
     }
@@ -194,7 +214,8 @@ impl Baseline {
     }
 
     /// Moves the baseline for good.
-    pub fn advance(&mut self, entries: Entries) -> io::Result<()> {
+    pub fn advance(&mut self, mut entries: Entries) -> io::Result<()> {
+        self.stamp_large_files(&mut entries);
         let moved: BTreeSet<_> = entries.iter().map(|(path, _)| stored(path)).collect();
         for apply in &mut self.stored.applies {
             apply.entries.retain(|(path, _)| !moved.contains(path));
@@ -207,11 +228,25 @@ impl Baseline {
     }
 
     /// Moves the baseline for as long as the apply that began at this time is not undone.
-    pub fn advance_by_apply(&mut self, began: u64, entries: Entries) -> io::Result<()> {
+    pub fn advance_by_apply(&mut self, began: u64, mut entries: Entries) -> io::Result<()> {
+        self.stamp_large_files(&mut entries);
         self.settle_applies(MAX_APPLIES - 1);
         let entries = entries.into_iter().map(|(path, entry)| (stored(&path), entry)).collect();
         self.stored.applies.push(Apply { began, is_undone: false, entries });
         self.save()
+    }
+
+    /// Spares the end of each later turn the reading of those that the fork has too.
+    fn stamp_large_files(&self, entries: &mut Entries) {
+        for (path, entry) in entries {
+            let Some(entry) = entry.as_mut().filter(|it| it.digest.is_some()) else { continue };
+            let path = on_disk(&self.folder.join(FILES), path);
+            let read =
+                open_regular_without_links(&path).and_then(|it| Version::read(&path, &it, 0));
+            let is_same =
+                |(it, _): &(Version, _)| it.node == entry.node && it.digest() == entry.digest;
+            entry.in_fork = read.ok().filter(is_same).map(|(_, metadata)| Stamp::of(&metadata));
+        }
     }
 
     /// Makes all but the latest `kept` applies final. A redo can no longer bring an undone one back.

@@ -8,10 +8,11 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -20,7 +21,7 @@ use super::Fork;
 use super::catalog::Subdirectory;
 use super::fork::UNCAPTURED;
 use super::rewritten::is_withdrawn;
-use super::version::{path_from, stored};
+use super::version::path_from;
 use super::writer::{copy_file, set_modified};
 use crate::base::host::files::remove_tree;
 use crate::base::host::kernel::{FileTimes, open_no_links, times_at};
@@ -109,6 +110,7 @@ impl Fork {
             return Err(Errno::NOENT.into());
         };
         let (kept, to) = (walk::open(&self.snapshot())?, lock.try_clone()?.into());
+        self.loans.add(&contents.loans)?;
         let is_shown = |name: &Vec<u8>| !self.withholds(&source.join(path_from(name)));
         for (index, name) in contents.files.iter().enumerate().filter(|(_, name)| is_shown(name)) {
             match rustix::fs::renameat(&kept, contents.kept_name(id, index), &to, &name[..]) {
@@ -190,13 +192,7 @@ impl Fork {
             let (lender, _background) =
                 (self.clone(), File::open(self.files()).and_then(|it| it.lock().map(|()| it))?);
             self.record.borrows = false;
-            self.walk_filled(&self.files(), |file| {
-                match lender.is_borrowed(&file.symlink_metadata()?) {
-                    true if lender.is_rewritten(file) => lender.settle(file),
-                    true => own(file),
-                    false => Ok(()),
-                }
-            })?;
+            lender.copy_borrowed(&self.files())?;
             self.save()?;
             _ = fs::remove_file(self.folder.join(UNCAPTURED));
             _ = remove_tree(&self.snapshot());
@@ -204,56 +200,31 @@ impl Fork {
         Ok(())
     }
 
-    pub(super) fn is_rewritten(&self, file: &Path) -> bool {
-        self.layout.derived.iter().any(|folder| file.starts_with(self.on_disk(folder)))
-            && file.symlink_metadata().and_then(|it| it.modified()).is_ok_and(|it| it > self.made())
+    /// Fills each directory from the root down to this one of the project's.
+    pub(super) fn fill_way_to(&self, directory: &Path) -> io::Result<()> {
+        let way = Vec::from_iter(directory.ancestors());
+        way.iter().rev().try_for_each(|it| self.fill(walk::open(&self.on_disk(it))?))
     }
 
-    /// Takes out of the derived folders what the rules have come to hide.
-    pub(super) fn withhold(&mut self, project: &Projection) -> io::Result<()> {
-        let is_derived =
-            |path: &&PathBuf| self.layout.derived.iter().any(|it| path.starts_with(it));
-        for path in project.replaced.keys().filter(is_derived) {
-            let is_ordinary = matches!(
-                project.replaced[path],
-                Replacement::File { kind: Some(Kind::Ordinary), .. }
-            );
-            if is_ordinary || self.record.withheld.contains(&stored(path)) {
-                continue;
-            }
-            self.record.withheld.push(stored(path));
-            let copy = self.on_disk(path);
-            let is_projects = copy
-                .symlink_metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|it| it <= self.made());
-            // A running box could put a link in the way of a path, but not of a descriptor.
-            if is_projects && let Ok((folder, name)) = in_folder(&copy) {
-                let copy = pinned(&folder).join(name);
-                fs::remove_file(&copy).or_else(|_| fs::remove_dir_all(&copy))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the box has made or changed a file in this derived folder, among those that `counts`.
-    pub(super) fn has_own_files(&self, folder: &Path, counts: fn(&Path) -> bool) -> bool {
-        let is_own = |file: &Path| {
-            let is_new = |it: fs::Metadata| {
-                !self.is_borrowed(&it)
-                    && !is_withdrawn(&it)
-                    && it.modified().is_ok_and(|it| it > self.made())
-            };
-            !self.layout.derived.iter().any(|it| it == folder)
-                || file.symlink_metadata().is_ok_and(is_new)
+    /// Whether the box has made or changed a file at or below this path of a derived folder, among
+    /// those that `counts`.
+    pub(super) fn has_own_files(&self, path: &Path, counts: impl Fn(&Path) -> bool) -> bool {
+        let is_new = |it: fs::Metadata| {
+            !self.is_borrowed(&it)
+                && !is_withdrawn(&it)
+                && it.modified().is_ok_and(|it| it > self.made())
         };
-        let mut found = false;
+        let is_own = |file: &Path| {
+            (!self.layout.is_derived(path) || file.symlink_metadata().is_ok_and(is_new))
+                && counts(&self.in_project(file))
+        };
+        let top = self.on_disk(path);
+        let mut found = top.symlink_metadata().is_ok_and(|it| it.is_file()) && is_own(&top);
         _ = walk::each_entry(
-            &self.on_disk(folder),
+            &top,
             |_| true,
-            |path, _, entry| {
-                found =
-                    found || entry.kind.is_file() && counts(&self.in_project(path)) && is_own(path);
+            |file, _, entry| {
+                found = found || entry.kind.is_file() && is_own(file);
                 Ok(!found && entry.kind.is_dir())
             },
         );
@@ -268,6 +239,21 @@ impl Lender for Fork {
 
     fn fill_below(&self, directory: &Path) -> io::Result<()> {
         self.walk_filled(directory, |_| Ok(()))
+    }
+
+    fn copy_borrowed(&self, path: &Path) -> io::Result<()> {
+        let copy = |file: &Path| match file.symlink_metadata()? {
+            it if !self.is_borrowed(&it) => Ok(()),
+            it if self.has_host_written(&it) && self.layout.is_derived(&self.in_project(file)) => {
+                self.settle(file)
+            }
+            _ => own(file),
+        };
+        if path.symlink_metadata()?.is_dir() { self.walk_filled(path, copy) } else { copy(path) }
+    }
+
+    fn is_rewritten(&self, inode: u64, modified: SystemTime) -> bool {
+        modified > self.made() || self.loans.has_other_time(inode, modified)
     }
 
     fn settle(&self, file: &Path) -> io::Result<()> {
@@ -307,8 +293,4 @@ pub(super) fn is_out_of_reach(error: &io::Error) -> bool {
         Errno::from_io_error(error),
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS)
     )
-}
-
-fn pinned(opened: &impl AsRawFd) -> PathBuf {
-    Path::new("/proc/self/fd").join(opened.as_raw_fd().to_string())
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use borsh::{BorshDeserialize, BorshSerialize};
 use rusqlite::{Connection, TransactionBehavior};
 
+use super::loans::Loan;
 use super::version::{Time, path_from, stored};
 
 const SCHEMA: &str = "PRAGMA journal_mode = WAL;
@@ -35,6 +36,7 @@ pub struct Contents {
     /// The names of the files and links.
     pub files: Vec<Vec<u8>>,
     pub directories: Vec<Subdirectory>,
+    pub loans: Vec<Loan>,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]

@@ -9,26 +9,33 @@
 //! | `snapshot/` | The derived folders' entries that `files/` does not have yet. See `snapshot.rs` |
 //! | `uncaptured` | Exists while the snapshot still lacks some directory |
 //! | `incomplete/` | Trees of packages that the host changed before the snapshot had them |
+//! | `loans` | See `loans.rs` |
+//! | `hidden/` | What the box had changed at paths that have been hidden since |
 //! | `notices` | Lines for the user, from whichever process had something to say |
 //! | `undo/`, `scratch/` | The history of the fork's turns, and git's temporary repositories |
 //!
 //! Whoever reads or changes the baseline locks the folder itself.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::at;
 use super::layout::{Layout, may_hold_results};
+use super::loans::Loans;
 use super::snapshot::SharedCatalog;
 use super::version::{path_from, stored};
 use crate::base::error::{Context, Error, Result};
 use crate::base::fork_name::ForkName;
 use crate::base::host::files::{create_private_directory, remove_tree, visit_tree};
+use crate::base::quote::code_span;
+use crate::base::text;
 use crate::workspace::fork_tree;
 use crate::workspace::projection::Repository;
 
@@ -46,6 +53,7 @@ pub struct Fork {
     pub(super) layout: Layout,
     pub(super) record: Record,
     pub(super) catalog: SharedCatalog,
+    pub(super) loans: Arc<Loans>,
 }
 
 #[derive(Debug, Clone, Default, BorshSerialize, BorshDeserialize)]
@@ -57,10 +65,13 @@ pub(super) struct Record {
     /// A random name, so that no box can make a directory pass for unfilled.
     pub unfilled_mark: String,
     /// The hidden paths in derived folders, and the device and inode of every hidden file.
-    pub withheld: Vec<Vec<u8>>,
+    pub withheld: BTreeSet<Vec<u8>>,
     pub secrets: Vec<(u64, u64)>,
-    /// A hash of the stand-ins that the fork last got.
+    /// Hashes of the stand-ins that the fork last got, and of the rules at that time.
     pub stand_ins: u64,
+    pub rules: u64,
+    /// The host's git, for the processes that have no other way to find a trusted one.
+    pub git: Option<Vec<u8>>,
     /// The fields of `Layout`.
     workspace: Vec<u8>,
     roots: Vec<Vec<u8>>,
@@ -92,13 +103,12 @@ impl Fork {
             repositories: record.repositories.iter().map(repository).collect(),
             derived: record.derived.iter().map(path_from).collect(),
         };
-        Ok(Some(Self {
-            name: name.clone(),
-            folder,
-            layout,
-            record,
-            catalog: SharedCatalog::default(),
-        }))
+        Ok(Some(Self::new(name, &folder, layout, record)))
+    }
+
+    pub(super) fn new(name: &ForkName, folder: &Path, layout: Layout, record: Record) -> Self {
+        let (catalog, loans) = (SharedCatalog::default(), Loans::in_fork(folder).into());
+        Self { name: name.clone(), folder: folder.to_owned(), layout, record, catalog, loans }
     }
 
     /// In order. Some may be the remains of a fork that a kill has left half made.
@@ -207,6 +217,11 @@ impl Fork {
 
     pub(super) fn is_borrowed(&self, file: &fs::Metadata) -> bool {
         self.borrowed_until().is_some_and(|until| file.created().is_ok_and(|it| it <= until))
+    }
+
+    /// A path of the project, for a notice.
+    pub(super) fn shown(&self, path: &Path) -> String {
+        code_span(&text::path(self.layout.relative(path)))
     }
 
     /// `notice` is one line of Markdown. It is shown once, however often it is left.

@@ -11,10 +11,11 @@ use crate::workspace::projection::Repository;
 /// A folder that holds one of these is a cache, or a Python environment.
 const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// These names stand for dependencies or build output only if git ignores the folder.
-const DERIVED_IF_IGNORED: &str =
-    "target build dist out _build deps obj vendor Pods bower_components
+const DERIVED_IF_IGNORED: &str = "target build dist out _build obj
     .next .nuxt .output .svelte-kit .angular .turbo .parcel-cache .cache .gradle .build .dart_tool
     .terraform .tox .zig-cache zig-out .stack-work dist-newstyle";
+/// So do these, which hold packages. Unlike in `DEPENDENCY_TREES`, the rules for secrets apply in them.
+const VENDORED: [&str; 4] = ["deps", "vendor", "Pods", "bower_components"];
 /// Other systems' repositories, whose files make sense only together.
 const OTHER_HISTORIES: [&str; 3] = [".jj", ".hg", ".svn"];
 /// Where an apply prepares its files. A box cannot write below `.boxgate`.
@@ -45,6 +46,16 @@ impl Layout {
             || self.repositories.iter().any(|it| path.starts_with(&it.common))
     }
 
+    pub fn is_derived(&self, path: &Path) -> bool {
+        self.derived.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// The tree of installed packages that holds `path`.
+    pub fn packages_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let is_tree = |it: &&Path| is_vendored(it) && self.derived.iter().any(|top| top == it);
+        unless_cache(path.ancestors().find(is_tree).or_else(|| dependency_tree_of(path))?, path)
+    }
+
     pub fn is_in_other_history(&self, path: &Path) -> bool {
         self.relative(path).iter().any(|name| OTHER_HISTORIES.iter().any(|it| name == *it))
     }
@@ -62,6 +73,14 @@ impl Layout {
     ) -> BTreeSet<PathBuf> {
         let by_work_tree = self.by_work_tree(paths).into_iter();
         by_work_tree.flat_map(|(work_tree, paths)| git.ignored(work_tree, &paths)).collect()
+    }
+
+    /// Those of `paths` that the project's git tracks.
+    pub fn tracked(&self, git: &Git, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+        let groups = self.by_work_tree(paths.iter()).into_iter();
+        groups
+            .flat_map(|(tree, paths)| git.tracked_among(tree, &paths).unwrap_or_default())
+            .collect()
     }
 
     /// The project's git decides for both sides, because git never runs in a fork.
@@ -112,15 +131,25 @@ pub fn sign_of(folder: &Path, entries: &[Entry]) -> Option<Sign> {
     {
         Some(Sign::UnlessTracked)
     } else {
-        DERIVED_IF_IGNORED.split_whitespace().any(|it| it == name).then_some(Sign::IfIgnored)
+        DERIVED_IF_IGNORED
+            .split_whitespace()
+            .chain(VENDORED)
+            .any(|it| it == name)
+            .then_some(Sign::IfIgnored)
     }
 }
 
-/// The tree of installed packages that holds `path`. A name with a dot there, such as
-/// `node_modules/.cache`, is some tool's own.
-pub fn packages_of(path: &Path) -> Option<&Path> {
-    let is_tree = |folder: &&Path| DEPENDENCY_TREES.iter().any(|name| folder.ends_with(name));
-    let tree = path.ancestors().filter(is_tree).last()?;
+pub fn is_vendored(folder: &Path) -> bool {
+    VENDORED.iter().any(|name| folder.ends_with(name))
+}
+
+/// The outermost folder of `DEPENDENCY_TREES` that holds `path`.
+pub fn dependency_tree_of(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|it| DEPENDENCY_TREES.iter().any(|name| it.ends_with(name))).last()
+}
+
+/// A name with a dot, such as `node_modules/.cache`, is some tool's own.
+fn unless_cache<'a>(tree: &'a Path, path: &Path) -> Option<&'a Path> {
     let below = path.strip_prefix(tree).ok()?;
     let first = below.iter().next().map_or(&[][..], |name| name.as_encoded_bytes());
     let is_cache =

@@ -1,6 +1,6 @@
 //! Lists and reads one side: the project as a box sees it, or a fork. Paths are always the project's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use super::layout::{DRAFTS, Layout, sign_of};
 use super::version::{Version, path_from};
-use super::{Fork, at, changed_meanwhile};
-use crate::base::error::{Context, Error, Result};
+use super::{Fork, at, changed_meanwhile, git_at_work};
+use crate::base::error::{Cause, Context, Error, Result};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
 use crate::base::host::walk::{self, Entry};
+use crate::base::text;
 use crate::workspace::projection::{Clearance, Projection, Replacement};
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -21,7 +22,7 @@ const MIN_FOR_THREADS: usize = 16;
 /// A larger file is neither shown nor merged.
 const MAX_SMALL_BYTES: u64 = 4 << 20;
 /// Git's index has to be merged, however large it is.
-const MAX_GIT_BYTES: u64 = 256 << 20;
+pub const MAX_GIT_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Side<'a> {
@@ -37,6 +38,8 @@ pub struct Listing {
     pub derived: Vec<PathBuf>,
     /// Git's stores of objects, which are not entered either.
     pub stores: Vec<PathBuf>,
+    /// The files that are left out for now, since an editor may be saving a secret in them.
+    pub drafts: BTreeSet<PathBuf>,
 }
 
 /// A part of a listing, in no order.
@@ -45,6 +48,7 @@ struct Found {
     entries: Vec<(PathBuf, Option<Metadata>)>,
     derived: Vec<PathBuf>,
     stores: Vec<PathBuf>,
+    drafts: Vec<PathBuf>,
     /// The folders to enter, and whether each is known not to be derived.
     waiting: Vec<(PathBuf, bool)>,
 }
@@ -54,6 +58,7 @@ impl Found {
         self.entries.extend(other.entries);
         self.derived.extend(other.derived);
         self.stores.extend(other.stores);
+        self.drafts.extend(other.drafts);
         self.waiting.extend(other.waiting);
         self.check_size()
     }
@@ -123,14 +128,16 @@ impl Side<'_> {
                 all.derived.extend(derived);
             }
         }
-        let Found { entries, mut derived, mut stores, .. } = all;
+        let Found { entries, mut derived, mut stores, drafts, .. } = all;
+        let tracked = layout.tracked(git, &drafts);
+        let drafts: BTreeSet<_> = drafts.into_iter().filter(|it| !tracked.contains(it)).collect();
         let mut entries = BTreeMap::from_iter(entries);
-        derived.iter().for_each(|it| _ = entries.remove(it));
+        derived.iter().chain(&drafts).for_each(|it| _ = entries.remove(it));
         derived.sort();
         stores.sort();
-        let mut listing = Listing { entries, derived, stores };
+        let mut listing = Listing { entries, derived, stores, drafts };
         if let Self::Project(project) = self {
-            listing.add_replacements(project, layout);
+            listing.add_replacements(project, layout)?;
         }
         Ok(listing)
     }
@@ -161,8 +168,11 @@ impl Side<'_> {
             else {
                 continue;
             };
-            if clearance.as_ref().is_some_and(|it| it(&path, &metadata) == Clearance::LeftOut) {
+            let clearance = clearance.as_ref().map(|it| it(&path, &metadata));
+            if clearance == Some(Clearance::LeftOut) {
                 continue;
+            } else if clearance == Some(Clearance::Draft) {
+                listing.drafts.push(path.clone());
             } else if metadata.is_dir() {
                 if is_git_directory && (name == "objects" || name == "lfs") {
                     listing.stores.push(path);
@@ -250,27 +260,51 @@ impl Side<'_> {
         match clearance {
             Clearance::Real => Ok(Some((version, Some(before)))),
             Clearance::LeftOut => Ok(None),
-            Clearance::NeedsSurvey => Err(changed_meanwhile(path)),
+            Clearance::Draft | Clearance::NeedsSurvey => Err(changed_meanwhile(path)),
         }
     }
 }
 
 impl Listing {
-    fn add_replacements(&mut self, project: &Projection, layout: &Layout) {
+    fn add_replacements(&mut self, project: &Projection, layout: &Layout) -> Result<()> {
         for path in project.replaced.keys() {
             if self.derived.iter().chain(&self.stores).any(|folder| path.starts_with(folder)) {
                 continue;
             }
             let is_inside = |it: &&Path| layout.roots.iter().any(|root| it.starts_with(root));
-            for path in path.ancestors().take_while(is_inside) {
-                self.entries.entry(path.to_owned()).or_insert_with(|| path.symlink_metadata().ok());
+            for above in path.ancestors().take_while(is_inside) {
+                let entry = self.entries.entry(above.to_owned());
+                let found = entry.or_insert_with(|| above.symlink_metadata().ok());
+                // A copy of a link leads to the host's folder, where the stand-in would then land.
+                if above != path && found.as_ref().is_some_and(|it| !it.is_dir()) {
+                    let what = format!("{} is no folder", text::path(above));
+                    return Err(Error::new(what).fix("put a folder in its place"));
+                }
             }
         }
+        Ok(())
     }
 
     pub fn is_directory(&self, path: &Path) -> Option<bool> {
         Some(self.entries.get(path)?.as_ref().is_some_and(Metadata::is_dir))
     }
+}
+
+/// Fails if git has changed one of the project's work trees since the survey began, or is at it.
+/// What was read since may then be a mix of two commits.
+pub fn require_git_idle(project: &Projection, layout: &Layout) -> Result<()> {
+    for repository in &layout.repositories {
+        let lock = repository.own.join("index.lock");
+        if lock.exists() {
+            return Err(git_at_work(&lock).caused_by(Cause::ChangedMeanwhile));
+        }
+        for file in ["index", "HEAD"].map(|name| repository.own.join(name)) {
+            if file.symlink_metadata().is_ok_and(|it| project.is_newer(&it)) {
+                return Err(changed_meanwhile(&file));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The entries of a sorted map that lie below `folder`.

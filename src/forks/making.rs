@@ -12,10 +12,10 @@ use super::fork::{self, Record};
 use super::git::index::{FileStat, restamp};
 use super::git::refuse_unfinished;
 use super::layout::Layout;
-use super::listing::{Listing, Side};
-use super::version::{Stamp, Version};
+use super::listing::{Listing, Side, require_git_idle};
+use super::version::{Data, Stamp, Version, stored};
 use super::work::IsUndone;
-use super::writer::{create, set_modified};
+use super::writer::{CHANGED, create, set_modified};
 use super::{Fork, at, changed_meanwhile, update};
 use crate::base::error::{Context, Error, Result};
 use crate::base::fork_name::ForkName;
@@ -78,6 +78,7 @@ impl Fork {
         fork::clear(folder).with_context(at("clear", folder))?;
         let (workspace, repositories) = (project.workspace().to_owned(), project.repositories());
         let mut layout = Layout { workspace, roots, repositories, derived: Vec::new() };
+        require_git_idle(project, &layout)?;
         let listing = Side::Project(project).list(&layout, git, &|_| false)?;
         for repository in &layout.repositories {
             refuse_unfinished(repository, &listing, "the project")?;
@@ -91,8 +92,9 @@ impl Fork {
         record.unfilled_mark = format!(".unfilled-{}", uuid::Uuid::now_v7().simple());
         record.secrets = project.secrets.iter().copied().collect();
         record.stand_ins = update::hash_of_stand_ins(project);
-        let (name, catalog) = (name.clone(), Default::default());
-        let mut fork = Self { name, folder: folder.to_owned(), layout, record, catalog };
+        record.rules = project.hash_of_rules();
+        record.git = git.program().map(stored);
+        let mut fork = Self::new(name, folder, layout, record);
 
         // The fork's own files must be stamped later than `made`, by a clock that lags.
         std::thread::sleep(
@@ -100,6 +102,8 @@ impl Fork {
         );
         let baseline = Baseline::empty(folder).with_context(at("write in", folder))?;
         let copied = fork.copy(project, &listing, &baseline)?;
+        require_git_idle(project, &fork.layout)?;
+        fork.tell_of_drafts(&listing);
         for store in &listing.stores {
             fork.borrow_objects(project, store)?;
         }
@@ -124,6 +128,17 @@ impl Fork {
         Ok(fork)
     }
 
+    pub(super) fn tell_of_drafts(&self, listing: &Listing) {
+        if !listing.drafts.is_empty() {
+            let names: Vec<_> = listing.drafts.iter().map(|it| self.shown(it)).collect();
+            self.leave_notice(&format!(
+                "The fork did not get {}, in which an editor may be saving a secret. After 10 seconds, `boxgate fork update {}` or `/box-update` takes such a file.",
+                text::some_of(&names, 5),
+                self.name
+            ));
+        }
+    }
+
     fn copy(
         &self,
         project: &Projection,
@@ -132,16 +147,22 @@ impl Fork {
     ) -> Result<Vec<Copied>> {
         let side = Side::Project(project);
         let copy_one = |(path, listed): (&PathBuf, &Option<Metadata>)| {
-            let Some((version, source)) = side.read(&self.layout, path, listed)? else {
+            let Some((mut version, source)) = side.read(&self.layout, path, listed)? else {
                 return Ok(None);
             };
-            let write = || {
-                io::Result::Ok((
-                    create(rustix::fs::CWD, self.on_disk(path).as_os_str(), &version)?,
-                    baseline.keep(&version)?,
-                ))
+            if let Data::Disk { may_grow, .. } = &mut version.data {
+                *may_grow = true;
+            }
+            let on_disk = self.on_disk(path);
+            let copy = match create(rustix::fs::CWD, on_disk.as_os_str(), &version) {
+                Err(error) if error.kind() == CHANGED => return Err(changed_meanwhile(path)),
+                copy => copy.with_context(at("copy", path))?,
             };
-            let (copy, mut entry) = write().with_context(at("copy", path))?;
+            // The baseline reads the copy, which holds still.
+            if let Data::Disk { path, .. } = &mut version.data {
+                *path = on_disk;
+            }
+            let mut entry = baseline.keep(&version).with_context(at("copy", path))?;
             entry.is_hidden = project.stands_in(path);
             entry.in_fork = copy.as_ref().map(Stamp::of);
             // A second write within one tick of the clock would leave the stamp as it is.

@@ -13,8 +13,10 @@ mod borrowed;
 mod catalog;
 mod fork;
 mod git;
+mod hiding;
 mod layout;
 mod listing;
+mod loans;
 mod making;
 mod merge;
 mod patch;
@@ -45,4 +47,9 @@ fn at<'a>(doing: &'a str, path: &'a std::path::Path) -> impl FnOnce() -> String 
 fn changed_meanwhile(path: &std::path::Path) -> Error {
     let what = format!("{} changed while boxgate was reading it", text::path(path));
     Error::new(what).fix("try again").caused_by(Cause::ChangedMeanwhile)
+}
+
+fn git_at_work(lock: &std::path::Path) -> Error {
+    let what = format!("git is at work: {} exists", text::path(lock));
+    Error::new(what).fix("wait for git, or remove that file if git has ended")
 }

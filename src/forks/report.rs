@@ -28,7 +28,10 @@ impl Work {
     /// What discarding the fork would lose, worded like `headline`.
     pub fn at_stake(&self) -> Option<String> {
         self.headline().or_else(|| {
-            let names: Vec<_> = self.own_results().map(|it| self.name_of(it)).collect();
+            let mut names: Vec<_> = self.own_results().map(|it| self.name_of(it)).collect();
+            names.extend(
+                self.fork.hidden_work().exists().then(|| "paths that are now hidden".into()),
+            );
             (!names.is_empty()).then(|| format!("files of its own in {}", text::some_of(&names, 5)))
         })
     }

@@ -14,14 +14,14 @@ use rustix::io::Errno;
 use super::Fork;
 use super::borrowed::{in_folder, is_out_of_reach, replace};
 use super::catalog::Row;
-use super::layout::{may_hold_results, packages_of};
-use super::version::Version;
+use super::layout::may_hold_results;
+use super::loans::Loan;
+use super::version::{Time, Version};
 use super::writer::{copy_file, create};
 use crate::base::host::files::open_regular_without_links;
 use crate::base::host::walk;
-use crate::base::quote::code_span;
-use crate::base::text;
-use crate::workspace::projection::Projection;
+use crate::workspace::fork_tree::Lender;
+use crate::workspace::projection::{Clearance, Projection};
 
 impl Fork {
     /// Removes build output, which the next build makes again. A package's file becomes empty and
@@ -31,7 +31,7 @@ impl Fork {
         path: &Path,
         (folder, name): (&OwnedFd, &OsStr),
     ) -> io::Result<()> {
-        let Some(packages) = packages_of(path) else {
+        let Some(packages) = self.layout.packages_of(path) else {
             self.tell_of_missing_output(path);
             return match rustix::fs::unlinkat(folder, name, AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => Ok(()),
@@ -40,7 +40,7 @@ impl Fork {
         };
         self.leave_notice(&format!(
             "The host has rewritten files in {}, so the fork cannot read them. `boxgate fork update {}` or `/box-update` gives it the new versions.",
-            code_span(&text::path(self.layout.relative(packages))),
+            self.shown(packages),
             self.name
         ));
         replace((folder, name), |draft| create(folder, draft, &Version::file([], 0)).map(drop))
@@ -52,7 +52,7 @@ impl Fork {
         if let Some(folder) = self.layout.derived.iter().find(holds) {
             self.leave_notice(&format!(
                 "The host has changed {}, so the fork may lack files there. Build in the fork to make them again.",
-                code_span(&text::path(self.layout.relative(folder)))
+                self.shown(folder)
             ));
         }
     }
@@ -72,11 +72,12 @@ impl Fork {
         Ok(has_taken)
     }
 
+    pub(super) fn has_host_written(&self, file: &Metadata) -> bool {
+        self.is_borrowed(file) && file.modified().is_ok_and(|it| self.is_rewritten(file.ino(), it))
+    }
+
     fn lacks_version(&self, file: &Path) -> bool {
-        file.symlink_metadata().is_ok_and(|it| {
-            is_withdrawn(&it)
-                || self.is_borrowed(&it) && it.modified().is_ok_and(|it| it > self.made())
-        })
+        file.symlink_metadata().is_ok_and(|it| is_withdrawn(&it) || self.has_host_written(&it))
     }
 
     /// Brings such files out of the snapshot, so that one update renews all of a package.
@@ -87,20 +88,25 @@ impl Fork {
         }
         self.capture_all(|_| {})?;
         self.capture_all(|Row { id, source, contents }| {
-            let Some(contents) = contents.as_ref().filter(|_| packages_of(source).is_some()) else {
+            let Some(contents) =
+                contents.as_ref().filter(|_| self.layout.packages_of(source).is_some())
+            else {
                 return;
             };
             let mut kept = (0..contents.files.len()).map(|it| contents.kept_name(*id, it));
-            if kept.any(|name| self.lacks_version(&snapshot.join(name))) {
+            let is_lost = |file: Metadata| {
+                let time = file.modified().map(Time::from).unwrap_or_default();
+                let differs = |&(inode, lent): &Loan| inode == file.ino() && lent != time;
+                is_withdrawn(&file) || self.is_borrowed(&file) && contents.loans.iter().any(differs)
+            };
+            if kept.any(|name| snapshot.join(name).symlink_metadata().is_ok_and(is_lost)) {
                 sources.push(source.clone());
             }
         })?;
         for source in sources {
-            for directory in Vec::from_iter(source.ancestors()).into_iter().rev() {
-                match walk::open(&self.on_disk(directory)).and_then(|it| self.fill(it)) {
-                    Err(error) if is_out_of_reach(&error) => break,
-                    filled => filled?,
-                }
+            match self.fill_way_to(&source) {
+                Err(error) if is_out_of_reach(&error) => {}
+                filled => filled?,
             }
         }
         Ok(())
@@ -109,8 +115,9 @@ impl Fork {
     fn take_from_project(&self, file: &Path, project: &Projection) -> io::Result<bool> {
         // The box can make such a file too, and must get only what any box may read.
         let path = self.in_project(file);
-        if packages_of(&path).is_none()
+        if self.layout.packages_of(&path).is_none()
             || path.ancestors().any(|it| project.replaced.contains_key(it))
+            || self.layout.is_in_git(&path)
         {
             return Ok(false);
         }
@@ -119,7 +126,8 @@ impl Fork {
             source => source?,
         };
         let metadata = source.metadata()?;
-        if project.secrets.contains(&(metadata.dev(), metadata.ino())) {
+        let folder = path.parent().unwrap_or(&path);
+        if project.clearance_in(folder)(&path, &metadata) != Clearance::Real {
             return Ok(false);
         }
         let (folder, name) = in_folder(file)?;

@@ -8,7 +8,7 @@
 //! survey has seen, or the output of a build of other sources.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -22,16 +22,15 @@ use super::Fork;
 use super::borrowed::{in_folder, is_out_of_reach};
 use super::catalog::{Catalog, Contents, Id, Row, Subdirectory};
 use super::fork::UNCAPTURED;
-use super::layout::packages_of;
-use super::version::{Time, stored};
-use super::writer::set_modified;
-use crate::base::host::files::CLOCK_LAG;
+use super::layout::dependency_tree_of;
+use super::version::{Time, Version, path_from};
+use super::writer::{create, set_modified};
+use crate::base::host::files::{CLOCK_LAG, changed_at, open_regular_without_links};
+use crate::base::host::git::Git;
 use crate::base::host::kernel::{open_no_links, times_at};
 use crate::base::host::walk::{self, Entry};
-use crate::base::quote::code_span;
-use crate::base::text;
-use crate::secrets::names::is_secret_name;
-use crate::workspace::{fork_tree, may_hold_token};
+use crate::secrets::names::{is_hidden_in_git, is_secret_name};
+use crate::workspace::{copies, fork_tree, may_hold_token};
 
 /// How many directories the background process stores at once.
 const BATCH: u32 = 64;
@@ -104,7 +103,7 @@ impl Fork {
             };
             if is_whole.inspect_err(|_| forget(row.id, &contents))? {
                 captured.push((row, contents));
-            } else if packages_of(&row.source).is_none() {
+            } else if self.layout.packages_of(&row.source).is_none() {
                 // A build makes missing output again.
                 self.tell_of_missing_output(&row.source);
                 captured.push((row, contents));
@@ -136,21 +135,30 @@ impl Fork {
         let directory = File::from(from.try_clone()?);
         let modified = directory.metadata()?.modified()?;
         let (mut has_new_packages, mut newest_cache) = (false, None);
+        // The survey does not look at dependencies, and so has no copy of a repository's config there.
+        let (is_unsurveyed, is_in_git) =
+            (dependency_tree_of(source).is_some(), self.layout.is_in_git(source));
+        let is_git_directory =
+            is_unsurveyed && is_in_git && entries.iter().any(|it| it.name == "HEAD");
+        // Git appends to its logs, and writes some other files in place.
+        let may_link = !is_in_git || source.iter().any(|name| name == "objects");
         for Entry { name, kind, .. } in entries {
             let path = source.join(&name);
             let Ok(times) = times_at(from, &name) else { continue };
             let (created, is_package) =
-                (times.created.unwrap_or(times.modified), packages_of(&path).is_some());
+                (times.created.unwrap_or(times.modified), self.layout.packages_of(&path).is_some());
             if created > made {
                 has_new_packages |= is_package;
                 newest_cache = newest_cache.max(kind.is_dir().then_some(created));
                 continue;
             }
-            let is_sensitive = !is_package && (is_secret_name(&name) || may_hold_token(&path));
+            let is_sensitive =
+                !(is_package && is_unsurveyed) && (is_secret_name(&name) || may_hold_token(&path));
             // The survey has not seen a secret that was saved as it began, or moved here since.
             let may_be_secret = is_sensitive && created.max(modified) + CLOCK_LAG > made;
             if may_be_secret
                 || self.withholds(&path)
+                || is_git_directory && is_hidden_in_git(&name.to_string_lossy().to_lowercase())
                 || self.record.secrets.contains(&times.identity)
             {
                 continue;
@@ -168,6 +176,11 @@ impl Fork {
                     set_modified(kept, to.1, times.modified).map(|()| true)?
                 }
                 FileType::RegularFile
+                    if is_git_directory && (name == "config" || name == "config.worktree") =>
+                {
+                    self.keep_config(&path, to)?
+                }
+                FileType::RegularFile
                     if times.modified > made && times.modified < SystemTime::now() =>
                 {
                     self.withdraw(&path, to).map(|()| is_package)?
@@ -175,7 +188,11 @@ impl Fork {
                 // The host may yet write a secret into a sensitive file, and a link with a date
                 // in the future would seem rewritten.
                 FileType::RegularFile => {
-                    self.borrow((from, &name), to, &times, !is_sensitive && times.modified <= made)?
+                    let may_link = may_link && !is_sensitive && times.modified <= made;
+                    contents
+                        .loans
+                        .extend(may_link.then(|| (times.identity.1, times.modified.into())));
+                    self.borrow((from, &name), to, &times, may_link)?
                 }
                 _ => false,
             };
@@ -186,6 +203,16 @@ impl Fork {
         let changed = changed_at(&directory.metadata()?);
         let is_for_cache = newest_cache.is_some_and(|it| it + CLOCK_LAG >= changed);
         Ok(changed <= made || is_for_cache && !has_new_packages)
+    }
+
+    /// Keeps a git config without its credentials. One that git cannot parse becomes empty.
+    fn keep_config(&self, path: &Path, (folder, name): (&OwnedFd, &OsStr)) -> io::Result<bool> {
+        let Ok(file) = open_regular_without_links(path) else { return Ok(false) };
+        let (real, git) = (file.metadata()?, self.record.git.as_ref().map(path_from));
+        let config = Git::with_program(git).config_from(file).unwrap_or_default();
+        let copy = Version::file(copies::of_git_config(&config).into_bytes(), real.mode());
+        let modified = Some(real.modified()?.min(self.made()));
+        create(folder, name, &Version { modified, ..copy }).map(|_| true)
     }
 
     /// `None` if it has gone, or the user may not read it.
@@ -210,15 +237,10 @@ impl Fork {
         }))
     }
 
-    pub(super) fn withholds(&self, path: &Path) -> bool {
-        let withheld = &self.record.withheld;
-        !withheld.is_empty() && path.ancestors().any(|it| withheld.contains(&stored(it)))
-    }
-
     /// Takes from the box the whole tree of packages that holds the project's `directory`. With only a part of it
     /// missing, a program might quietly load another version, and an installer would see nothing to do.
     pub(super) fn set_aside(&self, directory: &Path) -> io::Result<()> {
-        let tree = packages_of(directory).unwrap_or(directory);
+        let tree = self.layout.packages_of(directory).unwrap_or(directory);
         let (on_disk, aside) = (self.on_disk(tree), self.folder.join("incomplete"));
         let target = fork_tree::on_disk(&aside, tree);
         // Each tree goes once, since what stands there afterwards is the box's own install.
@@ -228,7 +250,7 @@ impl Fork {
         fs::create_dir_all(target.parent().unwrap_or(&aside))?;
         self.leave_notice(&format!(
             "The project's packages changed before the fork had all of them, so the fork has no {}. Run the install there.",
-            code_span(&text::path(self.layout.relative(tree)))
+            self.shown(tree)
         ));
         let moved = in_folder(&on_disk).and_then(|(folder, name)| {
             Ok(rustix::fs::renameat(folder, name, rustix::fs::CWD, &target)?)
@@ -237,11 +259,6 @@ impl Fork {
             if is_out_of_reach(&error) { fs::create_dir_all(&target) } else { Err(error) }
         })
     }
-}
-
-/// Unlike the time of modification, no program can set this.
-fn changed_at(metadata: &Metadata) -> SystemTime {
-    Time(metadata.ctime().max(0).cast_unsigned(), metadata.ctime_nsec() as u32).into()
 }
 
 /// The work of the background process, unless another one is at it.

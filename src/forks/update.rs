@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use super::Fork;
-use super::baseline::{Changes, Entries};
+use super::baseline::{Changes, Entries, Entry};
 use super::git::is_state;
-use super::listing::Side;
+use super::listing::{Side, require_git_idle};
 use super::merge::{Merge, fit_folders};
 use super::version::node_of;
 use super::work::{IsUndone, Work};
 use super::writer::Writer;
+use super::{Fork, at};
 use crate::base::error::{Context, Result};
 use crate::base::host::git::Git;
 use crate::workspace::projection::Projection;
@@ -38,22 +38,26 @@ pub fn hash_of_stand_ins(project: &Projection) -> u64 {
 
 impl Fork {
     /// Follows a change to the rules or to a hidden file, as a box in the project would. The caller
-    /// has the lock. What the box has changed stays as it is.
+    /// has the lock. What the box has changed stays, unless a new rule hides it.
     pub(super) fn renew_stand_ins(
         &mut self,
         project: &Projection,
         git: &Git,
         is_undone: IsUndone,
     ) -> Result<()> {
-        let hash = hash_of_stand_ins(project);
-        if hash == self.record.stand_ins {
+        let (hash, rules) = (hash_of_stand_ins(project), project.hash_of_rules());
+        let has_new_rules = rules != self.record.rules;
+        if hash == self.record.stand_ins && !has_new_rules {
             return Ok(());
         }
         let mut work = self.clone().scan(git, is_undone)?;
         let (_, mut edits, mut git_files) = work.scan_project(Side::Project(project))?;
         edits.append(&mut git_files);
+        let newly_hidden =
+            if has_new_rules { work.give_up_hidden(project, &mut edits)? } else { BTreeSet::new() };
         let is_hidden = |path: &Path| {
             project.stands_in(path)
+                || newly_hidden.contains(path)
                 || work.baseline.entries.get(path).is_some_and(|it| it.is_hidden)
         };
         edits.retain(|path, _| {
@@ -73,8 +77,15 @@ impl Fork {
         let entries = work.entries_of(&edits, project)?;
         work.write(&edits, &[])?;
         work.baseline.advance(entries).context("cannot write the fork's baseline")?;
-        self.record.stand_ins = hash;
-        self.withhold(project).and_then(|()| self.save()).context("cannot update the fork")
+        (self.record.stand_ins, self.record.rules) = (hash, rules);
+        let mut follow = || {
+            self.withhold(project)?;
+            if has_new_rules {
+                self.apply_rules(project)?;
+            }
+            self.save()
+        };
+        follow().context("cannot update the fork")
     }
 
     /// Merges the project's newer state into the fork. Conflicts stay there, for the box to resolve.
@@ -88,6 +99,8 @@ impl Fork {
         self.renew_stand_ins(project, git, is_undone)?;
         let mut work = self.scan(git, is_undone)?;
         let (listing, mut files, git_files) = work.scan_project(Side::Project(project))?;
+        require_git_idle(project, &work.fork.layout)?;
+        work.fork.tell_of_drafts(&listing);
         work.read_repositories(&git_files);
         work.refuse_unread()?;
         let layout = &work.fork.layout;
@@ -144,6 +157,32 @@ impl Fork {
 }
 
 impl Work {
+    /// Returns the files that came from the project and are now hidden. The box's changes to them are
+    /// moved away, so that `edits`, the project's changes, can replace each.
+    fn give_up_hidden(
+        &mut self,
+        project: &Projection,
+        edits: &mut Changes,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let is_newly_hidden = |(path, entry): &(&PathBuf, &Entry)| {
+            !entry.is_hidden
+                && !entry.node.is_directory()
+                && (project.hides(path) || project.stands_in(path))
+                && !self.fork.layout.is_in_git(path)
+        };
+        let hidden = self.baseline.entries.iter().filter(is_newly_hidden);
+        let hidden: BTreeSet<_> = hidden.map(|(path, _)| path.clone()).collect();
+        for path in &hidden {
+            if self.files.get(path).and_then(node_of).is_some_and(|it| !it.is_directory()) {
+                self.fork.keep_hidden_work(path).with_context(at("move", path))?;
+                self.files.remove(path);
+                self.listing.entries.remove(path);
+                edits.insert(path.clone(), self.baseline.with_changes(edits, path)?);
+            }
+        }
+        Ok(hidden)
+    }
+
     fn entries_of(&self, changes: &Changes, project: &Projection) -> Result<Entries> {
         let entry = |(path, version): (&PathBuf, &Option<_>)| {
             let mut entry = version.as_ref().map(|it| self.baseline.keep(it)).transpose()?;

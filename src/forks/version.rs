@@ -12,6 +12,8 @@ use std::time::SystemTime;
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::base::config::sha256;
+use crate::base::host::files::open_regular_without_links;
+use crate::base::host::sparse;
 
 pub type Bytes = Arc<[u8]>;
 
@@ -27,15 +29,16 @@ pub enum Node {
 pub enum Content {
     /// The SHA-256 of a file that is small enough to be shown and merged.
     Small([u8; 32]),
-    /// A copy keeps the size and the time, which therefore identify a large file without reading it.
-    Large { size: u64, modified: (i64, i64) },
+    /// A copy keeps the size and the time, which therefore name a large file without reading it.
+    /// `digest` is set only for a change that has kept both.
+    Large { size: u64, modified: (i64, i64), digest: Option<[u8; 32]> },
 }
 
 /// What no change to a file can leave as it is.
 #[derive(Debug, Clone, Copy, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Stamp {
     inode: u64,
-    size: u64,
+    pub size: u64,
     changed: (i64, i64),
 }
 
@@ -51,8 +54,13 @@ pub struct Version {
 pub enum Data {
     None,
     Bytes(Bytes),
-    /// A large file, which must still have this stamp once it has been copied.
-    Disk(PathBuf, Stamp),
+    /// A large file, which must still have this stamp once it has been copied. With `may_grow` it can
+    /// be a log that a program appends to, and the copy has its start.
+    Disk {
+        path: PathBuf,
+        stamp: Stamp,
+        may_grow: bool,
+    },
 }
 
 impl Stamp {
@@ -60,11 +68,19 @@ impl Stamp {
         let changed = (metadata.ctime(), metadata.ctime_nsec());
         Self { inode: metadata.ino(), size: metadata.len(), changed }
     }
+
+    pub fn has_grown_from(&self, earlier: &Self) -> bool {
+        self.inode == earlier.inode && self.size > earlier.size
+    }
 }
 
 impl Node {
     pub fn is_directory(&self) -> bool {
         matches!(self, Self::Directory { .. })
+    }
+
+    pub fn content(&self) -> Option<Content> {
+        if let Self::File { content, .. } = self { Some(*content) } else { None }
     }
 
     pub fn target(&self) -> Option<&Path> {
@@ -109,9 +125,13 @@ impl Version {
         let metadata = file.metadata()?;
         let (size, mode) = (metadata.len(), metadata.mode() & 0o777);
         let version = if size > limit {
-            let content =
-                Content::Large { size, modified: (metadata.mtime(), metadata.mtime_nsec()) };
-            let data = Data::Disk(path.to_owned(), Stamp::of(&metadata));
+            let content = Content::Large {
+                size,
+                modified: (metadata.mtime(), metadata.mtime_nsec()),
+                digest: None,
+            };
+            let data =
+                Data::Disk { path: path.to_owned(), stamp: Stamp::of(&metadata), may_grow: false };
             Self { node: Node::File { mode, content }, data, modified: None }
         } else {
             let mut bytes = Vec::with_capacity(size as usize);
@@ -119,6 +139,20 @@ impl Version {
             Self::file(bytes, mode)
         };
         Ok((Self { modified: metadata.modified().ok(), ..version }, metadata))
+    }
+
+    /// Reads all of a large file.
+    pub fn digest(&self) -> Option<[u8; 32]> {
+        let Data::Disk { path, stamp, .. } = &self.data else { return None };
+        sparse::digest(&open_regular_without_links(path).ok()?, stamp.size).ok()?.try_into().ok()
+    }
+
+    /// Makes this version differ from any other large file of its size and time.
+    pub fn with_digest(mut self, new: Option<[u8; 32]>) -> Self {
+        if let Node::File { content: Content::Large { digest, .. }, .. } = &mut self.node {
+            *digest = new;
+        }
+        self
     }
 
     pub fn bytes(&self) -> Option<&Bytes> {
@@ -154,7 +188,7 @@ pub fn path_from(bytes: impl AsRef<[u8]>) -> PathBuf {
 }
 
 /// Seconds and nanoseconds since 1970, as a fork stores them.
-#[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Time(pub u64, pub u32);
 
 impl From<SystemTime> for Time {

@@ -1,14 +1,19 @@
 //! A fork's work at one moment. It is read once, so what is applied later is what was shown.
 
+use std::collections::HashSet;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::Fork;
 use super::baseline::{Baseline, Changes};
+use super::git::index::each_name;
 use super::git::{RepositoryWork, is_state};
-use super::layout::{may_hold_results, packages_of};
-use super::listing::{Listing, Side};
-use super::version::Version;
+use super::layout::{is_vendored, may_hold_results};
+use super::listing::{Listing, MAX_GIT_BYTES, Side};
+use super::version::{Version, path_from};
 use crate::base::error::{Error, Result};
+use crate::base::host::files::open_regular_without_links;
 use crate::base::host::git::Git;
 use crate::workspace::projection::Repository;
 
@@ -40,9 +45,14 @@ impl Fork {
     /// The caller has the fork's lock. The repositories are left to `read_repositories`.
     pub(super) fn scan(self, git: &Git, is_undone: IsUndone) -> Result<Work> {
         let (baseline, side) = (Baseline::load(&self.folder, is_undone)?, Side::Fork(&self));
-        let is_plain =
-            |folder: &Path| baseline.entries.contains_key(folder) || may_hold_results(folder);
+        let indexed = LazyLock::new(|| self.indexed_folders());
+        let is_plain = |folder: &Path| {
+            baseline.entries.contains_key(folder)
+                || may_hold_results(folder)
+                || indexed.contains(folder)
+        };
         let listing = side.list(&self.layout, git, &is_plain)?;
+        drop(indexed);
         let changes = baseline.changes(side, &self.layout, &listing)?;
         let (git_files, files) =
             changes.into_iter().partition(|(path, _)| self.layout.is_in_git(path));
@@ -56,6 +66,27 @@ impl Fork {
             repositories: Vec::new(),
             unread: Vec::new(),
         })
+    }
+
+    /// The folders in which the fork's git tracks a file, whatever they look like.
+    fn indexed_folders(&self) -> HashSet<PathBuf> {
+        let mut folders = HashSet::new();
+        for Repository { work_tree, own, .. } in &self.layout.repositories {
+            let (file, mut index) = (self.on_disk(&own.join("index")), Vec::new());
+            _ = open_regular_without_links(&file)
+                .and_then(|it| it.take(MAX_GIT_BYTES).read_to_end(&mut index));
+            each_name(&index, |name| {
+                let path = work_tree.join(path_from(name));
+                for folder in path.ancestors().skip(1) {
+                    // A forged index can name any number of folders that do not exist.
+                    if folders.contains(folder) || !self.on_disk(folder).is_dir() {
+                        break;
+                    }
+                    folders.insert(folder.to_owned());
+                }
+            });
+        }
+        folders
     }
 }
 
@@ -134,12 +165,25 @@ impl Work {
     }
 
     /// The derived folders in which the box has written what no build may bring back: results, and
-    /// changes to packages. No apply brings those files along.
+    /// changes to packages and repositories. No apply brings those files along.
     pub(super) fn own_results(&self) -> impl Iterator<Item = &PathBuf> {
-        self.listing.derived.iter().filter(|folder| match may_hold_results(folder) {
-            true => self.fork.has_own_files(folder, |_| true),
-            false => self.fork.has_own_files(folder, |file| packages_of(file).is_some()),
+        let layout = &self.fork.layout;
+        // Git logs each commit, while a mere `git status` rewrites the index.
+        let is_work = move |file: &Path| match layout.is_in_git(file) {
+            true => file.iter().any(|name| name == "logs"),
+            false => layout.packages_of(file).is_some() || self.is_in_checkout(file),
+        };
+        self.listing.derived.iter().filter(move |folder| {
+            let is_all_work =
+                may_hold_results(folder) || is_vendored(folder) && !layout.is_derived(folder);
+            self.fork.has_own_files(folder, |file| is_all_work || is_work(file))
         })
+    }
+
+    /// Whether a repository inside a derived folder holds this file.
+    fn is_in_checkout(&self, file: &Path) -> bool {
+        let mut folders = file.ancestors().skip(1).take_while(|it| self.fork.layout.is_derived(it));
+        folders.any(|it| self.fork.on_disk(&it.join(".git")).symlink_metadata().is_ok())
     }
 
     /// Whether an apply would have nothing to do.

@@ -18,16 +18,19 @@ use super::borrowed::in_folder;
 use super::layout::Layout;
 use super::listing::{Listing, Side};
 use super::version::{Data, Node, Stamp, Version};
-use super::{at, changed_meanwhile};
+use super::{at, changed_meanwhile, git_at_work};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{open_regular_without_links, remove_tree};
-use crate::base::host::walk;
+use crate::base::host::{sparse, walk};
 use crate::base::text;
 use crate::secrets::names::is_secret_name;
 use crate::workspace::{Action, Observer};
 
 const CREATE: OFlags =
     OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
+
+/// The kind of the error with which `create` says that a large file has changed.
+pub const CHANGED: ErrorKind = ErrorKind::ResourceBusy;
 
 pub struct Writer<'a> {
     pub side: Side<'a>,
@@ -129,8 +132,7 @@ impl Writer<'_> {
         let state = |it: &Metadata| (!it.is_dir()).then(|| Stamp::of(it));
         let listed = self.listing.entries.get(path).and_then(Option::as_ref);
         if self.layout.is_in_git(path) && lock_of(&on_disk).exists() {
-            let what = format!("git is at work: {} exists", text::path(&lock_of(path)));
-            return Err(Error::new(what).fix("wait for git, or remove that file if git has ended"));
+            return Err(git_at_work(&lock_of(path)));
         }
         let is_same = on_disk.symlink_metadata().ok().as_ref().map(state) == listed.map(state);
         if is_same || self.is_object(path) { Ok(()) } else { Err(changed_meanwhile(path)) }
@@ -257,11 +259,15 @@ pub fn create(folder: impl AsFd, name: &OsStr, version: &Version) -> io::Result<
             let mut file = File::from(rustix::fs::openat(&folder, name, CREATE, Mode::RUSR)?);
             match data {
                 Data::Bytes(bytes) => file.write_all(bytes)?,
-                Data::Disk(path, stamp) => {
-                    let mut source = open_regular_without_links(path)?;
-                    io::copy(&mut source, &mut file)?;
-                    if Stamp::of(&source.metadata()?) != *stamp {
-                        return Err(io::Error::other("it changed while it was being copied"));
+                Data::Disk { path, stamp, may_grow } => {
+                    let source = open_regular_without_links(path)?;
+                    sparse::copy(&source, &file, stamp.size)?;
+                    let now = Stamp::of(&source.metadata()?);
+                    if now != *stamp && !(*may_grow && now.has_grown_from(stamp)) {
+                        return Err(io::Error::new(
+                            CHANGED,
+                            "it changed while it was being copied",
+                        ));
                     }
                 }
                 Data::None => return Err(io::Error::other("its contents were not kept")),
@@ -273,11 +279,11 @@ pub fn create(folder: impl AsFd, name: &OsStr, version: &Version) -> io::Result<
     }
 }
 
-/// Keeps the mode and the time. The copy is a reflink where the file system has those.
-pub fn copy_file(mut source: &File, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+/// Keeps the mode and the time.
+pub fn copy_file(source: &File, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
     let metadata = source.metadata()?;
-    let mut copy = File::from(rustix::fs::openat(folder, name, CREATE, Mode::RUSR)?);
-    io::copy(&mut source, &mut copy)?;
+    let copy = File::from(rustix::fs::openat(folder, name, CREATE, Mode::RUSR)?);
+    sparse::copy(source, &copy, metadata.len())?;
     copy.set_permissions(fs::Permissions::from_mode(metadata.mode() & 0o777))?;
     copy.set_modified(metadata.modified()?)
 }

@@ -24,7 +24,7 @@ use crate::workspace::projection::Projection;
 use crate::workspace::{View, ViewKind, Viewer, WorkspaceRoots};
 
 /// How often a step starts again because the host has changed a file under it.
-const ATTEMPTS: usize = 5;
+const ATTEMPTS: u32 = 5;
 
 /// One project's forks.
 #[derive(Clone)]
@@ -263,9 +263,11 @@ fn with_project<T>(
         let view = Arc::new(viewer.look_for_fork(place, companions, writable)?);
         match work(viewer, &Arc::new(Projection::new(view.clone(), viewer.git.clone()))) {
             Err(error)
-                if error.cause == Some(Cause::ChangedMeanwhile) && attempts.next().is_some() =>
+                if error.cause == Some(Cause::ChangedMeanwhile)
+                    && let Some(attempt) = attempts.next() =>
             {
-                std::thread::sleep(2 * CLOCK_LAG)
+                // The pauses add up to 1.7 s, in which git finishes most checkouts.
+                std::thread::sleep(CLOCK_LAG * 4_u32.pow(attempt) / 2)
             }
             done => return done.map(|done| (Arc::unwrap_or_clone(view), done)),
         }

@@ -120,6 +120,14 @@ pub const TEMPORARY_LIFE: Duration = Duration::from_secs(10);
 /// What Rust's, Python's and GLib's libraries, `mktemp`, `sed -i` and Chromium name their files.
 const TEMPORARY: &str = r"^\.tmp|\.tmp(\.[0-9a-f.]+)?$|^tmp(\w{8}|\.\w{10})$|^sed[[:alnum:]]{6}$|^\.goutputstream-|\.crswap$";
 
+/// `name` is that of an entry of a git directory, in lower case.
+pub fn is_hidden_in_git(name: &str) -> bool {
+    let is_backup =
+        originals(name).any(|it| it.starts_with("config") || HIDDEN_IN_GIT.contains(&it));
+    let is_draft = name.starts_with("config") && name.ends_with(".lock");
+    HIDDEN_IN_GIT.contains(&name) || is_backup || is_draft
+}
+
 /// Whether an editor may be saving a secret under this name.
 pub fn is_temporary(name: &OsStr) -> bool {
     static NAMES: LazyLock<regex_lite::Regex> =

@@ -35,12 +35,16 @@ pub enum Hidden {
     Directory,
 }
 
-/// Changes the borrowed files. Each call blocks.
+/// Looks after the borrowed files.
 pub trait Lender: std::fmt::Debug + Send + Sync {
     /// Gives an unfilled directory its entries.
     fn fill(&self, directory: BorrowedFd) -> io::Result<()>;
     /// Does so for a directory and all that are below it.
     fn fill_below(&self, directory: &Path) -> io::Result<()>;
+    /// Does so too, and puts copies in the place of the borrowed files. `path` may be one file.
+    fn copy_borrowed(&self, path: &Path) -> io::Result<()>;
+    /// Whether a borrowed file's time shows that the host has written it. The box writes only copies.
+    fn is_rewritten(&self, inode: u64, modified: SystemTime) -> bool;
     /// Takes from the box a borrowed file that the host has written in place.
     fn settle(&self, file: &Path) -> io::Result<()>;
 }
@@ -58,10 +62,16 @@ impl ForkTree {
         self.borrowed_until.is_some_and(|until| created <= until)
     }
 
-    /// The box writes only copies, so a later write to a borrowed file is the host's. Git's objects
-    /// are exempt, since git renews only their times.
-    pub fn has_host_written(&self, file: &Path, created: SystemTime, modified: SystemTime) -> bool {
-        self.is_borrowed(created) && !self.is_borrowed(modified) && self.is_derived(file)
+    /// Whether a move would take borrowed files out of the derived folders. There the host's writes
+    /// to them would pass for the box's work.
+    pub fn leaves_derived(&self, from: &Path, to: &Path) -> bool {
+        self.borrowed_until.is_some() && self.touches_derived(from) && !self.is_derived(to)
+    }
+
+    /// Whether this path is in a derived folder, or holds one.
+    pub fn touches_derived(&self, on_disk: &Path) -> bool {
+        let path = self.in_project(on_disk);
+        self.derived.iter().any(|it| path.starts_with(it) || it.starts_with(&path))
     }
 
     pub fn is_derived(&self, on_disk: &Path) -> bool {

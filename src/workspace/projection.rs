@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,8 +47,10 @@ pub enum Replacement {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Clearance {
     Real,
-    /// It may be a secret that an editor is saving, or one that has appeared since the survey.
+    /// It is hidden, or may be a secret that has appeared since the survey.
     LeftOut,
+    /// It may be a secret that an editor is saving, unless git tracks it.
+    Draft,
     /// What the box may see of it depends on its contents, which have changed since the survey.
     NeedsSurvey,
 }
@@ -167,6 +170,29 @@ impl Projection {
         self.replaced.get(path).is_some_and(|it| !is_real(it))
     }
 
+    /// Changes with the user's own rules on what is hidden.
+    pub fn hash_of_rules(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let forked = self.view.trees.iter().filter(|tree| tree.is_forked());
+        forked.for_each(|tree| tree.survey.rules.hash_hiding(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Whether those rules hide a file at this path, which the project need not have.
+    pub fn hides(&self, file: &Path) -> bool {
+        file.parent().is_some_and(|directory| self.hides_in(directory)(file))
+    }
+
+    /// The same test, for many files of one directory.
+    pub fn hides_in(&self, directory: &Path) -> impl Fn(&Path) -> bool + use<'_> {
+        let rules = self.view.tree_of(directory).map(|tree| &tree.survey.rules);
+        let entered = rules.map(|rules| (rules, rules.entered(directory)));
+        move |file| {
+            let lineage = entered.as_ref().map(|(rules, parent)| rules.step(parent, file, false));
+            lineage.is_some_and(|it| it.access() == Access::Hidden && it.is_hidden_whole())
+        }
+    }
+
     /// Whether a box could make this folder a work tree.
     pub fn admits_repository(&self, work_tree: &Path) -> bool {
         work_tree == self.workspace() || self.admit(work_tree, true, None) == Admission::Plain
@@ -206,17 +232,18 @@ impl Projection {
                     && has_changed_since(metadata, tree.read_at - TEMPORARY_LIFE)
                     && path.file_name().is_some_and(is_temporary)
             };
-            if self.secrets.contains(&(metadata.dev(), metadata.ino()))
-                || metadata.is_file() && is_draft()
-            {
+            if self.secrets.contains(&(metadata.dev(), metadata.ino())) {
                 return Clearance::LeftOut;
-            } else if metadata.is_file() && rules.is_ordinary(parent, path) {
+            }
+            let is_draft = metadata.is_file() && is_draft();
+            if metadata.is_file() && !is_draft && rules.is_ordinary(parent, path) {
                 return Clearance::Real;
             }
             let is_open = || tree.survey.found.get(path) == Some(&Found::OpenDirectory);
             match rules.step(parent, path, metadata.is_dir()).access() {
                 Access::Hidden if metadata.is_symlink() || is_open() => Clearance::Real,
                 Access::Hidden => Clearance::LeftOut,
+                _ if is_draft => Clearance::Draft,
                 _ if !is_new || !metadata.is_file() => Clearance::Real,
                 Access::Visible if !token_files::may_hold_token(path) => Clearance::Real,
                 Access::Visible | Access::ReadOnly => Clearance::NeedsSurvey,

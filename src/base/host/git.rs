@@ -77,6 +77,15 @@ impl Git {
         Self { program: programs.find("git"), home: home.to_owned(), fork: None }
     }
 
+    pub fn program(&self) -> Option<&Path> {
+        self.program.as_deref()
+    }
+
+    /// For reading a config file. `program` is what an earlier `Git` has found.
+    pub fn with_program(program: Option<PathBuf>) -> Self {
+        Self { program, home: "/".into(), fork: None }
+    }
+
     /// For questions about the files in `fork`. The project's repository says which of those are
     /// ignored or tracked.
     pub fn for_fork(&self, fork: PathBuf) -> Self {

@@ -8,6 +8,7 @@ pub mod kernel;
 pub mod process;
 mod programs;
 mod resolved_path;
+pub mod sparse;
 pub mod walk;
 
 pub use programs::{BoxWritableDirs, Programs};

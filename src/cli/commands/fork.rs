@@ -264,7 +264,9 @@ async fn discard(forks: &Forks, name: &ForkName, yes: bool) -> Result<ExitCode> 
 fn confirm(question: &str, command: &str) -> Result<bool> {
     log::drain();
     terminal::confirm(question).ok_or_else(|| {
-        Error::new("nothing was changed: there is no terminal to ask on")
-            .fix(format!("run `boxgate fork {command} --yes`"))
+        Error::new(format!(
+            "nothing was changed: there is no terminal on which to ask \"{question}\""
+        ))
+        .fix(format!("run `boxgate fork {command} --yes`"))
     })
 }

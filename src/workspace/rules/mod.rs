@@ -5,8 +5,9 @@ mod ordinary;
 pub mod patterns;
 pub mod protected;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -143,6 +144,17 @@ impl Rules {
             unprotect: compile(&rules.unprotect, "unprotect")?,
         });
         Ok(())
+    }
+
+    /// Feeds `hasher` the user's own rules on what is hidden.
+    pub fn hash_hiding(&self, hasher: &mut impl Hasher) {
+        let files: BTreeMap<_, _> = self.ignore_files.iter().collect();
+        let settings = self.settings.iter().flat_map(|it| [&it.hide, &it.reveal]);
+        for patterns in files.into_values().flatten().map(|it| &**it).chain(settings) {
+            if !patterns.lines.is_empty() {
+                (&patterns.base, &patterns.lines).hash(hasher);
+            }
+        }
     }
 
     /// Hides what the patterns match below `directory`. Returns whether they are new.
@@ -297,11 +309,7 @@ impl Lineage {
         if protected::PROTECTED_IN_GIT.contains(&name) {
             self.protected = Some(format!("built in: git obeys `{name}` on the host").into());
         }
-        let is_backup = names::originals(name).any(|original| {
-            original.starts_with("config") || names::HIDDEN_IN_GIT.contains(&original)
-        });
-        let is_draft = name.starts_with("config") && name.ends_with(".lock");
-        if names::HIDDEN_IN_GIT.contains(&name) || is_backup || is_draft {
+        if names::is_hidden_in_git(name) {
             self.hidden = Some(format!("built in: `{name}` in a git directory").into());
         }
     }
@@ -414,7 +422,7 @@ impl Lineage {
     }
 
     /// Whether one of the user's own rules hides the path, or boxgate's own files lie there.
-    fn is_hidden_whole(&self) -> bool {
+    pub fn is_hidden_whole(&self) -> bool {
         self.is_secret() || self.ignored.is_some() || self.hiding.iter().any(|it| it.narrows)
     }
 

@@ -164,3 +164,40 @@ fn forks_that_are_applied_at_once_all_arrive() {
     });
     assert_eq!(world.host("git show @:a | grep x; git diff a"), "2x\n8x\n14x\n20x\n");
 }
+
+#[test]
+fn a_change_that_keeps_a_large_files_size_and_time_is_a_change() {
+    let world = world();
+    let set = |byte: &str| {
+        format!("printf {byte} | dd of=large conv=notrunc status=none; touch -d 2001-02-03 large")
+    };
+    world.host(&format!("yes | head -c 5000000 >large; {}", set("a")));
+    in_fork(&world, &set("a")).ok();
+    assert_eq!(listed(&world)[0]["files"], serde_json::json!([]));
+    for byte in ["b", "c"] {
+        in_fork(&world, &set(byte)).ok();
+        apply(&world).ok();
+        assert_eq!(world.host("head -c 1 large"), byte);
+        assert_eq!(listed(&world)[0]["files"], serde_json::json!([]));
+    }
+    world.host(&set("d"));
+    world.boxgate(&["fork", "update"]).ok();
+    assert_eq!(in_fork(&world, &format!("head -c 1 large; {}", set("e"))).ok(), "d");
+    world.host(&set("f"));
+    assert_eq!(apply(&world).code, 1);
+    assert_eq!(world.host("head -c 1 large"), "f");
+}
+
+#[test]
+fn committed_folders_that_look_like_dependencies_arrive_with_their_files() {
+    for version in [2, 4] {
+        let world = world();
+        let work = format!(
+            "git update-index --index-version {version}; mkdir -p fx/node_modules/a fx/env
+             echo a >fx/node_modules/a/index.js; touch fx/env/pyvenv.cfg; git add -f fx; git commit -qm fixtures"
+        );
+        in_fork(&world, &work).ok();
+        apply(&world).ok();
+        assert_eq!(world.host("git status -s fx; cat fx/node_modules/a/* fx/env/*"), "a\n");
+    }
+}

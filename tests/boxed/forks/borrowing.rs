@@ -55,7 +55,7 @@ fn the_hosts_later_builds_and_installs_never_pass_for_the_forks() {
     world.host(&format!("echo {SECRET} >node_modules/dep/private; echo private >.boxgateignore; ln .env node_modules/dep/linked"));
     shell.ok("cd node_modules/dep; touch private linked; chmod 0 private linked; cd -");
     world.boxgate(&["fork", "update"]).ok();
-    assert_eq!(shell.ok(look), "dep\nnew\n1\n");
+    assert_eq!(shell.ok(look), "dep\nnew\n0\n");
     shell.finish();
     assert!(shell.last_words().contains("has rewritten files in `node_modules`"));
 }
@@ -208,5 +208,71 @@ fn undo_in_a_fork_treats_borrowed_folders_as_it_does_in_the_project() {
         world.in_box(work).ok();
         world.boxgate(&["undo", "--yes"]).ok();
         assert_eq!(forked, world.host(look), "{work}");
+    }
+}
+
+#[test]
+fn a_file_that_leaves_a_build_folder_is_the_forks_own() {
+    for work in [
+        "mv dist kept; mkdir dist",
+        "mkdir kept; mv dist/a kept/a",
+        "mkdir kept; ln dist/a kept/a",
+        "mv dist/deep kept",
+    ] {
+        let world = world();
+        world
+            .host("echo dist >>.gitignore; mkdir -p dist/deep; echo old | tee dist/a >dist/deep/a");
+        // `mv` would hide a failed call by copying.
+        in_fork(
+            &world,
+            &format!(
+                "mv() {{ python3 -c 'import os, sys; os.rename(*sys.argv[1:])' $@; }}; {work}"
+            ),
+        )
+        .ok();
+        world.host("echo new | tee dist/a >dist/deep/a");
+        assert_eq!(in_fork(&world, "cat kept/a").ok(), "old\n", "{work}");
+        apply(&world).ok();
+        assert_eq!(world.host("cat kept/a dist/a"), "old\nnew\n", "{work}");
+    }
+}
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn a_package_that_the_host_has_rewritten_with_an_old_time_is_noticed() {
+    let world = world();
+    world.host(
+        "echo vendor >>.gitignore; echo new >../new; touch -d 2001-02-03 ../new; mkdir -p vendor/unseen
+         echo old | tee node_modules/a vendor/a vendor/b >vendor/unseen/a",
+    );
+    let read = "cat node_modules/a vendor/a vendor/b";
+    assert_eq!(in_fork(&world, read).ok(), "old\nold\nold\n");
+    eventually("the snapshot is whole", || is_captured(&world));
+    world.host("for it in node_modules vendor vendor/unseen; do cp -p ../new $it/a; done");
+    let ran = in_fork(&world, read);
+    assert!(ran.stderr.contains("has rewritten files in `vendor`"), "{}", ran.stderr);
+    assert_eq!((ran.code, &*ran.stdout), (1, "old\n"));
+    world.boxgate(&["fork", "update"]).ok();
+    assert_eq!(in_fork(&world, &format!("{read} vendor/unseen/a")).ok(), "new\nnew\nold\nnew\n");
+}
+
+#[test]
+fn discarding_asks_about_vendored_packages_and_checkouts() {
+    let world = world();
+    world.host(
+        "printf 'deps\nvendor\n' >>.gitignore; mkdir -p deps/lib target/lib; echo old | tee deps/lib/a >target/lib/a
+         cd target/lib; git init -q; git add a; git commit -qm first",
+    );
+    in_fork(&world, "cat deps/lib/a; git -C target/lib status; touch target/out").ok();
+    world.boxgate(&["fork", "discard"]).ok();
+    for work in [
+        "echo new >deps/lib/a",
+        "mkdir vendor; echo new >vendor/a",
+        "echo new >target/lib/a",
+        "git -C target/lib commit -q --allow-empty -m second",
+    ] {
+        in_fork(&world, work).ok();
+        assert!(world.boxgate(&["fork", "discard"]).fails().contains("files of its own"), "{work}");
+        world.boxgate(&["fork", "discard", "--yes"]).ok();
     }
 }

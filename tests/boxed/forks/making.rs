@@ -1,5 +1,10 @@
 //! What a fork has, and what it is safe from.
 
+use std::fs::File;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use super::*;
 
 #[test]
@@ -53,7 +58,7 @@ fn a_fork_holds_the_same_stand_ins_and_no_secret() {
     // The rules are the project's, as they are at each start.
     world.write(".boxgateignore", "private\nuntracked\ntarget/out\n");
     world.settings("[workspace]\nreveal = ['deploy.key']");
-    assert_eq!(in_fork(&world, "cat untracked deploy.key; test ! -e target/out").ok(), SECRET);
+    assert_eq!(in_fork(&world, "cat untracked deploy.key target/out").ok(), SECRET);
 }
 
 #[test]
@@ -124,4 +129,51 @@ fn a_linked_worktree_and_a_submodule_are_forked_and_applied_with_their_repositor
     assert!(apply(&world).ok().contains("`main` is named `main-f`"));
     assert_eq!(world.host("git log -1 --format=%s; git status -s"), "linked\n");
     assert_eq!(world.host_in(&main, "git log -1 --format=%s"), "outer\n");
+}
+
+#[test]
+fn a_checkout_on_the_host_never_gives_a_mix_of_two_commits() {
+    let world = world();
+    world.host(
+        "git commit -qam clean; mkdir many
+         for it in one two; do git checkout -qb $it; for n in $(seq 300); do echo $it >many/$n; done; git add many; git commit -qm $it; done",
+    );
+    let look = "git status --short --untracked-files=no";
+    for round in 0..3 {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                world.host("for n in 1 2 3; do git checkout -q one; git checkout -q two; done")
+            });
+            let ran = world.boxgate(&["run", "--fork", &format!("f{round}"), "--", look]);
+            let says_why =
+                ["git is at work", "changed while"].iter().any(|it| ran.stderr.contains(it));
+            assert!(ran.stdout.is_empty() && (ran.code == 0 || says_why), "{ran:?}");
+        });
+    }
+    world.host("touch .git/index.lock");
+    assert!(in_fork(&world, look).fails().contains("git is at work"));
+    world.host("rm .git/index.lock");
+    assert_eq!(in_fork(&world, look).ok(), "");
+}
+
+#[test]
+fn a_growing_log_and_a_sparse_file_are_forked() {
+    let world = world();
+    world.host("yes | head -c 20000000 >dev.log; truncate -s 20G disk.log; echo end >>disk.log");
+    let is_made = AtomicBool::new(false);
+    let ran = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut log = File::options().append(true).open(world.project.join("dev.log")).unwrap();
+            while !is_made.load(Ordering::Relaxed) {
+                log.write_all(b"y\n").unwrap();
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        });
+        let ran = in_fork(&world, "head -c 20000000 dev.log | uniq -c; tail -c 4 disk.log");
+        is_made.store(true, Ordering::Relaxed);
+        ran
+    });
+    assert_eq!(ran.ok(), "10000000 y\nend\n");
+    let fork = &listed(&world)[0];
+    assert!(fork["bytes"].as_u64().unwrap() < 40_000_000 && fork["files"] == serde_json::json!([]));
 }

@@ -2,6 +2,7 @@
 
 mod applying;
 mod borrowing;
+mod hiding;
 mod histories;
 mod making;
 mod sequences;

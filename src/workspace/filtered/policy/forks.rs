@@ -29,8 +29,10 @@ impl Policy {
             .is_some_and(|it| self.is_borrowed(entry.stat.identity) && it.is_derived(&entry.path))
     }
 
-    pub fn is_newer_than_fork(&self, stat: &Stat) -> bool {
-        self.any_fork().is_some_and(|fork| !fork.is_borrowed(system_time(stat.modified)))
+    /// `stat` is that of a borrowed file.
+    pub fn is_rewritten(&self, stat: &Stat) -> bool {
+        let (inode, modified) = (stat.identity.inode, system_time(stat.modified));
+        self.any_fork().is_some_and(|fork| fork.lender.is_rewritten(inode, modified))
     }
 
     pub fn is_unfilled(&self, scope: &Scope, opened: &OwnedFd) -> bool {
@@ -47,10 +49,13 @@ impl Policy {
     }
 
     /// A build tool that found the host's newer output would take its own for up to date.
-    pub fn require_as_borrowed(&self, Entry { path, tree, stat, .. }: &Entry) -> Outcome<()> {
-        let (created, modified) = (system_time(stat.identity.born), system_time(stat.modified));
+    /// Git's objects are exempt, since git renews only their times.
+    pub fn require_as_borrowed(&self, entry: &Entry) -> Outcome<()> {
+        let Entry { path, tree, stat, .. } = entry;
         match self.fork(*tree) {
-            Some(fork) if stat.is_file() && fork.has_host_written(path, created, modified) => {
+            Some(fork)
+                if stat.is_file() && self.is_borrowed_derived(entry) && self.is_rewritten(stat) =>
+            {
                 let (lender, path) = (fork.lender.clone(), path.clone());
                 Err(Halt::Needs(SlowWork::Borrowed(Box::new(move || lender.settle(&path)))))
             }

@@ -131,6 +131,7 @@ pub fn link(
         return Err(Errno::PERM.into());
     }
     repositories::admit_marker(mutation, &directory, name)?;
+    super::shared_inodes::prepare_move(mutation, &source, &to)?;
     mutation.change_name(Action::Link { from: &source.path, to: &to }, |state| {
         let from = disk::proc_path(&opened);
         fs::linkat(fs::CWD, from, &directory.opened, name, AtFlags::SYMLINK_FOLLOW)?;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use rustix::fs::{self, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::{git_config, held, names, repositories};
+use super::{git_config, held, names, repositories, shared_inodes};
 use crate::secrets::names::is_temporary;
 use crate::workspace::filtered::disk::{self, Identity, Stat, Time};
 use crate::workspace::filtered::inodes::NodeId;
@@ -105,9 +105,11 @@ pub fn rename(
     if moving.needs_copy {
         return Err(Errno::XDEV.into());
     }
-    for moved in [Some(entry), other.filter(|_| is_exchange)].into_iter().flatten() {
-        fill_before_move(mutation, moved)?;
+    let there = shared_inodes::prepare_move(mutation, entry, &new_path);
+    if let Some(other) = other.filter(|_| is_exchange) {
+        shared_inodes::prepare_move(mutation, other, &entry.path)?;
     }
+    there?;
     let action = match is_exchange {
         true => Action::Exchange(&entry.path, &new_path),
         false => Action::Rename { from: &entry.path, to: &new_path },
@@ -133,18 +135,6 @@ pub fn rename(
         let (from, to) = ((parent, &leaving), (new_parent, new_name));
         record_rename(state, from, to, replaced.as_ref(), is_exchange)
     })
-}
-
-/// A fork's unfilled directories stay where they were made, so that neither undo nor an apply meets a mark.
-fn fill_before_move(mutation: &mut Mutation, entry: &Entry) -> Outcome<()> {
-    let Some(fork) = mutation.policy.fork(entry.tree).filter(|_| entry.stat.is_directory()) else {
-        return Ok(());
-    };
-    let (lender, path) = (fork.lender.clone(), fork.in_project(&entry.path));
-    if fork.derived.iter().any(|it| path.starts_with(it) || it.starts_with(&path)) {
-        mutation.unlocked(|| lender.fill_below(&entry.path))?;
-    }
-    Ok(())
 }
 
 /// Updates the tables after a rename on the disk.

@@ -5,10 +5,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
+use crate::base::host::sparse;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
 use crate::workspace::filtered::inodes::NodeId;
@@ -43,6 +45,24 @@ pub fn unshare(
     Err(Errno::STALE.into())
 }
 
+/// Comes before an entry of a fork gets the name `to`. If the entry is a file that has to be copied,
+/// this fails as `unshare` does.
+pub fn prepare_move(mutation: &mut Mutation, entry: &Entry, to: &Path) -> Outcome<()> {
+    let Some(fork) = mutation.policy.fork(entry.tree).cloned() else { return Ok(()) };
+    let is_directory = entry.stat.is_directory();
+    let is_borrowed = entry.stat.is_file() && mutation.policy.is_borrowed(entry.stat.identity);
+    if (is_directory || is_borrowed) && fork.leaves_derived(&entry.path, to) {
+        mutation.unlocked(|| fork.lender.copy_borrowed(&entry.path))?;
+        mutation.apply_host_changes();
+        return if is_directory { Ok(()) } else { Err(Errno::STALE.into()) };
+    }
+    // Unfilled directories stay where they were made, so that neither undo nor an apply meets a mark.
+    if is_directory && fork.touches_derived(&entry.path) {
+        mutation.unlocked(|| fork.lender.fill_below(&entry.path))?;
+    }
+    Ok(())
+}
+
 fn replace_with_copy(
     mutation: &mut Mutation,
     (parent, name): (NodeId, &OsStr),
@@ -53,9 +73,9 @@ fn replace_with_copy(
         (mutation.scope(parent)?.path.join(name), mutation.open_directory(parent)?);
     let draft = format!(".boxgate-{}", uuid::Uuid::now_v7());
     let copy = || {
-        let mut original = File::open(disk::proc_path(file))?;
-        let mut copy = disk::create(&folder, &draft, disk::permissions(stat.mode, false))?;
-        std::io::copy(&mut original, &mut copy)?;
+        let original = File::open(disk::proc_path(file))?;
+        let copy = disk::create(&folder, &draft, disk::permissions(stat.mode, false))?;
+        sparse::copy(&original, &copy, original.metadata()?.len())?;
         copy.set_permissions(original.metadata()?.permissions())?;
         Ok(copy.set_modified(original.metadata()?.modified()?)?)
     };

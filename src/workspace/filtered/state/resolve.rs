@@ -181,7 +181,7 @@ impl State {
     pub fn require_unwritten_by_host(&self, handle: u64) -> Result<()> {
         match self.files.get(handle)? {
             Handle { source: Source::Disk(file), recheck: Some(Recheck::Borrowed), .. }
-                if self.policy.is_newer_than_fork(&Stat::of(&**file)?) =>
+                if self.policy.is_rewritten(&Stat::of(&**file)?) =>
             {
                 Err(Errno::STALE)
             }
