@@ -120,6 +120,9 @@ pub fn invocation(
         let above = above.filter(|(_, mount)| !matches!(mount, Mount::Directory));
         matches!(above.last(), Some((target, Mount::Temporary)) if target != *parent)
     });
+    // A folder must be mounted before those inside it.
+    beside.sort();
+    beside.dedup();
     let mut unmounted = beside.clone();
     for (target, mount) in plan.mounts() {
         for parent in unmounted.extract_if(.., |parent| target.starts_with(parent)) {

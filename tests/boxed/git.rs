@@ -84,6 +84,16 @@ fn hooks_and_config_cannot_be_changed_or_swapped() {
 }
 
 #[test]
+fn a_linked_worktree_works_whatever_its_name() {
+    let world = World::new();
+    for name in ["a", "project-feature", "z"] {
+        world.host(&format!("git worktree add -q ../{name}"));
+        let (folder, line) = (world.home.join(name), "git status -sb");
+        assert_eq!(world.in_box_at(&folder, line).ok(), world.host_in(&folder, line));
+    }
+}
+
+#[test]
 fn a_linked_worktree_commits_and_sees_no_other() {
     let world = World::new();
     world.host("git worktree add -q ../linked");
