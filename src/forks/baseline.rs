@@ -15,7 +15,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use super::fork::{FILES, write_whole};
 use super::layout::Layout;
 use super::listing::{Listing, Side};
-use super::version::{Data, Node, Stamp, Version, path_from, stored};
+use super::version::{Content, Data, Node, Stamp, Version, path_from, stored};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::open_regular_without_links;
 use crate::workspace::fork_tree::on_disk;
@@ -46,13 +46,21 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Marks a large file that has this entry's size and time, but other contents.
-    fn tell_apart(&self, version: Version) -> Version {
-        if self.digest.is_none() || version.node.content() != self.node.content() {
+    /// A large file of this entry's size is the same if its contents are, whatever its time.
+    fn tell_apart(&self, mut version: Version) -> Version {
+        let (Some(known), Node::File { content, .. }) = (self.node.content(), &version.node) else {
+            return version;
+        };
+        let size = |it| if let Content::Large { size, .. } = it { Some(size) } else { None };
+        if self.digest.is_none() || size(known) != size(*content) {
             return version;
         }
-        let digest = version.digest().filter(|it| Some(*it) != self.digest);
-        version.with_digest(digest)
+        let digest = version.digest();
+        match &mut version.node {
+            Node::File { content, .. } if digest == self.digest => *content = known,
+            _ => return version.with_digest(digest),
+        }
+        version
     }
 }
 

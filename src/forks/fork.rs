@@ -16,7 +16,7 @@
 //!
 //! Whoever reads or changes the baseline locks the folder itself.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
@@ -64,8 +64,9 @@ pub(super) struct Record {
     pub borrows: bool,
     /// A random name, so that no box can make a directory pass for unfilled.
     pub unfilled_mark: String,
-    /// The hidden paths in derived folders, and the device and inode of every hidden file.
-    pub withheld: BTreeSet<Vec<u8>>,
+    /// The hidden paths in derived folders and the newly hidden ones elsewhere, each with its time.
+    pub withheld: BTreeMap<Vec<u8>, u64>,
+    /// The device and inode of every hidden file.
     pub secrets: Vec<(u64, u64)>,
     /// Hashes of the stand-ins that the fork last got, and of the rules at that time.
     pub stand_ins: u64,

@@ -268,7 +268,8 @@ impl Side<'_> {
 impl Listing {
     fn add_replacements(&mut self, project: &Projection, layout: &Layout) -> Result<()> {
         for path in project.replaced.keys() {
-            if self.derived.iter().chain(&self.stores).any(|folder| path.starts_with(folder)) {
+            let mut unlisted = self.derived.iter().chain(&self.stores).chain(&layout.derived);
+            if unlisted.any(|folder| path.starts_with(folder)) {
                 continue;
             }
             let is_inside = |it: &&Path| layout.roots.iter().any(|root| it.starts_with(root));
@@ -295,7 +296,8 @@ impl Listing {
 pub fn require_git_idle(project: &Projection, layout: &Layout) -> Result<()> {
     for repository in &layout.repositories {
         let lock = repository.own.join("index.lock");
-        if lock.exists() {
+        // A checkout fills the lock last. A commit fills it first, and then waits for hooks and the editor.
+        if lock.metadata().is_ok_and(|it| it.len() == 0 || project.is_newer(&it)) {
             return Err(git_at_work(&lock).caused_by(Cause::ChangedMeanwhile));
         }
         for file in ["index", "HEAD"].map(|name| repository.own.join(name)) {

@@ -109,7 +109,7 @@ impl Fork {
         }
         let finish = || {
             fork.add_derived()?;
-            fork.withhold(project)?;
+            fork.withhold(project, false)?;
             let entries = fork.restamp_indexes(copied)?;
             // Adding entries has changed each directory's time, by which some build tools go.
             for (path, metadata) in &listing.entries {

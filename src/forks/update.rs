@@ -74,12 +74,24 @@ impl Fork {
             })
         });
         fit_folders(&mut edits, &work.listing);
-        let entries = work.entries_of(&edits, project)?;
+        let mut entries = work.entries_of(&edits, project)?;
+        // A folder or an empty file is the same as its stand-in, and so has no edit.
+        for (path, entry) in &work.baseline.entries {
+            let is_hidden = project.stands_in(path);
+            let is_settled = entry.node.is_directory()
+                || newly_hidden.contains(path) && !work.files.contains_key(path);
+            if is_hidden != entry.is_hidden && is_settled && !edits.contains_key(path) {
+                let mut entry = entry.clone();
+                entry.is_hidden = is_hidden;
+                entries.push((path.clone(), Some(entry)));
+            }
+        }
         work.write(&edits, &[])?;
         work.baseline.advance(entries).context("cannot write the fork's baseline")?;
         (self.record.stand_ins, self.record.rules) = (hash, rules);
         let mut follow = || {
-            self.withhold(project)?;
+            newly_hidden.iter().for_each(|path| self.note_hidden(path));
+            self.withhold(project, has_new_rules)?;
             if has_new_rules {
                 self.apply_rules(project)?;
             }

@@ -30,7 +30,7 @@ pub enum Content {
     /// The SHA-256 of a file that is small enough to be shown and merged.
     Small([u8; 32]),
     /// A copy keeps the size and the time, which therefore name a large file without reading it.
-    /// `digest` is set only for a change that has kept both.
+    /// `digest` is set only for a change that has kept the size.
     Large { size: u64, modified: (i64, i64), digest: Option<[u8; 32]> },
 }
 

@@ -27,7 +27,7 @@ use crate::secrets::names::is_secret_name;
 use crate::workspace::{Action, Observer};
 
 const CREATE: OFlags =
-    OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
+    OFlags::RDWR.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
 
 /// The kind of the error with which `create` says that a large file has changed.
 pub const CHANGED: ErrorKind = ErrorKind::ResourceBusy;
@@ -133,6 +133,10 @@ impl Writer<'_> {
         let listed = self.listing.entries.get(path).and_then(Option::as_ref);
         if self.layout.is_in_git(path) && lock_of(&on_disk).exists() {
             return Err(git_at_work(&lock_of(path)));
+        }
+        if self.listing.drafts.contains(path) {
+            let what = format!("an editor may be saving {}", text::path(path));
+            return Err(Error::new(what).fix("try again in 10 seconds"));
         }
         let is_same = on_disk.symlink_metadata().ok().as_ref().map(state) == listed.map(state);
         if is_same || self.is_object(path) { Ok(()) } else { Err(changed_meanwhile(path)) }
@@ -261,14 +265,21 @@ pub fn create(folder: impl AsFd, name: &OsStr, version: &Version) -> io::Result<
                 Data::Bytes(bytes) => file.write_all(bytes)?,
                 Data::Disk { path, stamp, may_grow } => {
                     let source = open_regular_without_links(path)?;
-                    sparse::copy(&source, &file, stamp.size)?;
+                    let copied = sparse::copy(&source, &file, stamp.size);
                     let now = Stamp::of(&source.metadata()?);
-                    if now != *stamp && !(*may_grow && now.has_grown_from(stamp)) {
+                    // A database grows too, but its start changes.
+                    let is_log = || {
+                        let digest = |file| sparse::digest(file, stamp.size).ok();
+                        now.has_grown_from(stamp)
+                            && digest(&source).is_some_and(|it| Some(it) == digest(&file))
+                    };
+                    if now != *stamp && !(*may_grow && is_log()) {
                         return Err(io::Error::new(
                             CHANGED,
                             "it changed while it was being copied",
                         ));
                     }
+                    copied?;
                 }
                 Data::None => return Err(io::Error::other("its contents were not kept")),
             }

@@ -40,11 +40,8 @@ impl Trackers {
 
     pub fn of(&self, workspace: &Path, git: &Git, settings: &Settings) -> Arc<Tracker> {
         let directory = self.directories.checkpoints(workspace);
-        self.kept_in(
-            History { directory, workspace: workspace.into(), borrowed_until: None },
-            git,
-            settings,
-        )
+        let history = History { directory, workspace: workspace.into(), borrowed_until: None };
+        self.kept_in(history, git, settings, |tracker| tracker)
     }
 
     /// A fork has a history of its own, which goes when the fork does.
@@ -57,13 +54,22 @@ impl Trackers {
     ) -> Arc<Tracker> {
         let (directory, borrowed_until) = (fork.undo_history(), fork.borrowed_until());
         let history = History { directory, workspace: fork.on_disk(workspace), borrowed_until };
-        self.kept_in(history, &git.for_fork(fork.files()), settings)
+        let (git, fork) = (git.for_fork(fork.files()), fork.clone());
+        self.kept_in(history, &git, settings, |it| {
+            it.sparing(Box::new(move || fork.hidden_since()))
+        })
     }
 
-    fn kept_in(&self, history: History, git: &Git, settings: &Settings) -> Arc<Tracker> {
+    fn kept_in(
+        &self,
+        history: History,
+        git: &Git,
+        settings: &Settings,
+        adapt: impl FnOnce(Tracker) -> Tracker,
+    ) -> Arc<Tracker> {
         let (key, budget) =
             ((history.workspace.clone(), history.borrowed_until), settings.undo.budget_bytes());
-        let new = || Arc::new(Tracker::of(history, git.clone(), budget));
+        let new = || Arc::new(adapt(Tracker::of(history, git.clone(), budget)));
         let tracker = self.by_workspace.borrow_mut().entry(key).or_insert_with(new).clone();
         tracker.set_budget(budget);
         tracker

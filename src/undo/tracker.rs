@@ -4,6 +4,7 @@
 //! A record begins with a turn's first change, and stays open until the next turn changes something.
 //! What a box does between turns therefore goes with the turn that came before.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -25,9 +26,14 @@ use crate::base::host::git::Git;
 const PENDING_WINDOW: Time = SECOND / 10;
 const MAX_OVERLAPPING_PROMPTS: usize = 20;
 
+/// Lists the paths that have been hidden in a fork, each with the time from which it was.
+pub type HiddenSince = Box<dyn Fn() -> BTreeMap<PathBuf, Time> + Send + Sync>;
+
 pub struct Tracker {
     pub(super) history: History,
     pub(super) git: Git,
+    /// No rule guards a fork's files, so the undo of an earlier turn must not bring these back.
+    pub(super) hidden_since: HiddenSince,
     /// This lock is never held for long, so the relay's thread can take it.
     pub(super) turn: Mutex<Turn>,
     pub(super) recording: Mutex<Recording>,
@@ -75,11 +81,16 @@ impl Tracker {
             checkpoints: Checkpoints::new(history.clone(), git.clone()).into(),
             history,
             git,
+            hidden_since: Box::new(BTreeMap::new),
             turn: Turn { budget, ..Turn::default() }.into(),
             recording: Mutex::default(),
             has_changes: false.into(),
             last_change: 0.into(),
         }
+    }
+
+    pub fn sparing(self, hidden_since: HiddenSince) -> Self {
+        Self { hidden_since, ..self }
     }
 
     pub fn set_budget(&self, budget: u64) {

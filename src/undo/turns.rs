@@ -139,7 +139,10 @@ impl Tracker {
 
     fn plan(&self, turn: Turn, contents: &Contents) -> io::Result<Proposal> {
         let record = load_to_reverse(&self.history, turn.latest)?;
-        let plan = Plan::new(&record, contents, &self.git)?;
+        let (mut plan, hidden) = (Plan::new(&record, contents, &self.git)?, (self.hidden_since)());
+        let is_hidden =
+            |path: &Path| hidden.get(path).is_some_and(|it| *it > turn.header.label.began);
+        plan.steps.retain(|path, _| hidden.is_empty() || !path.ancestors().any(is_hidden));
         Ok(Proposal { turn, record, plan, workspace: self.history.workspace.clone() })
     }
 

@@ -180,6 +180,12 @@ fn a_change_that_keeps_a_large_files_size_and_time_is_a_change() {
         assert_eq!(world.host("head -c 1 large"), byte);
         assert_eq!(listed(&world)[0]["files"], serde_json::json!([]));
     }
+    in_fork(&world, "echo more >>large").ok();
+    apply(&world).ok();
+    world.boxgate(&["undo", "--yes"]).ok();
+    apply(&world).ok();
+    world.host(&set("c"));
+    world.boxgate(&["fork", "update"]).ok();
     world.host(&set("d"));
     world.boxgate(&["fork", "update"]).ok();
     assert_eq!(in_fork(&world, &format!("head -c 1 large; {}", set("e"))).ok(), "d");

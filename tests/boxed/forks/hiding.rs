@@ -89,3 +89,43 @@ fn a_name_like_an_editors_draft_costs_no_tracked_file_and_is_no_removal() {
     world.boxgate(&["fork", "update"]).ok();
     assert_eq!(in_fork(&world, "cat kept.tmp own.tmp").ok(), "two\nown\n");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
+fn undo_brings_back_nothing_that_has_been_hidden_since() {
+    let world = world();
+    world.host(&format!(
+        "echo dist >>.gitignore; mkdir dist; echo {SECRET} | tee notes >dist/notes; echo plain | tee plain >dist/plain"
+    ));
+    in_fork(&world, "rm -r dist notes plain").ok();
+    world.write(".boxgateignore", "notes\n");
+    in_fork(&world, "true").ok();
+    world.boxgate(&["undo", "--fork", "f", "--yes"]).ok();
+    let look = format!("grep -rl {SECRET} . || true; cat plain dist/plain");
+    assert_eq!(in_fork(&world, &look).ok(), "plain\nplain\n");
+}
+
+#[test]
+fn hiding_and_revealing_folders_is_no_work_of_the_forks() {
+    let world = world();
+    world.write("notes/a", "note\n");
+    world.write(".boxgateignore", "");
+    in_fork(&world, "cat notes/a").ok();
+    world.write(".boxgateignore", "notes\nnode_modules\n");
+    assert_eq!(in_fork(&world, "find notes node_modules -type f; cat untracked").ok(), "new\n");
+    world.boxgate(&["fork", "update"]).ok();
+    world.write(".boxgateignore", "");
+    assert_eq!(in_fork(&world, "cat notes/a").ok(), "note\n");
+    assert_eq!(listed(&world)[0]["files"], serde_json::json!([]));
+}
+
+#[test]
+fn the_boxs_own_output_outlasts_changes_to_other_rules_and_secrets() {
+    let world = world();
+    world.host("echo dist >>.gitignore; echo '*.dat' >.boxgateignore; mkdir dist; cp .env dist");
+    in_fork(&world, "echo own | tee dist/a.dat >dist/own.key; rm dist/.env").ok();
+    world.host("echo A=1 >>.env; echo host >dist/own.key");
+    in_fork(&world, "true").ok();
+    world.host("echo other >>.boxgateignore");
+    assert_eq!(in_fork(&world, "test ! -e dist/.env; cat dist/*").ok(), "own\nown\n");
+}

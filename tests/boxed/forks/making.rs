@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -154,6 +155,38 @@ fn a_checkout_on_the_host_never_gives_a_mix_of_two_commits() {
     assert!(in_fork(&world, look).fails().contains("git is at work"));
     world.host("rm .git/index.lock");
     assert_eq!(in_fork(&world, look).ok(), "");
+
+    // A commit holds that lock while its hooks run.
+    let hook = format!("env -u GIT_INDEX_FILE {} run --fork hook true", World::binary().display());
+    world.host(&format!(
+        "echo '{hook}' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; echo more >>a; git commit -qam more"
+    ));
+}
+
+#[test]
+fn a_large_file_that_is_rewritten_as_it_grows_is_never_copied_torn() {
+    let world = world();
+    world.host("head -c 50000000 /dev/zero >data.log");
+    let is_made = AtomicBool::new(false);
+    let ran = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let file = File::options().write(true).open(world.project.join("data.log")).unwrap();
+            for count in (1_u64..).take_while(|_| !is_made.load(Ordering::Relaxed)) {
+                for at in [0, 49_000_000, 50_000_000 + 8 * count] {
+                    file.write_all_at(&count.to_ne_bytes(), at).unwrap();
+                }
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        });
+        let ran = in_fork(&world, "for at in 0 49000000; do od -An -tu8 -N8 -j$at data.log; done");
+        is_made.store(true, Ordering::Relaxed);
+        ran
+    });
+    let counts: Vec<i64> = ran.stdout.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    match counts[..] {
+        [first, last] => assert!((first - last).abs() <= 1, "{ran:?}"),
+        _ => assert!(ran.fails().contains("data.log changed while")),
+    }
 }
 
 #[test]
