@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
@@ -34,6 +34,8 @@ use crate::workspace::{copies, fork_tree, may_hold_token};
 
 /// How many directories the background process stores at once.
 const BATCH: u32 = 64;
+/// The kernel stamps a new directory first and its parent afterwards, and a busy machine can pause in between.
+const LONGEST_MKDIR: Duration = Duration::from_secs(1);
 
 /// Opened at its first use, since most commands need none.
 pub(super) type SharedCatalog = Arc<Mutex<Option<Catalog>>>;
@@ -201,7 +203,7 @@ impl Fork {
         contents.modified = modified.min(made).into();
         // Merely running a program on the host adds folders such as `__pycache__`.
         let changed = changed_at(&directory.metadata()?);
-        let is_for_cache = newest_cache.is_some_and(|it| it + CLOCK_LAG >= changed);
+        let is_for_cache = newest_cache.is_some_and(|it| it + LONGEST_MKDIR >= changed);
         Ok(changed <= made || is_for_cache && !has_new_packages)
     }
 
