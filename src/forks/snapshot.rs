@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
@@ -34,8 +34,6 @@ use crate::workspace::{copies, fork_tree, may_hold_token};
 
 /// How many directories the background process stores at once.
 const BATCH: u32 = 64;
-/// The kernel stamps a new directory first and its parent afterwards, and a busy machine can pause in between.
-const LONGEST_MKDIR: Duration = Duration::from_secs(1);
 
 /// Opened at its first use, since most commands need none.
 pub(super) type SharedCatalog = Arc<Mutex<Option<Catalog>>>;
@@ -126,7 +124,7 @@ impl Fork {
         Ok(sources)
     }
 
-    /// Returns whether the directory still had all the entries that it had when the fork was made.
+    /// Returns whether the directory surely still had all the entries that it had when the fork was made.
     fn keep_entries(
         &self,
         Row { id, source, .. }: &Row,
@@ -136,7 +134,6 @@ impl Fork {
         let (entries, made) = (walk::list(from, || Ok(()))?, self.made());
         let directory = File::from(from.try_clone()?);
         let modified = directory.metadata()?.modified()?;
-        let (mut has_new_packages, mut newest_cache) = (false, None);
         // The survey does not look at dependencies, and so has no copy of a repository's config there.
         let (is_unsurveyed, is_in_git) =
             (dependency_tree_of(source).is_some(), self.layout.is_in_git(source));
@@ -150,8 +147,6 @@ impl Fork {
             let (created, is_package) =
                 (times.created.unwrap_or(times.modified), self.layout.packages_of(&path).is_some());
             if created > made {
-                has_new_packages |= is_package;
-                newest_cache = newest_cache.max(kind.is_dir().then_some(created));
                 continue;
             }
             let is_sensitive =
@@ -201,10 +196,8 @@ impl Fork {
             contents.files.extend(is_kept.then(|| name.into_encoded_bytes()));
         }
         contents.modified = modified.min(made).into();
-        // Merely running a program on the host adds folders such as `__pycache__`.
-        let changed = changed_at(&directory.metadata()?);
-        let is_for_cache = newest_cache.is_some_and(|it| it + LONGEST_MKDIR >= changed);
-        Ok(changed <= made || is_for_cache && !has_new_packages)
+        // Even a new cache folder counts as a change, since its time can conceal an earlier removal.
+        Ok(changed_at(&directory.metadata()?) <= made)
     }
 
     /// Keeps a git config without its credentials. One that git cannot parse becomes empty.
