@@ -58,7 +58,16 @@ impl Viewer {
         companions: &[PathBuf],
         writable: bool,
     ) -> Result<View> {
-        let mut view = View::default();
+        self.fill_in(View::default(), place, companions, writable)
+    }
+
+    fn fill_in(
+        &mut self,
+        mut view: View,
+        place: Option<&WorkspaceRoots>,
+        companions: &[PathBuf],
+        writable: bool,
+    ) -> Result<View> {
         self.git_settings(place);
         for companion in self.settings.companions.iter().chain(companions) {
             match mountable(companion, &self.directories, &self.box_writable) {
@@ -92,9 +101,10 @@ impl Viewer {
         writable: bool,
     ) -> Result<View> {
         let kind = std::mem::replace(&mut self.kind, ViewKind::Mounts);
-        let view = self.look(Some(place), companions, false);
+        let empty = View { fork_kind: Some(kind), ..View::default() };
+        let view = self.fill_in(empty, Some(place), companions, false);
         self.kind = kind;
-        let mut view = View { fork_kind: Some(kind), ..view? };
+        let mut view = view?;
         view.trees.iter_mut().for_each(|tree| tree.writable = writable && tree.is_forked());
         Ok(view)
     }
@@ -160,6 +170,8 @@ impl Viewer {
                 follow_ups: Default::default(),
                 indexes: Default::default(),
                 needs_decoys: self.kind == ViewKind::Mounts,
+                seeks_cloned_packages: self.kind == ViewKind::Mounts
+                    && !(view.fork_kind.is_some() && role.is_forked()),
             };
             let mut survey = surveyor.run()?;
             view.warnings.append(&mut survey.warnings);

@@ -196,6 +196,22 @@ fn a_token_in_gits_config_is_not_in_the_box() {
     assert_eq!(world.in_box(&format!("git remote get-url origin; git config --list | grep {SECRET}; grep -r {SECRET} .git /etc/gitconfig")).stdout, "https://forge.example/r.git\n");
 }
 
+#[test]
+fn a_password_of_a_cloned_package_is_not_in_the_box() {
+    let world = World::new();
+    for (package, login) in [("private", &*format!("me:{SECRET}@")), ("public", "")] {
+        let url = format!("https://{login}forge.example/{package}.git");
+        let folder = format!("node_modules/@scope/{package}");
+        world.host(&format!("git init -q {folder}; git -C {folder} remote add origin {url}"));
+    }
+    let read = world.in_box("grep -h url node_modules/*/*/.git/config").ok();
+    assert!(
+        !read.contains(SECRET) && read.contains("/private.git") && read.contains("/public.git")
+    );
+    // Mounts cover only the one with a password, since a cover keeps its folder from being removed.
+    assert_eq!(world.in_box("rm -rf node_modules/@scope/public").code == 0, !world.is_filtered());
+}
+
 /// What is said of a planted file. Mounts can only move it aside afterwards.
 fn undone<'a>(world: &World, aside: &'a str) -> &'a str {
     if world.is_filtered() { "Read-only file system" } else { aside }

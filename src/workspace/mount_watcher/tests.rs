@@ -18,6 +18,7 @@ fn surveyed(root: &Path) -> View {
         users_config: &Vec::new(),
         users_attributes: &root.join("none"),
         needs_decoys: true,
+        seeks_cloned_packages: true,
         home: Path::new("/home/user"),
         nested: &[],
         outside_git: None,

@@ -95,6 +95,9 @@ pub struct Surveyor<'a> {
     pub indexes: HashMap<PathBuf, Arc<TrackedFiles>>,
     /// False for the filtered view, which makes each stand-in when the box asks for it.
     pub needs_decoys: bool,
+    /// A package that was cloned may have a password in its git config. The filtered view removes
+    /// that when the box asks for the file, and so does a fork. Mounts have to find it beforehand.
+    pub seeks_cloned_packages: bool,
 }
 
 impl Survey {

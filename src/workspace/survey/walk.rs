@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use super::{ATTRIBUTES, Found, Surveyor, templates, token_files};
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::files::{changed_at, read_beneath};
+use crate::base::host::files::{changed_at, read_beneath, read_unless_link};
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
 use crate::secrets::names::IGNORE_FILES;
-use crate::secrets::roles;
+use crate::secrets::{roles, tokens};
 use crate::workspace::git::directories;
 use crate::workspace::rules::patterns::Patterns;
 use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, VENV_PATTERN};
@@ -101,8 +101,9 @@ impl Visitor for Walk<'_, '_> {
         }
         let lineage = judge(surveyor, above, path, entry);
         if entry.kind.is_dir() {
-            let seeks_hard_links = !surveyor.follow_ups.hard_links.is_empty();
-            if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, seeks_hard_links) {
+            let is_thorough =
+                !surveyor.follow_ups.hard_links.is_empty() || surveyor.seeks_cloned_packages;
+            if is_worth_entering(&surveyor.survey.rules, path, above, &lineage, is_thorough) {
                 return Ok(Some(self.folder(lineage)));
             }
             self.leave(path, self.folder(lineage), Some(parent));
@@ -189,6 +190,14 @@ fn read_markers(
     lineage: &Lineage,
 ) -> Result<()> {
     if lineage.in_dependencies {
+        // Only such a repository is protected, because that keeps `npm ci` from removing it.
+        let has_password = || {
+            let config = read_unless_link(&directory.join("config"));
+            config.is_ok_and(|text| text.is_some_and(|text| tokens::has_token(&text)))
+        };
+        if directory.ends_with(".git") && surveyor.seeks_cloned_packages && has_password() {
+            surveyor.survey.rules.git_directories.insert(directory.to_owned());
+        }
         return Ok(());
     }
     let has_file = |name| entries.iter().any(|entry| entry.name == name && !entry.kind.is_dir());
@@ -268,13 +277,13 @@ fn shared_inode(surveyor: &Surveyor, path: &Path, entry: &Entry, own: Access) ->
 }
 
 /// Dependencies and git's objects are most of a tree. No built-in rule applies in them, so a walk
-/// skips them where it can.
+/// skips them. One that `is_thorough` still enters dependencies.
 pub fn is_worth_entering(
     rules: &Rules,
     path: &Path,
     parent: &Lineage,
     lineage: &Lineage,
-    seeks_hard_links: bool,
+    is_thorough: bool,
 ) -> bool {
     if parent.in_git_storage && parent.is_git_directory {
         let is_named = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
@@ -288,6 +297,5 @@ pub fn is_worth_entering(
             && (may_hold_more || is_named(&["hooks", "modules", "worktrees"]));
     }
     let is_open_dependency = lineage.in_dependencies && lineage.access() != Access::Hidden;
-    !lineage.is_secret()
-        && (!is_open_dependency || rules.has_own_rules(lineage) || seeks_hard_links)
+    !lineage.is_secret() && (!is_open_dependency || rules.has_own_rules(lineage) || is_thorough)
 }
