@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -15,6 +16,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 use tokio_util::either::Either;
 
 use crate::children::{Children, close_stdio, replace_stdio};
@@ -28,6 +30,9 @@ use crate::runs::Runs;
 use crate::{descriptors, mount_check, ports, seccomp, serving, view};
 
 const BUFFER: usize = 128 << 10;
+/// If Docker is killed while it starts a container, it later deletes the container's record and leaves
+/// the process running, with a stdin that nothing will close. Only the guest can end it then.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Our ends of the agent's pipes, and its exit. The host can take each only once.
 #[derive(Default)]
@@ -45,7 +50,8 @@ pub async fn serve() -> io::Result<i32> {
 
     let (control_socket, token) = connect_to_host().ok().unzip();
     link::send(&mut transport, &report(token)).await?;
-    let mut request: StartRequest = link::receive(&mut transport, link::MAX_FRAME).await?;
+    let request = timeout(GREETING_TIMEOUT, link::receive(&mut transport, link::MAX_FRAME));
+    let mut request: StartRequest = request.await??;
     let (control_socket, pipes) = match control_socket.filter(|_| request.uses_control_socket) {
         Some(socket) => Some(receive_over_control_socket(socket, &request).await?).unzip(),
         None => (None, None),

@@ -147,7 +147,9 @@ impl Site {
             let has_project = |pid: &u32| {
                 ["mountinfo", "cmdline"].iter().any(|file| about(*pid, file).contains(project))
             };
-            pids().filter(has_project).map(|pid| about(pid, "cmdline")).collect()
+            let left = pids().filter(has_project).map(|pid| about(pid, "cmdline"));
+            // A killed Docker can abandon a container that it has not started. Only root could end it.
+            left.filter(|line| !(was_cut_short && line == "runc\0init\0")).collect()
         });
         let launch = || {
             was_cut_short.then(|| {
