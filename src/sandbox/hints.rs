@@ -67,6 +67,14 @@ const UNDER_ANY_VIEW: Hints = &[
         "the box carries only TCP, and resolves a name without a dot only if network.allow has it; on macOS and under gVisor, the program must use HTTP_PROXY",
     ),
     (
+        &["x509: OSStatus"],
+        "Seatbelt keeps programs from macOS's certificate service, which could reach the network past the gate; Go programs need it, so run this one on the host or in a container",
+    ),
+    (
+        &["sandbox_apply: Operation not permitted"],
+        "macOS allows no sandbox inside another; turn the program's own off, as `swift build --disable-sandbox` does",
+    ),
+    (
         &[
             "Connection refused",
             "ECONNREFUSED",
