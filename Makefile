@@ -1,7 +1,10 @@
-.PHONY: install bubblewrap demo test test-full dialogs faults soak fuzz lint schemas
+.PHONY: install package bubblewrap demo test test-full desktop dialogs faults soak fuzz lint schemas
 
 install: bubblewrap
 	cargo install --locked --path .
+
+package:
+	scripts/package
 
 bubblewrap:
 	@scripts/install-bubblewrap
@@ -17,6 +20,9 @@ test: bubblewrap
 test-full: bubblewrap
 	scripts/test-full
 	scripts/test-containers
+
+desktop:
+	scripts/test-desktop "$$(scripts/package | tail -n 1)"
 
 dialogs: bubblewrap
 	BOXGATE_TEST_LONG=1 scripts/test-full --nocapture compared_with_bare

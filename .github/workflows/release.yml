@@ -21,25 +21,39 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup default 1.95.0
-      - run: cargo build --release --locked
-      - name: Pack
-        env:
-          SYSTEM: ${{ matrix.system }}
-        run: |
-          name="boxgate-$GITHUB_REF_NAME-$SYSTEM"
-          mkdir -p "$name/completions"
-          cp target/release/boxgate LICENSE README.md packaging/* "$name"
-          for shell in bash fish zsh; do
-            target/release/boxgate completions "$shell" >"$name/completions/boxgate.$shell"
-          done
-          tar -czf "$name.tar.gz" "$name"
+      - run: scripts/package
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.system }}
-          path: "*.tar.gz"
+          path: target/packages/*
+
+  # As a user would: the package, and nothing else changed on the machine.
+  try:
+    needs: build
+    strategy:
+      matrix:
+        include:
+          - { runner: ubuntu-22.04, system: linux-x86_64 }
+          - { runner: ubuntu-24.04, system: linux-x86_64 }
+          - { runner: ubuntu-24.04-arm, system: linux-aarch64 }
+          - { runner: macos-14, system: macos-aarch64 }
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v4
+        with:
+          name: ${{ matrix.system }}
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes ./boxgate_*.deb
+      - if: runner.os == 'macOS'
+        run: tar -xzf boxgate-*.tar.gz && sudo install boxgate-*/boxgate /usr/local/bin
+      - run: boxgate doctor
+      - run: scripts/demo "$(command -v boxgate)"
 
   publish:
-    needs: build
+    needs: try
     runs-on: ubuntu-22.04
     permissions:
       contents: write
@@ -51,5 +65,5 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum ./*.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --verify-tag ./*.tar.gz SHA256SUMS
+          sha256sum boxgate* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --verify-tag boxgate* SHA256SUMS

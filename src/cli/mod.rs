@@ -102,6 +102,7 @@ pub fn main_with(plugins: &[crate::plugins::Maker]) -> ExitCode {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     crate::base::host::kernel::unmap_large_blocks_when_freed();
+    crate::base::host::kernel::load_no_name_plugins_if_static();
     if matches!(
         cli.command,
         Command::Acp(_) | Command::Prompt(_) | Command::Run(_) | Command::Shell(_)

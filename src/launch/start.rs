@@ -22,8 +22,8 @@ use super::{
 };
 use crate::base::config::{Settings, ViewSetting};
 use crate::base::error::{Cause, Error, Result};
-use crate::base::host::Programs;
 use crate::base::host::git::Git;
+use crate::base::host::{Programs, kernel};
 use crate::base::quote::code_span;
 use crate::gate::{AnswerOwner, BoxContext};
 use crate::network::Dialer;
@@ -108,6 +108,7 @@ pub async fn launch(
         launched.warnings.splice(..0, planted);
         let held = app.directories.held(workspace);
         launched.warnings.extend(workspace::held::left_unreviewed(&held));
+        kernel::unmap_program_pages();
         Ok(launched)
     };
     launching.await.map_err(|error: Error| error.within("cannot start the box"))

@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use super::plan::refuse_pinned_links;
-use super::{Mount, Plan};
+use super::{Mount, Plan, apparmor};
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::files::{create_private_directory, memory_file};
 use crate::base::host::process::{self, Lifetime, Options};
@@ -33,13 +33,6 @@ pub enum CoverMounter {
     Guest,
     /// For systems that give no program but bubblewrap rights in a user namespace.
     Bubblewrap,
-}
-
-/// A filtered view that the host has mounted, and that bubblewrap binds into the box.
-pub struct BoundView<'a> {
-    pub mount_point: &'a Path,
-    /// The pipe for `guest_pid`.
-    pub info: OwnedFd,
 }
 
 #[derive(Default)]
@@ -77,11 +70,13 @@ pub fn mount_cached_guest(plan: &mut Plan, cache: &Path) -> Result<()> {
     Ok(())
 }
 
+/// `view` is where the host has mounted the filtered view, if bubblewrap is to bind it into the box.
+/// `info` is the pipe for `guest_pid`.
 pub fn invocation(
     plan: &Plan,
     mounter: CoverMounter,
-    link: OwnedFd,
-    view: Option<BoundView>,
+    [link, info]: [OwnedFd; 2],
+    view: Option<&Path>,
 ) -> Result<Invocation> {
     let mut call = Invocation::default();
     // `--unshare-all` only tries for a user namespace. Without one, root would stay root.
@@ -101,7 +96,6 @@ pub fn invocation(
     if !plan.shows(Path::new(GUEST)) {
         call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
     }
-    unload_guest();
 
     let covers =
         if mounter == CoverMounter::Bubblewrap { plan.setup.trees.as_slice() } else { &[] };
@@ -131,10 +125,8 @@ pub fn invocation(
         if matches!(mount, Mount::Tree { .. }) && !filtered.is_empty() {
             // The view itself serves a tree inside another, and knows whether it is read-only.
             let Some(index) = filtered.iter().position(|root| root == target) else { continue };
-            match &view {
-                Some(view) => {
-                    call.at("--bind", &[&view.mount_point.join(index.to_string()), target])
-                }
+            match view {
+                Some(view) => call.at("--bind", &[&view.join(index.to_string()), target]),
                 None => call.at("--dir", &[target]),
             }
             continue;
@@ -154,17 +146,12 @@ pub fn invocation(
             call.cover(&Path::new(&tree.root).join(path), cover)?;
         }
     }
-    let mode = view.map(|view| {
-        let info = call.inherit(view.info);
-        call.add(["--info-fd", &info]);
-        VIEW_IS_BOUND
-    });
     for parent in beside {
         call.at("--remount-ro", &[parent]);
     }
-    let link = call.inherit(link);
-    call.add(["--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
-    call.add(mode);
+    let (link, info) = (call.inherit(link), call.inherit(info));
+    call.add(["--info-fd", &info, "--remount-ro", "/", "--chdir", "/", "--", GUEST, &link]);
+    call.add(view.and(Some(VIEW_IS_BOUND)));
 
     if call.arguments.len() > MAX_ARGUMENTS {
         let what = "the project has more hidden and protected files than bubblewrap can cover";
@@ -343,7 +330,7 @@ impl Fault {
     pub fn to_error(&self, stderr: &str) -> Error {
         match self {
             Self::AppArmor => Error::new("this system blocks unprivileged user namespaces (AppArmor)")
-                .fix("give bubblewrap an AppArmor profile that allows `userns`; docs/reference/security.md has the two commands"),
+                .fix(apparmor::REMEDY),
             Self::NoUserNamespaces => Error::new("this system does not let you make user namespaces")
                 .fix("raise the sysctl user.max_user_namespaces, set kernel.unprivileged_userns_clone=1, or let the surrounding container make them"),
             Self::TooOld => Error::new(format!("bubblewrap is too old: {stderr}"))
@@ -352,13 +339,4 @@ impl Fault {
                 .fix("check that `bwrap --unshare-all --ro-bind / / true` works"),
         }
     }
-}
-
-/// Releases the memory of the embedded guest. The kernel pages it in again when it is next read.
-fn unload_guest() {
-    let (program, page) = (guest::EXECUTABLE, rustix::param::page_size());
-    let whole_pages = program.get(program.as_ptr().align_offset(page)..).unwrap_or_default();
-    let (start, length) = (whole_pages.as_ptr().cast_mut(), whole_pages.len() / page * page);
-    // SAFETY: these pages map the file and were never written, so they read the same afterwards.
-    unsafe { libc::madvise(start.cast(), length, libc::MADV_DONTNEED) };
 }

@@ -107,6 +107,6 @@ fn make_mount_point() -> io::Result<PathBuf> {
 fn refusal(stderr: &str) -> Error {
     ViewKind::refusal(
         format_args!("this system lets neither a box nor {PROGRAM} mount it: {stderr}"),
-        "give bubblewrap an AppArmor profile as docs/reference/security.md shows",
+        "look for an AppArmor or SELinux denial in the system's log, or work in a fork with --fork NAME",
     )
 }

@@ -1,5 +1,6 @@
 //! Turns a plan into a running box, and runs commands in it.
 
+pub mod apparmor;
 mod backend;
 mod bubblewrap;
 mod connections;

@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use super::bubblewrap::{self, BoundView, CoverMounter, Fault, Invocation};
+use super::bubblewrap::{self, CoverMounter, Fault, Invocation};
 use super::host_mount::HostMount;
 use super::limits::Limits;
 use super::running::{Process, Started};
@@ -29,23 +29,62 @@ use crate::guest::{descriptors, link};
 use crate::workspace::filtered;
 
 pub async fn start_bubblewrap(program: &Path, mut plan: Plan) -> Result<Started> {
-    let mut limits = Limits::prepare(plan.limits);
-    let cgroups = std::mem::take(&mut limits.membership_files);
-    plan.setup.max_processes = limits.processes_for_guest();
     let started = match plan.fusermount.take() {
-        Some(fusermount) => {
-            attempt_with_host_mount(program, &fusermount, &mut plan, &cgroups).await?
-        }
-        None => match attempt(program, &mut plan, CoverMounter::Guest, &cgroups).await? {
+        Some(fusermount) => attempt_with_host_mount(program, &fusermount, &mut plan).await?,
+        None => match attempt(program, &mut plan, CoverMounter::Guest).await? {
             None if !plan.setup.filtered.is_empty() => {
                 let what = "this system does not let a box mount the filtered view";
                 return Err(Error::new(what).caused_by(Cause::GuestMayNotMount));
             }
-            None => attempt(program, &mut plan, CoverMounter::Bubblewrap, &cgroups).await?,
+            None => attempt(program, &mut plan, CoverMounter::Bubblewrap).await?,
             started => started,
         },
     };
-    Ok(Started { limits, ..started.ok_or_else(|| Error::new("nothing may mount here"))? })
+    started.ok_or_else(|| Error::new("nothing may mount here"))
+}
+
+/// A bubblewrap that has been started, and whose guest has run nothing yet.
+struct Spawned {
+    child: Child,
+    limits: Limits,
+    /// The host's id for the guest. `None` if bubblewrap has ended already.
+    guest: Option<u32>,
+}
+
+impl Spawned {
+    async fn new(
+        program: &Path,
+        plan: &Plan,
+        mounter: CoverMounter,
+        link: UnixStream,
+        view: Option<&Path>,
+    ) -> Result<Self> {
+        const DOING: &str = "cannot make a pipe for bubblewrap";
+        let (info, info_writer) = std::io::pipe().context(DOING)?;
+        let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
+        let invocation =
+            bubblewrap::invocation(plan, mounter, [link.into(), info_writer.into()], view)?;
+        let mut limits = Limits::prepare(plan.limits);
+        let cgroups = std::mem::take(&mut limits.membership_files);
+        let child = spawn(program, invocation, &plan.setup, &cgroups)?;
+        Ok(Self { child, limits, guest: bubblewrap::guest_pid(info).await })
+    }
+
+    /// The guest starts no process before it gets its setup, so none escapes the limits.
+    async fn set_up(
+        mut self,
+        link: UnixStream,
+        mut setup: Setup,
+        view_descriptors: Vec<OwnedFd>,
+        explain: impl FnOnce(&str) -> Option<Error>,
+    ) -> Result<Option<Started>> {
+        if let Some(guest) = self.guest {
+            self.limits.enter_scope(guest).await;
+        }
+        setup.max_processes = self.limits.processes_for_guest();
+        let started = handshake(self.child, link, &setup, view_descriptors, explain).await?;
+        Ok(started.map(|started| Started { limits: self.limits, ..started }))
+    }
 }
 
 /// Returns `None` if the guest may not mount.
@@ -53,21 +92,18 @@ async fn attempt(
     program: &Path,
     plan: &mut Plan,
     mounter: CoverMounter,
-    cgroups: &[File],
 ) -> Result<Option<Started>> {
     let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
     let setup = match mounter {
         CoverMounter::Guest => Setup { mounts_caches: true, ..plan.setup.clone() },
         CoverMounter::Bubblewrap => setup_without_covers(plan)?,
     };
-    let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), None)?;
-    let child = spawn(program, invocation, &setup, cgroups)?;
-    let view_descriptors = std::mem::take(&mut plan.view_descriptors);
+    let spawned = Spawned::new(program, plan, mounter, theirs, None).await?;
     let explain = |stderr: &str| match Fault::of(stderr) {
         Fault::NoCapabilities if mounter == CoverMounter::Guest => None,
         fault => Some(fault.to_error(stderr)),
     };
-    handshake(child, ours, &setup, view_descriptors, explain).await
+    spawned.set_up(ours, setup, std::mem::take(&mut plan.view_descriptors), explain).await
 }
 
 /// The host mounts the filtered view, and bubblewrap binds it and makes every other mount.
@@ -75,31 +111,26 @@ async fn attempt_with_host_mount(
     program: &Path,
     fusermount: &Path,
     plan: &mut Plan,
-    cgroups: &[File],
 ) -> Result<Option<Started>> {
     const DOING: &str = "cannot connect the filtered view";
-    let mounter = CoverMounter::Bubblewrap;
     let server = plan.view_descriptors.pop().ok_or_else(|| Error::new(DOING))?;
     let setup = Setup { filtered: Vec::new(), ..setup_without_covers(plan)? };
     let (ours, theirs) = UnixStream::pair().context("cannot make the link")?;
     descriptors::send(&ours, &[0], &[&server]).context(DOING)?;
-    let (info, info_writer) = std::io::pipe().context(DOING)?;
-    let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
 
     let (mount, device) = HostMount::new(fusermount).await?;
     let start = async {
-        let view = BoundView { mount_point: &mount.path, info: info_writer.into() };
-        let invocation = bubblewrap::invocation(plan, mounter, theirs.into(), Some(view))?;
-        let child = spawn(program, invocation, &setup, cgroups)?;
+        let view = Some(mount.path.as_path());
+        let spawned = Spawned::new(program, plan, CoverMounter::Bubblewrap, theirs, view).await?;
         // FUSE names each caller by its id in the mounter's namespace, here the host's. The guest
         // replays events on its main thread, whose id is the process id and so is known this early.
-        if let Some(replay_thread) = bubblewrap::guest_pid(info).await {
+        if let Some(replay_thread) = spawned.guest {
             descriptors::send(&server, &replay_thread.to_ne_bytes(), &[&device]).context(DOING)?;
         }
         // Only the view's threads may keep the device, and only the guest their socket.
         drop((device, server));
         let explain = |stderr: &str| Some(Fault::of(stderr).to_error(stderr));
-        handshake(child, ours, &setup, Vec::new(), explain).await
+        spawned.set_up(ours, setup, Vec::new(), explain).await
     };
     let started = start.await;
     mount.detach().await;

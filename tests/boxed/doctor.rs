@@ -141,7 +141,23 @@ fn a_host_that_can_make_no_box_fails_with_the_remedy() {
     let said = [
         "note    User namespaces",
         "FAILED  A working box",
-        "fix: give bubblewrap an AppArmor profile",
+        "fix: run `boxgate doctor --apparmor-profile",
     ];
     assert!(ran.code == 1 && said.iter().all(|it| ran.stdout.contains(it)), "{ran:?}");
+}
+
+#[test]
+fn the_apparmor_profile_names_this_program_exactly_or_is_refused() {
+    let world = World::new();
+    let profile_in = |folder: &str| {
+        let program = world.home.join(folder).join("boxgate");
+        world.host(&format!("mkdir ../'{folder}'; cp {:?} ../'{folder}'/boxgate", World::binary()));
+        let mut command = world.command(&program);
+        (command.args(["doctor", "--apparmor-profile"]).output().unwrap(), program)
+    };
+    let (output, program) = profile_in("my bin");
+    let head = format!("\nprofile boxgate-local {program:?} flags=(unconfined) {{\n  userns,");
+    assert!(String::from_utf8_lossy(&output.stdout).contains(&head), "{output:?}");
+    let (output, _) = profile_in("**");
+    assert!(output.stdout.is_empty() && !output.status.success(), "{output:?}");
 }

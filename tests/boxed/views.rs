@@ -105,7 +105,7 @@ fn restricted() -> World {
 fn instead_of_binding(world: &mut World, line: &str) {
     let restricted = world.home.join("restricted/bwrap");
     let script = format!(
-        "#!/bin/bash\n[[ \" $* \" == *' --info-fd '* ]] || exec {} \"$@\"\n{line}",
+        "#!/bin/bash\n[[ $* == *view-is-bound ]] || exec {} \"$@\"\n{line}",
         restricted.display()
     );
     world.script("../instead/bwrap", &script);

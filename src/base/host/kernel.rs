@@ -45,6 +45,67 @@ pub fn unmap_large_blocks_when_freed() {
     }
 }
 
+/// The allocator otherwise keeps freed small blocks for later.
+pub fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` takes no pointer.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Unmaps the pages of boxgate's own file, most of which only a launch has needed. They stay in the
+/// kernel's cache, from where those that are still in use come back.
+pub fn unmap_program_pages() {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" fn unmap(
+            program: *mut libc::dl_phdr_info,
+            _: usize,
+            _: *mut libc::c_void,
+        ) -> libc::c_int {
+            // SAFETY: the C library passes a valid description, with that many headers.
+            let (base, headers) = unsafe {
+                let libc::dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, .. } = *program;
+                (dlpi_addr, std::slice::from_raw_parts(dlpi_phdr, dlpi_phnum.into()))
+            };
+            let page = rustix::param::page_size();
+            let is_constant = |it: &&libc::Elf64_Phdr| it.p_flags & libc::PF_W == 0;
+            for segment in
+                headers.iter().filter(|it| it.p_type == libc::PT_LOAD).filter(is_constant)
+            {
+                let start = (base + segment.p_vaddr) as usize;
+                let end = (start + segment.p_memsz as usize) / page * page;
+                let start = start.next_multiple_of(page).min(end);
+                // SAFETY: these pages were never written, so they read the same afterwards.
+                unsafe { libc::madvise(start as _, end - start, libc::MADV_DONTNEED) };
+            }
+            // The program comes first, and this leaves its libraries out.
+            1
+        }
+        // SAFETY: `unmap` does not use the pointer.
+        unsafe { libc::dl_iterate_phdr(Some(unmap), std::ptr::null_mut()) };
+    }
+}
+
+/// A static program must not load the system's plugins for looking names up, since those belong to
+/// another version of the C library. Call this before the first lookup.
+pub fn load_no_name_plugins_if_static() {
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                sources: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        for (database, sources) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+            // SAFETY: both are C strings that last as long as the program.
+            unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
+        }
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::ffi::CStr;

@@ -14,9 +14,10 @@ use serde::Serialize;
 use super::progress::Progress;
 use super::{app_on, fails_if, print, print_json};
 use crate::base::config::BackendSetting;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::launch::App;
+use crate::sandbox::apparmor;
 use crate::sandbox::engine::Kind;
 
 #[derive(clap::Args)]
@@ -27,6 +28,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Only print the AppArmor profile that this boxgate needs on Ubuntu 24.04
+    #[arg(long, exclusive = true)]
+    apparmor_profile: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -84,6 +88,10 @@ impl Check {
 }
 
 pub async fn run(args: &Args) -> Result<ExitCode> {
+    if args.apparmor_profile {
+        let program = std::env::current_exe().context("cannot tell where boxgate is installed")?;
+        return print(apparmor::profile(&program)?.lines());
+    }
     let app = app_on(args.backend)?;
     let host = host::examine(&app).await?;
     if !args.json {

@@ -1,4 +1,5 @@
-//! Cgroups for one box, below those that boxgate is in. No other cgroup is ever changed.
+//! Cgroups for one box: below those that boxgate is in, or a scope of systemd's. No other cgroup is
+//! ever changed.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -36,8 +37,8 @@ pub enum Version {
 pub struct Cgroup {
     directory: PathBuf,
     pub version: Version,
-    /// Tells other launches that the cgroup is in use.
-    _lock: File,
+    /// Tells other launches that the cgroup is in use. `None` for a scope, which systemd removes.
+    lock: Option<File>,
     /// The event counters, by level and name. They stay open, since they are read after every turn.
     counters: RefCell<BTreeMap<(&'static str, &'static str), Option<File>>>,
 }
@@ -77,10 +78,29 @@ impl Cgroup {
     fn attempt(parent: &Path, version: Version) -> io::Result<Self> {
         let directory = parent.join(format!("{PREFIX}{}", uuid::Uuid::now_v7().simple()));
         fs::create_dir(&directory)?;
-        let cgroup =
-            Self { _lock: locked(&directory)?, directory, version, counters: RefCell::default() };
+        let lock = Some(locked(&directory)?);
+        let cgroup = Self { lock, directory, version, counters: RefCell::default() };
         fs::create_dir(cgroup.directory.join(INNER))?;
         Ok(cgroup)
+    }
+
+    /// Takes over a scope, and moves its process below the limits.
+    pub fn of_scope(directory: PathBuf, process_id: u32) -> io::Result<Self> {
+        let (version, counters) = (Version::Two, RefCell::default());
+        let cgroup = Self { lock: None, directory, version, counters };
+        fs::create_dir(cgroup.directory.join(INNER))?;
+        io::Write::write_all(&mut cgroup.membership_file()?, process_id.to_string().as_bytes())?;
+        Ok(cgroup)
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Whether the file has a limit of at most `value`. The kernel rounds memory down to a page.
+    pub fn is_limited_to(&self, file: &str, value: u64) -> bool {
+        let text = fs::read_to_string(self.directory.join(file)).unwrap_or_default();
+        text.trim().parse::<u64>().is_ok_and(|limit| limit <= value)
     }
 
     pub fn set(&self, file: &str, value: u64) -> io::Result<()> {
@@ -112,6 +132,9 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
+        if self.lock.is_none() {
+            return;
+        }
         remove(&self.directory);
         if !self.directory.exists() {
             return;

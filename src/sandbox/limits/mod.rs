@@ -1,6 +1,7 @@
 //! Bounds a box's memory and its number of processes, as far as the host allows.
 
 mod cgroup;
+mod scope;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +28,9 @@ pub struct Limits {
     pub(super) membership_files: Vec<File>,
     memory: Bound,
     processes: Bound,
+    /// The limits to ask systemd for, where boxgate could make no cgroup itself.
+    for_scope: Option<WantedLimits>,
+    scope_holder: Option<scope::Holder>,
     /// A container's limit hits, as its guest last counted them.
     pub(super) reported: std::cell::Cell<LimitHits>,
 }
@@ -136,7 +140,33 @@ impl Limits {
                 limits.processes = Bound::ByGuest(max);
             }
         }
+        let is_wanted = wanted.memory_mib.or(wanted.processes).is_some();
+        let is_unified = matches!(cgroup::own(&memberships, "memory"), Some((_, Version::Two)));
+        if is_wanted && limits.cgroups.is_empty() && is_unified && scope::is_available() {
+            limits.for_scope = Some(wanted);
+        }
         limits
+    }
+
+    /// Has systemd limit the box's first process, which must not have started another yet.
+    pub(super) async fn enter_scope(&mut self, process_id: u32) {
+        let Some(wanted) = self.for_scope else { return };
+        let (cgroup, holder) = match scope::create(process_id, wanted).await {
+            Ok(created) => created,
+            Err(cause) => return tracing::debug!("systemd gives the box no scope: {cause}"),
+        };
+        // systemd also accepts a limit whose controller the user has not been given.
+        let directory = cgroup.directory().to_owned();
+        if let Some((mib, bytes)) = wanted.memory_mib.zip(wanted.memory_bytes())
+            && cgroup.is_limited_to("memory.max", bytes)
+        {
+            self.memory = Bound::ByCgroup(mib, directory.clone());
+        }
+        if let Some(max) = wanted.processes.filter(|max| cgroup.is_limited_to("pids.max", *max)) {
+            self.processes = Bound::ByCgroup(max, directory.clone());
+        }
+        self.cgroups.insert(directory, cgroup);
+        self.scope_holder = Some(holder);
     }
 
     fn bind(
