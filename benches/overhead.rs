@@ -22,35 +22,41 @@ const UPDATES: usize = 200_000;
 const DECISIONS: u32 = 1000;
 const GRANTS: usize = 10_000;
 
-/// The peak resident KiB of a process and of all below it, the agent left out.
-fn memory_beside_agent(pid: &str) -> f64 {
+/// A figure of `/proc/PID/status` in KiB, for a process and all below it, the agent left out.
+fn memory_beside_agent(pid: &str, field: &str) -> f64 {
     let read = |name: String| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
     if read("comm".into()).trim() == "node" {
         return 0.0;
     }
     let own: f64 = read("status".into())
         .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok())
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok())
         .unwrap();
     own + read(format!("task/{pid}/children"))
         .split_whitespace()
-        .map(memory_beside_agent)
+        .map(|child| memory_beside_agent(child, field))
         .sum::<f64>()
 }
 
-/// Start-up in ms, a round trip in µs, the updates in ms, and memory in MB.
-fn measure(command: Command, world: &World) -> [f64; 4] {
+/// Start-up in ms, a round trip in µs, the updates in ms, and in MB the memory when idle, its
+/// private part, and the peak.
+fn measure(command: Command, world: &World) -> [f64; 6] {
     let start = Instant::now();
     let mut client = Client::start(command, world);
     let start_up = start.elapsed().as_secs_f64();
     (0..100).for_each(|_| _ = client.prompt("nothing"));
+    let server = client.process.id().to_string();
+    let memory = |field| memory_beside_agent(&server, field) * 1.024e-3;
+    let (idle, private) = (memory("VmRSS:"), memory("RssAnon:"));
     let round_trips = seconds(|| (0..ROUND_TRIPS).for_each(|_| _ = client.prompt("nothing")));
     let streaming = seconds(|| assert_eq!(client.prompt(&format!("stream {UPDATES}")), UPDATES));
     [
         start_up * 1e3,
         round_trips / f64::from(ROUND_TRIPS) * 1e6,
         streaming * 1e3,
-        memory_beside_agent(&client.process.id().to_string()) * 1.024e-3,
+        idle,
+        private,
+        memory("VmHWM:"),
     ]
 }
 
@@ -165,7 +171,10 @@ fn relay() {
     {
         println!("{name:<34}{bare:>10.1}{boxed:>10.1}   {:.2} times", boxed / bare);
     }
-    println!("{:<44}{:>10.1}", "peak memory beside the agent (MB)", of(3)[1]);
+    for (index, name) in (3..).zip(["memory beside an idle agent", "its private part", "the peak"])
+    {
+        println!("{:<44}{:>10.1}", format!("{name} (MB)"), of(index)[1]);
+    }
 
     let mut client = Client::start(command(true), &world);
     let decide =

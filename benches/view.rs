@@ -1,6 +1,6 @@
 //! What the filtered view costs. The bare tree and the box take turns in one run.
 //!
-//! Arguments pick parts: `status`, `build`, `files`, `launch`, `saves`.
+//! Arguments pick parts: `status`, `build`, `files`, `memory`, `launch`, `saves`.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -11,27 +11,16 @@ use std::fs;
 use std::time::Duration;
 
 use support::{Editor, SECRET, Shell, World};
-use workloads::{BUILD, cargo_project, milliseconds};
+use workloads::{BUILD, cargo_project, compare, milliseconds};
 
 const ROUNDS: usize = 9;
 const FILES_PER_FOLDER: usize = 20;
 
-/// Medians, after a round that warms up.
-fn compare(name: &str, rounds: usize, mut measure: impl FnMut(usize) -> f64) {
-    let all: Vec<_> = (0..=rounds).map(|_| [0, 1].map(&mut measure)).collect();
-    let [first, second] = [0, 1].map(|side| {
-        let mut times: Vec<_> = all[1..].iter().map(|round| round[side]).collect();
-        times.sort_by(f64::total_cmp);
-        times[rounds / 2]
-    });
-    println!("{name:<52}{first:>10.1}{second:>10.1} ms   {:.2} times", second / first);
-}
-
-fn with_files(count: usize) -> World {
+fn with_files(count: usize, contents: &str) -> World {
     let world = World::with_view("filtered");
     for number in 0..count {
         let folder = number / FILES_PER_FOLDER;
-        world.write(format!("src/{}/{folder}/{number}.rs", folder / 50), "");
+        world.write(format!("src/{}/{folder}/{number}.rs", folder / 50), contents);
     }
     world.write(".env", SECRET);
     world
@@ -43,7 +32,7 @@ fn shells(world: &World) -> [Shell; 2] {
 }
 
 fn status() {
-    let world = with_files(50_000);
+    let world = with_files(50_000, "");
     world.host("echo .env >.gitignore; sleep 1; git add -A; git commit -qm files");
     let mut shells = shells(&world);
     let mut status =
@@ -61,22 +50,47 @@ fn build() {
     });
 }
 
-/// The worst case: nothing but small files, as in a package install.
+/// The worst case: nothing but small files, in a box that has seen none of them.
 fn files() {
-    let world = with_files(5000);
-    let mut shells = shells(&world);
-    let line = "cp -r src copy && rm -r copy";
-    compare("copy and remove 5,000 files: bare, boxed", 5, |side| {
-        milliseconds(|| drop(shells[side].ok(line)))
-    });
-    let line = "grep -r absent src; true";
-    compare("read 5,000 files: bare, boxed", 5, |side| {
-        milliseconds(|| drop(shells[side].ok(line)))
-    });
+    let world = with_files(5000, &"fn main() {}\n".repeat(158));
+    // The view treats a file that has only just been written with more care.
+    std::thread::sleep(Duration::from_secs(2));
+    for (name, line) in [
+        ("find, by name", "find src -name absent"),
+        ("find, by size", "find src -size +1M"),
+        ("grep -r", "! grep -r absent src"),
+        // No copy is removed, since ext4 is slow to make files just after that.
+        ("cp -r", "cp -r src copy$SRANDOM"),
+    ] {
+        compare(&format!("first {name}, 5,000 files: bare, boxed"), ROUNDS, |side| {
+            let mut shell = if side == 0 {
+                Shell::of(&mut world.command("bash"))
+            } else {
+                Shell::in_box(&world)
+            };
+            shell.ok("cat README.md");
+            milliseconds(|| drop(shell.ok(line)))
+        });
+    }
+}
+
+fn memory() {
+    let world = with_files(300_000, "");
+    let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
+    let show = |when: &str, editor: &Editor| {
+        let megabytes = editor.memory("VmRSS") as f64 * 1.024e-3;
+        println!("{:<62}{megabytes:>10.1} MB", format!("the server's memory {when}"));
+    };
+    editor.prompt(&session, "ls", "");
+    show("before a walk", &editor);
+    editor.prompt(&session, "find . -size +1M", "");
+    show("after a walk of 300,000 files", &editor);
+    std::thread::sleep(Duration::from_secs(130));
+    show("after two idle minutes", &editor);
 }
 
 fn launch() {
-    let worlds = [200, 200_000].map(with_files);
+    let worlds = [200, 200_000].map(|count| with_files(count, ""));
     compare("spawn to session/new: 200, 200,000 files", ROUNDS, |side| {
         let mut editor = None;
         milliseconds(|| editor = Some(Editor::in_session(&worlds[side], &["shell"])))
@@ -109,10 +123,11 @@ fn saves() {
 
 fn main() {
     let picked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("status", status),
         ("build", build),
         ("files", files),
+        ("memory", memory),
         ("launch", launch),
         ("saves", saves),
     ];

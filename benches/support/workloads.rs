@@ -1,4 +1,6 @@
-//! What the benchmarks of the view and of undo share.
+//! What the benchmarks of the view, of undo and of real jobs share.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
 
 use std::time::Instant;
 
@@ -10,6 +12,17 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64() * 1e3
+}
+
+/// Medians, after a round that warms up.
+pub fn compare(name: &str, rounds: usize, mut measure: impl FnMut(usize) -> f64) {
+    let all: Vec<_> = (0..=rounds).map(|_| [0, 1].map(&mut measure)).collect();
+    let [first, second] = [0, 1].map(|side| {
+        let mut times: Vec<_> = all[1..].iter().map(|round| round[side]).collect();
+        times.sort_by(f64::total_cmp);
+        times[rounds / 2]
+    });
+    println!("{name:<52}{first:>10.1}{second:>10.1} ms   {:.2} times", second / first);
 }
 
 /// serde_json and its dependencies, as the guest's manifest and the lock file have them.

@@ -34,6 +34,23 @@ fn config_keys_are_harmless_only_if_listed() {
     }
 }
 
+#[test]
+fn a_forgotten_directory_stays_for_as_long_as_a_file_in_it() {
+    let stat = |kind, inode| Stat {
+        identity: Identity { inode, ..Identity::default() },
+        ..Stat::synthetic(kind, 0)
+    };
+    let mut nodes = InodeTable::new(0);
+    nodes.add_root(0, "/project".as_ref(), stat(FileType::Directory, 10));
+    let outer = nodes.add_lookup(10, "a".as_ref(), stat(FileType::Directory, 11));
+    let inner = nodes.add_lookup(outer, "b".as_ref(), stat(FileType::Directory, 12));
+    let file = nodes.add_lookup(inner, "watched".as_ref(), stat(FileType::RegularFile, 13));
+    assert!(nodes.forget(inner, 1).is_empty() && nodes.forget(outer, 1).is_empty());
+    assert_eq!(nodes.path(file), Some("/project/a/b/watched".into()));
+    assert_eq!(nodes.forget(file, 1), [file, inner, outer]);
+    assert_eq!(nodes.count(), 2);
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
 
@@ -82,7 +99,7 @@ proptest! {
             let stat = Stat { identity, ..Stat::synthetic(FileType::RegularFile, 0) };
             let id = nodes.add_lookup(TOP, "name".as_ref(), stat);
             prop_assert!(known.iter().all(|other| (other.0 == id) == (other.1 == identity)));
-            prop_assert_eq!(nodes.get(id).unwrap().inode.unwrap_or(id), inode);
+            prop_assert_eq!(nodes.get(id).unwrap().inode().unwrap_or(id), inode);
             known.push((id, identity));
         }
     }

@@ -315,7 +315,7 @@ impl Lineage {
     }
 
     fn apply_defaults(&mut self, name: &str, path: &Path, is_directory: bool) {
-        if self.in_dependencies {
+        if self.in_dependencies || !is_directory && ordinary::is_ordinary_name(name.as_bytes()) {
             return;
         }
         if is_directory && names::DEPENDENCY_TREES.contains(&name) {

@@ -34,7 +34,7 @@ impl Rules {
 }
 
 /// If true, no built-in pattern matches this name. It allocates nothing, and runs no matcher.
-fn is_ordinary_name(name: &[u8]) -> bool {
+pub(super) fn is_ordinary_name(name: &[u8]) -> bool {
     // Each pattern is split at its stars, and indexed by the last byte that a match can have.
     static PATTERNS: LazyLock<Vec<Vec<Vec<&str>>>> = LazyLock::new(|| {
         let last_names = PROTECTED_PATHS.split_whitespace().filter_map(|it| it.rsplit('/').next());

@@ -10,6 +10,7 @@ mod sharing;
 mod twin;
 mod undo;
 mod undo_sequences;
+mod walks;
 
 use crate::support::*;
 

@@ -165,6 +165,11 @@ impl ChangeFeed {
         self.mark_touched(id);
     }
 
+    /// Puts all of a file into the kernel's pages. No request may be holding any of those.
+    pub fn store_pages(&self, id: NodeId, contents: &[u8]) -> bool {
+        self.notifier.as_ref().is_some_and(|it| it.store(INodeNo(id), 0, contents).is_ok())
+    }
+
     pub fn mark_touched(&mut self, id: NodeId) {
         self.touched.insert(id);
     }

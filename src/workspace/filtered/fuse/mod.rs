@@ -1,40 +1,58 @@
 //! Hands each FUSE request to its handler. The kernel does without the requests that are missing
 //! here.
 
+mod connection;
+mod device;
+mod pacing;
 mod replies;
+mod walkers;
 mod witness;
 
 use std::ffi::OsStr;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use connection::Connection;
+use device::Device;
 use fuser::*;
 pub use replies::UserAndGroup;
 use replies::{empty, error};
 use rustix::fs::{self, AtFlags, OFlags};
+use walkers::Walkers;
 use witness::{Target, Witness};
 
 use super::open_files::Lock;
 use super::outcome::Halt;
 use super::requests::attributes::{self, NewAttributes};
 use super::requests::{io, listing, locking, lookup, names, open, rename, replay};
-use super::server::Runner;
+use super::server::{Mutation, Runner};
 use crate::base::stops::Operation::{Change, Create, Move, Remove};
 use crate::base::stops::Stops;
 
 pub struct Dispatcher {
     runner: Runner,
+    connection: Arc<Connection>,
     witness: Witness,
+    walkers: Arc<Walkers>,
     /// The guest's thread that replays the host's changes.
     replay_thread: u32,
     owner: UserAndGroup,
 }
 
 impl Dispatcher {
-    pub fn new(runner: Runner, stops: Arc<Stops>, replay_thread: u32, owner: UserAndGroup) -> Self {
+    /// `threads` is the number of threads that read `device`.
+    pub fn new(
+        runner: Runner,
+        (device, threads): (BorrowedFd, usize),
+        stops: Arc<Stops>,
+        replay_thread: u32,
+        owner: UserAndGroup,
+    ) -> std::io::Result<Self> {
         let witness = Witness::new(runner.clone(), stops);
-        Self { runner, witness, replay_thread, owner }
+        let connection = Connection::new(Device::new(device)?, runner.clone(), threads);
+        Ok(Self { runner, connection, witness, walkers: Arc::default(), replay_thread, owner })
     }
 
     fn is_replay(&self, request: &Request) -> bool {
@@ -53,10 +71,14 @@ impl Dispatcher {
         let (name, target) = (name.to_owned(), target.to_owned());
         if self.is_replay(request) {
             let kind = fs::FileType::from_raw_mode(mode);
-            return self.runner.query(id, reply, move |it| replay::make(it, parent.0, &name, kind));
+            return self
+                .connection
+                .serve()
+                .query(id, reply, move |it| replay::make(it, parent.0, &name, kind));
         }
         let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
-        self.runner
+        self.connection
+            .serve()
             .mutate(id, reply, move |it| names::make_node(it, parent.0, &name, mode, &target));
     }
 
@@ -70,10 +92,15 @@ impl Dispatcher {
     ) {
         let (id, name, reply) = (request.request_id(), name.to_owned(), empty(reply));
         if self.is_replay(request) {
-            return self.runner.query(id, reply, move |it| replay::remove(it, parent.0, &name));
+            return self
+                .connection
+                .serve()
+                .query(id, reply, move |it| replay::remove(it, parent.0, &name));
         }
         let reply = self.witness.of([(Remove, Target::name(parent, &name))], reply);
-        self.runner.mutate(id, reply, move |it| names::remove(it, parent.0, &name, flags));
+        self.connection
+            .serve()
+            .mutate(id, reply, move |it| names::remove(it, parent.0, &name, flags));
     }
 
     fn lock(&self, request: &Request, lock: Lock, waits: bool, reply: ReplyEmpty) {
@@ -87,7 +114,7 @@ impl Dispatcher {
         };
         // A close returns before its release arrives here, so a refusal gets a second try.
         let mut is_second_try = false;
-        self.runner.query(id, reply, move |state| {
+        self.connection.serve().query(id, reply, move |state| {
             match locking::lock(state, lock, waits.then_some(id.0), &mut step) {
                 Err(Halt::Blocked) if !waits => match std::mem::replace(&mut is_second_try, true) {
                     false => Err(Halt::Soon),
@@ -111,7 +138,9 @@ impl Filesystem for Dispatcher {
             | InitFlags::FUSE_AUTO_INVAL_DATA
             | InitFlags::FUSE_FLOCK_LOCKS
             | InitFlags::FUSE_POSIX_LOCKS
-            | InitFlags::FUSE_PARALLEL_DIROPS;
+            | InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_DO_READDIRPLUS
+            | InitFlags::FUSE_READDIRPLUS_AUTO;
         _ = config.add_capabilities(wanted & config.capabilities());
         _ = config.set_max_write(1 << 20);
         Ok(())
@@ -126,12 +155,18 @@ impl Filesystem for Dispatcher {
         let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
         let (id, witness) = (request.request_id(), self.witness.clone());
         if self.is_replay(request) {
-            return self.runner.query(id, reply, move |it| replay::look_up(it, parent.0, &name));
+            return self
+                .connection
+                .serve()
+                .query(id, reply, move |it| replay::look_up(it, parent.0, &name));
         }
-        self.runner.query(id, reply, move |state| {
+        let (walkers, thread) = (self.walkers.clone(), request.pid());
+        self.connection.serve().query(id, reply, move |state| {
             let entry = lookup::look_up(state, parent.0, &name)?;
             if entry.id == 0 {
                 witness.note_missing(state, parent, &name);
+            } else if entry.stat.is_file() {
+                walkers.note_lookup(thread, parent.0);
             }
             Ok(entry)
         });
@@ -143,7 +178,8 @@ impl Filesystem for Dispatcher {
 
     fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let reply = replies::attributes(reply, self.owner);
-        self.runner
+        self.connection
+            .serve()
             .query(request.request_id(), reply, move |state| lookup::attributes(state, node.0));
     }
 
@@ -168,7 +204,10 @@ impl Filesystem for Dispatcher {
     ) {
         let (id, reply) = (request.request_id(), replies::attributes(reply, self.owner));
         if self.is_replay(request) {
-            return self.runner.query(id, reply, move |state| replay::touch(state, node.0));
+            return self
+                .connection
+                .serve()
+                .query(id, reply, move |state| replay::touch(state, node.0));
         }
         let [accessed, modified] = [accessed, modified].map(|time| time.map(replies::timespec));
         let changes_owner =
@@ -176,11 +215,13 @@ impl Filesystem for Dispatcher {
         let new = NewAttributes { mode, changes_owner, size, accessed, modified };
         let handle = handle.map(|it| it.0);
         let reply = self.witness.of([(Change, Target::file(node))], reply);
-        self.runner.mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
+        self.connection
+            .serve()
+            .mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.runner.run(request.request_id(), replies::data(reply), move |attempt| {
+        self.connection.serve().run(request.request_id(), replies::data(reply), move |attempt| {
             let (link, target) = attempt.query(|state| lookup::read_link(state, node.0))?;
             attempt.check_link(&link, &target)?;
             Ok(target.into_os_string().into_encoded_bytes())
@@ -249,7 +290,7 @@ impl Filesystem for Dispatcher {
         let flags = fs::RenameFlags::from_bits_retain(flags.bits());
         let (from, to) = (Target::name(parent, &name), Target::name(new_parent, &new_name));
         let reply = self.witness.of([(Move, from), (Change, to)], empty(reply));
-        self.runner.mutate(request.request_id(), reply, move |it| {
+        self.connection.serve().mutate(request.request_id(), reply, move |it| {
             rename::rename(it, (parent.0, &name), (new_parent.0, &new_name), flags)
         });
     }
@@ -265,7 +306,7 @@ impl Filesystem for Dispatcher {
         let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
         let targets = [(Create, Target::name(parent, &name)), (Change, Target::file(node))];
         let reply = self.witness.of(targets, reply);
-        self.runner.mutate(request.request_id(), reply, move |it| {
+        self.connection.serve().mutate(request.request_id(), reply, move |it| {
             names::link(it, node.0, parent.0, &name)
         });
     }
@@ -278,13 +319,21 @@ impl Filesystem for Dispatcher {
         }
         let (flags, reply) = (open_flags(flags.0), replies::opened(reply));
         let (id, thread) = (request.request_id(), request.pid());
-        if flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC) {
+        if open::writes(flags) {
             let reply = self.witness.of([(Change, Target::file(node))], reply);
-            self.runner.run(id, reply, move |it| open::open(it, node.0, flags, thread));
-        } else {
-            let reply = self.witness.of_read(node, thread, reply);
-            self.runner.run(id, reply, move |it| open::open(it, node.0, flags, thread));
+            let open = move |it: &mut Mutation| open::open_to_write(it, node.0, flags);
+            return self.connection.serve().mutate(id, reply, open);
         }
+        let reply = self.witness.of_read(node, thread, reply);
+        let walked = self.walkers.directory_of(thread);
+        self.connection.serve().query(id, reply, move |state| {
+            let mut opened = open::open_to_read(state, node.0, flags, thread)?;
+            // A program that reads a directory's files one after another is not there to lock them.
+            if walked.is_some_and(|directory| state.inodes.is_in(node.0, directory)) {
+                open::skip_flush(state, &mut opened);
+            }
+            Ok(opened)
+        });
     }
 
     fn create(
@@ -301,7 +350,7 @@ impl Filesystem for Dispatcher {
     ) {
         let (name, reply) = (name.to_owned(), replies::created(reply, self.owner));
         let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
-        self.runner.mutate(request.request_id(), reply, move |it| {
+        self.connection.serve().mutate(request.request_id(), reply, move |it| {
             open::create(it, (parent.0, &name), mode, open_flags(flags))
         });
     }
@@ -318,7 +367,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyData,
     ) {
         let read = io::read(handle.0, offset, size as usize);
-        self.runner.run(request.request_id(), replies::data(reply), read);
+        self.connection.serve().run(request.request_id(), replies::data(reply), read);
     }
 
     fn write(
@@ -340,7 +389,7 @@ impl Filesystem for Dispatcher {
             Err(errno) => reply.error(error(errno)),
         };
         let reply = self.witness.of([(Change, Target::file(node))], reply);
-        self.runner.mutate(request.request_id(), reply, move |it| {
+        self.connection.serve().mutate(request.request_id(), reply, move |it| {
             io::write(it, (handle.0, offset, &data), open_flags(flags.0), is_from_mapping)
         });
     }
@@ -356,7 +405,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         let flags = fs::FallocateFlags::from_bits_retain(mode.cast_unsigned());
-        self.runner.mutate(request.request_id(), empty(reply), move |it| {
+        self.connection.serve().mutate(request.request_id(), empty(reply), move |it| {
             io::allocate(it, handle.0, flags, offset, length)
         });
     }
@@ -369,7 +418,8 @@ impl Filesystem for Dispatcher {
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        self.runner
+        self.connection
+            .serve()
             .run(request.request_id(), empty(reply), move |it| open::flush(it, handle.0, owner.0));
     }
 
@@ -383,7 +433,8 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        empty(reply)(self.runner.now(|state| open::release(state, handle.0)));
+        let runner = self.connection.serve();
+        empty(reply)(runner.now(|state| open::release(state, handle.0)));
     }
 
     fn fsync(
@@ -395,7 +446,8 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         let sync = if only_data { fs::fdatasync } else { fs::fsync };
-        let file = self.runner.now(|state| state.files.file(handle.0));
+        let runner = self.connection.serve();
+        let file = runner.now(|state| state.files.file(handle.0));
         empty(reply)(file.and_then(|file| file.map_or(Ok(()), sync)));
     }
 
@@ -407,14 +459,14 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.runner.run(request.request_id(), empty(reply), move |attempt| {
+        self.connection.serve().run(request.request_id(), empty(reply), move |attempt| {
             Ok(fs::fsync(attempt.query(|state| state.reach(node.0, OFlags::DIRECTORY))?.1)?)
         });
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let (id, reply) = (request.request_id(), replies::opened(reply));
-        self.runner.query(id, reply, move |state| listing::open(state, node.0));
+        self.connection.serve().query(id, reply, move |state| listing::open(state, node.0));
     }
 
     fn readdir(
@@ -426,12 +478,46 @@ impl Filesystem for Dispatcher {
         reply: ReplyDirectory,
     ) {
         let (id, reply) = (request.request_id(), replies::listing(reply));
-        self.runner.query(id, reply, move |state| listing::list(state, node.0, offset));
+        self.connection.serve().query(id, reply, move |state| listing::list(state, node.0, offset));
+    }
+
+    fn readdirplus(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        reply: ReplyDirectoryPlus,
+    ) {
+        let (id, room) = (request.request_id(), reply.remaining_capacity());
+        let (connection, owner) = (self.connection.clone(), self.owner);
+        // Once dropped, fuser's own reply sends an error, which the kernel ignores after ours.
+        let reply = move |result: rustix::io::Result<Vec<_>>| match result {
+            Ok(listed) => connection.device.reply_with_listing(id, &listed, owner),
+            Err(errno) => reply.error(error(errno)),
+        };
+        let wants_attributes = self.walkers.note_listing(request.pid(), node.0);
+        self.connection.serve().query(id, reply, move |state| {
+            let (mut listed, mut needed) = (listing::list(state, node.0, offset)?, 0);
+            listed.retain(|entry| {
+                needed += Device::bytes_in_listing(entry);
+                needed <= room
+            });
+            if wants_attributes {
+                listing::add_attributes(state, node.0, &mut listed);
+            }
+            Ok(listed)
+        });
+    }
+
+    fn releasedir(&self, _: &Request, _: INodeNo, _: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        let _serving = self.connection.serve();
+        reply.ok();
     }
 
     fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
         let wanted = fs::Access::from_bits_retain(wanted.bits().cast_unsigned());
-        self.runner.query(request.request_id(), empty(reply), move |state| {
+        self.connection.serve().query(request.request_id(), empty(reply), move |state| {
             lookup::check_access(state, node.0, wanted)
         });
     }
@@ -446,7 +532,7 @@ impl Filesystem for Dispatcher {
             }
             Err(errno) => reply.error(error(errno)),
         };
-        self.runner.run(request.request_id(), reply, move |attempt| {
+        self.connection.serve().run(request.request_id(), reply, move |attempt| {
             Ok(fs::fstatvfs(attempt.query(|state| state.reach(node.0, OFlags::PATH))?.1)?)
         });
     }

@@ -15,7 +15,7 @@ use crate::workspace::filtered::requests::lookup::EntryReply;
 use crate::workspace::filtered::requests::open::Opened;
 
 /// How long the kernel caches a reply. It bounds the harm of a change that inotify does not report.
-const CACHE_TTL: Duration = Duration::from_secs(3600);
+pub const CACHE_TTL: Duration = Duration::from_secs(3600);
 
 /// The user and the group that every file has in the box. The host checks the real rights.
 pub type UserAndGroup = (u32, u32);
@@ -48,8 +48,8 @@ pub fn opened(reply: ReplyOpen) -> impl FnOnce(Result<Opened>) {
 pub fn listing(mut reply: ReplyDirectory) -> impl FnOnce(Result<Vec<Listed>>) {
     |outcome| match outcome {
         Ok(listed) => {
-            for (inode, next, file_type, name) in listed {
-                let is_full = reply.add(INodeNo(inode), next, kind(file_type), name);
+            for it in listed {
+                let is_full = reply.add(INodeNo(it.inode), it.next_offset, kind(it.kind), it.name);
                 if is_full {
                     break;
                 }
@@ -98,7 +98,7 @@ impl EntryReply {
     }
 
     /// A change through another hard link raises its event in a folder that may have no watch.
-    fn attribute_ttl(&self) -> Duration {
+    pub(super) fn attribute_ttl(&self) -> Duration {
         if self.stat.is_file() && self.stat.links > 1 { Duration::ZERO } else { self.ttl() }
     }
 

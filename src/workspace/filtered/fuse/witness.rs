@@ -150,7 +150,7 @@ impl Parts {
 fn stand_in(state: &State, node: INodeNo, handle: u64) -> Option<StandIn> {
     let path = state.inodes.path(node.0)?;
     let Source::StandIn { bytes, .. } = &state.files.get(handle).ok()?.source else {
-        let hidden = state.policy.hidden_in_fork(&path, &state.inodes.get(node.0).ok()?.stat)?;
+        let hidden = state.policy.hidden_in_fork(&path, &state.inodes.get(node.0).ok()?.stat())?;
         return Some(match (hidden, state.policy.in_project(&path)) {
             (Hidden::GitConfig, _) => StandIn::GitConfig,
             (Hidden::Blank(_) | Hidden::Directory, path) => StandIn::Blank(path),

@@ -8,6 +8,7 @@
 //! An id never passes to another file while the kernel knows it. An `open` that was under way could
 //! otherwise truncate the file that has reused the inode of a deleted one.
 
+mod node;
 mod pins;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use node::Node;
 pub use pins::{Pins, is_worth_a_pin};
 use rustix::fs::FileType;
 
@@ -31,32 +33,9 @@ const FIRST_INVENTED: NodeId = 1 << 63;
 /// No path that the kernel accepts has more components.
 const MAX_DEPTH: usize = libc::PATH_MAX as usize / 2;
 
-/// Only the table changes a node. Other modules get shared references.
-#[derive(Default)]
-pub struct Node {
-    /// As last seen on the disk.
-    pub stat: Stat,
-    /// The inode that `stat` shows in the box, if an earlier file had taken it as its id.
-    pub inode: Option<u64>,
-    /// Every name by which the kernel may have reached this file.
-    pub names: Vec<Name>,
-    /// What the kernel was last told of each name in this directory.
-    pub children: HashMap<OsString, NodeId>,
-    pub handles: Vec<u64>,
-    /// The box removed the file's last name, so the kernel knows that it is gone.
-    pub is_removed: bool,
-    lookups: u64,
-    /// A directory's cached scope, with the table's epoch and the rules' version at that time.
-    scope: Option<((u64, u64), Arc<Scope>)>,
-    /// The file has another id now. This id serves only the handles that are still open.
-    is_retired: bool,
-    /// The kernel caches no page of this file that is older than this stamp.
-    pages: Option<Stamp>,
-}
-
 #[derive(Default)]
 pub struct InodeTable {
-    all: HashMap<NodeId, Node>,
+    all: HashMap<NodeId, Box<Node>>,
     roots: HashMap<NodeId, PathBuf>,
     /// On this device a file's id is its inode, which git's index records.
     device: u64,
@@ -71,20 +50,26 @@ pub struct InodeTable {
 
 impl InodeTable {
     pub fn new(device: u64) -> Self {
-        let top = Node { stat: Stat::synthetic(FileType::Directory, 0), ..Node::default() };
+        let top = Node::new(Stat::synthetic(FileType::Directory, 0));
         Self { all: [(TOP, top)].into(), device, last_unused: NodeId::MAX, ..Self::default() }
     }
 
     pub fn get(&self, id: NodeId) -> rustix::io::Result<&Node> {
-        self.all.get(&id).ok_or(rustix::io::Errno::STALE)
+        self.all.get(&id).map(|node| &**node).ok_or(rustix::io::Errno::STALE)
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
     }
 
     fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
-        self.all.entry(id).and_modify(change);
+        if let Some(node) = self.all.get_mut(&id) {
+            change(node);
+        }
     }
 
     pub fn set_stat(&mut self, id: NodeId, stat: Stat) {
-        self.update(id, |node| node.stat = stat);
+        self.update(id, |node| node.set_stat(stat));
     }
 
     pub fn set_removed(&mut self, id: NodeId, is_removed: bool) {
@@ -92,37 +77,37 @@ impl InodeTable {
     }
 
     pub fn add_handle(&mut self, id: NodeId, handle: u64) {
-        self.update(id, |node| node.handles.push(handle));
+        self.update(id, |node| node.change_rare(|it| it.handles.push(handle)));
     }
 
     pub fn remove_handle(&mut self, id: NodeId, handle: u64) {
-        self.update(id, |node| node.handles.retain(|other| *other != handle));
+        self.update(id, |node| node.change_rare(|it| it.handles.retain(|other| *other != handle)));
     }
 
     pub fn is_open(&self, id: NodeId) -> bool {
-        self.get(id).is_ok_and(|node| !node.handles.is_empty())
+        self.get(id).is_ok_and(|node| !node.handles().is_empty())
     }
 
     /// This goes by the file's change time, so it holds whether or not inotify has reported a
     /// change.
     pub fn has_current_pages(&self, id: NodeId, stat: &Stat) -> bool {
-        self.get(id).is_ok_and(|node| node.pages.is_some() && node.pages == stat.stamp())
+        self.get(id).is_ok_and(|node| node.pages().is_some() && node.pages() == stat.stamp())
     }
 
     /// The kernel drops a file's pages only after the open has been answered, so call this only
     /// once the opener has made another request.
     pub fn note_dropped_pages(&mut self, id: NodeId, stamp: Option<Stamp>) {
-        self.update(id, |node| node.pages = stamp);
+        self.update(id, |node| node.set_pages(stamp));
     }
 
     pub fn cached_scope(&self, id: NodeId, rules_version: u64) -> Option<Arc<Scope>> {
-        let (cached_at, scope) = self.all.get(&id)?.scope.as_ref()?;
+        let (cached_at, scope) = self.all.get(&id)?.rare()?.scope.as_ref()?;
         (*cached_at == (self.epoch, rules_version)).then(|| scope.clone())
     }
 
     pub fn cache_scope(&mut self, id: NodeId, rules_version: u64, scope: Arc<Scope>) {
         let now = (self.epoch, rules_version);
-        self.update(id, |node| node.scope = Some((now, scope)));
+        self.update(id, |node| node.change_rare(|it| it.scope = Some((now, scope))));
     }
 
     pub fn ids(&self) -> Vec<NodeId> {
@@ -130,7 +115,11 @@ impl InodeTable {
     }
 
     pub fn child(&self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
-        self.all.get(&parent)?.children.get(name).copied()
+        self.all.get(&parent)?.rare()?.children.get(name).copied()
+    }
+
+    pub fn is_in(&self, id: NodeId, directory: NodeId) -> bool {
+        self.get(id).is_ok_and(|node| node.names().any(|(parent, _)| parent == directory))
     }
 
     pub fn inode_for(&mut self, Identity { device, inode, .. }: Identity) -> u64 {
@@ -150,7 +139,7 @@ impl InodeTable {
     pub fn known(&mut self, stat: &Stat) -> Option<NodeId> {
         let inode = self.inode_for(stat.identity);
         let id = self.substitutes.get(&inode).copied().unwrap_or(inode);
-        let known = &self.all.get(&id).filter(|node| !node.is_retired)?.stat;
+        let known = self.all.get(&id).filter(|node| !node.is_retired)?.stat();
         ((known.identity, known.kind()) == (stat.identity, stat.kind())).then_some(id)
     }
 
@@ -174,7 +163,11 @@ impl InodeTable {
         let inode = self.all.contains_key(&own).then_some(own);
         let id = if inode.is_some() { self.unused_id() } else { own };
         self.substitutes.extend(inode.map(|inode| (inode, id)));
-        self.all.insert(id, Node { stat, inode, ..Node::default() });
+        let mut node = Node::new(stat);
+        if inode.is_some() {
+            node.change_rare(|it| it.inode = inode);
+        }
+        self.all.insert(id, node);
         id
     }
 
@@ -183,7 +176,7 @@ impl InodeTable {
         let inode = self.inode_for(identity);
         let id = self.substitutes.remove(&inode).unwrap_or(inode);
         // An id that has passed to a held copy no longer means this inode.
-        let means_inode = |node: &&mut Node| node.inode.unwrap_or(id) == inode;
+        let means_inode = |node: &&mut Box<Node>| node.inode().unwrap_or(id) == inode;
         if let Some(node) = self.all.get_mut(&id).filter(means_inode)
             && !self.roots.contains_key(&id)
         {
@@ -197,34 +190,44 @@ impl InodeTable {
         self.retire(stat.identity);
         let inode = self.inode_for(stat.identity);
         let Some(node) = self.all.get_mut(&id) else { return };
-        if let Some(former) = node.inode.replace(inode) {
+        if let Some(former) = node.change_rare(|it| it.inode.replace(inode)) {
             self.substitutes.remove(&former);
         }
-        node.stat = stat;
+        node.set_stat(stat);
         self.substitutes.insert(inode, id);
     }
 
-    /// Returns whether those were the last lookups, so that the node is gone.
-    pub fn forget(&mut self, id: NodeId, lookups: u64) -> bool {
-        if id == TOP || self.is_root(id) {
-            return false;
-        }
-        let Some(node) = self.all.get_mut(&id) else { return true };
+    /// Returns the nodes that are gone now. The kernel can forget a directory and keep a file in it
+    /// that a program watches. The directory then stays until that file goes, since the file's
+    /// path and its events depend on it.
+    pub fn forget(&mut self, id: NodeId, lookups: u64) -> Vec<NodeId> {
+        let Some(node) = self.all.get_mut(&id) else { return vec![id] };
         node.lookups = node.lookups.saturating_sub(lookups);
-        if node.lookups > 0 {
-            return false;
+        let (mut gone, mut candidates) = (Vec::new(), vec![id]);
+        while let Some(id) = candidates.pop() {
+            let is_needless = |node: &&Node| {
+                node.lookups == 0 && node.children().next().is_none() && !self.is_root(id)
+            };
+            let Some(node) = self.get(id).ok().filter(|_| id != TOP).filter(is_needless) else {
+                continue;
+            };
+            candidates.extend(node.names().map(|(parent, _)| parent));
+            if let Some(inode) = node.inode().filter(|_| !node.is_retired) {
+                self.substitutes.remove(&inode);
+            }
+            self.drop_names(id);
+            self.all.remove(&id);
+            gone.push(id);
         }
-        if let Some(inode) = node.inode.filter(|_| !node.is_retired) {
-            self.substitutes.remove(&inode);
+        if self.all.len() < self.all.capacity() / 8 {
+            self.all.shrink_to_fit();
         }
-        self.drop_names(id);
-        self.all.remove(&id);
-        true
+        gone
     }
 
     fn drop_names(&mut self, id: NodeId) {
         let Some(node) = self.all.get_mut(&id) else { return };
-        self.epoch += u64::from(node.scope.take().is_some() && !node.children.is_empty());
+        self.epoch += u64::from(node.drop_scope() && node.children().next().is_some());
         for (parent, name) in std::mem::take(&mut node.names) {
             if self.child(parent, &name) == Some(id) {
                 self.disown(parent, &name);
@@ -236,8 +239,10 @@ impl InodeTable {
         if self.child(parent, name) == Some(id) {
             return;
         }
-        self.update(parent, |node| _ = node.children.insert(name.into(), id));
-        let name = (parent, name.to_owned());
+        let name = (parent, Arc::<OsStr>::from(name));
+        self.update(parent, |node| {
+            _ = node.change_rare(|it| it.children.insert(name.1.clone(), id))
+        });
         if let Some(node) = self.all.get_mut(&id).filter(|node| !node.names.contains(&name)) {
             node.names.push(name);
         }
@@ -246,24 +251,23 @@ impl InodeTable {
     /// For when the kernel is being told that this name has changed. The name stays in its file's
     /// `names`, since a request that came by that name may still be on its way.
     pub fn disown(&mut self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
-        self.all.get_mut(&parent)?.children.remove(name)
+        self.all.get_mut(&parent)?.change_rare(|it| it.children.remove(name))
     }
 
     /// For when the box itself has removed or moved this name.
     pub fn detach(&mut self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
         let id = self.disown(parent, name)?;
         let node = self.all.get_mut(&id)?;
-        node.names.retain(|known| (known.0, known.1.as_os_str()) != (parent, name));
-        self.epoch += u64::from(node.scope.take().is_some());
+        node.names.retain(|known| (known.0, &*known.1) != (parent, name));
+        self.epoch += u64::from(node.drop_scope());
         Some(id)
     }
 
     /// Whether a path can still lead the kernel to this file.
     pub fn is_named(&self, id: NodeId) -> bool {
-        let is_current = |id, name: &Name| self.child(name.0, &name.1) == Some(id);
         let parent = |id: &NodeId| {
-            let names = &self.all.get(id)?.names;
-            names.iter().find(|name| is_current(*id, name)).map(|name| name.0)
+            let mut names = self.all.get(id)?.names();
+            names.find(|(parent, name)| self.child(*parent, name) == Some(*id)).map(|name| name.0)
         };
         std::iter::successors(Some(id), parent).take(MAX_DEPTH).any(|above| above == TOP)
     }
@@ -273,8 +277,8 @@ impl InodeTable {
         let (mut found, mut next) = (vec![id], 0);
         // Stale names could form a loop, and no subtree has more nodes than there are.
         while let Some(id) = found.get(next).filter(|_| next < self.all.len()) {
-            let children = self.all.get(id).into_iter().flat_map(|node| node.children.values());
-            found.extend(children);
+            let children = self.all.get(id).into_iter().flat_map(|node| node.children());
+            found.extend(children.map(|(_, child)| child));
             next += 1;
         }
         found
@@ -287,9 +291,9 @@ impl InodeTable {
             if let Some(root) = self.roots.get(&id) {
                 return Some(names.iter().rev().fold(root.clone(), |path, name| path.join(name)));
             }
-            let (parent, name) = self.all.get(&id)?.names.first()?;
+            let (parent, name) = self.all.get(&id)?.names().next()?;
             names.push(name);
-            id = *parent;
+            id = parent;
         }
         None
     }

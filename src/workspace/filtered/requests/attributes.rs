@@ -107,7 +107,7 @@ fn reach_through_handle(
     if errno != Errno::STALE && state.inodes.is_named(id) || state.has_stale_path(id) {
         return Err(errno.into());
     }
-    let handles = &state.inodes.get(id)?.handles;
+    let handles = state.inodes.get(id)?.handles();
     let file = handles.iter().find_map(|it| state.files.file(*it)).ok_or(errno)?;
     let (stat, entry) = (Stat::of(&*file)?, state.judge_open_file(&file));
     match &entry {

@@ -119,9 +119,10 @@ pub fn copy_up(
 fn follow_copy(state: &mut State, id: NodeId, original: &Stat, path: &Path) -> Outcome<()> {
     let copy = state.policy.open_path(path, OFlags::PATH)?;
     let stat = Stat::of(&copy)?;
-    if let Some(node) = state.inodes.get(id).ok().filter(|it| it.stat.identity == original.identity)
+    if let Some(node) =
+        state.inodes.get(id).ok().filter(|it| it.stat().identity == original.identity)
     {
-        for handle in &node.handles {
+        for handle in node.handles() {
             state.files.redirect(*handle, stat.identity, &copy);
         }
         state.inodes.rebind(id, stat);

@@ -8,9 +8,11 @@ use fuser::FopenFlags;
 use rustix::fs::{self, FileType, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
+use super::lookup::{self, EntryReply};
 use super::open::Opened;
-use crate::workspace::filtered::disk::{self, Identity, Stat};
-use crate::workspace::filtered::inodes::NodeId;
+use crate::workspace::Access;
+use crate::workspace::filtered::disk::{Identity, Stat};
+use crate::workspace::filtered::inodes::{NodeId, is_worth_a_pin};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::state::{Directory, State};
 use crate::workspace::mount_plan::GIT_NOTES;
@@ -22,13 +24,25 @@ const HELD_OFFSETS: u64 = 0x7fff_ffff_0000_0000;
 /// No more entries fit in a reply of one page. The kernel asks again for the rest.
 const MAX_ENTRIES: usize = 128;
 
-/// An inode, the offset of the next entry, a kind and a name.
-pub type Listed = (u64, u64, FileType, OsString);
+pub struct Listed {
+    pub inode: u64,
+    pub next_offset: u64,
+    pub kind: FileType,
+    pub name: OsString,
+    /// These save the kernel a lookup.
+    pub attributes: Option<EntryReply>,
+}
+
+impl Listed {
+    fn new(inode: u64, next_offset: u64, kind: FileType, name: &OsStr) -> Self {
+        Self { inode, next_offset, kind, name: name.into(), attributes: None }
+    }
+}
 
 /// The kernel could do without this request, but checks no modes itself. Programs that skip a
 /// folder which they cannot open would then fail at its first entry, or take it for empty.
 pub fn open(state: &mut State, id: NodeId) -> Outcome<Opened> {
-    match state.open_directory(id).and_then(|it| disk::reopen(&it, OFlags::DIRECTORY)) {
+    match state.open_directory_as(id, OFlags::DIRECTORY) {
         Err(Errno::ACCESS) => Err(Errno::ACCESS.into()),
         // A folder that has been removed can still be opened.
         _ => Ok(Opened {
@@ -39,18 +53,17 @@ pub fn open(state: &mut State, id: NodeId) -> Outcome<Opened> {
 }
 
 pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> {
-    let directory = state.enter(id)?;
-    // Opening `.` in it would also take the right to search it, which a listing does not need.
-    let (scope, opened) = (&directory.scope, disk::reopen(&directory.opened, OFlags::DIRECTORY)?);
-    let own = state.inodes.get(id)?.stat.identity;
+    let directory = state.enter_as(id, OFlags::DIRECTORY)?;
+    let Directory { scope, opened, .. } = &directory;
+    let own = state.inodes.get(id)?.stat().identity;
     if (HELD_OFFSETS..i64::MAX as u64).contains(&offset) {
         return list_held(state, &directory, offset - HELD_OFFSETS);
     } else if offset != 0 {
-        fs::seek(&opened, SeekFrom::Start(offset))?;
+        fs::seek(opened, SeekFrom::Start(offset))?;
     }
     let has_held = state.policy.held().has_any_below(&scope.path);
     let mut buffer = [MaybeUninit::uninit(); 8192];
-    let (mut entries, mut listed) = (RawDir::new(&opened, &mut buffer), Vec::new());
+    let (mut entries, mut listed) = (RawDir::new(opened, &mut buffer), Vec::new());
     while let Some(entry) = entries.next().transpose()? {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let is_dots = name == "." || name == "..";
@@ -58,7 +71,7 @@ pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> 
         let mut kind = entry.file_type();
         // Some file systems do not give an entry's kind in their listings.
         if kind == FileType::Unknown {
-            kind = Stat::at(&opened, name).map_or(kind, |stat| stat.kind());
+            kind = Stat::at(opened, name).map_or(kind, |stat| stat.kind());
         }
         // A held file keeps its position, or a loop that edits each entry would meet the file
         // again.
@@ -74,13 +87,33 @@ pub fn list(state: &mut State, id: NodeId, offset: u64) -> Outcome<Vec<Listed>> 
             }
         }
         let inode = state.inodes.inode_for(identity);
-        listed.push((inode, entry.next_entry_cookie(), kind, name.into()));
+        listed.push(Listed::new(inode, entry.next_entry_cookie(), kind, name));
         if listed.len() == MAX_ENTRIES {
             return Ok(listed);
         }
     }
     listed.extend(list_held(state, &directory, 0)?);
     Ok(listed)
+}
+
+/// Looks up each plain file of a listing. The others are left to a request of their own, which may
+/// wait or fail. The kernel must get all of `listed`, since each of these counts as a lookup.
+pub fn add_attributes(state: &mut State, id: NodeId, listed: &mut [Listed]) {
+    let Ok(directory) = state.enter(id) else { return };
+    if directory.scope.is_closed || !state.feed.is_watched(id) {
+        return;
+    }
+    for listed in listed.iter_mut().filter(|it| it.kind == FileType::RegularFile) {
+        if let Ok(Some(entry)) = state.find(&directory, &listed.name)
+            && entry.stat.is_file()
+            && entry.access() == Access::Visible
+            && !entry.is_held
+            && !is_worth_a_pin(&entry.stat)
+            && let Ok(shown) = state.stand_ins.shown_stat(&state.policy, &entry)
+        {
+            listed.attributes = Some(lookup::introduce(state, id, &entry, shown));
+        }
+    }
 }
 
 /// Lists the names that only the box has, and whose serial number is above `after`.
@@ -95,7 +128,12 @@ fn list_held(state: &mut State, directory: &Directory, after: u64) -> Outcome<Ve
             && stand_ins.git_notes(policy, &scope.path.join(name))?.is_some()
         {
             let inode = u64::MAX - serial;
-            listed.push((inode, HELD_OFFSETS + serial, FileType::RegularFile, name.into()));
+            listed.push(Listed::new(
+                inode,
+                HELD_OFFSETS + serial,
+                FileType::RegularFile,
+                name.as_ref(),
+            ));
         }
     }
     let held = policy.held().below(&scope.path).filter(|(path, change)| {
@@ -107,7 +145,7 @@ fn list_held(state: &mut State, directory: &Directory, after: u64) -> Outcome<Ve
         let Some((stat, name)) = policy.stat_path(path).zip(path.file_name()) else { continue };
         let inode = inodes.inode_for(stat.identity);
         if Stat::at(opened, name).is_err() {
-            listed.push((inode, HELD_OFFSETS + serial, stat.kind(), name.into()));
+            listed.push(Listed::new(inode, HELD_OFFSETS + serial, stat.kind(), name));
         }
         if listed.len() >= MAX_ENTRIES {
             break;

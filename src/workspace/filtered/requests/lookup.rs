@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use crate::workspace::Access;
 use crate::workspace::filtered::disk::{self, Stat};
-use crate::workspace::filtered::inodes::{NodeId, TOP, is_worth_a_pin};
+use crate::workspace::filtered::inodes::{Node, NodeId, TOP, is_worth_a_pin};
 use crate::workspace::filtered::outcome::{Outcome, catch_refusal};
 use crate::workspace::filtered::policy::Entry;
 use crate::workspace::filtered::stand_ins::is_git_notes;
@@ -57,7 +57,7 @@ pub fn look_up(state: &mut State, parent: NodeId, name: &OsStr) -> Outcome<Entry
             if let Some(file) = pin {
                 state.pins.add(reply.id, (parent, name.to_owned()), file);
             }
-            Ok(reply)
+            Ok(watch_directory(state, reply.id, entry).unwrap_or(reply))
         }
         None if may_be_synthetic() => look_up_synthetic(state, &directory, name),
         _ => {
@@ -67,6 +67,15 @@ pub fn look_up(state: &mut State, parent: NodeId, name: &OsStr) -> Outcome<Entry
             Ok(EntryReply { is_cacheable, ..EntryReply::default() })
         }
     }
+}
+
+/// The kernel may cache a directory only once it is watched, and would else ask about it three more
+/// times on its way in. Returns the directory as it is with the watch in place.
+fn watch_directory(state: &mut State, id: NodeId, entry: Entry) -> Option<EntryReply> {
+    let is_plain = entry.stat.is_directory() && entry.access() == Access::Visible && !entry.is_held;
+    (is_plain && !state.feed.is_watched(id)).then_some(())?;
+    let stat = Stat::of(state.open_directory(id).ok()?).ok()?;
+    Some(describe(state, id, &Entry { stat, ..entry }, stat))
 }
 
 /// Opens a file that is worth a pin. `entry` then describes the file that was opened.
@@ -107,8 +116,8 @@ fn synthesize(state: &mut State, path: &Path) -> Outcome<Option<Vec<u8>>> {
 
 /// `None` unless `look_up_synthetic` made this file up.
 pub(super) fn synthetic_contents(state: &mut State, id: NodeId) -> Outcome<Option<Vec<u8>>> {
-    let node = state.inodes.get(id).ok().filter(|node| node.stat.is_synthetic());
-    let Some((parent, name)) = node.and_then(|node| node.names.first().cloned()) else {
+    let node = state.inodes.get(id).ok().filter(|node| node.stat().is_synthetic());
+    let Some((parent, name)) = node.and_then(Node::last_name) else {
         return Ok(None);
     };
     let Ok(scope) = state.scope(parent) else { return Ok(None) };
@@ -140,20 +149,20 @@ fn describe(state: &mut State, id: NodeId, entry: &Entry, shown: Stat) -> EntryR
         && !is_git_notes(&entry.path);
     state.inodes.set_stat(id, entry.stat);
     let Ok(node) = state.inodes.get(id) else { return EntryReply::default() };
-    let is_watched = match node.names.last() {
+    let is_watched = match node.names().next_back() {
         Some((TOP, _)) => state.feed.is_watched(id),
-        name => name.is_some_and(|(parent, _)| state.feed.is_watched(*parent)),
+        name => name.is_some_and(|(parent, _)| state.feed.is_watched(parent)),
     };
     // Only a directory's own watch reports what changes its times.
     let is_cacheable =
         is_plain && is_watched && (!shown.is_directory() || state.feed.is_watched(id));
-    EntryReply { id, inode: node.inode, stat: shown, is_cacheable, is_pinned: false }
+    EntryReply { id, inode: node.inode(), stat: shown, is_cacheable, is_pinned: false }
 }
 
 pub fn attributes(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
     let node = state.inodes.get(id)?;
     let (known, inode, is_removed, handle) =
-        (node.stat, node.inode, node.is_removed, node.handles.first().copied());
+        (node.stat(), node.inode(), node.is_removed, node.handles().first().copied());
     let uncached = |stat| Ok(EntryReply { id, inode, stat, ..EntryReply::default() });
     if id == TOP {
         return uncached(known);
@@ -209,7 +218,7 @@ pub fn check_access(state: &mut State, id: NodeId, wanted: fs::Access) -> Outcom
 }
 
 pub fn forget(state: &mut State, id: NodeId, lookups: u64) {
-    if state.inodes.forget(id, lookups) {
+    for id in state.inodes.forget(id, lookups) {
         state.feed.forget(id);
         state.pins.remove(id);
     }

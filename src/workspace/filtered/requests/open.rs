@@ -1,16 +1,16 @@
 //! Requests that open and close files.
 
 use std::ffi::OsStr;
+use std::io::IoSliceMut;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use fuser::FopenFlags;
 use rustix::fs::{self, OFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use super::lookup::{self, EntryReply};
 use super::{held, io, names, shared_inodes};
-use crate::workspace::Coverage;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::open_files::{Handle, Recheck, Source};
@@ -20,6 +20,7 @@ use crate::workspace::filtered::server::{Attempt, Mutation};
 use crate::workspace::filtered::stand_ins::is_git_notes;
 use crate::workspace::filtered::state::State;
 use crate::workspace::survey::token_files;
+use crate::workspace::{Access, Coverage};
 
 pub struct Opened {
     pub handle: u64,
@@ -30,37 +31,41 @@ pub struct Opened {
 /// Reads and writes bypass the kernel's pages, and a shared mapping fails.
 const UNCACHED: FopenFlags = FopenFlags::FOPEN_DIRECT_IO;
 
+/// Nearly all source files are smaller, and a program that reads only the start wastes little.
+const MAX_FILLED_BYTES: u64 = 64 << 10;
+
 /// The flags with which the view opens the host's file. It appends and truncates by separate calls.
 fn host_flags(flags: OFlags) -> OFlags {
     flags & (OFlags::RWMODE | OFlags::SYNC | OFlags::DSYNC)
 }
 
-fn writes(flags: OFlags) -> bool {
+pub fn writes(flags: OFlags) -> bool {
     flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
 }
 
-pub fn open(attempt: &Attempt, id: NodeId, flags: OFlags, thread: u32) -> Outcome<Opened> {
-    match writes(flags) {
-        true => attempt.mutate(|mutation| open_to_write(mutation, id, flags)),
-        false => attempt.query(|state| open_to_read(state, id, flags, thread)),
-    }
-}
-
-fn open_to_read(state: &mut State, id: NodeId, flags: OFlags, thread: u32) -> Outcome<Opened> {
+pub fn open_to_read(state: &mut State, id: NodeId, flags: OFlags, thread: u32) -> Outcome<Opened> {
     if let Some(bytes) = lookup::synthetic_contents(state, id)? {
         if state.inodes.path(id).is_some_and(|path| is_git_notes(&path)) {
             state.stand_ins.note_reader(thread);
         }
         return open_stand_in(state, id, bytes, None);
     }
-    let (entry, reached) = match catch_refusal(reach_file(state, id))? {
+    // Opening the file at once saves two calls. The other way finds out why that may have failed.
+    let direct = catch_refusal(reach_file(state, id, host_flags(flags)))?;
+    let is_readable = direct.is_ok();
+    let reached =
+        if is_readable { direct } else { catch_refusal(reach_file(state, id, OFlags::PATH))? };
+    let (entry, reached) = match reached {
         // There was no such file at some moment of this call. A writer gets `STALE` instead, since
         // it may want to create the file.
         Err(Errno::STALE) if state.pins.is_vacated(id) => Err(Errno::NOENT),
         other => other,
     }?;
     let Some(bytes) = state.stand_ins.contents(&state.policy, &entry)? else {
-        return open_on_disk(state, id, (&entry, &reached), flags, true);
+        let file = if is_readable { reached } else { disk::reopen(reached, host_flags(flags))? };
+        let mut opened = open_on_disk(state, id, (&entry, file), flags, true)?;
+        fill_pages(state, &entry, &mut opened);
+        return Ok(opened);
     };
     if is_git_notes(&entry.path) {
         state.stand_ins.note_reader(thread);
@@ -68,6 +73,42 @@ fn open_to_read(state: &mut State, id: NodeId, flags: OFlags, thread: u32) -> Ou
         return Err(Errno::ACCESS.into());
     }
     open_stand_in(state, id, bytes, Some(reached))
+}
+
+/// Gives the kernel a small file's contents with the open, which saves the request for them.
+fn fill_pages(state: &mut State, entry: &Entry, opened: &mut Opened) -> Option<()> {
+    let handle = state.files.get(opened.handle).ok()?;
+    let (id, stamp) = (handle.node, handle.stamp?);
+    // The kernel locks the pages for this. With no other handle, no request can be holding them.
+    let is_plain = opened.caching.is_empty()
+        && handle.recheck.is_none()
+        && state.inodes.get(id).ok()?.handles().len() == 1
+        && entry.access() == Access::Visible
+        && !state.policy.own().contains(&entry.stat)
+        && (1..=MAX_FILLED_BYTES).contains(&entry.stat.size);
+    let file = state.files.file(opened.handle).filter(|_| is_plain)?;
+    // The state is locked, so this must not wait for the disk.
+    let mut bytes = vec![0; entry.stat.size as usize];
+    let (mut parts, flags) = ([IoSliceMut::new(&mut bytes)], ReadWriteFlags::NOWAIT);
+    let read = rustix::io::preadv2(&*file, &mut parts, 0, flags).ok()?;
+    // If the file is unchanged, these are the bytes that it had when the rules found it visible.
+    let is_unchanged = Stat::of(&*file).ok()?.is_unchanged_since(&entry.stat);
+    if read == bytes.len() && is_unchanged && state.feed.store_pages(id, &bytes) {
+        state.inodes.note_dropped_pages(id, Some(stamp));
+        opened.caching = FopenFlags::FOPEN_KEEP_CACHE;
+    }
+    Some(())
+}
+
+/// Has the kernel leave out the request at each `close`, which only ends the closer's record locks.
+/// A lock that is taken through this handle after all then lasts until the handle's last `close`.
+pub fn skip_flush(state: &State, opened: &mut Opened) {
+    let is_unlocked = |it: &Handle| !state.files.has_locks(it.identity);
+    if opened.caching == FopenFlags::FOPEN_KEEP_CACHE
+        && state.files.get(opened.handle).is_ok_and(is_unlocked)
+    {
+        opened.caching |= FopenFlags::FOPEN_NOFLUSH;
+    }
 }
 
 fn open_stand_in(
@@ -80,12 +121,12 @@ fn open_stand_in(
     add_handle(state, id, Source::StandIn { bytes, _pin: pin }, UNCACHED, None, None)
 }
 
-fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<Opened> {
+pub fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<Opened> {
     if lookup::synthetic_contents(mutation, id)?.is_some() {
         return Err(Errno::ROFS.into());
     }
     let reach_writable = |mutation: &mut Mutation| {
-        let reached = reach_file(mutation, id)?;
+        let reached = reach_file(mutation, id, OFlags::PATH)?;
         shared_inodes::unshare(mutation, id, &reached)?;
         let reached = held::copy_up(mutation, id, reached)?;
         mutation.policy.may_write(&reached.0).map(|()| reached)
@@ -99,7 +140,8 @@ fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<
     }
     // The handle comes first, so that it is revoked if the file becomes hidden during the
     // truncation.
-    let opened = open_on_disk(mutation, id, (&entry, &reached), flags, may_map)?;
+    let file = disk::reopen(&reached, host_flags(flags))?;
+    let opened = open_on_disk(mutation, id, (&entry, file), flags, may_map)?;
     if flags.contains(OFlags::TRUNC) {
         io::truncate(mutation, id, (&entry, &reached), 0)
             .inspect_err(|_| release(mutation, opened.handle))?;
@@ -107,8 +149,9 @@ fn open_to_write(mutation: &mut Mutation, id: NodeId, flags: OFlags) -> Outcome<
     Ok(opened)
 }
 
-fn reach_file(state: &mut State, id: NodeId) -> Outcome<(Entry, OwnedFd)> {
-    let (entry, reached) = state.reach_vetted(id)?;
+fn reach_file(state: &mut State, id: NodeId, flags: OFlags) -> Outcome<(Entry, OwnedFd)> {
+    let (entry, reached) = state.reach(id, flags)?;
+    state.policy.require_vetted(&entry)?;
     if !entry.stat.is_file() {
         Err(Errno::STALE.into())
     } else if !entry.is_hidden() && state.may_be_a_draft(id) {
@@ -121,7 +164,7 @@ fn reach_file(state: &mut State, id: NodeId) -> Outcome<(Entry, OwnedFd)> {
 fn open_on_disk(
     state: &mut State,
     id: NodeId,
-    (entry, reached): (&Entry, &OwnedFd),
+    (entry, file): (&Entry, OwnedFd),
     flags: OFlags,
     may_map: bool,
 ) -> Outcome<Opened> {
@@ -129,9 +172,9 @@ fn open_on_disk(
     // The witness hears only of an uncached open, and so tells of a fork's stand-in.
     let is_stand_in =
         !writes(flags) && state.policy.hidden_in_fork(&entry.path, &entry.stat).is_some();
-    let may_map = may_map && !is_stand_in && admit_mapping(state, entry, reached, flags);
-    let source = Source::Disk(Arc::new(disk::reopen(reached, host_flags(flags))?.into()));
-    let known = state.inodes.get(id)?.stat;
+    let may_map = may_map && !is_stand_in && admit_mapping(state, entry, &file, flags);
+    let source = Source::Disk(Arc::new(file.into()));
+    let known = state.inodes.get(id)?.stat();
     state.inodes.set_stat(id, entry.stat);
     if known.stamp().is_none() || !entry.stat.is_unchanged_since(&known) {
         state.feed.invalidate_attributes(id);
@@ -200,7 +243,7 @@ fn add_handle(
     written: Option<&Entry>,
     recheck: Option<Recheck>,
 ) -> Outcome<Opened> {
-    let known = state.inodes.get(node)?.stat;
+    let known = state.inodes.get(node)?.stat();
     if let Some(entry) = written.filter(|entry| entry.is_own) {
         state.policy.note_own_written(entry.stat.identity, &entry.lineage);
     }
@@ -249,7 +292,7 @@ pub fn release(state: &mut State, handle: u64) {
     let Some(Handle { node, identity, .. }) = state.files.close(handle) else { return };
     state.inodes.remove_handle(node, handle);
     let Ok(node) = state.inodes.get(node) else { return };
-    if node.is_removed && node.handles.is_empty() && node.stat.identity == identity {
+    if node.is_removed && node.handles().is_empty() && node.stat().identity == identity {
         state.policy.own_mut().remove(identity);
     }
 }

@@ -161,7 +161,7 @@ fn record_rename(
         state.pins.remove(moved);
         state.inodes.attach(new_parent, new_name, moved);
         // The kernel moves the file that it knew by that name, which the host may have replaced.
-        if state.inodes.get(moved)?.stat.identity == entry.stat.identity {
+        if state.inodes.get(moved)?.stat().identity == entry.stat.identity {
             own.push((new_parent, new_name));
         }
     }

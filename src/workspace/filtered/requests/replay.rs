@@ -59,7 +59,7 @@ pub fn remove(state: &mut State, parent: NodeId, name: &OsStr) -> Outcome<()> {
 
 /// Succeeds even for a file that is gone, so that the file's watchers get an event.
 pub fn touch(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
-    let known = state.inodes.get(id)?.stat;
+    let known = state.inodes.get(id)?.stat();
     let reply = catch_refusal(lookup::attributes(state, id))?;
     let reply = reply.unwrap_or(EntryReply { id, stat: known, ..EntryReply::default() });
     // The kernel drops a file's pages when it learns of a new time, but not from this kind of
@@ -69,7 +69,7 @@ pub fn touch(state: &mut State, id: NodeId) -> Outcome<EntryReply> {
 }
 
 pub fn open(state: &mut State, id: NodeId) {
-    let handle = state.inodes.get(id).ok().and_then(|node| node.handles.first().copied());
+    let handle = state.inodes.get(id).ok().and_then(|node| node.handles().first().copied());
     let file = handle.and_then(|handle| state.files.file(handle));
     state.replay.note_reopened(id, file.and_then(|file| Stat::of(&*file).ok()?.stamp()));
 }

@@ -26,7 +26,8 @@ pub fn unshare(
     id: NodeId,
     (entry, file): &(Entry, OwnedFd),
 ) -> Outcome<()> {
-    let names = mutation.inodes.get(id)?.names.clone();
+    let names = mutation.inodes.get(id)?.names();
+    let names: Vec<_> = names.map(|(parent, name)| (parent, name.to_owned())).collect();
     let is_shared = match mutation.policy.fork(entry.tree) {
         Some(_) => mutation.policy.is_borrowed(entry.stat.identity),
         // With several known names, the view cannot tell which the box means. pnpm links the files

@@ -189,7 +189,7 @@ impl<'a> Mutation<'a> {
         let act = |this: &mut Self| {
             this.confirm(&[])?;
             prepare(this)?;
-            let has_links = this.inodes.get(id)?.stat.links > 1;
+            let has_links = this.inodes.get(id)?.stat().links > 1;
             let before = has_links.then(|| Stat::of(&file)).transpose()?;
             let written = this.write_unlocked(OwnWrite::File(id, identity), write)?;
             if let Some(before) = before {

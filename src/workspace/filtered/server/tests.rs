@@ -161,7 +161,7 @@ impl Project {
     }
 
     fn open(&self, id: NodeId) -> Receiver<Result<open::Opened>> {
-        self.send(move |it| open::open(it, id, OFlags::RDONLY, 1))
+        self.send(move |it| it.query(|state| open::open_to_read(state, id, OFlags::RDONLY, 1)))
     }
 
     fn read_opened(&self, opened: Receiver<Result<open::Opened>>) -> Result<String> {

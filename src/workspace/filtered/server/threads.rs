@@ -1,7 +1,7 @@
 //! The view's threads. When any of them ends, for whatever reason, the box does too.
 
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -113,9 +113,11 @@ fn serve(shared: &Arc<Shared>, owner: UserAndGroup) -> io::Result<()> {
     let (device, replay_thread) = receive_device(&shared.guest)?;
     let mut config = fuser::Config::default();
     // Each request wakes a sleeping thread, so threads beyond the cores only interrupt each other.
-    config.n_threads = Some(walk::threads().clamp(SERVERS.0, SERVERS.1));
-    let runner = Runner::new(shared.clone());
-    let dispatcher = Dispatcher::new(runner, shared.stops.clone(), replay_thread, owner);
+    let threads = walk::threads().clamp(SERVERS.0, SERVERS.1);
+    config.n_threads = Some(threads);
+    let (runner, stops) = (Runner::new(shared.clone()), shared.stops.clone());
+    let dispatcher =
+        Dispatcher::new(runner, (device.as_fd(), threads), stops, replay_thread, owner)?;
     let session = fuser::Session::from_fd(dispatcher, device, fuser::SessionACL::All, config)?;
     lock(shared)?.feed.set_notifier(Some(session.notifier()));
     shared.start_workers()?;

@@ -15,7 +15,7 @@ use crate::guest::messages::FsEvent;
 use crate::secrets::names::{IGNORE_FILES, TEMPORARY_LIFE};
 use crate::workspace::filtered::disk::{self, Stat, age};
 use crate::workspace::filtered::feed::{EventFlags, OwnWrite, Ticket, Urgency, drafts};
-use crate::workspace::filtered::inodes::{Name, NodeId};
+use crate::workspace::filtered::inodes::{Name, Node, NodeId};
 use crate::workspace::filtered::policy::git_config::is_config;
 use crate::workspace::filtered::policy::{Scope, SurveyStart};
 use crate::workspace::{Access, View};
@@ -183,15 +183,15 @@ impl State {
     /// open file.
     fn would_mislead(&self, before: Option<NodeId>, now: Option<FileType>) -> bool {
         before.and_then(|id| self.inodes.get(id).ok()).is_some_and(|node| {
-            node.stat.is_directory()
-                || !node.handles.is_empty()
-                || now.is_some_and(|now| now != node.stat.kind())
+            node.stat().is_directory()
+                || !node.handles().is_empty()
+                || now.is_some_and(|now| now != node.stat().kind())
         })
     }
 
     fn invalidate(&mut self, id: NodeId) {
         if let Ok(node) = self.inodes.get(id) {
-            self.feed.invalidate(id, node.stat.is_directory());
+            self.feed.invalidate(id, node.stat().is_directory());
         }
     }
 
@@ -205,8 +205,8 @@ impl State {
     /// guest cannot reach a file that has lost its name. The kernel drops the pages of such a file
     /// when it sees a new time of modification.
     pub fn drop_pages(&mut self, id: NodeId) {
-        if let Some(name) = self.inodes.get(id).ok().and_then(|node| node.names.last()) {
-            self.replay.add(name.clone(), &[FsEvent::Reopen], Urgency::Stale);
+        if let Some(name) = self.inodes.get(id).ok().and_then(Node::last_name) {
+            self.replay.add(name, &[FsEvent::Reopen], Urgency::Stale);
         }
     }
 
@@ -291,9 +291,9 @@ impl State {
         else {
             return;
         };
-        for (name, &child) in &node.children {
+        for (name, child) in node.children() {
             let Ok(known) = self.inodes.get(child) else { continue };
-            if !Stat::at(&opened, name).is_ok_and(|now| now.is_unchanged_since(&known.stat)) {
+            if !Stat::at(&opened, name).is_ok_and(|now| now.is_unchanged_since(&known.stat())) {
                 self.feed.mark_touched(child);
             }
         }
@@ -317,14 +317,15 @@ impl State {
     }
 
     fn apply_lost_events(&mut self, id: NodeId, opened: &OwnedFd) {
-        let known = self.inodes.get(id).map(|node| node.children.clone()).unwrap_or_default();
+        let known = self.inodes.get(id).into_iter().flat_map(Node::children);
+        let known: HashMap<_, _> = known.map(|(name, child)| (name.to_owned(), child)).collect();
         let has_changed =
             Stat::of(opened).is_ok_and(|stat| self.policy.is_newer_than_survey(&stat));
         let listed = if has_changed { disk::list(opened).unwrap_or_default() } else { Vec::new() };
         let unknown = listed.into_iter().map(|it| it.0).filter(|name| !known.contains_key(name));
         for name in known.keys().cloned().chain(unknown) {
             let before = known.get(&name).and_then(|child| self.inodes.get(*child).ok());
-            let (before, now) = (before.map(|node| node.stat), Stat::at(opened, &name).ok());
+            let (before, now) = (before.map(|node| node.stat()), Stat::at(opened, &name).ok());
             let mut flags = match (before, now) {
                 (Some(before), Some(now)) if now.is_unchanged_since(&before) => continue,
                 (Some(before), Some(now)) if before.identity == now.identity => EventFlags::MODIFY,

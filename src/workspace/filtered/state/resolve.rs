@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 use super::State;
 use crate::workspace::filtered::disk::{self, Stat};
 use crate::workspace::filtered::feed::OwnWrite;
-use crate::workspace::filtered::inodes::{Name, NodeId};
+use crate::workspace::filtered::inodes::NodeId;
 use crate::workspace::filtered::open_files::{Handle, Recheck, Source};
 use crate::workspace::filtered::outcome::Outcome;
 use crate::workspace::filtered::policy::{Admitted, Entry, New, Scope};
@@ -26,7 +26,11 @@ pub struct Directory {
 impl State {
     /// Opens a directory, and makes sure that the rules for its entries are up to date.
     pub fn enter(&mut self, id: NodeId) -> Outcome<Directory> {
-        let opened = self.open_directory(id)?;
+        self.enter_as(id, OFlags::PATH)
+    }
+
+    pub fn enter_as(&mut self, id: NodeId, flags: OFlags) -> Outcome<Directory> {
+        let opened = self.open_directory_as(id, flags)?;
         self.policy.require_current()?;
         let directory = Directory { id, scope: self.scope(id)?, opened };
         if !self.feed.is_watched(id) {
@@ -36,8 +40,12 @@ impl State {
     }
 
     pub fn open_directory(&mut self, id: NodeId) -> Result<OwnedFd> {
-        let (identity, scope) = (self.inodes.get(id)?.stat.identity, self.scope(id)?);
-        let (opened, _) = self.policy.open_exactly(&scope.path, identity, OFlags::PATH)?;
+        self.open_directory_as(id, OFlags::PATH)
+    }
+
+    pub fn open_directory_as(&mut self, id: NodeId, flags: OFlags) -> Result<OwnedFd> {
+        let (identity, scope) = (self.inodes.get(id)?.stat().identity, self.scope(id)?);
+        let (opened, _) = self.policy.open_exactly(&scope.path, identity, flags)?;
         // The entries that fill a fork's directory are no news for the box's watchers.
         if !self.feed.is_watched(id) && !self.policy.is_unfilled(&scope, &opened) {
             self.start_watching(id, &scope, &opened);
@@ -52,7 +60,7 @@ impl State {
         let node = self.inodes.get(id)?;
         let gone = if node.is_removed { Errno::NOENT } else { Errno::STALE };
         let scope =
-            Arc::new(self.policy.scope_at(self.inodes.path(id).ok_or(gone)?, Some(&node.stat))?);
+            Arc::new(self.policy.scope_at(self.inodes.path(id).ok_or(gone)?, Some(&node.stat()))?);
         self.inodes.cache_scope(id, self.policy.version(), scope.clone());
         Ok(scope)
     }
@@ -113,7 +121,7 @@ impl State {
     pub fn reach(&mut self, id: NodeId, flags: OFlags) -> Outcome<(Entry, OwnedFd)> {
         self.policy.require_current()?;
         let node = self.inodes.get(id)?;
-        let (identity, name) = (node.stat.identity, node.names.last().cloned());
+        let (identity, name) = (node.stat().identity, node.last_name());
         if self.inodes.is_root(id) {
             let scope = self.scope(id)?;
             let (opened, stat) = self.policy.open_exactly(&scope.path, identity, flags)?;
@@ -156,23 +164,23 @@ impl State {
     /// Whether each name of this file, but for the given one, still leads to it on the disk.
     pub fn are_other_names_valid(&self, id: NodeId, given: (NodeId, &OsStr)) -> bool {
         let Ok(node) = self.inodes.get(id) else { return false };
-        let mut others = node.names.iter().filter(|name| (name.0, &*name.1) != given);
-        others.all(|name| self.leads_to(name, &node.stat))
+        let mut others = node.names().filter(|name| *name != given);
+        others.all(|name| self.leads_to(name, &node.stat()))
     }
 
     /// Whether the kernel has cached a path to this file that no longer leads to it on the disk.
     pub fn has_stale_path(&self, id: NodeId) -> bool {
         let Ok(node) = self.inodes.get(id) else { return true };
-        node.names.iter().any(|name| {
-            self.inodes.child(name.0, &name.1) == Some(id)
+        node.names().any(|name| {
+            self.inodes.child(name.0, name.1) == Some(id)
                 && self.inodes.is_named(name.0)
-                && !self.leads_to(name, &node.stat)
+                && !self.leads_to(name, &node.stat())
         })
     }
 
-    fn leads_to(&self, (parent, name): &Name, file: &Stat) -> bool {
+    fn leads_to(&self, (parent, name): (NodeId, &OsStr), file: &Stat) -> bool {
         let stat =
-            self.inodes.path(*parent).and_then(|path| self.policy.stat_path(&path.join(name)));
+            self.inodes.path(parent).and_then(|path| self.policy.stat_path(&path.join(name)));
         // A directory has only one name, so a second name means that it has moved.
         !file.is_directory() && stat.is_some_and(|it| it.identity == file.identity)
     }
@@ -190,7 +198,8 @@ impl State {
     }
 
     pub fn may_be_a_draft(&self, id: NodeId) -> bool {
-        self.inodes.get(id).is_ok_and(|node| node.names.iter().any(|it| self.drafts.contains(it)))
+        let is_draft = |(parent, name): (_, &OsStr)| self.drafts.contains(&(parent, name.into()));
+        self.inodes.get(id).is_ok_and(|node| node.names().any(is_draft))
     }
 
     /// Judges a file by where it is now, which the kernel may not know. `None` if it is in no tree.
