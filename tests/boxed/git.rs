@@ -208,8 +208,6 @@ fn a_password_of_a_cloned_package_is_not_in_the_box() {
     assert!(
         !read.contains(SECRET) && read.contains("/private.git") && read.contains("/public.git")
     );
-    // Mounts cover only the one with a password, since a cover keeps its folder from being removed.
-    assert_eq!(world.in_box("rm -rf node_modules/@scope/public").code == 0, !world.is_filtered());
 }
 
 /// What is said of a planted file. Mounts can only move it aside afterwards.

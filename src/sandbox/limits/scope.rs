@@ -2,6 +2,7 @@
 //! systemd makes a *scope* for any of the user's processes.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::base::host::process::{self, Options};
 const BUSCTL: &str = "/usr/bin/busctl";
 /// systemd makes this folder when it is the system's process 1.
 const SIGN_OF_SYSTEMD: &str = "/run/systemd/system";
+/// The kernel gives this inode to the namespace that it boots with.
+const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// systemd removes a scope as soon as it is empty, and with it the count of limit hits. This idle
@@ -26,7 +29,9 @@ pub struct Holder {
 }
 
 pub fn is_available() -> bool {
-    Path::new(SIGN_OF_SYSTEMD).exists()
+    // From another namespace, our process ids would name other processes to systemd.
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map(|it| it.ino());
+    Path::new(SIGN_OF_SYSTEMD).exists() && namespace.is_ok_and(|it| it == FIRST_PID_NAMESPACE)
 }
 
 /// Moves the process into a new scope with these limits. It must not have started a child yet.

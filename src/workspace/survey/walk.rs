@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use super::{ATTRIBUTES, Found, Surveyor, templates, token_files};
 use crate::base::error::{Context, Error, Result};
-use crate::base::host::files::{changed_at, read_beneath, read_unless_link};
+use crate::base::host::files::{changed_at, read_beneath};
 use crate::base::host::walk::{self, Directory, Entry, Visitor};
 use crate::base::text;
 use crate::secrets::names::IGNORE_FILES;
-use crate::secrets::{roles, tokens};
+use crate::secrets::roles;
 use crate::workspace::git::directories;
 use crate::workspace::rules::patterns::Patterns;
 use crate::workspace::rules::protected::{ACTIVATION_SCRIPTS, VENV_PATTERN};
@@ -190,12 +190,7 @@ fn read_markers(
     lineage: &Lineage,
 ) -> Result<()> {
     if lineage.in_dependencies {
-        // Only such a repository is protected, because that keeps `npm ci` from removing it.
-        let has_password = || {
-            let config = read_unless_link(&directory.join("config"));
-            config.is_ok_and(|text| text.is_some_and(|text| tokens::has_token(&text)))
-        };
-        if directory.ends_with(".git") && surveyor.seeks_cloned_packages && has_password() {
+        if directory.ends_with(".git") && surveyor.seeks_cloned_packages {
             surveyor.survey.rules.git_directories.insert(directory.to_owned());
         }
         return Ok(());

@@ -46,32 +46,3 @@ fn a_walk_finds_what_it_does_outside_before_and_after_the_hosts_changes() {
     );
     is_as_outside();
 }
-
-#[test]
-#[ignore = "needs /dev/fuse; run scripts/test-filtered"]
-fn a_walker_that_locks_each_file_leaves_none_locked() {
-    let world = world();
-    let program = "
-import fcntl, os, sys
-kept = []
-for folder, _, names in os.walk('tree'):
-    for path in [f'{folder}/{name}' for name in names if name not in ('.env', 'link')]:
-        with open(path) as file:
-            fcntl.lockf(file, fcntl.LOCK_SH)
-        if path.endswith('notes'):
-            kept.append(open(path))
-            fcntl.lockf(kept[-1], fcntl.LOCK_SH)
-if os.fork() == 0:
-    for folder, _, names in sorted(os.walk('tree')):
-        for name in set(names) - {'.env'}:
-            try:
-                fcntl.lockf(open(f'{folder}/{name}', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                print(folder, name)
-else:
-    os.wait()
-";
-    world.write("locks.py", program);
-    let outside = world.host("python3 locks.py");
-    assert_eq!((outside.lines().count(), world.in_box("python3 locks.py").ok()), (5, outside));
-}

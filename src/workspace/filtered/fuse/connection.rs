@@ -16,6 +16,8 @@ use crate::workspace::filtered::server::Runner;
 /// then as slow as the first, so the limit is above the size of nearly all repositories.
 const MANY_FILES: usize = 100_000;
 const IDLE_TIME: Duration = Duration::from_secs(60);
+/// The kernel says which files it has forgotten in requests of its own, which take a moment to serve.
+const FORGETTING_TIME: Duration = Duration::from_secs(2);
 const COUNT_FILES_EVERY: u64 = 256;
 const FILES_PER_MESSAGE: usize = 4096;
 
@@ -66,11 +68,10 @@ fn prune_when_idle(connection: &Weak<Connection>) -> Option<()> {
     // If the kernel cannot prune, the flag stays set, and no thread tries again.
     known.chunks(FILES_PER_MESSAGE).all(|ids| connection.device.prune(ids)).then_some(())?;
     drop(known);
-    while connection.device.has_request() && connection.pacing.requests() == before? {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    return_free_memory();
     connection.is_pruning_due.store(false, Ordering::Relaxed);
+    drop(connection);
+    std::thread::sleep(FORGETTING_TIME);
+    return_free_memory();
     Some(())
 }
 

@@ -325,15 +325,8 @@ impl Filesystem for Dispatcher {
             return self.connection.serve().mutate(id, reply, open);
         }
         let reply = self.witness.of_read(node, thread, reply);
-        let walked = self.walkers.directory_of(thread);
-        self.connection.serve().query(id, reply, move |state| {
-            let mut opened = open::open_to_read(state, node.0, flags, thread)?;
-            // A program that reads a directory's files one after another is not there to lock them.
-            if walked.is_some_and(|directory| state.inodes.is_in(node.0, directory)) {
-                open::skip_flush(state, &mut opened);
-            }
-            Ok(opened)
-        });
+        let open = move |state: &mut _| open::open_to_read(state, node.0, flags, thread);
+        self.connection.serve().query(id, reply, open);
     }
 
     fn create(

@@ -37,12 +37,6 @@ impl Walkers {
         looks
     }
 
-    /// The directory whose files this thread is going through.
-    pub fn directory_of(&self, thread: u32) -> Option<NodeId> {
-        let is_it = |it: &&Walker| it.thread == thread && it.lookups >= TELLING_LOOKUPS;
-        self.all().iter().find(is_it).map(|it| it.directory)
-    }
-
     pub fn note_lookup(&self, thread: u32, directory: NodeId) {
         let mut all = self.all();
         let walker = all.iter_mut().find(|it| it.thread == thread);

@@ -43,6 +43,8 @@ pub struct InodeTable {
     invented: HashMap<(u64, u64), NodeId>,
     /// The ids of the nodes that have a `Node::inode`, by that inode.
     substitutes: HashMap<u64, NodeId>,
+    /// Directories that the kernel had forgotten, and that have since lost their last entry.
+    emptied: Vec<NodeId>,
     last_unused: NodeId,
     /// Grows when a directory moves, which outdates the cached scopes.
     epoch: u64,
@@ -116,10 +118,6 @@ impl InodeTable {
 
     pub fn child(&self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
         self.all.get(&parent)?.rare()?.children.get(name).copied()
-    }
-
-    pub fn is_in(&self, id: NodeId, directory: NodeId) -> bool {
-        self.get(id).is_ok_and(|node| node.names().any(|(parent, _)| parent == directory))
     }
 
     pub fn inode_for(&mut self, Identity { device, inode, .. }: Identity) -> u64 {
@@ -203,15 +201,14 @@ impl InodeTable {
     pub fn forget(&mut self, id: NodeId, lookups: u64) -> Vec<NodeId> {
         let Some(node) = self.all.get_mut(&id) else { return vec![id] };
         node.lookups = node.lookups.saturating_sub(lookups);
-        let (mut gone, mut candidates) = (Vec::new(), vec![id]);
-        while let Some(id) = candidates.pop() {
+        let (mut gone, mut first) = (Vec::new(), Some(id));
+        while let Some(id) = first.take().or_else(|| self.emptied.pop()) {
             let is_needless = |node: &&Node| {
                 node.lookups == 0 && node.children().next().is_none() && !self.is_root(id)
             };
             let Some(node) = self.get(id).ok().filter(|_| id != TOP).filter(is_needless) else {
                 continue;
             };
-            candidates.extend(node.names().map(|(parent, _)| parent));
             if let Some(inode) = node.inode().filter(|_| !node.is_retired) {
                 self.substitutes.remove(&inode);
             }
@@ -251,7 +248,12 @@ impl InodeTable {
     /// For when the kernel is being told that this name has changed. The name stays in its file's
     /// `names`, since a request that came by that name may still be on its way.
     pub fn disown(&mut self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
-        self.all.get_mut(&parent)?.change_rare(|it| it.children.remove(name))
+        let directory = self.all.get_mut(&parent)?;
+        let child = directory.change_rare(|it| it.children.remove(name))?;
+        if directory.lookups == 0 && parent != TOP && directory.children().next().is_none() {
+            self.emptied.push(parent);
+        }
+        Some(child)
     }
 
     /// For when the box itself has removed or moved this name.

@@ -29,7 +29,7 @@ pub struct Locks {
 #[derive(Default)]
 struct FileLocks {
     records: Records,
-    /// By owner, with the handle through which its latest request came.
+    /// By owner, with the handle through which its first request came.
     owners: HashMap<u64, (u64, OwnedFd)>,
 }
 
@@ -96,13 +96,12 @@ impl Records {
 impl Locks {
     /// A lock that belongs to an open file, and not to a process, ends here.
     pub fn release(&mut self, file: Identity, handle: u64) {
-        self.drop_owners(file, |_, latest| latest == handle);
+        self.drop_owners(file, |_, first| first == handle);
     }
 
     fn drop_owners(&mut self, file: Identity, is_gone: impl Fn(u64, u64) -> bool) {
         let Some(FileLocks { records, owners }) = self.files.get_mut(&file) else { return };
-        self.descriptors -=
-            owners.extract_if(|owner, (latest, _)| is_gone(*owner, *latest)).count();
+        self.descriptors -= owners.extract_if(|owner, (first, _)| is_gone(*owner, *first)).count();
         records.0.retain(|held| owners.contains_key(&held.owner));
         if owners.is_empty() {
             self.files.remove(&file);
@@ -131,10 +130,6 @@ impl OpenFiles {
     /// An owner has closed one of its descriptors of the file.
     pub fn release_locks(&mut self, file: Identity, owner: u64) {
         self.locks.drop_owners(file, |other, _| other == owner);
-    }
-
-    pub fn has_locks(&self, file: Identity) -> bool {
-        self.locks.files.contains_key(&file)
     }
 
     pub fn stop_waiting(&mut self, request: u64) {
@@ -212,14 +207,12 @@ impl OpenFiles {
         if locks.records.0.len() >= MAX_RECORDS && !is_unlock_of_all {
             return Err(Errno::NOLCK);
         }
-        match locks.owners.entry(lock.owner) {
-            // The release of the earlier handle may be on its way, and must not end this lock.
-            hash_map::Entry::Occupied(known) => known.into_mut().0 = lock.handle,
-            hash_map::Entry::Vacant(_) if is_full => return Err(Errno::NOLCK),
-            hash_map::Entry::Vacant(vacant) => {
-                vacant.insert((lock.handle, open_for_locks(opened)?));
-                self.locks.descriptors += 1;
+        if let hash_map::Entry::Vacant(vacant) = locks.owners.entry(lock.owner) {
+            if is_full {
+                return Err(Errno::NOLCK);
             }
+            vacant.insert((lock.handle, open_for_locks(opened)?));
+            self.locks.descriptors += 1;
         }
         // The view has locked all of such a file against the host, so the table alone decides.
         if self.reserved.contains_key(&file) {

@@ -63,8 +63,12 @@ pub fn open_to_read(state: &mut State, id: NodeId, flags: OFlags, thread: u32) -
     }?;
     let Some(bytes) = state.stand_ins.contents(&state.policy, &entry)? else {
         let file = if is_readable { reached } else { disk::reopen(reached, host_flags(flags))? };
+        // The kernel would keep the pages beyond the end of a file that has shrunk.
+        let is_as_known = entry.stat.is_unchanged_since(&state.inodes.get(id)?.stat());
         let mut opened = open_on_disk(state, id, (&entry, file), flags, true)?;
-        fill_pages(state, &entry, &mut opened);
+        if is_as_known {
+            fill_pages(state, &entry, &mut opened);
+        }
         return Ok(opened);
     };
     if is_git_notes(&entry.path) {
@@ -91,24 +95,15 @@ fn fill_pages(state: &mut State, entry: &Entry, opened: &mut Opened) -> Option<(
     let mut bytes = vec![0; entry.stat.size as usize];
     let (mut parts, flags) = ([IoSliceMut::new(&mut bytes)], ReadWriteFlags::NOWAIT);
     let read = rustix::io::preadv2(&*file, &mut parts, 0, flags).ok()?;
-    // If the file is unchanged, these are the bytes that it had when the rules found it visible.
-    let is_unchanged = Stat::of(&*file).ok()?.is_unchanged_since(&entry.stat);
-    if read == bytes.len() && is_unchanged && state.feed.store_pages(id, &bytes) {
+    let is_whole = read == bytes.len() && Stat::of(&*file).ok()?.is_unchanged_since(&entry.stat);
+    // As after any read, the host may have hidden the file meanwhile.
+    state.apply_host_changes();
+    let is_visible = state.policy.is_current() && state.files.file(opened.handle).is_some();
+    if is_whole && is_visible && state.feed.store_pages(id, &bytes) {
         state.inodes.note_dropped_pages(id, Some(stamp));
         opened.caching = FopenFlags::FOPEN_KEEP_CACHE;
     }
     Some(())
-}
-
-/// Has the kernel leave out the request at each `close`, which only ends the closer's record locks.
-/// A lock that is taken through this handle after all then lasts until the handle's last `close`.
-pub fn skip_flush(state: &State, opened: &mut Opened) {
-    let is_unlocked = |it: &Handle| !state.files.has_locks(it.identity);
-    if opened.caching == FopenFlags::FOPEN_KEEP_CACHE
-        && state.files.get(opened.handle).is_ok_and(is_unlocked)
-    {
-        opened.caching |= FopenFlags::FOPEN_NOFLUSH;
-    }
 }
 
 fn open_stand_in(
