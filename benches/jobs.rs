@@ -30,7 +30,8 @@ fn project() -> World {
     world.write(".gitignore", "node_modules\n");
     // With your own settings for the registry, and the scratch home's cache.
     let mut install = Command::new("npm");
-    install.args(["install", "--silent", "--no-audit", "--cache"]).arg(world.home.join(".npm"));
+    install.args(["install", "--silent", "--no-audit", "--omit-lockfile-registry-resolved=false"]);
+    install.arg("--cache").arg(world.home.join(".npm"));
     assert!(
         install.args(PACKAGES.split(' ')).current_dir(&world.project).status().unwrap().success()
     );

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use fuser::Request;
+
 use super::device::Device;
 use super::pacing::Pacing;
 use crate::base::host::kernel::return_free_memory;
@@ -41,8 +43,8 @@ impl Connection {
         })
     }
 
-    pub fn serve(self: &Arc<Self>) -> Serving<'_> {
-        if self.pacing.begin_request().is_multiple_of(COUNT_FILES_EVERY)
+    pub fn serve(self: &Arc<Self>, request: &Request) -> Serving<'_> {
+        if self.pacing.begin_request(request.pid()).is_multiple_of(COUNT_FILES_EVERY)
             && self.runner.now(|state| state.inodes.count() > MANY_FILES) == Ok(true)
             && !self.is_pruning_due.swap(true, Ordering::Relaxed)
         {

@@ -73,12 +73,12 @@ impl Dispatcher {
             let kind = fs::FileType::from_raw_mode(mode);
             return self
                 .connection
-                .serve()
+                .serve(request)
                 .query(id, reply, move |it| replay::make(it, parent.0, &name, kind));
         }
         let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
         self.connection
-            .serve()
+            .serve(request)
             .mutate(id, reply, move |it| names::make_node(it, parent.0, &name, mode, &target));
     }
 
@@ -94,12 +94,12 @@ impl Dispatcher {
         if self.is_replay(request) {
             return self
                 .connection
-                .serve()
+                .serve(request)
                 .query(id, reply, move |it| replay::remove(it, parent.0, &name));
         }
         let reply = self.witness.of([(Remove, Target::name(parent, &name))], reply);
         self.connection
-            .serve()
+            .serve(request)
             .mutate(id, reply, move |it| names::remove(it, parent.0, &name, flags));
     }
 
@@ -114,7 +114,7 @@ impl Dispatcher {
         };
         // A close returns before its release arrives here, so a refusal gets a second try.
         let mut is_second_try = false;
-        self.connection.serve().query(id, reply, move |state| {
+        self.connection.serve(request).query(id, reply, move |state| {
             match locking::lock(state, lock, waits.then_some(id.0), &mut step) {
                 Err(Halt::Blocked) if !waits => match std::mem::replace(&mut is_second_try, true) {
                     false => Err(Halt::Soon),
@@ -157,11 +157,11 @@ impl Filesystem for Dispatcher {
         if self.is_replay(request) {
             return self
                 .connection
-                .serve()
+                .serve(request)
                 .query(id, reply, move |it| replay::look_up(it, parent.0, &name));
         }
         let (walkers, thread) = (self.walkers.clone(), request.pid());
-        self.connection.serve().query(id, reply, move |state| {
+        self.connection.serve(request).query(id, reply, move |state| {
             let entry = lookup::look_up(state, parent.0, &name)?;
             if entry.id == 0 {
                 witness.note_missing(state, parent, &name);
@@ -179,7 +179,7 @@ impl Filesystem for Dispatcher {
     fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let reply = replies::attributes(reply, self.owner);
         self.connection
-            .serve()
+            .serve(request)
             .query(request.request_id(), reply, move |state| lookup::attributes(state, node.0));
     }
 
@@ -206,7 +206,7 @@ impl Filesystem for Dispatcher {
         if self.is_replay(request) {
             return self
                 .connection
-                .serve()
+                .serve(request)
                 .query(id, reply, move |state| replay::touch(state, node.0));
         }
         let [accessed, modified] = [accessed, modified].map(|time| time.map(replies::timespec));
@@ -216,16 +216,20 @@ impl Filesystem for Dispatcher {
         let handle = handle.map(|it| it.0);
         let reply = self.witness.of([(Change, Target::file(node))], reply);
         self.connection
-            .serve()
+            .serve(request)
             .mutate(id, reply, move |it| attributes::set(it, node.0, handle, &new));
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        self.connection.serve().run(request.request_id(), replies::data(reply), move |attempt| {
-            let (link, target) = attempt.query(|state| lookup::read_link(state, node.0))?;
-            attempt.check_link(&link, &target)?;
-            Ok(target.into_os_string().into_encoded_bytes())
-        });
+        self.connection.serve(request).run(
+            request.request_id(),
+            replies::data(reply),
+            move |attempt| {
+                let (link, target) = attempt.query(|state| lookup::read_link(state, node.0))?;
+                attempt.check_link(&link, &target)?;
+                Ok(target.into_os_string().into_encoded_bytes())
+            },
+        );
     }
 
     fn mknod(
@@ -290,7 +294,7 @@ impl Filesystem for Dispatcher {
         let flags = fs::RenameFlags::from_bits_retain(flags.bits());
         let (from, to) = (Target::name(parent, &name), Target::name(new_parent, &new_name));
         let reply = self.witness.of([(Move, from), (Change, to)], empty(reply));
-        self.connection.serve().mutate(request.request_id(), reply, move |it| {
+        self.connection.serve(request).mutate(request.request_id(), reply, move |it| {
             rename::rename(it, (parent.0, &name), (new_parent.0, &new_name), flags)
         });
     }
@@ -306,7 +310,7 @@ impl Filesystem for Dispatcher {
         let (name, reply) = (name.to_owned(), replies::entry(reply, self.owner));
         let targets = [(Create, Target::name(parent, &name)), (Change, Target::file(node))];
         let reply = self.witness.of(targets, reply);
-        self.connection.serve().mutate(request.request_id(), reply, move |it| {
+        self.connection.serve(request).mutate(request.request_id(), reply, move |it| {
             names::link(it, node.0, parent.0, &name)
         });
     }
@@ -322,11 +326,11 @@ impl Filesystem for Dispatcher {
         if open::writes(flags) {
             let reply = self.witness.of([(Change, Target::file(node))], reply);
             let open = move |it: &mut Mutation| open::open_to_write(it, node.0, flags);
-            return self.connection.serve().mutate(id, reply, open);
+            return self.connection.serve(request).mutate(id, reply, open);
         }
         let reply = self.witness.of_read(node, thread, reply);
         let open = move |state: &mut _| open::open_to_read(state, node.0, flags, thread);
-        self.connection.serve().query(id, reply, open);
+        self.connection.serve(request).query(id, reply, open);
     }
 
     fn create(
@@ -343,7 +347,7 @@ impl Filesystem for Dispatcher {
     ) {
         let (name, reply) = (name.to_owned(), replies::created(reply, self.owner));
         let reply = self.witness.of([(Create, Target::name(parent, &name))], reply);
-        self.connection.serve().mutate(request.request_id(), reply, move |it| {
+        self.connection.serve(request).mutate(request.request_id(), reply, move |it| {
             open::create(it, (parent.0, &name), mode, open_flags(flags))
         });
     }
@@ -360,7 +364,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyData,
     ) {
         let read = io::read(handle.0, offset, size as usize);
-        self.connection.serve().run(request.request_id(), replies::data(reply), read);
+        self.connection.serve(request).run(request.request_id(), replies::data(reply), read);
     }
 
     fn write(
@@ -382,7 +386,7 @@ impl Filesystem for Dispatcher {
             Err(errno) => reply.error(error(errno)),
         };
         let reply = self.witness.of([(Change, Target::file(node))], reply);
-        self.connection.serve().mutate(request.request_id(), reply, move |it| {
+        self.connection.serve(request).mutate(request.request_id(), reply, move |it| {
             io::write(it, (handle.0, offset, &data), open_flags(flags.0), is_from_mapping)
         });
     }
@@ -398,7 +402,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         let flags = fs::FallocateFlags::from_bits_retain(mode.cast_unsigned());
-        self.connection.serve().mutate(request.request_id(), empty(reply), move |it| {
+        self.connection.serve(request).mutate(request.request_id(), empty(reply), move |it| {
             io::allocate(it, handle.0, flags, offset, length)
         });
     }
@@ -412,13 +416,13 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         self.connection
-            .serve()
+            .serve(request)
             .run(request.request_id(), empty(reply), move |it| open::flush(it, handle.0, owner.0));
     }
 
     fn release(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
@@ -426,20 +430,20 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let runner = self.connection.serve();
+        let runner = self.connection.serve(request);
         empty(reply)(runner.now(|state| open::release(state, handle.0)));
     }
 
     fn fsync(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         handle: FileHandle,
         only_data: bool,
         reply: ReplyEmpty,
     ) {
         let sync = if only_data { fs::fdatasync } else { fs::fsync };
-        let runner = self.connection.serve();
+        let runner = self.connection.serve(request);
         let file = runner.now(|state| state.files.file(handle.0));
         empty(reply)(file.and_then(|file| file.map_or(Ok(()), sync)));
     }
@@ -452,14 +456,14 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.connection.serve().run(request.request_id(), empty(reply), move |attempt| {
+        self.connection.serve(request).run(request.request_id(), empty(reply), move |attempt| {
             Ok(fs::fsync(attempt.query(|state| state.reach(node.0, OFlags::DIRECTORY))?.1)?)
         });
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let (id, reply) = (request.request_id(), replies::opened(reply));
-        self.connection.serve().query(id, reply, move |state| listing::open(state, node.0));
+        self.connection.serve(request).query(id, reply, move |state| listing::open(state, node.0));
     }
 
     fn readdir(
@@ -471,7 +475,9 @@ impl Filesystem for Dispatcher {
         reply: ReplyDirectory,
     ) {
         let (id, reply) = (request.request_id(), replies::listing(reply));
-        self.connection.serve().query(id, reply, move |state| listing::list(state, node.0, offset));
+        self.connection
+            .serve(request)
+            .query(id, reply, move |state| listing::list(state, node.0, offset));
     }
 
     fn readdirplus(
@@ -490,7 +496,7 @@ impl Filesystem for Dispatcher {
             Err(errno) => reply.error(error(errno)),
         };
         let wants_attributes = self.walkers.note_listing(request.pid(), node.0);
-        self.connection.serve().query(id, reply, move |state| {
+        self.connection.serve(request).query(id, reply, move |state| {
             let (mut listed, mut needed) = (listing::list(state, node.0, offset)?, 0);
             listed.retain(|entry| {
                 needed += Device::bytes_in_listing(entry);
@@ -503,14 +509,21 @@ impl Filesystem for Dispatcher {
         });
     }
 
-    fn releasedir(&self, _: &Request, _: INodeNo, _: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        let _serving = self.connection.serve();
+    fn releasedir(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        let _serving = self.connection.serve(request);
         reply.ok();
     }
 
     fn access(&self, request: &Request, node: INodeNo, wanted: AccessFlags, reply: ReplyEmpty) {
         let wanted = fs::Access::from_bits_retain(wanted.bits().cast_unsigned());
-        self.connection.serve().query(request.request_id(), empty(reply), move |state| {
+        self.connection.serve(request).query(request.request_id(), empty(reply), move |state| {
             lookup::check_access(state, node.0, wanted)
         });
     }
@@ -525,7 +538,7 @@ impl Filesystem for Dispatcher {
             }
             Err(errno) => reply.error(error(errno)),
         };
-        self.connection.serve().run(request.request_id(), reply, move |attempt| {
+        self.connection.serve(request).run(request.request_id(), reply, move |attempt| {
             Ok(fs::fstatvfs(attempt.query(|state| state.reach(node.0, OFlags::PATH))?.1)?)
         });
     }

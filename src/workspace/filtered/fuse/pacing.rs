@@ -1,7 +1,8 @@
 //! What a server thread does between two requests.
 //!
-//! Waking a sleeping thread costs more than most requests do. So while requests follow each other
-//! closely, one thread polls for the next, and the others nap where the kernel does not wake them.
+//! Waking a sleeping thread costs more than most requests do. So while one thread of the box sends
+//! request after request, one server polls for the next, and the others nap where the kernel does not
+//! wake them. A box with several busy threads has better uses for the core.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -9,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::device::Device;
 
+/// How many requests in a row must come from one thread.
+const MIN_STREAK: u32 = 32;
 const POLL_WINDOW: Duration = Duration::from_micros(100);
 /// Also the longest that a request waits behind a slow one, before another thread takes it.
 const NAP: Duration = Duration::from_millis(1);
@@ -17,45 +20,54 @@ const NAP: Duration = Duration::from_millis(1);
 const MAX_MISSES: u32 = 8;
 const RETRY_EVERY: u64 = 32;
 
+#[derive(Default)]
 pub struct Pacing {
     /// The threads that poll, or that sleep until the kernel has a request.
     listeners: AtomicUsize,
     requests: AtomicU64,
     misses: AtomicU32,
+    last_caller: AtomicU32,
+    streak: AtomicU32,
 }
 
 impl Pacing {
     pub fn new(threads: usize) -> Self {
-        Self { listeners: threads.into(), requests: 0.into(), misses: 0.into() }
+        Self { listeners: threads.into(), ..Self::default() }
     }
 
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
     }
 
-    /// Returns the request's number.
-    pub fn begin_request(&self) -> u64 {
+    /// Returns the request's number. `caller` is zero for the kernel's own requests.
+    pub fn begin_request(&self, caller: u32) -> u64 {
+        if caller != 0 {
+            let is_same = self.last_caller.swap(caller, Relaxed) == caller;
+            let streak = if is_same { self.streak.load(Relaxed).saturating_add(1) } else { 0 };
+            self.streak.store(streak, Relaxed);
+        }
         self.listeners.fetch_sub(1, Relaxed);
         self.requests.fetch_add(1, Relaxed)
     }
 
     /// Returns when this thread should read the device.
     pub fn end_request(&self, device: &Device) {
-        let is_polling_worth_it = || self.misses.load(Relaxed) < MAX_MISSES;
         loop {
             let before = self.requests();
+            let is_worth_it = self.streak.load(Relaxed) >= MIN_STREAK
+                && (self.misses.load(Relaxed) < MAX_MISSES || before.is_multiple_of(RETRY_EVERY));
+            if !is_worth_it {
+                break;
+            }
             if self.listeners.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
-                if is_polling_worth_it() || before.is_multiple_of(RETRY_EVERY) {
-                    self.poll(device);
-                }
-                return;
+                return self.poll(device);
             }
             std::thread::sleep(NAP);
             if self.requests() == before {
-                self.listeners.fetch_add(1, Relaxed);
-                return;
+                break;
             }
         }
+        self.listeners.fetch_add(1, Relaxed);
     }
 
     fn poll(&self, device: &Device) {
