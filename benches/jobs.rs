@@ -8,8 +8,8 @@ mod workloads;
 
 use std::process::Command;
 
-use support::{Shell, World};
-use workloads::{compare, milliseconds};
+use support::World;
+use workloads::compare_in_new_boxes;
 
 const PACKAGES: &str =
     "eslint@9.39.1 jest@29.7.0 rxjs@7.8.2 typescript@5.9.3 express@5.1.0 lodash@4.17.21";
@@ -47,16 +47,7 @@ fn main() {
     let world = project();
     let count = world.host("npm ls --all --parseable | wc -l; find node_modules -type f | wc -l");
     println!("packages and files: {}", count.replace('\n', " "));
-    // Each job starts in a new box, which has cached nothing yet.
     for (name, line) in JOBS {
-        compare(&format!("{name}: bare, boxed"), 7, |side| {
-            let mut shell = if side == 0 {
-                Shell::of(&mut world.command("bash"))
-            } else {
-                Shell::in_box(&world)
-            };
-            shell.ok("cat package.json");
-            milliseconds(|| drop(shell.ok(line)))
-        });
+        compare_in_new_boxes(name, 7, &world, line);
     }
 }

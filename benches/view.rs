@@ -11,7 +11,7 @@ use std::fs;
 use std::time::Duration;
 
 use support::{Editor, SECRET, Shell, World};
-use workloads::{BUILD, cargo_project, compare, milliseconds};
+use workloads::{BUILD, cargo_project, compare, compare_in_new_boxes, milliseconds};
 
 const ROUNDS: usize = 9;
 const FILES_PER_FOLDER: usize = 20;
@@ -62,15 +62,7 @@ fn files() {
         // No copy is removed, since ext4 is slow to make files just after that.
         ("cp -r", "cp -r src copy$SRANDOM"),
     ] {
-        compare(&format!("first {name}, 5,000 files: bare, boxed"), ROUNDS, |side| {
-            let mut shell = if side == 0 {
-                Shell::of(&mut world.command("bash"))
-            } else {
-                Shell::in_box(&world)
-            };
-            shell.ok("cat README.md");
-            milliseconds(|| drop(shell.ok(line)))
-        });
+        compare_in_new_boxes(&format!("first {name}, 5,000 files"), ROUNDS, &world, line);
     }
 }
 

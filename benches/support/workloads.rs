@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use crate::support::World;
+use crate::support::{Shell, World};
 
 pub const BUILD: &str = "cargo build --offline --quiet --package serde_json";
 
@@ -23,6 +23,17 @@ pub fn compare(name: &str, rounds: usize, mut measure: impl FnMut(usize) -> f64)
         times[rounds / 2]
     });
     println!("{name:<52}{first:>10.1}{second:>10.1} ms   {:.2} times", second / first);
+}
+
+/// Runs the line bare and boxed. Each round has a new box, which has cached nothing yet.
+pub fn compare_in_new_boxes(name: &str, rounds: usize, world: &World, line: &str) {
+    compare(&format!("{name}: bare, boxed"), rounds, |side| {
+        let mut shell =
+            if side == 0 { Shell::of(&mut world.command("bash")) } else { Shell::in_box(world) };
+        // A box's first read waits for the survey, which is no part of the job.
+        shell.ok("cat README.md");
+        milliseconds(|| drop(shell.ok(line)))
+    });
 }
 
 /// serde_json and its dependencies, as the guest's manifest and the lock file have them.
