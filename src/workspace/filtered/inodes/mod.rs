@@ -11,7 +11,7 @@
 mod node;
 mod pins;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,6 +32,8 @@ pub const TOP: NodeId = 1;
 const FIRST_INVENTED: NodeId = 1 << 63;
 /// No path that the kernel accepts has more components.
 const MAX_DEPTH: usize = libc::PATH_MAX as usize / 2;
+/// A scope takes as much memory as three files do, and a few microseconds to work out again.
+const MAX_CACHED_SCOPES: usize = 4096;
 
 #[derive(Default)]
 pub struct InodeTable {
@@ -48,6 +50,8 @@ pub struct InodeTable {
     last_unused: NodeId,
     /// Grows when a directory moves, which outdates the cached scopes.
     epoch: u64,
+    /// The directories whose scopes were cached, the oldest first.
+    with_scopes: VecDeque<NodeId>,
 }
 
 impl InodeTable {
@@ -109,7 +113,15 @@ impl InodeTable {
 
     pub fn cache_scope(&mut self, id: NodeId, rules_version: u64, scope: Arc<Scope>) {
         let now = (self.epoch, rules_version);
-        self.update(id, |node| node.change_rare(|it| it.scope = Some((now, scope))));
+        let Some(node) = self.all.get_mut(&id) else { return };
+        if node.change_rare(|it| it.scope.replace((now, scope))).is_none() {
+            self.with_scopes.push_back(id);
+        }
+        if self.with_scopes.len() > MAX_CACHED_SCOPES
+            && let Some(oldest) = self.with_scopes.pop_front()
+        {
+            self.update(oldest, Node::drop_scope);
+        }
     }
 
     pub fn ids(&self) -> Vec<NodeId> {
@@ -137,7 +149,7 @@ impl InodeTable {
     pub fn known(&mut self, stat: &Stat) -> Option<NodeId> {
         let inode = self.inode_for(stat.identity);
         let id = self.substitutes.get(&inode).copied().unwrap_or(inode);
-        let known = self.all.get(&id).filter(|node| !node.is_retired)?.stat();
+        let known = self.all.get(&id).filter(|node| !node.is_retired())?.stat();
         ((known.identity, known.kind()) == (stat.identity, stat.kind())).then_some(id)
     }
 
@@ -150,7 +162,8 @@ impl InodeTable {
     pub fn add_lookup(&mut self, parent: NodeId, name: &OsStr, stat: Stat) -> NodeId {
         let id = self.known(&stat).unwrap_or_else(|| self.add(stat));
         let node = self.all.entry(id).or_default();
-        (node.lookups, node.is_removed) = (node.lookups + 1, false);
+        node.count_lookups(1);
+        node.is_removed = false;
         self.attach(parent, name, id);
         id
     }
@@ -178,7 +191,7 @@ impl InodeTable {
         if let Some(node) = self.all.get_mut(&id).filter(means_inode)
             && !self.roots.contains_key(&id)
         {
-            node.is_retired = true;
+            node.change_rare(|it| it.is_retired = true);
             self.drop_names(id);
         }
     }
@@ -200,16 +213,14 @@ impl InodeTable {
     /// path and its events depend on it.
     pub fn forget(&mut self, id: NodeId, lookups: u64) -> Vec<NodeId> {
         let Some(node) = self.all.get_mut(&id) else { return vec![id] };
-        node.lookups = node.lookups.saturating_sub(lookups);
+        node.count_lookups(0i64.saturating_sub_unsigned(lookups));
         let (mut gone, mut first) = (Vec::new(), Some(id));
         while let Some(id) = first.take().or_else(|| self.emptied.pop()) {
-            let is_needless = |node: &&Node| {
-                node.lookups == 0 && node.children().next().is_none() && !self.is_root(id)
-            };
+            let is_needless = |node: &&Node| node.is_forgotten() && !self.is_root(id);
             let Some(node) = self.get(id).ok().filter(|_| id != TOP).filter(is_needless) else {
                 continue;
             };
-            if let Some(inode) = node.inode().filter(|_| !node.is_retired) {
+            if let Some(inode) = node.inode().filter(|_| !node.is_retired()) {
                 self.substitutes.remove(&inode);
             }
             self.drop_names(id);
@@ -224,8 +235,9 @@ impl InodeTable {
 
     fn drop_names(&mut self, id: NodeId) {
         let Some(node) = self.all.get_mut(&id) else { return };
-        self.epoch += u64::from(node.drop_scope() && node.children().next().is_some());
-        for (parent, name) in std::mem::take(&mut node.names) {
+        node.drop_scope();
+        self.epoch += u64::from(node.has_children());
+        for (parent, name) in node.take_names() {
             if self.child(parent, &name) == Some(id) {
                 self.disown(parent, &name);
             }
@@ -240,9 +252,7 @@ impl InodeTable {
         self.update(parent, |node| {
             _ = node.change_rare(|it| it.children.insert(name.1.clone(), id))
         });
-        if let Some(node) = self.all.get_mut(&id).filter(|node| !node.names.contains(&name)) {
-            node.names.push(name);
-        }
+        self.update(id, |node| node.add_name(name));
     }
 
     /// For when the kernel is being told that this name has changed. The name stays in its file's
@@ -250,7 +260,7 @@ impl InodeTable {
     pub fn disown(&mut self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
         let directory = self.all.get_mut(&parent)?;
         let child = directory.change_rare(|it| it.children.remove(name))?;
-        if directory.lookups == 0 && parent != TOP && directory.children().next().is_none() {
+        if directory.is_forgotten() && parent != TOP {
             self.emptied.push(parent);
         }
         Some(child)
@@ -260,8 +270,9 @@ impl InodeTable {
     pub fn detach(&mut self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
         let id = self.disown(parent, name)?;
         let node = self.all.get_mut(&id)?;
-        node.names.retain(|known| (known.0, &*known.1) != (parent, name));
-        self.epoch += u64::from(node.drop_scope());
+        node.remove_name((parent, name));
+        node.drop_scope();
+        self.epoch += u64::from(node.stat().is_directory());
         Some(id)
     }
 
@@ -312,3 +323,6 @@ impl InodeTable {
         self.roots.contains_key(&id)
     }
 }
+
+#[cfg(test)]
+mod tests;

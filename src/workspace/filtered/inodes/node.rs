@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{Name, NodeId};
 use crate::workspace::filtered::disk::{Identity, Stamp, Stat};
 use crate::workspace::filtered::policy::Scope;
+
+/// A name that shares its text with the entry in its directory's `children`.
+pub(super) type SharedName = (NodeId, Arc<OsStr>);
 
 /// Only the table changes a node. Other modules get shared references.
 #[derive(Default)]
@@ -18,20 +19,20 @@ pub struct Node {
     mode: u16,
     /// The box removed the file's last name, so the kernel knows that it is gone.
     pub is_removed: bool,
-    /// The file has another id now. This id serves only the handles that are still open.
-    pub(super) is_retired: bool,
     /// The kernel caches no page that is older than the size and the change time in `seen`.
     has_current_pages: bool,
-    pub(super) lookups: u64,
-    /// Each name shares its text with the entry in its directory's `children`.
-    pub(super) names: SmallVec<[(NodeId, Arc<OsStr>); 1]>,
+    lookups: u32,
+    first_name: Option<SharedName>,
     rare: Option<Box<Rare>>,
 }
 
 /// What most files do without.
 #[derive(Default)]
 pub(super) struct Rare {
+    /// The file has another id now. This id serves only the handles that are still open.
+    pub is_retired: bool,
     pub inode: Option<u64>,
+    later_names: Vec<SharedName>,
     pub children: HashMap<Arc<OsStr>, NodeId>,
     pub handles: Vec<u64>,
     /// A directory's cached scope, with the table's epoch and the rules' version at that time.
@@ -88,7 +89,49 @@ impl Node {
 
     /// Every name by which the kernel may have reached this file, the latest last.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = (NodeId, &OsStr)> {
-        self.names.iter().map(|(parent, name)| (*parent, &**name))
+        let later = self.rare().into_iter().flat_map(|it| &it.later_names);
+        self.first_name.iter().chain(later).map(|(parent, name)| (*parent, &**name))
+    }
+
+    pub(super) fn add_name(&mut self, name: SharedName) {
+        if self.first_name.is_none() {
+            self.first_name = Some(name);
+        } else if !self.names().any(|known| known == (name.0, &*name.1)) {
+            self.change_rare(|it| it.later_names.push(name));
+        }
+    }
+
+    pub(super) fn remove_name(&mut self, name: (NodeId, &OsStr)) {
+        let mut names = self.take_names();
+        names.retain(|known| (known.0, &*known.1) != name);
+        let mut names = names.into_iter();
+        self.first_name = names.next();
+        self.change_rare(|it| it.later_names.extend(names));
+    }
+
+    pub(super) fn take_names(&mut self) -> Vec<SharedName> {
+        let later = self.change_rare(|it| std::mem::take(&mut it.later_names));
+        self.first_name.take().into_iter().chain(later).collect()
+    }
+
+    /// A count that has reached its limit stays there, so the node is kept too long and not too briefly.
+    pub(super) fn count_lookups(&mut self, change: i64) {
+        if self.lookups != u32::MAX {
+            self.lookups = (i64::from(self.lookups) + change).clamp(0, u32::MAX.into()) as u32;
+        }
+    }
+
+    /// Whether the kernel has forgotten this file, and all that it knew in it.
+    pub(super) fn is_forgotten(&self) -> bool {
+        self.lookups == 0 && !self.has_children()
+    }
+
+    pub(super) fn has_children(&self) -> bool {
+        self.children().next().is_some()
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.rare().is_some_and(|it| it.is_retired)
     }
 
     pub fn last_name(&self) -> Option<Name> {
@@ -116,15 +159,17 @@ impl Node {
     pub(super) fn change_rare<T>(&mut self, change: impl FnOnce(&mut Rare) -> T) -> T {
         let rare = self.rare.get_or_insert_default();
         let result = change(rare);
-        let Rare { inode, children, handles, scope } = &**rare;
-        if inode.is_none() && children.is_empty() && handles.is_empty() && scope.is_none() {
+        let Rare { is_retired, inode, later_names, children, handles, scope } = &**rare;
+        let has_lists = !(later_names.is_empty() && children.is_empty() && handles.is_empty());
+        if !is_retired && inode.is_none() && !has_lists && scope.is_none() {
             self.rare = None;
         }
         result
     }
 
-    /// Returns whether a scope was cached.
-    pub(super) fn drop_scope(&mut self) -> bool {
-        self.rare.is_some() && self.change_rare(|it| it.scope.take().is_some())
+    pub(super) fn drop_scope(&mut self) {
+        if self.rare.is_some() {
+            self.change_rare(|it| it.scope = None);
+        }
     }
 }
