@@ -52,22 +52,23 @@ impl Pacing {
 
     /// Returns when this thread should read the device.
     pub fn end_request(&self, device: &Device) {
-        loop {
-            let before = self.requests();
-            let is_worth_it = self.streak.load(Relaxed) >= MIN_STREAK
-                && (self.misses.load(Relaxed) < MAX_MISSES || before.is_multiple_of(RETRY_EVERY));
-            if !is_worth_it {
-                break;
-            }
-            if self.listeners.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
-                return self.poll(device);
-            }
+        if self.is_worth_polling()
+            && self.listeners.compare_exchange(0, 1, Relaxed, Relaxed).is_ok()
+        {
+            return self.poll(device);
+        }
+        // The thread that polls keeps the work, since its core has the tables in its cache.
+        let mut before = None;
+        while self.is_worth_polling() && before.replace(self.requests()) != before {
             std::thread::sleep(NAP);
-            if self.requests() == before {
-                break;
-            }
         }
         self.listeners.fetch_add(1, Relaxed);
+    }
+
+    fn is_worth_polling(&self) -> bool {
+        self.streak.load(Relaxed) >= MIN_STREAK
+            && (self.misses.load(Relaxed) < MAX_MISSES
+                || self.requests().is_multiple_of(RETRY_EVERY))
     }
 
     fn poll(&self, device: &Device) {
