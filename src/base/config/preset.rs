@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,6 +89,11 @@ pub struct Key {
 impl Preset {
     /// The built-in agents, with the settings' entries laid over them.
     pub fn all(entries: &[(String, Self)]) -> BTreeMap<String, Self> {
+        static BUILT_IN: LazyLock<BTreeMap<String, Preset>> = LazyLock::new(Preset::built_in);
+        Self::laid_over(entries.iter().cloned(), BUILT_IN.clone())
+    }
+
+    fn built_in() -> BTreeMap<String, Self> {
         let mut all: BTreeMap<String, Self> =
             toml::from_str(include_str!("presets.toml")).expect("the built-in presets are valid");
         for (name, login) in Login::built_in() {
@@ -97,9 +103,16 @@ impl Preset {
             include_str!("asking.toml").replace("{codex-asks.cjs}", include_str!("codex-asks.cjs"));
         let asking: BTreeMap<String, Self> =
             toml::from_str(&asking).expect("the built-in presets are valid");
-        for (name, entry) in asking.iter().chain(entries.iter().map(|(name, it)| (name, it))) {
-            let below = all.remove(name).unwrap_or_default();
-            all.insert(name.clone(), entry.clone().over(below));
+        Self::laid_over(asking, all)
+    }
+
+    fn laid_over(
+        entries: impl IntoIterator<Item = (String, Self)>,
+        mut all: BTreeMap<String, Self>,
+    ) -> BTreeMap<String, Self> {
+        for (name, entry) in entries {
+            let below = all.remove(&name).unwrap_or_default();
+            all.insert(name, entry.over(below));
         }
         all
     }
