@@ -24,6 +24,7 @@ mod gateways;
 mod git;
 mod git_filters;
 mod git_remotes;
+mod guide;
 mod history;
 mod host_ports;
 mod isolation;
