@@ -430,8 +430,9 @@ impl Filesystem for Dispatcher {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let runner = self.connection.serve(request);
-        empty(reply)(runner.now(|state| open::release(state, handle.0)));
+        self.connection.serve(request).run(request.request_id(), empty(reply), move |attempt| {
+            attempt.keep_books(|state| open::release(state, handle.0))
+        });
     }
 
     fn fsync(

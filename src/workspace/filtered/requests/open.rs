@@ -263,6 +263,12 @@ pub fn flush(attempt: &Attempt, handle: u64, owner: u64) -> Outcome<()> {
             state.inodes.note_dropped_pages(node, stamp);
         }
     };
+    let close_if_read_only = |state: &mut State| {
+        state.files.get(handle).is_ok_and(|it| !it.may_write).then(|| close(state))
+    };
+    if attempt.keep_books(close_if_read_only)?.is_some() {
+        return Ok(());
+    }
     // Only a descriptor that could write a recorded file has to wait for undo.
     let written = attempt.query(|state| {
         let mut written =

@@ -38,6 +38,11 @@ impl<'a> Attempt<'a> {
         work(&mut *self.shared.lock(self.waiting_since).ok_or(Errno::IO)?)
     }
 
+    /// For work that no change of the host's could alter, and that therefore need not read them.
+    pub fn keep_books<T>(&self, work: impl FnOnce(&mut State) -> T) -> Outcome<T> {
+        Ok(work(&mut *self.shared.state.lock().map_err(|_| Errno::IO)?))
+    }
+
     pub fn mutate<T>(&self, work: impl FnOnce(&mut Mutation) -> Outcome<T>) -> Outcome<T> {
         work(&mut Mutation::begin(self.shared, self.waiting_since, self.may_wait)?)
     }
