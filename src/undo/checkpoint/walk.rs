@@ -168,6 +168,7 @@ impl Progress<'_> {
                 // A box that makes a repository also makes its config and hooks, which undo must
                 // remove. So protected entries count in a folder that is new.
                 Access::ReadOnly => folder.known.is_none() && !self.previous.0.is_empty(),
+                Access::Hidden if is_gits_lock(path) => return self.describe_lock(&status),
                 Access::Hidden => false,
             };
         if !is_in_scope || is_directory && self.is_rebuildable(path, known) {
@@ -211,6 +212,21 @@ impl Progress<'_> {
             _ if size > LARGE_BYTES => Node::TooLarge { size, modified, mode },
             _ => self.copy(path, (size, modified, mode), known)?,
         };
+        Ok((node, Some(stamp.settled(self.started))))
+    }
+
+    /// A git that is killed leaves `config.lock`, which would stop the user's git until undo removes
+    /// it. The file is hidden, since it may hold a token, so it is listed and never read.
+    fn describe_lock(&self, status: &Status) -> io::Result<(Node, Option<Stamp>)> {
+        let record::Node::File { version, mode } = &status.node else {
+            return Ok((Node::Excluded, None));
+        };
+        let record::Version { inode, size, modified, .. } = *version;
+        let node = match size {
+            0 => Node::File { content: self.walk.objects.save_bytes(&[])?, mode: *mode },
+            _ => Node::Unsaved { size, modified },
+        };
+        let stamp = Stamp { inode, size, modified, changed: status.changed };
         Ok((node, Some(stamp.settled(self.started))))
     }
 
@@ -259,6 +275,10 @@ impl Progress<'_> {
         left_out.sort();
         Ok(left_out)
     }
+}
+
+fn is_gits_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "lock") && areas::is_in_dot_git(path)
 }
 
 #[cfg(all(test, target_os = "linux"))]

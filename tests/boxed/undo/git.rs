@@ -242,3 +242,22 @@ fn a_merge_or_rebase_that_the_user_has_gone_on_with_stops_the_undo() {
         assert_eq!(state(&world), resolved);
     }
 }
+
+#[test]
+fn undo_removes_the_lock_of_a_killed_git_config_and_keeps_no_copy_of_the_users() {
+    for world in [World::new(), World::with_view("mounts")] {
+        for line in [": >.git/config.lock", "echo '[core]' >.git/config.lock"] {
+            world.in_box(&format!("echo changed >README.md; {line}")).ok();
+            world.host("! git config user.name Other");
+            let report = undo(&world);
+            assert!(!world.has(".git/config.lock"), "{line}: {report}");
+            world.host("git config user.name Other");
+        }
+
+        world.write(".git/config.lock", SECRET);
+        world.in_box("echo changed >README.md").ok();
+        undo(&world);
+        assert_eq!(world.read(".git/config.lock"), SECRET);
+        world.host(&format!("! grep -r {SECRET} ~/.local/state/boxgate"));
+    }
+}
