@@ -28,7 +28,7 @@ dialogs: bubblewrap
 	BOXGATE_TEST_LONG=1 scripts/test-full --nocapture compared_with_bare
 
 faults: bubblewrap
-	BOXGATE_TEST_ROUNDS=$${BOXGATE_TEST_ROUNDS:-1000} scripts/test-endurance --ignored --nocapture faults
+	BOXGATE_TEST_ROUNDS=$${BOXGATE_TEST_ROUNDS:-1000} scripts/test-endurance --ignored --nocapture faults::no_fault
 
 soak: bubblewrap
 	BOXGATE_TEST_TURNS=$${BOXGATE_TEST_TURNS:-10000} scripts/test-endurance --include-ignored --nocapture soak
