@@ -22,7 +22,7 @@ use super::seatbelt::{self, Stage};
 use super::stderr::StderrTail;
 use super::{AgentPipes, MAX_MESSAGE_BYTES, Plan, connections};
 use crate::base::error::{Cause, Context, Error, Result};
-use crate::base::host::process::{self, Options};
+use crate::base::host::process::{self, Group, Options};
 use crate::base::text;
 use crate::guest::messages::{Cover, Setup, SetupError, SetupOutcome};
 use crate::guest::{descriptors, link};
@@ -66,8 +66,9 @@ impl Spawned {
             bubblewrap::invocation(plan, mounter, [link.into(), info_writer.into()], view)?;
         let mut limits = Limits::prepare(plan.limits);
         let cgroups = std::mem::take(&mut limits.membership_files);
-        let child = spawn(program, invocation, &plan.setup, &cgroups)?;
-        Ok(Self { child, limits, guest: bubblewrap::guest_pid(info).await })
+        let mut child = spawn(program, invocation, &plan.setup, &cgroups)?;
+        let guest = while_starting(&mut child, bubblewrap::guest_pid(info)).await;
+        Ok(Self { child, limits, guest })
     }
 
     /// The guest starts no process before it gets its setup, so none escapes the limits.
@@ -174,6 +175,26 @@ fn spawn(program: &Path, invocation: Invocation, setup: &Setup, cgroups: &[File]
     command.spawn().with_context(|| format!("cannot run {}", program.display()))
 }
 
+/// Awaits a step of the start, and ends the child's process group if the child ends first. If
+/// bubblewrap is killed just after it forks, the fork waits for it for ever, and keeps our pipes open.
+async fn while_starting<T>(child: &mut Child, step: impl Future<Output = T>) -> T {
+    // `wait` would close the agent's stdin.
+    let (group, stdin, mut step) = (Group::of(child), child.stdin.take(), std::pin::pin!(step));
+    let done = tokio::select! {
+        biased;
+        done = &mut step => {
+            group.spare();
+            done
+        }
+        _ = child.wait() => {
+            drop(group);
+            step.await
+        }
+    };
+    child.stdin = stdin;
+    done
+}
+
 /// Sends the guest its setup, and waits until it is ready. Returns `None` if it may not mount. If
 /// the process ends first, `explain` turns its stderr into an error, or into that same `None`.
 async fn handshake(
@@ -198,7 +219,7 @@ async fn handshake(
         }
         std::io::Result::Ok((outcome, socket, proxy))
     };
-    match exchange.await {
+    match while_starting(&mut child, exchange).await {
         Ok((SetupOutcome::Ready, socket, proxy)) => {
             let agent_pipes = child.stdin.take().zip(child.stdout.take()).map(AgentPipes::of);
             let process = Process::Child { child, stderr_reader };

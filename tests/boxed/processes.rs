@@ -237,3 +237,21 @@ fn home_and_the_root_are_never_a_workspace() {
     let session = editor.new_session(&world.home.join("loose"));
     assert_eq!(editor.prompt(&session, "ls -A ..", "").output(), "loose\n");
 }
+
+/// The script leaves what a real bubblewrap does if it is killed just after it forks.
+#[test]
+fn a_start_fails_and_leaves_nothing_if_bubblewrap_is_killed_halfway() {
+    for told_its_child in ["", r#"echo "{\"child-pid\": $!}" >&$2"#] {
+        let mut world = World::new();
+        let marker = format!("{}/waiting", world.root.display());
+        let script = format!(
+            "#!/bin/bash\nwhile [[ $1 != --info-fd ]]; do shift || exit; done\n\
+             (exec -a {marker} /bin/sleep 600) &\n{told_its_child}\nkill -9 $$"
+        );
+        world.script("../killed/bwrap", &script);
+        world.put_on_path(&world.home.join("killed"));
+        let error = world.boxgate(&["run", "--backend", "bubblewrap", "true"]).fails();
+        assert!(error.contains("bubblewrap failed"), "{error}");
+        eventually("its fork has ended", || processes_with(&marker).is_empty().then_some(()));
+    }
+}

@@ -139,6 +139,17 @@ pub fn socket_for_stdin() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
 /// Ends the program's process group when dropped: a launcher such as `npx` has children.
 pub struct Group(Option<Pid>);
 
+impl Group {
+    /// For a child that has a group of its own.
+    pub fn of(child: &Child) -> Self {
+        Self(child.id().and_then(|id| Pid::from_raw(id.cast_signed())))
+    }
+
+    pub fn spare(mut self) {
+        self.0 = None;
+    }
+}
+
 impl Drop for Group {
     fn drop(&mut self) {
         if let Some(group) = self.0 {
@@ -179,7 +190,7 @@ pub fn spawn(
     command.args(args).current_dir(home).env("PWD", home);
     command.env("PATH", std::env::join_paths(path).unwrap_or_default()).envs(variables.to_vec());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
-    let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let group = Group::of(&child);
     Ok((child, group))
 }
 
