@@ -61,9 +61,12 @@ impl Spawned {
     ) -> Result<Self> {
         const DOING: &str = "cannot make a pipe for bubblewrap";
         let (info, info_writer) = std::io::pipe().context(DOING)?;
-        let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
-        let invocation =
+        let mut invocation =
             bubblewrap::invocation(plan, mounter, [link.into(), info_writer.into()], view)?;
+        // If boxgate is killed now, the pipe must keep a reader. bubblewrap would otherwise die of
+        // writing to it, and its fork would wait for it for ever.
+        invocation.descriptors.push(info.try_clone().context(DOING)?.into());
+        let info = pipe::Receiver::from_owned_fd(info.into()).context(DOING)?;
         let mut limits = Limits::prepare(plan.limits);
         let cgroups = std::mem::take(&mut limits.membership_files);
         let mut child = spawn(program, invocation, &plan.setup, &cgroups)?;

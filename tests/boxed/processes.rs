@@ -255,3 +255,20 @@ fn a_start_fails_and_leaves_nothing_if_bubblewrap_is_killed_halfway() {
         eventually("its fork has ended", || processes_with(&marker).is_empty().then_some(()));
     }
 }
+
+#[test]
+fn nothing_is_left_if_boxgate_is_killed_just_as_it_starts_bubblewrap() {
+    let mut world = World::new();
+    let (real, ended) = (which::which("bwrap").unwrap(), world.home.join("ended"));
+    let script = format!(
+        "#!/bin/bash\nkill -9 $PPID\nwhile [[ -e /proc/$PPID/fd/0 ]]; do /bin/sleep 0.01; done\n\
+         {real:?} \"$@\" 2>/dev/null\n: >{ended:?}"
+    );
+    world.script("../killing/bwrap", &script);
+    world.put_on_path(&world.home.join("killing"));
+    let mut run = world.command(World::binary());
+    assert_eq!(run.args(["run", "true"]).status().unwrap().code(), None);
+    eventually("bubblewrap has ended", || ended.exists().then_some(()));
+    let project = world.project.to_str().unwrap();
+    eventually("its fork has ended", || processes_with(project).is_empty().then_some(()));
+}
