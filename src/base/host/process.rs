@@ -145,6 +145,7 @@ impl Group {
         Self(child.id().and_then(|id| Pid::from_raw(id.cast_signed())))
     }
 
+    /// Lets the group go on running.
     pub fn spare(mut self) {
         self.0 = None;
     }

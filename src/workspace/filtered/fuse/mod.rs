@@ -431,7 +431,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         self.connection.serve(request).run(request.request_id(), empty(reply), move |attempt| {
-            attempt.keep_books(|state| open::release(state, handle.0))
+            attempt.without_host_changes(|state| open::release(state, handle.0))
         });
     }
 

@@ -266,7 +266,7 @@ pub fn flush(attempt: &Attempt, handle: u64, owner: u64) -> Outcome<()> {
     let close_if_read_only = |state: &mut State| {
         state.files.get(handle).is_ok_and(|it| !it.may_write).then(|| close(state))
     };
-    if attempt.keep_books(close_if_read_only)?.is_some() {
+    if attempt.without_host_changes(close_if_read_only)?.is_some() {
         return Ok(());
     }
     // Only a descriptor that could write a recorded file has to wait for undo.

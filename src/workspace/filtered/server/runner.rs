@@ -38,8 +38,8 @@ impl<'a> Attempt<'a> {
         work(&mut *self.shared.lock(self.waiting_since).ok_or(Errno::IO)?)
     }
 
-    /// For work that no change of the host's could alter, and that therefore need not read them.
-    pub fn keep_books<T>(&self, work: impl FnOnce(&mut State) -> T) -> Outcome<T> {
+    /// As `query`, but saves reading the inotify queue. For work that no change on the host affects.
+    pub fn without_host_changes<T>(&self, work: impl FnOnce(&mut State) -> T) -> Outcome<T> {
         Ok(work(&mut *self.shared.state.lock().map_err(|_| Errno::IO)?))
     }
 
