@@ -1,5 +1,7 @@
 //! Containers that no boxgate is looking after.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -55,4 +57,34 @@ fn only_what_is_provably_dead_and_of_this_workspace_is_removed() {
     }
     assert!(world.boxgate(&["prune"]).fails().contains("socket"));
     assert_eq!(world.host("ls ~/.cache/boxgate/boxes | wc -l"), "1\n");
+}
+
+/// An engine that is killed during a start can forget the container, and hold its stdin open for ever.
+#[test]
+#[ignore = "needs the engines; run make test-full"]
+fn a_guest_that_is_never_greeted_ends_itself() {
+    let world = World::new();
+    let (mut editor, session) = Editor::in_session(&world, &["shell", "--policy", "auto"]);
+    editor.prompt(&session, "true", "");
+    let live = &engine().docker(&["inspect", &only_container(&world)]).json()[0];
+    let guest = live["Path"].as_str().unwrap();
+    let mut mounts = live["Mounts"].as_array().unwrap().iter();
+    let source = mounts.find(|mount| mount["Destination"] == guest).unwrap()["Source"].as_str();
+
+    let mut forgotten = engine().command();
+    forgotten.args(["run", "--rm", "--interactive", "--network", "none", "--volume"]);
+    forgotten.args([&format!("{}:{guest}:ro", source.unwrap()), BUSYBOX, guest]);
+    forgotten.arg(live["Config"]["Cmd"][0].as_str().unwrap());
+    forgotten.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut forgotten = forgotten.spawn().unwrap();
+    eventually("the guest has given up", || forgotten.try_wait().unwrap());
+    let said = String::from_utf8(forgotten.wait_with_output().unwrap().stderr).unwrap();
+    assert!(said.contains("TimedOut"), "{said}");
+
+    // This guest is the older one, and was greeted.
+    assert_eq!(
+        engine().docker(&["inspect", "-f", "{{.Id}}", &only_container(&world)]).ok().trim(),
+        live["Id"]
+    );
+    assert_eq!(editor.prompt(&session, "echo alive", "").output(), "alive\n");
 }
