@@ -72,7 +72,10 @@ impl<'a> Reader<'a> {
         let (name, value_start) = self.name(line).ok_or(Cause::NoAssignment.at(start))?;
         let (value, spelling) = self.value(&name.text, value_start)?;
         let end = spelling.span.end;
-        if spelling.span.is_empty() && (self.format == Format::Yarnrc || is_padded(&name.text)) {
+        // These have no `=`, so with no value nothing shows that they are assignments.
+        let is_directive = self.format == Format::Ini && line.starts_with(['!', '%']);
+        let has_no_sign = self.format == Format::Yarnrc || is_directive;
+        if spelling.span.is_empty() && (has_no_sign || is_padded(&name.text)) {
             return Err(Cause::NoAssignment.at(start));
         }
         let id = self.tree.add(Node::Scalar(value, spelling));

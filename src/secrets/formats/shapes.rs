@@ -148,16 +148,14 @@ pub fn without_secret_parts(key: &str, cover: &str) -> Option<String> {
     let credentials = credentials_in(key).map(|it| span_of(key, it));
     let (before, rest) = credentials.map_or(("", key), |it| (&key[..it.start], &key[it.end..]));
     let is_secret = |word: &str| has_placeholder(word.as_bytes()) || is_random(word);
-    let is_url = key.contains("//");
-    if has_private_key(key)
-        || !is_url
-            && (tokens_in(key).next().is_some()
-                || long_words(&key.replace('/', "+")).any(is_secret))
-    {
-        return Some(cover.to_owned());
-    }
     let has_secret =
         |part: &str| long_words(part).any(is_secret) || tokens_in(part).next().is_some();
+    // Only a URL keeps its other parts. Elsewhere a slash may be a digit of base64.
+    let is_covered_whole = !key.contains("//")
+        && (has_secret(key) || long_words(&key.replace('/', "+")).any(is_secret));
+    if has_private_key(key) || is_covered_whole {
+        return Some(cover.to_owned());
+    }
     let parts = rest.split('/').map(|part| if has_secret(part) { cover } else { part });
     let parts = parts.collect::<Vec<_>>().join("/");
     let covered = if before.is_empty() { parts } else { format!("{before}{cover}{parts}") };

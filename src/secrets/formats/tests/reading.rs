@@ -201,6 +201,7 @@ fn what_is_not_understood_is_refused_by_its_line_and_is_not_quoted() {
         (Dotenv, "A\0=\0", "line 1 has a zero byte"),
         (Properties, "password=\nhunter2", "line 2 is not a plain assignment"),
         (Ini, "password=\nhunter-two", "line 2 is not a plain assignment"),
+        (Ini, "!include ; hunter2", "line 1 is not a plain assignment"),
         (Ini, "[https://u:hunter2@h]\na=1", "line 1 has a name that may itself be a secret"),
         (Json, "{\n\"a\": hunter2}", "line 2 is not valid JSON"),
         (Toml, "a = 1\nb = hunter2", "line 2 is not valid TOML"),
