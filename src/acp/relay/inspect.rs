@@ -22,8 +22,13 @@ impl<H> Relay<H> {
 
     pub fn assert_each_idle_session_has_the_box_of_its_policy(&self) {
         for (_, session) in self.sessions.iter().filter(|(_, session)| session.is_idle()) {
-            if let Attachment::Live(id) = session.attachment {
-                assert_eq!(self.boxes[&id].spec, session.spec());
+            match (session.root, session.attachment) {
+                // The gate never asks for a subagent's own policy, but for its parent's.
+                (Some(root), _) => {
+                    assert_eq!(session.in_box(), self.sessions.get(root).unwrap().in_box())
+                }
+                (None, Attachment::Live(id)) => assert_eq!(self.boxes[&id].spec, session.spec()),
+                _ => {}
             }
         }
     }
