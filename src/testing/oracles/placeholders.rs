@@ -5,6 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::Request;
 use hyper::header::{HeaderName, HeaderValue};
+use hyper::http::request::Parts;
 use memchr::memmem;
 
 use crate::network::http::Refusal;
@@ -41,24 +42,28 @@ pub fn check(input: &[u8]) {
     assert_eq!(head.uri.path(), before.uri.path());
     assert!(head.headers.get_all("host").iter().eq(before.headers.get_all("host")));
 
-    let mut echo = head.uri.to_string().into_bytes();
-    head.headers.values().for_each(|value| echo.extend([b"\n", value.as_bytes()].concat()));
+    let echo = echo_of(&head);
     let mut stream = StreamRedactor::new(secrets);
     let chunks = echo.chunks(input.len() % 7 + 1);
     let mut seen: Vec<u8> = chunks.flat_map(|chunk| stream.push(chunk.to_vec().into())).collect();
     seen.extend(stream.finish());
     assert_eq!(seen.len(), echo.len());
-    if memmem::find(input, b"z9").is_none() {
-        let decoded = seen.split(|byte| b" \n".contains(byte)).flat_map(|it| STANDARD.decode(it));
-        let plain = percent_encoding::percent_decode(&seen).collect();
-        for text in decoded.chain([plain]) {
-            assert!(
-                memmem::find(&text, &SECRET.as_bytes()[..8]).is_none(),
-                "{}",
-                seen.escape_ascii()
-            );
-        }
+    // A fuzzer learns the secret from the code's comparisons, and may send it itself.
+    if memmem::find(input, b"z9").is_none() && !shows_secret(&echo_of(&before)) {
+        assert!(!shows_secret(&seen), "{}", seen.escape_ascii());
     }
+}
+
+fn echo_of(head: &Parts) -> Vec<u8> {
+    let mut echo = head.uri.to_string().into_bytes();
+    head.headers.values().for_each(|value| echo.extend([b"\n", value.as_bytes()].concat()));
+    echo
+}
+
+fn shows_secret(echo: &[u8]) -> bool {
+    let decoded = echo.split(|byte| b" \n".contains(byte)).flat_map(|it| STANDARD.decode(it));
+    let plain = percent_encoding::percent_decode(echo).collect();
+    decoded.chain([plain]).any(|text| memmem::find(&text, &SECRET.as_bytes()[..8]).is_some())
 }
 
 #[test]
