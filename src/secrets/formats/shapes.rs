@@ -145,8 +145,6 @@ pub fn credentials_in(key: &str) -> Option<&str> {
 /// A key with `cover` for each part that may be a secret, or `None` if it has no such part. A
 /// placeholder counts as one, so that a stand-in's entries have the same names as the real ones.
 pub fn without_secret_parts(key: &str, cover: &str) -> Option<String> {
-    let credentials = credentials_in(key).map(|it| span_of(key, it));
-    let (before, rest) = credentials.map_or(("", key), |it| (&key[..it.start], &key[it.end..]));
     let is_secret = |word: &str| has_placeholder(word.as_bytes()) || is_random(word);
     let has_secret =
         |part: &str| long_words(part).any(is_secret) || tokens_in(part).next().is_some();
@@ -156,8 +154,15 @@ pub fn without_secret_parts(key: &str, cover: &str) -> Option<String> {
     if has_private_key(key) || is_covered_whole {
         return Some(cover.to_owned());
     }
-    let parts = rest.split('/').map(|part| if has_secret(part) { cover } else { part });
-    let parts = parts.collect::<Vec<_>>().join("/");
-    let covered = if before.is_empty() { parts } else { format!("{before}{cover}{parts}") };
+    let cover_parts = |text: &str| {
+        let parts = text.split('/').map(|part| if has_secret(part) { cover } else { part });
+        parts.collect::<Vec<_>>().join("/")
+    };
+    let covered = match credentials_in(key).map(|it| span_of(key, it)) {
+        Some(it) => {
+            format!("{}{cover}@{}", cover_parts(&key[..it.start]), cover_parts(&key[it.end + 1..]))
+        }
+        None => cover_parts(key),
+    };
     (covered != key || has_placeholder(key.as_bytes())).then_some(covered)
 }

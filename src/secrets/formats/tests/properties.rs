@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::{SEED, pairs, parse};
-use crate::secrets::formats::Format;
+use crate::secrets::formats::shapes::without_secret_parts;
+use crate::secrets::formats::{Format, placeholder};
 use crate::testing::oracles::stand_ins::{
     CANARY, FORMATS, check_file, check_merge, check_secret, spellings, stand_in,
 };
@@ -20,6 +21,15 @@ proptest! {
     #[test]
     fn a_stand_in_is_the_same_for_every_secret(format in select(&FORMATS[..]), middle in SYNTAX) {
         check_secret(format, &middle);
+    }
+
+    #[test]
+    fn a_key_with_a_secret_has_the_same_name_in_the_stand_in(spelled in "(§|//|[/@:.a]){1,8}") {
+        let key = spelled.replace('§', &CANARY.repeat(2));
+        let word = placeholder::placeholder_for(Path::new(SEED), "");
+        let shown = without_secret_parts(&key, &word).unwrap_or(key.clone());
+        prop_assert!(!shown.contains(CANARY), "{shown}");
+        prop_assert_eq!(without_secret_parts(&shown, "¤"), without_secret_parts(&key, "¤"));
     }
 
     #[test]
