@@ -158,11 +158,14 @@ pub fn without_secret_parts(key: &str, cover: &str) -> Option<String> {
         let parts = text.split('/').map(|part| if has_secret(part) { cover } else { part });
         parts.collect::<Vec<_>>().join("/")
     };
-    let covered = match credentials_in(key).map(|it| span_of(key, it)) {
-        Some(it) => {
-            format!("{}{cover}@{}", cover_parts(&key[..it.start]), cover_parts(&key[it.end + 1..]))
-        }
-        None => cover_parts(key),
+    // The scheme decides whether a user counts as a credential, and a stand-in has only the covered one.
+    let url = match key.split_once("//") {
+        Some((scheme, rest)) => format!("{}//{rest}", cover_parts(scheme)),
+        None => key.to_owned(),
+    };
+    let covered = match credentials_in(&url).map(|it| span_of(&url, it)) {
+        Some(it) => format!("{}{cover}@{}", &url[..it.start], cover_parts(&url[it.end + 1..])),
+        None => cover_parts(&url),
     };
     (covered != key || has_placeholder(key.as_bytes())).then_some(covered)
 }

@@ -24,7 +24,9 @@ proptest! {
     }
 
     #[test]
-    fn a_key_with_a_secret_has_the_same_name_in_the_stand_in(spelled in "(§|//|[/@:.a]){1,8}") {
+    fn a_key_with_a_secret_has_the_same_name_in_the_stand_in(
+        spelled in "(§|//|ssh://|a@|[/@:.a]){1,8}",
+    ) {
         let key = spelled.replace('§', &CANARY.repeat(2));
         let word = placeholder::placeholder_for(Path::new(SEED), "");
         let shown = without_secret_parts(&key, &word).unwrap_or(key.clone());
