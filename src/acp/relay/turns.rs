@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::attachments::{self, AttachedFile, Delivery};
@@ -412,10 +413,24 @@ fn add_briefings(params: &mut Value, briefings: Vec<String>) -> bool {
     true
 }
 
+/// Every turn calls this, so it reads only the text, and makes no copy of an image or a file.
 fn first_words(message: &Message) -> String {
-    let params = message.params();
-    let blocks = params["prompt"].as_array().into_iter().flatten();
-    let text = blocks.filter_map(|block| block["text"].as_str()).find(|it| !it.trim().is_empty());
+    #[derive(Deserialize)]
+    struct Request {
+        params: Params,
+    }
+    #[derive(Deserialize)]
+    struct Params {
+        prompt: Vec<Block>,
+    }
+    #[derive(Deserialize)]
+    struct Block {
+        text: Option<String>,
+    }
+
+    let request = serde_json::from_str::<Request>(message.text);
+    let blocks = request.into_iter().flat_map(|request| request.params.prompt);
+    let text = blocks.filter_map(|block| block.text).find(|it| !it.trim().is_empty());
     text.unwrap_or_default().trim_start().chars().take(200).collect()
 }
 
