@@ -29,6 +29,8 @@ pub const BRIDGE: &str = "bridge";
 pub const GIT_SSH: &str = "git-ssh";
 /// `guest cover USER_NAMESPACE MOUNT_NAMESPACE` adds covers to a running box.
 pub const COVER: &str = "cover";
+/// `guest trial` does nothing and succeeds, which shows that a box can start.
+pub const TRIAL: &str = "trial";
 /// `guest LINK view-is-bound` says that bubblewrap has already bound the filtered view. The socket
 /// to the view's server then arrives first on the link.
 pub const VIEW_IS_BOUND: &str = "view-is-bound";

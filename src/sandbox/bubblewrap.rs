@@ -18,7 +18,7 @@ use crate::base::host::process::{self, Lifetime, Options};
 use crate::base::host::{Programs, cached_folder};
 use crate::base::text;
 use crate::guest;
-use crate::guest::messages::{Cache, Cover, Covers, Decoy, VIEW_IS_BOUND};
+use crate::guest::messages::{Cache, Cover, Covers, Decoy, TRIAL, VIEW_IS_BOUND};
 
 pub const GUEST: &str = "/run/boxgate/guest";
 /// bubblewrap's own limit.
@@ -179,12 +179,18 @@ pub async fn guest_pid(info: pipe::Receiver) -> Option<u32> {
     None
 }
 
-/// Checks that bubblewrap can make a box's namespaces, by running `bwrap --version` in them.
+/// Checks that bubblewrap can make a box's namespaces, by running the guest in them. This binds
+/// nothing of the host. bubblewrap remounts all below a bind, and would hang and fail at an automount
+/// whose server is away, which no box needs.
 pub async fn try_out(program: &Path) -> Result<()> {
-    let options = Options { lifetime: Lifetime::Detached, ..Options::default() };
+    let mut call = Invocation::default();
+    call.add(["--unshare-all", "--unshare-user", "--proc", "/proc", "--dev", "/dev"]);
+    call.file(Path::new(GUEST), guest::EXECUTABLE, "--file", true)?;
+    call.add(["--", GUEST, TRIAL]);
+    let descriptors = &call.descriptors;
+    let options = Options { lifetime: Lifetime::Detached, descriptors, ..Options::default() };
     let mut trial = process::command(program, options);
-    trial.args("--unshare-all --unshare-user --ro-bind / / --proc /proc --dev /dev".split(' '));
-    trial.arg(program).arg("--version");
+    trial.args(&call.arguments);
     let output =
         trial.output().await.with_context(|| format!("cannot run {}", program.display()))?;
     let stderr = text::one_line(String::from_utf8_lossy(&output.stderr).trim());

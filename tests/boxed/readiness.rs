@@ -73,6 +73,26 @@ fn setup_names_a_missing_key_adapter_and_back_end() {
     assert!(snippet.contains("env = vim.fn.environ()") && !snippet.contains("made-up-key"));
 }
 
+/// The script stands for an automount whose server is away: bubblewrap fails at any bind above it.
+#[test]
+fn an_unreachable_automount_does_not_rule_bubblewrap_out() {
+    let mut world = World::new();
+    let real = which::which("bwrap").unwrap();
+    let script = format!(
+        "#!/bin/bash\n[[ $* != *'bind / '* ]] && exec {real:?} \"$@\"\n\
+         echo 'bwrap: Unable to remount recursively: No such device' >&2; exit 1"
+    );
+    let wrapper = world.script("../automount/bwrap", &script);
+    world.put_on_path(&world.home.join("automount"));
+    let whole_tree = world.command(wrapper).args(["--ro-bind", "/", "/", "true"]).output();
+    assert!(!whole_tree.unwrap().status.success());
+
+    let said = world.boxgate(&["setup", "avante", "shell"]).stderr;
+    assert!(!said.contains("bubblewrap"), "{said}");
+    let report = world.boxgate(&["doctor", "--backend", "bubblewrap"]);
+    assert!(report.code == 0 && !report.stdout.contains("No such device"), "{report:?}");
+}
+
 #[test]
 fn setup_finds_the_settings_of_a_flatpak() {
     let world = World::new();

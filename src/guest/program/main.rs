@@ -45,7 +45,7 @@ mod view;
 use std::io;
 
 use container_messages::{CONTAINER_INIT, MOUNT_FROM_HOST, MOUNT_FROM_SIDECAR, OPEN_CACHE};
-use messages::{BRIDGE, COVER, GIT_SSH, RelayMode, VIEW_IS_BOUND};
+use messages::{BRIDGE, COVER, GIT_SSH, RelayMode, TRIAL, VIEW_IS_BOUND};
 use serving::exit_after;
 
 fn main() -> io::Result<()> {
@@ -63,6 +63,7 @@ fn main() -> io::Result<()> {
         [mode @ (RelayMode::INSIDE | RelayMode::OUTSIDE | RelayMode::REACH), ref ports @ ..] => {
             exit_after(service_relay::run(mode, ports))
         }
+        [TRIAL] => Ok(()),
         [CONTAINER_INIT] => exit_after(container::serve()),
         [OPEN_CACHE] => container::open_cache(),
         [MOUNT_FROM_HOST] => mounter::run_on_host(),
