@@ -275,6 +275,18 @@ fn a_forged_git_directory_lifts_no_rule() {
 }
 
 #[test]
+fn a_work_tree_becomes_no_git_directory_whichever_name_comes_last() {
+    let (head, refs, common) = ("cp .git/HEAD .", "mkdir objects refs", "echo .git >commondir");
+    for (first, last) in [(head, refs), (refs, head), (head, common), (common, head)] {
+        let world = World::new();
+        let ran = world.in_box(&format!("{first}; sleep 0.3; {last}"));
+        let is_git_directory = world.has("HEAD") && (world.has("refs") || world.has("commondir"));
+        assert!(!is_git_directory, "{first}, then {last}: {ran:?}");
+        assert!(ran.stderr.contains(undone(&world, "HEAD.planted")), "{ran:?}");
+    }
+}
+
+#[test]
 fn a_config_that_is_not_utf8_still_protects_and_its_backup_is_hidden() {
     let world = World::new();
     world.host(&format!("git config user.name $'\\xe9'; git config core.hooksPath tools; git config x.token {SECRET}; cp .git/config .git/config~"));

@@ -157,18 +157,19 @@ impl MountWatcher {
             }
         }
         let walks = std::mem::take(&mut self.must_walk) || self.events.is_none();
-        if walks || appeared.iter().any(|path| ["HEAD", "refs"].iter().any(|it| path.ends_with(it)))
-        {
-            let workspaces =
-                self.view.trees.iter().filter(|it| it.role == Role::Workspace && it.writable);
-            self.report.warnings.extend(workspaces.filter_map(|it| remove_planted(it.root())));
-        }
+        let has_new_names = walks || !appeared.is_empty();
         if author == Author::FinishedBox {
             appeared.append(&mut self.deferred);
         }
         let mut exposures = self.exposures_at(appeared);
         if walks {
             exposures.append(&mut self.all_exposures());
+        }
+        // This follows the walk, which starts the watches. A name made before that raises no event.
+        if has_new_names {
+            let workspaces =
+                self.view.trees.iter().filter(|it| it.role == Role::Workspace && it.writable);
+            self.report.warnings.extend(workspaces.filter_map(|it| remove_planted(it.root())));
         }
         // New repositories come first, because `handle` treats the files inside them differently.
         for (path, _) in exposures.iter().filter(|(_, it)| **it == Exposure::Repository) {
